@@ -1,0 +1,1 @@
+"""What runs: instruction and GPU tables, CUDA sources, compiler, audit and model. No GPU is needed."""

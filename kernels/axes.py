@@ -1,0 +1,141 @@
+"""The kinds of axis that a workload can have, and how each reads a value from a spec's text."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from difflib import get_close_matches
+from typing import NamedTuple
+
+Value = int | float | str | bool
+
+
+class Shape(NamedTuple):
+    m: int
+    n: int
+    k: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Shape":
+        """Reads `m16n8k16`, `16x8x16`, `16 × 8 × 16` and the like."""
+        size = r"\s*([0-9]{1,10})\s*"
+        match = re.fullmatch(f"m{size}n{size}k{size}|{size}[x×*]{size}[x×*]{size}", text.strip().lower())
+        if not match:
+            raise ValueError(f"{text!r} is not a shape; write it as m16n8k16 or 16x8x16")
+        shape = cls(*(int(group) for group in match.groups() if group))
+        if min(shape) < 1 or max(shape) >= 2**31:
+            raise ValueError(f"{text!r} is not a shape; M, N and K must be between 1 and {2**31 - 1}")
+        return shape
+
+    def __str__(self) -> str:
+        return f"m{self.m}n{self.n}k{self.k}"
+
+
+def nearest(text: str, options: Iterable[str]) -> str:
+    """The option that `text` most resembles."""
+    return get_close_matches(text, list(options), n=1, cutoff=0)[0]
+
+
+@dataclass(frozen=True)
+class Axis(ABC):
+    name: str
+    description: str
+    _: KW_ONLY
+    default: Value | None = None  # None: required, chosen by the planner, or derived from other axes
+    required: bool = False
+
+    @abstractmethod
+    def parse(self, text: str) -> Value:
+        """The canonical value, or a ValueError that gives the cause and the nearest valid value."""
+
+    @property
+    def every(self) -> tuple[Value, ...]:
+        """What `all` stands for. Empty where the axis has no fixed set of values."""
+        return ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Integer(Axis):
+    minimum: int = 1
+    maximum: int
+    multiple_of: int = 1
+
+    def parse(self, text: str) -> int:
+        digits = text.strip()
+        if not re.fullmatch(r"[+-]?[0-9]+(_[0-9]+)*(\.0*)?", digits) or len(digits) > 30:
+            span = re.fullmatch(r"([0-9]+)\s*(?::|-|–|\.\.)\s*([0-9]+)", digits)
+            if span:
+                hint = f"write a range as {{from: {span[1]}, to: {span[2]}}}"
+            elif re.fullmatch(r"[0-9]{1,15}\.[0-9]+", digits):
+                hint = f"the nearest valid value is {self._closest(round(float(digits)))}"
+            else:
+                hint = (
+                    f"use one from {self.minimum} to {self.maximum}, such as {self.default or self.minimum}"
+                )
+            raise ValueError(f"{text!r} is not a whole number; {hint}")
+        value = int(digits.partition(".")[0])
+        if value != self._closest(value):
+            step = f" and a multiple of {self.multiple_of}" if self.multiple_of > 1 else ""
+            raise ValueError(
+                f"{value} must be from {self.minimum} to {self.maximum}{step}; "
+                f"the nearest valid value is {self._closest(value)}"
+            )
+        return value
+
+    def _closest(self, value: int) -> int:
+        rounded = (value + self.multiple_of // 2) // self.multiple_of * self.multiple_of
+        return min(max(rounded, self.minimum), self.maximum)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choice(Axis):
+    choices: tuple[str, ...]
+    aliases: Mapping[str, str] = field(default_factory=dict)
+
+    def parse(self, text: str) -> str:
+        word = text.strip().lower()
+        value = self.aliases.get(word, word)
+        if value in self.choices:
+            return value
+        spellings = [*self.choices, *(alias for alias, name in self.aliases.items() if name in self.choices)]
+        guess = nearest(word, spellings)
+        raise ValueError(
+            f"{text!r} is not one of {', '.join(self.choices)}; "
+            f"the nearest valid value is {self.aliases.get(guess, guess)}"
+        )
+
+    @property
+    def every(self) -> tuple[Value, ...]:
+        return self.choices
+
+
+@dataclass(frozen=True, kw_only=True)
+class Switch(Axis):
+    def parse(self, text: str) -> bool:
+        word = text.strip().lower()
+        if word not in ("true", "yes", "on", "false", "no", "off"):
+            raise ValueError(f"{text!r} is neither true nor false")
+        return word in ("true", "yes", "on")
+
+    @property
+    def every(self) -> tuple[Value, ...]:
+        return (False, True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShapeAxis(Axis):
+    shapes: tuple[Shape, ...] = ()  # empty: any shape
+
+    def parse(self, text: str) -> str:
+        shape = Shape.parse(text)
+        if self.shapes and shape not in self.shapes:
+            closest = min(
+                self.shapes,
+                key=lambda other: sum(abs(a - b) / (a + b) for a, b in zip(shape, other, strict=True)),
+            )
+            raise ValueError(f"no instruction has the shape {shape}; the nearest valid value is {closest}")
+        return str(shape)
+
+    @property
+    def every(self) -> tuple[Value, ...]:
+        return tuple(map(str, self.shapes))

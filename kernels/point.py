@@ -1,0 +1,43 @@
+"""A point: one thing to measure, as the spec asked for it."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from .axes import Value
+
+_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+
+
+@dataclass(frozen=True, slots=True)
+class Timing:
+    """A fixed protocol, to repeat someone else's method. What is None is left to the timer."""
+
+    warmup: int | None = None
+    launches: int | None = None
+    idle_s: float | None = None
+
+    def asked(self) -> dict[str, float]:
+        return {name: value for name, value in asdict(self).items() if value is not None}
+
+
+@dataclass(frozen=True, slots=True)
+class Point:
+    workload: str
+    # Canonical spellings, without the values that equal a default: see `Workload.point`.
+    axes: Mapping[str, Value]
+    timing: Timing | None = None
+    # The spec's `kernel` section as plain JSON data, with its files' text in place of their names.
+    definition: Mapping[str, Any] | None = None
+
+    @property
+    def id(self) -> str:
+        """Stable across runs, GPUs and releases: a new axis with a default leaves it unchanged."""
+        asked: dict[str, Any] = {"workload": self.workload, "axes": self.axes}
+        if self.timing and self.timing.asked():
+            asked["timing"] = self.timing.asked()
+        if self.definition:
+            asked["definition"] = self.definition
+        return hashlib.sha256(_canonical(asked).encode()).hexdigest()[:16]

@@ -1,0 +1,75 @@
+"""What a workload owns: its axes, which of their crossings exist, and the plan for a point on a GPU."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from ..axes import Axis, Choice, Value
+from ..point import Point, Timing
+
+if TYPE_CHECKING:
+    from ..gpus import Gpu
+    from ..plan import Plan
+
+Settings = Mapping[str, Any]  # a point's axes with the defaults filled in
+
+FILL = Choice(
+    "fill",
+    "Operand values, seeded. Uniform is -0.5 to 0.5. Zeros draw less power, so the clock stays higher.",
+    choices=("normal", "uniform", "zeros"),
+    aliases={"zero": "zeros", "randn": "normal"},
+    default="normal",
+)
+MODE = Choice(
+    "mode",
+    "A burst is timed at once; sustained is timed after the clock has settled under this load.",
+    choices=("burst", "sustained"),
+    default="burst",
+)
+SETTLE_S = 3.0  # NVIDIA's advice for GEMM benchmarks; the power controller acts within about a second
+SUSTAIN_S = 1.0  # spans several updates of NVML's energy counter
+
+
+class Workload(ABC):
+    name: str
+    # In the order of expansion. Axes that change the kernel come first, so its points stay together.
+    axes: tuple[Axis, ...]
+    # The only axes that `defaults` and `why_not` read, so a large sweep is counted without visiting it.
+    coupled: tuple[str, ...] = ()
+
+    def defaults(self, axes: Settings) -> dict[str, Value]:
+        """What stands for an axis that a point leaves out."""
+        return {axis.name: axis.default for axis in self.axes if axis.default is not None}
+
+    def settings(self, axes: Settings) -> Settings:
+        return {**self.defaults(axes), **axes}
+
+    def point(
+        self, axes: Settings, timing: Timing | None = None, definition: Mapping[str, Any] | None = None
+    ) -> Point:
+        """The point for canonical axis values. Writing a default out gives the same point as omitting it."""
+        defaults = self.defaults(axes)
+        asked = {name: value for name, value in axes.items() if value != defaults.get(name)}
+        return Point(self.name, asked, timing, definition)
+
+    def why_not(self, settings: Settings) -> str | None:
+        """Why no GPU has this crossing, or None if some GPU does."""
+        return None
+
+    def burst_s(self, settings: Settings) -> float:
+        """A rough time for one point in burst mode with its kernel built, to estimate a run's length."""
+        return 0.002
+
+    def estimate_s(self, point: Point) -> float:
+        settings = self.settings(point.axes)
+        idle_s = (point.timing and point.timing.idle_s) or 0.0
+        return (
+            self.burst_s(settings) + idle_s + (SETTLE_S + SUSTAIN_S) * (settings.get("mode") == "sustained")
+        )
+
+    # The axes whose values decide the kernel's source, to estimate how many kernels a sweep compiles.
+    compiled: tuple[str, ...] = ()
+
+    @abstractmethod
+    def plan(self, point: Point, gpu: "Gpu") -> "Plan":
+        """The kernel and launch for a point. Pure. Raises `Unsupported` or `Infeasible`."""

@@ -1,0 +1,31 @@
+"""The command line. Each command parses, calls one library function and prints.
+
+Command modules import Ray, CuPy, DuckDB, pandas and the chart libraries inside the commands that use
+them, which keeps `--help` and `plan` quick.
+"""
+
+import sys
+
+import typer
+
+from ...kernels.errors import TcsweepError
+from . import answers, diagnose, lookups, published, running
+
+app = typer.Typer(
+    help="Tensor-core sweeps across a GPU cluster, with a proof behind every number.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for module in (running, lookups, answers, diagnose, published):
+    app.add_typer(module.commands)
+
+
+def main() -> None:
+    try:
+        app()
+    except TcsweepError as error:
+        from .output import print_error
+
+        print_error(str(error))
+        sys.exit(error.exit_code)

@@ -1,0 +1,1 @@
+"""One GPU: the Ray actor, launch, verification, timing and telemetry."""

@@ -1,0 +1,54 @@
+"""What the actor needs from whatever it holds: a real card, or a GPU model to predict for."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Protocol
+
+from ..kernels.point import Point
+from ..results.schema import Row
+
+
+@dataclass(frozen=True)
+class Card:
+    """What an actor holds, and the software around it. All but the last two fields are columns."""
+
+    gpu_uuid: str | None  # None for a prediction
+    gpu_name: str
+    gpu_model: str | None
+    arch: str
+    sm_count: int
+    host: str
+    power_limit_w: float | None
+    driver_version: str | None
+    nvrtc_version: str
+    tcsweep_version: str
+    nvdisasm_version: str
+    kernels_hash: str  # of the CUDA sources and the code that plans them
+
+    def columns(self) -> Row:
+        row = asdict(self)
+        del row["nvdisasm_version"], row["kernels_hash"]
+        return row
+
+
+class DeviceFault(Exception):
+    """The CUDA context is beyond use, as after any sticky error. Only a new process can go on."""
+
+
+class Device(Protocol):
+    card: Card
+
+    def prepare(self, points: Sequence[Point]) -> None:
+        """Starts building these points' kernels in the background. Any thread may call it."""
+        ...
+
+    def ready(self, point: Point) -> None:
+        """Waits for the point's kernel, so that compiling does not count against its timeout."""
+        ...
+
+    def measure(self, point: Point) -> Row:
+        """The point's outcome: `status`, the kernel, model and measured columns, and a planner's choices.
+
+        The caller lays it over `point_columns(point)` and `card.columns()`. One call at a time.
+        """
+        ...
