@@ -1,0 +1,91 @@
+"""Power, temperature and throttle reasons of one card, from NVML. What NVML cannot say is None."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import pynvml
+
+SAMPLE_INTERVAL_S = 0.1
+
+# Bits of nvmlClocksEventReasons. Idle (0x1) is left out: it says nothing about a clock under load.
+THROTTLE_REASONS = {
+    0x2: "applications_clocks",
+    0x4: "sw_power_cap",
+    0x8: "hw_slowdown",
+    0x10: "sync_boost",
+    0x20: "sw_thermal",
+    0x40: "hw_thermal",
+    0x80: "hw_power_brake",
+    0x100: "display_clocks",
+}
+
+
+@dataclass(frozen=True)
+class Reading:
+    power_w: float | None = None
+    temperature_c: float | None = None
+    throttle_reasons: list[str] | None = None
+    other_processes: bool | None = None
+
+
+class Telemetry:
+    """Every Ray actor sees its card as CUDA device 0 while NVML counts all of them, hence the UUID.
+
+    Make it once this process holds its CUDA context: any further process on the card is another's.
+    """
+
+    def __init__(self, uuid: str) -> None:
+        self._handle = None
+        self.driver_version: str | None = None
+        try:
+            pynvml.nvmlInit()
+            self.driver_version = str(pynvml.nvmlSystemGetDriverVersion())
+            self._handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
+        except pynvml.NVMLError:
+            pass
+        self.power_limit_w = _from_milli(self._ask(pynvml.nvmlDeviceGetEnforcedPowerLimit))
+        self._latest = self.read()
+        self._closed = threading.Event()
+        if self._handle is not None:
+            threading.Thread(target=self._sample, name="telemetry", daemon=True).start()
+
+    def latest(self) -> Reading:
+        """The last background sample. NVML's queries take longer than a burst point does."""
+        return self._latest
+
+    def read(self) -> Reading:
+        temperature = self._ask(pynvml.nvmlDeviceGetTemperature, pynvml.NVML_TEMPERATURE_GPU)
+        bits = self._ask(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons)
+        # Counted, not matched by id: inside a container NVML reports the host's process ids.
+        processes = self._ask(pynvml.nvmlDeviceGetComputeRunningProcesses)
+        return Reading(
+            power_w=_from_milli(self._ask(pynvml.nvmlDeviceGetPowerUsage)),
+            temperature_c=None if temperature is None else float(temperature),
+            throttle_reasons=None if bits is None else [n for b, n in THROTTLE_REASONS.items() if bits & b],
+            other_processes=None if processes is None else len(processes) > 1,
+        )
+
+    def energy_j(self) -> float | None:
+        """The card's energy since the driver was loaded."""
+        return _from_milli(self._ask(pynvml.nvmlDeviceGetTotalEnergyConsumption))
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def _sample(self) -> None:
+        while not self._closed.wait(SAMPLE_INTERVAL_S):
+            self._latest = self.read()
+
+    def _ask(self, query: Callable[..., Any], *arguments: Any) -> Any:
+        if self._handle is None:
+            return None
+        try:
+            return query(self._handle, *arguments)
+        except pynvml.NVMLError:
+            return None
+
+
+def _from_milli(value: int | None) -> float | None:
+    return None if value is None else value / 1000
