@@ -1,0 +1,130 @@
+"""Tables on stdout and messages on stderr. Users' text stays text: never markup, an escape or a formula."""
+
+import csv
+import json
+import math
+import re
+import sys
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import date, datetime
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+from .options import Format
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# C0 and C1 controls but the newline, and the marks that reorder a line's text.
+_CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+
+
+def harmless(text: str) -> str:
+    """The text with its control characters spelled out."""
+    return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def plain(text: object, style: str = "") -> Text:
+    return Text(harmless(str(text)), style=style)
+
+
+def print_error(message: str) -> None:
+    _print_message(Text("error: ", style="bold red"), message)
+
+
+def print_warning(message: str) -> None:
+    _print_message(Text("warning: ", style="bold yellow"), message)
+
+
+def print_note(message: str) -> None:
+    """Words that go with a table, kept off stdout so that CSV and JSON stay whole."""
+    _print_message(Text(), message)
+
+
+@contextmanager
+def plain_warnings() -> Iterator[None]:
+    """Prints the library's warnings, such as a damaged part's, as one line each."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_: print_warning(str(message))
+        yield
+
+
+def print_frame(frame: "pd.DataFrame", format: Format | str, columns: Sequence[str] | None = None) -> None:
+    rows = frame.astype(object).where(frame.notna(), None).to_dict("records")
+    print_table(rows, format, columns or list(frame.columns))
+
+
+def print_table(
+    rows: Sequence[Mapping[Any, Any]], format: Format | str, columns: Sequence[str] | None = None
+) -> None:
+    """Prints `columns`, or every key of the rows. CSV and JSON keep every digit."""
+    names = list(columns or dict.fromkeys(name for row in rows for name in row))
+    cells = [[_simple(row.get(name)) for name in names] for row in rows]
+    if format == Format.json:
+        print(json.dumps([dict(zip(names, row, strict=True)) for row in cells], indent=2))
+    elif format == Format.csv:
+        writer = csv.writer(sys.stdout, lineterminator="\n")
+        writer.writerows([_csv_cell(cell) for cell in row] for row in [names, *cells])
+    elif names:
+        _print_aligned(names, cells)
+
+
+def _print_message(prefix: Text, message: str) -> None:
+    Console(stderr=True, soft_wrap=True).print(Text.assemble(prefix, plain(message)))
+
+
+def _print_aligned(names: list[str], cells: list[list[Any]]) -> None:
+    """One line a row, however narrow the terminal: a cropped id or number would be of no use."""
+    columns = []
+    for index, name in enumerate(names):
+        values = [row[index] for row in cells]
+        texts = [harmless(_table_cell(value)).replace("\n", " ") for value in [name, *values]]
+        width = max(map(cell_len, texts))
+        texts.insert(1, "-" * width)
+        numeric = all(value is None or type(value) in (int, float) for value in values)
+        gaps = [" " * (width - cell_len(text)) for text in texts]
+        columns.append([gap + text if numeric else text + gap for gap, text in zip(gaps, texts, strict=True)])
+    header, *lines = ("  ".join(line).rstrip() for line in zip(*columns, strict=True))
+    Console(soft_wrap=True).print(Text(header, style="bold"))
+    print(*lines, sep="\n")
+
+
+def _simple(value: Any) -> Any:
+    """JSON's own types. NaN, which pandas uses for null, becomes None."""
+    if value is None or type(value) in (str, int, bool):
+        return value
+    if isinstance(value, float | Decimal):
+        return float(value) if math.isfinite(value) else None if math.isnan(value) else str(value)
+    if isinstance(value, Mapping):
+        return {str(key): _simple(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_simple(item) for item in value]
+    if isinstance(value, datetime | date):
+        return value.isoformat()
+    return _simple(value.tolist()) if hasattr(value, "tolist") else str(value)
+
+
+def _table_cell(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:.5g}"
+    if isinstance(value, list):
+        return ", ".join(map(_table_cell, value))
+    if isinstance(value, dict | bool):
+        return json.dumps(value, ensure_ascii=False)
+    return "" if value is None else str(value)
+
+
+def _csv_cell(value: Any) -> Any:
+    if isinstance(value, list | dict | bool):
+        return json.dumps(value)
+    if isinstance(value, str):
+        # A spreadsheet reads a leading apostrophe as "this is text".
+        return "'" * bool(_FORMULA.match(value)) + harmless(value)
+    return value
