@@ -1,0 +1,143 @@
+"""Plain arithmetic over named numbers, as a custom kernel's sizes use it. It is parsed, never executed."""
+
+import ast
+import math
+import operator
+import re
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import Any
+
+from .axes import nearest
+
+Number = int | float
+
+MAX_CHARACTERS = 500
+MAX_DEPTH = 100
+MAX_BITS = 128  # far above any size or work count, and small enough that every step is instant
+
+
+def _divide(a: Number, b: Number) -> Number:
+    return a // b if isinstance(a, int) and isinstance(b, int) and a % b == 0 else a / b
+
+
+def _power(base: Number, exponent: Number) -> Number:
+    if abs(base) > 1 and exponent * math.log2(abs(base)) > MAX_BITS:
+        raise OverflowError
+    if base < 0 and exponent != int(exponent):
+        raise ValueError("it takes a root of a negative number")
+    return base**exponent
+
+
+_BINARY: dict[type, Callable[[Any, Any], Number]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: _divide,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: _power,
+}
+_UNARY: dict[type, Callable[[Any], Number]] = {ast.USub: operator.neg, ast.UAdd: operator.pos}
+# Each with its number of arguments; None is two or more.
+FUNCTIONS: dict[str, tuple[Callable[..., Number], int | None]] = {
+    "min": (min, None),
+    "max": (max, None),
+    "ceil": (math.ceil, 1),
+    "floor": (math.floor, 1),
+    "ceil_div": (lambda a, b: -(-a // b), 2),
+}
+_ALLOWED = f"use numbers, names, + - * / // % **, parentheses and {', '.join(FUNCTIONS)}"
+
+
+def names(text: str) -> set[str]:
+    """The variables in an expression. Raises ValueError if it is not plain arithmetic."""
+    return _variables(_parse(text))
+
+
+def canonical(text: str) -> str:
+    """One spelling for an expression, however it was spaced."""
+    return ast.unparse(_parse(text))
+
+
+def evaluate(text: str, variables: Mapping[str, Any]) -> Number:
+    """An expression's value, or a ValueError with the cause. `/` gives an int where it is exact."""
+    tree = _parse(text)
+    try:
+        return _value(tree, variables)
+    except ZeroDivisionError:
+        raise ValueError(f"{text!r} divides by zero") from None
+    except OverflowError:
+        raise ValueError(f"{text!r} is too large: a step of it passes 2**{MAX_BITS}") from None
+    except ValueError as error:
+        raise ValueError(f"{text!r} has no value: {error}") from None
+
+
+@lru_cache(maxsize=1024)
+def _parse(text: str) -> ast.expr:
+    if len(text) > MAX_CHARACTERS:
+        raise ValueError(f"an expression has at most {MAX_CHARACTERS} characters, and this has {len(text)}")
+    # Python refuses 010, which is ten everywhere else in a spec.
+    source = re.sub(r"(?<![\w.])0+(?=[0-9])", "", " ".join(text.replace("×", "*").split()))
+    try:
+        if re.search(r"[#'\"]", source):  # Python would skip a comment, and warn about a string's escapes
+            raise SyntaxError
+        tree = ast.parse(source, mode="eval").body
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        raise ValueError(f"{text!r} is not arithmetic; {_ALLOWED}") from None
+    _variables(tree)
+    return tree
+
+
+def _variables(node: ast.expr, depth: int = 0) -> set[str]:
+    if depth > MAX_DEPTH:
+        raise ValueError(f"an expression has at most {MAX_DEPTH} operations in a row")
+    match node:
+        case ast.Constant(value) if type(value) in (int, float):
+            return set()
+        case ast.Name(name):
+            return {name}
+        case ast.BinOp(left, op, right) if type(op) in _BINARY:
+            operands = [left, right]
+        case ast.UnaryOp(op, operand) if type(op) in _UNARY:
+            operands = [operand]
+        case ast.Call(ast.Name(name), operands, []):
+            _check_call(name, len(operands))
+        case ast.BinOp(op=ast.BitXor()):
+            raise ValueError("^ is not an operator here; write a power as **")
+        case _:
+            raise ValueError(f"only plain arithmetic is allowed; {_ALLOWED}")
+    return set().union(*(_variables(operand, depth + 1) for operand in operands))
+
+
+def _check_call(name: str, given: int) -> None:
+    if name not in FUNCTIONS:
+        raise ValueError(f"there is no function {name!r}; the nearest is {nearest(name, FUNCTIONS)}")
+    wanted = FUNCTIONS[name][1]
+    if given != wanted and (wanted or given < 2):
+        count = {1: "one argument", 2: "two arguments", None: "two or more arguments"}[wanted]
+        raise ValueError(f"{name} takes {count}, not {given}")
+
+
+def _value(node: ast.expr, variables: Mapping[str, Any]) -> Number:
+    match node:
+        case ast.Constant(int() | float() as value):
+            pass
+        case ast.Name(name):
+            if name not in variables:
+                hint = f"; the nearest name is {nearest(name, variables)}" if variables else ""
+                raise ValueError(f"{name!r} is not defined{hint}")
+            value = variables[name]
+            if not isinstance(value, int | float):
+                raise ValueError(f"{name} is {value!r}, not a number")
+        case ast.BinOp(left, op, right):
+            value = _BINARY[type(op)](_value(left, variables), _value(right, variables))
+        case ast.UnaryOp(op, operand):
+            value = _UNARY[type(op)](_value(operand, variables))
+        case ast.Call(ast.Name(name), arguments):
+            value = FUNCTIONS[name][0](*(_value(argument, variables) for argument in arguments))
+        case _:
+            raise AssertionError("parsing admits nothing else")
+    if not abs(value) <= 2**MAX_BITS:
+        raise OverflowError
+    return value

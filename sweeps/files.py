@@ -1,0 +1,84 @@
+"""Where a spec comes from: a file, a bundled sweep or plain data, with `--set` overrides on top."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..kernels.axes import nearest
+from ..kernels.errors import BadInput
+from .document import Malformed, Node, compose, read_text
+from .faults import Fault
+
+
+def bundled() -> dict[str, Path]:
+    """The sweeps that ship with tcsweep, by name."""
+    return {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}
+
+
+@dataclass
+class SpecFile:
+    data: Any
+    path: Path | None = None
+    root: Node | None = None
+    overrides: dict[str, str] = field(default_factory=dict)  # by axis, the option as it was typed
+
+    @classmethod
+    def read(cls, spec: str | os.PathLike[str]) -> "SpecFile":
+        path = _find(os.fspath(spec))
+        try:
+            root = compose(read_text(path))
+        except Malformed as error:
+            raise BadInput(f"{path}:{error.line}: {error.cause}") from None
+        except ValueError as error:
+            raise BadInput(str(error)) from None
+        if not isinstance(root.data, dict):
+            cause = "the file is empty" if root.data is None else "this is not a spec"
+            raise BadInput(f"{path}:{root.line}: {cause}; a spec has keys such as name and axes")
+        return cls({"name": path.stem} | root.data, path, root)
+
+    @property
+    def folder(self) -> Path:
+        return self.path.parent if self.path else Path()
+
+    def override(self, options: Sequence[str]) -> None:
+        """Replaces or adds axes, each given as `AXIS=VALUES`."""
+        for option in options:
+            name, equals, text = (part.strip() for part in option.partition("="))
+            if not name or not equals:
+                raise BadInput(f"--set {option}: write AXIS=VALUES, such as ilp=1,2,4")
+            if name in self.overrides:
+                raise BadInput(f"--set {option}: {name} is set twice; give its values once, with commas")
+            if self.data.get("include") and not self.data.get("axes"):
+                raise BadInput(f"--set {option}: this sweep has only single points, and no axes to change")
+            try:
+                values = compose(f"[{text}]").data
+            except Malformed as error:
+                forms = "write a value, a list such as 1,2,4, or a range such as '{from: 1, to: 8}'"
+                raise BadInput(f"--set {option}: {error.cause}; {forms}") from None
+            self.overrides[name] = option
+            axes = self.data.get("axes") or {}
+            if isinstance(axes, Mapping):  # otherwise validation reports it
+                self.data = {**self.data, "axes": {**axes, name: values}}
+
+    def locate(self, fault: Fault) -> str:
+        """The fault's message, after the file and line or the option that it is about."""
+        match fault.keys:
+            case ("axes", str(name), *_) if name in self.overrides:
+                return f"--set {self.overrides[name]}: {fault.cause}"
+        return f"{self.path}:{self.root.line_of(fault.keys)}: {fault}" if self.root else str(fault)
+
+
+def _find(spec: str) -> Path:
+    path, sweeps = Path(spec), bundled()
+    # The os.path tests answer False for a name that the system refuses, where pathlib's raise.
+    exists, is_folder = os.path.exists(spec), os.path.isdir(spec)  # noqa: PTH110, PTH112
+    if spec in sweeps and (is_folder or not exists):
+        return sweeps[spec]
+    if exists:
+        return path
+    beside = path.parent.glob("*.y*ml") if os.path.isdir(path.parent) else ()  # noqa: PTH112
+    options = [*sweeps, *map(str, beside)]
+    hint = f"; the nearest is {nearest(spec[:200], options)}" if options else ""
+    raise BadInput(f"{spec}: no such file or bundled sweep{hint}")

@@ -1,0 +1,58 @@
+"""The base of a spec's pydantic models, and the types of its scalars."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
+
+from ..kernels.axes import Axis, Integer
+from .faults import Fault, unknown
+from .values import number, text_of
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _only_known_keys(cls, data: Any) -> Any:
+        for key in data if isinstance(data, Mapping) else ():
+            if key not in cls.model_fields:
+                raise Fault(cls._unknown(key), key)
+        return data
+
+    @classmethod
+    def _unknown(cls, key: str) -> str:
+        return unknown(key, cls.model_fields)
+
+
+def read_as(axis: Axis) -> BeforeValidator:
+    """Gives a field the spellings and the messages of an axis."""
+    return BeforeValidator(lambda raw: axis.parse(text_of(raw)))
+
+
+def whole(minimum: int, maximum: int) -> BeforeValidator:
+    return read_as(Integer("", "", minimum=minimum, maximum=maximum))
+
+
+def decimal(minimum: float, maximum: float) -> BeforeValidator:
+    def read(raw: object) -> float:
+        text, span = text_of(raw), f"from {minimum:g} to {maximum:g}"
+        try:
+            value = float(number(text))
+        except ValueError as error:
+            raise ValueError(f"{error}; use one {span}, without a unit") from None
+        if (closest := min(max(value, minimum), maximum)) != value:
+            raise ValueError(f"{text} must be {span}; the nearest valid value is {closest:g}")
+        return value
+
+    return BeforeValidator(read)
+
+
+def _entries(raw: object) -> object:
+    return [] if raw is None else [raw] if isinstance(raw, Mapping) else raw
+
+
+# A key whose entries are all commented out is an empty section, and a lone entry needs no dash.
+ENTRIES = BeforeValidator(_entries)
+PAIRS = BeforeValidator(lambda raw: {} if raw is None else raw)

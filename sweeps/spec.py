@@ -1,0 +1,147 @@
+"""A sweep: what a spec says, checked, and the points that it stands for."""
+
+import logging
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, ValidationError, ValidationInfo, model_validator
+
+from ..kernels.axes import Choice
+from ..kernels.errors import BadInput
+from ..kernels.point import Point, Timing
+from ..kernels.workloads import WORKLOADS
+from .expansion import Expansion
+from .faults import Fault
+from .files import SpecFile
+from .kernel import Kernel
+from .section import ENTRIES, PAIRS, Section, decimal, read_as, whole
+from .values import text_of
+
+CUSTOM = "custom"  # the workload that has a `kernel` section
+PLACEMENT = Choice(
+    "placement",
+    "Each point runs once on each GPU model, or on every card.",
+    choices=("per_model", "every_gpu"),
+)
+
+log = logging.getLogger(__name__)
+
+
+def _workload(raw: object) -> str:
+    return Choice("", "", choices=tuple(WORKLOADS)).parse(text_of(raw))
+
+
+def _one_line(raw: object) -> str:
+    if not (text := " ".join(text_of(raw).split())):
+        raise ValueError("a value is missing")
+    return text
+
+
+Line = Annotated[str, BeforeValidator(_one_line)]
+
+
+class Protocol(Section):
+    warmup: Annotated[int, whole(0, 1_000_000)] | None = Field(None, description="Untimed launches first.")
+    launches: Annotated[int, whole(1, 1_000_000)] | None = Field(None, description="Timed launches.")
+    idle_s: Annotated[float, decimal(0, 3600)] | None = Field(None, description="A pause before each point.")
+
+
+class Sweep(Section):
+    """Once made, `axes`, `exclude` and `include` hold canonical values, with ranges and `all` written out."""
+
+    name: Line = Field("sweep", description="The `sweep` column of the rows. By default the file's stem.")
+    description: Line | None = Field(None, description="One line on what the sweep is for.")
+    workload: Annotated[str, BeforeValidator(_workload)] = Field("microbench", description="What to measure.")
+    axes: Annotated[dict[str, Any], PAIRS] = Field({}, description="The values to cross.")
+    exclude: Annotated[list[dict[str, Any]], ENTRIES] = Field([], description="Crossings to leave out.")
+    include: Annotated[list[dict[str, Any]], ENTRIES] = Field([], description="Single points to add.")
+    repeats: Annotated[int, whole(1, 1_000_000)] = Field(1, description="How often each point is measured.")
+    timeout_s: Annotated[float, decimal(0.001, 86_400)] = Field(60.0, description="The limit for one point.")
+    placement: Annotated[Literal["per_model", "every_gpu"], read_as(PLACEMENT)] = Field(
+        "per_model", description=PLACEMENT.description
+    )
+    timing: Protocol | None = Field(None, description="A fixed protocol, in place of the timer's choices.")
+    kernel: Kernel | None = Field(None, description=f"Your own kernel, for `workload: {CUSTOM}`.")
+
+    @classmethod
+    def load(cls, spec: str | os.PathLike[str], overrides: Sequence[str] = ()) -> Self:
+        """Reads a file or a bundled sweep. Each override is `AXIS=VALUES`. Raises `BadInput`."""
+        return cls._from_file(SpecFile.read(spec), overrides)
+
+    @classmethod
+    def from_data(cls, data: Mapping[str, Any], overrides: Sequence[str] = ()) -> Self:
+        """Reads what `to_data` gave, or a spec as a dict. Raises `BadInput`."""
+        return cls._from_file(SpecFile(data), overrides)
+
+    @classmethod
+    def _from_file(cls, file: SpecFile, overrides: Sequence[str]) -> Self:
+        file.override(overrides)
+        context = {"folder": file.folder, "overridden": file.overrides}
+        try:
+            sweep = cls.model_validate(file.data, context=context)
+        except ValidationError as error:
+            raise BadInput(file.locate(Fault.first_of(error))) from None
+        # A rule that an override has made idle is not the spec's mistake.
+        for warning in sweep._warnings() if file.path and not overrides else ():
+            log.warning("warning: %s", file.locate(warning))
+        return sweep
+
+    def to_data(self) -> dict[str, Any]:
+        """JSON data that needs no file, and that `from_data` turns into the same points."""
+        return self.model_dump(mode="json", exclude_none=True)
+
+    def count(self) -> int:
+        """The number of distinct points, without repeats."""
+        return self.expansion.count
+
+    def points(self) -> Iterator[Point]:
+        """The distinct points in a fixed order, in which those of one kernel are adjacent."""
+        return map(self.point, self.expansion)
+
+    def point(self, axes: Mapping[str, Any]) -> Point:
+        """The point for canonical axis values, with this sweep's timing and kernel."""
+        workload, timing, definition = self._shared
+        return workload.point(axes, timing, definition)
+
+    @cached_property
+    def _shared(self) -> tuple[Any, Timing | None, dict[str, Any] | None]:
+        fixed = self.timing.model_dump(exclude_none=True) if self.timing else {}
+        return (
+            self.expansion.workload,
+            Timing(**fixed) if fixed else None,
+            self.kernel and self.kernel.definition(),
+        )
+
+    @cached_property
+    def expansion(self) -> Expansion:
+        return self._expand()
+
+    def _expand(self, overridden: Sequence[str] = ()) -> Expansion:
+        sections = self.axes, self.exclude, self.include
+        own_axes = self.kernel is not None
+        return Expansion(WORKLOADS[self.workload], *sections, own_axes=own_axes, overridden=overridden)
+
+    @model_validator(mode="after")
+    def _check_points(self, info: ValidationInfo) -> Self:
+        if self.kernel and self.workload != CUSTOM:
+            raise Fault(f"only `workload: {CUSTOM}` has a kernel section", "kernel")
+        if self.workload == CUSTOM and not self.kernel:
+            raise Fault(f"{CUSTOM} needs a kernel section, with source, entry and flops", "workload")
+        expansion = self.__dict__["expansion"] = self._expand((info.context or {}).get("overridden", ()))
+        if self.kernel:
+            self.kernel.check_names(expansion)
+        self.axes = {name: list(values) for name, values in expansion.axes.items()}
+        self.exclude = [{name: list(values) for name, values in rule.items()} for rule in expansion.exclude]
+        self.include = expansion.include
+        return self
+
+    def _warnings(self) -> list[Fault]:
+        return self.expansion.warnings() + (self.kernel.warnings(self.expansion) if self.kernel else [])
+
+    @classmethod
+    def _unknown(cls, key: str) -> str:
+        if any(axis.name == key for workload in WORKLOADS.values() for axis in workload.axes):
+            return f"unknown key {key!r}; it is an axis, so indent it under axes"
+        return super()._unknown(key)
