@@ -65,7 +65,7 @@ class Expansion:
         """The axes that decide a point's kernel."""
         return (*self.own, *self.workload.compiled)
 
-    def kernel_of(self, asked: Mapping[str, Value]) -> tuple[Value | None, ...]:
+    def kernel_of(self, asked: Raw) -> tuple[Value | None, ...]:
         return tuple(map(self.workload.settings(asked).get, self.compiled))
 
     def warnings(self) -> list[Fault]:

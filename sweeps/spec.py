@@ -1,23 +1,30 @@
 """A sweep: what a spec says, checked, and the points that it stands for."""
 
-import logging
 import os
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, ValidationError, ValidationInfo, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_serializer,
+    model_validator,
+)
 
 from ..kernels.axes import Choice
 from ..kernels.errors import BadInput
 from ..kernels.point import Point, Timing
-from ..kernels.workloads import WORKLOADS
+from ..kernels.workloads import WORKLOADS, Workload
 from .expansion import Expansion
 from .faults import Fault
 from .files import SpecFile
 from .kernel import Kernel
 from .section import ENTRIES, PAIRS, Section, decimal, read_as, whole
-from .values import text_of
+from .values import compact, text_of
 
 CUSTOM = "custom"  # the workload that has a `kernel` section
 PLACEMENT = Choice(
@@ -25,8 +32,6 @@ PLACEMENT = Choice(
     "Each point runs once on each GPU model, or on every card.",
     choices=("per_model", "every_gpu"),
 )
-
-log = logging.getLogger(__name__)
 
 
 def _workload(raw: object) -> str:
@@ -85,7 +90,7 @@ class Sweep(Section):
             raise BadInput(file.locate(Fault.first_of(error))) from None
         # A rule that an override has made idle is not the spec's mistake.
         for warning in sweep._warnings() if file.path and not overrides else ():
-            log.warning("warning: %s", file.locate(warning))
+            warnings.warn(file.locate(warning), stacklevel=3)
         return sweep
 
     def to_data(self) -> dict[str, Any]:
@@ -106,7 +111,7 @@ class Sweep(Section):
         return workload.point(axes, timing, definition)
 
     @cached_property
-    def _shared(self) -> tuple[Any, Timing | None, dict[str, Any] | None]:
+    def _shared(self) -> tuple[Workload, Timing | None, dict[str, Any] | None]:
         fixed = self.timing.model_dump(exclude_none=True) if self.timing else {}
         return (
             self.expansion.workload,
@@ -129,13 +134,23 @@ class Sweep(Section):
             raise Fault(f"only `workload: {CUSTOM}` has a kernel section", "kernel")
         if self.workload == CUSTOM and not self.kernel:
             raise Fault(f"{CUSTOM} needs a kernel section, with source, entry and flops", "workload")
-        expansion = self.__dict__["expansion"] = self._expand((info.context or {}).get("overridden", ()))
+        expansion = vars(self)["expansion"] = self._expand((info.context or {}).get("overridden", ()))
         if self.kernel:
             self.kernel.check_names(expansion)
-        self.axes = {name: list(values) for name, values in expansion.axes.items()}
-        self.exclude = [{name: list(values) for name, values in rule.items()} for rule in expansion.exclude]
-        self.include = expansion.include
+        vars(self).update(
+            axes={name: list(values) for name, values in expansion.axes.items()},
+            exclude=[{name: list(values) for name, values in rule.items()} for rule in expansion.exclude],
+            include=expansion.include,
+        )
         return self
+
+    @field_serializer("axes")
+    def _with_ranges(self, axes: dict[str, Any]) -> dict[str, Any]:
+        return {name: compact(values) for name, values in axes.items()}
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """Checks and expands the copy, which pydantic would give this sweep's points."""
+        return self.from_data(self.to_data() | dict(update or {}))
 
     def _warnings(self) -> list[Fault]:
         return self.expansion.warnings() + (self.kernel.warnings(self.expansion) if self.kernel else [])

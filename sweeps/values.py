@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from itertools import chain
+from itertools import chain, groupby, pairwise
 from typing import Any
 
 from ..kernels.axes import Axis, Integer, Value
@@ -13,7 +13,8 @@ from .faults import Fault, Keys, unknown
 IDENTIFIER = r"[A-Za-z_][A-Za-z0-9_]*"
 RANGE_KEYS = ("from", "to", "step", "times")
 MAX_CHARACTERS = 500
-_STEPPED_COST = 10  # a value that is worked out and parsed, against one in a plain range of integers
+_LONG_RUN = 100
+_STEPPED_COST = 20  # a value that is worked out and parsed, against one in a plain range of integers
 
 
 def text_of(raw: object) -> str:
@@ -78,6 +79,24 @@ def distinct(parts: Sequence[Written]) -> tuple[Value, ...]:
     return tuple(dict.fromkeys(chain.from_iterable(part.values for part in parts)))
 
 
+def compact(values: Sequence[Value]) -> list[Any]:
+    """The values with each long, even run of integers as a range, which keeps a manifest small."""
+
+    def step_of(pair: tuple[Value, Value]) -> int:
+        return max(pair[1] - pair[0], 0) if type(pair[0]) is int and type(pair[1]) is int else 0
+
+    parts: list[Any] = []
+    done = start = 0
+    for step, pairs in groupby(pairwise(values), step_of):
+        end = start + sum(1 for _ in pairs)
+        if step and end - start > _LONG_RUN:
+            first = max(start, done)
+            parts += [*values[done:first], {"from": values[first], "to": values[end], "step": step}]
+            done = end + 1
+        start = end
+    return [*parts, *values[done:]]
+
+
 class ValueReader:
     """Reads axes until they hold `limit` values in all, so that no range is too long to write out."""
 
@@ -87,8 +106,7 @@ class ValueReader:
 
     def read(self, axis: Axis, raw: Any, keys: Keys) -> list[Written]:
         if isinstance(raw, range) and raw:
-            self._take(len(raw) * _STEPPED_COST, keys)
-            return [Written([one_value(axis, value, keys) for value in raw], keys)]
+            raw = {"from": raw[0], "to": raw[-1], "step": raw.step}
         if raw is None or (isinstance(raw, list | tuple | dict | range | str) and not raw):
             raise Fault(f"no values; give one, such as {_example(axis)}, or remove the axis", *keys)
         if isinstance(raw, list | tuple):
@@ -121,7 +139,7 @@ class ValueReader:
             return values
         stepped: dict[Value, None] = {}
         for value in _steps(first, last, step, times):
-            self._take(_STEPPED_COST * 2, keys)
+            self._take(_STEPPED_COST, keys)
             stepped[one_value(axis, value, keys)] = None
         return list(stepped)
 

@@ -1,3 +1,121 @@
+"""Commands that need neither Ray nor a store: `plan`, `schema` and `list`."""
+
+import json
+from enum import StrEnum
+from itertools import islice
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from .options import Format, FormatOption
+
+if TYPE_CHECKING:
+    from ...sweeps import Sweep
+    from ...sweeps.preview import Preview
+
 commands = typer.Typer()
+
+REASONS_SHOWN = 5
+
+
+class Subject(StrEnum):
+    instructions = "instructions"
+    gpus = "gpus"
+    sweeps = "sweeps"
+
+
+@commands.command()
+def plan(
+    spec: Annotated[str, typer.Argument(metavar="SPEC", help="A YAML file, or a bundled sweep's name.")],
+    overrides: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="AXIS=VALUES", help="Replace an axis's values, as in ilp=1,2,4."),
+    ] = None,
+    format: FormatOption = Format.table,
+) -> None:
+    """Check a spec, count its points and estimate how long it runs."""
+    from ...sweeps import Sweep
+    from ...sweeps.preview import preview
+    from .output import plain_warnings, print_summary, print_table
+
+    with plain_warnings():
+        sweep = Sweep.load(spec, overrides or ())
+    counts = preview(sweep)
+    row = {
+        "name": sweep.name,
+        "workload": sweep.workload,
+        "points": counts.points,
+        "repeats": sweep.repeats,
+        "placement": sweep.placement,
+        "rows_per_gpu": counts.rows_per_gpu,
+        "kernels": counts.kernels,
+        "excluded": counts.excluded,
+        "left_out": sum(counts.left_out.values()),
+        "estimated_warm_s": round(counts.estimate.warm_s, 1),
+        "estimated_cold_s": round(counts.estimate.cold_s, 1),
+    }
+    if format == Format.json:
+        print(json.dumps(row | {"left_out_reasons": counts.left_out}, indent=2))
+    elif format == Format.csv:
+        print_table([row], format)
+    else:
+        print_summary("\n".join(_in_words(sweep, counts)))
+
+
+@commands.command()
+def schema() -> None:
+    """Print the JSON Schema of a spec, for editors."""
+    from ...sweeps.json_schema import json_schema
+
+    print(json.dumps(json_schema(), indent=2))
+
+
+@commands.command("list")
+def list_(
+    subject: Annotated[Subject, typer.Argument(help="What to list.")], format: FormatOption = Format.table
+) -> None:
+    """List the instructions, the GPU models or the bundled sweeps."""
+    from ...sweeps import listings
+    from .output import print_table
+
+    match subject:
+        case Subject.instructions:
+            print_table(listings.instructions(fold=format == Format.table), format)
+        case Subject.gpus:
+            print_table(listings.gpus(), format)
+        case Subject.sweeps:
+            print_table(listings.sweeps(), format)
+
+
+def _in_words(sweep: "Sweep", counts: "Preview") -> list[str]:
+    each = "GPU model" if sweep.placement == "per_model" else "card"
+    lines = [
+        f"{sweep.name} ({sweep.workload})" + (f": {sweep.description}" if sweep.description else ""),
+        f"  points     {counts.points:,}",
+        f"  rows       {counts.rows_per_gpu:,} on each {each}",
+        f"  kernels    {counts.kernels:,} for each architecture",
+    ]
+    if counts.excluded:
+        lines.append(f"  excluded   {counts.excluded:,}")
+    if counts.left_out:
+        lines.append(f"  left out   {sum(counts.left_out.values()):,}, which no GPU has")
+        shown = islice(counts.left_out.items(), REASONS_SHOWN)
+        lines += [f"             {count:,}: {reason}" for reason, count in shown]
+        if (others := len(counts.left_out) - REASONS_SHOWN) > 0:
+            lines.append(f"             and {others:,} more, which --format json lists")
+    estimate = counts.estimate
+    return [
+        *lines,
+        f"  estimate   about {_duration(estimate.cold_s)} on one GPU, "
+        f"or {_duration(estimate.warm_s)} once its kernels are cached",
+        f"             start-up {_duration(estimate.start_up_s)}, "
+        f"compiling {_duration(estimate.compiling_s)} on {estimate.cores} cores, "
+        f"measuring {_duration(estimate.measuring_s)}",
+    ]
+
+
+def _duration(seconds: float) -> str:
+    for unit, size in (("days", 86_400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.0f} {unit}"
+    return f"{seconds:.0f} s" if seconds >= 1 else f"{seconds:.1g} s"

@@ -1,0 +1,133 @@
+"""The spec's JSON Schema, with which editors complete keys and mark mistakes.
+
+Pydantic's schema describes the checked values. This one adds what a file may hold before that: each
+workload's axes, ranges, paths, and numbers where an expression goes.
+"""
+
+from typing import Any
+
+from ..kernels.axes import Axis, Choice, Integer, ShapeAxis, Switch
+from ..kernels.workloads import WORKLOADS, Workload
+from ..kernels.workloads.base import FILL
+from .kernel import ARGUMENT_TYPE
+from .spec import CUSTOM, Sweep
+from .values import IDENTIFIER, RANGE_KEYS, Constant
+
+Schema = dict[str, Any]
+
+_EXPRESSION = {"type": ["string", "number"]}
+_RANGE = {
+    "type": "object",
+    "description": "An inclusive range, with step or times.",
+    "properties": {key: {"type": "number"} for key in RANGE_KEYS},
+    "required": ["from", "to"],
+    "not": {"required": ["step", "times"]},
+    "additionalProperties": False,
+}
+
+
+def json_schema() -> Schema:
+    schema = Sweep.model_json_schema()
+    keys, definitions = schema["properties"], schema["$defs"]
+    keys["workload"]["enum"] = list(WORKLOADS)
+    del keys["name"]["default"]
+    for key in ("axes", "exclude", "include"):
+        keys[key] = {"description": keys[key]["description"]}
+    _as_written(definitions)
+    definitions["Range"] = _RANGE
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        **schema,
+        "title": "tcsweep spec",
+        "description": "A sweep: the axes to cross, and how to run their points.",
+        "allOf": [
+            _when(workload, keys["workload"]["default"], definitions) for workload in WORKLOADS.values()
+        ],
+    }
+
+
+def _as_written(definitions: Schema) -> None:
+    kernel, argument = definitions["Kernel"]["properties"], definitions["Argument"]["properties"]
+    dimensions = {
+        "anyOf": [_EXPRESSION, {"type": "array", "items": _EXPRESSION, "minItems": 1, "maxItems": 3}]
+    }
+    forms = [
+        (kernel, "source", {"anyOf": [{"type": "string"}, {"$ref": "#/$defs/Source"}]}),
+        (kernel, "reference", {"anyOf": [{"type": "string"}, {"$ref": "#/$defs/Reference"}]}),
+        (kernel, "grid", dimensions),
+        (kernel, "block", dimensions),
+        (kernel, "smem_bytes", _EXPRESSION),
+        (kernel, "flops", _EXPRESSION),
+        (kernel, "expect", {"type": "object", "additionalProperties": _EXPRESSION}),
+        (argument, "type", _one(ARGUMENT_TYPE)),
+        (argument, "fill", _one(FILL)),
+        (argument, "size", _EXPRESSION),
+        (argument, "value", _EXPRESSION),
+    ]
+    for properties, key, form in forms:
+        properties[key] = {"description": properties[key]["description"], **form}
+    definitions["Argument"]["oneOf"] = [{"required": ["size"]}, {"required": ["value"]}]
+
+
+def _when(workload: Workload, default: str, definitions: Schema) -> Schema:
+    """The rule that gives the axes sections their form where a spec names this workload."""
+    own = Constant("", "An axis of the kernel's own. It becomes a #define.")
+    references = []
+    for kind, form in (("values", _many), ("point", _one)):
+        definitions[f"{workload.name}_{kind}"] = {
+            "type": "object",
+            "properties": {axis.name: _described(axis) | form(axis) for axis in workload.axes},
+            "additionalProperties": workload.name == CUSTOM and _described(own) | form(own),
+            "propertyNames": {"pattern": f"^{IDENTIFIER}$"},
+        }
+        references.append({"$ref": f"#/$defs/{workload.name}_{kind}"})
+    values, point = references
+    required = [axis.name for axis in workload.axes if axis.required]
+    # Empty axes go with a spec that has only single points.
+    axes = {"anyOf": [values | {"required": required}, {"enum": [None, {}]}]}
+    return {
+        "if": {
+            "properties": {"workload": {"const": workload.name}},
+            "required": [] if workload.name == default else ["workload"],
+        },
+        "then": {
+            "properties": {"axes": axes, "exclude": _entries(values), "include": _entries(point)},
+            **({"required": ["kernel"]} if workload.name == CUSTOM else {"not": {"required": ["kernel"]}}),
+        },
+    }
+
+
+def _entries(entry: Schema) -> Schema:
+    return {"anyOf": [{"type": "array", "items": entry}, entry, {"type": "null"}]}
+
+
+def _described(axis: Axis) -> Schema:
+    return {"description": axis.description} | ({} if axis.default is None else {"default": axis.default})
+
+
+def _one(axis: Axis) -> Schema:
+    match axis:
+        case Integer():
+            step = {"multipleOf": axis.multiple_of} if axis.multiple_of > 1 else {}
+            return {"type": "integer", "minimum": axis.minimum, "maximum": axis.maximum, **step}
+        case Choice():
+            words = [*axis.choices, *(alias for alias, name in axis.aliases.items() if name in axis.choices)]
+            return {"enum": [*words, *(int(word) for word in words if word.isdigit())]}
+        case Switch():
+            return {"type": "boolean"}
+        case ShapeAxis():
+            pattern = r"^(m[0-9]+n[0-9]+k[0-9]+|[0-9]+ *[x×*] *[0-9]+ *[x×*] *[0-9]+)$"
+            return {"type": "string", "pattern": pattern, "examples": list(axis.every)}
+        case _:
+            return {"type": ["string", "number"]}
+
+
+def _many(axis: Axis) -> Schema:
+    forms = [_one(axis)]
+    if axis.every:
+        forms.append({"const": "all"})
+    if isinstance(axis, Integer | Constant):
+        forms.append({"$ref": "#/$defs/Range"})
+    # An alias of a list inside a list nests them.
+    entry = {"anyOf": [*forms, {"type": "array", "items": {"anyOf": forms}}]}
+    return {"anyOf": [*forms, {"type": "array", "items": entry, "minItems": 1}]}

@@ -1,0 +1,62 @@
+"""The tables of what a spec can name: instructions, GPU models and bundled sweeps."""
+
+from collections import defaultdict
+from typing import Any
+
+from ..kernels.gpus import GPUS
+from ..kernels.instructions import INSTRUCTIONS, Instruction
+from .files import bundled
+from .spec import Sweep
+
+Row = dict[str, Any]
+
+
+def instructions(fold: bool = False) -> list[Row]:
+    """One row an instruction. With `fold`, those of a warpgroup that differ only in N share a row."""
+    groups: dict[object, list[Instruction]] = defaultdict(list)
+    for row in INSTRUCTIONS:
+        folded = row.family, row.shape.k, row.input_type, row.accumulate_type
+        groups[folded if fold and row.is_warpgroup else row].append(row)
+    return [
+        {
+            "instruction": first.family,
+            "shape": _shapes([first, *rest]),
+            "input_type": first.input_type,
+            "accumulate_type": first.accumulate_type,
+            "arch": f"sm_{first.first_sm}" + "+" * (not first.is_warpgroup),
+        }
+        for first, *rest in groups.values()
+    ]
+
+
+def _shapes(rows: list[Instruction]) -> str:
+    if len(rows) == 1:
+        return str(rows[0].shape)
+    m, _, k = rows[0].shape
+    *head, before, last = (row.shape.n for row in rows)
+    # Spells N out until its steps are even.
+    while len(head) > 2 and head[-2] - head[-3] == last - before:
+        head.pop()
+    return f"m{m}nNk{k}, N = {', '.join(map(str, head))} ... {last}"
+
+
+def gpus() -> list[Row]:
+    return [
+        {
+            "gpu": key,
+            "name": gpu.name,
+            "arch": gpu.arch,
+            "sm_count": gpu.sm_count,
+            "datasheet_clock_mhz": gpu.datasheet_clock_mhz,
+            "f16_f32_fma_per_clk_per_sm": gpu.peak("f16", "f32"),
+        }
+        for key, gpu in GPUS.items()
+    ]
+
+
+def sweeps() -> list[Row]:
+    loaded = {name: Sweep.load(path) for name, path in bundled().items()}
+    return [
+        {"sweep": name, "workload": sweep.workload, "points": sweep.count(), "description": sweep.description}
+        for name, sweep in loaded.items()
+    ]

@@ -1,0 +1,85 @@
+"""What a sweep would do: its points, rows and kernels, and roughly how long it would take."""
+
+import os
+from dataclasses import dataclass
+from math import prod
+from statistics import fmean
+
+from .crossing import Crossing
+from .expansion import Expansion
+from .spec import Sweep
+
+START_UP_S = 6.0  # Ray takes 4 to 8 s to start
+COMPILE_CPU_S = 0.5  # to compile and disassemble one kernel
+VISITED = 5_000  # a crossing with more points is sampled
+SAMPLED = 2_000
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """For one GPU, and for compiling on this machine's cores."""
+
+    start_up_s: float
+    measuring_s: float
+    compiling_s: float
+    cores: int
+
+    @property
+    def warm_s(self) -> float:
+        return self.start_up_s + self.measuring_s
+
+    @property
+    def cold_s(self) -> float:
+        return self.warm_s + self.compiling_s
+
+
+@dataclass(frozen=True)
+class Preview:
+    points: int
+    rows_per_gpu: int  # for each GPU model, or for each card where the placement is every_gpu
+    kernels: int  # for one architecture. Where a large sweep has exclude rules, an upper bound
+    excluded: int
+    left_out: dict[str, int]  # crossings that no GPU has, by reason, the commonest first
+    estimate: Estimate
+
+
+def preview(sweep: Sweep) -> Preview:
+    expansion, cores = sweep.expansion, os.cpu_count() or 1
+    crossing = expansion.crossing
+    if crossing and crossing.count > VISITED:
+        visited, kernels = expansion.beside, _kernels(expansion, crossing)
+        sampled = map(sweep.point, crossing.sample(SAMPLED))
+        seconds = crossing.count * fmean(map(expansion.workload.estimate_s, sampled))
+    else:
+        visited = list(expansion)
+        kernels, seconds = len(set(map(expansion.kernel_of, visited))), 0.0
+    seconds += sum(expansion.workload.estimate_s(sweep.point(asked)) for asked in visited)
+    return Preview(
+        points=sweep.count(),
+        rows_per_gpu=sweep.count() * sweep.repeats,
+        kernels=kernels,
+        excluded=crossing.excluded if crossing else 0,
+        left_out=dict(crossing.left_out.most_common()) if crossing else {},
+        estimate=Estimate(START_UP_S, seconds * sweep.repeats, kernels * COMPILE_CPU_S / cores, cores),
+    )
+
+
+def _kernels(expansion: Expansion, crossing: Crossing) -> int:
+    """Counts the kernels of a large sweep from the coupled combinations, which the free axes multiply."""
+    free = {
+        name: set(crossing.axes[name]) - crossing.unused(name)
+        for name in crossing.free
+        if name in expansion.compiled
+    }
+    blank = dict.fromkeys(free)
+    bases = {
+        expansion.kernel_of(dict(zip(crossing.coupled, values, strict=True)) | blank)
+        for values in crossing.combinations
+    }
+    others = set()
+    for asked in expansion.beside:
+        settings = expansion.workload.settings(asked)
+        shares_values = all(settings.get(name) in values for name, values in free.items())
+        if not (shares_values and expansion.kernel_of({**asked, **blank}) in bases):
+            others.add(expansion.kernel_of(asked))
+    return min(len(bases) * prod(map(len, free.values())), crossing.count) + len(others)
