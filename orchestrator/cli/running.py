@@ -1,3 +1,103 @@
+"""Commands that start Ray: `run` and `resume`."""
+
+import signal
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, NoReturn
+
 import typer
 
+from .options import DEFAULT_STORE, Format, StoreOption
+
+if TYPE_CHECKING:
+    from ..outcome import Run
+
 commands = typer.Typer()
+
+AddressOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="RAY", help="Join the Ray cluster at HOST:PORT, or `auto`, instead of starting Ray."
+    ),
+]
+
+
+@commands.command()
+def run(
+    spec: Annotated[str, typer.Argument(metavar="SPEC", help="A YAML file, or a bundled sweep's name.")],
+    address: AddressOption = None,
+    gpus: Annotated[int | None, typer.Option(metavar="N", help="Use this many cards, not all.")] = None,
+    gpu_model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Use only cards of this model, as in h100.")
+    ] = None,
+    predict: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="MODELS", help="Compile and model for these GPUs, as in a100,h100; run nothing."
+        ),
+    ] = None,
+    overrides: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="AXIS=VALUES", help="Replace an axis's values, as in ilp=1,2,4."),
+    ] = None,
+    tag: Annotated[str | None, typer.Option(metavar="TEXT", help="A name to find the run by.")] = None,
+    store: StoreOption = DEFAULT_STORE,
+) -> None:
+    """Run a sweep and store its rows."""
+    from .. import api
+
+    _finish(
+        lambda: api.run(
+            spec,
+            store=store,
+            address=address,
+            gpus=gpus,
+            gpu_model=gpu_model,
+            predict=",".join(predict) if predict else None,
+            overrides=overrides or (),
+            tag=tag,
+        )
+    )
+
+
+@commands.command()
+def resume(
+    run: Annotated[str, typer.Argument(metavar="RUN", help="An id, a prefix of one, a tag, or `latest`.")],
+    address: AddressOption = None,
+    store: StoreOption = DEFAULT_STORE,
+) -> None:
+    """Measure the rows that a run still lacks."""
+    from .. import api
+
+    _finish(partial(api.resume, run, store=store, address=address))
+
+
+def print_run(run: "Run") -> None:
+    from ..summary import summarise
+    from .output import print_summary, print_table
+
+    summary = summarise(run)
+    if summary.best:
+        print(f"{summary.heading}\n")
+        print_table(summary.best, Format.table)
+    print_summary("\n".join(summary.notes))
+
+
+def _finish(work: Callable[[], "Run"]) -> NoReturn:
+    from ..errors import Interrupted, Unfinished
+    from .output import plain_warnings, print_note
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with plain_warnings():
+        try:
+            done = work()
+        except Interrupted as interruption:
+            print_note(str(interruption))
+            raise typer.Exit(130) from None
+        except KeyboardInterrupt:
+            raise typer.Exit(130) from None
+        except Unfinished as error:
+            print_run(error.run)
+            raise
+        print_run(done)
+    raise typer.Exit(done.exit_code)

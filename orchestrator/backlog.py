@@ -1,0 +1,78 @@
+"""The units that a group of cards has yet to measure. A sweep is expanded only a window at a time."""
+
+from collections import deque
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from ..kernels.point import Point
+from ..workers.actor import Unit
+from ..workers.device import Card
+
+if TYPE_CHECKING:
+    from ..sweeps import Sweep
+
+LOOK_AHEAD = 2048  # points; enough kernels for every core of a node
+
+
+def group_column(placement: str, predicted: bool) -> str:
+    """Cards that agree in this column share one row for each unit."""
+    return "gpu_uuid" if placement == "every_gpu" and not predicted else "gpu_name"
+
+
+def group_of(card: Card, placement: str) -> str:
+    return getattr(card, group_column(placement, predicted=card.gpu_uuid is None))
+
+
+def unit_key(point_id: str, repeat: int) -> str:
+    return f"{point_id}:{repeat}"
+
+
+def units_of(sweep: "Sweep", stored: Container[str] = ()) -> Iterator[Unit]:
+    """One pass over the sweep for each repeat, so that a point's repeats lie apart in time."""
+    for repeat in range(sweep.repeats):
+        for point in sweep.points():
+            if not (stored and unit_key(point.id, repeat) in stored):
+                yield Unit(point, repeat)
+
+
+@dataclass
+class Suspect:
+    """A unit that was there when an actor broke down. It runs alone, so the next breakdown is its own."""
+
+    unit: Unit
+    failed_on: list[int] = field(default_factory=list)  # a lane for each try that failed
+
+
+class Backlog:
+    def __init__(self, units: Iterator[Unit]) -> None:
+        self._units = units
+        self._window = deque(islice(units, LOOK_AHEAD))
+        self._position = 0  # of the window's first unit in the whole sequence
+        self.suspects: deque[Suspect] = deque()
+
+    def __len__(self) -> int:
+        """The units in sight, without the suspects: all that are left once it is under `LOOK_AHEAD`."""
+        return len(self._window)
+
+    def peek(self) -> Unit:
+        return self._window[0]
+
+    def take(self, count: int) -> list[Unit]:
+        taken = [self._window.popleft() for _ in range(min(count, len(self._window)))]
+        self._position += len(taken)
+        self._window.extend(islice(self._units, max(LOOK_AHEAD - len(self._window), 0)))
+        return taken
+
+    def give_back(self, units: Sequence[Unit]) -> None:
+        self._window.extendleft(reversed(units))
+        self._position -= len(units)
+
+    def upcoming(self, seen: int) -> tuple[list[Point], int]:
+        """The points in sight past position `seen`, if half of the look-ahead is used up, and their end."""
+        known = max(seen - self._position, 0)
+        if known > LOOK_AHEAD // 2 or known >= len(self._window):
+            return [], seen
+        points = [unit.point for unit in islice(self._window, known, None)]
+        return points, self._position + len(self._window)

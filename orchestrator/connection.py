@@ -1,0 +1,145 @@
+"""Connects this process to Ray: the caller's own session, a cluster at an address, or an embedded node."""
+
+import ctypes
+import logging
+import os
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from urllib.parse import urlsplit
+
+from ..kernels.errors import BadInput, Unavailable
+from .node import LocalNode
+
+ANSWER_LIMIT_S = 5
+
+
+def resolve_address(address: str | None) -> str | None:
+    """None stands for the embedded node. As in Ray, RAY_ADDRESS is the default and `local` overrides it."""
+    address = address or os.environ.get("RAY_ADDRESS")
+    return None if address in (None, "", "local") else address
+
+
+def is_connected() -> bool:
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
+
+
+def local_gpu_count() -> int:
+    """Asks the driver as Ray would, without starting CUDA. Where NVML is missing, CUDA is asked."""
+    import pynvml
+
+    try:
+        pynvml.nvmlInit()
+        count = int(pynvml.nvmlDeviceGetCount())
+        pynvml.nvmlShutdown()
+    except pynvml.NVMLError:
+        return _cuda_gpu_count()
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible is None:
+        return count
+    return 0 if visible in ("", "-1", "NoDevFiles") else min(count, len(visible.split(",")))
+
+
+def _cuda_gpu_count() -> int:
+    count = ctypes.c_int(0)
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return 0
+    if driver.cuInit(0) == 0:
+        driver.cuDeviceGetCount(ctypes.byref(count))
+    return count.value
+
+
+@contextmanager
+def cluster(address: str | None = None, *, gpus: int | None = None, workers: int = 1) -> Iterator[None]:
+    """Keeps one Ray session open, so that the runs inside share a start-up.
+
+    If Ray is already initialised, that session is used and left running. `gpus` overrides the number
+    of GPUs that an embedded node offers, and `workers` is how many actors it should expect.
+    """
+    with ExitStack() as stack:
+        if is_connected():
+            pass
+        elif address := resolve_address(address):
+            stack.enter_context(_session(address, check=True))
+        else:
+            gpus = local_gpu_count() if gpus is None else gpus
+            node = LocalNode(gpus=gpus, workers=max(gpus, workers))
+            stack.callback(node.stop)
+            import ray  # noqa: F401 (while the node starts)
+
+            try:
+                address = node.address
+            except ChildProcessError as error:
+                raise Unavailable(f"the embedded Ray node did not start: {error}") from None
+            stack.enter_context(_session(address, check=False))
+        yield
+
+
+@contextmanager
+def _session(address: str, *, check: bool) -> Iterator[None]:
+    import ray
+    from ray.exceptions import AuthenticationError
+
+    on_sigterm = signal.getsignal(signal.SIGTERM)
+    try:
+        # Ray would swap 127.0.0.1 for the outward address, and under `uv run` rebuild the environment.
+        with _ray_constants(ENABLE_RAY_CLUSTER=False, RAY_ENABLE_UV_RUN_RUNTIME_ENV=False):
+            if check and address != "auto":
+                _check(address)
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+    except AuthenticationError as error:
+        raise Unavailable(f"the Ray cluster at {address} refused this driver: {error}") from None
+    except BadInput:
+        raise
+    except (OSError, RuntimeError) as error:
+        raise Unavailable(f"cannot join a Ray cluster at {address}: {error}") from None
+    try:
+        if on_sigterm is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own would exit without storing the rows
+        yield
+    finally:
+        ray.shutdown()
+
+
+def _check(address: str) -> None:
+    """Finds in seconds what `ray.init` finds after minutes of retries."""
+    from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
+    from ray._private.services import get_node_to_connect_for_driver
+    from ray._raylet import GcsClient  # pyright: ignore[reportAttributeAccessIssue]
+
+    try:
+        parts = urlsplit(f"//{address}")
+        host, port = parts.hostname, parts.port
+    except ValueError:
+        host = port = None
+    if not (host and port):
+        raise BadInput(
+            f"the Ray address {address!r} is not HOST:PORT, `auto` or `local`; "
+            "the driver runs on a node of the cluster, where `ray job submit` can put it"
+        )
+    socket.create_connection((host, port), ANSWER_LIMIT_S).close()
+    ensure_token_if_auth_enabled(create_token_if_missing=False)
+    client = GcsClient(address=address)
+    try:
+        get_node_to_connect_for_driver(client, timeout_seconds=ANSWER_LIMIT_S)
+    except RuntimeError:
+        raise ConnectionError("this machine is not one of its nodes; `ray start --address` adds it") from None
+
+
+@contextmanager
+def _ray_constants(**values: Any) -> Iterator[None]:
+    """Ray reads its environment variables on import, which the caller may already have done."""
+    from ray._private import ray_constants
+
+    before = {name: getattr(ray_constants, name) for name in values}
+    ray_constants.__dict__.update(values)
+    try:
+        yield
+    finally:
+        ray_constants.__dict__.update(before)

@@ -1,0 +1,134 @@
+"""The Ray actors of a run: one on each card, replaced on the same card when it breaks down."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+from ray.util.placement_group import PlacementGroup, remove_placement_group
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+from ..kernels.workloads import WORKLOADS
+from ..workers.actor import Actor, Cause, DeviceFactory, Order, Report, Trouble
+from ..workers.device import Card
+from .scheduler import Scheduler
+
+OPEN_LIMIT_S = 120.0  # importing CuPy from a cold network file system
+SILENCE_S = 10.0  # past the point's timeout, for an actor too stuck to report the timeout itself
+_WATCH_S = 1.0
+
+# What a new actor measures before a point is blamed for its predecessor's end. Every GPU can plan it.
+CONTROL = WORKLOADS["microbench"].point({"instruction": "mma", "shape": "m16n8k8"})
+
+_RemoteActor: Any = ray.remote(num_cpus=0)(Actor)
+
+
+@dataclass(eq=False)
+class Seat:
+    """A place for an actor. Ray ties a placement group to one GPU, so each new actor gets the same card."""
+
+    factory: DeviceFactory
+    node: str = ""
+    host: str = "this cluster"
+    reservation: PlacementGroup | None = None  # None for a prediction
+    actor: Any = None
+    card: Card | None = None
+
+    def open(self, timeout_s: float, *, control: bool = False) -> ray.ObjectRef:
+        self._kill()
+        options = {}
+        if self.reservation:
+            options = {
+                "num_gpus": 1,
+                "scheduling_strategy": PlacementGroupSchedulingStrategy(self.reservation),
+            }
+        self.actor = _RemoteActor.options(**options).remote()
+        return self.actor.open.remote(self.factory, timeout_s, CONTROL if control else None)
+
+    def release(self) -> None:
+        self._kill()
+        if self.reservation:
+            remove_placement_group(self.reservation)
+            self.reservation = None
+
+    def _kill(self) -> None:
+        if self.actor:
+            ray.kill(self.actor)
+            self.actor = None
+
+
+@dataclass(frozen=True)
+class _Call:
+    index: int
+    opening: bool
+    deadline: float
+
+
+class RayCrew:
+    """Carries the scheduler's calls to the seats, and their answers back."""
+
+    def __init__(self, seats: Sequence[Seat], timeout_s: float) -> None:
+        self._seats, self._timeout_s = seats, timeout_s
+        self._calls: dict[ray.ObjectRef, _Call] = {}
+        self._watched = time.monotonic()
+
+    def send(self, index: int, order: Order) -> None:
+        call = _Call(index, False, time.monotonic() + self._timeout_s + SILENCE_S)
+        self._calls[self._seats[index].actor.exchange.remote(order)] = call
+
+    def restart(self, index: int) -> None:
+        call = _Call(index, True, time.monotonic() + OPEN_LIMIT_S)
+        self._calls[self._seats[index].open(self._timeout_s, control=True)] = call
+
+    def deliver(self, scheduler: Scheduler, wait_s: float) -> None:
+        """Hands over the answers that have come, waiting at most `wait_s` for the first."""
+        now = time.monotonic()
+        ready, others = ray.wait(list(self._calls), timeout=wait_s)
+        if ready and others:
+            ready += ray.wait(others, num_returns=len(others), timeout=0)[0]
+        for answer in ready:
+            self._hand_over(scheduler, answer)
+        if now - self._watched >= _WATCH_S:
+            self._watched = now
+            self._watch(scheduler, now)
+
+    def _hand_over(self, scheduler: Scheduler, answer: ray.ObjectRef) -> None:
+        call = self._calls.pop(answer)
+        try:
+            value = ray.get(answer)
+        except RayError as error:
+            self._fail(scheduler, call, explain(error))
+            return
+        if not call.opening:
+            scheduler.on_report(call.index, value)
+        elif value.gpu_uuid == scheduler.lanes[call.index].card.gpu_uuid:
+            scheduler.on_restarted(call.index)
+        else:
+            scheduler.on_restart_failed(call.index, f"its place now holds {value.gpu_uuid}", final=True)
+
+    def _watch(self, scheduler: Scheduler, now: float) -> None:
+        """An actor for a lost node would wait for ever, and so would a call to a frozen process."""
+        lost = set()
+        if any(call.opening for call in self._calls.values()):
+            lost = {node["NodeID"] for node in ray.nodes() if not node["Alive"]}
+        for answer, call in list(self._calls.items()):
+            if call.opening and self._seats[call.index].node in lost:
+                del self._calls[answer]
+                scheduler.on_restart_failed(call.index, "its node was lost", final=True)
+            elif now > call.deadline:
+                del self._calls[answer]
+                self._fail(scheduler, call, "the worker process stopped answering")
+
+    def _fail(self, scheduler: Scheduler, call: _Call, message: str) -> None:
+        if call.opening:
+            scheduler.on_restart_failed(call.index, message)
+        else:
+            scheduler.on_report(call.index, Report(trouble=Trouble(Cause.DEATH, message)))
+
+
+def explain(error: RayError) -> str:
+    if isinstance(error, RayTaskError):
+        return str(error.cause) or type(error.cause).__name__
+    return "the worker process died"

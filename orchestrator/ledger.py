@@ -1,0 +1,72 @@
+"""What a run has stored so far, and which cards may add to it. The rows themselves are the only record."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from ..kernels.errors import Unavailable
+from ..results.manifest import Manifest
+from ..results.writer import salvage
+from ..sweeps import Sweep
+from ..workers.device import Card
+from .backlog import group_column, group_of, unit_key
+
+if TYPE_CHECKING:
+    from .crew import Seat
+
+# A run's rows are compared with each other, so these may not change between them.
+PINNED = ("tcsweep_version", "kernels_hash", "nvrtc_version", "nvdisasm_version", "driver_version")
+
+
+@dataclass(frozen=True)
+class Ledger:
+    manifest: Manifest
+    cards: tuple[Card, ...]  # that the run began with
+    stored: dict[str, set[str]]  # the keys of each group's units
+    counts: Counter[str]  # by status
+    open_groups: set[str]  # that lack rows
+
+    @classmethod
+    def read(cls, run_dir: Path, manifest: Manifest, sweep: Sweep) -> Self:
+        stored: dict[str, set[str]] = defaultdict(set)
+        counts: Counter[str] = Counter()
+        names = (group_column(manifest.placement, bool(manifest.predict)), "point_id", "repeat", "status")
+        for table in salvage(run_dir):
+            for group, point_id, repeat, status in zip(*(table[n].to_pylist() for n in names), strict=True):
+                stored[group].add(unit_key(point_id, repeat))
+                counts[status] += 1
+        cards = tuple(Card(**card) for card in manifest.cards)
+        groups = {group_of(card, manifest.placement) for card in cards}
+        each = sweep.count() * sweep.repeats
+        return cls(manifest, cards, stored, counts, {group for group in groups if len(stored[group]) < each})
+
+    def needs(self, card: Card) -> bool:
+        return group_of(card, self.manifest.placement) in self.open_groups
+
+    def admit(self, seats: Sequence["Seat"]) -> list["Seat"]:
+        """The seats to go on with. A run that was limited by `--gpus` takes no more than it had."""
+        admitted = []
+        used: Counter[str] = Counter()
+        for seat in seats:
+            assert seat.card
+            group = group_of(seat.card, self.manifest.placement)
+            earlier = [card for card in self.cards if group_of(card, self.manifest.placement) == group]
+            if self.manifest.gpus and used[group] >= len(earlier):
+                seat.release()
+                continue
+            self._check(seat.card, earlier)
+            used[group] += 1
+            admitted.append(seat)
+        return admitted
+
+    def _check(self, card: Card, earlier: Sequence[Card]) -> None:
+        for name in PINNED:
+            now, before = getattr(card, name), {getattr(other, name) for other in earlier}
+            if now not in before:
+                was = " or ".join(sorted(map(str, before)))
+                raise Unavailable(
+                    f"cannot resume {self.manifest.run_id}: {name} was {was} "
+                    f"and is now {now} on {card.host}; restore it, or begin a new run"
+                )

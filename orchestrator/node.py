@@ -1,0 +1,134 @@
+"""A Ray node that listens on loopback, contacts nothing, and dies with the process that started it.
+
+`ray.init()` cannot be all three: its dashboard process asks the cloud metadata address which cloud
+this is, even with usage statistics off, and its agents outlive a killed driver by a minute. So this
+file is also run as a program, the keeper, which starts the node without that process and kills all
+of it when its standard input closes. It imports nothing from the package, to start at once.
+"""
+
+import ctypes
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import traceback
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+# Ray reads these when it is imported.
+_ENVIRONMENT = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name: bind 127.0.0.1, on Linux too
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+}
+_OBJECT_STORE_BYTES = 256 * 2**20  # it only ever holds a few batches
+_KILL_LIMIT_S = 5  # a process inside a wedged GPU driver cannot be killed
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+class LocalNode:
+    """Starts in the background; `address` waits for it. With `head`, it joins that node's cluster.
+
+    Ray starts `workers` processes ahead of the actors that will take them over.
+    """
+
+    def __init__(
+        self, *, gpus: int, workers: int, head: str | None = None, env: Mapping[str, str] | None = None
+    ) -> None:
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `stop`)
+        self._keeper = subprocess.Popen(
+            [sys.executable, "-P", __file__, json.dumps({"gpus": gpus, "workers": workers, "head": head})],
+            env={**os.environ, **_ENVIRONMENT, **(env or {})},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            start_new_session=True,  # a terminal's Ctrl-C is for the driver, which still has rows to store
+        )
+
+    @property
+    def pid(self) -> int:
+        return self._keeper.pid
+
+    @cached_property
+    def address(self) -> str:
+        assert self._keeper.stdout
+        if line := self._keeper.stdout.readline():
+            return line.decode().strip()
+        self._log.seek(0)
+        raise ChildProcessError("\n".join(self._log.read().decode(errors="replace").splitlines()[-3:]))
+
+    def stop(self) -> None:
+        assert self._keeper.stdin and self._keeper.stdout
+        # A byte, not only the end of the file: a forked child of this process may hold the pipe too.
+        with suppress(BrokenPipeError, ValueError), self._keeper.stdin as pipe:
+            pipe.write(b"\n")
+        self._keeper.wait()
+        self._keeper.stdout.close()
+        self._log.close()
+
+
+def _start(gpus: int, workers: int, head: str | None) -> Any:
+    from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
+    from ray._private.node import Node
+    from ray._private.parameter import RayParams
+
+    class QuietNode(Node):
+        def start_api_server(self, **options: Any) -> None:
+            """Actors need nothing from the dashboard process."""
+
+    ensure_token_if_auth_enabled(create_token_if_missing=head is None)
+    params = RayParams(
+        node_ip_address="127.0.0.1",
+        gcs_address=head,
+        num_cpus=workers,
+        num_gpus=gpus,
+        object_store_memory=_OBJECT_STORE_BYTES,
+        include_dashboard=False,
+        include_log_monitor=False,  # pyright: ignore[reportArgumentType]
+        no_monitor=True,
+    )
+    return QuietNode(params, head=head is None, shutdown_at_exit=False, ray_init_cluster=head is None)
+
+
+def _kill_everything() -> None:
+    """Workers move to process groups of their own, so a signal to this group would miss them."""
+    import psutil
+
+    deadline = time.monotonic() + _KILL_LIMIT_S
+    while (processes := psutil.Process().children(recursive=True)) and time.monotonic() < deadline:
+        for process in processes:
+            with suppress(psutil.Error):
+                process.kill()
+        psutil.wait_procs(processes, timeout=0.02)
+    os.killpg(0, signal.SIGKILL)
+
+
+def _keep(options: dict[str, Any]) -> None:
+    def watch_starter() -> None:
+        os.read(0, 1)
+        _kill_everything()
+
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans stay this process's children
+    signal.signal(signal.SIGTERM, lambda *_: _kill_everything())
+    watcher = threading.Thread(target=watch_starter)
+    watcher.start()
+    answer = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    try:
+        node = _start(**options)
+        print(node.gcs_address, file=answer, flush=True)
+        watcher.join()
+    except Exception:
+        traceback.print_exc()
+    finally:
+        _kill_everything()
+
+
+if __name__ == "__main__":
+    _keep(json.loads(sys.argv[1]))

@@ -1,0 +1,74 @@
+"""Measures the published figures that apply to the cards at hand, in one Ray start-up."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+from ..kernels.errors import Unavailable
+from ..results.figures import Figure, load_figures
+from ..results.reproduction import SWEEP_PREFIX, Model, Reproduction, judge
+from ..results.store import Store, StoredRun
+from ..sweeps import Sweep
+from ..workers.actor import DeviceFactory, open_card
+from . import api
+from .connection import cluster, is_connected, local_gpu_count, resolve_address
+
+
+def reproduce(
+    *,
+    sources: Sequence[str] = (),
+    figures: str | Path | None = None,
+    store: Store = "runs",
+    address: str | None = None,
+    gpus: int | None = None,
+    gpu_model: str | None = None,
+    tag: str | None = None,
+    progress: bool = True,
+    device: DeviceFactory = open_card,
+) -> Reproduction:
+    """Measures and judges the figures. The runs share `tag`, by which `judge_run` finds them again."""
+    chosen = load_figures(figures, sources)
+    if not (is_connected() or resolve_address(address) or local_gpu_count()):
+        raise Unavailable(
+            "found no NVIDIA GPU on this machine; use --address to join a cluster, or --run to judge a stored run"
+        )
+    tag = tag or f"{SWEEP_PREFIX}{datetime.now(UTC):%Y%m%d-%H%M%S}"
+    runs = []
+    with cluster(address):
+        cards = api.cards(address=address, gpus=gpus, gpu_model=gpu_model, device=device)
+        models = Counter((card.gpu_name, card.gpu_model) for card in cards)
+        for model, count in models.items():
+            for sweep in sweeps_for(chosen, model):
+                done = api.run(
+                    sweep,
+                    store=store,
+                    address=address,
+                    gpus=gpus and count,
+                    gpu_model=model[0],
+                    tag=tag,
+                    progress=progress,
+                    device=device,
+                )
+                runs.append(StoredRun.read(done.path))
+    return judge(chosen, runs, list(models))
+
+
+def sweeps_for(figures: Sequence[Figure], model: Model) -> list[Sweep]:
+    """The points of the figures that hold for a model. A sweep has one workload and one timing protocol."""
+    groups = defaultdict(list)
+    for figure in figures:
+        if not figure.why_not(*model):
+            groups[figure.point.workload, figure.point.timing].append(figure)
+    return [
+        Sweep.from_data(
+            {
+                "name": f"{SWEEP_PREFIX}{model[1] or model[0]}-{number}",
+                "description": f"The figures of {', '.join(dict.fromkeys(figure.source for figure in group))}.",
+                "workload": workload,
+                "include": [dict(figure.point.axes) for figure in group],
+                **({"timing": timing.asked()} if timing else {}),
+            }
+        )
+        for number, ((workload, timing), group) in enumerate(groups.items(), 1)
+    ]

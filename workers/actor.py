@@ -1,0 +1,182 @@
+"""The actor that holds one card. It knows nothing of Ray, which only carries its two calls.
+
+A thread works through a queue of points, and each `exchange` adds to the queue and takes the finished
+rows away. The card so stays busy while the driver answers, and a hang is seen from outside the thread.
+"""
+
+import errno
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import NamedTuple
+
+from ..kernels.errors import NoMeasurement, Unavailable
+from ..kernels.point import Point
+from ..results.schema import Row, point_columns
+from .device import Card, Device, DeviceFault
+
+DeviceFactory = Callable[[], Device]
+
+SLICE_S = 0.5  # the longest that an exchange lasts, and so that a finished row waits
+BUILD_LIMIT_S = 900.0  # a kernel may queue behind the whole look-ahead on a small node
+
+
+class Unit(NamedTuple):
+    """What becomes one row."""
+
+    point: Point
+    repeat: int
+
+
+class Cause(Enum):
+    FAULT = auto()  # a sticky error or a timeout, during the first unit that has no row
+    DEATH = auto()  # the process is gone, during any of its units
+    MACHINE = auto()  # the node lacks something, whatever the point
+
+
+class Trouble(NamedTuple):
+    cause: Cause
+    message: str
+
+
+@dataclass(frozen=True)
+class Order:
+    units: Sequence[Unit] = ()
+    upcoming: Sequence[Point] = ()  # to compile now, for later orders
+    low: int = 0  # report as soon as no more than this many units are unfinished
+    rehearse: bool = False  # only wait for the units' kernels, and make no rows
+
+
+@dataclass
+class Report:
+    rows: list[Row] = field(default_factory=list)  # in the order of the units
+    unfinished: int = 0  # the units after those that the actor still holds; it gives the rest back
+    compiling_s: float = 0.0
+    measuring_s: float = 0.0
+    trouble: Trouble | None = None  # after which the actor is of no more use
+
+
+class Actor:
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._queue: deque[tuple[Unit, bool]] = deque()  # its first is under way
+        self._low = 0
+        self._report = Report()
+        self._overdue = (float("inf"), "")  # when the step under way has taken too long, and what to say
+
+    def open(self, factory: DeviceFactory, timeout_s: float, control: Point | None = None) -> Card:
+        """Takes the card. After a fault, the sound point `control` shows whether the card still works."""
+        self._timeout_s = timeout_s
+        opened: Future[Device] = Future()
+        threading.Thread(target=self._work, args=(factory, control, opened), daemon=True).start()
+        self._device = opened.result()
+        return self._device.card
+
+    def exchange(self, order: Order) -> Report:
+        # Preparing is only a head start: an error in it comes again at the point that it belongs to.
+        for points in (order.upcoming, [unit.point for unit in order.units]):
+            with suppress(Exception):
+                if points:
+                    self._device.prepare(points)
+        with self._changed:
+            self._queue.extend((unit, order.rehearse) for unit in order.units)
+            self._low = order.low
+            self._changed.notify_all()
+            if not self._changed.wait_for(self._should_report, min(SLICE_S, self._timeout_s)):
+                # These points are slower than the driver thought, and another card may be idle.
+                while len(self._queue) > 1:
+                    self._queue.pop()
+            report, self._report = self._report, Report()
+            report.unfinished = len(self._queue)
+            deadline, complaint = self._overdue
+            if not report.trouble and time.monotonic() > deadline:
+                report.trouble = Trouble(Cause.FAULT, complaint)
+            return report
+
+    def _should_report(self) -> bool:
+        return len(self._queue) <= self._low or self._report.trouble is not None
+
+    def _work(self, factory: DeviceFactory, control: Point | None, opened: "Future[Device]") -> None:
+        # The device is made here because a CUDA context is current in one thread.
+        try:
+            device = factory()
+            if control:
+                _check_health(device, control)
+        except Exception as error:
+            opened.set_exception(error)
+            return
+        opened.set_result(device)
+        card = device.card.columns()
+        try:
+            while True:
+                self._do_next(device, card)
+        except Exception as error:
+            cause = Cause.FAULT if isinstance(error, DeviceFault) else Cause.MACHINE
+            with self._changed:
+                self._report.trouble = Trouble(cause, str(error))
+                self._changed.notify_all()
+
+    def _do_next(self, device: Device, card: Row) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._queue)
+            (point, repeat), rehearse = self._queue[0]
+        began = time.monotonic()
+        self._overdue = (began + BUILD_LIMIT_S, _NOT_BUILT)
+        outcome = _attempt(device.ready, point)
+        built, started_at = time.monotonic(), time.time_ns() // 1000
+        self._overdue = (built + self._timeout_s, f"no result within timeout_s, {self._timeout_s:g} s")
+        if not rehearse:
+            outcome = outcome or _attempt(device.measure, point)
+        measured = time.monotonic()
+        row = point_columns(point) | card | (outcome or {}) | {"repeat": repeat, "started_at": started_at}
+        with self._changed:
+            self._overdue = (float("inf"), "")
+            self._queue.popleft()
+            self._report.compiling_s += built - began
+            self._report.measuring_s += measured - built
+            if not rehearse:
+                self._report.rows.append(row)
+            if self._should_report():
+                self._changed.notify_all()
+
+
+_NOT_BUILT = f"its kernel was not built within {BUILD_LIMIT_S:g} s"
+
+
+def _attempt(step: Callable[[Point], Row | None], point: Point) -> Row | None:
+    """The step's result. An error that leaves the card usable is the point's own, and becomes its row."""
+    try:
+        return step(point)
+    except NoMeasurement as error:
+        return {"status": error.status, "reason": str(error)}
+    except (DeviceFault, Unavailable):
+        raise
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        return {"status": "failed", "reason": f"{type(error).__name__}: {error}"}
+
+
+def _check_health(device: Device, control: Point) -> None:
+    device.prepare([control])
+    outcome = _attempt(device.ready, control) or _attempt(device.measure, control) or {}
+    if outcome.get("status") == "failed":
+        raise DeviceFault(outcome.get("reason"))
+
+
+# The two factories import their device when called, which keeps CuPy out of the driver.
+def open_card() -> Device:
+    from .cuda_device import CudaDevice
+
+    return CudaDevice()
+
+
+def open_predictor(model: str) -> Device:
+    from .predictor import Predictor
+
+    return Predictor(model)
