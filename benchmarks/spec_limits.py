@@ -50,20 +50,21 @@ SPECS = {
     + "exclude: [{iterations: 5}]",
     "every instruction, too often": EVERYTHING
     + ", smem_padding: {from: 0, to: 256}, ilp: {from: 1, to: 64}, "
-    "warps_per_block: [1, 2, 3, 4]}",
+    "warps_per_block: {from: 1, to: 16}}",
     "tangled exclude rules": tangle(),
     "over 1 MiB": "#" * (MIB + 1),
     "1 MiB of values": filled(MMA + "  ilp: [", "1,", "1]"),
     "the most values, the last bad": MMA
     + "  iterations: ["
-    + ",".join(map(str, range(140_000, -1, -1)))
+    + ",".join(map(str, range(99_000, -1, -1)))
     + "]",
+    "`all` 99,000 times": "axes: {instruction: mma, shape: [" + "all," * 99_000 + "]}",
     "1 MiB of brackets": filled("axes: ", "["),
     "1 MiB of dashes": filled("", "- "),
     "1 MiB of documents": filled("", "---\n"),
     "1 MiB in one value": filled(MMA + "  fill: ", "n"),
     "1 MiB of empty points": filled("include: [", "{},", "{}]"),
-    "140,000 wrong entries": "include: [" + "1," * 140_000 + "]",
+    "99,000 wrong entries": "include: [" + "1," * 99_000 + "]",
     "alias bomb": bomb("[{}]"),
     "merge-key bomb": bomb("{{<<: [{}]}}"),
 }

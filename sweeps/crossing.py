@@ -15,10 +15,13 @@ from typing import Any
 
 from ..kernels.axes import Value
 from ..kernels.workloads import Workload
+from .existence import verdicts
 from .faults import Fault
 
 MAX_POINTS = 2_000_000
 TOO_MANY = f"the sweep expands past the limit of {MAX_POINTS:,} points; split it, or shorten an axis"
+# These two bound the time that it takes to refuse a spec.
+_MAX_TRIED = 100_000
 _MAX_COUNTING_STEPS = 2_000_000
 
 Axes = Mapping[str, Sequence[Value]]
@@ -43,34 +46,38 @@ class Crossing:
         self._matched = 0
         self._live_groups: set[tuple[int, int]] = set()
         self._live_coupled: set[tuple[str, Value]] = set()
-        self._masks_by_point: dict[frozenset[tuple[str, Value]], int] = {}
+        self._masks_by_point: dict[tuple[Value | None, ...], int] = {}
         self._combine()
 
     def _combine(self) -> None:
         workload, rules = self.workload, self._rules
         each = prod(len(self.axes[name]) for name in self.free)
         fixed = [name for name in rules.names if name not in self.free]
-        if prod(len(self.axes[name]) for name in self.coupled) > MAX_POINTS:
-            raise Fault(TOO_MANY, "axes")
-        for values in product(*(self.axes[name] for name in self.coupled)):
-            asked = dict(zip(self.coupled, values, strict=True))
-            if reason := workload.why_not(workload.settings(asked)):
-                self.left_out[reason] += each
+        may_be_too_large = prod(map(len, self.axes.values())) > MAX_POINTS
+        coupled = {name: self.axes[name] for name in self.coupled}
+        for tried, (asked, reason, covered) in enumerate(verdicts(workload, coupled)):
+            if may_be_too_large and tried > _MAX_TRIED:
+                raise Fault(TOO_MANY, "axes")
+            if reason:
+                self.left_out[reason] += each * covered
                 continue
             point = workload.point(asked).axes
             mask = rules.matching(workload.settings(point), fixed) if fixed else rules.every
             if kept := self._kept(0, mask):
                 self._live_coupled.update(asked.items())
-            identity = frozenset(point.items())
+            identity = self._identity(point)
             if identity in self._masks_by_point:
                 continue
             self._masks_by_point[identity] = mask
             self.count += kept
             self.excluded += each - kept
             if kept:
-                self.combinations[values] = mask
+                self.combinations[tuple(asked.values())] = mask
             if self.count > MAX_POINTS:
                 raise Fault(TOO_MANY, "axes")
+
+    def _identity(self, asked: Mapping[str, Value]) -> tuple[Value | None, ...]:
+        return tuple(map(asked.get, self.workload.coupled))
 
     def _kept(self, depth: int, mask: int) -> int:
         """How many combinations of the free axes from `depth` on escape the rules in `mask`."""
@@ -106,9 +113,10 @@ class Crossing:
     def has(self, asked: Mapping[str, Value]) -> bool:
         """Whether the point with these axes, as `Workload.point` gives them, is in the crossing."""
         settings = self.workload.settings(asked)
-        mask = self._masks_by_point.get(frozenset(item for item in asked.items() if item[0] not in self.free))
+        mask = self._masks_by_point.get(self._identity(asked))
         return (
             mask is not None
+            and all(name in self.axes or name in self.workload.coupled for name in asked)
             and all(settings.get(name) in values for name, values in self._free_sets.items())
             and not mask & self._rules.matching(settings, self.free)
         )

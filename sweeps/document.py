@@ -17,7 +17,7 @@ from .faults import Keys
 
 MAX_BYTES = 2**20
 MAX_DEPTH = 16
-MAX_SIZE = 150_000  # nodes once aliases are written out; a long scalar counts as several
+MAX_SIZE = 100_000  # nodes once aliases are written out; a long scalar counts as several
 
 _Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _TAGS = {None, "!", *(f"tag:yaml.org,2002:{tag}" for tag in ("str", "int", "float", "bool", "seq", "map"))}
@@ -65,6 +65,7 @@ def plain_newlines(text: str) -> str:
 
 def compose(text: str) -> Node:
     """The one document in `text`. Raises `Malformed`."""
+    text = text.replace("\xa0", " ")  # text copied from a web page has non-breaking spaces
     try:
         return _Composer(yaml.parse(text, _Parser)).document()
     except yaml.MarkedYAMLError as error:
@@ -80,8 +81,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, lines: list[str]) -> Malformed:
     index = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
     if "\t" in lines[index]:
         return Malformed("YAML allows no tab here; use spaces", index + 1)
-    if "\xa0" in lines[index]:
-        return Malformed("YAML allows no non-breaking space here; use plain spaces", index + 1)
+    if lines[index].startswith("```"):
+        return Malformed("this is a Markdown fence, not YAML; remove the line", index + 1)
     cause = f"not valid YAML: {error.problem}"
     if error.context and error.context_mark:
         cause += f" {error.context} that starts on line {min(error.context_mark.line + 1, len(lines))}"

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain
+from math import prod
 from typing import Any
 
 from ..kernels.axes import Axis, Value
@@ -160,5 +161,8 @@ class Expansion:
         coupled = Crossing(self.workload, {name: axes[name] for name in self.crossing.coupled}, [])
         if coupled.count:
             return "exclude removes every crossing that has it" if fixed else "exclude removes every crossing"
-        others = len(coupled.left_out) - 1
-        return next(iter(coupled.left_out)) + (f" (and {others} more like it)" if others else "")
+        # A reason that this value alone meets says more than one that it shares with others.
+        each = prod(len(axes[name]) for name in self.crossing.free)
+        own = [why for why, count in coupled.left_out.items() if count * each == self.crossing.left_out[why]]
+        first, *others = own or coupled.left_out
+        return first + (f" (and {len(others)} more like it)" if others else "")

@@ -12,6 +12,7 @@ Keys = tuple[str | int, ...]
 _WRONG_KIND = {
     "dict_type": "expected `key: value` pairs here",
     "model_type": "expected `key: value` pairs here",
+    "string_type": "expected text here",
     "list_type": "expected a list here, with a dash before each entry",
 }
 

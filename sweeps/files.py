@@ -36,7 +36,7 @@ class SpecFile:
         if not isinstance(root.data, dict):
             cause = "the file is empty" if root.data is None else "this is not a spec"
             raise BadInput(f"{path}:{root.line}: {cause}; a spec has keys such as name and axes")
-        return cls({"name": path.stem} | root.data, path, root)
+        return cls(root.data | {"name": root.data.get("name") or path.stem}, path, root)
 
     @property
     def folder(self) -> Path:

@@ -99,7 +99,7 @@ class Reference(Source):
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             raise Fault(f"the file is not valid Python: {error}".replace("<unknown>, ", "")) from None
         functions = [node.name for node in tree.body if isinstance(node, ast.FunctionDef)]
-        if not _mentions(self.text, self.function):
+        if not any(self.function in _bound_by(node) for node in ast.walk(tree)):
             hint = f"; the nearest is {nearest(self.function, functions)}" if functions else ""
             raise Fault(f"the file has no function {self.function}{hint}")
         return self
@@ -199,6 +199,15 @@ class Kernel(Section):
             spellings = {number.lower(): number for number in sorted(numbers)}
             guess = spellings[nearest(name.lower(), spellings)]
             raise Fault(f"unknown name {name!r}; the nearest valid one is {guess}", *keys)
+
+
+def _bound_by(node: ast.AST) -> list[str]:
+    match node:
+        case ast.FunctionDef(name) | ast.Name(name, ast.Store()):
+            return [name]
+        case ast.alias(name, asname):
+            return [asname or name]
+    return []
 
 
 def _mentions(text: str, name: str) -> bool:

@@ -1,9 +1,10 @@
 """The base of a spec's pydantic models, and the types of its scalars."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, GetJsonSchemaHandler, model_validator
 
 from ..kernels.axes import Axis, Integer
 from .faults import Fault, unknown
@@ -31,8 +32,20 @@ def read_as(axis: Axis) -> BeforeValidator:
     return BeforeValidator(lambda raw: axis.parse(text_of(raw)))
 
 
+@dataclass(frozen=True)
+class _Bounded(BeforeValidator):
+    """A validator whose bounds the JSON Schema shows."""
+
+    minimum: float = 0
+    maximum: float = 0
+
+    def __get_pydantic_json_schema__(self, schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        return handler(schema) | {"minimum": self.minimum, "maximum": self.maximum}
+
+
 def whole(minimum: int, maximum: int) -> BeforeValidator:
-    return read_as(Integer("", "", minimum=minimum, maximum=maximum))
+    axis = Integer("", "", minimum=minimum, maximum=maximum)
+    return _Bounded(lambda raw: axis.parse(text_of(raw)), minimum=minimum, maximum=maximum)
 
 
 def decimal(minimum: float, maximum: float) -> BeforeValidator:
@@ -46,11 +59,15 @@ def decimal(minimum: float, maximum: float) -> BeforeValidator:
             raise ValueError(f"{text} must be {span}; the nearest valid value is {closest:g}")
         return value
 
-    return BeforeValidator(read)
+    return _Bounded(read, minimum=minimum, maximum=maximum)
 
 
 def _entries(raw: object) -> object:
-    return [] if raw is None else [raw] if isinstance(raw, Mapping) else raw
+    entries = [] if raw is None else [raw] if isinstance(raw, Mapping) else raw
+    for index, entry in enumerate(entries) if isinstance(entries, list) else ():
+        if not isinstance(entry, Mapping | Section):  # pydantic would go on and report every such entry
+            raise Fault("expected `key: value` pairs here", index)
+    return entries
 
 
 # A key whose entries are all commented out is an empty section, and a lone entry needs no dash.

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import chain, groupby, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..kernels.axes import Axis, Integer, Value
 from .faults import Fault, Keys, unknown
@@ -14,14 +14,14 @@ IDENTIFIER = r"[A-Za-z_][A-Za-z0-9_]*"
 RANGE_KEYS = ("from", "to", "step", "times")
 MAX_CHARACTERS = 500
 _LONG_RUN = 100
-_STEPPED_COST = 20  # a value that is worked out and parsed, against one in a plain range of integers
+_WORKED_OUT_COST = 20  # of a value that is worked out, against one in a plain range of integers
 
 
 def text_of(raw: object) -> str:
     """A scalar from YAML or from Python, as the text that a spec would hold."""
     if raw is None:
         raise ValueError("a value is missing")
-    if isinstance(raw, Mapping | list | tuple | set | range):
+    if not isinstance(raw, str) and isinstance(raw, Mapping | list | tuple | set | range):
         raise ValueError(f"expected one value, not a {'mapping' if isinstance(raw, Mapping) else 'list'}")
     text = str(raw).lower() if isinstance(raw, bool) else str(raw).strip()
     if len(text) > MAX_CHARACTERS:
@@ -64,8 +64,7 @@ def one_value(axis: Axis, raw: object, keys: Keys) -> Value:
         raise Fault(str(error), *keys) from None
 
 
-@dataclass(frozen=True)
-class Written:
+class Written(NamedTuple):
     """The values that one scalar, range or `all` stands for."""
 
     values: Sequence[Value]
@@ -103,8 +102,11 @@ class ValueReader:
     def __init__(self, limit: int, too_many: str) -> None:
         self._room = limit
         self._too_many = too_many
+        self._every: dict[str, tuple[Value, ...]] = {}
 
     def read(self, axis: Axis, raw: Any, keys: Keys) -> list[Written]:
+        if isinstance(raw, str) and raw:
+            return [self._scalar(axis, raw, keys)]
         if isinstance(raw, range) and raw:
             raw = {"from": raw[0], "to": raw[-1], "step": raw.step}
         if raw is None or (isinstance(raw, list | tuple | dict | range | str) and not raw):
@@ -113,12 +115,16 @@ class ValueReader:
             return [part for i, entry in enumerate(raw) for part in self.read(axis, entry, (*keys, i))]
         if isinstance(raw, Mapping):
             return [Written(self._range(axis, raw, keys), keys)]
-        if isinstance(raw, str) and raw.strip().lower() == "all":
-            if not axis.every:
-                raise Fault(f"`all` has no meaning here; list the values, such as {_example(axis)}", *keys)
-            self._take(len(axis.every), keys)
-            return [Written(axis.every, keys, is_all=True)]
         return [Written((one_value(axis, raw, keys),), keys)]
+
+    def _scalar(self, axis: Axis, text: str, keys: Keys) -> Written:
+        if text.strip().lower() != "all":
+            return Written((one_value(axis, text, keys),), keys)
+        every = self._every[axis.name] = self._every.get(axis.name) or axis.every
+        if not every:
+            raise Fault(f"`all` has no meaning here; list the values, such as {_example(axis)}", *keys)
+        self._take(len(every), keys)
+        return Written(every, keys, is_all=True)
 
     def _take(self, count: int, keys: Keys) -> None:
         self._room -= count
@@ -139,7 +145,7 @@ class ValueReader:
             return values
         stepped: dict[Value, None] = {}
         for value in _steps(first, last, step, times):
-            self._take(_STEPPED_COST, keys)
+            self._take(_WORKED_OUT_COST, keys)
             stepped[one_value(axis, value, keys)] = None
         return list(stepped)
 
