@@ -1,15 +1,15 @@
 """Reading a store: `STORE/<run_id>/part-*.parquet`, with a `_manifest.json` beside each run's parts."""
 
-import json
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..kernels.axes import nearest
 from ..kernels.errors import BadInput
+from .manifest import MANIFEST_NAME, Manifest
 from .schema import arrow_schema
 
 if TYPE_CHECKING:
@@ -20,7 +20,6 @@ Store = str | Path
 Runs = str | Iterable[str] | None  # ids, prefixes, tags or `latest`; None is the whole store
 
 BUILTIN = Path(__file__).with_name("builtin")
-MANIFEST = "_manifest.json"
 
 
 class DamagedFile(UserWarning):
@@ -35,8 +34,9 @@ class StoredRun:
     created_at: datetime
     tag: str | None = None
     sweep: str | None = None
+    placement: str | None = None
     expected_rows: int | None = None
-    cards: tuple[dict, ...] = ()
+    cards: tuple[dict[str, Any], ...] = ()
 
     @property
     def id(self) -> str:
@@ -45,19 +45,19 @@ class StoredRun:
     @classmethod
     def read(cls, path: Path) -> "StoredRun":
         try:
-            manifest = json.loads((path / MANIFEST).read_bytes())
+            manifest = Manifest.read(path)
             return cls(
                 path,
-                datetime.fromisoformat(manifest["created_at"]).astimezone(UTC),
-                manifest.get("tag"),
-                manifest.get("sweep"),
-                manifest.get("expected_rows"),
-                tuple(manifest.get("cards", ())),
+                datetime.fromisoformat(manifest.created_at).astimezone(UTC),
+                manifest.tag,
+                manifest.sweep,
+                manifest.placement,
+                manifest.expected_rows,
+                tuple(manifest.cards),
             )
-        except FileNotFoundError:
-            pass
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            _warn(path / MANIFEST, error)
+        except (ValueError, TypeError) as error:
+            if (path / MANIFEST_NAME).exists():
+                _warn(path / MANIFEST_NAME, error.__cause__ or error)
         return cls(path, datetime.fromtimestamp(path.stat().st_mtime, UTC))
 
 
@@ -104,6 +104,11 @@ def select(store: Store, runs: Runs = None) -> list[StoredRun]:
     return [run for run in stored if run.id in chosen] if refs else stored
 
 
+def newest(store: Store, ref: str) -> list[StoredRun]:
+    """One run, or for a tag the newest run of each sweep that has it: a tag can be used again."""
+    return list({run.sweep: run for run in select(store, ref)}.values())
+
+
 def read_part(path: Path, columns: Sequence[str] | None = None) -> "pa.Table | None":
     """One part under today's schema, or None and a warning if it is damaged."""
     import pyarrow as pa
@@ -112,9 +117,7 @@ def read_part(path: Path, columns: Sequence[str] | None = None) -> "pa.Table | N
     schema = _schema(columns)
     try:
         with pq.ParquetFile(path, page_checksum_verification=True) as file:
-            present = set(file.schema_arrow.names)
-            if "point_id" not in present:
-                raise ValueError("it holds no tcsweep rows")
+            present = _own_columns(file.schema_arrow.names)
             table = file.read([name for name in schema.names if name in present])
         arrays = [
             table[field.name].cast(field.type) if field.name in present else pa.nulls(len(table), field.type)
@@ -136,7 +139,7 @@ def intact_parts(run_dir: Path) -> list[Path]:
     intact = []
     for path in parts(run_dir):
         try:
-            pq.read_metadata(path)
+            _own_columns(pq.read_metadata(path).schema.names)
             intact.append(path)
         except (OSError, ValueError, pa.ArrowException) as error:
             _warn(path, error)
@@ -153,13 +156,17 @@ def read_run(run_dir: Path, columns: Sequence[str] | None = None) -> "pa.Table":
 
 def load(store: Store = "runs", runs: Runs = None, columns: Sequence[str] | None = None) -> "pd.DataFrame":
     """The rows of a store, or of some of its runs, as `pandas.read_parquet` would give them."""
+    return read_frame(select(store, runs), columns)
+
+
+def read_frame(runs: Iterable[StoredRun], columns: Sequence[str] | None = None) -> "pd.DataFrame":
     import pyarrow as pa
 
-    return pa.concat_tables([read_run(run.path, columns) for run in select(store, runs)]).to_pandas()
+    return pa.concat_tables([read_run(run.path, columns) for run in runs]).to_pandas()
 
 
 def _is_run(path: Path) -> bool:
-    return path.is_dir() and ((path / MANIFEST).is_file() or bool(parts(path)))
+    return path.is_dir() and ((path / MANIFEST_NAME).is_file() or bool(parts(path)))
 
 
 def _named(stored: list[StoredRun], ref: str) -> list[StoredRun]:
@@ -181,6 +188,12 @@ def _named(stored: list[StoredRun], ref: str) -> list[StoredRun]:
     return prefixed
 
 
+def _own_columns(names: Sequence[str]) -> set[str]:
+    if "point_id" not in names:
+        raise ValueError("it holds no tcsweep rows")
+    return set(names)
+
+
 def _schema(columns: Sequence[str] | None) -> "pa.Schema":
     import pyarrow as pa
 
@@ -193,6 +206,6 @@ def _schema(columns: Sequence[str] | None) -> "pa.Schema":
     return pa.schema([schema.field(name) for name in dict.fromkeys(columns)])
 
 
-def _warn(path: Path, error: Exception) -> None:
+def _warn(path: Path, error: BaseException) -> None:
     cause = str(error).strip().partition("\n")[0]
     warnings.warn(f"{path} is damaged and is left out: {cause}", DamagedFile, stacklevel=1)

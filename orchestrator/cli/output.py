@@ -44,8 +44,16 @@ def print_warning(message: str) -> None:
 
 
 def print_note(message: str) -> None:
-    """Words that go with a table, kept off stdout so that CSV and JSON stay whole."""
     _print_message(Text(), message)
+
+
+def print_summary(message: str, format: Format | str = Format.table) -> None:
+    """Words that go with a table. They go to stderr where stdout must stay whole CSV or JSON."""
+    print(harmless(message), file=sys.stdout if format == Format.table else sys.stderr)
+
+
+def tally(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
 
 
 @contextmanager

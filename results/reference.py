@@ -1,0 +1,42 @@
+"""The column reference, made from the schema: `python -m tcsweep.results.reference > docs/columns.md`."""
+
+import sys
+from itertools import groupby
+
+from .schema import COLUMNS, SCHEMA_VERSION
+
+_TYPES = {
+    "int": "int64",
+    "float": "float64",
+    "timestamp": "timestamp (µs)",
+    "strings": "list of strings",
+    "floats": "list of float64",
+}
+
+
+def column_reference() -> str:
+    lines = [
+        "# Columns",
+        "",
+        f"Every row has these columns (schema version {SCHEMA_VERSION}). What is unknown or does not apply is "
+        "null, never 0.",
+        "[results.md](results.md) shows how to read them. This page is made from `results/schema.py` by",
+        "`python -m tcsweep.results.reference > docs/columns.md`.",
+    ]
+    for group, columns in groupby(COLUMNS, lambda column: column.group):
+        lines += [
+            "",
+            f"## {group.capitalize()}",
+            "",
+            "| Column | Type | Unit | Meaning |",
+            "|---|---|---|---|",
+        ]
+        lines += [
+            f"| `{column.name}` | {_TYPES.get(column.type, column.type)} | {column.unit} | {column.description} |"
+            for column in columns
+        ]
+    return "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    sys.stdout.buffer.write(column_reference().encode())

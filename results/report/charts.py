@@ -1,0 +1,295 @@
+"""Which rows each chart shows. A chart of a large store is thinned, and says so in its caption."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import pandas as pd
+from altair.utils.schemapi import debug_mode
+
+from ..readings import records
+from ..schema import Row
+from ..wording import param_words, subject
+from . import drawing
+from .rows import (
+    GEMM_CONDITIONS,
+    GPU,
+    INSTRUCTION,
+    best_of,
+    gpu_label,
+    hover,
+    number,
+    spaced,
+    type_order,
+    where,
+)
+
+MAX_PANELS = 12
+MAX_LINES = 8
+MAX_STEPS = 24  # along a line
+MAX_CELLS = 8  # along a side of a heat map
+MAX_BARS = 40  # in a panel
+MAX_DOTS = 1500
+
+_KERNEL = [*GPU, *INSTRUCTION, "operands", "smem_padding"]
+
+
+@dataclass(frozen=True)
+class Chart:
+    name: str
+    title: str
+    caption: str
+    spec: drawing.Drawing
+
+
+class _Selection:
+    """One chart's marks, and whether any had to be left out."""
+
+    def __init__(self) -> None:
+        self.marks: list[Row] = []
+        self.thinned = False
+
+    def add(self, row: Row, panel: str, **channels: Any) -> None:
+        self.marks.append({"panel": panel, "predicted": row["predicted"], "hover": hover(row), **channels})
+
+    def thin(self, rows: pd.DataFrame, column: str, limit: int) -> pd.DataFrame:
+        values = sorted(rows[column].dropna().unique())
+        self.thinned |= len(values) > limit
+        return rows.loc[rows[column].isin(spaced(values, limit))]
+
+    def panels(self, rows: pd.DataFrame, keys: Sequence[str], varied: Sequence[str]) -> list[pd.DataFrame]:
+        """Groups in which `varied` takes several values. Of too many, each GPU and instruction gives its
+        fullest one before any gives a second."""
+        rows = rows.assign(panel=rows.groupby(list(keys), dropna=False).ngroup())
+        rated = rows.dropna(subset=["value"])
+        leads = best_of(rated, ["panel"], "value").set_index("panel")
+        leads["size"] = rated.drop_duplicates(["panel", *varied]).groupby("panel").size()
+        leads["type"] = leads["input_type"].map(type_order)
+        leads = leads.loc[leads["size"] > 1].sort_values(
+            ["size", "type", "value"], ascending=[False, True, False]
+        )
+        leads["turn"] = leads.groupby([*GPU, "instruction"]).cumcount()
+        self.thinned |= len(leads) > MAX_PANELS
+        chosen = leads.sort_values(["turn", "predicted"]).head(MAX_PANELS)
+        order = [*GPU, "instruction", "type", "m", "n", "k", "accumulate_type", "operands", "params"]
+        return [where(rows, panel=panel) for panel in chosen.sort_values(order).index]
+
+
+def _saturation(rows: pd.DataFrame, chart: _Selection) -> None:
+    rated = where(rows, workload="microbench").assign(value=rows["rate"]).dropna(subset=["value"])
+    rated = chart.thin(rated, "ilp", MAX_LINES)
+    for row in _curves(rated, _KERNEL, chart):
+        chart.add(
+            row,
+            _kernel_title(row),
+            warps=row["warps_per_sm"],
+            ilp=row["ilp"],
+            value=row["rate"],
+            model=row["model_fma_per_clk_per_sm"],
+            peak=row["peak_fma_per_clk_per_sm"],
+        )
+
+
+def _loads(rows: pd.DataFrame, chart: _Selection) -> None:
+    loads = where(rows, workload="ldmatrix", status="ok")
+    loads = chart.thin(loads.assign(value=loads["bytes_per_clk_per_sm"]), "ilp", MAX_LINES)
+    for row in _curves(loads, [*GPU, "instruction", "params", "smem_padding"], chart):
+        words = [row["instruction"], *param_words(row["params"])]
+        padding = "" if row["smem_padding"] is None else f", padding {row['smem_padding']:.0f}"
+        title = f"{gpu_label(row)}{padding}\n{', '.join(words)}"
+        chart.add(row, title, warps=row["warps_per_sm"], ilp=row["ilp"], value=row["value"])
+
+
+def _curves(rows: pd.DataFrame, keys: Sequence[str], chart: _Selection) -> Iterator[Row]:
+    for panel in chart.panels(rows, keys, ["warps_per_sm"]):
+        shown = chart.thin(panel, "warps_per_sm", MAX_STEPS)
+        yield from records(best_of(shown, ["warps_per_sm", "ilp"], "value"))
+
+
+def _occupancy(rows: pd.DataFrame, chart: _Selection) -> None:
+    cell = ["warps_per_block", "blocks_per_sm"]
+    launches = where(rows, workload="microbench").assign(value=rows["rate"]).dropna(subset=["status", *cell])
+    for panel in chart.panels(launches, _KERNEL, cell):
+        # The least ilp of those with the most cells: there, occupancy has the most to add.
+        panel = where(panel, ilp=panel.drop_duplicates(["ilp", *cell]).groupby("ilp").size().idxmax())
+        panel = chart.thin(chart.thin(panel, cell[0], MAX_CELLS), cell[1], MAX_CELLS)
+        for row in records(panel.sort_values("value", ascending=False).drop_duplicates(cell)):
+            rate, occupancy = row["value"], row["occupancy"]
+            chart.add(
+                row,
+                f"{_kernel_title(row)}, ilp {row['ilp']:.0f}",
+                warps=row["warps_per_block"],
+                blocks=row["blocks_per_sm"],
+                share=rate and rate / (row["peak_fma_per_clk_per_sm"] or panel["value"].max()),
+                text=f"{'≈' * row['predicted']}{rate:.0f}"
+                if rate
+                else "×"
+                if row["status"] == "infeasible"
+                else "–",
+                note=f"{occupancy:.0%}" if rate and occupancy else "" if rate else row["status"],
+            )
+
+
+def _architectures(rows: pd.DataFrame, chart: _Selection) -> None:
+    best = records(best_of(where(rows, workload="microbench"), [*GPU, "instruction", "input_type"]))
+    for row in sorted(best, key=lambda row: type_order(row["input_type"])):
+        peak = row["peak_fma_per_clk_per_sm"]
+        chart.add(
+            row,
+            f"{row['input_type']} inputs",
+            label=f"{gpu_label(row)} · {row['instruction']}",
+            series=row["instruction"],
+            value=row["rate"],
+            peak=peak,
+            text=_rate_text(row, row["rate"]) + (f" ({row['rate'] / peak:.0%})" if peak else ""),
+        )
+
+
+def _accumulators(rows: pd.DataFrame, chart: _Selection) -> None:
+    family = [*GPU, "instruction", "input_type"]
+    for workload, rate, panel, same in (
+        ("microbench", "rate", "Instructions, FMA/clk/SM", [*family, "shape", "operands"]),
+        ("gemm", "tflops", "GEMMs, TFLOP/s", [*family, "shape", "mode", "fill", "cache"]),
+    ):
+        best = best_of(where(rows, workload=workload), [*same, "accumulate_type"], rate)
+        pairs = best.loc[best.duplicated(same, keep=False)]
+        leads = pairs.drop_duplicates(family)[same]
+        chart.thinned |= len(leads) > MAX_BARS // 2
+        shown = leads.head(MAX_BARS // 2).merge(pairs, on=same).sort_values([*family, "accumulate_type"])
+        for row in records(shown):
+            name = f"{row['instruction']} {row['shape']} {row['input_type']}"
+            chart.add(
+                row,
+                panel,
+                label=f"{gpu_label(row)} · {name}",
+                series=f"into {row['accumulate_type']}",
+                value=row[rate],
+                text=_rate_text(row, row[rate]),
+            )
+
+
+def _gemm(rows: pd.DataFrame, chart: _Selection) -> None:
+    keys = [*GPU, *GEMM_CONDITIONS]
+    best = best_of(where(rows, workload="gemm", status="ok"), [*keys, "shape", "instruction"], "tflops")
+    best = best.assign(work=1.0 * best["m"] * best["n"] * best["k"])
+    panels = sorted((panel for _, panel in best.groupby(keys, dropna=False)), key=len, reverse=True)
+    chart.thinned |= len(panels) > MAX_PANELS
+    for panel in panels[:MAX_PANELS]:
+        shapes = panel.sort_values(["work", "m", "n"])["shape"].unique().tolist()
+        shown = spaced(shapes, MAX_BARS // 2)
+        chart.thinned |= shown != shapes
+        for shape in shown:
+            group = records(where(panel, shape=shape))
+            cublas = next((row["tflops"] for row in group if row["instruction"] == "cublas"), None)
+            for row in group:
+                ratio = (
+                    f" ({row['tflops'] / cublas:.0%})" if cublas and row["instruction"] != "cublas" else ""
+                )
+                types = "→".join(filter(None, (row[name] for name in GEMM_CONDITIONS[:3])))
+                chart.add(
+                    row,
+                    f"{gpu_label(row)}\n{types}, {row['mode']}, {row['fill']} data, {row['cache']} cache",
+                    label=f"{row['m']:.0f}×{row['n']:.0f}×{row['k']:.0f}",
+                    series=row["instruction"],
+                    value=row["tflops"],
+                    text=number(row["tflops"]) + ratio,
+                )
+
+
+def _clock_power(rows: pd.DataFrame, chart: _Selection) -> None:
+    measured = where(rows, status="ok").dropna(subset=["tflops"]).sort_values("tflops")
+    sustained = where(measured, mode="sustained").dropna(subset=["power_w"])
+    # A burst is over before the power sensor has followed it, so its reading is only a last resort.
+    power = (
+        (sustained, "Sustained power, W") if len(sustained) else (measured, "Power reading near a burst, W")
+    )
+    for column, (source, panel) in {"sm_clock_mhz": (measured, "SM clock, MHz"), "power_w": power}.items():
+        modes = [group for _, group in source.dropna(subset=[column]).groupby("mode", dropna=False)]
+        for group in modes:
+            shown = spaced(range(len(group)), MAX_DOTS // len(modes))
+            chart.thinned |= len(shown) < len(group)
+            for row in records(group.iloc[shown]):
+                load = (row["mode"] or "burst") + ", zeros" * (row["fill"] == "zeros")
+                chart.add(row, panel, tflops=row["tflops"], value=row[column], load=load, gpu=gpu_label(row))
+
+
+def _kernel_title(row: Row) -> str:
+    operands = f", {row['operands']}" if row["operands"] not in ("registers", None) else ""
+    padding = f" +{row['smem_padding']:.0f} B" if row["smem_padding"] not in (16, None) else ""
+    return f"{gpu_label(row)}\n{subject(row)}{operands}{padding}"
+
+
+def _rate_text(row: Row, rate: float) -> str:
+    return "≈" * row["predicted"] + number(rate)
+
+
+@dataclass(frozen=True)
+class _Kind:
+    select: Callable[[pd.DataFrame, _Selection], None]
+    draw: Callable[[drawing.Marks], drawing.Drawing]
+    title: str
+    caption: str
+
+
+_KINDS = {
+    "saturation": _Kind(
+        _saturation,
+        partial(drawing.curves, unit="FMA/clk/SM"),
+        "Throughput against warps per SM",
+        "Filled dots on solid lines are measured. Dashed lines and hollow dots are the model.",
+    ),
+    "architectures": _Kind(
+        _architectures,
+        partial(drawing.bars, unit="FMA/clk/SM"),
+        "Architectures, per clock and SM",
+        "Each instruction at its best, with its share of the peak (the tick). Hollow bars are predicted.",
+    ),
+    "occupancy": _Kind(
+        _occupancy,
+        drawing.heat_maps,
+        "Warps per block × blocks per SM",
+        "FMA/clk/SM above occupancy; darker is nearer the peak. Grey cells with ≈ are predicted.",
+    ),
+    "accumulators": _Kind(
+        _accumulators,
+        partial(drawing.bars, unit=None, grouped=True),
+        "Accumulate types",
+        "The same work into each accumulator, at its best. Hollow bars are predicted.",
+    ),
+    "gemm": _Kind(
+        _gemm,
+        partial(drawing.bars, unit="TFLOP/s (TOP/s for integers)", grouped=True),
+        "GEMM against cuBLAS",
+        "Each implementation's best measured configuration by M×N×K, with its share of cuBLAS's rate.",
+    ),
+    "loads": _Kind(
+        _loads,
+        partial(drawing.curves, unit="bytes/clk/SM"),
+        "Shared-memory loads",
+        "Measured bytes per cycle against warps per SM.",
+    ),
+    "clock-power": _Kind(
+        _clock_power,
+        drawing.scatter,
+        "Clock and power",
+        "Against each measured point's rate. The clock is the one that the kernel saw.",
+    ),
+}
+NAMES = tuple(_KINDS)
+
+
+def charts(rows: pd.DataFrame) -> dict[str, Chart]:
+    """The charts that these rows have something for."""
+    made = {}
+    for name, kind in _KINDS.items():
+        selection = _Selection()
+        kind.select(rows, selection)
+        if selection.marks:
+            caption = (
+                kind.caption + " Not every row is drawn: choose others with --where." * selection.thinned
+            )
+            # Altair checks every object against the schema as it is made, which takes most of the time.
+            with debug_mode(False):
+                made[name] = Chart(name, kind.title, caption, kind.draw(selection.marks))
+    return made

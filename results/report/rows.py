@@ -1,0 +1,108 @@
+"""The rows that a report is made of, with the few derived columns that findings and charts share."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import pandas as pd
+
+from ...kernels.dtypes import DTYPES
+from ...kernels.errors import BadInput
+from ..queries import query
+from ..schema import Row
+from ..store import Store, StoredRun
+from ..wording import POINT_COLUMNS, describe
+
+T = TypeVar("T")
+
+GPU = ["predicted", "gpu_name"]  # a model's predictions never share a group with its measurements
+INSTRUCTION = ["instruction", "shape", "input_type", "accumulate_type"]
+GEMM_CONDITIONS = ["input_type", "accumulate_type", "output_type", "mode", "fill", "cache"]
+
+_COLUMNS = (
+    *POINT_COLUMNS,
+    *("run_id", "point_id", "m", "n", "k", "gpu_uuid", "gpu_name", "arch", "sm_count", "host"),
+    *("tag", "driver_version", "nvrtc_version"),
+    *("status", "reason", "path", "warps_per_sm", "occupancy", "bound", "tflops", "time_us"),
+    *(
+        "peak_fma_per_clk_per_sm",
+        "model_fma_per_clk_per_sm",
+        "bytes_per_clk_per_sm",
+        "sm_clock_mhz",
+        "power_w",
+    ),
+)
+_DERIVED = """
+    status = 'predicted' OR (gpu_uuid IS NULL AND status <> 'ok') AS predicted,
+    CASE status WHEN 'ok' THEN fma_per_clk_per_sm WHEN 'predicted' THEN model_fma_per_clk_per_sm END AS rate,
+    nullif(array_to_string(flags, ', '), '') AS flags,
+    nullif(array_to_string(throttle_reasons, ', '), '') AS throttle_reasons
+"""
+
+
+def read(store: Store, runs: Sequence[StoredRun], where: str | None) -> pd.DataFrame:
+    """`rate` is FMA/clk/SM: the measurement, or the model's on a row that is `predicted`."""
+    kept = f"SELECT * FROM results WHERE (\n{where}\n)" if where else "FROM results"
+    rows = query(f"SELECT {', '.join(_COLUMNS)}, {_DERIVED} FROM ({kept})", store, [run.id for run in runs])
+    if rows.empty:
+        raise BadInput(f"no row matches {where!r}" if where else "these runs hold no rows yet")
+    return rows
+
+
+def best_of(rows: pd.DataFrame, keys: Sequence[str], rate: str = "rate") -> pd.DataFrame:
+    """The row with the highest `rate` in each group."""
+    return rows.dropna(subset=[rate]).sort_values(rate, ascending=False, kind="stable").drop_duplicates(keys)
+
+
+def where(rows: pd.DataFrame, **values: Any) -> pd.DataFrame:
+    for name, value in values.items():
+        rows = rows.loc[rows[name] == value]
+    return rows
+
+
+def spaced(values: Sequence[T], limit: int) -> list[T]:
+    """At most `limit` of the values, evenly spread from the first to the last."""
+    if len(values) <= limit:
+        return list(values)
+    return [values[round(index * (len(values) - 1) / (limit - 1))] for index in range(limit)]
+
+
+def type_order(name: str | None) -> int:
+    return list(DTYPES).index(name) if name in DTYPES else len(DTYPES)
+
+
+def gpu_label(row: Row) -> str:
+    return row["gpu_name"].removeprefix("NVIDIA ") + ", predicted" * row["predicted"]
+
+
+def rate_unit(row: Row) -> str:
+    dtype = DTYPES.get(row["input_type"])
+    return "TOP/s" if dtype and not dtype.is_float else "TFLOP/s"
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def hover(row: Row) -> dict[str, str]:
+    """What the tooltip of a row's mark shows."""
+    unit = " FMA/clk/SM"
+    lines = {
+        "point": row["point_id"],
+        "GPU": row["gpu_name"],
+        "conditions": describe(row),
+        "status": "predicted, not measured" if row["status"] == "predicted" else row["status"],
+        "reason": row["reason"] and row["reason"][:300],
+        "measured": row["status"] == "ok" and row["rate"] and number(row["rate"]) + unit,
+        "whole card": row["tflops"] and f"{number(row['tflops'])} {rate_unit(row)}",
+        "loads": row["bytes_per_clk_per_sm"] and f"{number(row['bytes_per_clk_per_sm'])} bytes/clk/SM",
+        "model": row["model_fma_per_clk_per_sm"] and number(row["model_fma_per_clk_per_sm"]) + unit,
+        "bound": row["bound"],
+        "path": row["path"] != "native" and row["path"],
+        "occupancy": row["occupancy"] and f"{row['occupancy']:.0%}",
+        "clock": row["sm_clock_mhz"] and f"{row['sm_clock_mhz']:.0f} MHz",
+        "power": row["power_w"] and f"{row['power_w']:.0f} W",
+        "throttled": row["throttle_reasons"],
+        "flags": row["flags"],
+        "run": row["run_id"],
+    }
+    return {name: text for name, text in lines.items() if text}

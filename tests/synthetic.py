@@ -1,0 +1,121 @@
+"""Made-up rows and stores, for the tests and benchmarks of the commands that read results."""
+
+import io
+import itertools
+from collections import Counter
+from contextlib import redirect_stderr, redirect_stdout
+from datetime import UTC, datetime, timedelta
+from unittest.mock import patch
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from tcsweep.kernels.workloads import WORKLOADS
+from tcsweep.orchestrator.cli import main
+from tcsweep.results.manifest import Manifest
+from tcsweep.results.schema import MEASURED, arrow_schema, point_columns
+
+H100 = {"gpu_name": "NVIDIA H100 80GB HBM3", "gpu_model": "h100", "arch": "sm_90", "sm_count": 132}
+H200 = {**H100, "gpu_name": "NVIDIA H200", "gpu_model": "h200"}
+A100 = {"gpu_name": "NVIDIA A100-SXM4-80GB", "gpu_model": "a100", "arch": "sm_80", "sm_count": 108}
+
+_minutes = itertools.count()
+
+
+def card(number=0, model=H100, **columns):
+    identity = {"gpu_uuid": f"GPU-{model['gpu_model']}-{number:02}", "host": f"node{number // 8}"}
+    return {**model, **identity, "driver_version": "580.1", "nvrtc_version": "13.0", **columns}
+
+
+def micro(on=None, work=1.0, clock=1.0, columns=None, **axes):
+    """A microbench row that follows the issue model, with its work per cycle and clock scaled."""
+    on = on or card()
+    point = WORKLOADS["microbench"].point({"instruction": "mma", "shape": "m16n8k16", **axes})
+    row = point_columns(point)
+    warps, ilp = row["warps_per_block"] * row["blocks_per_sm"], row["ilp"]
+    model = warps * ilp * 2048 / max(24, -(-warps // 4) * ilp * 6)
+    rate, mhz = model * work, 1800 * clock
+    outcome = {
+        "status": "ok",
+        "verified": True,
+        "path": "native",
+        "sass_hash": "aaaa",
+        "warps_per_sm": warps,
+        "occupancy": warps / 64,
+        "peak_fma_per_clk_per_sm": 2048,
+        "model_fma_per_clk_per_sm": model,
+        "fma_per_clk_per_sm": rate,
+        "fraction_of_peak": rate / 2048,
+        "sm_clock_mhz": mhz,
+        "tflops": 2 * rate * on["sm_count"] * mhz / 1e6,
+        "noise": 0.0002,
+        "power_w": 300.0,
+        "flags": [],
+        "throttle_reasons": [],
+    }
+    return {**row, **on, **outcome, **(columns or {})}
+
+
+def gemm(instruction, size, tflops, on=None, **columns):
+    point = {
+        "point_id": f"{instruction}-{size}-{columns.get('stages')}-{columns.get('accumulate_type')}",
+        "workload": "gemm",
+        "instruction": instruction,
+        "shape": f"m{size}n{size}k{size}",
+        **dict.fromkeys("mnk", size),
+        **{"input_type": "f16", "accumulate_type": "f32", "output_type": "f16"},
+        **{"fill": "normal", "mode": "burst", "cache": "cold"},
+    }
+    measured = {"status": "ok", "tflops": tflops, "time_us": 2 * size**3 / tflops / 1e6, "noise": 0.005}
+    return {**point, **(on or card()), **measured, **columns}
+
+
+def unmeasured(row, status, reason=None, **columns):
+    kept = {name: value for name, value in row.items() if name not in MEASURED}
+    if status != "predicted":
+        kept |= dict.fromkeys(("model_fma_per_clk_per_sm", "warps_per_sm", "occupancy", "verified"))
+    return {**kept, "status": status, "reason": reason, **columns}
+
+
+def predicted(row):
+    return unmeasured(row, "predicted", gpu_uuid=None, driver_version=None, verified=None)
+
+
+def grid(on=None, **changes):
+    """Sixteen points, of which those with 8 or more chains of instructions for each partition saturate."""
+    return [
+        micro(on, warps_per_block=warps, ilp=ilp, **changes)
+        for warps in (1, 4, 8, 16)
+        for ilp in (1, 2, 3, 4)
+    ]
+
+
+def write_run(store, run_id, rows, *, tag=None, sweep="test", parts=1, **manifest):
+    """Stores the rows as a run that is newer than every one written before."""
+    folder = store / run_id
+    folder.mkdir(parents=True)
+    names = ("gpu_uuid", "gpu_name", "gpu_model", "host")
+    cards = Counter(tuple(row.get(name) for name in names) for row in rows)
+    created = datetime(2030, 1, 1, tzinfo=UTC) + timedelta(minutes=next(_minutes))
+    usual = {
+        "placement": "per_model",
+        "cards": [dict(zip(names, values, strict=True)) for values in cards],
+        "expected_rows": len(rows),
+    }
+    Manifest(run_id, tag, sweep, created.isoformat(), spec={}, predict=None, **usual | manifest).write(folder)
+    identity = {"schema_version": 1, "run_id": run_id, "tag": tag, "sweep": sweep, "started_at": created}
+    for index in range(parts if rows else 0):
+        part = [{"repeat": 0, **identity, **row} for row in rows[index::parts]]
+        pq.write_table(pa.Table.from_pylist(part, arrow_schema()), folder / f"part-{index:05}.parquet")
+    return folder
+
+
+def command(*arguments, store):
+    """The exit code, stdout and stderr of the command line, run in this process."""
+    out, err = io.StringIO(), io.StringIO()
+    argv = ["tcsweep", *map(str, arguments), "--store", str(store)]
+    with patch("sys.argv", argv), redirect_stdout(out), redirect_stderr(err):
+        try:
+            main()
+        except SystemExit as exit:
+            return exit.code, out.getvalue(), err.getvalue()
+    raise AssertionError("the command line always exits")

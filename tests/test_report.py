@@ -1,0 +1,183 @@
+import json
+import re
+import shutil
+import subprocess
+from html import unescape
+
+import altair as alt
+import pytest
+from synthetic import A100, card, command, gemm, grid, micro, predicted, unmeasured, write_run
+from tcsweep.kernels.errors import BadInput
+from tcsweep.results import build_report
+from tcsweep.results.report.charts import MAX_PANELS, NAMES
+
+HOSTILE = "</script><img src=x onerror=alert(1)><!-- {{ 7*7 }} ' + alert(2) + '"
+H100_NAME = "NVIDIA H100 80GB HBM3"
+
+
+def load_rows():
+    columns = {
+        "workload": "ldmatrix",
+        "instruction": "ldmatrix",
+        "params": '{"matrices": 4, "transpose": false}',
+    }
+    nulls = dict.fromkeys(
+        ("tflops", "fma_per_clk_per_sm", "shape", "input_type", "accumulate_type", "operands")
+    )
+    return [
+        micro(warps_per_block=warps, columns={**columns, **nulls, "bytes_per_clk_per_sm": 32.0 * warps})
+        for warps in (1, 2, 4)
+    ]
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("store")
+    odd = [
+        unmeasured(micro(warps_per_block=16, blocks_per_sm=8), "infeasible", "4 would fit"),
+        unmeasured(micro(ilp=9), "failed", HOSTILE),
+        unmeasured(micro(ilp=10), "rejected", "a chain was deleted"),
+    ]
+    write_run(folder, "micro", grid(work=0.99) + grid(work=0.9, accumulate_type="f16") + odd, sweep=HOSTILE)
+    write_run(folder, "model", [predicted(row) for row in grid(card(0, A100))])
+    gemms = [gemm("cublas", 4096, 700.0), gemm("wgmma", 4096, 350.0, stages=2), gemm("wgmma", 4096, 735.0)]
+    write_run(folder, "gemms", gemms)
+    write_run(folder, "loads", load_rows())
+    write_run(folder, "own", [gemm(None, 512, 55.0, workload="custom")], sweep="mine")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def report(store):
+    return build_report(store)
+
+
+def marks(report, name):
+    return [mark for panel in report.charts[name].spec["datasets"].values() for mark in panel]
+
+
+def test_findings_give_rate_share_and_saturation(report):
+    assert [str(finding) for finding in report.findings] == [
+        f"{H100_NAME}: mma m16n8k16 f16→f32 reaches 1,352 FMA/clk/SM, 66.0% of peak "
+        "(642 TFLOP/s in a burst). The least within 95% of that is 4 warps per SM × ilp 4.",
+        f"{H100_NAME}: gemm cublas m4096n4096k4096 f16→f32 reaches 700 TFLOP/s in a burst.",
+        f"{H100_NAME}: gemm wgmma m4096n4096k4096 f16→f32 reaches 735 TFLOP/s in a burst. "
+        "On the one case that both ran, it is at 105% of cuBLAS.",
+        f"{H100_NAME}: mine m512n512k512 f16→f32 reaches 55 TFLOP/s with cache cold.",
+        f"{H100_NAME}: ldmatrix reaches 128 bytes/clk/SM with 4 warps × 1 block, ilp 1, matrices 4, "
+        "transpose false.",
+        "NVIDIA A100-SXM4-80GB: mma m16n8k16 f16→f32 is predicted to reach 1,365 FMA/clk/SM, 66.7% of peak. "
+        "The least within 95% of that is 4 warps per SM × ilp 4.",
+    ]
+
+
+def test_every_chart_is_valid_and_every_mark_names_its_point(report, store):
+    assert tuple(report.charts) == NAMES
+    ids = set(report.rows["point_id"])
+    for name, chart in report.charts.items():
+        alt.ConcatChart.validate({**chart.spec, "concat": chart.spec["concat"][:1], "datasets": {}})
+        assert all(
+            mark["hover"]["point"] in ids and mark["hover"]["conditions"] for mark in marks(report, name)
+        )
+
+
+def test_a_prediction_says_so_in_its_label_and_its_tooltip(report):
+    shown = [mark for name in report.charts for mark in marks(report, name) if "A100" in mark["hover"]["GPU"]]
+    assert len(shown) > 16
+    for mark in shown:
+        assert mark["predicted"] and "predicted" in mark["panel"] + mark.get("label", "")
+        assert mark["hover"]["status"] == "predicted, not measured" and "measured" not in mark["hover"]
+
+
+def test_predictions_and_measurements_of_one_name_stay_apart(tmp_path):
+    write_run(tmp_path, "both", grid(work=0.5) + [predicted(row) for row in grid()])
+    rates = [(finding.predicted, finding.rate) for finding in build_report(tmp_path).findings]
+    assert rates == [(False, "683 FMA/clk/SM"), (True, "1,365 FMA/clk/SM")]
+
+
+def test_the_heat_map_has_occupancy_and_infeasible_cells(report):
+    panel = [
+        mark for mark in marks(report, "occupancy") if "f16→f32" in mark["panel"] and not mark["predicted"]
+    ]
+    notes = {(mark["warps"], mark["blocks"]): mark["note"] for mark in panel}
+    assert (notes[16, 1], notes[16, 8]) == ("25%", "infeasible")
+
+
+def test_a_gemm_is_shown_at_its_best_against_cublas(report):
+    assert {mark["series"]: mark["text"] for mark in marks(report, "gemm")} == {
+        "cublas": "700",
+        "wgmma": "735 (105%)",
+    }
+
+
+def test_a_large_sweep_is_thinned_and_says_so(tmp_path):
+    shapes = [f"m64n{n}k16" for n in range(8, 129, 8)]
+    rows = [row for shape in shapes for row in grid(instruction="wgmma", shape=shape)] + grid()
+    write_run(tmp_path, "wide", rows)
+    chart = build_report(tmp_path).charts["saturation"]
+    titles = [panel["title"]["subtitle"] for panel in chart.spec["concat"]]
+    assert len(titles) == MAX_PANELS and "mma m16n8k16 f16→f32" in titles
+    assert "--where" in chart.caption
+    assert "--where" not in build_report(tmp_path, where="n <= 16").charts["saturation"].caption
+
+
+def test_the_page_keeps_users_text_as_text(report):
+    page = report.html()
+    assert "<img src=x" not in page
+    assert page.index("Findings") < page.index('class="chart"')
+    listed = unescape(page[page.index('id="problems"') : page.index('id="runs"')])
+    assert HOSTILE in listed and "a chain was deleted" in listed
+    specs = re.findall(r'<script type="application/json">(.*?)</script>', page)
+    assert [json.loads(spec) for spec in specs] == [chart.spec for chart in report.charts.values()]
+
+
+def test_rows_without_any_rate_still_give_a_page(tmp_path):
+    write_run(tmp_path, "bad", [unmeasured(micro(), "failed", "no compiler")])
+    report = build_report(tmp_path)
+    assert (report.findings, report.charts) == ([], {})
+    assert "no compiler" in report.html()
+
+
+def test_any_chart_is_saved_as_an_image(report, store, tmp_path):
+    for name, chart in report.charts.items():
+        report.save(tmp_path / f"{name}.svg", name)
+        assert chart.title in (tmp_path / f"{name}.svg").read_text(encoding="utf-8")
+    assert "into f16</text>" in (tmp_path / "accumulators.svg").read_text(encoding="utf-8")
+    assert (
+        command("report", "gemms", "-o", tmp_path / "new" / "g.png", "--chart", "gemm", store=store)[0] == 0
+    )
+    assert (tmp_path / "new" / "g.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("name", "chart", "words"),
+    [
+        ("a.pdf", None, r"\.html, \.png"),
+        ("a.png", "gem", "nearest is gemm"),
+        ("a.html", "gemm", "every chart"),
+    ],
+)
+def test_a_wrong_output_is_refused(report, tmp_path, name, chart, words):
+    with pytest.raises(BadInput, match=words):
+        report.save(tmp_path / name, chart)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+def test_the_page_renders_without_a_message_or_a_request(report, tmp_path):
+    # The page's content security policy makes any request a console error.
+    report.save(tmp_path / "report.html")
+    browser = [
+        *(
+            "chromium",
+            "--headless",
+            "--no-sandbox",
+            "--disable-gpu",
+            f"--user-data-dir={tmp_path / 'profile'}",
+        ),
+        *("--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND", "--no-proxy-server"),
+        *("--enable-logging=stderr", "--virtual-time-budget=5000", "--dump-dom"),
+    ]
+    done = subprocess.run([*browser, (tmp_path / "report.html").as_uri()], capture_output=True, timeout=120)
+    assert done.stdout.count(b'class="marks" width=') == len(report.charts)
+    assert [line for line in done.stderr.splitlines() if b"CONSOLE" in line and b"report.html" in line] == []
