@@ -31,7 +31,8 @@ def reproduce(
     chosen = load_figures(figures, sources)
     if not (is_connected() or resolve_address(address) or local_gpu_count()):
         raise Unavailable(
-            "found no NVIDIA GPU on this machine; use --address to join a cluster, or --run to judge a stored run"
+            "found no NVIDIA GPU on this machine; "
+            "use --address to join a cluster, or --run to judge a stored run"
         )
     tag = tag or f"{SWEEP_PREFIX}{datetime.now(UTC):%Y%m%d-%H%M%S}"
     runs = []
@@ -64,7 +65,6 @@ def sweeps_for(figures: Sequence[Figure], model: Model) -> list[Sweep]:
         Sweep.from_data(
             {
                 "name": f"{SWEEP_PREFIX}{model[1] or model[0]}-{number}",
-                "description": f"The figures of {', '.join(dict.fromkeys(figure.source for figure in group))}.",
                 "workload": workload,
                 "include": [dict(figure.point.axes) for figure in group],
                 **({"timing": timing.asked()} if timing else {}),

@@ -1,3 +1,99 @@
+"""The command that holds this hardware against published figures."""
+
+import signal
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from ...kernels.errors import BadInput
+from ...results.wording import counted
+from .options import DEFAULT_STORE, Format, FormatOption, StoreOption
+from .output import plain_warnings, print_frame, print_note, print_summary, tally
+from .running import AddressOption
+
+if TYPE_CHECKING:
+    from ...results.reproduction import Reproduction
+
 commands = typer.Typer()
+
+
+@commands.command()
+@plain_warnings()
+def reproduce(
+    source: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME", help="Only this source: luo, sun, datasheet, mamf, fastcu, wayne, forum."
+        ),
+    ] = None,
+    run: Annotated[
+        str | None, typer.Option("--run", metavar="RUN", help="Judge this stored run, and measure nothing.")
+    ] = None,
+    figures: Annotated[Path | None, typer.Option(metavar="FILE", help="Your own figures, as CSV.")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="List the figures of other cards too.")] = False,
+    address: AddressOption = None,
+    gpus: Annotated[int | None, typer.Option(metavar="N", help="Use this many cards, not all.")] = None,
+    gpu_model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Use only cards of this model.")
+    ] = None,
+    tag: Annotated[str | None, typer.Option(metavar="TEXT", help="A name to find the runs by.")] = None,
+    store: StoreOption = DEFAULT_STORE,
+    format: FormatOption = Format.table,
+) -> None:
+    """Measure the published figures that apply to these GPUs. Exit 1 if one differs."""
+    sources = [name.strip() for names in source or () for name in names.split(",")]
+    if run is not None:
+        from ...results.reproduction import judge_run
+
+        if (address, gpus, gpu_model, tag) != (None,) * 4:
+            raise BadInput(
+                "--run measures nothing, so it does not go with --address, --gpus, --gpu-model or --tag"
+            )
+        outcome = judge_run(run, store, figures=figures, sources=sources)
+    else:
+        from ..reproduce import reproduce as measure
+
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        try:
+            outcome = measure(
+                sources=sources,
+                figures=figures,
+                store=store,
+                address=address,
+                gpus=gpus,
+                gpu_model=gpu_model,
+                tag=tag,
+            )
+        except KeyboardInterrupt as interruption:
+            print_note(str(interruption))
+            raise typer.Exit(130) from None
+    if format == Format.table:
+        _print_figures(outcome, everything)
+    else:
+        print_frame(outcome.figures, format)
+    print_summary(f"{counted(len(outcome.figures), 'figure')}: {tally(outcome.counts)}.", format)
+    if outcome.runs:
+        print_summary(f"Runs in {store}: {', '.join(outcome.runs)}", format)
+    raise typer.Exit(0 if outcome.passed else 1)
+
+
+def _print_figures(outcome: "Reproduction", everything: bool) -> None:
+    """Most figures are of other cards. Where they would bury the rest, they are counted by reason."""
+    lines = outcome.figures
+    apart = lines.loc[lines["verdict"] == "not_comparable"]
+    folded = not everything and len(apart) > 20
+    shown = lines.drop(index=apart.index) if folded else lines
+    gpu = ["gpu_name"] if len(set(lines["gpu_name"])) > 1 else []
+    if len(shown):
+        columns = ["id", "source", *gpu, "published", "measured", "unit", "ratio", "tolerance", "verdict"]
+        rounded = shown.assign(
+            ratio=shown["ratio"].map("{:.3f}".format, na_action="ignore"),
+            tolerance=shown["tolerance"].map("{:.1%}".format),
+        )
+        print_frame(rounded, Format.table, columns + ["reason"] * bool(shown["reason"].count()))
+        print()
+    if folded:
+        reasons = apart.groupby(["source", *gpu, "reason"], sort=False).size().reset_index()
+        print_frame(reasons.set_axis([*reasons.columns[:-1], "not_comparable"], axis=1), Format.table)
+        print()
