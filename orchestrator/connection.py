@@ -84,20 +84,18 @@ def cluster(address: str | None = None, *, gpus: int | None = None, workers: int
 @contextmanager
 def _session(address: str, *, check: bool) -> Iterator[None]:
     import ray
-    from ray.exceptions import AuthenticationError
+    from ray.exceptions import AuthenticationError, RayError
 
     on_sigterm = signal.getsignal(signal.SIGTERM)
     try:
         # Ray would swap 127.0.0.1 for the outward address, and under `uv run` rebuild the environment.
         with _ray_constants(ENABLE_RAY_CLUSTER=False, RAY_ENABLE_UV_RUN_RUNTIME_ENV=False):
-            if check and address != "auto":
-                _check(address)
+            if check:
+                address = _checked(address)
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except AuthenticationError as error:
         raise Unavailable(f"the Ray cluster at {address} refused this driver: {error}") from None
-    except BadInput:
-        raise
-    except (OSError, RuntimeError) as error:
+    except (OSError, RuntimeError, RayError) as error:
         raise Unavailable(f"cannot join a Ray cluster at {address}: {error}") from None
     try:
         if on_sigterm is not None and threading.current_thread() is threading.main_thread():
@@ -107,12 +105,14 @@ def _session(address: str, *, check: bool) -> Iterator[None]:
         ray.shutdown()
 
 
-def _check(address: str) -> None:
-    """Finds in seconds what `ray.init` finds after minutes of retries."""
+def _checked(address: str) -> str:
+    """The address as HOST:PORT. Finds in seconds what `ray.init` finds after minutes of retries."""
     from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
-    from ray._private.services import get_node_to_connect_for_driver
+    from ray._private.services import get_node_to_connect_for_driver, get_ray_address_from_environment
     from ray._raylet import GcsClient  # pyright: ignore[reportAttributeAccessIssue]
 
+    if address == "auto":
+        address = str(get_ray_address_from_environment(address, None))
     try:
         parts = urlsplit(f"//{address}")
         host, port = parts.hostname, parts.port
@@ -123,13 +123,24 @@ def _check(address: str) -> None:
             f"the Ray address {address!r} is not HOST:PORT, `auto` or `local`; "
             "the driver runs on a node of the cluster, where `ray job submit` can put it"
         )
-    socket.create_connection((host, port), ANSWER_LIMIT_S).close()
+    _greet(host, port)
     ensure_token_if_auth_enabled(create_token_if_missing=False)
     client = GcsClient(address=address)
     try:
         get_node_to_connect_for_driver(client, timeout_seconds=ANSWER_LIMIT_S)
     except RuntimeError:
         raise ConnectionError("this machine is not one of its nodes; `ray start --address` adds it") from None
+    return address
+
+
+def _greet(host: str, port: int) -> None:
+    """A Ray head speaks gRPC, and so answers HTTP/2's greeting with a SETTINGS frame."""
+    with socket.create_connection((host, port), ANSWER_LIMIT_S) as link:
+        if os.environ.get("RAY_USE_TLS", "0").lower() in ("1", "true"):
+            return
+        link.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
+        if link.recv(4, socket.MSG_WAITALL)[3:] != b"\x04":
+            raise ConnectionError("what listens there is no Ray head, whose port is 6379 by default")
 
 
 @contextmanager

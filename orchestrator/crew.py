@@ -47,6 +47,10 @@ class Seat:
         self.actor = _RemoteActor.options(**options).remote()
         return self.actor.open.remote(self.factory, timeout_s, CONTROL if control else None)
 
+    def prepare_control(self) -> None:
+        """Compiles the control point in the background, so that a recovery does not wait for it."""
+        self.actor.exchange.remote(Order(upcoming=[CONTROL]))
+
     def release(self) -> None:
         self._kill()
         if self.reservation:

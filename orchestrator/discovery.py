@@ -65,6 +65,8 @@ def seated_cards(
         for problem in dict.fromkeys(problems):
             warnings.warn(f"going on without some cards: {problem}", CardWarning, stacklevel=1)
         _release(seat for seat in seats if seat not in chosen)
+        for seat in {seat.node: seat for seat in chosen}.values():
+            seat.prepare_control()
         yield chosen
     finally:
         _release(seats)

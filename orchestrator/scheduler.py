@@ -194,13 +194,15 @@ class Scheduler:
 
     def _break_down(self, lane: Lane, trouble: Trouble) -> None:
         lane.trouble, lane.rehearsing = trouble.message, False
-        if trouble.cause is Cause.DEATH and len(lane.held) != 1:
+        if lane.suspect:
+            lane.held.clear()
+        elif trouble.cause is Cause.DEATH and len(lane.held) > 1:
             # Any of them may have killed it. The look-ahead may have too, so it is not sent again.
             lane.backlog.suspects.extend(map(Suspect, lane.held))
             lane.held.clear()
         elif trouble.cause is not Cause.MACHINE and lane.held:
-            unit = lane.held.popleft()
-            lane.suspect = lane.suspect or Suspect(unit)
+            lane.suspect = Suspect(lane.held.popleft())
+        self._give_back(lane, keep=0)
         if trouble.cause is Cause.FAULT:
             lane.seen = 0
         if trouble.cause is Cause.MACHINE:
@@ -208,7 +210,6 @@ class Scheduler:
         elif lane.strikes >= STRIKES + lane.rows // ROWS_PER_PARDON:
             self._retire(lane, f"it keeps failing on sound points, last with: {trouble.message}")
         else:
-            self._give_back(lane, keep=0)
             lane.state = State.RESTARTING
             self._crew.restart(lane.index)
 
@@ -216,9 +217,7 @@ class Scheduler:
         if lane.suspect:
             lane.backlog.suspects.append(lane.suspect)
             lane.suspect = None
-            lane.held.clear()
-        self._give_back(lane, keep=0)
-        lane.state, lane.trouble = State.RETIRED, why
+        lane.state = State.RETIRED
         self._warn(f"retired {describe(lane.card)}: {why}")
         self._share_out()
 

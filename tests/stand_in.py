@@ -14,7 +14,6 @@ from unittest import mock
 
 import pynvml
 from ray import cloudpickle
-
 from tcsweep.kernels.errors import Rejected, Unavailable
 from tcsweep.sweeps import Sweep
 from tcsweep.workers.device import Card, DeviceFault

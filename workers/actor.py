@@ -87,7 +87,8 @@ class Actor:
             self._queue.extend((unit, order.rehearse) for unit in order.units)
             self._low = order.low
             self._changed.notify_all()
-            if not self._changed.wait_for(self._should_report, min(SLICE_S, self._timeout_s)):
+            wait_s = min(SLICE_S, self._timeout_s, self._overdue[0] - time.monotonic())
+            if not self._changed.wait_for(self._should_report, wait_s):
                 # These points are slower than the driver thought, and another card may be idle.
                 while len(self._queue) > 1:
                     self._queue.pop()

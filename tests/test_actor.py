@@ -1,0 +1,82 @@
+"""The actor as a plain object, without Ray."""
+
+import pytest
+from stand_in import StandIn, sweep_of
+from tcsweep.orchestrator.backlog import units_of
+from tcsweep.orchestrator.crew import CONTROL
+from tcsweep.workers.actor import Actor, Cause, Order
+from tcsweep.workers.device import DeviceFault
+
+UNITS = list(units_of(sweep_of(6)))
+
+
+@pytest.fixture(autouse=True)
+def first_card(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+
+
+def opened(script, timeout_s=60.0):
+    actor = Actor()
+    actor.open(script, timeout_s)
+    return actor
+
+
+def drain(actor, order):
+    """The reports until the actor has nothing left, or has broken down."""
+    reports = [actor.exchange(order)]
+    while reports[-1].unfinished and not reports[-1].trouble:
+        reports.append(actor.exchange(Order()))
+    return [row for report in reports for row in report.rows], reports
+
+
+def test_a_row_holds_the_point_the_card_and_the_outcome():
+    (row,), _ = drain(opened(StandIn()), Order(UNITS[2:3]))
+    assert row["point_id"] == UNITS[2].point.id
+    assert (row["iterations"], row["repeat"], row["gpu_uuid"], row["tflops"]) == (3, 0, "GPU-here-0", 103.0)
+
+
+@pytest.mark.parametrize(
+    ("act", "status", "reason"),
+    [("bug", "failed", "ZeroDivisionError: division by zero"), ("wrong", "rejected", "the answer is wrong")],
+)
+def test_an_error_that_spares_the_card_is_the_points_row(act, status, reason):
+    (row,), reports = drain(opened(StandIn(acts={1: act})), Order(UNITS[:1]))
+    assert (row["status"], row["reason"]) == (status, reason)
+    assert "tflops" not in row
+    assert reports[-1].trouble is None
+
+
+@pytest.mark.parametrize(
+    ("act", "cause", "words"),
+    [
+        ("trap", Cause.FAULT, "illegal"),
+        ("hang", Cause.FAULT, "timeout_s"),
+        ("lack", Cause.MACHINE, "nvdisasm"),
+    ],
+)
+def test_a_breakdown_keeps_the_rows_before_it(act, cause, words):
+    rows, reports = drain(opened(StandIn(acts={3: act}), timeout_s=0.5), Order(UNITS))
+    assert [row["iterations"] for row in rows] == [1, 2]
+    assert reports[-1].trouble.cause is cause
+    assert words in reports[-1].trouble.message
+
+
+def test_compiling_does_not_count_against_the_timeout():
+    rows, reports = drain(opened(StandIn(compile_s={"here": 0.7}), timeout_s=0.3), Order(UNITS[:1]))
+    assert [row["status"] for row in rows] == ["ok"]
+    assert sum(report.compiling_s for report in reports) >= 0.7
+
+
+def test_units_behind_a_slow_one_are_given_back():
+    report = opened(StandIn(acts={2: "hang"})).exchange(Order(UNITS))
+    assert (len(report.rows), report.unfinished, report.trouble) == (1, 1, None)
+
+
+def test_a_rehearsal_measures_nothing():
+    rows, reports = drain(opened(StandIn(acts={1: "trap"})), Order(UNITS[:1], rehearse=True))
+    assert (rows, reports[-1].trouble) == ([], None)
+
+
+def test_a_broken_card_fails_the_control_point():
+    with pytest.raises(DeviceFault, match="ECC"):
+        Actor().open(StandIn(broken=("GPU-here-0",)), 60.0, CONTROL)

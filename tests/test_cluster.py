@@ -1,0 +1,233 @@
+"""Runs on real Ray: nodes on loopback, with logical GPUs and stand-in devices."""
+
+import errno
+import os
+import random
+import socket
+import threading
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import count
+
+import psutil
+import pytest
+import ray
+from stand_in import NODE_VARIABLE, StandIn, sweep_of, watts_of
+from tcsweep.kernels.errors import Unavailable
+from tcsweep.orchestrator import Unfinished, cards, cluster, discovery, resume, run
+from tcsweep.orchestrator import crew as crew_module
+from tcsweep.orchestrator.errors import CardWarning
+from tcsweep.orchestrator.node import LocalNode
+from tcsweep.results import load
+from tcsweep.results.store import DamagedFile, parts
+
+
+@contextmanager
+def node(description, head=None, visible=None):
+    gpus = description.count(",") + 1
+    # Ray gives up on a silent node after about 15 s, and these three make that 4 s.
+    quick = {"period_ms": "1000", "initial_delay_ms": "1000", "failure_threshold": "4"}
+    env = {f"RAY_health_check_{name}": value for name, value in quick.items()}
+    env |= {NODE_VARIABLE: description, "CUDA_VISIBLE_DEVICES": visible or ",".join(map(str, range(gpus)))}
+    started = LocalNode(gpus=gpus, workers=gpus, head=head and head.address, env=env)
+    try:
+        assert started.address.startswith("127.0.0.1:")
+        yield started
+    finally:
+        started.stop()
+
+
+@pytest.fixture(scope="module")
+def head():
+    """One node, whose two cards of different models are visible in swapped order."""
+    with node("head:Alpha,Beta", visible="1,0") as started, cluster(started.address):
+        yield started
+
+
+@pytest.fixture
+def join(head):
+    """Adds a node for one test, after which Ray is given the time to miss it."""
+    with ExitStack() as stack:
+        yield lambda description: stack.enter_context(node(description, head))
+    wait_until(lambda: sum(entry["Alive"] for entry in ray.nodes()) == 1)
+
+
+def wait_until(condition, limit_s=90):
+    pause = threading.Event()
+    assert any(condition() or pause.wait(0.1) for _ in range(limit_s * 10))
+
+
+def actors_of(started):
+    found = []
+    for process in psutil.Process(started.pid).children(recursive=True):
+        with suppress(psutil.Error, IndexError):
+            if process.cmdline()[0].startswith("ray::Actor"):
+                found.append(process)
+    return found
+
+
+def one_row_each(frame, column, groups, points):
+    sizes = frame.groupby([column, "point_id", "repeat"]).size()
+    return len(sizes) == len(frame) == groups * points and frame[column].nunique() == groups
+
+
+def test_three_nodes_with_killed_actors_a_lost_node_and_a_hang(head, join, tmp_path):
+    second, third = join("second:Alpha"), join("third:Beta")
+    finished = threading.Event()
+    killed = []
+
+    def sabotage():
+        wait_until(lambda: len(list(tmp_path.glob("*/part-*"))) > 1)
+        for victim in random.Random(0).sample(actors_of(head), 1) + actors_of(second):
+            victim.kill()
+            killed.append(victim)
+        third.stop()
+        finished.set()
+
+    threading.Thread(target=sabotage).start()
+    device = StandIn(point_s=0.02, acts={600: "hang"})
+    with pytest.warns(CardWarning, match="retired Stand-in Beta GPU-third-0 on third: its node was lost"):
+        done = run(sweep_of(700, timeout_s=2), store=tmp_path, device=device)
+    frame = load(tmp_path)
+    assert finished.is_set() and len(killed) == 2
+    assert one_row_each(frame, "gpu_name", groups=2, points=700)
+    assert done.counts == {"ok": 1398, "failed": 2}
+    assert set(frame[frame.status == "failed"].iterations) == {600}
+    assert [card.host for card in done.retired] == ["third"]
+    assert frame.gpu_uuid.nunique() == 4
+    assert "GPU-second-0" in set(frame[frame.iterations > 400].gpu_uuid)  # a new actor took the card over
+
+
+def test_under_every_gpu_a_lost_nodes_points_wait_for_resume(head, join, tmp_path):
+    spot = join("spot:Gamma")
+    device = StandIn(once={50: "lose_node"}, marks=tmp_path)
+    sweep = sweep_of(100, placement="every_gpu")
+    with pytest.warns(CardWarning, match="node was lost"), pytest.raises(Unfinished) as stopped:
+        run(sweep, store=tmp_path / "runs", gpu_model="gamma", device=device)
+    first = stopped.value.run
+    assert stopped.value.exit_code == first.exit_code == 3
+    assert "GPU-spot-0" in str(stopped.value) and f"tcsweep resume {first.id}" in str(stopped.value)
+    assert first.pending > 50 and "failed" not in first.counts
+
+    spot.stop()
+    join("spot:Gamma")
+    done = resume(first.id, store=tmp_path / "runs", device=device)
+    assert done.counts == {"ok": 100}
+    assert one_row_each(done.to_pandas(), "gpu_uuid", groups=1, points=100)
+
+
+def test_each_row_carries_its_own_cards_uuid_and_telemetry(head, tmp_path):
+    # Both actors are replaced at once, and each must come back on its own card.
+    device = StandIn(nvml=True, acts={5: "trap"})
+    frame = run(sweep_of(20, placement="every_gpu"), store=tmp_path, device=device).to_pandas()
+    assert one_row_each(frame, "gpu_uuid", groups=2, points=20)
+    names = {"GPU-head-0": "Stand-in Alpha", "GPU-head-1": "Stand-in Beta"}
+    assert (frame.gpu_name == frame.gpu_uuid.map(names)).all()
+    ok, failed = frame[frame.status == "ok"], frame[frame.status == "failed"]
+    assert (ok.power_w == ok.gpu_uuid.map(watts_of)).all()
+    assert failed.iterations.tolist() == [5, 5] and failed.tflops.isna().all()
+    assert set(failed.reason) == {"an illegal instruction was encountered (2 tries)"}
+
+
+def test_a_dead_or_frozen_process_fails_only_its_own_point(head, tmp_path, monkeypatch):
+    monkeypatch.setattr(crew_module, "SILENCE_S", 2.0)
+    device = StandIn(acts={3: "die"}, once={20: "freeze"}, marks=tmp_path)
+    done = run(sweep_of(30, timeout_s=1), store=tmp_path / "runs", gpus=1, device=device)
+    frame = done.to_pandas()
+    assert done.counts == {"ok": 29, "failed": 1} and done.exit_code == 1
+    assert frame[frame.status == "failed"].iterations.tolist() == [3]
+
+
+def test_a_broken_card_is_retired_and_blames_no_point(head, tmp_path):
+    with (
+        pytest.warns(CardWarning, match="retired Stand-in Beta GPU-head-1 on head: uncorrectable ECC"),
+        pytest.raises(Unfinished, match="no card is left for the points of Stand-in Beta") as stopped,
+    ):
+        run(sweep_of(10), store=tmp_path, device=StandIn(broken=("GPU-head-1",)))
+    assert (stopped.value.run.counts, stopped.value.run.pending) == ({"ok": 10}, 10)
+
+
+def test_sustained_points_start_on_all_cards_before_any_ends(head, join, tmp_path):
+    join("late:Alpha")
+    device = StandIn(point_s=1.0, compile_s={"late": 2.0})
+    sweep = sweep_of(1, placement="every_gpu", axes={"mode": "sustained"})
+    started = run(sweep, store=tmp_path, device=device).to_pandas().started_at
+    assert len(started) == 3
+    assert (started.max() - started.min()).total_seconds() < device.point_s
+
+
+def test_cards_are_chosen_by_number_and_model(head):
+    assert [card.gpu_uuid for card in cards(gpu_model="BETA", device=StandIn())] == ["GPU-head-1"]
+    assert len(cards(gpus=1, device=StandIn())) == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"gpus": 3}, "asked for 3 GPUs, but the cluster has 2"),
+        ({"gpus": 2, "gpu_model": "alpha"}, "2 GPUs of the model 'alpha', but found .*1 × Stand-in Beta"),
+        ({"device": StandIn(card={"tcsweep_version": "0.0.1"})}, "driver has tcsweep .*, but head has 0.0.1"),
+    ],
+)
+def test_a_refusal_names_what_was_asked_and_found(head, tmp_path, options, message):
+    with pytest.raises(Unavailable, match=message):
+        run(sweep_of(1), store=tmp_path, **{"device": StandIn()} | options)
+    assert not list(tmp_path.iterdir())
+
+
+def test_cards_held_by_another_job_are_not_waited_for(head, monkeypatch):
+    monkeypatch.setattr(discovery, "RESERVE_LIMIT_S", 1.0)
+    other = ray.util.placement_group([{"GPU": 2}])
+    try:
+        assert other.wait(60)
+        with pytest.raises(Unavailable, match=r"2 GPU\(s\) are held by other Ray jobs"):
+            cards(device=StandIn())
+    finally:
+        ray.util.remove_placement_group(other)
+
+
+def test_two_runs_share_a_store_at_the_same_time(head, tmp_path):
+    options = {"store": tmp_path, "gpus": 1, "device": StandIn(point_s=0.02), "progress": False}
+    threads = [threading.Thread(target=run, args=[sweep_of(100)], kwargs=options) for _ in range(2)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert one_row_each(load(tmp_path), "run_id", groups=2, points=100)
+
+
+def test_resume_finishes_after_a_full_disk_and_a_damaged_part(head, tmp_path, monkeypatch):
+    writes, fsync = count(), os.fsync
+
+    def filling(descriptor):
+        if next(writes) > 2:  # the manifest, the empty part and one with rows
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        fsync(descriptor)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", filling)
+        with pytest.raises(Unfinished, match=r"No space left.*tcsweep resume") as stopped:
+            run(sweep_of(200, repeats=2), store=tmp_path, gpus=1, tag="night", device=StandIn(point_s=0.01))
+    first = stopped.value.run
+    assert 0 < len(load(tmp_path)) == 400 - first.pending < 400
+
+    for name in ("kernels_hash", "driver_version"):
+        with pytest.raises(Unavailable, match=f"{name} was .* and is now changed on head"):
+            resume("night", store=tmp_path, device=StandIn(card={name: "changed"}))
+    assert resume("night", store=tmp_path, device=StandIn()).counts == {"ok": 400}
+    assert resume("night", store=tmp_path, device=None).counts == {"ok": 400}  # nothing is opened
+
+    victim = parts(first.path)[1]
+    victim.write_bytes(victim.read_bytes()[:-9])
+    with pytest.warns(DamagedFile, match=victim.name):
+        resume("latest", store=tmp_path, device=StandIn())
+    frame = load(tmp_path)
+    assert one_row_each(frame, "gpu_name", groups=1, points=400)
+    assert set(frame.tag) == {"night"}
+
+
+def test_a_session_that_the_caller_opened_stays_open(head):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        with cluster(f"127.0.0.1:{unused.getsockname()[1]}"):
+            pass
+    assert ray.is_initialized()

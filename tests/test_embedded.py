@@ -1,0 +1,209 @@
+"""The `run` and `resume` commands as processes, each with its own embedded Ray node."""
+
+import ipaddress
+import os
+import random
+import signal
+import socket
+import socketserver
+import subprocess
+import sys
+import threading
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import duckdb
+import pandas as pd
+import psutil
+import pytest
+from tcsweep.kernels.errors import BadInput, Unavailable
+from tcsweep.orchestrator import connection, resume, run
+
+KILLS = int(os.environ.get("TCSWEEP_TEST_KILLS", 5))
+STAND_IN = [sys.executable, str(Path(__file__).with_name("stand_in.py"))]
+TCSWEEP = [sys.executable, "-c", "from tcsweep.orchestrator.cli import main; main()"]
+POINT = {"axes": {"instruction": "mma", "shape": "m16n8k16"}}
+
+
+@contextmanager
+def driver(folder, *arguments, program=STAND_IN, point_s=0.0, env=None):
+    env = os.environ | {"STAND_IN_POINT_S": str(point_s), "CUDA_VISIBLE_DEVICES": "0,1"} | (env or {})
+    env.pop("RAY_ADDRESS", None)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([*program, *arguments], cwd=folder, env=env, text=True, **pipes) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def write_spec(folder, points):
+    axes = f"{{instruction: mma, shape: m16n8k16, iterations: {{from: 1, to: {points}}}}}"
+    (folder / "spec.yaml").write_text(f"axes: {axes}\n")
+
+
+def processes_in(folder):
+    """Ray's processes inherit the driver's folder, and keep it when they lose their parent."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if Path(process.cwd()) == folder.resolve():
+                found.append(process)
+    return found
+
+
+def comes_true(condition, limit_s=120):
+    deadline = time.monotonic() + limit_s
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return condition()
+
+
+def part_count(folder):
+    return len(list(folder.glob("runs/*/part-*.parquet")))
+
+
+def stored_numbers(folder):
+    """By plain pandas, which plain DuckDB must agree with."""
+    numbers = sorted(pd.read_parquet(folder / "runs").iterations)
+    rows = duckdb.execute("select iterations from read_parquet(?) order by 1", [f"{folder}/runs/*/*.parquet"])
+    assert [number for (number,) in rows.fetchall()] == numbers
+    return numbers
+
+
+def test_kill_9_at_random_moments_loses_and_doubles_nothing(tmp_path):
+    points, chance = 1500 * KILLS, random.Random(9)
+    write_spec(tmp_path, points)
+    for kill in range(KILLS):
+        command = ["resume", "latest"] if kill else ["run", "spec.yaml"]
+        before = part_count(tmp_path)
+        with driver(tmp_path, *command, point_s=0.004) as process:
+            if kill % 3 != 2:  # every third kill comes during start-up
+                assert comes_true(lambda before=before: part_count(tmp_path) > before)
+            time.sleep(chance.uniform(0, 2.5 if kill % 3 == 2 else 1.5))
+            assert process.poll() is None
+            process.kill()
+        numbers = stored_numbers(tmp_path)
+        assert len(set(numbers)) == len(numbers) < points
+        assert comes_true(lambda: not processes_in(tmp_path), limit_s=10), processes_in(tmp_path)
+    with driver(tmp_path, "resume", "latest") as process:
+        output, errors = process.communicate()
+    assert process.returncode == 0, errors
+    assert f"{points:,} rows: {points:,} ok" in output
+    assert stored_numbers(tmp_path) == list(range(1, points + 1))
+    assert not processes_in(tmp_path)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_stores_the_rows_and_prints_the_resume_command(tmp_path, number):
+    write_spec(tmp_path, 100_000)
+    with driver(tmp_path, "run", "spec.yaml", point_s=0.01) as process:
+        assert comes_true(lambda: part_count(tmp_path) > 1)
+        with pytest.raises(Unavailable, match="its driver is alive"):
+            resume("latest", store=tmp_path / "runs")
+        process.send_signal(number)
+        _, errors = process.communicate()
+    (run_dir,) = (tmp_path / "runs").iterdir()
+    pending = 100_000 - len(stored_numbers(tmp_path))
+    assert process.returncode == 130
+    assert f"{pending:,} of 100,000 rows are pending" in errors
+    assert f"tcsweep resume {run_dir.name} --store runs" in errors
+    assert "Traceback" not in errors
+    assert not processes_in(tmp_path)
+
+
+@contextmanager
+def recording_proxy():
+    requests = []
+
+    class Recorder(socketserver.StreamRequestHandler):
+        def handle(self):
+            requests.append(self.rfile.readline())
+
+    with socketserver.TCPServer(("127.0.0.1", 0), Recorder) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_address[1]}"
+        names = {"http_proxy": url, "https_proxy": url, "no_proxy": "127.0.0.1,localhost"}
+        try:
+            yield names | {name.upper(): value for name, value in names.items()}, requests
+        finally:
+            server.shutdown()
+
+
+def addresses_of(processes):
+    """Both ends of every socket."""
+    found = set()
+    for process in processes:
+        with suppress(psutil.Error):
+            for link in process.net_connections():
+                found |= {end.ip.removeprefix("::ffff:") for end in (link.laddr, link.raddr) if end}
+    return found
+
+
+def test_predicting_stays_on_loopback_and_stores_no_measurement(tmp_path):
+    (tmp_path / "spec.yaml").write_text("axes: {instruction: [mma, wgmma], shape: [m16n8k16, m64n64k16]}\n")
+    arguments = ("run", "spec.yaml", "--predict", "a100,H100", "--set", "warps_per_block=4,8")
+    seen = set()
+    with (
+        recording_proxy() as (proxy, requests),
+        driver(tmp_path, *arguments, program=TCSWEEP, env=proxy) as process,
+    ):
+        while process.poll() is None:
+            seen |= addresses_of(processes_in(tmp_path))
+            time.sleep(0.3)
+        output, errors = process.communicate()
+    assert process.returncode == 0, errors
+    assert requests == []
+    assert seen and all(ipaddress.ip_address(address).is_loopback for address in seen)
+    assert "Predicted by the model, not measured" in output
+    frame = pd.read_parquet(tmp_path / "runs")
+    assert frame.groupby(["gpu_model", "status"]).size().to_dict() == {
+        ("a100", "predicted"): 2,
+        ("a100", "unsupported"): 2,
+        ("h100", "predicted"): 4,
+    }
+    assert frame[["tflops", "fma_per_clk_per_sm", "gpu_uuid"]].isna().all(axis=None)
+
+
+def test_no_gpu_is_exit_3_with_a_hint_and_no_store(tmp_path):
+    write_spec(tmp_path, 1)
+    with driver(tmp_path, "run", "spec.yaml", program=TCSWEEP, env={"CUDA_VISIBLE_DEVICES": ""}) as process:
+        _, errors = process.communicate()
+    assert process.returncode == 3
+    assert "no NVIDIA GPU" in errors and "--predict" in errors
+    assert not (tmp_path / "runs").exists()
+
+
+@pytest.mark.parametrize("listens", [False, True])
+def test_an_address_that_does_not_answer_is_named(tmp_path, monkeypatch, listens):
+    monkeypatch.setattr(connection, "ANSWER_LIMIT_S", 1)
+    with socket.socket() as mute:
+        mute.bind(("127.0.0.1", 0))
+        if listens:
+            mute.listen()
+        address = f"127.0.0.1:{mute.getsockname()[1]}"
+        with pytest.raises(Unavailable, match=f"cannot join a Ray cluster at {address}"):
+            run(POINT, store=tmp_path, address=address)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"store": "builtin"}, "read-only"),
+        ({"store": f"{__file__}/runs"}, "is a file"),
+        ({"predict": "h1000"}, "nearest is h100"),
+        ({"predict": " , "}, "at least one GPU model"),
+        ({"predict": "h100", "gpus": 1}, "does not go with"),
+        ({"gpus": 0}, "at least 1"),
+        ({"tag": "latest"}, "cannot be a tag"),
+        ({"tag": "a\x1b[2J"}, "cannot be a tag"),
+        ({"address": "ray://127.0.0.1:10001"}, "not HOST:PORT"),
+        ({"address": "127.0.0.1"}, "not HOST:PORT"),
+    ],
+)
+def test_bad_options_are_refused_before_ray_starts(tmp_path, monkeypatch, options, message):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(BadInput, match=message):
+        run(POINT, **options)
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,216 @@
+"""The scheduler against simulated actors, with no Ray and no waiting."""
+
+import random
+from collections import Counter, deque
+
+import pytest
+from stand_in import card_of, sweep_of
+from tcsweep.orchestrator.backlog import LOOK_AHEAD, Backlog, group_of, unit_key, units_of
+from tcsweep.orchestrator.scheduler import RESTARTS, TRIES, Lane, Scheduler, State
+from tcsweep.results.schema import point_columns
+from tcsweep.workers.actor import SLICE_S, Cause, Report, Trouble
+
+
+def number(point):
+    return point.axes["iterations"]
+
+
+class Simulation:
+    """Actors that follow `Actor.exchange` in simulated time.
+
+    `cost(lane, point)` is a point's seconds, or the `Cause` of a breakdown. `healthy(lane)` says whether a
+    new actor passes its control point.
+    """
+
+    def __init__(self, sweep, cards, cost=lambda lane, point: 0.001, healthy=lambda lane: True):
+        backlogs = {group_of(card, sweep.placement): Backlog(units_of(sweep)) for card in cards}
+        self.lanes = [
+            Lane(index, card, card.host, backlogs[group_of(card, sweep.placement)])
+            for index, card in enumerate(cards)
+        ]
+        self.cost, self.healthy = cost, healthy
+        self.now, self.events = 0.0, {}
+        self.queues = [deque() for _ in cards]
+        self.left = [None] * len(cards)  # seconds, of the point under way
+        self.rows, self.warnings, self.orders, self.restarts = [], [], [], Counter()
+        together = sweep.placement == "every_gpu"
+        scheduler = Scheduler(self.lanes, self, self.rows.extend, self.warnings.append, together=together)
+        self.scheduler = scheduler
+        scheduler.dispatch()
+        while not scheduler.finished:
+            index = min(self.events, key=lambda index: self.events[index][0])
+            self.now, answer = self.events.pop(index)
+            answer()
+            scheduler.dispatch()
+
+    def send(self, index, order):
+        assert index not in self.events
+        self.orders.append((index, order))
+        queue, report, spent = self.queues[index], Report(), 0.0
+        if order.rehearse and order.units:
+            spent = 0.1 * index  # the nodes compile at different speeds
+        else:
+            queue.extend(order.units)
+        while len(queue) > order.low:
+            point, repeat = queue[0]
+            cost = self.cost(index, point) if self.left[index] is None else self.left[index]
+            if isinstance(cost, Cause):
+                report = Report() if cost is Cause.DEATH else report
+                report.trouble = Trouble(cost, "it broke")
+                queue.clear()
+                break
+            if spent + cost > SLICE_S:
+                self.left[index], spent = cost - (SLICE_S - spent), SLICE_S
+                self.queues[index] = queue = deque([queue[0]])
+                break
+            self.left[index], spent = None, spent + cost
+            report.measuring_s += self.cost(index, point) if cost > 0.05 else cost
+            row = {"status": "ok", "repeat": repeat, "ended": self.now + spent}
+            report.rows.append(point_columns(point) | self.lanes[index].card.columns() | row)
+            queue.popleft()
+        report.unfinished = len(queue)
+        self.events[index] = (self.now + spent + 1e-4, lambda: self.scheduler.on_report(index, report))
+
+    def restart(self, index):
+        self.restarts[index] += 1
+        self.left[index] = None
+        if self.healthy(index):
+            self.events[index] = (self.now + 1, lambda: self.scheduler.on_restarted(index))
+        else:
+            self.events[index] = (self.now + 1, lambda: self.scheduler.on_restart_failed(index, "no context"))
+
+    def count(self, *columns):
+        return Counter(tuple(row[column] for column in columns) for row in self.rows)
+
+    def failed(self):
+        return sorted(row["iterations"] for row in self.rows if row["status"] == "failed")
+
+
+MIXED = [card_of("a", 0), card_of("a", 1, "Beta"), card_of("b", 0), card_of("b", 1, "Beta")]
+PAIR = [card_of("a", 0), card_of("b", 0)]
+
+
+@pytest.mark.parametrize(
+    ("placement", "column", "groups"), [("per_model", "gpu_name", 2), ("every_gpu", "gpu_uuid", 4)]
+)
+def test_each_point_is_one_row_for_each_placement_and_repeat(placement, column, groups):
+    done = Simulation(sweep_of(300, placement=placement, repeats=2), MIXED)
+    counts = done.count(column, "point_id", "repeat")
+    assert len(counts) == len(done.rows) == 300 * 2 * groups
+    assert len(done.count("gpu_uuid")) == 4
+
+
+def test_a_slow_card_holds_nobody_up():
+    done = Simulation(sweep_of(2000), PAIR, lambda lane, point: 0.2 if lane else 0.01)
+    assert done.count("host")["b",] < 120
+    assert done.now < 2000 / (1 / 0.2 + 1 / 0.01) + 1
+
+
+def test_slow_points_after_fast_ones_are_still_shared():
+    done = Simulation(sweep_of(3020), PAIR, lambda lane, point: 4.0 if number(point) > 3000 else 0.001)
+    slow = Counter(row["host"] for row in done.rows if row["iterations"] > 3000)
+    assert slow == {"a": 10, "b": 10}
+
+
+def test_fast_points_travel_in_batches_and_a_short_sweep_in_one():
+    assert len(Simulation(sweep_of(48), PAIR[:1]).orders) == 1
+    assert len(Simulation(sweep_of(10_000), PAIR[:1]).orders) < 100
+
+
+def test_one_card_of_a_node_compiles_every_point_ahead_of_its_turn():
+    done = Simulation(sweep_of(3 * LOOK_AHEAD), [card_of("a", 0), card_of("a", 1), card_of("b", 0)])
+    told = {index: [] for index in range(3)}
+    for index, order in done.orders:
+        told[index] += map(number, order.upcoming)
+        if index == 0 and order.units:
+            assert told[0][-1] >= min(number(order.units[0].point) + LOOK_AHEAD // 2, 3 * LOOK_AHEAD) - 1
+    assert told[0] == list(range(1, 3 * LOOK_AHEAD + 1))
+    assert told[1] == []
+    assert told[2][-1] == 3 * LOOK_AHEAD
+
+
+@pytest.mark.parametrize("cause", [Cause.FAULT, Cause.DEATH])
+@pytest.mark.parametrize("cards", [PAIR[:1], PAIR])
+def test_a_bad_point_fails_alone_after_bounded_tries(cause, cards):
+    done = Simulation(sweep_of(100), cards, lambda lane, point: cause if number(point) == 30 else 0.001)
+    assert done.failed() == [30]
+    assert len(done.count("point_id")) == len(done.rows) == 100
+    assert done.restarts.total() == TRIES + (cause is Cause.DEATH)  # a death in a batch blames nobody
+    assert not done.warnings
+
+
+def test_a_sweep_of_bad_points_does_not_retire_a_sound_card():
+    done = Simulation(sweep_of(40), PAIR[:1], lambda lane, point: Cause.FAULT)
+    assert done.failed() == list(range(1, 41))
+    assert not done.warnings
+
+
+def test_a_broken_card_is_retired_and_fails_no_point():
+    done = Simulation(
+        sweep_of(5000),
+        PAIR,
+        lambda lane, point: Cause.FAULT if lane else 0.001,
+        healthy=lambda lane: not lane,
+    )
+    assert done.count("status", "host") == {("ok", "a"): 5000}
+    assert done.restarts == {1: RESTARTS}
+    assert done.warnings == ["retired Stand-in Alpha GPU-b-0 on b: no context"]
+
+
+def test_a_card_that_passes_its_control_but_fails_sound_points_is_retired():
+    done = Simulation(sweep_of(1000), PAIR, lambda lane, point: Cause.FAULT if lane else 0.02)
+    assert done.count("status") == {("ok",): 1000}
+    assert done.lanes[1].state is State.RETIRED
+    assert "keeps failing" in done.warnings[0]
+
+
+def test_the_points_of_a_lost_card_stay_pending_under_every_gpu():
+    def cost(lane, point):
+        return Cause.DEATH if lane and number(point) > 100 else 0.001
+
+    done = Simulation(sweep_of(500, placement="every_gpu"), PAIR, cost, healthy=lambda lane: False)
+    backlog = done.lanes[1].backlog
+    assert done.failed() == []
+    assert done.count("host")["a",] == 500
+    assert done.count("host")["b",] + len(backlog) + len(backlog.suspects) == 500
+
+
+def test_a_node_that_lacks_a_tool_is_retired_without_a_restart():
+    done = Simulation(sweep_of(100), PAIR, lambda lane, point: Cause.MACHINE if lane else 0.001)
+    assert done.count("status", "host") == {("ok", "a"): 100}
+    assert not done.restarts
+
+
+def test_every_gpu_begins_each_sustained_point_together():
+    def cost(lane, point):
+        return 4 + 0.25 * lane if point.axes.get("mode") == "sustained" else 0.001
+
+    done = Simulation(sweep_of(3, placement="every_gpu", axes={"mode": ["burst", "sustained"]}), MIXED, cost)
+    lanes = {card.gpu_uuid: index for index, card in enumerate(MIXED)}
+    assert len(done.rows) == 24
+    for point in (1, 2, 3):
+        rows = [row for row in done.rows if (row["iterations"], row["mode"]) == (point, "sustained")]
+        starts = [row["ended"] - (4 + 0.25 * lanes[row["gpu_uuid"]]) for row in rows]
+        assert max(starts) - min(starts) < 0.01
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_under_random_breakdowns_no_unit_is_lost_or_doubled(seed):
+    chance = random.Random(seed)
+    placement = chance.choice(["per_model", "every_gpu"])
+    sweep = sweep_of(40, placement=placement, repeats=2, axes={"mode": ["burst", "sustained"]})
+
+    def cost(lane, point):
+        if number(point) == 7:
+            return chance.choice([Cause.FAULT, Cause.DEATH])
+        return chance.choices([0.001, 0.04, Cause.FAULT, Cause.DEATH, Cause.MACHINE], [600, 90, 6, 6, 1])[0]
+
+    done = Simulation(sweep, MIXED, cost, healthy=lambda lane: chance.random() < 0.7)
+    for backlog in {lane.backlog for lane in done.lanes}:
+        lanes = [lane for lane in done.lanes if lane.backlog is backlog]
+        uuids = {lane.card.gpu_uuid for lane in lanes}
+        stored = [unit_key(row["point_id"], row["repeat"]) for row in done.rows if row["gpu_uuid"] in uuids]
+        pending = [*backlog.take(len(backlog)), *(suspect.unit for suspect in backlog.suspects)]
+        assert not pending or all(lane.state is State.RETIRED for lane in lanes)
+        keys = stored + [unit_key(point.id, repeat) for point, repeat in pending]
+        assert sorted(keys) == sorted(unit_key(point.id, repeat) for point, repeat in units_of(sweep))
