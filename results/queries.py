@@ -2,54 +2,76 @@
 
 import glob
 from collections import Counter
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..kernels.errors import BadInput
-from .schema import STATUSES, arrow_schema
-from .store import Runs, Store, intact_parts, read_part, read_run, select
+from .schema import COLUMNS, STATUSES
+from .store import Runs, Store, part_columns, read_part, read_run, select
 
 if TYPE_CHECKING:
     import duckdb
     import pandas as pd
     import pyarrow as pa
 
+_Files = dict[Path, list[str]]  # with the columns of each
+
 SATURATED = 0.95  # of the best rate
 
-# Work per cycle ranks first, as it repeats where the clock does not. A row has the later rates only
-# where its workload lacks the earlier ones. Custom kernels have only their sweep's name to tell them apart.
+# Parquet's page checksums catch a flipped bit, but DuckDB does not read them. Checking takes a full pass.
+CHECKED_BYTES = 16 * 2**20
+
+# Work per cycle ranks first, as it repeats where the clock does not. The later rates rank the workloads
+# that lack the earlier ones. Custom kernels have only their sweep's name to tell them apart.
 BEST = """
-SELECT gpu_name, workload, instruction, shape, input_type, accumulate_type,
+WITH ranked AS NOT MATERIALIZED (
+    SELECT *, coalesce(fma_per_clk_per_sm, tflops, bytes_per_clk_per_sm, -time_us) AS rate,
+           CASE WHEN workload = 'custom' THEN sweep END AS kernel
+    FROM results
+    WHERE status = 'ok'),
+tops AS (
+    SELECT gpu_name, workload, instruction, shape, input_type, accumulate_type, kernel,
+           coalesce(max(fma_per_clk_per_sm), max(rate)) AS rate
+    FROM ranked
+    GROUP BY ALL)
+SELECT DISTINCT ON (gpu_name, workload, instruction, shape, input_type, accumulate_type, kernel)
+       gpu_name, workload, instruction, shape, input_type, accumulate_type,
        tflops, fma_per_clk_per_sm, fraction_of_peak, bytes_per_clk_per_sm,
        warps_per_block, blocks_per_sm, warps_per_sm, ilp, operands, tile, stages, cluster,
        fill, mode, params, sweep, run_id, point_id
-FROM results
-WHERE status = 'ok'
-QUALIFY 1 = row_number() OVER (
-    PARTITION BY gpu_name, workload, instruction, shape, input_type, accumulate_type,
-                 CASE WHEN workload = 'custom' THEN sweep END
-    ORDER BY fma_per_clk_per_sm DESC, tflops DESC, bytes_per_clk_per_sm DESC, point_id)
-ORDER BY gpu_name, workload, instruction, input_type, accumulate_type, m, n, k
+FROM ranked r SEMI JOIN tops t ON r.rate = t.rate
+    AND (r.gpu_name, r.workload, r.instruction, r.shape, r.input_type, r.accumulate_type, r.kernel)
+    IS NOT DISTINCT FROM
+        (t.gpu_name, t.workload, t.instruction, t.shape, t.input_type, t.accumulate_type, t.kernel)
+ORDER BY gpu_name, workload, instruction, input_type, accumulate_type, m, n, k, point_id
 """
 
 SATURATION = f"""
-WITH rated AS (
-    SELECT *, max(fma_per_clk_per_sm) OVER (
-        PARTITION BY gpu_name, instruction, shape, input_type, accumulate_type, operands
-    ) AS best_fma_per_clk_per_sm
-    FROM results
-    WHERE status = 'ok' AND workload = 'microbench')
-SELECT gpu_name, instruction, shape, input_type, accumulate_type, operands, warps_per_sm, ilp,
+WITH measured AS NOT MATERIALIZED (FROM results WHERE status = 'ok' AND workload = 'microbench'),
+tops AS (
+    SELECT gpu_name, instruction, shape, input_type, accumulate_type, operands,
+           max(fma_per_clk_per_sm) AS best_fma_per_clk_per_sm
+    FROM measured
+    GROUP BY ALL)
+SELECT DISTINCT ON (gpu_name, instruction, shape, input_type, accumulate_type, operands)
+       gpu_name, instruction, shape, input_type, accumulate_type, operands, warps_per_sm, ilp,
        fma_per_clk_per_sm, best_fma_per_clk_per_sm, fraction_of_peak,
        warps_per_block, blocks_per_sm, run_id, point_id
-FROM rated
+FROM measured NATURAL JOIN tops
 WHERE fma_per_clk_per_sm >= {SATURATED} * best_fma_per_clk_per_sm
-QUALIFY 1 = row_number() OVER (
-    PARTITION BY gpu_name, instruction, shape, input_type, accumulate_type, operands
-    ORDER BY warps_per_sm * ilp, warps_per_sm, fma_per_clk_per_sm DESC, point_id)
-ORDER BY gpu_name, instruction, input_type, accumulate_type, m, n, k, operands
+ORDER BY gpu_name, instruction, input_type, accumulate_type, m, n, k, operands,
+         warps_per_sm * ilp, warps_per_sm, fma_per_clk_per_sm DESC, point_id
 """
+
+_SQL_TYPES = {
+    "int": "BIGINT",
+    "float": "DOUBLE",
+    "bool": "BOOLEAN",
+    "string": "VARCHAR",
+    "timestamp": "TIMESTAMPTZ",
+    "strings": "VARCHAR[]",
+    "floats": "DOUBLE[]",
+}
 
 
 def query(sql: str, store: Store = "runs", runs: Runs = None) -> "pd.DataFrame":
@@ -62,15 +84,17 @@ def query_table(sql: str, store: Store = "runs", runs: Runs = None) -> "pa.Table
 
     if not sql.strip():
         raise BadInput('the query is empty; try "SELECT * FROM best"')
-    files = [path for run in select(store, runs) for path in intact_parts(run.path)]
+    files = {path: names for run in select(store, runs) for path, names in part_columns(run.path).items()}
+    if sum(path.stat().st_size for path in files) <= CHECKED_BYTES:
+        files = _whole(files)
     try:
         try:
             return _execute(sql, files)
         except (duckdb.ParserException, duckdb.CatalogException, duckdb.BinderException):
             raise
         except (duckdb.Error, UnicodeDecodeError):
-            # Damage behind an intact footer shows only on reading, and finding it costs a full pass.
-            whole = [path for path in files if read_part(path) is not None]
+            # Damage behind an intact footer shows only on reading.
+            whole = _whole(files)
             if whole == files:
                 raise
             return _execute(sql, whole)
@@ -103,7 +127,11 @@ def list_runs(store: Store = "runs") -> list[dict[str, Any]]:
     return listed
 
 
-def _execute(sql: str, files: Sequence[Path]) -> "pa.Table":
+def _whole(files: _Files) -> _Files:
+    return {path: names for path, names in files.items() if read_part(path) is not None}
+
+
+def _execute(sql: str, files: _Files) -> "pa.Table":
     import pyarrow as pa
 
     with _connect(files) as connection:
@@ -114,7 +142,7 @@ def _execute(sql: str, files: Sequence[Path]) -> "pa.Table":
         return relation.select("*").to_arrow_table()
 
 
-def _connect(files: Sequence[Path]) -> "duckdb.DuckDBPyConnection":
+def _connect(files: _Files) -> "duckdb.DuckDBPyConnection":
     import duckdb
 
     connection = duckdb.connect(config={"autoinstall_known_extensions": False})
@@ -122,12 +150,18 @@ def _connect(files: Sequence[Path]) -> "duckdb.DuckDBPyConnection":
         "SET TimeZone = 'UTC'; SET enable_progress_bar = false; SET python_enable_replacements = false"
     )
     # The empty table gives the view today's columns, whichever of them the files have.
-    connection.from_arrow(arrow_schema().empty_table()).create("_columns")
+    columns = ", ".join(f'"{column.name}" {_SQL_TYPES[column.type]}' for column in COLUMNS)
+    connection.execute(f"CREATE TABLE _columns ({columns})")
     results = "FROM _columns"
     if files:
-        patterns = [glob.escape(str(path.absolute())) for path in files]
-        connection.read_parquet(patterns, union_by_name=True, hive_partitioning=False).create_view("_parts")
-        results += " UNION ALL BY NAME FROM _parts"
+        # A view takes no parameters, so each path is a literal, in which a quote is doubled.
+        patterns = [glob.escape(str(path.absolute())).replace("'", "''") for path in files]
+        listed = ", ".join(f"'{pattern}'" for pattern in patterns)
+        mixed = len(set(map(tuple, files.values()))) > 1  # only then is it worth reading every footer again
+        results += (
+            f" UNION ALL BY NAME FROM read_parquet([{listed}], union_by_name = {mixed}, "
+            "hive_partitioning = false)"
+        )
     for name, definition in {"results": results, "best": BEST, "saturation": SATURATION}.items():
         connection.execute(f"CREATE VIEW {name} AS {definition}")
     return connection

@@ -18,8 +18,8 @@ def column_reference() -> str:
     lines = [
         "# Columns",
         "",
-        f"Every row has these columns (schema version {SCHEMA_VERSION}). What is unknown or does not apply is "
-        "null, never 0.",
+        f"Every row has these columns (schema version {SCHEMA_VERSION}). What is unknown or does not apply "
+        "is null, never 0.",
         "[results.md](results.md) shows how to read them. This page is made from `results/schema.py` by",
         "`python -m tcsweep.results.reference > docs/columns.md`.",
     ]
@@ -32,8 +32,8 @@ def column_reference() -> str:
             "|---|---|---|---|",
         ]
         lines += [
-            f"| `{column.name}` | {_TYPES.get(column.type, column.type)} | {column.unit} | {column.description} |"
-            for column in columns
+            f"| `{one.name}` | {_TYPES.get(one.type, one.type)} | {one.unit} | {one.description} |"
+            for one in columns
         ]
     return "\n".join(lines) + "\n"
 

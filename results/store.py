@@ -117,7 +117,7 @@ def read_part(path: Path, columns: Sequence[str] | None = None) -> "pa.Table | N
     schema = _schema(columns)
     try:
         with pq.ParquetFile(path, page_checksum_verification=True) as file:
-            present = _own_columns(file.schema_arrow.names)
+            present = set(_own_columns(file.schema_arrow.names))
             table = file.read([name for name in schema.names if name in present])
         arrays = [
             table[field.name].cast(field.type) if field.name in present else pa.nulls(len(table), field.type)
@@ -131,16 +131,15 @@ def read_part(path: Path, columns: Sequence[str] | None = None) -> "pa.Table | N
     return table
 
 
-def intact_parts(run_dir: Path) -> list[Path]:
-    """The parts whose footer can be read, which a truncated file's cannot. Warns of the others."""
+def part_columns(run_dir: Path) -> dict[Path, list[str]]:
+    """The columns of each part whose footer can be read, as a truncated one's cannot. Warns of the others."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    intact = []
+    intact = {}
     for path in parts(run_dir):
         try:
-            _own_columns(pq.read_metadata(path).schema.names)
-            intact.append(path)
+            intact[path] = _own_columns(pq.read_schema(path).names)
         except (OSError, ValueError, pa.ArrowException) as error:
             _warn(path, error)
     return intact
@@ -188,10 +187,10 @@ def _named(stored: list[StoredRun], ref: str) -> list[StoredRun]:
     return prefixed
 
 
-def _own_columns(names: Sequence[str]) -> set[str]:
+def _own_columns(names: list[str]) -> list[str]:
     if "point_id" not in names:
         raise ValueError("it holds no tcsweep rows")
-    return set(names)
+    return names
 
 
 def _schema(columns: Sequence[str] | None) -> "pa.Schema":

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import struct
 import subprocess
 import sys
 
@@ -11,6 +12,7 @@ import pytest
 from synthetic import A100, card, command, gemm, grid, micro, predicted, unmeasured, write_run
 from tcsweep import results
 from tcsweep.kernels.errors import BadInput
+from tcsweep.results import queries
 from tcsweep.results import store as stores
 from tcsweep.results.schema import arrow_schema
 from tcsweep.results.store import DamagedFile, find_run
@@ -84,6 +86,22 @@ def test_a_damaged_part_is_named_and_the_rest_is_read(store, damage):
     assert err.startswith("warning:") and str(part) in err and err.count("\n") == 1
 
 
+def test_a_large_store_finds_damage_when_a_query_meets_it(store, monkeypatch):
+    monkeypatch.setattr(queries, "CHECKED_BYTES", 0)
+    part = store / "b-first" / "part-00001.parquet"
+    part.write_bytes(overwritten(part.read_bytes()))
+    with pytest.warns(DamagedFile, match="part-00001"):
+        assert len(results.query("FROM results", store)) == 40
+
+
+def test_a_flipped_bit_is_not_read_as_a_number(tmp_path):
+    part = write_run(tmp_path, "run", [gemm("cublas", 4096, 123.456)]) / "part-00000.parquet"
+    pq.write_table(pq.read_table(part), part, compression="none", write_page_checksum=True)
+    part.write_bytes(part.read_bytes().replace(struct.pack("<d", 123.456), struct.pack("<d", 246.912), 1))
+    with pytest.warns(DamagedFile, match="part-00000"):
+        assert results.query("SELECT tflops FROM results", tmp_path).empty
+
+
 def test_a_run_with_a_damaged_manifest_keeps_its_rows(store):
     (store / "b-first" / "_manifest.json").write_text("{")
     with pytest.warns(DamagedFile, match="_manifest.json"):
@@ -95,6 +113,8 @@ def test_a_part_without_a_later_column_reads_it_as_null(tmp_path):
     pq.write_table(pq.read_table(part).drop_columns("pj_per_flop"), part)
     assert list(results.load(tmp_path).columns) == arrow_schema().names
     assert results.query("SELECT count(pj_per_flop) AS n FROM results", tmp_path)["n"].tolist() == [0]
+    write_run(tmp_path, "then", [micro(columns={"pj_per_flop": 1.0})])
+    assert results.query("SELECT count(pj_per_flop) AS n FROM results", tmp_path)["n"].tolist() == [1]
 
 
 def test_runs_shows_progress_and_counts(store):
