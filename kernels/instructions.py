@@ -66,6 +66,17 @@ class Instruction:
     def runs_on(self, sm: int) -> bool:
         return sm == 90 if self.is_warpgroup else sm >= self.first_sm
 
+    def padding_on(self, sm: int) -> int:
+        """Issued work over useful work. From sm_100 on, 8 rows of integers are run as 16."""
+        is_integer = not DTYPES[self.input_type].is_float
+        return 2 if sm >= 100 and is_integer and self.shape[:2] == (8, 8) else 1
+
+    def load_copies_on(self, sm: int) -> float:
+        """Bytes loaded over the operands' size. Volta really loads the copies that fill wmma's fragments."""
+        if self.family == "wmma" and self.input_type == "f16" and sm < 75:
+            return 64 / (self.shape.m + self.shape.n)
+        return 1
+
     def is_lowered_on(self, sm: int) -> bool:
         """Whether ptxas builds it from other instructions there, whose products it may then fold.
 

@@ -4,10 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from ..axes import Axis, Choice, Value
+from ..axes import Axis, Choice, Integer, Value
 from ..point import Point, Timing
 
 if TYPE_CHECKING:
+    from ..audit import Audit
     from ..gpus import Gpu
     from ..plan import Plan
 
@@ -26,8 +27,18 @@ MODE = Choice(
     choices=("burst", "sustained"),
     default="burst",
 )
+WARPS = Integer("warps_per_block", "Warps in a block.", maximum=1024, default=4)
+BLOCKS = Integer("blocks_per_sm", "Blocks that every SM holds at once.", maximum=1024, default=1)
+SMEM_PADDING = Integer(
+    "smem_padding",
+    "Bytes after each 128-byte row of shared memory. 16 avoids bank conflicts; 0 makes them 8-way.",
+    minimum=0,
+    maximum=256,
+    multiple_of=16,
+    default=16,
+)
 SETTLE_S = 3.0  # NVIDIA's advice for GEMM benchmarks; the power controller acts within about a second
-SUSTAIN_S = 1.0  # spans several updates of NVML's energy counter
+SUSTAIN_S = 1.0  # NVML's power reading is the mean of the last second
 
 
 class Workload(ABC):
@@ -36,6 +47,8 @@ class Workload(ABC):
     axes: tuple[Axis, ...]
     # The only axes that `defaults` and `why_not` read, so a large sweep is counted without visiting it.
     coupled: tuple[str, ...] = ()
+    # The axes whose values decide the kernel's source, to estimate how many kernels a sweep compiles.
+    compiled: tuple[str, ...] = ()
 
     def defaults(self, axes: Settings) -> dict[str, Value]:
         """What stands for an axis that a point leaves out."""
@@ -67,9 +80,10 @@ class Workload(ABC):
             self.burst_s(settings) + idle_s + (SETTLE_S + SUSTAIN_S) * (settings.get("mode") == "sustained")
         )
 
-    # The axes whose values decide the kernel's source, to estimate how many kernels a sweep compiles.
-    compiled: tuple[str, ...] = ()
-
     @abstractmethod
     def plan(self, point: Point, gpu: "Gpu") -> "Plan":
         """The kernel and launch for a point. Pure. Raises `Unsupported` or `Infeasible`."""
+
+    def model(self, plan: "Plan", gpu: "Gpu", audit: "Audit", warps_per_sm: int) -> dict[str, Any]:
+        """The model's columns for a planned point, where the workload has a model."""
+        return {}

@@ -1,10 +1,18 @@
 """The `microbench` workload: chains of one tensor instruction in a loop."""
 
+from typing import TYPE_CHECKING, Any
+
 from .. import instructions
 from ..axes import Choice, Integer, ShapeAxis, Value
 from ..dtypes import TYPE_ALIASES, natural_accumulator
 from ..instructions import FAMILIES, FAMILY_ALIASES, INSTRUCTIONS
-from .base import FILL, MODE, Settings, Workload
+from ..point import Point
+from .base import BLOCKS, FILL, MODE, SMEM_PADDING, WARPS, Settings, Workload
+
+if TYPE_CHECKING:
+    from ..audit import Audit
+    from ..gpus import Gpu
+    from ..plan import Plan
 
 
 class Microbench(Workload):
@@ -15,7 +23,7 @@ class Microbench(Workload):
         ),
         ShapeAxis(
             "shape",
-            "The instruction's M, N and K.",
+            "The instruction's M, N and K. A sparse one's K is the dense K.",
             shapes=tuple(sorted({row.shape for row in INSTRUCTIONS})),
             required=True,
         ),
@@ -28,22 +36,28 @@ class Microbench(Workload):
         ),
         Choice(
             "accumulate_type",
-            "The type of C and D.",
+            "The type of C and D. By default f32, s32 for integers, and f64 for f64.",
             choices=("f16", "f32", "f64", "s32"),
             aliases=TYPE_ALIASES,
         ),
         Choice(
             "operands",
-            "Where A and B come from.",
+            "Where A and B come from in every step. For wgmma, registers is RS and shared is SS.",
             choices=("registers", "shared", "global"),
+            aliases={"rs": "registers", "ss": "shared", "register": "registers", "smem": "shared"},
             default="registers",
         ),
-        Integer("smem_padding", "Bytes.", minimum=0, maximum=256, multiple_of=16, default=16),
-        Integer("ilp", "Independent accumulators a warp.", maximum=64, default=1),
-        Integer("iterations", "Steps.", maximum=2**31 - 1),
-        Integer("warps_per_block", "Warps.", maximum=1024, default=4),
-        Integer("blocks_per_sm", "Blocks.", maximum=1024, default=1),
-        Integer("grid_blocks", "Blocks.", maximum=2**24),
+        SMEM_PADDING,
+        Integer(
+            "ilp",
+            "Independent accumulators a warp. A step is one instruction on each.",
+            maximum=64,
+            default=1,
+        ),
+        Integer("iterations", "Steps in a launch. By default the planner chooses.", maximum=2**31 - 1),
+        WARPS,
+        BLOCKS,
+        Integer("grid_blocks", "Blocks in a launch that is timed whole, by CUDA events.", maximum=2**24),
         FILL,
         MODE,
     )
@@ -51,13 +65,33 @@ class Microbench(Workload):
     compiled = (*coupled, "ilp")
 
     def defaults(self, axes: Settings) -> dict[str, Value]:
-        return super().defaults(axes) | {
-            "accumulate_type": natural_accumulator(axes.get("input_type", "f16"))
-        }
+        accumulator = natural_accumulator(axes.get("input_type", "f16"))
+        return super().defaults(axes) | {"accumulate_type": accumulator}
 
     def why_not(self, settings: Settings) -> str | None:
         names = [settings[name] for name in self.coupled[:4]]
-        return None if instructions.find(*names) else "PTX has no {} {} {} into {}".format(*names)
+        op = instructions.find(*names)
+        if not op:
+            return "PTX has no {} {} {} into {}".format(*names)
+        if op.is_warpgroup and settings["operands"] == "global":
+            return "wgmma cannot take operands from global memory"
+        is_padded = settings["operands"] == "shared" and not op.is_warpgroup
+        if not is_padded and settings["smem_padding"] != SMEM_PADDING.default:
+            return "smem_padding applies only to wmma and mma with operands: shared"
+        return None
 
-    def plan(self, point, gpu):
-        raise NotImplementedError
+    def plan(self, point: Point, gpu: "Gpu") -> "Plan":
+        from .. import chains
+
+        return chains.plan(self.settings(point.axes), gpu, blocks_asked="blocks_per_sm" in point.axes)
+
+    def model(self, plan: "Plan", gpu: "Gpu", audit: "Audit", warps_per_sm: int) -> dict[str, Any]:
+        from .. import chains, model
+
+        assert isinstance(plan, chains.ChainsPlan)
+        estimate = model.estimate(plan.chains, gpu, audit, warps_per_sm)
+        return (
+            {"model_fma_per_clk_per_sm": estimate.fma_per_clk_per_sm, "bound": estimate.bound}
+            if estimate
+            else {}
+        )

@@ -1,0 +1,117 @@
+"""All that is known of a point before it runs: plan, machine code, audit, occupancy and model."""
+
+import contextlib
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+from . import cache, occupancy
+from .audit import Audit, Expected, audit
+from .compiler import Binary, Kernel
+from .errors import NoMeasurement, Rejected
+from .gpus import Gpu
+from .occupancy import Footprint
+from .plan import Plan
+from .point import Point
+from .workloads import WORKLOADS
+from .workloads.base import Settings
+
+KEPT_BUILDS = 4096  # more than a scheduler looks ahead; older ones come back from the disk cache
+
+
+@dataclass(frozen=True)
+class Analysis:
+    point: Point
+    settings: Settings
+    plan: Plan
+    binary: Binary | None = None
+    audit: Audit | None = None
+
+
+class Analyst:
+    """Builds and audits each distinct kernel once, on all cores, in the order of asking."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        self.gpu = gpu
+        # NVRTC's binding releases the GIL, and nvdisasm is a process of its own.
+        self._pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)), thread_name_prefix="build")
+        self._builds: OrderedDict[tuple[Kernel, Expected | None], Future[tuple[Binary, Audit]]] = (
+            OrderedDict()
+        )
+        self._lock = threading.Lock()
+
+    def build(self, kernel: Kernel, expected: Expected | None = None) -> Future[tuple[Binary, Audit]]:
+        with self._lock:
+            if (kernel, expected) not in self._builds:
+                self._builds[kernel, expected] = self._pool.submit(_build, kernel, expected)
+                if len(self._builds) > KEPT_BUILDS:
+                    self._builds.popitem(last=False)
+            return self._builds[kernel, expected]
+
+    def _start(self, point: Point) -> Future[tuple[Binary, Audit]] | None:
+        with contextlib.suppress(NoMeasurement):  # `analyse` reports it
+            plan = WORKLOADS[point.workload].plan(point, self.gpu)
+            return plan.kernel and self.build(plan.kernel, plan.expected)
+
+    def prepare(self, points: Iterable[Point]) -> None:
+        for point in points:
+            self._start(point)
+
+    def ready(self, point: Point) -> None:
+        if build := self._start(point):
+            build.exception()
+
+    def analyse(self, point: Point, row: dict[str, Any]) -> Analysis:
+        """Adds columns to `row` as they become known, so that a point that ends early keeps them."""
+        workload = WORKLOADS[point.workload]
+        settings = workload.settings(point.axes)
+        plan = workload.plan(point, self.gpu)
+        row |= plan.columns
+        if not plan.kernel:
+            return Analysis(point, settings, plan)
+
+        row["kernel_hash"] = plan.kernel.hash
+        binary, found = self.build(plan.kernel, plan.expected).result()
+        block = footprint(plan, binary)
+        fitting, limiter = occupancy.max_blocks(self.gpu, block)
+        row |= {
+            "sass_hash": binary.sass_hash,
+            "path": found.path,
+            "tensor_opcode": " + ".join(found.tensor_counts) or None,
+            "registers_per_thread": binary.registers_per_thread,
+            "smem_bytes": block.smem_bytes,
+            "spill_bytes": binary.spill_bytes,
+            "max_blocks_per_sm": fitting,
+            "occupancy_limiter": limiter,
+            "max_occupancy": fitting * plan.warps / self.gpu.limits.warps_per_sm,
+            "flags": ["spills"] if binary.spill_bytes else [],
+        }
+        occupancy.require_resident(self.gpu, block, plan.blocks_per_sm or 1, plan.warp_multiple)
+        held = plan.blocks_per_sm or fitting
+        warps = plan.warps * min(held, occupancy.ceil_div(plan.blocks, self.gpu.sm_count))
+        row |= {
+            "blocks_per_sm": held,
+            "warps_per_sm": warps,
+            "occupancy": warps / self.gpu.limits.warps_per_sm,
+        }
+        row.setdefault("waves", plan.blocks / (held * self.gpu.sm_count))
+
+        if plan.expected:
+            row["audited"] = found.objection is None
+            if found.objection:
+                raise Rejected(f"audit: {found.objection}")
+        row |= workload.model(plan, self.gpu, found, warps)
+        return Analysis(point, settings, plan, binary, found)
+
+
+def footprint(plan: Plan, binary: Binary) -> Footprint:
+    return Footprint(plan.warps, binary.registers_per_thread, binary.smem_bytes + plan.dynamic_smem_bytes)
+
+
+def _build(kernel: Kernel, expected: Expected | None) -> tuple[Binary, Audit]:
+    binary = cache.build(kernel)
+    return binary, audit(binary.code, expected or Expected())

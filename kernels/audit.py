@@ -1,0 +1,127 @@
+"""The first step of the proof: the timed loop's machine code holds the work that is counted.
+
+`asm volatile` does not bind ptxas. It deletes chains whose result is not stored, and hoists loads and
+emulated products out of loops, and the output can still be right.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from . import sass
+from .sass import Line
+
+
+@dataclass(frozen=True)
+class Expected:
+    """One trip of the timed loop, for one warp (for wgmma, one warpgroup)."""
+
+    fma: int = 0
+    input_type: str | None = None
+    load_bytes: int = 0
+    space: str = "shared"  # where the loads read
+    opcodes: tuple[
+        tuple[str, int], ...
+    ] = ()  # counts by prefix, which a user's kernel gives instead of `fma`
+    clocked: bool = False  # the loop stands between two readings of the cycle counter
+
+
+@dataclass(frozen=True)
+class Audit:
+    loop: list[Line]
+    counts: Counter[str]
+    path: str | None
+    objection: str | None
+
+    @property
+    def tensor_counts(self) -> dict[str, int]:
+        return {opcode: count for opcode, count in sorted(self.counts.items()) if sass.tensor_fma(opcode)}
+
+    @property
+    def tensor_type(self) -> str | None:
+        """The input type that the tensor cores really see."""
+        return next(map(sass.tensor_input_type, self.tensor_counts), None)
+
+    def count(self, prefix: str) -> int:
+        return _count(self.counts, prefix)
+
+
+def audit(code: Sequence[Line], expected: Expected) -> Audit:
+    loop = _timed_loop(code, expected)
+    counts = sass.executed(code, loop or code)
+    types = {sass.tensor_input_type(opcode) for opcode in counts if sass.tensor_fma(opcode)}
+    if types:
+        path = "native" if expected.input_type is None or types == {expected.input_type} else "emulated"
+    else:
+        path = "cuda_cores" if _scalar_fma(counts) else None
+    return Audit(loop or list(code), counts, path, _objection(code, loop, counts, expected))
+
+
+def _count(counts: Counter[str], prefix: str) -> int:
+    return sum(count for opcode, count in counts.items() if f"{opcode}.".startswith(f"{prefix}."))
+
+
+def _tensor_fma(counts: Counter[str]) -> int:
+    return sum(sass.tensor_fma(opcode) * count for opcode, count in counts.items())
+
+
+def _scalar_fma(counts: Counter[str]) -> int:
+    return 32 * (_count(counts, "FFMA") + _count(counts, "FMUL"))
+
+
+def _load_bytes(counts: Counter[str], space: str) -> int:
+    return sum(sass.load_bytes(opcode, space) * count for opcode, count in counts.items())
+
+
+def _reads_clock(line: Line) -> bool:
+    return "SR_CLOCKLO" in line.operands
+
+
+def _timed_loop(code: Sequence[Line], expected: Expected) -> list[Line] | None:
+    """Of the innermost loops that do the expected kind of work, the one that does most."""
+    loops = sass.loops(code)
+    if expected.clocked:
+        clocks = [line.address for line in code if _reads_clock(line)] or [0]
+        loops = [loop for loop in loops if clocks[0] < loop[0].address and loop[-1].address < clocks[-1]]
+    measures = [_tensor_fma]
+    if expected.opcodes:
+        measures.insert(0, lambda counts: sum(_count(counts, prefix) for prefix, _ in expected.opcodes))
+    if expected.fma:
+        measures.append(_scalar_fma)
+    if expected.load_bytes:
+        measures.append(lambda counts: _load_bytes(counts, expected.space))
+    counted = [(sass.executed(code, loop), loop) for loop in loops]
+    for measure in measures:
+        working = [(measure(counts), loop) for counts, loop in counted if measure(counts)]
+        innermost = [entry for entry in working if not any(_holds(entry[1], loop) for _, loop in working)]
+        if innermost:
+            return max(innermost, key=lambda entry: entry[0])[1]
+    return None
+
+
+def _holds(outer: list[Line], inner: list[Line]) -> bool:
+    inside = outer[0].address <= inner[0].address and inner[-1].address <= outer[-1].address
+    return inside and len(inner) < len(outer)
+
+
+def _objection(
+    code: Sequence[Line], loop: list[Line] | None, counts: Counter[str], expected: Expected
+) -> str | None:
+    for prefix, count in expected.opcodes:
+        if (found := _count(counts, prefix)) != count:
+            where = "the loop" if loop else "the kernel, which has no loop with any"
+            return f"expected {count} {prefix} in {where}, found {found}"
+    if not loop and (expected.fma or expected.load_bytes):
+        return "no timed loop with the counted work was found in the machine code"
+    if expected.fma and (found := _tensor_fma(counts) or _scalar_fma(counts)) != expected.fma:
+        opcodes = [opcode for opcode in counts if sass.tensor_fma(opcode)]
+        if len(opcodes) == 1:
+            wanted = expected.fma / sass.tensor_fma(opcodes[0])
+            return f"expected {wanted:g} {opcodes[0]} in the timed loop, found {counts[opcodes[0]]}"
+        return f"expected {expected.fma} multiply-adds in a trip of the timed loop, found {found}"
+    if expected.load_bytes and (found := _load_bytes(counts, expected.space)) != expected.load_bytes:
+        return (
+            f"expected loads of {expected.load_bytes} bytes from {expected.space} memory "
+            f"in a trip of the timed loop, found {found}"
+        )
+    return None

@@ -1,0 +1,60 @@
+"""Built kernels on disk, shared by the processes of a node."""
+
+import base64
+import contextlib
+import gzip
+import json
+import os
+import tempfile
+import zlib
+from dataclasses import fields
+from pathlib import Path
+
+from filelock import FileLock
+
+from . import compiler
+from .compiler import Binary, Kernel
+from .sass import Line
+
+FORMAT = 1
+
+
+def folder() -> Path:
+    if chosen := os.environ.get("TCSWEEP_CACHE_DIR"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tcsweep"
+
+
+def build(kernel: Kernel) -> Binary:
+    """The kernel from the cache, or built once while other processes that need it wait."""
+    path = folder() / f"{kernel.hash}-{compiler.nvdisasm_version()}-{FORMAT}.json.gz"
+    if binary := _read(path):
+        return binary
+    with contextlib.ExitStack() as held:
+        # A cache that cannot be written costs time, not the point.
+        with contextlib.suppress(OSError):
+            held.enter_context(FileLock(path.with_suffix(".lock")))
+        if binary := _read(path):
+            return binary
+        binary = compiler.build(kernel)
+        with contextlib.suppress(OSError):
+            _write(path, binary)
+        return binary
+
+
+def _read(path: Path) -> Binary | None:
+    """None if the entry is missing or damaged, which gzip's checksum reveals."""
+    try:
+        entry = json.loads(gzip.decompress(path.read_bytes()))
+    except (OSError, EOFError, zlib.error, ValueError):
+        return None
+    entry |= {"cubin": base64.b64decode(entry["cubin"]), "code": [Line(*line) for line in entry["code"]]}
+    return Binary(**entry)
+
+
+def _write(path: Path, binary: Binary) -> None:
+    entry = {field.name: getattr(binary, field.name) for field in fields(binary)}
+    entry["cubin"] = base64.b64encode(binary.cubin).decode()
+    with tempfile.NamedTemporaryFile(dir=path.parent, suffix=".tmp", delete=False) as file:
+        file.write(gzip.compress(json.dumps(entry).encode(), compresslevel=1))
+    Path(file.name).replace(path)

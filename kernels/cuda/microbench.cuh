@@ -1,0 +1,212 @@
+// ILP chains of D += A x B in a timed loop. `Op` is generated from a row of the instruction table
+// (kernels/ptx.py); the host lays the operands out as kernels/fragments.py describes.
+#pragma once
+#include "ldmatrix.cuh"
+#include "timed.cuh"
+#include "wgmma.cuh"
+
+enum Source { REGISTERS, SHARED, GLOBAL };
+
+// A fragment in global memory is cut into vectors of up to four words, each stored lane by lane.
+template <int WORDS>
+__device__ __forceinline__ void load_vectors(u32* words, const u8* fragment, int lane) {
+  if constexpr (WORDS == 1) {
+    asm volatile("ld.global.u32 %0, [%1];" : "=r"(words[0]) : "l"(fragment + 4 * lane));
+  } else if constexpr (WORDS == 2) {
+    asm volatile("ld.global.v2.u32 {%0, %1}, [%2];"
+                 : "=r"(words[0]), "=r"(words[1]) : "l"(fragment + 8 * lane));
+  } else {
+    asm volatile("ld.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "l"(fragment + 16 * lane));
+    if constexpr (WORDS > 4) load_vectors<WORDS - 4>(words + 4, fragment + 512, lane);
+  }
+}
+
+// Accumulators in memory: register by register, lane by lane.
+template <class Op>
+struct LaneOrder {
+  using Acc = typename Op::Acc;
+
+  static __device__ __forceinline__ void load_accumulator(Acc (&d)[Op::D_REGISTERS], const u8* from) {
+#pragma unroll
+    for (int i = 0; i < Op::D_REGISTERS; i++) d[i] = ((const Acc*)from)[i * Op::LANES + threadIdx.x % Op::LANES];
+  }
+
+  static __device__ __forceinline__ void store_accumulator(const Acc (&d)[Op::D_REGISTERS], u8* to) {
+#pragma unroll
+    for (int i = 0; i < Op::D_REGISTERS; i++) ((Acc*)to)[i * Op::LANES + threadIdx.x % Op::LANES] = d[i];
+  }
+};
+
+// Operands of mma. In shared memory each word of a fragment is one matrix of ldmatrix, and a fragment's
+// matrices stand side by side in rows of PITCH bytes, as they would in a GEMM's tile.
+template <class Op>
+struct MmaOperands : LaneOrder<Op> {
+  static constexpr int A_WORDS = Op::A_BYTES / 128, B_WORDS = Op::B_BYTES / 128;
+  static constexpr int SHARED_ROWS = 16;
+  typename Op::Word a[Op::A_REGISTERS], b[Op::B_REGISTERS];
+
+  __device__ __forceinline__ void load_global(const u8* operands) {
+    load_vectors<A_WORDS>((u32*)a, operands, threadIdx.x % 32);
+    load_vectors<B_WORDS>((u32*)b, operands + Op::A_BYTES, threadIdx.x % 32);
+  }
+
+  __device__ __forceinline__ void fill_shared(u8* tile, const u8* operands) {
+    load_global(operands);
+    if (threadIdx.x >= 32) return;
+    u8* word = tile + threadIdx.x / 4 * Op::PITCH + threadIdx.x % 4 * 4;
+#pragma unroll
+    for (int i = 0; i < A_WORDS; i++) *(u32*)(word + 16 * i) = ((u32*)a)[i];
+#pragma unroll
+    for (int i = 0; i < B_WORDS; i++) *(u32*)(word + 8 * Op::PITCH + 16 * i) = ((u32*)b)[i];
+  }
+
+  static __device__ __forceinline__ u32 lane_offset() {
+    return threadIdx.x % 8 * Op::PITCH + threadIdx.x % 32 / 8 * 16;
+  }
+
+  template <int WORDS>
+  static __device__ __forceinline__ void load_matrices(u32* words, u32 address) {
+    ldmatrix<(WORDS < 4 ? WORDS : 4)>(words, address);
+    if constexpr (WORDS > 4) load_matrices<WORDS - 4>(words + 4, address + 64);
+  }
+
+  __device__ __forceinline__ void load_shared(u32 address) {
+    load_matrices<A_WORDS>((u32*)a, address);
+    load_matrices<B_WORDS>((u32*)b, address + 8 * Op::PITCH);
+  }
+};
+
+// Operands of wmma, whose fragments are opaque: the M rows of A, then the N columns of B.
+template <class Op>
+struct WmmaOperands {
+  static constexpr int SHARED_ROWS = Op::M + Op::N, ROW_BYTES = Op::A_BYTES / Op::M;
+  typename Op::Word a[Op::A_REGISTERS], b[Op::B_REGISTERS];
+
+  static __device__ __forceinline__ void load_accumulator(typename Op::Acc* d, const u8* from) {
+    Op::load_c(d, from);
+  }
+
+  static __device__ __forceinline__ void store_accumulator(const typename Op::Acc* d, u8* to) {
+    Op::store_d(d, to);
+  }
+
+  __device__ __forceinline__ void load_global(const u8* operands) {
+    Op::load_a_global(a, operands);
+    Op::load_b_global(b, operands + Op::A_BYTES);
+  }
+
+  __device__ __forceinline__ void fill_shared(u8* tile, const u8* operands) {
+#pragma unroll 1
+    for (int byte = 16 * threadIdx.x; byte < SHARED_ROWS * ROW_BYTES; byte += 16 * blockDim.x)
+      *(uint4*)(tile + byte / ROW_BYTES * Op::PITCH + byte % ROW_BYTES) = *(const uint4*)(operands + byte);
+  }
+
+  static __device__ __forceinline__ u32 lane_offset() { return 0; }
+
+  __device__ __forceinline__ void load_shared(u32 address) {
+    Op::load_a_shared(a, address);
+    Op::load_b_shared(b, address + Op::M * Op::PITCH);
+  }
+};
+
+template <class Op>
+__device__ __forceinline__ u64 issuer() {
+  return (u64(blockIdx.x) * blockDim.x + threadIdx.x) / Op::LANES;
+}
+
+template <class Op, template <class> class Operands>
+__device__ __forceinline__ void warp_microbench(const Arguments& args) {
+  typename Op::Acc d[Op::ILP][Op::D_REGISTERS];
+#pragma unroll
+  for (int chain = 0; chain < Op::ILP; chain++)
+    Operands<Op>::load_accumulator(d[chain], args.initial + chain * Op::D_BYTES);
+  const u32 metadata = args.metadata[threadIdx.x % 32];
+
+  // From global memory a whole trip's operands are requested at once, to have several loads in flight.
+  Operands<Op> held[Op::SOURCE == GLOBAL ? Op::UNROLL : 1];
+  u32 address = 0;
+  if constexpr (Op::SOURCE == REGISTERS) held[0].load_global(args.operands);
+  if constexpr (Op::SOURCE == SHARED) {
+    __shared__ __align__(128) u8 tile[Operands<Op>::SHARED_ROWS * Op::PITCH];
+    held[0].fill_shared(tile, args.operands);
+    address = shared_address(tile) + Operands<Op>::lane_offset();
+  }
+  // Each warp streams its own copies of the operands, so that no warp brings another's into the L2.
+  constexpr u64 COPY_BYTES = Op::A_BYTES + Op::B_BYTES, TRIP_BYTES = Op::UNROLL * COPY_BYTES;
+  const u8* stream = args.operands + issuer<Op>() * TRIP_BYTES;
+  const u64 slot_bytes = gridDim.x * (blockDim.x / 32) * TRIP_BYTES;
+
+  start_together(args);
+#pragma unroll 1
+  for (u32 trip = 0; trip < args.trips; trip++) {
+    if constexpr (Op::SOURCE == GLOBAL) {
+      const u8* copies = stream + ((args.first_slot + trip) & args.slot_mask) * slot_bytes;
+#pragma unroll
+      for (int step = 0; step < Op::UNROLL; step++) held[step].load_global(copies + step * COPY_BYTES);
+    }
+#pragma unroll
+    for (int step = 0; step < Op::UNROLL; step++) {
+      Operands<Op>& operands = held[Op::SOURCE == GLOBAL ? step : 0];
+      if constexpr (Op::SOURCE == SHARED) operands.load_shared(address += args.zero);
+#pragma unroll
+      for (int chain = 0; chain < Op::ILP; chain++) {
+        // Where ptxas emulates the instruction, it would otherwise compute A x B once.
+        if constexpr (Op::LOWERED) {
+#pragma unroll
+          for (int i = 0; i < Op::B_REGISTERS; i++) operands.b[i] += args.zero;
+        }
+        Op::issue(d[chain], operands.a, operands.b, metadata);
+      }
+    }
+  }
+  stop(args);
+
+#pragma unroll
+  for (int chain = 0; chain < Op::ILP; chain++)
+    Operands<Op>::store_accumulator(d[chain], args.out + (issuer<Op>() * Op::ILP + chain) * Op::D_BYTES);
+}
+
+// The operands are B's swizzled tile, then A's tile or its fragments.
+template <class Op>
+__device__ __forceinline__ void warpgroup_microbench(const Arguments& args) {
+  constexpr int B_TILE_BYTES = 128 * Op::N, TILE_BYTES = B_TILE_BYTES + (Op::SOURCE == SHARED ? 128 * Op::M : 0);
+  __shared__ __align__(1024) uint4 tiles[TILE_BYTES / 16];
+#pragma unroll 1
+  for (int i = threadIdx.x; i < TILE_BYTES / 16; i += blockDim.x) tiles[i] = ((const uint4*)args.operands)[i];
+  publish_shared();
+
+  const u32 metadata = args.metadata[threadIdx.x % 128];
+  u32 a[4];
+  if constexpr (Op::SOURCE == REGISTERS) {
+    load_vectors<4>(a, args.operands + B_TILE_BYTES, threadIdx.x % 128);
+    pin(a);
+  }
+  u64 b_tile = descriptor(shared_address(tiles)), a_tile = descriptor(shared_address(tiles) + B_TILE_BYTES);
+  typename Op::Acc d[Op::ILP][Op::D_REGISTERS];
+#pragma unroll
+  for (int chain = 0; chain < Op::ILP; chain++)
+    LaneOrder<Op>::load_accumulator(d[chain], args.initial + chain * Op::D_BYTES);
+  pin(d);
+
+  start_together(args);
+  u32 trips = args.trips;
+#pragma unroll 1
+  do {
+    wgmma_fence();
+#pragma unroll
+    for (int i = 0; i < Op::UNROLL * Op::ILP; i++) {
+      if constexpr (Op::SOURCE == REGISTERS) Op::issue(d[i % Op::ILP], a, b_tile, metadata, true);
+      else Op::issue(d[i % Op::ILP], a_tile, b_tile, metadata, true);
+    }
+    wgmma_commit();
+  } while (--trips);
+  wgmma_wait<0>();
+  pin(d);
+  stop(args);
+
+#pragma unroll
+  for (int chain = 0; chain < Op::ILP; chain++)
+    LaneOrder<Op>::store_accumulator(d[chain], args.out + (issuer<Op>() * Op::ILP + chain) * Op::D_BYTES);
+}

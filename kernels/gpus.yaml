@@ -1,0 +1,357 @@
+# GPU models. TFLOP/s = 2 x FMA/clk/SM x SMs x MHz / 1e6.
+#
+# Compute capability does not fix the peak, so each card names a class. A class gives dense peaks in
+# FMA/clk/SM; a type that is missing has no tensor path or no known figure. The sources state the rates of
+# sm_70, sm_80, and the 16-bit and 8-bit rates of sm_75, sm_90 and sm_100. The rest follow from datasheets.
+
+classes:
+  sm_70:
+    sm: 70
+    peaks: {f16_f16: 512, f16_f32: 512}
+    sources: [a100_blog, cornell]
+  # T4 and Quadro RTX.
+  sm_75_pro:
+    sm: 75
+    peaks: {f16_f16: 512, f16_f32: 512, s8: 1024, s4: 2048}
+    sources: [turing_blog, a100_blog]
+  sm_75_geforce:
+    sm: 75
+    peaks: {f16_f16: 512, f16_f32: 256, s8: 1024, s4: 2048}
+    sources: [turing_blog, sun]
+  sm_80:
+    sm: 80
+    peaks: {f16_f16: 1024, f16_f32: 1024, bf16: 1024, tf32: 512, f64: 64, s8: 2048, s4: 4096, b1: 16384}
+    sources: [sun, a100_blog]
+  # b1 is the 8127.2 that Sun et al. measured, rounded up.
+  sm_86_geforce:
+    sm: 86
+    peaks: {f16_f16: 512, f16_f32: 256, bf16: 256, tf32: 128, s8: 1024, s4: 2048, b1: 8192}
+    sources: [ga102_wp, sun]
+  # The A10G is not of this class: it is quoted at 70 TFLOP/s.
+  sm_86_pro:
+    sm: 86
+    peaks: {f16_f16: 512, f16_f32: 512, bf16: 512, tf32: 256, s8: 1024, s4: 2048}
+    sources: [ga102_wp, spec_list]
+  sm_89_geforce:
+    sm: 89
+    peaks: {f16_f16: 512, f16_f32: 256, bf16: 256, tf32: 128, s8: 1024, s4: 2048, fp8_f16: 1024, fp8_f32: 512}
+    sources: [ada_wp, luo]
+  # The datasheets name no accumulator for fp8, so the full rate into f32 is assumed.
+  sm_89_pro:
+    sm: 89
+    peaks: {f16_f16: 512, f16_f32: 512, bf16: 512, tf32: 256, s8: 1024, fp8_f16: 1024, fp8_f32: 1024}
+    sources: [l40s, l4, rtx_pro_wp]
+  # The L40's datasheet gives half of the L40S for each type, and names no accumulator.
+  sm_89_l40:
+    sm: 89
+    peaks: {f16_f16: 256, f16_f32: 256, bf16: 256, tf32: 128, s8: 512, s4: 1024, fp8_f16: 512, fp8_f32: 512}
+    sources: [l40]
+  # Only wgmma reaches these, and for f64 only the m16 shapes of mma.
+  sm_90:
+    sm: 90
+    peaks: {f16_f16: 2048, f16_f32: 2048, bf16: 2048, tf32: 1024, f64: 128, s8: 4096, fp8_f16: 4096, fp8_f32: 4096}
+    sources: [h100_wp, cudnn_fe, luo]
+  # Only tcgen05 reaches these. tf32 and s8 follow from datasheet ratios, f64 from 37 TFLOP/s at 1965 MHz.
+  sm_100:
+    sm: 100
+    peaks: {f16_f16: 4096, f16_f32: 4096, bf16: 4096, tf32: 2048, f64: 64, s8: 8192, fp8_f16: 8192, fp8_f32: 8192}
+    sources: [cudnn_fe, b200_brief, stas]
+  sm_120_geforce:
+    sm: 120
+    peaks: {f16_f16: 512, f16_f32: 256, bf16: 256, tf32: 128, s8: 1024, fp8_f16: 1024, fp8_f32: 512}
+    sources: [rtx_bw_wp]
+  sm_120_pro:
+    sm: 120
+    peaks: {f16_f16: 512, f16_f32: 512, bf16: 512, tf32: 256, s8: 1024, fp8_f16: 1024, fp8_f32: 1024}
+    sources: [rtx_pro_wp]
+
+# `driver_name` is a pattern for whole words of the driver's name. The SM count has to match too, which
+# keeps laptop parts and MIG slices out. `datasheet_tflops` is dense, at `datasheet_clock_mhz` (f64: at
+# `f64_clock_mhz`). The H200's datasheet states no clock and repeats the H100's figures. The L40S's 16-bit
+# figure fits 2490 MHz. The RTX 2080 Ti is the reference design.
+cards:
+  v100:
+    name: V100 SXM2
+    driver_name: V100-SXM[23]
+    class: sm_70
+    sm_count: 80
+    datasheet_clock_mhz: 1530
+    memory_gb_s: 900
+    datasheet_tflops: {f16_f16: 125, f16_f32: 125}
+    sources: [a100_blog]
+  v100-pcie:
+    name: V100 PCIe
+    driver_name: V100-PCIE
+    class: sm_70
+    sm_count: 80
+    datasheet_clock_mhz: 1380
+    memory_gb_s: 900
+    datasheet_tflops: {f16_f32: 112}
+    sources: [a100_blog]
+  t4:
+    name: T4
+    driver_name: T4
+    class: sm_75_pro
+    sm_count: 40
+    datasheet_clock_mhz: 1590
+    memory_gb_s: 320
+    datasheet_tflops: {f16_f32: 65, s8: 130, s4: 260}
+    sources: [a100_blog, spec_list]
+  quadro-rtx6000:
+    name: Quadro RTX 6000
+    driver_name: Quadro RTX 6000
+    class: sm_75_pro
+    sm_count: 72
+    datasheet_clock_mhz: 1770
+    datasheet_tflops: {f16_f16: 130.5, f16_f32: 130.5, s8: 261.0, s4: 522.0}
+    sources: [turing_blog]
+  rtx2080ti:
+    name: RTX 2080 Ti
+    driver_name: RTX 2080 Ti
+    class: sm_75_geforce
+    sm_count: 68
+    datasheet_clock_mhz: 1545
+    datasheet_tflops: {f16_f16: 107.6, f16_f32: 53.8, s8: 215.2, s4: 430.3}
+    sources: [turing_blog]
+  rtx2070:
+    name: RTX 2070
+    driver_name: RTX 2070(?! S)
+    class: sm_75_geforce
+    sm_count: 36
+    datasheet_clock_mhz: 1620
+    datasheet_tflops: {}
+    sources: [turing_blog]
+  a100:
+    name: A100
+    driver_name: A100
+    class: sm_80
+    sm_count: 108
+    datasheet_clock_mhz: 1410
+    datasheet_tflops: {f16_f16: 312, f16_f32: 312, bf16: 312, tf32: 156, f64: 19.5, s8: 624, s4: 1248, b1: 4992}
+    sources: [a100_blog, stas]
+  rtx3090:
+    name: RTX 3090
+    driver_name: RTX 3090(?! Ti)
+    class: sm_86_geforce
+    sm_count: 82
+    datasheet_clock_mhz: 1695
+    datasheet_tflops: {f16_f16: 142, f16_f32: 71, bf16: 71, tf32: 35.6, s8: 284, s4: 568}
+    sources: [ga102_wp]
+  rtx3070ti:
+    name: RTX 3070 Ti
+    driver_name: RTX 3070 Ti(?! Laptop)
+    class: sm_86_geforce
+    sm_count: 48
+    datasheet_clock_mhz: 1770
+    datasheet_tflops: {}
+    sources: [sun]
+  rtxa6000:
+    name: RTX A6000
+    driver_name: RTX A6000
+    class: sm_86_pro
+    sm_count: 84
+    datasheet_clock_mhz: 1800
+    datasheet_tflops: {f16_f16: 154.8, f16_f32: 154.8, bf16: 154.8, tf32: 77.4, s8: 309.7}
+    sources: [ga102_wp, spec_list]
+  a40:
+    name: A40
+    driver_name: A40
+    class: sm_86_pro
+    sm_count: 84
+    datasheet_clock_mhz: null
+    datasheet_tflops: {f16_f32: 149.7, bf16: 149.7, tf32: 74.8, s8: 299.4, s4: 598.7}
+    sources: [spec_list]
+  a10:
+    name: A10
+    driver_name: A10
+    class: sm_86_pro
+    sm_count: 72
+    datasheet_clock_mhz: 1695
+    datasheet_tflops: {f16_f32: 125, bf16: 125, tf32: 62.5, s8: 250, s4: 500}
+    sources: [spec_list]
+  rtx4090:
+    name: RTX 4090
+    driver_name: RTX 4090
+    class: sm_89_geforce
+    sm_count: 128
+    datasheet_clock_mhz: 2520
+    memory_gb_s: 1008
+    datasheet_tflops: {f16_f16: 330.3, f16_f32: 165.2, bf16: 165.2, tf32: 82.6, s8: 660.6, s4: 1321.2, fp8_f16: 660.6, fp8_f32: 330.3}
+    sources: [ada_wp, luo]
+  l4:
+    name: L4
+    driver_name: L4
+    class: sm_89_pro
+    sm_count: 58
+    datasheet_clock_mhz: 2040
+    datasheet_tflops: {f16_f32: 121, bf16: 121, tf32: 60, s8: 242.5, fp8_f16: 242.5}
+    sources: [l4, spec_list]
+  l40s:
+    name: L40S
+    driver_name: L40S
+    class: sm_89_pro
+    sm_count: 142
+    datasheet_clock_mhz: 2520
+    datasheet_tflops: {f16_f32: 362.05, bf16: 362.05, tf32: 183, s8: 733, fp8_f16: 733}
+    sources: [l40s, stas, spec_list]
+  l40:
+    name: L40
+    driver_name: L40
+    class: sm_89_l40
+    sm_count: 142
+    datasheet_clock_mhz: 2490
+    datasheet_tflops: {f16_f32: 181.05, bf16: 181.05, tf32: 90.5, s8: 362, s4: 724, fp8_f16: 362}
+    sources: [l40]
+  rtx6000ada:
+    name: RTX 6000 Ada
+    driver_name: RTX 6000 Ada
+    class: sm_89_pro
+    sm_count: 142
+    datasheet_clock_mhz: 2505
+    datasheet_tflops: {bf16: 364}
+    sources: [rtx_pro_wp, spec_list]
+  h100:
+    name: H100 SXM5
+    driver_name: H100(?! NVL| PCIe)
+    class: sm_90
+    sm_count: 132
+    datasheet_clock_mhz: 1830
+    max_clock_mhz: 1980
+    f64_clock_mhz: 1980
+    memory_gb_s: 3350
+    datasheet_tflops: {f16_f32: 989.4, bf16: 989.4, tf32: 494.7, f64: 66.9, s8: 1978.9, fp8_f32: 1978.9}
+    sources: [h100_wp, stas, cudnn_fe]
+  h200:
+    name: H200 SXM
+    driver_name: H200(?! NVL)
+    class: sm_90
+    sm_count: 132
+    datasheet_clock_mhz: 1830
+    max_clock_mhz: 1980
+    f64_clock_mhz: 1980
+    memory_gb_s: 4800
+    datasheet_tflops: {f16_f32: 989.5, bf16: 989.5, tf32: 494.5, f64: 67, s8: 1979, fp8_f32: 1979}
+    sources: [stas, h100_wp]
+  h100-pcie:
+    name: H100 PCIe
+    driver_name: H100 PCIe
+    class: sm_90
+    sm_count: 114
+    datasheet_clock_mhz: 1620
+    max_clock_mhz: 1755
+    datasheet_tflops: {f16_f32: 756.5, bf16: 756.5, tf32: 378, s8: 1513, fp8_f32: 1513}
+    sources: [h100_wp, luo, stas]
+  h800-pcie:
+    name: H800 PCIe
+    driver_name: H800 PCIe
+    class: sm_90
+    sm_count: 114
+    datasheet_clock_mhz: 1620
+    max_clock_mhz: 1755
+    datasheet_tflops: {f16_f32: 756.5, bf16: 756.5, tf32: 378, s8: 1513, fp8_f32: 1513}
+    sources: [luo]
+  b200:
+    name: B200
+    driver_name: B200
+    class: sm_100
+    sm_count: 148
+    datasheet_clock_mhz: null
+    max_clock_mhz: 1965
+    f64_clock_mhz: 1965
+    datasheet_tflops: {f16_f32: 2250, bf16: 2250, tf32: 1125, f64: 37, s8: 4500, fp8_f32: 4500}
+    sources: [b200_brief, stas]
+  rtx5090:
+    name: RTX 5090
+    driver_name: RTX 5090
+    class: sm_120_geforce
+    sm_count: 170
+    datasheet_clock_mhz: 2407
+    datasheet_tflops: {f16_f16: 419, f16_f32: 209.5, bf16: 209.5, tf32: 104.8, s8: 838, fp8_f16: 838, fp8_f32: 419}
+    sources: [rtx_bw_wp]
+  rtxpro6000:
+    name: RTX PRO 6000 Blackwell Workstation
+    driver_name: RTX PRO 6000 Blackwell Workstation
+    class: sm_120_pro
+    sm_count: 188
+    datasheet_clock_mhz: 2617
+    datasheet_tflops: {f16_f16: 503.8, f16_f32: 503.8, bf16: 503.8, tf32: 251.9, s8: 1007.6, fp8_f16: 1007.6, fp8_f32: 1007.6}
+    sources: [rtx_pro_wp]
+  rtxpro6000-maxq:
+    name: RTX PRO 6000 Blackwell Max-Q
+    driver_name: RTX PRO 6000 Blackwell Max-Q
+    class: sm_120_pro
+    sm_count: 188
+    datasheet_clock_mhz: 2280
+    datasheet_tflops: {f16_f16: 438.9, f16_f32: 438.9, bf16: 438.9, tf32: 219.5, s8: 877.9, fp8_f16: 877.9, fp8_f32: 877.9}
+    sources: [rtx_pro_wp]
+
+# Secondary evidence was seen quoted, not in the original.
+sources:
+  a100_blog:
+    title: NVIDIA Ampere Architecture In-Depth, GPU comparison table
+    url: https://developer.nvidia.com/blog/nvidia-ampere-architecture-in-depth/
+    evidence: secondary
+  cornell:
+    title: Cornell Virtual Workshop, V100 tensor cores
+    url: https://cvw.cac.cornell.edu/gpu-architecture/gpu-example-tesla-v100/tensor_cores
+    evidence: secondary
+  turing_blog:
+    title: NVIDIA Turing Architecture In-Depth, Table 1
+    url: https://developer.nvidia.com/blog/nvidia-turing-architecture-in-depth/
+    evidence: secondary
+  sun:
+    title: Sun et al., Tables 3-5 and Table 3 caption
+    url: https://arxiv.org/abs/2206.02874
+    evidence: primary
+  luo:
+    title: Luo et al., Tables III, VI, VII
+    url: https://arxiv.org/abs/2402.13499v1
+    evidence: primary
+  ga102_wp:
+    title: NVIDIA GA102 whitepaper, Table 3 (A6000), Table 9 (RTX 3090)
+    url: https://www.nvidia.com/content/PDF/nvidia-ampere-ga-102-gpu-architecture-whitepaper-v2.pdf
+    evidence: secondary
+  ada_wp:
+    title: NVIDIA Ada whitepaper v2.02, Appendix A Table 2
+    url: https://images.nvidia.com/aem-dam/Solutions/geforce/ada/nvidia-ada-gpu-architecture.pdf
+    evidence: secondary
+  l40s:
+    title: NVIDIA L40S specifications
+    url: https://www.nvidia.com/en-us/data-center/l40s/
+    evidence: secondary
+  l40:
+    title: NVIDIA L40 datasheet
+    url: https://resources.nvidia.com/en-us-l40/l40-datasheet
+    evidence: secondary
+  l4:
+    title: NVIDIA L4 specifications
+    url: https://www.nvidia.com/en-us/data-center/l4/
+    evidence: secondary
+  h100_wp:
+    title: NVIDIA H100 whitepaper V1.04, Table 3
+    url: https://resources.nvidia.com/en-us-hopper-architecture
+    evidence: secondary
+  stas:
+    title: Bekman, ML Engineering, TFLOPS and clock tables
+    url: https://github.com/stas00/ml-engineering/blob/744d01e18b79512572f64a6bbd8b5f4a725203a7/compute/accelerator/README.md
+    evidence: secondary
+  cudnn_fe:
+    title: 'NVIDIA cudnn-frontend benchmark tables (FLOPs/clk/SM: sm90 4096, sm100 8192, sm100 mxfp8 16384)'
+    url: https://github.com/NVIDIA/cudnn-frontend/pull/650
+    evidence: primary
+  b200_brief:
+    title: NVIDIA Blackwell Technical Brief V2.1, Table 3; 148 SMs from arXiv 2512.02189
+    url: https://resources.nvidia.com/en-us-blackwell-architecture
+    evidence: secondary
+  rtx_bw_wp:
+    title: NVIDIA RTX Blackwell whitepaper, Appendix A Table 3
+    url: https://images.nvidia.com/aem-dam/Solutions/geforce/blackwell/nvidia-rtx-blackwell-gpu-architecture.pdf
+    evidence: secondary
+  rtx_pro_wp:
+    title: NVIDIA RTX PRO Blackwell whitepaper v1.0, Table 4
+    url: https://www.nvidia.com/content/dam/en-zz/Solutions/design-visualization/quadro-product-literature/NVIDIA-RTX-Blackwell-PRO-GPU-Architecture-v1.0.pdf
+    evidence: secondary
+  spec_list:
+    title: A third-party list, used only where SMs x clock x rate gives its figure
+    url: null
+    evidence: secondary

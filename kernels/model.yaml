@@ -1,0 +1,115 @@
+# The model's constants, in cycles, for the classes of gpus.yaml. The first entry that has one gives it.
+#
+# latency: from one instruction to the next that needs its result.
+# issue: between two instructions on one SM partition. Without one, it is what the class's peak implies.
+#
+# No constant is fitted to a published throughput.
+
+- classes: [sm_75_geforce]
+  source: Sun et al., arXiv 2206.02874, Table 5 (RTX 2080 Ti)
+  latency:
+    mma m16n8k8 f16 f32: 17.3
+
+- classes: [sm_75_geforce, sm_75_pro]
+  source: Sun et al., arXiv 2206.02874, Table 5 (RTX 2080 Ti), where GeForce cards run at the full rate
+  latency:
+    mma m16n8k8 f16 f16: 14.7
+    mma m8n8k16 s8 s32: 11.0
+
+- classes: [sm_80]
+  source: Sun et al., arXiv 2206.02874, Tables 3 and 6 (A100)
+  latency:
+    mma m16n8k16 f16 f32: 24.7
+    mma m16n8k8 f16 f32: 17.7
+    mma m16n8k16 f16 f16: 24.4
+    mma m16n8k8 f16 f16: 17.7
+    mma m16n8k8 tf32 f32: 25.0
+    mma m16n8k4 tf32 f32: 18.1
+    mma m8n8k16 s8 s32: 15.9
+    mma m16n8k32 s8 s32: 24.7
+    mma m16n8k16 s8 s32: 17.6
+    mma m16n8k32 s4 s32: 18.1
+    mma m16n8k64 s4 s32: 26.1
+    mma m16n8k128 b1 s32: 18.1
+    mma m16n8k256 b1 s32: 26.0
+    mma.sp m16n8k32 f16 f32: 24.7
+    mma.sp m16n8k16 f16 f32: 17.8
+    mma.sp m16n8k32 f16 f16: 24.3
+    mma.sp m16n8k16 f16 f16: 17.6
+    mma.sp m16n8k16 tf32 f32: 24.9
+    mma.sp m16n8k8 tf32 f32: 18.2
+    mma.sp m16n8k64 s8 s32: 24.7
+    mma.sp m16n8k32 s8 s32: 17.9
+
+- classes: [sm_86_geforce]
+  source: Sun et al., arXiv 2206.02874, Tables 4 and 7 (RTX 3070 Ti)
+  latency:
+    mma m16n8k16 f16 f32: 33.0
+    mma m16n8k8 f16 f32: 18.8
+    mma m16n8k8 tf32 f32: 33.3
+    mma m16n8k4 tf32 f32: 19.1
+    mma.sp m16n8k32 f16 f32: 33.0
+    mma.sp m16n8k16 f16 f32: 18.8
+    mma.sp m16n8k16 tf32 f32: 33.2
+    mma.sp m16n8k8 tf32 f32: 19.0
+
+- classes: [sm_86_geforce, sm_86_pro]
+  source: Sun et al., arXiv 2206.02874, Tables 4 and 7 (RTX 3070 Ti), where GeForce cards run at the full rate
+  latency:
+    mma m16n8k16 f16 f16: 24.0
+    mma m16n8k8 f16 f16: 17.7
+    mma m8n8k16 s8 s32: 15.9
+    mma m16n8k32 s8 s32: 24.3
+    mma m16n8k16 s8 s32: 17.7
+    mma m16n8k32 s4 s32: 17.3
+    mma m16n8k64 s4 s32: 24.5
+    mma m16n8k128 b1 s32: 17.3
+    mma m16n8k256 b1 s32: 24.6
+    mma.sp m16n8k32 f16 f16: 24.3
+    mma.sp m16n8k16 f16 f16: 17.7
+    mma.sp m16n8k64 s8 s32: 24.3
+    mma.sp m16n8k32 s8 s32: 17.7
+
+- classes: [sm_89_geforce]
+  source: Luo et al., arXiv 2402.13499v1, Table VII (RTX 4090)
+  latency:
+    mma m16n8k8 f16 f32: 18.8
+    mma.sp m16n8k16 f16 f32: 18.8
+    mma m16n8k16 f16 f32: 33.0
+    mma.sp m16n8k32 f16 f32: 33.0
+    mma m16n8k4 tf32 f32: 19.2
+    mma.sp m16n8k8 tf32 f32: 19.0
+    mma m16n8k8 tf32 f32: 33.4
+    mma.sp m16n8k16 tf32 f32: 33.3
+
+- classes: [sm_89_geforce, sm_89_pro]
+  source: Luo et al., arXiv 2402.13499v1, Table VII (RTX 4090), where GeForce cards run at the full rate
+  latency:
+    mma m16n8k8 f16 f16: 17.7
+    mma.sp m16n8k16 f16 f16: 17.3
+    mma m16n8k16 f16 f16: 24.6
+    mma.sp m16n8k32 f16 f16: 24.5
+    mma m16n8k16 s8 s32: 17.3
+    mma.sp m16n8k32 s8 s32: 17.3
+    mma m16n8k32 s8 s32: 24.5
+    mma.sp m16n8k64 s8 s32: 24.6
+
+- classes: [sm_90]
+  source: Luo et al., arXiv 2402.13499v1, Tables VII and X (H800 PCIe); for wgmma the shortest, at N = 8
+  latency:
+    mma m16n8k8 f16 f16: 16.0
+    mma.sp m16n8k16 f16 f16: 16.0
+    mma m16n8k16 f16 f16: 24.1
+    mma.sp m16n8k32 f16 f16: 24.0
+    mma m16n8k8 f16 f32: 16.0
+    mma.sp m16n8k16 f16 f32: 16.0
+    mma m16n8k16 f16 f32: 24.1
+    mma.sp m16n8k32 f16 f32: 24.0
+    mma m16n8k4 tf32 f32: 16.5
+    mma m16n8k8 tf32 f32: 24.5
+    mma m16n8k16 s8 s32: 16.1
+    mma.sp m16n8k32 s8 s32: 16.1
+    mma m16n8k32 s8 s32: 24.0
+    mma.sp m16n8k64 s8 s32: 24.2
+    wgmma: 13.0
+    wgmma.sp: 16.0

@@ -1,0 +1,59 @@
+"""A plan: the kernel and launch that a workload chose for a point on a GPU."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any
+
+from .audit import Expected
+from .compiler import Kernel
+from .occupancy import ceil_div
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    kernel: Kernel | None  # None where a library runs the point
+    expected: Expected | None = None  # None where there is nothing to audit against
+    grid: tuple[int, ...] = (1,)
+    block: tuple[int, ...] = (32,)
+    dynamic_smem_bytes: int = 0
+    blocks_per_sm: int | None = None  # that must be resident together; None: as many as fit
+    warp_multiple: int = 1
+    flops: float | None = None  # useful, in one launch
+    columns: Mapping[str, Any] = field(default_factory=dict)  # the choices and counts, for the row
+
+    @property
+    def blocks(self) -> int:
+        return prod(self.grid)
+
+    @property
+    def warps(self) -> int:
+        return ceil_div(prod(self.block), 32)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoopPlan(Plan):
+    """A kernel that times its own loop (cuda/timed.cuh), of `trips` trips of `unroll` steps."""
+
+    trips: int
+    unroll: int
+    ilp: int
+    fixed_grid: bool = False
+    # Of one block in one step.
+    fma_per_step: int = 0
+    load_bytes_per_step: int = 0
+    out_bytes_per_block: int
+
+    @property
+    def steps(self) -> int:
+        return self.trips * self.unroll
+
+
+# A burst lasts long enough that its fixed costs, some hundred cycles, stay near 0.1%. A sustained launch
+# lasts long enough that the gaps between launches do not let the card cool.
+LAUNCH_CYCLES = {"burst": 400_000, "sustained": 20_000_000}
+
+
+def choose_trips(mode: str, cycles_per_trip: float) -> int:
+    """From an estimate, not a trial launch, so that a point's launch is the same in every run."""
+    return max(2, round(LAUNCH_CYCLES[mode] / cycles_per_trip))

@@ -1,0 +1,43 @@
+"""The `custom` workload: a user's kernel, as the spec's `kernel` section describes it."""
+
+from typing import TYPE_CHECKING
+
+from ..axes import Choice
+from ..dtypes import TYPE_ALIASES
+from ..instructions import INSTRUCTIONS
+from ..point import Point
+from .base import BLOCKS, MODE, WARPS, Settings, Workload
+
+if TYPE_CHECKING:
+    from ..gpus import Gpu
+    from ..plan import Plan
+
+
+class Custom(Workload):
+    name = "custom"
+    axes = (
+        Choice(
+            "input_type",
+            "The type that the kernel multiplies, for the peak and the bound. By default read from the SASS.",
+            choices=tuple(dict.fromkeys(row.input_type for row in INSTRUCTIONS)),
+            aliases=TYPE_ALIASES,
+        ),
+        Choice(
+            "accumulate_type", "Its accumulator.", choices=("f16", "f32", "f64", "s32"), aliases=TYPE_ALIASES
+        ),
+        WARPS,
+        BLOCKS,
+        MODE,
+    )
+
+    def burst_s(self, settings: Settings) -> float:
+        return 0.15
+
+    def plan(self, point: Point, gpu: "Gpu") -> "Plan":
+        from .. import user_kernel
+
+        assert point.definition, "a custom sweep has a kernel section"
+        settings = self.settings(point.axes)
+        built_in = {axis.name for axis in self.axes}
+        constants = {name: value for name, value in settings.items() if name not in built_in}
+        return user_kernel.plan(point.definition, settings, constants, gpu)
