@@ -1,0 +1,98 @@
+"""Times whole launches by CUDA events."""
+
+import statistics
+import time
+from collections.abc import Callable
+from itertools import pairwise
+
+from ..kernels.point import Timing
+from ..results.schema import Row
+from . import proof, timing
+from .context import elapsed_us
+from .runners.bench import Bench
+
+SAMPLE_US = {"burst": 2_000, "sustained": 30_000}
+MOST_LAUNCHES = 100  # in a sample, which keeps three samples well inside the driver's launch queue
+# The power controller remembers the last tens of milliseconds, so a burst waits out what came before it.
+REST_S = 0.1
+BUSY_US = 100  # shorter launches draw too little power to matter
+
+
+class EventSampler:
+    """A sample is the mean time of a batch of launches, in µs. They are queued before the first starts."""
+
+    noise_target = 0.005
+
+    def __init__(self, bench: Bench, launch: Callable[[], None], mode: str) -> None:
+        self._bench, self._launch = bench, launch
+        first, last = bench.context.events(2)
+        bench.support.hold(100)
+        first.record()
+        began = time.perf_counter()
+        launch()
+        self._host_us = 1e6 * (time.perf_counter() - began)
+        last.record()
+        self._device_us = elapsed_us(first, last)
+        self._batch = max(1, min(MOST_LAUNCHES, round(SAMPLE_US[mode] / self._device_us)))
+
+    @property
+    def draws_power(self) -> bool:
+        return self._device_us * self._batch > 10 * BUSY_US
+
+    def figure(self, sample: float) -> float:
+        return sample
+
+    def warm_up(self, launches: int | None) -> None:
+        for _ in range(self._batch if launches is None else launches):
+            self._launch()
+
+    def sample(self, count: int) -> list[float]:
+        return self._time(count, self._batch)
+
+    def back_to_back(self, launches: int) -> list[float]:
+        return self._time(1, launches)
+
+    def _time(self, count: int, launches: int) -> list[float]:
+        # Without a head start, a kernel shorter than Python's launch would be timed at Python's pace.
+        shortfall_us = max(0.0, 1.5 * self._host_us - 0.5 * self._device_us)
+        self._bench.support.hold(30 + min(count * launches, 1000) * shortfall_us)
+        events = self._bench.context.events(count + 1)
+        events[0].record()
+        began = time.perf_counter()
+        for event in events[1:]:
+            for _ in range(launches):
+                self._launch()
+            event.record()
+        self._host_us = min(self._host_us, 1e6 * (time.perf_counter() - began) / (count * launches))
+        samples = [elapsed_us(first, last) / launches for first, last in pairwise(events)]
+        self._device_us = samples[-1]
+        return samples
+
+
+def time_launches(
+    bench: Bench, launch: Callable[[], None], flops: float, mode: str, fixed: Timing | None, row: Row
+) -> None:
+    sampler = EventSampler(bench, launch, mode)
+    if mode == "burst" and sampler.draws_power:
+        time.sleep(REST_S)
+    samples = timing.collect(sampler, mode, fixed)
+    time_us = statistics.median(samples)
+    row |= {
+        "time_us": time_us,
+        "event_time_us": time_us,
+        "samples_us": samples,
+        "noise": timing.spread(samples),
+        "tflops": flops / time_us / 1e6,
+    }
+    if not timing.is_steady(samples, 4 * sampler.noise_target):
+        proof.flag(row, "noisy")
+
+
+def bound_by_clock(bench: Bench, row: Row, input_type: str | None, is_sparse: bool = False) -> None:
+    """With no cycle count, the bound holds the rate against the card at its highest clock."""
+    gpu = bench.context.gpu
+    ceiling = gpu.ceiling(input_type) if input_type else None
+    ceiling_tflops = (
+        ceiling and 2 * ceiling * (2 if is_sparse else 1) * gpu.sm_count * bench.highest_clock_mhz / 1e6
+    )
+    proof.bound(row, row["tflops"], ceiling_tflops, "TFLOP/s")

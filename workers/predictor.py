@@ -1,0 +1,51 @@
+"""A GPU model with no card: it compiles, audits and models, and measures nothing."""
+
+import socket
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from ..kernels import compiler, gpus
+from ..kernels.analysis import Analyst
+from ..kernels.errors import NoMeasurement
+from ..kernels.gpus import Gpu
+from ..kernels.point import Point
+from ..results.schema import Row
+from .device import Card
+
+
+def describe(gpu: Gpu) -> Card:
+    """What is known without asking a driver."""
+    return Card(
+        gpu_uuid=None,
+        gpu_name=gpu.name,
+        gpu_model=gpu.key,
+        arch=gpu.arch,
+        sm_count=gpu.sm_count,
+        host=socket.gethostname(),
+        power_limit_w=None,
+        driver_version=None,
+        nvrtc_version=compiler.nvrtc_version(),
+        tcsweep_version=version("tcsweep"),
+        nvdisasm_version=compiler.nvdisasm_version(),
+        kernels_hash=compiler.kernels_hash(),
+    )
+
+
+class Predictor:
+    def __init__(self, model: str) -> None:
+        self._analyst = Analyst(gpus.by_key(model))
+        self.card = describe(self._analyst.gpu)
+
+    def prepare(self, points: Sequence[Point]) -> None:
+        self._analyst.prepare(points)
+
+    def ready(self, point: Point) -> None:
+        self._analyst.ready(point)
+
+    def measure(self, point: Point) -> Row:
+        row: Row = {"status": "predicted", "flags": []}
+        try:
+            self._analyst.analyse(point, row)
+        except NoMeasurement as end:
+            row |= {"status": end.status, "reason": str(end)}
+        return row

@@ -1,0 +1,73 @@
+"""The runner of the `gemm` workload."""
+
+from functools import partial
+from math import sqrt
+
+from ...kernels.analysis import Analysis
+from ...kernels.errors import Rejected
+from ...kernels.gemm.layout import GemmPlan, Layout
+from ...results.schema import Row
+from .. import events, proof, stamps
+from ..context import Buffer
+from ..stamps import STAMP
+from .bench import Bench
+from .gemm_launch import Matrices, cublas_launch, own_launch
+
+VARIANCES = {"normal": 1.0, "uniform": 1 / 12}
+
+
+def gemm(bench: Bench, analysis: Analysis, row: Row) -> None:
+    plan, settings = analysis.plan, analysis.settings
+    assert isinstance(plan, GemmPlan)
+    layout, fill, scale = plan.layout, settings["fill"], settings["fill_scale"]
+    random_fill = "normal" if fill == "zeros" else fill
+    typical = sqrt(layout.shape.k) * VARIANCES[random_fill] * scale**2
+
+    matrices = Matrices(bench, layout, random_fill, scale)
+    launch, stamped = (
+        own_launch(bench, analysis, row) if plan.kernel else (cublas_launch(bench, matrices, row), None)
+    )
+    matrices.poison()
+    matrices.run(launch)
+    _verify(row, matrices.compare(), layout, typical)
+    error = row.get("max_rel_error")
+
+    matrices = Matrices(bench, layout, fill, scale)
+    events.time_launches(
+        bench, partial(matrices.run, launch), layout.flops, settings["mode"], analysis.point.timing, row
+    )
+    # Launches that follow one another closely can race where a lone one does not.
+    _verify(row, matrices.compare(), layout, typical)
+    row["max_rel_error"] = error
+    if stamped is None:
+        events.bound_by_clock(bench, row, layout.input_type)
+    else:
+        _count_cycles(bench, plan, stamped, row)
+
+
+def _verify(row: Row, found: proof.Comparison, layout: Layout, typical: float) -> None:
+    if found.infinities and "f16" in (layout.accumulate_type, layout.output_type):
+        row["verified"] = False
+        proof.flag(row, "overflow")
+        part = "accumulator" if layout.accumulate_type == "f16" else "output"
+        raise Rejected(
+            f"the f16 {part} overflowed in {found.infinities} elements: the true product reaches "
+            f"{found.largest_answer:.4g}, and f16 ends at 65504"
+        )
+    proof.verify(row, found, layout.tolerance, least_scale=3 * typical)
+
+
+def _count_cycles(bench: Bench, plan: GemmPlan, stamped: Buffer, row: Row) -> None:
+    """From the stamps of the last timed launch."""
+    gpu, blocks = bench.context.gpu, stamped.get().view(STAMP)
+    span, seen = stamps.span(blocks), stamps.placement(blocks)
+    rate, peak = plan.layout.flops / 2 / span.sm_cycles, row["peak_fma_per_clk_per_sm"]
+    row |= {
+        "fma_per_clk_per_sm": rate,
+        "fraction_of_peak": rate / peak if peak else None,
+        "sm_clock_mhz": span.clock_mhz,
+        "sms_used": seen.sms_used,
+        "observed_blocks_per_sm": seen.blocks_per_sm,
+    }
+    proof.bound(row, rate, gpu.ceiling(plan.layout.input_type), "FMA/clk/SM", peak)
+    proof.within_occupancy(row, seen)

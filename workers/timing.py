@@ -1,0 +1,78 @@
+"""The timing protocols, and when to stop sampling. How a sample is taken is the sampler's business."""
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from typing import Generic, Protocol, TypeVar
+
+from ..kernels.point import Timing
+from ..kernels.workloads.base import SETTLE_S, SUSTAIN_S
+
+S = TypeVar("S")
+
+FIRST_SAMPLES = 3
+MOST_SAMPLES = 15
+KEPT_SAMPLES = 200  # of a sustained run
+
+
+class Sampler(Protocol, Generic[S]):
+    noise_target: float
+
+    def figure(self, sample: S) -> float:
+        """What has to repeat: cycles where they are counted, or else time."""
+        ...
+
+    def warm_up(self, launches: int | None) -> None:
+        """Launches without timing; with None, as often as this sampler needs to."""
+        ...
+
+    def sample(self, count: int) -> list[S]: ...
+
+    def back_to_back(self, launches: int) -> list[S]:
+        """Times exactly this many launches."""
+        ...
+
+
+def spread(figures: Sequence[float]) -> float | None:
+    """The standard deviation over the mean."""
+    return statistics.stdev(figures) / statistics.fmean(figures) if len(figures) > 1 else None
+
+
+def is_steady(figures: Sequence[float], target: float) -> bool:
+    """Whether most samples lie within the target of the median, which one outlier then cannot move."""
+    middle = statistics.median(figures)
+    return statistics.median(abs(figure - middle) for figure in figures) <= target * middle
+
+
+def collect(
+    sampler: Sampler[S],
+    mode: str,
+    fixed: Timing | None = None,
+    clock: Callable[[], float] = time.monotonic,
+    sleep: Callable[[float], None] = time.sleep,
+) -> list[S]:
+    """Throttled samples are kept: the row names the throttle, and dropping them could leave none."""
+    fixed = fixed or Timing()
+    if fixed.idle_s:
+        sleep(fixed.idle_s)
+    if mode == "sustained":
+        for_seconds(sampler, SETTLE_S, clock)
+    sampler.warm_up(fixed.warmup)
+    if fixed.launches:
+        return sampler.back_to_back(fixed.launches)
+    if mode == "sustained":
+        return for_seconds(sampler, SUSTAIN_S, clock)[-KEPT_SAMPLES:]
+    samples = sampler.sample(FIRST_SAMPLES)
+    while len(samples) < MOST_SAMPLES and not is_steady(
+        list(map(sampler.figure, samples)), sampler.noise_target
+    ):
+        samples += sampler.sample(2)
+    return samples
+
+
+def for_seconds(sampler: Sampler[S], seconds: float, clock: Callable[[], float] = time.monotonic) -> list[S]:
+    end = clock() + seconds
+    samples = sampler.sample(FIRST_SAMPLES)
+    while clock() < end:
+        samples += sampler.sample(FIRST_SAMPLES)
+    return samples
