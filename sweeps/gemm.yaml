@@ -1,0 +1,17 @@
+name: gemm
+description: What does a whole matrix product reach at square and language-model shapes, beside cuBLAS?
+workload: gemm
+axes:
+  shape:
+    - 512x512x512
+    - 1024x1024x1024
+    - 2048x2048x2048
+    - 4096x4096x4096
+    - 8192x8192x8192
+    # A model of width 4096: attention's projections, the two feed-forward layers, and decoding 64 tokens.
+    - 4096x6144x4096
+    - 4096x14336x4096
+    - 8192x4096x14336
+    - 64x14336x4096
+  input_type: bf16
+  instruction: [cublas, wmma, mma, wgmma]
