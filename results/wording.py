@@ -9,7 +9,10 @@ POINT_COLUMNS = (
     *("warps_per_block", "blocks_per_sm", "ilp", "operands", "smem_padding", "tile", "stages", "cluster"),
     *("cache", "fill", "mode", "params"),
 )
-_USUAL = {"operands": "registers", "smem_padding": 16, "fill": "normal", "mode": "burst"}
+_USUAL = {
+    **{"operands": "registers", "smem_padding": 16, "fill": "normal", "mode": "burst"},
+    **{"fill_scale": 1, "fast_accumulate": True, "transpose": False},
+}
 
 
 def counted(count: int, noun: str) -> str:
@@ -43,7 +46,11 @@ def conditions(row: Mapping[Any, Any]) -> str:
 def param_words(params: str | None) -> list[str]:
     axes = json.loads(params) if params else {}
     axes |= axes.pop("timing", {})
-    return [f"{name} {str(value).lower() if type(value) is bool else value}" for name, value in axes.items()]
+    return [
+        f"{name} {str(value).lower() if type(value) is bool else value}"
+        for name, value in axes.items()
+        if value != _USUAL.get(name)
+    ]
 
 
 def describe(row: Mapping[Any, Any]) -> str:

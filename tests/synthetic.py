@@ -63,7 +63,7 @@ def gemm(instruction, size, tflops, on=None, **columns):
         "shape": f"m{size}n{size}k{size}",
         **dict.fromkeys("mnk", size),
         **{"input_type": "f16", "accumulate_type": "f32", "output_type": "f16"},
-        **{"fill": "normal", "mode": "burst", "cache": "cold"},
+        **{"fill": "normal", "mode": "burst", "cache": "cold", "params": '{"fill_scale": 1}'},
     }
     measured = {"status": "ok", "tflops": tflops, "time_us": 2 * size**3 / tflops / 1e6, "noise": 0.005}
     return {**point, **(on or card()), **measured, **columns}

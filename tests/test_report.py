@@ -64,8 +64,7 @@ def test_findings_give_rate_share_and_saturation(report):
         f"{H100_NAME}: gemm wgmma m4096n4096k4096 f16→f32 reaches 735 TFLOP/s in a burst. "
         "On the one case that both ran, it is at 105% of cuBLAS.",
         f"{H100_NAME}: mine m512n512k512 f16→f32 reaches 55 TFLOP/s with cache cold.",
-        f"{H100_NAME}: ldmatrix reaches 128 bytes/clk/SM with 4 warps × 1 block, ilp 1, matrices 4, "
-        "transpose false.",
+        f"{H100_NAME}: ldmatrix reaches 128 bytes/clk/SM with 4 warps × 1 block, ilp 1, matrices 4.",
         "NVIDIA A100-SXM4-80GB: mma m16n8k16 f16→f32 is predicted to reach 1,365 FMA/clk/SM, 66.7% of peak. "
         "The least within 95% of that is 4 warps per SM × ilp 4.",
     ]

@@ -150,7 +150,7 @@ def _accumulators(rows: pd.DataFrame, chart: _Selection) -> None:
     family = [*GPU, "instruction", "input_type"]
     for workload, rate, panel, same in (
         ("microbench", "rate", "Instructions, FMA/clk/SM", [*family, "shape", "operands"]),
-        ("gemm", "tflops", "GEMMs, TFLOP/s", [*family, "shape", "mode", "fill", "cache"]),
+        ("gemm", "tflops", "GEMMs, TFLOP/s", [*family, "shape", "mode", "fill", "cache", "params"]),
     ):
         best = best_of(where(rows, workload=workload), [*same, "accumulate_type"], rate)
         pairs = best.loc[best.duplicated(same, keep=False)]
@@ -186,10 +186,9 @@ def _gemm(rows: pd.DataFrame, chart: _Selection) -> None:
                 ratio = (
                     f" ({row['tflops'] / cublas:.0%})" if cublas and row["instruction"] != "cublas" else ""
                 )
-                types = "→".join(filter(None, (row[name] for name in GEMM_CONDITIONS[:3])))
                 chart.add(
                     row,
-                    f"{gpu_label(row)}\n{types}, {row['mode']}, {row['fill']} data, {row['cache']} cache",
+                    _gemm_title(row),
                     label=f"{row['m']:.0f}×{row['n']:.0f}×{row['k']:.0f}",
                     series=row["instruction"],
                     value=row["tflops"],
@@ -218,6 +217,16 @@ def _kernel_title(row: Row) -> str:
     operands = f", {row['operands']}" if row["operands"] not in ("registers", None) else ""
     padding = f" +{row['smem_padding']:.0f} B" if row["smem_padding"] not in (16, None) else ""
     return f"{gpu_label(row)}\n{subject(row)}{operands}{padding}"
+
+
+def _gemm_title(row: Row) -> str:
+    types = f"{row['input_type']}→{row['accumulate_type']}, {row['output_type']} out"
+    load = [
+        row["mode"],
+        "zeros" if row["fill"] == "zeros" else f"{row['fill']} data",
+        f"{row['cache']} cache",
+    ]
+    return f"{gpu_label(row)}, {types}\n{', '.join([*load, *param_words(row['params'])])}"
 
 
 def _rate_text(row: Row, rate: float) -> str:

@@ -50,7 +50,8 @@ def _finding(row: Row, rate: str, rest: str, share: float | None = None) -> tupl
 def _instructions(rows: pd.DataFrame) -> Iterator[tuple[Row, Finding]]:
     rated = where(rows, workload="microbench").dropna(subset=["rate"])
     for _, group in rated.groupby([*GPU, "instruction", "input_type"]):
-        best = records(group.nlargest(1, "rate"))[0]
+        # The model gives many rows the same rate. Of those, the largest shape into the widest type leads.
+        best = records(group.sort_values(["rate", "m", "n", "k", "accumulate_type"]).tail(1))[0]
         same = where(group, **{name: best[name] for name in (*INSTRUCTION, "operands") if best[name]})
         enough = same.loc[same["rate"] >= SATURATED * best["rate"]].dropna(subset=["warps_per_sm", "ilp"])
         peak = best["peak_fma_per_clk_per_sm"]

@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 GPU = ["predicted", "gpu_name"]  # a model's predictions never share a group with its measurements
 INSTRUCTION = ["instruction", "shape", "input_type", "accumulate_type"]
-GEMM_CONDITIONS = ["input_type", "accumulate_type", "output_type", "mode", "fill", "cache"]
+GEMM_CONDITIONS = ["input_type", "accumulate_type", "output_type", "mode", "fill", "cache", "params"]
 
 _COLUMNS = (
     *POINT_COLUMNS,
