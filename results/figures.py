@@ -240,7 +240,8 @@ def _peak_point(gpu: gpus.Gpu, rate_name: str) -> Point | None:
     if not dense:
         return None
     row = max(dense, key=lambda row: (row.fma, not row.is_quad_pair))
-    launch = {"warps_per_block": 8} if row.is_warpgroup else {"warps_per_block": 16, "ilp": 4}
+    warps = 8 if row.is_warpgroup or input_type == "f64" else 16  # f64's registers leave no room for 16
+    launch = {"warps_per_block": warps, "ilp": 1 if row.is_warpgroup else 4}
     axes = {
         "instruction": row.family,
         "shape": str(row.shape),
