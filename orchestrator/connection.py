@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from types import ModuleType
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -84,12 +85,14 @@ def cluster(address: str | None = None, *, gpus: int | None = None, workers: int
 @contextmanager
 def _session(address: str, *, check: bool) -> Iterator[None]:
     import ray
+    from ray._private import ray_constants, worker
     from ray.exceptions import AuthenticationError, RayError
 
     on_sigterm = signal.getsignal(signal.SIGTERM)
     try:
         # Ray would swap 127.0.0.1 for the outward address, and under `uv run` rebuild the environment.
-        with _ray_constants(ENABLE_RAY_CLUSTER=False, RAY_ENABLE_UV_RUN_RUNTIME_ENV=False):
+        # It reads the variables for these on import, which the caller may already have done.
+        with _replaced(ray_constants, ENABLE_RAY_CLUSTER=False, RAY_ENABLE_UV_RUN_RUNTIME_ENV=False):
             if check:
                 address = _checked(address)
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
@@ -100,7 +103,9 @@ def _session(address: str, *, check: bool) -> Iterator[None]:
     try:
         if on_sigterm is not None and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own would exit without storing the rows
-        yield
+        # Ray prints a paragraph on stdout for each dead worker. It is in Ray's logs, and on the row.
+        with _replaced(worker, print_to_stdstream=lambda *_, **__: None):
+            yield
     finally:
         ray.shutdown()
 
@@ -144,13 +149,10 @@ def _greet(host: str, port: int) -> None:
 
 
 @contextmanager
-def _ray_constants(**values: Any) -> Iterator[None]:
-    """Ray reads its environment variables on import, which the caller may already have done."""
-    from ray._private import ray_constants
-
-    before = {name: getattr(ray_constants, name) for name in values}
-    ray_constants.__dict__.update(values)
+def _replaced(module: ModuleType, **values: Any) -> Iterator[None]:
+    before = {name: getattr(module, name) for name in values}
+    module.__dict__.update(values)
     try:
         yield
     finally:
-        ray_constants.__dict__.update(before)
+        module.__dict__.update(before)

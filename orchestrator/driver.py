@@ -80,7 +80,9 @@ def drive(
     if disk_error:
         raise Unfinished(str(disk_error), run)
     if stop.is_set():
-        raise Interrupted(run)
+        interruption = Interrupted(run)
+        bar.say(str(interruption))  # now, since leaving a cluster that is going down too can take a minute
+        raise interruption
     if run.pending:
         raise Unfinished(f"no card is left for {_stranded(lanes, sweep, ledger)}", run)
     return run

@@ -115,7 +115,8 @@ def _keep(options: dict[str, Any]) -> None:
         _kill_everything()
 
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans stay this process's children
-    signal.signal(signal.SIGTERM, lambda *_: _kill_everything())
+    # A batch system sends SIGTERM to every process of a job, and the driver needs Ray to wind up.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])  # Ray's processes inherit the mask
     watcher = threading.Thread(target=watch_starter)
     watcher.start()
     answer = os.fdopen(os.dup(1), "w")

@@ -20,8 +20,7 @@ def tally(counts: Mapping[str, int]) -> str:
 
 class ProgressBar:
     def __init__(self, title: str, total: int, earlier: Mapping[str, int], shown: bool) -> None:
-        self._title = "".join(character if character.isprintable() else "?" for character in title)
-        self._total, self._counts = total, Counter(earlier)
+        self._title, self._total, self._counts = title, total, Counter(earlier)
         self._console = Console(stderr=True, quiet=not shown, markup=False, highlight=False, soft_wrap=True)
         self._live = shown and self._console.is_terminal
         self._bar = progress.Progress(
@@ -38,7 +37,7 @@ class ProgressBar:
         self._drawn = time.monotonic()
 
     def __enter__(self) -> Self:
-        self._console.print(f"{self._title}, {self._total:,} rows", emoji=False)
+        self.say(f"{self._title}, {self._total:,} rows")
         if self._live:
             self._bar.start()
         return self
@@ -46,6 +45,9 @@ class ProgressBar:
     def __exit__(self, *_: object) -> None:
         if self._live:
             self._bar.stop()
+
+    def say(self, text: str) -> None:
+        self._console.print("".join(c if c.isprintable() else "?" for c in text), emoji=False)
 
     def add(self, rows: Sequence[Row]) -> None:
         self._counts.update(row["status"] for row in rows)
@@ -58,4 +60,4 @@ class ProgressBar:
         if self._live:
             self._bar.update(self._task, completed=done, description=tally(self._counts), refresh=True)
         else:
-            self._console.print(f"{done:,} of {self._total:,} rows: {tally(self._counts) or 'none yet'}")
+            self.say(f"{done:,} of {self._total:,} rows: {tally(self._counts) or 'none yet'}")

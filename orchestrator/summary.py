@@ -1,13 +1,15 @@
 """A finished run in a screenful: the best settings, what gave no number and why, and the time spent."""
 
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute
 
-from ..results.store import read_run
+from ..results.store import parts, read_part
 from ..results.wording import POINT_COLUMNS, conditions, counted, describe, subject
 from .outcome import Run
 from .progress import tally
@@ -45,57 +47,78 @@ class Summary:
     notes: list[str]
 
 
+@dataclass
+class _Reason:
+    example: dict[str, Any]  # its first row
+    count: int = 0
+
+
 def summarise(run: Run) -> Summary:
-    rows = read_run(run.path, _COLUMNS)
+    """Reads a part at a time and keeps only its best rows, so that a long run needs little memory."""
     predicted = any(card.gpu_uuid is None for card in run.cards)
-    winners, kind = _winners(rows, predicted)
+    explained = ["rejected", "failed"]
+    if not (run.counts.get("ok") or run.counts.get("predicted")):
+        explained += ["unsupported", "infeasible"]
+    contenders = []
+    reasons: dict[tuple[str, str | None], _Reason] = {}
+    for path in parts(run.path):
+        if rows := read_part(path, _COLUMNS):
+            contenders.append(_best(rows, _KINDS[0]))
+            _count_reasons(rows.filter(pc.is_in(rows["status"], pa.array(explained))), reasons)
+    winners, kind = _winners(contenders)
+
     best = [(_predicted if predicted else _measured)(row) for row in winners[:MAX_LINES]]
     filled = [name for name in (best[0] if best else ()) if any(line[name] is not None for line in best)]
     heading = "Predicted by the model, not measured: the best settings" if predicted else "The best settings"
     if kind != _KINDS[0]:
         heading += f" for each {', '.join(kind)}"
-    notes = [f"... and {len(winners) - MAX_LINES} more"] * (len(winners) > MAX_LINES)
-    notes += [_NOT_COVERED[arch] for arch in sorted({card.arch for card in run.cards} & _NOT_COVERED.keys())]
-    notes += ["", f"{counted(sum(run.counts.values()), 'row')}: {tally(run.counts) or 'none'}"]
-    notes += _reasons(
-        rows, ("rejected", "failed") if best else ("rejected", "failed", "unsupported", "infeasible")
-    )
-    notes += [f"Retired: {describe_card(card)}" for card in run.retired[:MAX_REASONS]]
-    notes += _time_spent(run, predicted)
     report = shlex.join(["tcsweep", "report", run.id, "--store", str(run.path.parent), "-o", "report.html"])
-    notes += [f"Rows are in {run.path}", f"Charts: {report}"]
+    notes = [
+        *[f"... and {len(winners) - MAX_LINES} more"] * (len(winners) > MAX_LINES),
+        *(note for arch, note in _NOT_COVERED.items() if any(card.arch == arch for card in run.cards)),
+        "",
+        f"{counted(sum(run.counts.values()), 'row')}: {tally(run.counts) or 'none'}",
+        *_reason_lines(list(reasons.values())),
+        *(f"Retired: {describe_card(card)}" for card in run.retired),
+        _time_spent(run, predicted),
+        f"Rows are in {run.path}",
+        f"Charts: {report}",
+    ]
     return Summary(heading, [{name: line[name] for name in filled} for line in best], notes)
 
 
-def _winners(rows: pa.Table, predicted: bool) -> tuple[list[dict[str, Any]], tuple[str, ...]]:
-    """The best row of each kind on each GPU model."""
-    if predicted:
-        score = rows["model_fma_per_clk_per_sm"]
-    else:
-        # A loop of one instruction is judged per cycle, as the clock wanders; a whole kernel by its time.
-        per_cycle = pc.coalesce(rows["fma_per_clk_per_sm"], rows["bytes_per_clk_per_sm"])
-        looped = pc.is_in(rows["workload"], pa.array(["microbench", "ldmatrix"]))
-        score = pc.coalesce(pc.if_else(looped, per_cycle, rows["tflops"]), rows["tflops"], per_cycle)
-    numbers = pc.subtract(pc.cumulative_sum(pa.repeat(1, len(rows))), 1)
-    ranked = rows.select(["gpu_name", *_KINDS[0]]).append_column("score", score).append_column("row", numbers)
-    ranked = ranked.filter(
-        pc.and_(pc.equal(rows["status"], "predicted" if predicted else "ok"), pc.is_valid(score))
+def _firsts(rows: pa.Table, keys: Sequence[str]) -> pa.Table:
+    """For each distinct key, the number of its first row (`row_first`) and its count (`row_count`)."""
+    numbered = rows.select(keys).append_column("row", pa.array(np.arange(len(rows))))
+    return numbered.group_by(keys, use_threads=False).aggregate([("row", "first"), ("row", "count")])
+
+
+def _best(rows: pa.Table, kind: Sequence[str]) -> pa.Table:
+    """The best row of each kind on each GPU model. Of equals, the first: it has the least ilp and warps."""
+    # A loop of one instruction is judged per cycle, as the clock wanders; a whole kernel by its time.
+    per_cycle = pc.coalesce(rows["fma_per_clk_per_sm"], rows["bytes_per_clk_per_sm"])
+    looped = pc.is_in(rows["workload"], pa.array(["microbench", "ldmatrix"]))
+    measured = pc.coalesce(pc.if_else(looped, per_cycle, rows["tflops"]), rows["tflops"], per_cycle)
+    score = pc.case_when(
+        pc.make_struct(pc.equal(rows["status"], "ok"), pc.equal(rows["status"], "predicted")),
+        measured,
+        rows["model_fma_per_clk_per_sm"],
     )
-    # Of equal rates, which a model gives often, the first in the sweep has the least ilp and warps.
-    ranked = ranked.sort_by([("score", "descending")])
+    ranked = rows.append_column("score", score).filter(pc.is_valid(score)).sort_by([("score", "descending")])
+    return ranked.take(_firsts(ranked, ["gpu_name", *kind])["row_first"]).drop_columns("score")
 
-    def best_of(kind: tuple[str, ...]) -> list[int]:
-        groups = ranked.group_by(["gpu_name", *kind], use_threads=False)
-        return groups.aggregate([("row", "first")])["row_first"].to_pylist()
 
-    kind = next((kind for kind in _KINDS if len(best_of(kind)) <= MAX_LINES), _KINDS[-1])
-    winners = [rows.slice(number, 1).to_pylist()[0] for number in best_of(kind)]
-    return sorted(winners, key=lambda row: (row["gpu_name"], _order(row))), kind
+def _winners(contenders: list[pa.Table]) -> tuple[list[dict[str, Any]], tuple[str, ...]]:
+    if not contenders:
+        return [], _KINDS[0]
+    rows = pa.concat_tables(contenders)
+    kind = next((kind for kind in _KINDS if len(_best(rows, kind)) <= MAX_LINES), _KINDS[-1])
+    return sorted(_best(rows, kind).to_pylist(), key=_order), kind
 
 
 def _order(row: dict[str, Any]) -> tuple[Any, ...]:
     shape = row["shape"] or ""
-    return row["instruction"] or "", len(shape), shape, subject(row)
+    return row["gpu_name"], row["instruction"] or "", len(shape), shape, subject(row)
 
 
 def _measured(row: dict[str, Any]) -> dict[str, Any]:
@@ -128,31 +151,34 @@ def _percent(fraction: float | None) -> str | None:
     return None if fraction is None else f"{fraction:.1%}"
 
 
-def _reasons(rows: pa.Table, statuses: tuple[str, ...]) -> list[str]:
-    bad = rows.filter(pc.is_in(rows["status"], pa.array(statuses)))
-    kinds = bad.group_by(["status", "reason"], use_threads=False).aggregate([([], "count_all")])
+def _count_reasons(rows: pa.Table, reasons: dict[tuple[str, str | None], _Reason]) -> None:
+    firsts = _firsts(rows, ["status", "reason"])
+    examples = rows.take(firsts["row_first"]).to_pylist()
+    for row, count in zip(examples, firsts["row_count"].to_pylist(), strict=True):
+        reasons.setdefault((row["status"], row["reason"]), _Reason(row)).count += count
+
+
+def _reason_lines(reasons: list[_Reason]) -> list[str]:
     lines = []
-    for kind in kinds.sort_by([("count_all", "descending")]).slice(0, MAX_REASONS).to_pylist():
-        reason = " ".join((kind["reason"] or "no reason was given").split())
-        cut = reason[:REASON_CHARS] + "..." * (len(reason) > REASON_CHARS)
-        lines.append(f"  {kind['count_all']:,} {kind['status']}: {cut}")
-        if kind["reason"]:
-            example = bad.slice(pc.index(bad["reason"], kind["reason"]).as_py(), 1).to_pylist()[0]
-            lines.append(f"    {'such as' if kind['count_all'] > 1 else 'at'} {describe(example)}")
-    if len(kinds) > MAX_REASONS:
-        lines.append(f"  ... and {counted(len(kinds) - MAX_REASONS, 'other reason')}, in the `reason` column")
+    for reason in sorted(reasons, key=lambda reason: -reason.count)[:MAX_REASONS]:
+        text = " ".join((reason.example["reason"] or "no reason was given").split())
+        text = text[:REASON_CHARS] + "..." * (len(text) > REASON_CHARS)
+        lines.append(f"  {reason.count:,} {reason.example['status']}: {text}")
+        lines.append(f"    {'such as' if reason.count > 1 else 'at'} {describe(reason.example)}")
+    if len(reasons) > MAX_REASONS:
+        lines.append(
+            f"  ... and {counted(len(reasons) - MAX_REASONS, 'other reason')}, in the `reason` column"
+        )
     return lines
 
 
-def _time_spent(run: Run, predicted: bool) -> list[str]:
+def _time_spent(run: Run, predicted: bool) -> str:
     times = run.times
     if not times.sweep_s:
-        return ["Nothing was left to do."]
+        return "Nothing was left to do."
     shares = (
         f"waiting for compiles {times.compiling_s:.2f} s, "
         f"{'modelling' if predicted else 'measuring'} {times.measuring_s:.2f} s"
         f"{', mean of the GPUs' * (len(run.cards) > 1)}"
     )
-    return [
-        f"Time: start-up {times.startup_s:.1f} s, first point to last row {times.sweep_s:.2f} s ({shares})"
-    ]
+    return f"Time: start-up {times.startup_s:.1f} s, first point to last row {times.sweep_s:.2f} s ({shares})"

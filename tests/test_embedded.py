@@ -102,7 +102,9 @@ def test_a_signal_stores_the_rows_and_prints_the_resume_command(tmp_path, number
         assert comes_true(lambda: part_count(tmp_path) > 1)
         with pytest.raises(Unavailable, match="its driver is alive"):
             resume("latest", store=tmp_path / "runs")
-        process.send_signal(number)
+        # Slurm and systemd send SIGTERM to all the processes of a job.
+        for target in processes_in(tmp_path) if number == signal.SIGTERM else [process]:
+            target.send_signal(number)
         _, errors = process.communicate()
     (run_dir,) = (tmp_path / "runs").iterdir()
     pending = 100_000 - len(stored_numbers(tmp_path))

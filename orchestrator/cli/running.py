@@ -84,16 +84,13 @@ def print_run(run: "Run") -> None:
 
 
 def _finish(work: Callable[[], "Run"]) -> NoReturn:
-    from ..errors import Interrupted, Unfinished
-    from .output import plain_warnings, print_note
+    from ..errors import Unfinished
+    from .output import plain_warnings
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with plain_warnings():
         try:
             done = work()
-        except Interrupted as interruption:
-            print_note(str(interruption))
-            raise typer.Exit(130) from None
         except KeyboardInterrupt:
             raise typer.Exit(130) from None
         except Unfinished as error:
