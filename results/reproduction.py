@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 VERDICTS = ("reproduced", "differs", "not_comparable")
+NOT_MEASURED = "the run did not measure its point"
 SWEEP_PREFIX = "reproduce-"  # of the runs that one measuring of the figures makes, which share a tag
 
 Model = tuple[str, str | None]  # a card's `gpu_name` and `gpu_model`
@@ -76,6 +77,7 @@ def _line(figure: Figure, model: Model, rows: Sequence[Row]) -> dict[str, Any]:
         "tolerance": figure.tolerance,
         "verdict": verdict,
         "reason": reason,
+        "applies": not figure.why_not(*model),
         "point_id": figure.point.id,
         "conditions": figure.conditions,
         "citation": figure.citation,
@@ -86,7 +88,7 @@ def _verdict(figure: Figure, model: Model, rows: Sequence[Row]) -> tuple[str, st
     if reason := figure.why_not(*model):
         return "not_comparable", reason, None
     if not rows:
-        return "not_comparable", "the run did not measure its point", None
+        return "not_comparable", NOT_MEASURED, None
     if bad := [row for row in rows if row["status"] != "ok"]:
         # A figure whose point breaks is a miss. Only a toolchain without the instruction excuses it.
         verdict = "not_comparable" if all(row["status"] == "unsupported" for row in bad) else "differs"

@@ -34,6 +34,7 @@ def load_rows():
 def store(tmp_path_factory):
     folder = tmp_path_factory.mktemp("store")
     odd = [
+        *(micro(warps_per_block=warps, blocks_per_sm=8, work=0.5) for warps in (1, 4, 8)),
         unmeasured(micro(warps_per_block=16, blocks_per_sm=8), "infeasible", "4 would fit"),
         unmeasured(micro(ilp=9), "failed", HOSTILE),
         unmeasured(micro(ilp=10), "rejected", "a chain was deleted"),
@@ -59,14 +60,14 @@ def marks(report, name):
 def test_findings_give_rate_share_and_saturation(report):
     assert [str(finding) for finding in report.findings] == [
         f"{H100_NAME}: mma m16n8k16 f16→f32 reaches 1,352 FMA/clk/SM, 66.0% of peak "
-        "(642 TFLOP/s in a burst). The least within 95% of that is 4 warps per SM × ilp 4.",
+        "(642 TFLOP/s in a burst). Least within 95%: 4 warps/SM × ilp 4 (18 tried).",
         f"{H100_NAME}: gemm cublas m4096n4096k4096 f16→f32 reaches 700 TFLOP/s in a burst.",
         f"{H100_NAME}: gemm wgmma m4096n4096k4096 f16→f32 reaches 735 TFLOP/s in a burst. "
         "On the one case that both ran, it is at 105% of cuBLAS.",
         f"{H100_NAME}: mine m512n512k512 f16→f32 reaches 55 TFLOP/s with cache cold.",
         f"{H100_NAME}: ldmatrix reaches 128 bytes/clk/SM with 4 warps × 1 block, ilp 1, matrices 4.",
-        "NVIDIA A100-SXM4-80GB: mma m16n8k16 f16→f32 is predicted to reach 1,365 FMA/clk/SM, 66.7% of peak. "
-        "The least within 95% of that is 4 warps per SM × ilp 4.",
+        "NVIDIA A100-SXM4-80GB: mma m16n8k16 f16→f32 is predicted to reach 1,365 FMA/clk/SM, 66.6% of peak. "
+        "Least within 95%: 4 warps/SM × ilp 4 (16 tried).",
     ]
 
 

@@ -2,20 +2,20 @@
 
 import signal
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from ...kernels.errors import BadInput
+from ...results.reproduction import NOT_MEASURED, Reproduction, judge_run
 from ...results.wording import counted
 from .options import DEFAULT_STORE, Format, FormatOption, StoreOption
 from .output import plain_warnings, print_frame, print_note, print_summary, tally
 from .running import AddressOption
 
-if TYPE_CHECKING:
-    from ...results.reproduction import Reproduction
-
 commands = typer.Typer()
+
+MAX_ASIDE = 20
 
 
 @commands.command()
@@ -44,8 +44,6 @@ def reproduce(
     """Measure the published figures that apply to these GPUs. Exit 1 if one differs."""
     sources = [name.strip() for names in source or () for name in names.split(",")]
     if run is not None:
-        from ...results.reproduction import judge_run
-
         if (address, gpus, gpu_model, tag) != (None,) * 4:
             raise BadInput(
                 "--run measures nothing, so it does not go with --address, --gpus, --gpu-model or --tag"
@@ -78,14 +76,17 @@ def reproduce(
     raise typer.Exit(0 if outcome.passed else 1)
 
 
-def _print_figures(outcome: "Reproduction", everything: bool) -> None:
-    """Most figures are of other cards. Where they would bury the rest, they are counted by reason."""
+def _print_figures(outcome: Reproduction, everything: bool) -> None:
+    """Most figures are of other cards. Where they would bury the rest, they are only counted."""
     lines = outcome.figures
-    apart = lines.loc[lines["verdict"] == "not_comparable"]
-    folded = not everything and len(apart) > 20
-    shown = lines.drop(index=apart.index) if folded else lines
-    gpu = ["gpu_name"] if len(set(lines["gpu_name"])) > 1 else []
+    aside = {
+        "for other cards": lines.loc[~lines["applies"]],
+        "not in this run": lines.loc[lines["reason"] == NOT_MEASURED],
+    }
+    folded = {} if everything else {why: some for why, some in aside.items() if len(some) > MAX_ASIDE}
+    shown = lines.drop(index=[index for some in folded.values() for index in some.index])
     if len(shown):
+        gpu = ["gpu_name"] if len(set(lines["gpu_name"])) > 1 else []
         columns = ["id", "source", *gpu, "published", "measured", "unit", "ratio", "tolerance", "verdict"]
         rounded = shown.assign(
             ratio=shown["ratio"].map("{:.3f}".format, na_action="ignore"),
@@ -94,6 +95,5 @@ def _print_figures(outcome: "Reproduction", everything: bool) -> None:
         print_frame(rounded, Format.table, columns + ["reason"] * bool(shown["reason"].count()))
         print()
     if folded:
-        reasons = apart.groupby(["source", *gpu, "reason"], sort=False).size().reset_index()
-        print_frame(reasons.set_axis([*reasons.columns[:-1], "not_comparable"], axis=1), Format.table)
-        print()
+        counts = tally({why: len(some) for why, some in folded.items()})
+        print_summary(f"Not listed: {counts}. --all lists them, each with its reason.")

@@ -1,5 +1,7 @@
 """Which rows each chart shows. A chart of a large store is thinned, and says so in its caption."""
 
+import statistics
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -8,6 +10,7 @@ from typing import Any
 import pandas as pd
 from altair.utils.schemapi import debug_mode
 
+from ...kernels.dtypes import DTYPES
 from ..readings import records
 from ..schema import Row
 from ..wording import param_words, subject
@@ -25,7 +28,8 @@ from .rows import (
     where,
 )
 
-MAX_PANELS = 12
+MAX_PANELS = 9
+MAX_HEAT_MAPS = 6
 MAX_LINES = 8
 MAX_STEPS = 24  # along a line
 MAX_CELLS = 8  # along a side of a heat map
@@ -58,20 +62,33 @@ class _Selection:
         self.thinned |= len(values) > limit
         return rows.loc[rows[column].isin(spaced(values, limit))]
 
-    def panels(self, rows: pd.DataFrame, keys: Sequence[str], varied: Sequence[str]) -> list[pd.DataFrame]:
-        """Groups in which `varied` takes several values. Of too many, each GPU and instruction gives its
-        fullest one before any gives a second."""
+    def fullest(self, rows: pd.DataFrame, column: str) -> pd.DataFrame:
+        """Without the column's values that have under half as many rows as the commonest."""
+        counts = Counter(rows[column].tolist())
+        kept = [value for value, count in counts.items() if 2 * count >= max(counts.values())]
+        self.thinned |= len(kept) < len(counts)
+        return rows.loc[rows[column].isin(kept)]
+
+    def panels(
+        self, rows: pd.DataFrame, keys: Sequence[str], varied: Sequence[str], limit: int
+    ) -> list[pd.DataFrame]:
+        """The groups that say most about `varied`. Of too many, each GPU and instruction gives its fullest
+        one before any gives a second."""
         rows = rows.assign(panel=rows.groupby(list(keys), dropna=False).ngroup())
         rated = rows.dropna(subset=["value"])
         leads = best_of(rated, ["panel"], "value").set_index("panel")
-        leads["size"] = rated.drop_duplicates(["panel", *varied]).groupby("panel").size()
-        leads["type"] = leads["input_type"].map(type_order)
-        leads = leads.loc[leads["size"] > 1].sort_values(
-            ["size", "type", "value"], ascending=[False, True, False]
+        steps = rated.groupby("panel")[list(varied)].nunique()
+        sizes = rated.drop_duplicates(["panel", *varied]).groupby("panel").size()
+        leads = leads.assign(size=sizes, type=leads["input_type"].map(type_order))
+        drawable = leads.loc[leads["size"] > 1]
+        telling = drawable.loc[(drawable["size"] > len(varied) + 1) & (steps.min(axis=1)[drawable.index] > 1)]
+        # Of equals, the usual case leads: into the wider accumulator, at the larger shape.
+        chosen = (telling if len(telling) else drawable).sort_values(
+            ["size", "type", "accumulate_type", "k", "n"], ascending=[False, True, False, False, False]
         )
-        leads["turn"] = leads.groupby([*GPU, "instruction"]).cumcount()
-        self.thinned |= len(leads) > MAX_PANELS
-        chosen = leads.sort_values(["turn", "predicted"]).head(MAX_PANELS)
+        chosen["turn"] = chosen.groupby([*GPU, "instruction"]).cumcount()
+        chosen = chosen.sort_values(["turn", "predicted"]).head(limit)
+        self.thinned |= len(chosen) < len(drawable)
         order = [*GPU, "instruction", "type", "m", "n", "k", "accumulate_type", "operands", "params"]
         return [where(rows, panel=panel) for panel in chosen.sort_values(order).index]
 
@@ -102,19 +119,23 @@ def _loads(rows: pd.DataFrame, chart: _Selection) -> None:
 
 
 def _curves(rows: pd.DataFrame, keys: Sequence[str], chart: _Selection) -> Iterator[Row]:
-    for panel in chart.panels(rows, keys, ["warps_per_sm"]):
+    for panel in chart.panels(rows, keys, ["warps_per_sm"], MAX_PANELS):
         shown = chart.thin(panel, "warps_per_sm", MAX_STEPS)
-        yield from records(best_of(shown, ["warps_per_sm", "ilp"], "value"))
+        # A line through few of the steps would cut across the dips between them.
+        shown = chart.fullest(best_of(shown, ["warps_per_sm", "ilp"], "value"), "ilp")
+        yield from records(shown.sort_values("ilp", ascending=False))  # where lines meet, the least is on top
 
 
 def _occupancy(rows: pd.DataFrame, chart: _Selection) -> None:
     cell = ["warps_per_block", "blocks_per_sm"]
     launches = where(rows, workload="microbench").assign(value=rows["rate"]).dropna(subset=["status", *cell])
-    for panel in chart.panels(launches, _KERNEL, cell):
+    for panel in chart.panels(launches, _KERNEL, cell, MAX_HEAT_MAPS):
         # The least ilp of those with the most cells: there, occupancy has the most to add.
         panel = where(panel, ilp=panel.drop_duplicates(["ilp", *cell]).groupby("ilp").size().idxmax())
-        panel = chart.thin(chart.thin(panel, cell[0], MAX_CELLS), cell[1], MAX_CELLS)
-        for row in records(panel.sort_values("value", ascending=False).drop_duplicates(cell)):
+        panel = panel.sort_values("value", ascending=False).drop_duplicates(cell)
+        for side in cell:
+            panel = chart.thin(chart.fullest(panel, side), side, MAX_CELLS)
+        for row in records(panel):
             rate, occupancy = row["value"], row["occupancy"]
             chart.add(
                 row,
@@ -198,6 +219,11 @@ def _gemm(rows: pd.DataFrame, chart: _Selection) -> None:
 
 def _clock_power(rows: pd.DataFrame, chart: _Selection) -> None:
     measured = where(rows, status="ok").dropna(subset=["tflops"]).sort_values("tflops")
+    # Narrow types reach many times the rate of wide ones, and would leave them a corner of the chart.
+    bits = measured["input_type"].map(lambda name: DTYPES[name].bits if name in DTYPES else 0)
+    width = statistics.mode(bits.tolist() or [0])
+    measured = measured.loc[bits == width]
+    inputs = f"\n{width}-bit inputs" if width else ""
     sustained = where(measured, mode="sustained").dropna(subset=["power_w"])
     # A burst is over before the power sensor has followed it, so its reading is only a last resort.
     power = (
@@ -210,7 +236,14 @@ def _clock_power(rows: pd.DataFrame, chart: _Selection) -> None:
             chart.thinned |= len(shown) < len(group)
             for row in records(group.iloc[shown]):
                 load = (row["mode"] or "burst") + ", zeros" * (row["fill"] == "zeros")
-                chart.add(row, panel, tflops=row["tflops"], value=row[column], load=load, gpu=gpu_label(row))
+                chart.add(
+                    row,
+                    panel + inputs,
+                    tflops=row["tflops"],
+                    value=row[column],
+                    load=load,
+                    gpu=gpu_label(row),
+                )
 
 
 def _kernel_title(row: Row) -> str:

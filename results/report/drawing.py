@@ -63,7 +63,7 @@ def curves(marks: Marks, unit: str) -> Drawing:
             level = alt.Chart().transform_aggregate(peak="max(peak)").encode(y="peak:Q")
             layers += [
                 level.mark_rule(color=INK, strokeWidth=0.8),
-                level.mark_text(text=f"peak {peak:,.0f}", align="left", x=4, dy=-7, color=INK, fontSize=10),
+                level.mark_text(text=f"peak {peak:,.0f}", align="left", x=4, dy=-9, color=INK, fontSize=10),
             ]
         if any(mark.get("model") for mark in own):
             layers.append(base.mark_line(strokeDash=DASH, strokeWidth=1.2).encode(y="model:Q"))

@@ -1,7 +1,10 @@
 """The findings in words: for each GPU and instruction the best rate, and what it takes to reach it."""
 
+import math
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import count
 from statistics import geometric_mean
 
 import pandas as pd
@@ -12,6 +15,7 @@ from ..schema import Row
 from ..wording import conditions, counted, subject
 from .rows import GEMM_CONDITIONS, GPU, INSTRUCTION, best_of, number, rate_unit, type_order, where
 
+_WORKLOADS = ("microbench", "gemm", "custom", "ldmatrix")
 _PATHS = {
     "emulated": " It is emulated with other tensor instructions.",
     "cuda_cores": " It runs on CUDA cores.",
@@ -34,10 +38,15 @@ class Finding:
 
 
 def findings(rows: pd.DataFrame) -> list[Finding]:
-    """Measured GPUs first; within one, by input type, so that the most used instructions lead."""
+    """Measured GPUs first. Within one, each instruction's most used type comes before any second type."""
     found = [*_instructions(rows), *_gemms(rows), *_loads(rows), *_custom(rows)]
-    found.sort(key=lambda pair: (pair[1].predicted, pair[1].gpu_name, type_order(pair[0]["input_type"])))
-    return [finding for _, finding in found]
+    turns = defaultdict(count)
+    places = {}
+    for row, finding in sorted(found, key=lambda pair: type_order(pair[0]["input_type"])):
+        turn = next(turns[row["predicted"], row["gpu_name"], row["workload"], row["instruction"]])
+        sparse = (row["instruction"] or "").endswith(".sp")
+        places[finding] = (row["predicted"], row["gpu_name"], turn, _WORKLOADS.index(row["workload"]), sparse)
+    return sorted(places, key=places.__getitem__)
 
 
 def _finding(row: Row, rate: str, rest: str, share: float | None = None) -> tuple[Row, Finding]:
@@ -56,7 +65,8 @@ def _instructions(rows: pd.DataFrame) -> Iterator[tuple[Row, Finding]]:
         enough = same.loc[same["rate"] >= SATURATED * best["rate"]].dropna(subset=["warps_per_sm", "ilp"])
         peak = best["peak_fma_per_clk_per_sm"]
         share = best["rate"] / peak if peak else None
-        rest = f", {share:.1%} of peak" if share else ""
+        # Rounded down, so that only the peak itself reads 100%.
+        rest = f", {math.floor(1000 * share + 1e-6) / 1000:.1%} of peak" if share else ""
         if best["tflops"]:
             rest += f" ({number(best['tflops'])} {rate_unit(best)}{_load(best)})"
         rest += "."
@@ -65,11 +75,12 @@ def _instructions(rows: pd.DataFrame) -> Iterator[tuple[Row, Finding]]:
                 (warps * ilp, int(warps), int(ilp))
                 for warps, ilp in zip(enough["warps_per_sm"], enough["ilp"], strict=True)
             )
-            setting = f"{counted(warps, 'warp')} per SM × ilp {ilp}"
-            if len(same.drop_duplicates(["warps_per_sm", "ilp"])) == 1:
+            setting = f"{counted(warps, 'warp')}/SM × ilp {ilp}"
+            tried = len(same.drop_duplicates(["warps_per_sm", "ilp"]))
+            if tried == 1:
                 rest += f" Only {setting} was tried."
             else:
-                rest += f" The least within {SATURATED:.0%} of that is {setting}."
+                rest += f" Least within {SATURATED:.0%}: {setting} ({tried} tried)."
         rest += _PATHS.get(best["path"], "")
         yield _finding(best, f"{number(best['rate'])} FMA/clk/SM", rest, share)
 

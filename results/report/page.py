@@ -22,7 +22,7 @@ from .findings import Finding, findings
 
 MAX_PROBLEMS = 500
 MAX_REASON = 2000  # characters; a compiler's log can be far longer
-LEADING_FINDINGS = 6  # for each GPU; the rest fold away
+LEADING_FINDINGS = 8  # for each GPU; the rest fold away
 
 _VEGA_LITE = ".".join(alt.VEGALITE_VERSION.split(".")[:2])  # the renderer must be the one Altair writes for
 
