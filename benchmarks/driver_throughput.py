@@ -37,7 +37,6 @@ def measure(points: int) -> dict[str, float]:
         assert done.counts == {"ok": points}
         summarise(done)
     return {
-        "points": points,
         "seconds": done.times.sweep_s,
         "rows/s": points / done.times.sweep_s,
         "driver CPU µs/row": 1e6 * cpu_s / points,
@@ -61,5 +60,6 @@ if __name__ == "__main__":
     for points in map(int, sys.argv[1:] or (100_000, 1_000_000)):
         with ProcessPoolExecutor(1) as fresh:  # a process's peak memory never falls
             results.append(fresh.submit(measure, points).result())
-        print(", ".join(f"{value:,.1f} {name}" for name, value in results[-1].items()), flush=True)
+        figures = ", ".join(f"{value:,.1f} {name}" for name, value in results[-1].items())
+        print(f"{points:,} points: {figures}", flush=True)
     print(f"the last took {results[-1]['seconds'] / results[0]['seconds']:.1f} times as long as the first")

@@ -2,9 +2,9 @@
 
 import os
 import re
-import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from datetime import UTC, datetime
@@ -198,17 +198,16 @@ def _seats(
             raise Unavailable(f"found no NVIDIA GPU on this machine; {NO_GPU_HINT}")
         if count and count > here:
             raise Unavailable(f"asked for {asked}, but this machine has {here}")
-    with cluster(address, gpus=here, workers=len(models or ())):
+    with cluster(address, gpus=here, workers=len(models or ())), ThreadPoolExecutor(1) as background:
         from .discovery import seated_cards, seated_predictors
 
-        loader = threading.Thread(target=_load_writer)  # while this thread waits for the actors
-        loader.start()
+        loading = background.submit(_load_writer)  # while this thread waits for the actors
         if models:
             seating = seated_predictors([partial(open_predictor, key) for key in models], timeout_s)
         else:
             seating = seated_cards(device, timeout_s, count, wanted, asked)
         with seating as seats:
-            loader.join()
+            loading.result()
             yield seats
 
 

@@ -3,12 +3,14 @@
 import ctypes
 import logging
 import os
+import secrets
 import signal
 import socket
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 from urllib.parse import urlsplit
@@ -70,6 +72,7 @@ def cluster(address: str | None = None, *, gpus: int | None = None, workers: int
             stack.enter_context(_session(address, check=True))
         else:
             gpus = local_gpu_count() if gpus is None else gpus
+            _allow_for_read_only_home()
             node = LocalNode(gpus=gpus, workers=max(gpus, workers))
             stack.callback(node.stop)
             import ray  # noqa: F401 (while the node starts)
@@ -80,6 +83,13 @@ def cluster(address: str | None = None, *, gpus: int | None = None, workers: int
                 raise Unavailable(f"the embedded Ray node did not start: {error}") from None
             stack.enter_context(_session(address, check=False))
         yield
+
+
+def _allow_for_read_only_home() -> None:
+    """Ray keeps the token that guards a node in ~/.ray, and does not start if it cannot write it there."""
+    has_token = "RAY_AUTH_TOKEN_PATH" in os.environ or os.access(Path.home() / ".ray/auth_token", os.R_OK)
+    if not (has_token or os.access(Path.home(), os.W_OK)):
+        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
 
 
 @contextmanager

@@ -86,6 +86,9 @@ class RayCrew:
         call = _Call(index, True, time.monotonic() + OPEN_LIMIT_S)
         self._calls[self._seats[index].open(self._timeout_s, control=True)] = call
 
+    def dismiss(self, index: int) -> None:
+        self._seats[index].release()
+
     def deliver(self, scheduler: Scheduler, wait_s: float) -> None:
         """Hands over the answers that have come, waiting at most `wait_s` for the first."""
         now = time.monotonic()

@@ -61,7 +61,7 @@ class LocalNode:
         if line := self._keeper.stdout.readline():
             return line.decode().strip()
         self._log.seek(0)
-        raise ChildProcessError("\n".join(self._log.read().decode(errors="replace").splitlines()[-3:]))
+        raise ChildProcessError(self._log.read().decode(errors="replace").strip().rpartition("\n")[2])
 
     def stop(self) -> None:
         assert self._keeper.stdin and self._keeper.stdout

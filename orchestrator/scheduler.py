@@ -54,13 +54,16 @@ class Lane:
 
 
 class Crew(Protocol):
-    """The actors. Each call is later answered by one call on the scheduler."""
+    """The actors. They answer later, by a call on the scheduler."""
 
     def send(self, index: int, order: Order) -> None:
         """Answered by `on_report`."""
 
     def restart(self, index: int) -> None:
         """Answered by `on_restarted`, once a new actor has measured a sound point, or `on_restart_failed`."""
+
+    def dismiss(self, index: int) -> None:
+        """Frees the card. Not answered."""
 
 
 class Scheduler:
@@ -150,15 +153,15 @@ class Scheduler:
             return Order([suspect.unit])
         if not backlog:
             return Order() if lane.held else None
-        upcoming, lane.seen = backlog.upcoming(lane.seen) if lane.compiles_ahead else ([], lane.seen)
         if self._is_joint(backlog.peek()):
-            lane.rehearsing = not lane.held
-            units = backlog.take(1) if lane.rehearsing else []
-            lane.held.extend(units)
-            return Order(units, upcoming, rehearse=True)
-        units = self._take_batch(lane)
+            if lane.held:
+                return Order()
+            units, lane.rehearsing = backlog.take(1), True
+        else:
+            units = self._take_batch(lane)
         lane.held.extend(units)
-        return Order(units, upcoming, low=len(lane.held) // 2 if backlog else 0)
+        upcoming, lane.seen = backlog.upcoming(lane.seen) if lane.compiles_ahead else ([], lane.seen)
+        return Order(units, upcoming, low=len(lane.held) // 2 if backlog else 0, rehearse=lane.rehearsing)
 
     def _take_batch(self, lane: Lane) -> list[Unit]:
         backlog = lane.backlog
@@ -218,6 +221,7 @@ class Scheduler:
             lane.backlog.suspects.append(lane.suspect)
             lane.suspect = None
         lane.state = State.RETIRED
+        self._crew.dismiss(lane.index)
         self._warn(f"retired {describe(lane.card)}: {why}")
         self._share_out()
 

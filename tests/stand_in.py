@@ -75,7 +75,7 @@ class StandIn:
 
     point_s: float = 0.0
     compile_s: dict = field(default_factory=dict)  # by host, paid once
-    acts: dict = field(default_factory=dict)  # by point number: trap, hang, die, freeze, bug, wrong, lack
+    acts: dict = field(default_factory=dict)  # by point number: a case of `_misbehave`
     once: dict = field(default_factory=dict)  # the same, but only the first time on any card
     marks: Path | None = None  # a folder that remembers those first times
     broken: tuple = ()  # UUIDs of cards that fault on every point
@@ -95,11 +95,10 @@ class StandInDevice:
     def __init__(self, script, card):
         self.script, self.card = script, card
         self.telemetry = Telemetry(card.gpu_uuid)
-        self.prepared = []
         self.compiled = False
 
     def prepare(self, points):
-        self.prepared = points
+        pass
 
     def ready(self, point):
         if not self.compiled:

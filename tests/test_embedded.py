@@ -168,6 +168,14 @@ def test_predicting_stays_on_loopback_and_stores_no_measurement(tmp_path):
     assert frame[["tflops", "fma_per_clk_per_sm", "gpu_uuid"]].isna().all(axis=None)
 
 
+def test_ray_starts_where_the_home_folder_cannot_be_written(tmp_path):
+    write_spec(tmp_path, 3)
+    with driver(tmp_path, "run", "spec.yaml", env={"HOME": "/dev/null/home"}) as process:
+        _, errors = process.communicate()
+    assert process.returncode == 0, errors
+    assert stored_numbers(tmp_path) == [1, 2, 3]
+
+
 def test_no_gpu_is_exit_3_with_a_hint_and_no_store(tmp_path):
     write_spec(tmp_path, 1)
     with driver(tmp_path, "run", "spec.yaml", program=TCSWEEP, env={"CUDA_VISIBLE_DEVICES": ""}) as process:

@@ -6,7 +6,7 @@ from collections import Counter, deque
 import pytest
 from stand_in import card_of, sweep_of
 from tcsweep.orchestrator.backlog import LOOK_AHEAD, Backlog, group_of, unit_key, units_of
-from tcsweep.orchestrator.scheduler import RESTARTS, TRIES, Lane, Scheduler, State
+from tcsweep.orchestrator.scheduler import FIRST_DEPTH, RESTARTS, TRIES, Lane, Scheduler, State
 from tcsweep.results.schema import point_columns
 from tcsweep.workers.actor import SLICE_S, Cause, Report, Trouble
 
@@ -33,6 +33,7 @@ class Simulation:
         self.queues = [deque() for _ in cards]
         self.left = [None] * len(cards)  # seconds, of the point under way
         self.rows, self.warnings, self.orders, self.restarts = [], [], [], Counter()
+        self.dismissed = []
         together = sweep.placement == "every_gpu"
         scheduler = Scheduler(self.lanes, self, self.rows.extend, self.warnings.append, together=together)
         self.scheduler = scheduler
@@ -79,6 +80,10 @@ class Simulation:
         else:
             self.events[index] = (self.now + 1, lambda: self.scheduler.on_restart_failed(index, "no context"))
 
+    def dismiss(self, index):
+        assert index not in self.events
+        self.dismissed.append(index)
+
     def count(self, *columns):
         return Counter(tuple(row[column] for column in columns) for row in self.rows)
 
@@ -124,7 +129,7 @@ def test_one_card_of_a_node_compiles_every_point_ahead_of_its_turn():
         told[index] += map(number, order.upcoming)
         if index == 0 and order.units:
             assert told[0][-1] >= min(number(order.units[0].point) + LOOK_AHEAD // 2, 3 * LOOK_AHEAD) - 1
-    assert told[0] == list(range(1, 3 * LOOK_AHEAD + 1))
+    assert told[0] == list(range(FIRST_DEPTH + 1, 3 * LOOK_AHEAD + 1))
     assert told[1] == []
     assert told[2][-1] == 3 * LOOK_AHEAD
 
@@ -160,7 +165,7 @@ def test_a_broken_card_is_retired_and_fails_no_point():
 def test_a_card_that_passes_its_control_but_fails_sound_points_is_retired():
     done = Simulation(sweep_of(1000), PAIR, lambda lane, point: Cause.FAULT if lane else 0.02)
     assert done.count("status") == {("ok",): 1000}
-    assert done.lanes[1].state is State.RETIRED
+    assert done.dismissed == [1]
     assert "keeps failing" in done.warnings[0]
 
 

@@ -78,15 +78,13 @@ class Actor:
         return self._device.card
 
     def exchange(self, order: Order) -> Report:
-        # Preparing is only a head start: an error in it comes again at the point that it belongs to.
-        for points in (order.upcoming, [unit.point for unit in order.units]):
-            with suppress(Exception):
-                if points:
-                    self._device.prepare(points)
+        self._prepare([unit.point for unit in order.units])
         with self._changed:
             self._queue.extend((unit, order.rehearse) for unit in order.units)
             self._low = order.low
             self._changed.notify_all()
+        self._prepare(order.upcoming)
+        with self._changed:
             wait_s = min(SLICE_S, self._timeout_s, self._overdue[0] - time.monotonic())
             if not self._changed.wait_for(self._should_report, wait_s):
                 # These points are slower than the driver thought, and another card may be idle.
@@ -98,6 +96,12 @@ class Actor:
             if not report.trouble and time.monotonic() > deadline:
                 report.trouble = Trouble(Cause.FAULT, complaint)
             return report
+
+    def _prepare(self, points: Sequence[Point]) -> None:
+        # This is only a head start: an error in it comes again at the point that it belongs to.
+        with suppress(Exception):
+            if points:
+                self._device.prepare(points)
 
     def _should_report(self) -> bool:
         return len(self._queue) <= self._low or self._report.trouble is not None
