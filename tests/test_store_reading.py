@@ -126,6 +126,7 @@ def test_runs_shows_progress_and_counts(store):
         ("a-third", "94%", 0, 16),
         ("begun", "0%", 0, 0),
     ]
+    assert "94%       16 predicted" in command("runs", store=store)[1]
 
 
 def test_best_is_the_fastest_measured_row(store):

@@ -9,6 +9,7 @@ from ... import results
 from ...results import health
 from ...results.comparison import Thresholds
 from ...results.queries import query_table
+from ...results.schema import STATUSES
 from ...results.wording import counted
 from .options import DEFAULT_STORE, Format, FormatOption, StoreOption
 from .output import plain_warnings, print_frame, print_summary, print_table, tally
@@ -25,7 +26,12 @@ RUN_HELP = "A run's id, a prefix of one, a tag, or `latest`."
 @plain_warnings()
 def runs(store: StoreOption = DEFAULT_STORE, format: FormatOption = Format.table) -> None:
     """List the stored runs, with their progress and their rows by status."""
-    print_table(results.list_runs(store), format)
+    listed = results.list_runs(store)
+    if format == Format.table:
+        brief = [run | {"statuses": tally({name: run[name] for name in STATUSES})} for run in listed]
+        print_table(brief, format, ["run_id", "tag", "sweep", "gpus", "rows", "progress", "statuses"])
+    else:
+        print_table(listed, format)
 
 
 @commands.command()
@@ -95,6 +101,7 @@ def compare(
     if format != Format.table:
         print_frame(pairs, format)
     elif len(shown := pairs if everything else pairs.loc[pairs["verdict"] != "same"]):
+        shown = shown.sort_values("change")
         changes = ["change", "work_change", "clock_change"]
         percent = {name: shown[name].map("{:+.1%}".format, na_action="ignore") for name in changes}
         cards = [

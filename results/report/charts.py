@@ -78,7 +78,8 @@ class _Selection:
         rated = rows.dropna(subset=["value"])
         leads = best_of(rated, ["panel"], "value").set_index("panel")
         steps = rated.groupby("panel")[list(varied)].nunique()
-        sizes = rated.drop_duplicates(["panel", *varied]).groupby("panel").size()
+        lines = rated.drop_duplicates(["panel", "ilp", *varied]).groupby(["panel", "ilp"], dropna=False)
+        sizes = lines.size().groupby("panel").max()
         leads = leads.assign(size=sizes, type=leads["input_type"].map(type_order))
         drawable = leads.loc[leads["size"] > 1]
         telling = drawable.loc[(drawable["size"] > len(varied) + 1) & (steps.min(axis=1)[drawable.index] > 1)]
@@ -195,8 +196,9 @@ def _gemm(rows: pd.DataFrame, chart: _Selection) -> None:
     best = best_of(where(rows, workload="gemm", status="ok"), [*keys, "shape", "instruction"], "tflops")
     best = best.assign(work=1.0 * best["m"] * best["n"] * best["k"])
     panels = sorted((panel for _, panel in best.groupby(keys, dropna=False)), key=len, reverse=True)
-    chart.thinned |= len(panels) > MAX_PANELS
-    for panel in panels[:MAX_PANELS]:
+    chosen = ([panel for panel in panels if len(set(panel["instruction"])) > 1] or panels)[:MAX_PANELS]
+    chart.thinned |= len(chosen) < len(panels)
+    for panel in chosen:
         shapes = panel.sort_values(["work", "m", "n"])["shape"].unique().tolist()
         shown = spaced(shapes, MAX_BARS // 2)
         chart.thinned |= shown != shapes
