@@ -1,11 +1,9 @@
 """Which rows each chart shows. A chart of a large store is thinned, and says so in its caption."""
 
 import statistics
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import pandas as pd
 from altair.utils.schemapi import debug_mode
@@ -21,12 +19,12 @@ from .rows import (
     INSTRUCTION,
     best_of,
     gpu_label,
-    hover,
     number,
     spaced,
     type_order,
     where,
 )
+from .selection import Selection
 
 MAX_PANELS = 9
 MAX_HEAT_MAPS = 6
@@ -47,54 +45,7 @@ class Chart:
     spec: drawing.Drawing
 
 
-class _Selection:
-    """One chart's marks, and whether any had to be left out."""
-
-    def __init__(self) -> None:
-        self.marks: list[Row] = []
-        self.thinned = False
-
-    def add(self, row: Row, panel: str, **channels: Any) -> None:
-        self.marks.append({"panel": panel, "predicted": row["predicted"], "hover": hover(row), **channels})
-
-    def thin(self, rows: pd.DataFrame, column: str, limit: int) -> pd.DataFrame:
-        values = sorted(rows[column].dropna().unique())
-        self.thinned |= len(values) > limit
-        return rows.loc[rows[column].isin(spaced(values, limit))]
-
-    def fullest(self, rows: pd.DataFrame, column: str) -> pd.DataFrame:
-        """Without the column's values that have under half as many rows as the commonest."""
-        counts = Counter(rows[column].tolist())
-        kept = [value for value, count in counts.items() if 2 * count >= max(counts.values())]
-        self.thinned |= len(kept) < len(counts)
-        return rows.loc[rows[column].isin(kept)]
-
-    def panels(
-        self, rows: pd.DataFrame, keys: Sequence[str], varied: Sequence[str], limit: int
-    ) -> list[pd.DataFrame]:
-        """The groups that say most about `varied`. Of too many, each GPU and instruction gives its fullest
-        one before any gives a second."""
-        rows = rows.assign(panel=rows.groupby(list(keys), dropna=False).ngroup())
-        rated = rows.dropna(subset=["value"])
-        leads = best_of(rated, ["panel"], "value").set_index("panel")
-        steps = rated.groupby("panel")[list(varied)].nunique()
-        lines = rated.drop_duplicates(["panel", "ilp", *varied]).groupby(["panel", "ilp"], dropna=False)
-        sizes = lines.size().groupby("panel").max()
-        leads = leads.assign(size=sizes, type=leads["input_type"].map(type_order))
-        drawable = leads.loc[leads["size"] > 1]
-        telling = drawable.loc[(drawable["size"] > len(varied) + 1) & (steps.min(axis=1)[drawable.index] > 1)]
-        # Of equals, the usual case leads: into the wider accumulator, at the larger shape.
-        chosen = (telling if len(telling) else drawable).sort_values(
-            ["size", "type", "accumulate_type", "k", "n"], ascending=[False, True, False, False, False]
-        )
-        chosen["turn"] = chosen.groupby([*GPU, "instruction"]).cumcount()
-        chosen = chosen.sort_values(["turn", "predicted"]).head(limit)
-        self.thinned |= len(chosen) < len(drawable)
-        order = [*GPU, "instruction", "type", "m", "n", "k", "accumulate_type", "operands", "params"]
-        return [where(rows, panel=panel) for panel in chosen.sort_values(order).index]
-
-
-def _saturation(rows: pd.DataFrame, chart: _Selection) -> None:
+def _saturation(rows: pd.DataFrame, chart: Selection) -> None:
     rated = where(rows, workload="microbench").assign(value=rows["rate"]).dropna(subset=["value"])
     rated = chart.thin(rated, "ilp", MAX_LINES)
     for row in _curves(rated, _KERNEL, chart):
@@ -109,7 +60,7 @@ def _saturation(rows: pd.DataFrame, chart: _Selection) -> None:
         )
 
 
-def _loads(rows: pd.DataFrame, chart: _Selection) -> None:
+def _loads(rows: pd.DataFrame, chart: Selection) -> None:
     loads = where(rows, workload="ldmatrix", status="ok")
     loads = chart.thin(loads.assign(value=loads["bytes_per_clk_per_sm"]), "ilp", MAX_LINES)
     for row in _curves(loads, [*GPU, "instruction", "params", "smem_padding"], chart):
@@ -119,7 +70,7 @@ def _loads(rows: pd.DataFrame, chart: _Selection) -> None:
         chart.add(row, title, warps=row["warps_per_sm"], ilp=row["ilp"], value=row["value"])
 
 
-def _curves(rows: pd.DataFrame, keys: Sequence[str], chart: _Selection) -> Iterator[Row]:
+def _curves(rows: pd.DataFrame, keys: Sequence[str], chart: Selection) -> Iterator[Row]:
     for panel in chart.panels(rows, keys, ["warps_per_sm"], MAX_PANELS):
         shown = chart.thin(panel, "warps_per_sm", MAX_STEPS)
         # A line through few of the steps would cut across the dips between them.
@@ -127,7 +78,7 @@ def _curves(rows: pd.DataFrame, keys: Sequence[str], chart: _Selection) -> Itera
         yield from records(shown.sort_values("ilp", ascending=False))  # where lines meet, the least is on top
 
 
-def _occupancy(rows: pd.DataFrame, chart: _Selection) -> None:
+def _occupancy(rows: pd.DataFrame, chart: Selection) -> None:
     cell = ["warps_per_block", "blocks_per_sm"]
     launches = where(rows, workload="microbench").assign(value=rows["rate"]).dropna(subset=["status", *cell])
     for panel in chart.panels(launches, _KERNEL, cell, MAX_HEAT_MAPS):
@@ -153,7 +104,7 @@ def _occupancy(rows: pd.DataFrame, chart: _Selection) -> None:
             )
 
 
-def _architectures(rows: pd.DataFrame, chart: _Selection) -> None:
+def _architectures(rows: pd.DataFrame, chart: Selection) -> None:
     best = records(best_of(where(rows, workload="microbench"), [*GPU, "instruction", "input_type"]))
     for row in sorted(best, key=lambda row: type_order(row["input_type"])):
         peak = row["peak_fma_per_clk_per_sm"]
@@ -168,7 +119,7 @@ def _architectures(rows: pd.DataFrame, chart: _Selection) -> None:
         )
 
 
-def _accumulators(rows: pd.DataFrame, chart: _Selection) -> None:
+def _accumulators(rows: pd.DataFrame, chart: Selection) -> None:
     family = [*GPU, "instruction", "input_type"]
     for workload, rate, panel, same in (
         ("microbench", "rate", "Instructions, FMA/clk/SM", [*family, "shape", "operands"]),
@@ -191,7 +142,7 @@ def _accumulators(rows: pd.DataFrame, chart: _Selection) -> None:
             )
 
 
-def _gemm(rows: pd.DataFrame, chart: _Selection) -> None:
+def _gemm(rows: pd.DataFrame, chart: Selection) -> None:
     keys = [*GPU, *GEMM_CONDITIONS]
     best = best_of(where(rows, workload="gemm", status="ok"), [*keys, "shape", "instruction"], "tflops")
     best = best.assign(work=1.0 * best["m"] * best["n"] * best["k"])
@@ -219,7 +170,7 @@ def _gemm(rows: pd.DataFrame, chart: _Selection) -> None:
                 )
 
 
-def _clock_power(rows: pd.DataFrame, chart: _Selection) -> None:
+def _clock_power(rows: pd.DataFrame, chart: Selection) -> None:
     measured = where(rows, status="ok").dropna(subset=["tflops"]).sort_values("tflops")
     # Narrow types reach many times the rate of wide ones, and would leave them a corner of the chart.
     bits = measured["input_type"].map(lambda name: DTYPES[name].bits if name in DTYPES else 0)
@@ -270,7 +221,7 @@ def _rate_text(row: Row, rate: float) -> str:
 
 @dataclass(frozen=True)
 class _Kind:
-    select: Callable[[pd.DataFrame, _Selection], None]
+    select: Callable[[pd.DataFrame, Selection], None]
     draw: Callable[[drawing.Marks], drawing.Drawing]
     title: str
     caption: str
@@ -327,7 +278,7 @@ def charts(rows: pd.DataFrame) -> dict[str, Chart]:
     """The charts that these rows have something for."""
     made = {}
     for name, kind in _KINDS.items():
-        selection = _Selection()
+        selection = Selection()
         kind.select(rows, selection)
         if selection.marks:
             caption = (
