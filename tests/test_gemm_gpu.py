@@ -1,7 +1,10 @@
 import random
+from dataclasses import replace
 
 import pytest
 from measuring import card, point, row, rows, troubles
+from tcsweep.kernels.point import Timing
+from tcsweep.kernels.workloads import WORKLOADS
 
 pytestmark = pytest.mark.gpu
 
@@ -29,8 +32,6 @@ def gemm(instruction, shape, **axes):
 
 
 def exists(one):
-    from tcsweep.kernels.workloads import WORKLOADS
-
     return not WORKLOADS["gemm"].why_not(WORKLOADS["gemm"].settings(one.axes))
 
 
@@ -75,6 +76,19 @@ def test_random_shapes_and_settings_are_right(instruction):
     found = rows(card(), points)
     assert troubles(found, ("ok", "infeasible")) == []
     assert sum(each["status"] == "ok" for each in found) >= 40
+
+
+@pytest.mark.parametrize("instruction", ["wmma", "mma", "wgmma"])
+def test_in_buffers_of_exact_size(instruction):
+    """The test to run under compute-sanitizer, which sees no overrun within a pool's larger blocks."""
+    import cupy
+
+    require(instruction)
+    points = [gemm(instruction, shape, cache="warm", **types) for types in TYPES[1:4:2] for shape in SHAPES]
+    with cupy.cuda.using_allocator(None):
+        for one in points:
+            card().bench.context.release()
+            assert troubles([row(card(), replace(one, timing=Timing(warmup=0, launches=1)))]) == []
 
 
 def test_tiny_shapes_show_their_waste():

@@ -4,6 +4,7 @@
 // only its part of the operands that they share.
 #pragma once
 #include "gemm.cuh"
+#include "gemm_epilogue.cuh"
 #include "hopper.cuh"
 #include "wgmma.cuh"
 
@@ -13,9 +14,9 @@ struct Maps {
 
 template <class Op>
 struct HopperGemm {
-  using Acc = typename Op::Acc;
   static constexpr int CLUSTER = Op::CLUSTER_M * Op::CLUSTER_N, TILE_K = 4 * Op::K;
   static constexpr int SLABS = Op::TILE_M / 64 / Op::CONSUMERS;  // of 64 rows, for each consumer
+  using Sums = typename Op::Acc[SLABS][Op::D_REGISTERS];
   // Shared memory holds the stages, each consumer warp's boxes of output, and the barriers.
   static constexpr u32 A_BYTES = 128 * Op::TILE_M, STAGE_BYTES = A_BYTES + 128 * Op::TILE_N;
   static constexpr u32 BOX_BYTES = 16 * 2 * Op::BOX_N, BOXES_AT = Op::STAGES * STAGE_BYTES;
@@ -38,46 +39,58 @@ struct HopperGemm {
   static __device__ __forceinline__ u32 rank_down() { return blockIdx.x % Op::CLUSTER_M; }
   static __device__ __forceinline__ u32 rank_across() { return blockIdx.x % CLUSTER / Op::CLUSTER_M; }
 
-  // Calls work(top, left) for each of this block's tiles.
-  template <class Work>
-  __device__ __forceinline__ void for_each_tile(Work work) const {
-    const u32 rows = ceil_div(gemm.m, Op::CLUSTER_M * Op::TILE_M), columns = ceil_div(gemm.n, Op::CLUSTER_N * Op::TILE_N);
-#pragma unroll 1
-    for (u32 index = blockIdx.x / CLUSTER; index < rows * columns; index += gridDim.x / CLUSTER) {
-      const Tile tile = tile_at<Op::BAND>(index, rows, columns);
-      work((tile.row * Op::CLUSTER_M + rank_down()) * Op::TILE_M, (tile.column * Op::CLUSTER_N + rank_across()) * Op::TILE_N);
-    }
+  __device__ __forceinline__ u32 rows() const { return ceil_div(gemm.m, Op::CLUSTER_M * Op::TILE_M); }
+  __device__ __forceinline__ u32 columns() const { return ceil_div(gemm.n, Op::CLUSTER_N * Op::TILE_N); }
+
+  // The first row and column of this block's part of a cluster's tile.
+  __device__ __forceinline__ Tile corner(u32 index) const {
+    const Tile tile = tile_at<Op::BAND>(index, rows(), columns());
+    return {(tile.row * Op::CLUSTER_M + rank_down()) * Op::TILE_M,
+            (tile.column * Op::CLUSTER_N + rank_across()) * Op::TILE_N};
   }
 
+  template <class Work>
+  __device__ __forceinline__ void for_each_tile(Work work) const {
+#pragma unroll 1
+    for (u32 index = blockIdx.x / CLUSTER; index < rows() * columns(); index += gridDim.x / CLUSTER)
+      work(corner(index));
+  }
+
+  // ---- The producer ----
+
+  // Where this block's part of the loads begins within a tile.
+  static __device__ __forceinline__ u32 a_row() { return rank_across() * (Op::TILE_M / Op::CLUSTER_N); }
+  static __device__ __forceinline__ u32 b_row() { return rank_down() * (Op::TILE_N / Op::CLUSTER_M); }
+
   __device__ __forceinline__ void produce() const {
-    constexpr u32 A_ROWS = Op::TILE_M / Op::CLUSTER_N, B_ROWS = Op::TILE_N / Op::CLUSTER_M;
     const u32 same_row = (1 | 1 << Op::CLUSTER_M) << rank_down();
     const u32 same_column = ((1 << Op::CLUSTER_M) - 1) << rank_across() * Op::CLUSTER_M;
-    const u32 a_row = rank_across() * A_ROWS, b_row = rank_down() * B_ROWS;
     Place place;
     // Every other tile runs K backwards, and so begins with what the last wave left in the L2.
     bool backwards = false;
-    for_each_tile([&](u32 top, u32 left) {
+    for_each_tile([&](Tile tile) {
 #pragma unroll 1
       for (u32 k_tile = 0; k_tile < gemm.k_tiles; k_tile++, place.advance()) {
         const u32 k = TILE_K * (backwards ? gemm.k_tiles - 1 - k_tile : k_tile);
-        const u32 stage = shared + place.stage * STAGE_BYTES;
+        const u32 a = shared + place.stage * STAGE_BYTES, b = a + A_BYTES;
         const Barrier filled = full(place.stage);
         empty(place.stage).wait(place.parity ^ 1);
         filled.expect(STAGE_BYTES);
-        load_box<(Op::CLUSTER_N > 1)>(stage + 128 * a_row, maps.a, k, top + a_row, filled, same_row);
-        load_box<(Op::CLUSTER_M > 1)>(stage + A_BYTES + 128 * b_row, maps.b, k, left + b_row, filled, same_column);
+        load_box<(Op::CLUSTER_N > 1)>(a + 128 * a_row(), maps.a, k, tile.row + a_row(), filled, same_row);
+        load_box<(Op::CLUSTER_M > 1)>(b + 128 * b_row(), maps.b, k, tile.column + b_row(), filled, same_column);
       }
       backwards = !backwards;
     });
   }
+
+  // ---- The consumers ----
 
   // Every block of the cluster writes into this one's stage, so each must learn that a warp has left it.
   __device__ __forceinline__ void release(u32 stage) const {
     if (threadIdx.x % 32 < CLUSTER) empty(stage).arrive_at(threadIdx.x % 32);
   }
 
-  __device__ __forceinline__ void multiply(Acc (&d)[SLABS][Op::D_REGISTERS], Place place, u32 consumer, bool accumulate) const {
+  __device__ __forceinline__ void multiply(Sums& d, Place place, u32 consumer, bool accumulate) const {
     const u32 stage = shared + place.stage * STAGE_BYTES;
     const u64 a = descriptor(stage + consumer * SLABS * 64 * 128), b = descriptor(stage + A_BYTES);
     full(place.stage).wait(place.parity);
@@ -90,8 +103,9 @@ struct HopperGemm {
     wgmma_commit();
   }
 
-  // One stage's wgmmas stay in flight while the next stage's are issued.
-  __device__ __forceinline__ void accumulate(Acc (&d)[SLABS][Op::D_REGISTERS], Place& place, u32 consumer) const {
+  // One stage's wgmmas stay in flight while the next stage's are issued, and while `meanwhile` runs.
+  template <class Meanwhile>
+  __device__ __forceinline__ void accumulate(Sums& d, Place& place, u32 consumer, Meanwhile meanwhile) const {
     u32 previous = 0;
 #pragma unroll 1
     for (u32 k_tile = 0; k_tile < gemm.k_tiles; k_tile++, place.advance()) {
@@ -99,6 +113,7 @@ struct HopperGemm {
       wgmma_wait<1>();
       if (k_tile > 0) release(previous);
       previous = place.stage;
+      meanwhile(k_tile);
     }
     wgmma_wait<0>();
     pin(d);
@@ -106,8 +121,8 @@ struct HopperGemm {
   }
 
   // The tensor cores add fp8 products with about 14 bits. Here each stage's sum goes into a true f32.
-  __device__ __forceinline__ void accumulate_promoted(Acc (&d)[SLABS][Op::D_REGISTERS], Place& place, u32 consumer) const {
-    Acc partial[SLABS][Op::D_REGISTERS];
+  __device__ __forceinline__ void accumulate_promoted(Sums& d, Place& place, u32 consumer) const {
+    Sums partial;
 #pragma unroll
     for (int i = 0; i < SLABS * Op::D_REGISTERS; i++) d[i / Op::D_REGISTERS][i % Op::D_REGISTERS] = 0;
 #pragma unroll 1
@@ -123,54 +138,34 @@ struct HopperGemm {
     }
   }
 
-  // Each warp sends its own 16 rows, box by box, so the epilogue needs no barrier between warps. A box
-  // is awaited only when its room is needed again, and the last ones leave during the next tile.
-  __device__ __forceinline__ void store(const Acc* d, u32 top, u32 left, u32 warp, u32& box) const {
-    const u32 lane = threadIdx.x % 32;
-#pragma unroll
-    for (int column = 0; column < Op::TILE_N; column += Op::BOX_N) {
-      const u32 room = shared + BOXES_AT + (warp * Op::BOXES + box) * BOX_BYTES;
-      box = box + 1 == Op::BOXES ? 0 : box + 1;
-      if (lane == 0) await_stores<Op::BOXES - 1>();
-      __syncwarp();
-#pragma unroll
-      for (int i = 0; i < Op::BOX_N / 16; i++) {
-        const int pair = column / 4 + 4 * i;
-        stmatrix(room + swizzled<2 * Op::BOX_N>(lane % 16, 2 * i + lane / 16), packed_pair<Op>(d, pair),
-                 packed_pair<Op>(d, pair + 1), packed_pair<Op>(d, pair + 2), packed_pair<Op>(d, pair + 3));
-      }
-      publish_shared();
-      __syncwarp();
-      if (lane == 0) store_box(room, maps.d, left + column, top);
-    }
-  }
-
   __device__ __forceinline__ void consume(u32 warp) const {
     const u32 consumer = warp / 4;
+    Epilogue<Op, SLABS> epilogue(gemm, maps.d, shared + BOXES_AT + warp * Op::BOXES * BOX_BYTES);
     Place place;
-    u32 box = 0;
-    Acc d[SLABS][Op::D_REGISTERS];
-    for_each_tile([&](u32 top, u32 left) {
+    Sums d;
+    for_each_tile([&](Tile tile) {
+      // The warps take turns, so that the last tile leaves as a trickle.
+      auto trickle = [&](u32 k_tile) {
+        if ((k_tile + warp) % 4 == 0) epilogue.send_next();
+      };
       if constexpr (Op::PROMOTE) accumulate_promoted(d, place, consumer);
-      else accumulate(d, place, consumer);
-#pragma unroll
-      for (int slab = 0; slab < SLABS; slab++) {
-        const u32 row = top + (consumer * SLABS + slab) * 64 + warp % 4 * 16;
-        if constexpr (Op::BOXES > 0) store(d[slab], row, left, warp, box);
-        else store_fragment<Op>(gemm, row, left, d[slab]);
-      }
+      else accumulate(d, place, consumer, trickle);
+      epilogue.take(d, tile.row + consumer * SLABS * 64 + warp % 4 * 16, tile.column);
     });
-    await_stores<0>();
+    epilogue.finish();
   }
 
   __device__ __forceinline__ void run() const {
     // The shuffle tells the compiler that a warp's lanes agree, so descriptors stay in uniform registers.
     const u32 warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
     if (threadIdx.x == 0) {
-      prefetch(maps.a), prefetch(maps.b), prefetch(maps.d);
-      for (int stage = 0; stage < Op::STAGES; stage++) full(stage).init(1), empty(stage).init(4 * Op::CONSUMERS * CLUSTER);
+      for (int stage = 0; stage < Op::STAGES; stage++) {
+        full(stage).init(1);
+        empty(stage).init(4 * Op::CONSUMERS * CLUSTER);
+      }
       publish_barriers();
     }
+    if (threadIdx.x == 32) prefetch(maps.a), prefetch(maps.b), prefetch(maps.d);
     __syncthreads();
     cluster_sync();
     admit_next_kernel();

@@ -76,9 +76,9 @@ __device__ __forceinline__ void await_stores() {
   asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(IN_FLIGHT) : "memory");
 }
 
-__device__ __forceinline__ void stmatrix(u32 to, u32 first, u32 second, u32 third, u32 fourth) {
+__device__ __forceinline__ void stmatrix(u32 to, const u32* words) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
-               :: "r"(to), "r"(first), "r"(second), "r"(third), "r"(fourth) : "memory");
+               :: "r"(to), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]) : "memory");
 }
 
 // Programmatic dependent launch: the next kernel in the stream may set itself up while this one ends,

@@ -16,8 +16,8 @@ def plan(settings: Settings, gpu: Gpu) -> GemmPlan:
         raise Unsupported(f"a GEMM in {layout.input_type} needs sm_{first} or later; this GPU is {gpu.arch}")
     if gpu.memory_bytes and layout.total_bytes > gpu.memory_bytes:
         raise Infeasible(
-            f"the matrices and their f64 reference need {layout.total_bytes / 2**30:.1f} GiB, and the card has "
-            f"{gpu.memory_bytes / 2**30:.1f}; a smaller shape would fit"
+            f"the matrices and their f64 reference need {layout.total_bytes / 2**30:.1f} GiB, "
+            f"and the card has {gpu.memory_bytes / 2**30:.1f}; a smaller shape would fit"
         )
     if settings["instruction"] == "cublas":
         return GemmPlan(kernel=None, layout=layout, flops=layout.flops, columns=layout.columns(gpu))

@@ -54,8 +54,9 @@ def _plan(layout: Layout, settings: Settings, gpu: Gpu, tile: Shape) -> GemmPlan
     budget = min(255, REGISTERS_PER_PARTITION // 32 // ceil_div(warps * blocks_per_sm, PARTITIONS))
     if registers + _SPARE_REGISTERS > budget:
         raise Infeasible(
-            f"a warp's {warp_m}×{warp_n} part of {tile} needs about {registers + _SPARE_REGISTERS} registers a "
-            f"thread, and {warps} warps × {blocks_per_sm} blocks leave {budget}; a smaller tile would fit"
+            f"a warp's {warp_m}×{warp_n} part of {tile} needs about {registers + _SPARE_REGISTERS} "
+            f"registers a thread, and {warps} warps × {blocks_per_sm} blocks leave {budget}; "
+            "a smaller tile would fit"
         )
 
     stage_bytes = (tile.m + tile.n) * k_bytes
@@ -81,6 +82,7 @@ def _plan(layout: Layout, settings: Settings, gpu: Gpu, tile: Shape) -> GemmPlan
         blocks_per_sm=asked_blocks,
         flops=layout.flops,
         layout=layout,
+        warp_trips=blocks * warps * ceil_div(layout.shape.k, tile.k),
         k_tiles=ceil_div(layout.shape.k, tile.k),
         columns=tiling_columns(layout, gpu, tile, tile, warps, blocks)
         | {"stages": stages, "load_bytes_per_instruction": expected.load_bytes * op.fma / expected.fma},

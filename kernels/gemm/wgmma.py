@@ -11,7 +11,7 @@ from ..axes import Shape
 from ..dtypes import DTYPES
 from ..errors import Infeasible, Unsupported
 from ..gpus import Gpu
-from ..occupancy import REGISTERS_PER_PARTITION, ceil_div
+from ..occupancy import REGISTERS_PER_PARTITION, ceil_div, round_up
 from ..workloads.base import Settings
 from .layout import GemmPlan, Layout, asked_tile, kernel, require_stages, smem_for, tiling_columns
 
@@ -32,6 +32,7 @@ class Config:
     blocks_per_sm: int
     box_n: int  # columns of a box of output
     boxes: int  # for each consumer warp; 0 where the output is stored from registers
+    defers: bool  # there are registers to keep a finished tile in, while it is stored during the next
 
     @property
     def cluster_tile(self) -> Shape:
@@ -68,6 +69,7 @@ def plan(layout: Layout, settings: Settings, gpu: Gpu) -> HopperPlan:
     # The tiles that run together should form a square, which reads least.
     together = config.slots(gpu) / config.cluster
     band = max(1, round(sqrt(together * config.cluster_tile.n / config.cluster_tile.m)))
+    tiles = config.tiles(layout.shape)
     constants = {
         "TILE_M": tile.m,
         "TILE_N": tile.n,
@@ -78,14 +80,15 @@ def plan(layout: Layout, settings: Settings, gpu: Gpu) -> HopperPlan:
         "BAND": band,
         "BOX_N": config.box_n,
         "BOXES": config.boxes,
+        "DEFER": config.defers and tiles > config.slots(gpu),
         "PROMOTE": not layout.fast_accumulate,
         "PRODUCER_REGISTERS": registers[0],
         "CONSUMER_REGISTERS": registers[1],
     }
     members = [ptx.warpgroup_issue(op, a_in_registers=False)]
     launch = {"threads": 32 * warps, "blocks_per_sm": config.blocks_per_sm, "cluster": config.cluster}
-    tiles = config.tiles(layout.shape)
-    blocks = min(tiles, config.slots(gpu))
+    # The fewest blocks that need no more waves: the SMs left idle leave their power to the others.
+    blocks = round_up(ceil_div(tiles, ceil_div(tiles, config.slots(gpu))), config.cluster)
     return HopperPlan(
         kernel=kernel("gemm_wgmma", op, layout, constants, members, gpu, **launch),
         expected=Expected(tile.m // config.consumers * tile.n * tile.k, op.input_type),
@@ -105,6 +108,7 @@ def plan(layout: Layout, settings: Settings, gpu: Gpu) -> HopperPlan:
             "waves": tiles / config.slots(gpu),
             "load_bytes_per_instruction": 32 * (64 + tile.n),
         },
+        warp_trips=tiles * 4 * config.consumers * ceil_div(layout.shape.k, tile.k),
     )
 
 
@@ -153,21 +157,23 @@ def _configure(
     k = 128 // layout.element_bytes
     if tile.m % 64 or tile.n % 32 or max(tile.m, tile.n) > 256 or tile.k != k:
         raise Infeasible(
-            f"a wgmma tile has M in 64s and N in 32s, both up to 256, and K of {k}; tile m128n256k{k} would fit"
+            f"a wgmma tile has M in 64s and N in 32s, up to 256, and K of {k}; tile m128n256k{k} would fit"
         )
     if tile.m % (64 * consumers):
         raise Infeasible(
-            f"each consumer takes 64s of the rows of {tile}; warps_per_block {tile.m // 16 + 4} would fit"
+            f"each consumer takes 64s of {tile}'s rows; warps_per_block {tile.m // 16 + 4} would fit"
         )
     sums = tile.m // consumers * tile.n * DTYPES[layout.accumulate_type].bits // 32 // 128
     needed = sums * (1 if layout.fast_accumulate else 2) + _SPARE_REGISTERS
     budget = min(255, REGISTERS_PER_PARTITION // 32 // ((consumers + 1) * blocks_per_sm) // 8 * 8)
-    if blocks_per_sm == 1 and consumers in _REGISTERS:
+    # ptxas wants one wgmma's accumulators to fit in what the block starts with, before setmaxnreg.
+    one_wgmma = sums // (tile.m // 64 // consumers) + _SPARE_REGISTERS
+    if blocks_per_sm == 1 and consumers in _REGISTERS and one_wgmma <= budget:
         budget = _REGISTERS[consumers][1]
     if needed > budget:
         raise Infeasible(
-            f"{tile} over {consumers} consumers needs about {needed} registers a thread, and there are {budget}; "
-            "a smaller tile would fit"
+            f"{tile} over {consumers} consumers needs about {needed} registers a thread, "
+            f"and there are {budget}; a smaller tile would fit"
         )
 
     box_n = 32 if tile.n % 64 else 64
@@ -179,7 +185,9 @@ def _configure(
     require_stages(stages, stage_bytes, room - box_bytes, blocks_per_sm)
     all_boxes = tile.m // 64 // consumers * tile.n // box_n
     boxes = min(all_boxes, (room - stages * stage_bytes) // box_bytes) if is_boxed else 0
-    return Config(tile, consumers, cluster, stages, blocks_per_sm, box_n, boxes)
+    held = tile.m // consumers * tile.n // 256
+    defers = is_boxed and layout.fast_accumulate and needed + held <= budget
+    return Config(tile, consumers, cluster, stages, blocks_per_sm, box_n, boxes, defers)
 
 
 def _cycles(layout: Layout, gpu: Gpu, config: Config) -> float:
@@ -192,5 +200,6 @@ def _cycles(layout: Layout, gpu: Gpu, config: Config) -> float:
     stage = max(multiplying, smem, l2) + 0.1 * (smem + l2) + (40 if config.consumers == 1 else 0)
     if config.stages < 4:
         stage *= 1.05
+    storing = m * n / (100 if config.defers else 12)
     rounds = ceil_div(config.tiles(layout.shape), config.slots(gpu))
-    return rounds * (ceil_div(layout.shape.k, k) * stage + m * n / 32) + 300 * (config.cluster > 1)
+    return rounds * (ceil_div(layout.shape.k, k) * stage + storing) + m * n / 12 + 300 * (config.cluster > 1)

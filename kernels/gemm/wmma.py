@@ -1,6 +1,6 @@
 """Plans the textbook GEMM of cuda/gemm_wmma.cuh."""
 
-from math import isqrt
+from math import isqrt, prod
 
 from .. import ptx
 from ..audit import Expected
@@ -19,8 +19,8 @@ def plan(layout: Layout, settings: Settings, gpu: Gpu) -> GemmPlan:
     warps = tile.m * tile.n // 256
     if tile.m % 16 or tile.n % 16 or tile.k != op.shape.k or warps > MAX_WARPS_PER_BLOCK:
         raise Infeasible(
-            f"a wmma tile is at most {MAX_WARPS_PER_BLOCK} fragments of {op.shape}, one a warp, and {tile} is "
-            f"not; tile m64n64k{op.shape.k} would fit"
+            f"a wmma tile is at most {MAX_WARPS_PER_BLOCK} fragments of {op.shape}, one a warp, "
+            f"and {tile} is not; tile m64n64k{op.shape.k} would fit"
         )
     if settings.get("warps_per_block", warps) != warps:
         raise Infeasible(f"each warp makes 16×16 of the tile {tile}; warps_per_block {warps} would fit")
@@ -45,6 +45,7 @@ def plan(layout: Layout, settings: Settings, gpu: Gpu) -> GemmPlan:
         blocks_per_sm=blocks_per_sm,
         flops=layout.flops,
         layout=layout,
+        warp_trips=prod(map(ceil_div, layout.shape, op.shape)),
         k_tiles=ceil_div(layout.shape.k, tile.k),
         columns=tiling_columns(layout, gpu, tile, op.shape, warps, blocks)
         | {"load_bytes_per_instruction": loaded},
