@@ -65,8 +65,8 @@ class Analyst:
         if build := self._start(point):
             build.exception()
 
-    def analyse(self, point: Point, row: dict[str, Any]) -> Analysis:
-        """Adds columns to `row` as they become known, so that a point that ends early keeps them."""
+    def examine(self, point: Point, row: dict[str, Any]) -> Analysis:
+        """Plans and builds the point, and adds to `row` what the plan and the cubin say."""
         workload = WORKLOADS[point.workload]
         settings = workload.settings(point.axes)
         plan = workload.plan(point, self.gpu)
@@ -90,8 +90,18 @@ class Analyst:
             "max_occupancy": fitting * plan.warps / self.gpu.limits.warps_per_sm,
             "flags": ["spills"] if binary.spill_bytes else [],
         }
-        occupancy.require_resident(self.gpu, block, plan.blocks_per_sm or 1, plan.warp_multiple)
-        held = plan.blocks_per_sm or fitting
+        return Analysis(point, settings, plan, binary, found)
+
+    def analyse(self, point: Point, row: dict[str, Any]) -> Analysis:
+        """Also refuses what cannot be resident or fails its audit. `row` then keeps what was known so far."""
+        analysis = self.examine(point, row)
+        plan, found = analysis.plan, analysis.audit
+        if not analysis.binary or not found:
+            return analysis
+        occupancy.require_resident(
+            self.gpu, footprint(plan, analysis.binary), plan.blocks_per_sm or 1, plan.warp_multiple
+        )
+        held = plan.blocks_per_sm or row["max_blocks_per_sm"]
         warps = plan.warps * min(held, occupancy.ceil_div(plan.blocks, self.gpu.sm_count))
         row |= {
             "blocks_per_sm": held,
@@ -104,8 +114,8 @@ class Analyst:
             row["audited"] = found.objection is None
             if found.objection:
                 raise Rejected(f"audit: {found.objection}")
-        row |= workload.model(plan, self.gpu, found, warps)
-        return Analysis(point, settings, plan, binary, found)
+        row |= WORKLOADS[point.workload].model(plan, self.gpu, found, warps)
+        return analysis
 
 
 def footprint(plan: Plan, binary: Binary) -> Footprint:

@@ -43,7 +43,7 @@ class Audit:
         return next(map(sass.tensor_input_type, self.tensor_counts), None)
 
     def count(self, prefix: str) -> int:
-        return _count(self.counts, prefix)
+        return count_opcodes(self.counts, prefix)
 
 
 def audit(code: Sequence[Line], expected: Expected) -> Audit:
@@ -57,7 +57,7 @@ def audit(code: Sequence[Line], expected: Expected) -> Audit:
     return Audit(loop or list(code), counts, path, _objection(code, loop, counts, expected))
 
 
-def _count(counts: Counter[str], prefix: str) -> int:
+def count_opcodes(counts: Counter[str], prefix: str) -> int:
     return sum(count for opcode, count in counts.items() if f"{opcode}.".startswith(f"{prefix}."))
 
 
@@ -66,7 +66,7 @@ def _tensor_fma(counts: Counter[str]) -> int:
 
 
 def _scalar_fma(counts: Counter[str]) -> int:
-    return 32 * (_count(counts, "FFMA") + _count(counts, "FMUL"))
+    return 32 * (count_opcodes(counts, "FFMA") + count_opcodes(counts, "FMUL"))
 
 
 def _load_bytes(counts: Counter[str], space: str) -> int:
@@ -85,7 +85,9 @@ def _timed_loop(code: Sequence[Line], expected: Expected) -> list[Line] | None:
         loops = [loop for loop in loops if clocks[0] < loop[0].address and loop[-1].address < clocks[-1]]
     measures = [_tensor_fma]
     if expected.opcodes:
-        measures.insert(0, lambda counts: sum(_count(counts, prefix) for prefix, _ in expected.opcodes))
+        measures.insert(
+            0, lambda counts: sum(count_opcodes(counts, prefix) for prefix, _ in expected.opcodes)
+        )
     if expected.fma:
         measures.append(_scalar_fma)
     if expected.load_bytes:
@@ -108,7 +110,7 @@ def _objection(
     code: Sequence[Line], loop: list[Line] | None, counts: Counter[str], expected: Expected
 ) -> str | None:
     for prefix, count in expected.opcodes:
-        if (found := _count(counts, prefix)) != count:
+        if (found := count_opcodes(counts, prefix)) != count:
             where = "the loop" if loop else "the kernel, which has no loop with any"
             return f"expected {count} {prefix} in {where}, found {found}"
     if not loop and (expected.fma or expected.load_bytes):

@@ -27,6 +27,7 @@ class Chains:
     ilp: int
     unroll: int  # steps in one trip of the loop
     sm: int
+    is_spaced: bool = False
 
     @property
     def _copies(self) -> int:
@@ -53,6 +54,13 @@ class Chains:
         return 0 if self.operands == "registers" else self.a_bytes + self.b_bytes
 
     @property
+    def registers(self) -> int:
+        """Of a thread, for accumulators and operands."""
+        held = {"registers": 1, "shared": 2, "global": self.unroll}[self.operands]
+        each = ptx.Registers.of(self.op)
+        return (self.ilp * each.d + held * (each.a + each.b)) * (2 if each.acc == "double" else 1)
+
+    @property
     def pitch_bytes(self) -> int:
         return SMEM_ROW_BYTES + self.smem_padding
 
@@ -66,6 +74,7 @@ def kernel(chains: Chains, target: str) -> Kernel:
         "SOURCE": chains.operands.upper(),
         "PITCH": chains.pitch_bytes,
         "LOWERED": op.is_lowered_on(chains.sm),
+        "SPACED": chains.is_spaced,
         "LANES": 32 * op.warps,
         "A_BYTES": chains.a_bytes,
         "B_BYTES": chains.b_bytes,
@@ -83,7 +92,11 @@ def kernel(chains: Chains, target: str) -> Kernel:
     else:
         members = [ptx.warp_issue(op, chains.sm)]
         body = "warp_microbench<Op, MmaOperands>"
-    entry = f'extern "C" __global__ void microbench(const Arguments args) {{ {body}(args); }}\n'
+    # Left alone, ptxas saves registers by delaying global loads, and wastes them on f64.
+    is_capped = (chains.operands == "global" or op.input_type == "f64") and not op.is_lowered_on(chains.sm)
+    registers = min(MAX_REGISTERS_PER_THREAD, max(64, round_up(chains.registers + 32, 8)))
+    cap = f"__maxnreg__({registers}) " * is_capped
+    entry = f'extern "C" __global__ void {cap}microbench(const Arguments args) {{ {body}(args); }}\n'
     return Kernel(
         '#include "microbench.cuh"\n' + ptx.struct(op, constants, members) + entry, "microbench", target
     )
@@ -106,10 +119,12 @@ def plan(settings: Settings, gpu: Gpu, blocks_asked: bool) -> ChainsPlan:
         raise Infeasible(
             "with grid_blocks the hardware decides how many blocks an SM holds; omit blocks_per_sm"
         )
-    chains = Chains(
-        op, operands, settings["smem_padding"], ilp, _unroll(op, gpu.sm, operands, ilp, steps), gpu.sm
-    )
     blocks = grid or gpu.sm_count * settings["blocks_per_sm"]
+    is_alone = operands == "registers" and ilp == 1 and warps * blocks <= PARTITIONS * gpu.sm_count
+    unroll = _unroll(op, gpu.sm, operands, ilp, steps)
+    chains = Chains(
+        op, operands, settings["smem_padding"], ilp, unroll, gpu.sm, is_alone and _needs_spacing(op, gpu.sm)
+    )
     issuers = warps // op.warps
     if steps:
         trips = steps // chains.unroll
@@ -126,6 +141,7 @@ def plan(settings: Settings, gpu: Gpu, blocks_asked: bool) -> ChainsPlan:
         warp_multiple=op.warps,
         flops=2.0 * op.fma * ilp * issuers * blocks * trips * chains.unroll,
         trips=trips,
+        warp_trips=blocks * warps * trips,
         unroll=chains.unroll,
         ilp=ilp,
         fixed_grid=bool(grid),
@@ -176,6 +192,15 @@ def _check(op: Instruction, gpu: Gpu, operands: str, ilp: int, warps: int) -> No
             f"{ilp} accumulators of {words * registers.d} registers do not fit in a thread's "
             f"{MAX_REGISTERS_PER_THREAD}; ilp {fitting} would fit"
         )
+
+
+def _needs_spacing(op: Instruction, sm: int) -> bool:
+    """Hopper's 16-cycle instructions, whose latency ptxas pads with a NOP that makes it 17.
+
+    Three warp barriers, which are NOPs too, fill the gap exactly. They take issue slots, so they go only
+    into a chain that has its partition to itself.
+    """
+    return sm == 90 and op.family.startswith("mma") and (op.shape.m, op.a_row_bytes) == (16, 16)
 
 
 def _unroll(op: Instruction, sm: int, operands: str, ilp: int, steps: int | None) -> int:

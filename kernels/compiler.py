@@ -120,7 +120,8 @@ def compile_cubin(kernel: Kernel) -> tuple[bytes, str]:
         # The binding takes the last byte, a zero, for a string's end and drops it.
         return nvrtc.getCUBIN(program) + b"\0", nvrtc.getProgramLog(program)
     except nvrtc.NVRTCError as error:
-        raise Failed(f"compile error: {nvrtc.getProgramLog(program).strip() or error}") from None
+        log = nvrtc.getProgramLog(program).strip("\0\n")
+        raise Failed(f"compile error: {log or error}") from None
     finally:
         nvrtc.destroyProgram(program)
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from importlib.resources import files
+from pathlib import Path
 
 import yaml
 
@@ -87,7 +87,7 @@ def rate_name(input_type: str, accumulate_type: str) -> str:
     return "s8" if input_type == "u8" else input_type
 
 
-_TABLE = yaml.safe_load(files(__package__).joinpath("gpus.yaml").read_text(encoding="utf-8"))
+_TABLE = yaml.safe_load(Path(__file__).with_name("gpus.yaml").read_text(encoding="utf-8"))
 CLASSES = _TABLE["classes"]
 SOURCES = _TABLE["sources"]
 

@@ -6,8 +6,8 @@ its warps' instructions; and the time that memory needs to deliver the operands.
 
 from dataclasses import dataclass
 from functools import cache
-from importlib.resources import files
 from math import gcd
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -31,7 +31,7 @@ class Estimate:
 
 @cache
 def constants() -> list[dict[str, Any]]:
-    return yaml.safe_load(files(__package__).joinpath("model.yaml").read_text(encoding="utf-8"))
+    return yaml.safe_load(Path(__file__).with_name("model.yaml").read_text(encoding="utf-8"))
 
 
 @cache
@@ -81,25 +81,20 @@ def _warp_limits(chains: Chains, gpu: Gpu, audit: Audit, warps: int) -> dict[str
     if chains.operands == "shared":
         limits["shared_memory"] = loaded * conflict_ways(chains.pitch_bytes) / SMEM_BYTES_PER_CLK
     if chains.operands == "global":
-        clock_mhz = gpu.max_clock_mhz or gpu.datasheet_clock_mhz
-        wait = constant(gpu.rate_class, "latency", "global memory")
-        if not (gpu.memory_gb_s and clock_mhz and wait):
+        if not (gpu.memory_gb_s and gpu.datasheet_clock_mhz):
             return None
-        bytes_per_clk = gpu.memory_gb_s * 1e3 / clock_mhz / gpu.sm_count
-        alone = max(limits["latency"], chains.ilp * op.fma / fma * issue)
-        limits["global_memory"] = max(loaded / bytes_per_clk, wait / chains.unroll + alone)
+        limits["global_memory"] = loaded / (gpu.memory_gb_s * 1e3 / gpu.datasheet_clock_mhz / gpu.sm_count)
     return limits
 
 
 def _warpgroup_limits(chains: Chains, gpu: Gpu, audit: Audit, warps: int) -> dict[str, float] | None:
     op = chains.op
     peak = gpu.peak(op.input_type, op.accumulate_type)
-    shortest = constant(gpu.rate_class, "latency", op.family)
+    shortest = constant(gpu.rate_class, "issue", op.family)
     if not peak or not shortest:
         return None
     groups = warps // op.warps
     return {
-        "issue": groups * chains.ilp * op.fma / (peak * (2 if op.is_sparse else 1)),
+        "issue": groups * chains.ilp * max(shortest, op.fma / (peak * (2 if op.is_sparse else 1))),
         "shared_memory": groups * chains.load_bytes_per_step / SMEM_BYTES_PER_CLK,
-        "latency": chains.ilp * shortest,
     }

@@ -95,7 +95,7 @@
     mma.sp m16n8k64 s8 s32: 24.6
 
 - classes: [sm_90]
-  source: Luo et al., arXiv 2402.13499v1, Tables VII and X (H800 PCIe); for wgmma the shortest, at N = 8
+  source: Luo et al., arXiv 2402.13499v1, Table VII (H800 PCIe)
   latency:
     mma m16n8k8 f16 f16: 16.0
     mma.sp m16n8k16 f16 f16: 16.0
@@ -111,5 +111,45 @@
     mma.sp m16n8k32 s8 s32: 16.1
     mma m16n8k32 s8 s32: 24.0
     mma.sp m16n8k64 s8 s32: 24.2
+
+- classes: [sm_90]
+  source: Luo et al., arXiv 2402.13499v1, Table X (H800 PCIe), where N = 8 shows the least that a wgmma takes
+  issue:
     wgmma: 13.0
     wgmma.sp: 16.0
+
+- classes: [sm_90]
+  source: tcsweep's own `instructions` sweep on an H100 SXM, in whole cycles
+  latency:
+    mma m8n8k16 s8 s32: 14
+    mma m8n8k128 b1 s32: 14
+    mma m16n8k128 b1 s32: 16
+    mma m16n8k256 b1 s32: 24
+    mma m8n8k4 f64 f64: 26
+    mma m16n8k4 f64 f64: 34
+    mma m16n8k8 f64 f64: 50
+    mma m16n8k16 f64 f64: 82
+    mma.sp m16n8k8 tf32 f32: 16
+    mma.sp m16n8k16 tf32 f32: 24
+  issue:
+    mma m16n8k8 f16 f16: 4
+    mma m16n8k8 f16 f32: 4
+    mma m16n8k16 f16 f16: 6
+    mma m16n8k16 f16 f32: 6
+    mma m16n8k4 tf32 f32: 4
+    mma m16n8k8 tf32 f32: 6
+    mma m8n8k16 s8 s32: 4
+    mma m16n8k16 s8 s32: 4
+    mma m16n8k32 s8 s32: 6
+    mma m8n8k128 b1 s32: 4
+    mma m16n8k128 b1 s32: 4
+    mma m16n8k256 b1 s32: 6
+    mma m8n8k4 f64 f64: 16
+    mma.sp m16n8k16 f16 f16: 6
+    mma.sp m16n8k16 f16 f32: 6
+    mma.sp m16n8k32 f16 f16: 8
+    mma.sp m16n8k32 f16 f32: 8
+    mma.sp m16n8k8 tf32 f32: 6
+    mma.sp m16n8k16 tf32 f32: 8
+    mma.sp m16n8k32 s8 s32: 6
+    mma.sp m16n8k64 s8 s32: 8

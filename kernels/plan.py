@@ -20,6 +20,7 @@ class Plan:
     blocks_per_sm: int | None = None  # that must be resident together; None: as many as fit
     warp_multiple: int = 1
     flops: float | None = None  # useful, in one launch
+    warp_trips: int | None = None  # of the audited loop in one launch, summed over warps
     columns: Mapping[str, Any] = field(default_factory=dict)  # the choices and counts, for the row
 
     @property

@@ -87,7 +87,7 @@ def warp_issue(op: Instruction, sm: int) -> str:
 
 
 def warpgroup_issue(op: Instruction, a_in_registers: bool) -> str:
-    """`issue(d, a, b, metadata, accumulate)` for wgmma. A tile in shared memory is given by its descriptor."""
+    """`issue(d, a, b, metadata, accumulate)` for wgmma. A shared tile is given by its descriptor."""
     registers, asm = Registers.of(op), _Asm()
     operands = [
         asm.vector("+", registers.acc, "d", registers.d),
@@ -110,7 +110,7 @@ def warpgroup_issue(op: Instruction, a_in_registers: bool) -> str:
 
 
 def wmma_load(op: Instruction, matrix: str, space: str, stride: int = 0) -> str:
-    """`load_a_shared(a, address, stride)` and its like. The stride is in elements, and `stride` its default."""
+    """`load_a_shared(a, address, stride)` and its like. `stride` is the default, in elements."""
     registers, asm = Registers.of(op), _Asm()
     fragment = asm.vector("=", registers.word, "to", registers.a if matrix == "a" else registers.b)
     address = asm.scalar("r" if space == "shared" else "l", "from")

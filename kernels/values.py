@@ -38,5 +38,5 @@ def to_bytes(values: Values, type_name: str) -> Bytes:
     if type_name == "b1":
         return np.packbits(stored, axis=-1, bitorder="little")
     if type_name == "s4":
-        return stored[..., ::2] & 0xF | stored[..., 1::2] << 4
+        return (stored[..., ::2] & 0xF | stored[..., 1::2] << 4).astype(np.uint8)
     return stored

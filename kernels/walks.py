@@ -53,8 +53,10 @@ def kernel(walks: Walks, target: str) -> Kernel:
         "ILP": walks.ilp,
         "UNROLL": walks.unroll,
     }
-    entry = 'extern "C" __global__ void walk(const Arguments args) { shared_loads<Op>(args); }\n'
-    return Kernel('#include "shared_loads.cuh"\n' + ptx.struct(None, constants) + entry, "walk", target)
+    entry = 'extern "C" __global__ void ldmatrix_walk(const Arguments args) { shared_loads<Op>(args); }\n'
+    return Kernel(
+        '#include "shared_loads.cuh"\n' + ptx.struct(None, constants) + entry, "ldmatrix_walk", target
+    )
 
 
 def plan(settings: Settings, gpu: Gpu) -> WalksPlan:
@@ -74,6 +76,7 @@ def plan(settings: Settings, gpu: Gpu) -> WalksPlan:
         block=(32 * warps,),
         blocks_per_sm=blocks,
         trips=trips,
+        warp_trips=gpu.sm_count * blocks * warps * trips,
         unroll=walks.unroll,
         ilp=walks.ilp,
         load_bytes_per_step=warps * step_bytes,

@@ -31,9 +31,10 @@ axes:
   ilp: [1, 4]
   warps_per_block: [4, 8, 16]
 exclude:
-  # One warp a partition at ilp 1 gives the latency; 16 warps at ilp 4 give the rate.
-  - {instruction: [wmma, mma, mma.sp], warps_per_block: 8}
+  # One warp a partition at ilp 1 gives the latency, and several at ilp 4 give the rate.
+  - {instruction: [wmma, mma], warps_per_block: 8}
+  - {instruction: mma.sp, warps_per_block: 16}  # its emulated forms need too many registers for 16
   - {instruction: [wmma, mma, mma.sp], warps_per_block: 4, ilp: 4}
-  - {instruction: [wmma, mma, mma.sp], warps_per_block: 16, ilp: 1}
+  - {instruction: [wmma, mma, mma.sp], warps_per_block: [8, 16], ilp: 1}
   - {instruction: [wgmma, wgmma.sp], warps_per_block: 16}
   - {instruction: [wgmma, wgmma.sp], ilp: 4}

@@ -4,15 +4,20 @@ import uuid
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from importlib import import_module
 from typing import Any, TypeVar
 
 import cupy
 import numpy as np
-from cupy.cuda import driver, runtime
 from numpy.typing import NDArray
 
 from ..kernels import gpus
 from ..kernels.gpus import Gpu, Limits
+
+# These compiled modules have no stubs.
+driver: Any = cupy.cuda.driver
+runtime: Any = cupy.cuda.runtime
+bindings: Any = import_module("cuda.bindings.driver")
 
 T = TypeVar("T")
 Buffer = Any  # a cupy.ndarray of bytes
@@ -20,6 +25,8 @@ Function = Any  # a cupy.cuda.Function
 
 CUDA_ERRORS = (runtime.CUDARuntimeError, driver.CUDADriverError)
 POISON = 0xFF  # a NaN in every float type
+CLOCK_RATE_KHZ = 13  # cudaDevAttrClockRate
+BOOST = 1.25  # GeForce cards run above the clock that CUDA reports as their peak
 KEPT = 512  # modules and small inputs
 
 
@@ -40,10 +47,12 @@ def describe_card() -> tuple[Gpu, str]:
 
 def _uuid() -> uuid.UUID:
     # CuPy reads the UUID in the device's properties as a C string, which a zero byte cuts short.
-    from cuda.bindings import driver as bindings
-
     _, identifier = bindings.cuDeviceGetUuid(bindings.cuDeviceGet(0)[1])
     return uuid.UUID(bytes=bytes(identifier.bytes))
+
+
+def highest_clock_mhz(gpu: Gpu) -> float:
+    return gpu.max_clock_mhz or BOOST * runtime.deviceGetAttribute(CLOCK_RATE_KHZ, 0) / 1e3
 
 
 class Context:

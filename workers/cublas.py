@@ -79,7 +79,7 @@ class Matmul:
                 self._handle, *problem, wishes, PROPOSALS, results.ctypes.data, count.ctypes.data
             )
         except lt.cuBLASLtError as error:
-            if error.status not in _NOT_SUPPORTED:
+            if error.status not in _NOT_SUPPORTED:  # pyright: ignore[reportAttributeAccessIssue]
                 raise
         if not count[0]:
             raise Unsupported(

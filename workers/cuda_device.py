@@ -9,7 +9,6 @@ from ..kernels.point import Point
 from ..results.schema import MEASURED, Row
 
 try:
-    from cupy.cuda import runtime
     from cupy.cuda.memory import OutOfMemoryError
 except ImportError as error:
     raise Unavailable(
@@ -17,7 +16,7 @@ except ImportError as error:
     ) from error
 
 from . import proof
-from .context import CUDA_ERRORS, Context, describe_card, is_usable
+from .context import CUDA_ERRORS, Context, describe_card, highest_clock_mhz, is_usable
 from .device import DeviceFault
 from .predictor import describe
 from .runners import custom, gemm, loops
@@ -31,8 +30,6 @@ RUNNERS: dict[str, Callable[[Bench, Analysis, Row], None]] = {
     "gemm": gemm.gemm,
     "custom": custom.custom,
 }
-CLOCK_RATE_KHZ = 13  # cudaDevAttrClockRate
-BOOST = 1.25  # GeForce cards run above the clock that CUDA reports as their peak
 
 
 class CudaDevice:
@@ -45,8 +42,7 @@ class CudaDevice:
             raise Unavailable(f"CUDA cannot open the card: {error}") from error
         support = Support(context, self.analyst)
         self._telemetry = Telemetry(uuid)
-        highest_mhz = gpu.max_clock_mhz or BOOST * runtime.deviceGetAttribute(CLOCK_RATE_KHZ, 0) / 1e3
-        self.bench = Bench(context, support, highest_mhz)
+        self.bench = Bench(context, support, highest_clock_mhz(gpu))
         self.card = replace(
             describe(gpu),
             gpu_uuid=uuid,

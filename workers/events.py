@@ -1,6 +1,5 @@
 """Times whole launches by CUDA events."""
 
-import statistics
 import time
 from collections.abc import Callable
 from itertools import pairwise
@@ -76,7 +75,7 @@ def time_launches(
     if mode == "burst" and sampler.draws_power:
         time.sleep(REST_S)
     samples = timing.collect(sampler, mode, fixed)
-    time_us = statistics.median(samples)
+    time_us = timing.typical(samples, mode)
     row |= {
         "time_us": time_us,
         "event_time_us": time_us,
@@ -84,7 +83,7 @@ def time_launches(
         "noise": timing.spread(samples),
         "tflops": flops / time_us / 1e6,
     }
-    if not timing.is_steady(samples, 4 * sampler.noise_target):
+    if mode == "burst" and not timing.is_steady(samples, 4 * sampler.noise_target):
         proof.flag(row, "noisy")
 
 

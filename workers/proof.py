@@ -37,7 +37,8 @@ def require_finite(row: Row, found: Comparison, launch: str) -> None:
     if found.nans or found.infinities:
         row["verified"] = False
         raise Rejected(
-            f"verification: {launch} left {found.nans} outputs unwritten or NaN and {found.infinities} infinite"
+            f"verification: {launch} left {found.nans} outputs unwritten or NaN, "
+            f"and {found.infinities} infinite"
         )
 
 
@@ -56,7 +57,7 @@ def residency(row: Row, seen: Placement, blocks_per_sm: int, sm_count: int) -> N
     row["resident"] = seen.all_overlap
     if not seen.all_overlap:
         raise Rejected(
-            f"residency: {blocks_per_sm} blocks an SM were to run together, but some waited for others to end; "
+            f"residency: {blocks_per_sm} blocks an SM were to run together, but some waited for others; "
             f"on average {seen.blocks_per_sm:.2f} ran together on {seen.sms_used} SMs"
         )
     if not seen.is_even or seen.sms_used != sm_count:

@@ -67,10 +67,6 @@ class Telemetry:
             other_processes=None if processes is None else len(processes) > 1,
         )
 
-    def energy_j(self) -> float | None:
-        """The card's energy since the driver was loaded."""
-        return _from_milli(self._ask(pynvml.nvmlDeviceGetTotalEnergyConsumption))
-
     def close(self) -> None:
         self._closed.set()
 

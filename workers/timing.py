@@ -12,7 +12,7 @@ S = TypeVar("S")
 
 FIRST_SAMPLES = 3
 MOST_SAMPLES = 15
-KEPT_SAMPLES = 200  # of a sustained run
+KEPT_SAMPLES = 400  # of a sustained run
 
 
 class Sampler(Protocol, Generic[S]):
@@ -36,6 +36,11 @@ class Sampler(Protocol, Generic[S]):
 def spread(figures: Sequence[float]) -> float | None:
     """The standard deviation over the mean."""
     return statistics.stdev(figures) / statistics.fmean(figures) if len(figures) > 1 else None
+
+
+def typical(values: Sequence[float], mode: str) -> float:
+    """In a burst an outlier is a disturbance. Under sustained load, slow stretches are part of the rate."""
+    return statistics.fmean(values) if mode == "sustained" else statistics.median(values)
 
 
 def is_steady(figures: Sequence[float], target: float) -> bool:

@@ -44,7 +44,7 @@ struct LaneOrder {
 template <class Op>
 struct MmaOperands : LaneOrder<Op> {
   static constexpr int A_WORDS = Op::A_BYTES / 128, B_WORDS = Op::B_BYTES / 128;
-  static constexpr int SHARED_ROWS = 16;
+  static constexpr int A_ROWS = A_WORDS > 8 ? 16 : 8, SHARED_ROWS = A_ROWS + 8;
   typename Op::Word a[Op::A_REGISTERS], b[Op::B_REGISTERS];
 
   __device__ __forceinline__ void load_global(const u8* operands) {
@@ -52,14 +52,16 @@ struct MmaOperands : LaneOrder<Op> {
     load_vectors<B_WORDS>((u32*)b, operands + Op::A_BYTES, threadIdx.x % 32);
   }
 
+  static __device__ __forceinline__ u32 matrix_offset(int i) { return i / 8 * 8 * Op::PITCH + i % 8 * 16; }
+
   __device__ __forceinline__ void fill_shared(u8* tile, const u8* operands) {
     load_global(operands);
     if (threadIdx.x >= 32) return;
     u8* word = tile + threadIdx.x / 4 * Op::PITCH + threadIdx.x % 4 * 4;
 #pragma unroll
-    for (int i = 0; i < A_WORDS; i++) *(u32*)(word + 16 * i) = ((u32*)a)[i];
+    for (int i = 0; i < A_WORDS; i++) *(u32*)(word + matrix_offset(i)) = ((u32*)a)[i];
 #pragma unroll
-    for (int i = 0; i < B_WORDS; i++) *(u32*)(word + 8 * Op::PITCH + 16 * i) = ((u32*)b)[i];
+    for (int i = 0; i < B_WORDS; i++) *(u32*)(word + A_ROWS * Op::PITCH + matrix_offset(i)) = ((u32*)b)[i];
   }
 
   static __device__ __forceinline__ u32 lane_offset() {
@@ -68,13 +70,13 @@ struct MmaOperands : LaneOrder<Op> {
 
   template <int WORDS>
   static __device__ __forceinline__ void load_matrices(u32* words, u32 address) {
-    ldmatrix<(WORDS < 4 ? WORDS : 4)>(words, address);
-    if constexpr (WORDS > 4) load_matrices<WORDS - 4>(words + 4, address + 64);
+#pragma unroll
+    for (int i = 0; i < WORDS; i += 4) ldmatrix<(WORDS < 4 ? WORDS : 4)>(words + i, address + matrix_offset(i));
   }
 
   __device__ __forceinline__ void load_shared(u32 address) {
     load_matrices<A_WORDS>((u32*)a, address);
-    load_matrices<B_WORDS>((u32*)b, address + 8 * Op::PITCH);
+    load_matrices<B_WORDS>((u32*)b, address + A_ROWS * Op::PITCH);
   }
 };
 
@@ -124,7 +126,7 @@ __device__ __forceinline__ void warp_microbench(const Arguments& args) {
     Operands<Op>::load_accumulator(d[chain], args.initial + chain * Op::D_BYTES);
   const u32 metadata = args.metadata[threadIdx.x % 32];
 
-  // From global memory a whole trip's operands are requested at once, to have several loads in flight.
+  // Loads run ahead, as in a good GEMM: by one step from shared memory, and a whole trip's at once from global.
   Operands<Op> held[Op::SOURCE == GLOBAL ? Op::UNROLL : 1];
   u32 address = 0;
   if constexpr (Op::SOURCE == REGISTERS) held[0].load_global(args.operands);
@@ -132,6 +134,8 @@ __device__ __forceinline__ void warp_microbench(const Arguments& args) {
     __shared__ __align__(128) u8 tile[Operands<Op>::SHARED_ROWS * Op::PITCH];
     held[0].fill_shared(tile, args.operands);
     address = shared_address(tile) + Operands<Op>::lane_offset();
+    __syncthreads();
+    held[0].load_shared(address);
   }
   // Each warp streams its own copies of the operands, so that no warp brings another's into the L2.
   constexpr u64 COPY_BYTES = Op::A_BYTES + Op::B_BYTES, TRIP_BYTES = Op::UNROLL * COPY_BYTES;
@@ -149,7 +153,8 @@ __device__ __forceinline__ void warp_microbench(const Arguments& args) {
 #pragma unroll
     for (int step = 0; step < Op::UNROLL; step++) {
       Operands<Op>& operands = held[Op::SOURCE == GLOBAL ? step : 0];
-      if constexpr (Op::SOURCE == SHARED) operands.load_shared(address += args.zero);
+      Operands<Op> next;
+      if constexpr (Op::SOURCE == SHARED) next.load_shared(address += args.zero);
 #pragma unroll
       for (int chain = 0; chain < Op::ILP; chain++) {
         // Where ptxas emulates the instruction, it would otherwise compute A x B once.
@@ -159,6 +164,8 @@ __device__ __forceinline__ void warp_microbench(const Arguments& args) {
         }
         Op::issue(d[chain], operands.a, operands.b, metadata);
       }
+      if constexpr (Op::SOURCE == SHARED) operands = next;
+      if constexpr (Op::SPACED) __syncwarp(), __syncwarp(), __syncwarp();  // see _needs_spacing in chains.py
     }
   }
   stop(args);

@@ -37,8 +37,8 @@ SMEM_PADDING = Integer(
     multiple_of=16,
     default=16,
 )
-SETTLE_S = 3.0  # NVIDIA's advice for GEMM benchmarks; the power controller acts within about a second
-SUSTAIN_S = 1.0  # NVML's power reading is the mean of the last second
+SETTLE_S = 3.0  # NVIDIA's advice for GEMM benchmarks
+SUSTAIN_S = 2.6  # two swings of an H100's power controller, which moves the clock by some percent
 
 
 class Workload(ABC):

@@ -1,6 +1,5 @@
 """Launches, verifies and times a kernel that stamps its own loop (cuda/timed.cuh)."""
 
-import statistics
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from itertools import pairwise
@@ -26,7 +25,8 @@ ARGUMENTS = np.dtype(
 )
 STARTS_BYTES = 8 * 1024  # a word for every SM number
 LAUNCHES_AT_ONCE = 16
-STREAMED_L2S = 4  # streamed operands span this many times the L2
+# Streamed operands span this many times the L2, which keeps a part of any cycle of addresses.
+STREAMED_L2S = 32
 
 
 @dataclass(frozen=True)
@@ -45,9 +45,8 @@ def inputs(bench: Bench, make: Callable[..., Problem], *arguments: Hashable) -> 
     def send() -> Inputs:
         problem = make(*arguments)
         answer = None if problem.answer is None else upload(problem.answer)
-        return Inputs(
-            key, problem, *map(upload, (problem.operands, problem.initial, problem.metadata)), answer
-        )
+        operands, initial, metadata = map(upload, (problem.operands, problem.initial, problem.metadata))
+        return Inputs(key, problem, operands, initial, metadata, answer)
 
     key = (make, *arguments)
     return bench.context.keep(key, send)
@@ -69,6 +68,8 @@ class Loop:
         self._bench, self._plan, self._is_streamed = bench, analysis.plan, is_streamed
         self._function = bench.load(analysis, row)
         self._out = bench.context.scratch("out", self._plan.blocks * self._plan.out_bytes_per_block)
+        if is_streamed:  # memory refreshes and contends as it likes
+            self.noise_target = 0.002
         self._arguments = np.zeros(1, ARGUMENTS)
         self._arguments["out"] = address(self._out)
         if not self._plan.fixed_grid:
@@ -155,7 +156,7 @@ def measure(
         samples = loop.sample(timing.FIRST_SAMPLES)
     else:
         samples = timing.collect(loop, mode, analysis.point.timing)
-        row |= _times(samples, plan)
+        row |= _times(samples, plan, mode)
         if not timing.is_steady(list(map(loop.figure, samples)), 10 * loop.noise_target):
             proof.flag(row, "noisy")
     proof.require_finite(row, loop.compare(columns), "the timed launch")
@@ -170,19 +171,19 @@ def measure(
     row |= {
         "sms_used": seen.sms_used,
         "observed_blocks_per_sm": seen.blocks_per_sm,
-        "sm_clock_mhz": statistics.median(clocks) if clocks else None,
+        "sm_clock_mhz": timing.typical(clocks, mode) if clocks else None,
         "cycles_per_instruction": typical.span.block_cycles / (plan.steps * plan.ilp),
     }
     return plan.blocks * plan.steps / typical.span.sm_cycles
 
 
-def _times(samples: list[Sample], plan: LoopPlan) -> Row:
+def _times(samples: list[Sample], plan: LoopPlan, mode: str) -> Row:
     times = [sample.span.time_us for sample in samples]
-    time_us = statistics.median(times)
+    time_us = timing.typical(times, mode)
     return {
         "time_us": time_us,
         "samples_us": times,
-        "event_time_us": statistics.median(sample.event_us for sample in samples),
+        "event_time_us": timing.typical([sample.event_us for sample in samples], mode),
         "noise": timing.spread([sample.span.sm_cycles for sample in samples]),
         "tflops": plan.flops / time_us / 1e6 if plan.flops and time_us else None,
     }
