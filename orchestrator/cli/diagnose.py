@@ -1,3 +1,46 @@
+"""The commands that take one point apart: `explain` and `profile`."""
+
+from typing import Annotated
+
 import typer
 
+from .options import DEFAULT_STORE, Format, FormatOption, StoreOption
+from .output import harmless, plain_warnings, print_table
+
 commands = typer.Typer()
+
+PointArgument = Annotated[str, typer.Argument(metavar="POINT", help="A point's id, or a prefix of one.")]
+RunOption = Annotated[
+    str | None,
+    typer.Option("--run", metavar="RUN", help="By default, the newest run that measured the point."),
+]
+
+
+@commands.command()
+@plain_warnings()
+def explain(
+    point: PointArgument,
+    store: StoreOption = DEFAULT_STORE,
+    run: RunOption = None,
+    full: Annotated[bool, typer.Option("--full", help="Print every line of the loop.")] = False,
+) -> None:
+    """Show a point's timed loop, its occupancy, the model beside the measurement, and what to change."""
+    from ...results import explanation
+
+    print(harmless(explanation.explain(point, store, run, full)))
+
+
+@commands.command()
+@plain_warnings()
+def profile(
+    point: PointArgument,
+    store: StoreOption = DEFAULT_STORE,
+    run: RunOption = None,
+    format: FormatOption = Format.table,
+) -> None:
+    """Run a point again under Nsight Compute, and set its counters beside the audit's counts."""
+    from ...results.lookup import find_point
+    from ...workers import profiler
+
+    counters = profiler.profile(find_point(store, point, run).point)
+    print_table([counter._asdict() for counter in counters], format)
