@@ -14,15 +14,14 @@ from functools import partial
 from tcsweep.kernels.axes import Shape
 from tcsweep.kernels.gemm.layout import Layout
 from tcsweep.kernels.workloads import WORKLOADS
-from tcsweep.kernels.workloads.base import SETTLE_S
+from tcsweep.kernels.workloads.base import SETTLE_S, SUSTAIN_S
 from tcsweep.workers import events, proof, timing
 from tcsweep.workers.cuda_device import CudaDevice
 from tcsweep.workers.runners.gemm_launch import Launch, Matrices, cublas_launch, own_launch
 
 SHAPES = "2048x2048x2048,4096x4096x4096,6144x6144x6144,8192x8192x8192,4096x14336x4096,8192x4096x14336"
 BURST_TURNS = 6
-SUSTAINED_TURNS = 2
-TURN_S = 0.6  # of which the first third, while the clock follows the change of kernel, is left out
+HANDOVER_S = 0.3  # left out of a sustained turn, while the clock follows the change of kernel
 
 Runs = dict[str, Callable[[], None]]
 
@@ -77,14 +76,14 @@ def burst(device: CudaDevice, runs: Runs) -> dict[str, float]:
     return {name: statistics.median(found) for name, found in times.items()}
 
 
-def sustained(device: CudaDevice, runs: Runs, settle_s: float) -> dict[str, float]:
+def sustained(device: CudaDevice, runs: Runs, settle_s: float, count: int) -> dict[str, float]:
     samplers = {name: events.EventSampler(device.bench, run, "sustained") for name, run in runs.items()}
     for sampler in samplers.values():
         timing.for_seconds(sampler, settle_s / len(runs))
     times = {name: [] for name in runs}
-    for name in turns(list(runs), SUSTAINED_TURNS):
-        samples = timing.for_seconds(samplers[name], TURN_S)
-        times[name] += samples[len(samples) // 3 :]
+    for name in turns(list(runs), count):
+        timing.for_seconds(samplers[name], HANDOVER_S)
+        times[name] += timing.for_seconds(samplers[name], SUSTAIN_S)
     return {name: statistics.fmean(found) for name, found in times.items()}
 
 
@@ -95,6 +94,7 @@ def main() -> None:
     defaults = {"instructions": "wgmma", "types": "bf16", "modes": "burst,sustained", "shapes": SHAPES}
     for name, default in defaults.items():
         parser.add_argument(f"--{name}", type=lambda text: text.split(","), default=default)
+    parser.add_argument("--turns", type=int, default=2, help="of each contender, in sustained mode")
     options = parser.parse_args()
     device, names = CudaDevice(), ["cublas", *options.instructions]
     print(f"{device.card.gpu_name}, {device.card.power_limit_w} W, driver {device.card.driver_version}")
@@ -107,8 +107,12 @@ def main() -> None:
             for index, shape in enumerate(map(Shape.parse, options.shapes)):
                 layout, runs = contenders(device, names, {"shape": str(shape), "input_type": input_type})
                 # After the first shape the card is hot already.
-                settle_s = SETTLE_S if index == 0 else TURN_S
-                us = burst(device, runs) if mode == "burst" else sustained(device, runs, settle_s)
+                settle_s = SETTLE_S if index == 0 else SETTLE_S / 3
+                us = (
+                    burst(device, runs)
+                    if mode == "burst"
+                    else sustained(device, runs, settle_s, options.turns)
+                )
                 cells = {name: f"{layout.flops / us[name] / 1e6:.0f}" for name in names}
                 for name, found in ratios.items():
                     found.append(us["cublas"] / us[name])
