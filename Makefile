@@ -4,7 +4,7 @@ SPEC ?= quickstart
 BIN := .venv/bin
 INSTALLED := .venv/installed-$(CUDA)
 
-.PHONY: install run test lint
+.PHONY: install run test test-sm70 lint
 
 install: $(INSTALLED)
 
@@ -23,6 +23,13 @@ run: install
 
 test: install
 	$(BIN)/pytest
+
+# CUDA 13 dropped Volta, so its kernels are audited under the cuda12 extra, with a CUDA 12 nvdisasm on PATH.
+test-sm70:
+	nvdisasm --version | grep -q "release 12"
+	$(PYTHON) -m venv .venv-cuda12
+	.venv-cuda12/bin/python -m pip install --quiet --editable ".[cuda12,test]"
+	.venv-cuda12/bin/pytest tests/test_table_audit.py -k sm_70
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,6 +1,16 @@
 import ctypes
+import os
 
 import pytest
+
+
+@pytest.fixture(scope="session", autouse=True)
+def kernel_cache(tmp_path_factory):
+    """Keeps the tests' kernels out of the user's cache, unless one is named."""
+    with pytest.MonkeyPatch.context() as patch:
+        if "TCSWEEP_CACHE_DIR" not in os.environ:
+            patch.setenv("TCSWEEP_CACHE_DIR", str(tmp_path_factory.mktemp("kernels")))
+        yield
 
 
 def has_gpu():

@@ -37,4 +37,6 @@ def row(device, one):
 
 def troubles(found, expected=("ok",)):
     names = ("instruction", "shape", "input_type", "accumulate_type", "operands", "params", "tile", "reason")
-    return [[each.get(name) for name in names] for each in found if each["status"] not in expected]
+    lines = [[each.get(name) for name in names] for each in found if each["status"] not in expected]
+    print(*lines, sep="\n")  # in full, which pytest's comparison would not be
+    return lines

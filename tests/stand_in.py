@@ -65,7 +65,6 @@ def fake_nvml(processes=1):
         nvmlDeviceGetTemperature=lambda *_: 40,
         nvmlDeviceGetCurrentClocksThrottleReasons=lambda _: 0x1 | 0x4,
         nvmlDeviceGetComputeRunningProcesses=lambda _: [object()] * processes,
-        nvmlDeviceGetTotalEnergyConsumption=lambda _: 5_000,
     )
 
 

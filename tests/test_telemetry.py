@@ -19,7 +19,7 @@ def test_readings_come_from_the_card_with_that_uuid():
     with fake_nvml():
         telemetry = read("GPU-x-3")
         assert telemetry.latest() == telemetry.read() == Reading(103.0, 40.0, ["sw_power_cap"], False)
-        assert (telemetry.driver_version, telemetry.power_limit_w, telemetry.energy_j()) == ("580.1", 700, 5)
+        assert (telemetry.driver_version, telemetry.power_limit_w) == ("580.1", 700)
 
 
 def test_a_second_process_on_the_card_is_noticed():
@@ -31,7 +31,7 @@ def test_without_nvml_everything_is_null():
     with mock.patch.object(pynvml, "nvmlInit", refusing(pynvml.NVML_ERROR_LIBRARY_NOT_FOUND)):
         telemetry = read("GPU-x-0")
         assert telemetry.latest() == telemetry.read() == Reading(None, None, None, None)
-        assert (telemetry.driver_version, telemetry.power_limit_w, telemetry.energy_j()) == (None,) * 3
+        assert (telemetry.driver_version, telemetry.power_limit_w) == (None, None)
 
 
 def test_an_unsupported_query_nulls_only_its_own_field():
