@@ -74,6 +74,7 @@ def test_the_example_runs():
     [
         ("chains.py", "steps * product", "(steps - 8) * product", "rejected", "verification"),
         ("chains.py", "np.tile", "np.tiles", "failed", "the reference failed: AttributeError"),
+        ("chains.cu", "int steps", "long steps", "failed", "the kernel's parameters have [8, 8, 8, 8] bytes"),
         ("chains.yaml", "flops: 2 *", "flops: 200 *", "rejected", "bound"),
     ],
 )

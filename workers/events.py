@@ -14,7 +14,7 @@ SAMPLE_US = {"burst": 2_000, "sustained": 30_000}
 MOST_LAUNCHES = 100  # in a sample, which keeps three samples well inside the driver's launch queue
 # The power controller remembers the last tens of milliseconds, so a burst waits out what came before it.
 REST_S = 0.1
-BUSY_US = 100  # shorter launches draw too little power to matter
+BUSY_US = 1_000  # shorter samples draw too little energy to matter
 
 
 class EventSampler:
@@ -36,7 +36,7 @@ class EventSampler:
 
     @property
     def draws_power(self) -> bool:
-        return self._device_us * self._batch > 10 * BUSY_US
+        return self._device_us * self._batch > BUSY_US
 
     def figure(self, sample: float) -> float:
         return sample

@@ -71,7 +71,7 @@ class Workload(ABC):
 
     def burst_s(self, settings: Settings) -> float:
         """A rough time for one point in burst mode with its kernel built, to estimate a run's length."""
-        return 0.002
+        return 0.003
 
     def estimate_s(self, point: Point) -> float:
         settings = self.settings(point.axes)

@@ -1,5 +1,7 @@
 """The runner of the `gemm` workload."""
 
+import statistics
+from collections.abc import Callable
 from functools import partial
 from math import sqrt
 
@@ -13,6 +15,7 @@ from ..stamps import STAMP
 from .bench import Bench
 from .gemm_launch import Matrices, cublas_launch, own_launch
 
+MORE_COUNTS = 4
 VARIANCES = {"normal": 1.0, "uniform": 1 / 12}
 
 
@@ -42,7 +45,7 @@ def gemm(bench: Bench, analysis: Analysis, row: Row) -> None:
     if stamped is None:
         events.bound_by_clock(bench, row, layout.input_type)
     else:
-        _count_cycles(bench, plan, stamped, row)
+        _count_cycles(bench, plan, partial(matrices.run, launch), stamped, row)
 
 
 def _verify(row: Row, found: proof.Comparison, layout: Layout, typical: float) -> None:
@@ -57,11 +60,15 @@ def _verify(row: Row, found: proof.Comparison, layout: Layout, typical: float) -
     proof.verify(row, found, layout.tolerance, least_scale=3 * typical)
 
 
-def _count_cycles(bench: Bench, plan: GemmPlan, stamped: Buffer, row: Row) -> None:
-    """From the stamps of the last timed launch."""
+def _count_cycles(bench: Bench, plan: GemmPlan, run: Callable[[], None], stamped: Buffer, row: Row) -> None:
+    """The clock is the last timed launch's. One launch's cycles scatter, so a few more are counted."""
     gpu, blocks = bench.context.gpu, stamped.get().view(STAMP)
     span, seen = stamps.span(blocks), stamps.placement(blocks)
-    rate, peak = plan.layout.flops / 2 / span.sm_cycles, row["peak_fma_per_clk_per_sm"]
+    cycles = [span.sm_cycles]
+    for _ in range(MORE_COUNTS):
+        run()
+        cycles.append(stamps.span(stamped.get().view(STAMP)).sm_cycles)
+    rate, peak = plan.layout.flops / 2 / statistics.median(cycles), row["peak_fma_per_clk_per_sm"]
     row |= {
         "fma_per_clk_per_sm": rate,
         "fraction_of_peak": rate / peak if peak else None,
