@@ -8,9 +8,20 @@ is the runs of such a store.
 
 import sys
 
+import pyarrow.parquet as pq
 from tcsweep.orchestrator import cards, cluster, run
 from tcsweep.orchestrator.reproduce import reproduce
+from tcsweep.results.store import parts, read_run, run_dirs
 from tcsweep.sweeps import bundled
+
+
+def compact(store: str) -> None:
+    """One part a run, since each part spends 14 kB on its schema."""
+    for run_dir in run_dirs(store):
+        table, old = read_run(run_dir), parts(run_dir)
+        pq.write_table(table, run_dir / "part-000000.parquet", compression="zstd", write_page_checksum=True)
+        for path in [*old, *run_dir.glob("_*.lock")]:
+            path.unlink()
 
 
 def main() -> None:
@@ -21,6 +32,7 @@ def main() -> None:
         # The sweep that heats the card for seconds comes last.
         for name in sorted(bundled(), key=lambda name: name == "fleet-check"):
             print(name, dict(run(name, tag=f"{model}-{name}", **options).counts), flush=True)
+    compact(sys.argv[1])
 
 
 if __name__ == "__main__":

@@ -10,8 +10,6 @@ from tcsweep import results
 from tcsweep.results.schema import arrow_schema
 from tcsweep.results.store import BUILTIN
 
-pytestmark = pytest.mark.skipif(not BUILTIN.exists(), reason="the package has no data set")
-
 
 @pytest.fixture(autouse=True)
 def elsewhere(tmp_path, monkeypatch):
