@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -164,17 +165,14 @@ def test_a_wrong_output_is_refused(report, tmp_path, name, chart, words):
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
-def test_the_page_renders_without_a_message_or_a_request(report, tmp_path):
+@pytest.mark.parametrize("is_measured", [False, True], ids=["synthetic", "builtin"])
+def test_the_page_renders_without_a_message_or_a_request(report, tmp_path, is_measured):
     # The page's content security policy makes any request a console error.
+    report = build_report("builtin") if is_measured else report
     report.save(tmp_path / "report.html")
     browser = [
-        *(
-            "chromium",
-            "--headless",
-            "--no-sandbox",
-            "--disable-gpu",
-            f"--user-data-dir={tmp_path / 'profile'}",
-        ),
+        *("chromium", "--headless", "--disable-gpu", f"--user-data-dir={tmp_path / 'profile'}"),
+        *["--no-sandbox"] * (os.geteuid() == 0),  # as root it does not start otherwise
         *("--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND", "--no-proxy-server"),
         *("--enable-logging=stderr", "--virtual-time-budget=5000", "--dump-dom"),
     ]

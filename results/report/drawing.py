@@ -189,5 +189,5 @@ def _grid(marks: Marks, draw: Callable[[Marks], alt.LayerChart], columns: int) -
         panel.data = alt.NamedData(f"panel{index}")
         datasets[f"panel{index}"] = own
         panels.append(panel)
-    grid = alt.ConcatChart(concat=panels, columns=columns, spacing=26).to_dict(validate=False)
-    return {**grid, "config": CONFIG, "datasets": datasets}
+    grid = alt.ConcatChart(concat=panels, columns=columns, spacing=26).resolve_scale(yOffset="independent")
+    return {**grid.to_dict(validate=False), "config": CONFIG, "datasets": datasets}
