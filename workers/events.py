@@ -23,7 +23,7 @@ class EventSampler:
     noise_target = 0.005
 
     def __init__(self, bench: Bench, launch: Callable[[], None], mode: str) -> None:
-        self._bench, self._launch = bench, launch
+        self._bench, self._launch, self._mode = bench, launch, mode
         first, last = bench.context.events(2)
         bench.support.hold(100)
         first.record()
@@ -53,8 +53,10 @@ class EventSampler:
 
     def _time(self, count: int, launches: int) -> list[float]:
         # Without a head start, a kernel shorter than Python's launch would be timed at Python's pace.
-        shortfall_us = max(0.0, 1.5 * self._host_us - 0.5 * self._device_us)
-        self._bench.support.hold(30 + min(count * launches, 1000) * shortfall_us)
+        # A burst can afford a generous one. Under sustained load it is a rest, which would raise the clock.
+        cover = 1.0 if self._mode == "sustained" else 0.4
+        shortfall_us = max(0.0, 1.2 * self._host_us - cover * self._device_us)
+        self._bench.support.hold(30 + 2 * self._host_us + min(count * launches, 1000) * shortfall_us)
         events = self._bench.context.events(count + 1)
         events[0].record()
         began = time.perf_counter()
