@@ -3,13 +3,15 @@ CUDA ?= cuda13
 SPEC ?= quickstart
 BIN := .venv/bin
 INSTALLED := .venv/installed-$(CUDA)
+# The two extras cannot share an environment.
+OTHER_CUDA := $(filter-out $(INSTALLED),$(wildcard .venv/installed-*))
 
 .PHONY: install run test test-sm70 lint
 
 install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv $(if $(OTHER_CUDA),--clear) .venv
 	$(BIN)/python -m pip install --quiet --editable ".[$(CUDA),test,lint]"
 	touch $@
 

@@ -13,15 +13,14 @@ pytestmark = pytest.mark.gpu
 
 def table_points(operands):
     for op in INSTRUCTIONS:
-        is_skipped = op.is_warpgroup and (operands == "global" or op.shape.n not in (8, 24, 96, 256))
-        if op.runs_on(card().analyst.gpu.sm) and not is_skipped:
+        if op.runs_on(card().analyst.gpu.sm) and not (op.is_warpgroup and operands == "global"):
             yield point(
                 instruction=op.family,
                 shape=str(op.shape),
                 input_type=op.input_type,
                 accumulate_type=op.accumulate_type,
                 operands=operands,
-                ilp=1 if op.shape.n == 256 else 2,
+                ilp=1 if op.shape.n > 96 else 2,
                 warps_per_block=8,
             )
 
