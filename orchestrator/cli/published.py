@@ -9,9 +9,16 @@ import typer
 from ...kernels.errors import BadInput
 from ...results.reproduction import NOT_MEASURED, Reproduction, judge_run
 from ...results.wording import counted
-from .options import DEFAULT_STORE, Format, FormatOption, StoreOption
+from .options import (
+    DEFAULT_STORE,
+    AddressOption,
+    Format,
+    FormatOption,
+    GpuModelOption,
+    GpusOption,
+    StoreOption,
+)
 from .output import plain_warnings, print_frame, print_note, print_summary, tally
-from .running import AddressOption
 
 commands = typer.Typer()
 
@@ -33,10 +40,8 @@ def reproduce(
     figures: Annotated[Path | None, typer.Option(metavar="FILE", help="Your own figures, as CSV.")] = None,
     everything: Annotated[bool, typer.Option("--all", help="List the figures of other cards too.")] = False,
     address: AddressOption = None,
-    gpus: Annotated[int | None, typer.Option(metavar="N", help="Use this many cards, not all.")] = None,
-    gpu_model: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Use only cards of this model.")
-    ] = None,
+    gpus: GpusOption = None,
+    gpu_model: GpuModelOption = None,
     tag: Annotated[str | None, typer.Option(metavar="TEXT", help="A name to find the runs by.")] = None,
     store: StoreOption = DEFAULT_STORE,
     format: FormatOption = Format.table,

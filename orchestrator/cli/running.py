@@ -7,29 +7,20 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
-from .options import DEFAULT_STORE, Format, StoreOption
+from .options import DEFAULT_STORE, AddressOption, Format, GpuModelOption, GpusOption, StoreOption
 
 if TYPE_CHECKING:
     from ..outcome import Run
 
 commands = typer.Typer()
 
-AddressOption = Annotated[
-    str | None,
-    typer.Option(
-        metavar="RAY", help="Join the Ray cluster at HOST:PORT, or `auto`, instead of starting Ray."
-    ),
-]
-
 
 @commands.command()
 def run(
     spec: Annotated[str, typer.Argument(metavar="SPEC", help="A YAML file, or a bundled sweep's name.")],
     address: AddressOption = None,
-    gpus: Annotated[int | None, typer.Option(metavar="N", help="Use this many cards, not all.")] = None,
-    gpu_model: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Use only cards of this model, as in h100.")
-    ] = None,
+    gpus: GpusOption = None,
+    gpu_model: GpuModelOption = None,
     predict: Annotated[
         list[str] | None,
         typer.Option(
