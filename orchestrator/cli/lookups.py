@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .options import Format, FormatOption
+from .options import Format, FormatOption, SetOption, SpecArgument
 
 if TYPE_CHECKING:
     from ...sweeps import Sweep
@@ -26,11 +26,8 @@ class Subject(StrEnum):
 
 @commands.command()
 def plan(
-    spec: Annotated[str, typer.Argument(metavar="SPEC", help="A YAML file, or a bundled sweep's name.")],
-    overrides: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="AXIS=VALUES", help="Replace an axis's values, as in ilp=1,2,4."),
-    ] = None,
+    spec: SpecArgument,
+    overrides: SetOption = None,
     format: FormatOption = Format.table,
 ) -> None:
     """Check a spec, count its points and estimate how long it runs."""

@@ -26,3 +26,8 @@ GpusOption = Annotated[int | None, typer.Option(metavar="N", help="Use this many
 GpuModelOption = Annotated[
     str | None, typer.Option(metavar="NAME", help="Use only cards of this model, as in h100.")
 ]
+SpecArgument = Annotated[str, typer.Argument(metavar="SPEC", help="A YAML file, or a bundled sweep's name.")]
+SetOption = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="AXIS=VALUES", help="Replace an axis's values, as in ilp=1,2,4."),
+]

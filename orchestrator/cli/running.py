@@ -7,7 +7,16 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
-from .options import DEFAULT_STORE, AddressOption, Format, GpuModelOption, GpusOption, StoreOption
+from .options import (
+    DEFAULT_STORE,
+    AddressOption,
+    Format,
+    GpuModelOption,
+    GpusOption,
+    SetOption,
+    SpecArgument,
+    StoreOption,
+)
 
 if TYPE_CHECKING:
     from ..outcome import Run
@@ -17,7 +26,7 @@ commands = typer.Typer()
 
 @commands.command()
 def run(
-    spec: Annotated[str, typer.Argument(metavar="SPEC", help="A YAML file, or a bundled sweep's name.")],
+    spec: SpecArgument,
     address: AddressOption = None,
     gpus: GpusOption = None,
     gpu_model: GpuModelOption = None,
@@ -27,10 +36,7 @@ def run(
             metavar="MODELS", help="Compile and model for these GPUs, as in a100,h100; run nothing."
         ),
     ] = None,
-    overrides: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="AXIS=VALUES", help="Replace an axis's values, as in ilp=1,2,4."),
-    ] = None,
+    overrides: SetOption = None,
     tag: Annotated[str | None, typer.Option(metavar="TEXT", help="A name to find the run by.")] = None,
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
