@@ -72,6 +72,7 @@ def compare(
     """Holds run `b` against run `a`, which may lie in another store."""
     import pandas as pd
 
+    limits = thresholds or Thresholds()
     runs_a, runs_b = newest(store_a or store, a), newest(store, b)
     rows_a, rows_b = read_rows(runs_a, ENVIRONMENT), read_rows(runs_b, ENVIRONMENT)
     if set(rows_a["point_id"]).isdisjoint(rows_b["point_id"]):
@@ -87,7 +88,7 @@ def compare(
     return Comparison(
         [run.id for run in runs_a],
         [run.id for run in runs_b],
-        pd.DataFrame([_line(*pair, thresholds or Thresholds()) for pair in pairs]),
+        pd.DataFrame([_line(*pair, limits) for pair in pairs]),
         {name: sides for name, sides in values.items() if sides[0] != sides[1]},
     )
 
@@ -130,9 +131,9 @@ def _judge_time(change: float | None, noise: float, limits: Thresholds) -> tuple
         return "faster" if change > 0 else "slower", "time"
     if max(abs(change), noise) <= limits.time:
         return "same", None
-    return "inconclusive", "noise" if abs(
-        change
-    ) <= NOISE_MARGIN * noise else "time, within the clock's wander"
+    if abs(change) <= NOISE_MARGIN * noise:
+        return "inconclusive", "noise"
+    return "inconclusive", "time, within the clock's wander"
 
 
 def _pairs(all_a: Sequence[Reading], all_b: Sequence[Reading]) -> Iterator[_Pair]:

@@ -89,18 +89,18 @@ def _occupancy(rows: pd.DataFrame, chart: Selection) -> None:
             panel = chart.thin(chart.fullest(panel, side), side, MAX_CELLS)
         for row in records(panel):
             rate, occupancy = row["value"], row["occupancy"]
+            if rate:
+                text, note = f"{'≈' * row['predicted']}{rate:.0f}", f"{occupancy:.0%}" if occupancy else ""
+            else:
+                text, note = "×" if row["status"] == "infeasible" else "–", row["status"]
             chart.add(
                 row,
                 f"{_kernel_title(row)}, ilp {row['ilp']:.0f}",
                 warps=row["warps_per_block"],
                 blocks=row["blocks_per_sm"],
                 share=rate and rate / (row["peak_fma_per_clk_per_sm"] or panel["value"].max()),
-                text=f"{'≈' * row['predicted']}{rate:.0f}"
-                if rate
-                else "×"
-                if row["status"] == "infeasible"
-                else "–",
-                note=f"{occupancy:.0%}" if rate and occupancy else "" if rate else row["status"],
+                text=text,
+                note=note,
             )
 
 
