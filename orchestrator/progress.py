@@ -8,14 +8,11 @@ from typing import Self
 from rich import progress
 from rich.console import Console
 
-from ..results.schema import STATUSES, Row
+from ..results.schema import Row
+from ..results.wording import by_status, tally
 
 _BAR_INTERVAL_S = 0.1
 _LOG_INTERVAL_S = 30.0
-
-
-def tally(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{counts[status]:,} {status}" for status in STATUSES if counts.get(status))
 
 
 class ProgressBar:
@@ -57,7 +54,8 @@ class ProgressBar:
         if now - self._drawn < (_BAR_INTERVAL_S if self._live else _LOG_INTERVAL_S):
             return
         self._drawn, done = now, self._counts.total()
+        statuses = tally(by_status(self._counts))
         if self._live:
-            self._bar.update(self._task, completed=done, description=tally(self._counts), refresh=True)
+            self._bar.update(self._task, completed=done, description=statuses, refresh=True)
         else:
-            self.say(f"{done:,} of {self._total:,} rows: {tally(self._counts) or 'none yet'}")
+            self.say(f"{done:,} of {self._total:,} rows: {statuses or 'none yet'}")

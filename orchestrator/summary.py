@@ -10,9 +10,8 @@ import pyarrow as pa
 import pyarrow.compute
 
 from ..results.store import parts, read_part
-from ..results.wording import POINT_COLUMNS, conditions, counted, describe, subject
+from ..results.wording import POINT_COLUMNS, by_status, conditions, counted, describe, subject, tally
 from .outcome import Run
-from .progress import tally
 from .scheduler import describe as describe_card
 
 pc: Any = pyarrow.compute  # its functions are generated on import, so no type checker knows them
@@ -77,7 +76,7 @@ def summarise(run: Run) -> Summary:
         *[f"... and {len(winners) - MAX_LINES} more"] * (len(winners) > MAX_LINES),
         *(note for arch, note in _NOT_COVERED.items() if any(card.arch == arch for card in run.cards)),
         "",
-        f"{counted(sum(run.counts.values()), 'row')}: {tally(run.counts) or 'none'}",
+        f"{counted(sum(run.counts.values()), 'row')}: {tally(by_status(run.counts)) or 'none'}",
         *_reason_lines(list(reasons.values())),
         *(f"Retired: {describe_card(card)}" for card in run.retired),
         _time_spent(run, predicted),

@@ -1,8 +1,10 @@
-"""A row's point in words, for tables, findings and tooltips."""
+"""Points and counts in words, for tables, findings and tooltips."""
 
 import json
 from collections.abc import Mapping
 from typing import Any
+
+from .schema import STATUSES
 
 POINT_COLUMNS = (
     *("sweep", "workload", "instruction", "shape", "input_type", "accumulate_type", "output_type"),
@@ -17,6 +19,15 @@ _USUAL = {
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def tally(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
+
+
+def by_status(counts: Mapping[str, int]) -> dict[str, int]:
+    """The statuses that occur, in their usual order."""
+    return {status: counts[status] for status in STATUSES if counts.get(status)}
 
 
 def subject(row: Mapping[Any, Any]) -> str:

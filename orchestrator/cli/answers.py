@@ -9,10 +9,9 @@ from ... import results
 from ...results import health
 from ...results.comparison import Thresholds
 from ...results.queries import query_table
-from ...results.schema import STATUSES
-from ...results.wording import counted
+from ...results.wording import by_status, counted, tally
 from .options import DEFAULT_STORE, Format, FormatOption, StoreOption
-from .output import plain_warnings, print_frame, print_summary, print_table, tally
+from .output import plain_warnings, print_frame, print_summary, print_table
 
 if TYPE_CHECKING:
     from ...results.comparison import Comparison
@@ -28,7 +27,7 @@ def runs(store: StoreOption = DEFAULT_STORE, format: FormatOption = Format.table
     """List the stored runs, with their progress and their rows by status."""
     listed = results.list_runs(store)
     if format == Format.table:
-        brief = [run | {"statuses": tally({name: run[name] for name in STATUSES})} for run in listed]
+        brief = [run | {"statuses": tally(by_status(run))} for run in listed]
         print_table(brief, format, ["run_id", "tag", "sweep", "gpus", "rows", "progress", "statuses"])
     else:
         print_table(listed, format)

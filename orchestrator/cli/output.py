@@ -16,6 +16,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
+from ...results.readings import records
 from .options import Format
 
 if TYPE_CHECKING:
@@ -52,10 +53,6 @@ def print_summary(message: str, format: Format | str = Format.table) -> None:
     print(harmless(message), file=sys.stdout if format == Format.table else sys.stderr)
 
 
-def tally(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
-
-
 @contextmanager
 def plain_warnings() -> Iterator[None]:
     """Prints the library's warnings, such as a damaged part's, as one line each."""
@@ -65,8 +62,7 @@ def plain_warnings() -> Iterator[None]:
 
 
 def print_frame(frame: "pd.DataFrame", format: Format | str, columns: Sequence[str] | None = None) -> None:
-    rows = frame.astype(object).where(frame.notna(), None).to_dict("records")
-    print_table(rows, format, columns or list(frame.columns))
+    print_table(records(frame), format, columns or list(frame.columns))
 
 
 def print_table(

@@ -8,7 +8,7 @@ import typer
 
 from ...kernels.errors import BadInput
 from ...results.reproduction import NOT_MEASURED, Reproduction, judge_run
-from ...results.wording import counted
+from ...results.wording import counted, tally
 from .options import (
     DEFAULT_STORE,
     AddressOption,
@@ -18,7 +18,7 @@ from .options import (
     GpusOption,
     StoreOption,
 )
-from .output import plain_warnings, print_frame, print_note, print_summary, tally
+from .output import plain_warnings, print_frame, print_note, print_summary
 
 commands = typer.Typer()
 

@@ -13,9 +13,9 @@ import vl_convert
 from ...kernels.axes import nearest
 from ...kernels.errors import BadInput
 from ..readings import records
-from ..schema import STATUSES, Row
+from ..schema import Row
 from ..store import Runs, Store, select
-from ..wording import counted, describe
+from ..wording import by_status, counted, describe
 from . import rows as report_rows
 from .charts import NAMES, Chart, charts
 from .findings import Finding, findings
@@ -115,8 +115,7 @@ class Report:
 
 
 def _counts(rows: pd.DataFrame) -> dict[str, int]:
-    counts = Counter(rows["status"].tolist())
-    return {status: counts[status] for status in STATUSES if counts[status]}
+    return by_status(Counter(rows["status"].tolist()))
 
 
 def _problem(row: Row) -> Row:
