@@ -20,9 +20,7 @@ class Expected:
     input_type: str | None = None
     load_bytes: int = 0
     space: str = "shared"  # where the loads read
-    opcodes: tuple[
-        tuple[str, int], ...
-    ] = ()  # counts by prefix, which a user's kernel gives instead of `fma`
+    opcodes: tuple[tuple[str, int], ...] = ()  # counts by prefix, from a user's kernel, instead of `fma`
     clocked: bool = False  # the loop stands between two readings of the cycle counter
 
 

@@ -14,9 +14,8 @@ from .occupancy import MAX_REGISTERS_PER_THREAD, ceil_div, round_up
 from .plan import LoopPlan, choose_trips
 from .workloads.base import Settings
 
-SMEM_ROW_BYTES = (
-    128  # as in a GEMM's tile of 64 halves, which without padding puts every row on the same banks
-)
+# As in a GEMM's tile of 64 halves, which without padding puts every row on the same banks.
+SMEM_ROW_BYTES = 128
 
 
 @dataclass(frozen=True)
@@ -155,7 +154,7 @@ def plan(settings: Settings, gpu: Gpu, blocks_asked: bool) -> ChainsPlan:
             "smem_padding": chains.smem_padding if operands == "shared" and not op.is_warpgroup else None,
             "load_bytes_per_instruction": chains.load_bytes_per_step / ilp,
             "useful_fraction": 1 / op.padding_on(gpu.sm),
-            "peak_fma_per_clk_per_sm": peak and peak * (2 if op.is_sparse else 1),
+            "peak_fma_per_clk_per_sm": peak and peak * op.sparsity,
         },
     )
 
@@ -217,7 +216,7 @@ def _unroll(op: Instruction, sm: int, operands: str, ilp: int, steps: int | None
 def _rough_step_cycles(chains: Chains, gpu: Gpu, issuers_per_sm: int) -> float:
     """Within a factor of a few, also for cards and types that the model has no constants for."""
     op = chains.op
-    peak = (gpu.ceiling(op.input_type) or 1024) * (2 if op.is_sparse else 1)
+    peak = (gpu.ceiling(op.input_type) or 1024) * op.sparsity
     if op.is_warpgroup:
         return chains.ilp * issuers_per_sm * max(op.fma / peak, 16)
     issue = 100 if op.is_lowered_on(gpu.sm) else op.fma * PARTITIONS / peak

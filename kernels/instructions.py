@@ -36,6 +36,11 @@ class Instruction:
         return self.family.endswith(".sp")
 
     @property
+    def sparsity(self) -> int:
+        """Elements of A for each one that is stored, and so its peak over the dense peak."""
+        return 2 if self.is_sparse else 1
+
+    @property
     def is_warpgroup(self) -> bool:
         return self.family.startswith("wgmma")
 
@@ -57,7 +62,7 @@ class Instruction:
 
     @property
     def a_row_bytes(self) -> int:
-        return self.b_row_bytes // (2 if self.is_sparse else 1)
+        return self.b_row_bytes // self.sparsity
 
     @property
     def b_row_bytes(self) -> int:

@@ -70,7 +70,7 @@ def _warp_limits(chains: Chains, gpu: Gpu, audit: Audit, warps: int) -> dict[str
     issue = constant(gpu.rate_class, "issue", name)
     fma = shape.m * shape.n * shape.k
     if not issue and (peak := gpu.peak(op.input_type, op.accumulate_type)):
-        issue = fma * PARTITIONS / (peak * (2 if op.is_sparse else 1))
+        issue = fma * PARTITIONS / (peak * op.sparsity)
     if not latency or not issue:
         return None
     limits = {
@@ -95,6 +95,6 @@ def _warpgroup_limits(chains: Chains, gpu: Gpu, audit: Audit, warps: int) -> dic
         return None
     groups = warps // op.warps
     return {
-        "issue": groups * chains.ilp * max(shortest, op.fma / (peak * (2 if op.is_sparse else 1))),
+        "issue": groups * chains.ilp * max(shortest, op.fma / (peak * op.sparsity)),
         "shared_memory": groups * chains.load_bytes_per_step / SMEM_BYTES_PER_CLK,
     }

@@ -22,9 +22,8 @@ GEMM = np.dtype(
     + [(name, "<u4") for name in ("m", "n", "k_tiles")],
     align=True,
 )
-CLEAR_LEAD = (
-    0.98  # another algorithm replaces cuBLAS's first proposal only if it takes this share of the time
-)
+# Another algorithm replaces cuBLAS's first proposal only if it takes this share of the time.
+CLEAR_LEAD = 0.98
 
 Launch = Callable[[int, int, int], None]  # on the addresses of A, B and D
 

@@ -25,7 +25,7 @@ def microbench(bench: Bench, analysis: Analysis, row: Row) -> None:
         "bytes_per_clk_per_sm": steps_per_clk * plan.load_bytes_per_step,
     }
     ceiling = _ceiling(bench, analysis, op.input_type)
-    proof.bound(row, rate, ceiling and ceiling * (2 if op.is_sparse else 1), "FMA/clk/SM", peak)
+    proof.bound(row, rate, ceiling and ceiling * op.sparsity, "FMA/clk/SM", peak)
 
 
 def _ceiling(bench: Bench, analysis: Analysis, input_type: str) -> int | None:
