@@ -1,15 +1,13 @@
 """Why a point runs as it does: its loop, its occupancy, the model beside the measurement, what to change."""
 
 from collections.abc import Iterator
-from dataclasses import replace
-from math import ceil
 
 from ..kernels import gpus, model, occupancy, sass
 from ..kernels.analysis import Analysis, Analyst, footprint
 from ..kernels.chains import ChainsPlan
 from ..kernels.errors import NoMeasurement
-from ..kernels.gemm.layout import GemmPlan
 from ..kernels.gpus import PARTITIONS, Gpu
+from .advice import advise
 from .lookup import find_point
 from .schema import Row
 from .store import Store
@@ -40,7 +38,7 @@ def explain(point: str, store: Store = "runs", run: str | None = None, full: boo
                 "Timed loop": _loop(analysis, full),
                 "Occupancy": _occupancy(analysis, gpu, row),
                 "Rate": _rate(analysis, gpu, row),
-                "What to change": _advice(analysis, gpu, row),
+                "What to change": advise(analysis, gpu, row),
             }
             for title, section in sections.items():
                 if body := [f"  {line}" for line in section]:
@@ -67,9 +65,8 @@ def _loop(analysis: Analysis, full: bool) -> Iterator[str]:
     yield ""
     yield "A trip: " + ", ".join(f"{count} {opcode}" for opcode, count in audit.counts.most_common())
     if analysis.plan.expected:
-        yield f"Audit: {audit.objection or 'holds the counted work'}" + f"; path {audit.path}" * bool(
-            audit.path
-        )
+        path = f"; path {audit.path}" if audit.path else ""
+        yield f"Audit: {audit.objection or 'holds the counted work'}{path}"
 
 
 def _folded(loop: list[sass.Line]) -> Iterator[str]:
@@ -100,12 +97,6 @@ def _occupancy(analysis: Analysis, gpu: Gpu, row: Row) -> Iterator[str]:
         yield f"Warps per partition: {', '.join(shares)}"
 
 
-def _estimate(analysis: Analysis, gpu: Gpu, warps: int | None, **changes: object) -> model.Estimate | None:
-    if isinstance(analysis.plan, ChainsPlan) and analysis.audit and warps:
-        return model.estimate(replace(analysis.plan.chains, **changes), gpu, analysis.audit, warps)
-    return None
-
-
 def _rate(analysis: Analysis, gpu: Gpu, row: Row) -> Iterator[str]:
     figures = (
         ("measured", "fma_per_clk_per_sm", "FMA/clk/SM"),
@@ -117,47 +108,9 @@ def _rate(analysis: Analysis, gpu: Gpu, row: Row) -> Iterator[str]:
         ("measured", "sm_clock_mhz", "MHz"),
     )
     yield from (f"{label:<9}{row[name]:9.1f} {unit}" for label, name, unit in figures if row[name])
-    if estimate := _estimate(analysis, gpu, row["warps_per_sm"]):
+    plan, audit, warps = analysis.plan, analysis.audit, row["warps_per_sm"]
+    if not (isinstance(plan, ChainsPlan) and audit and warps):
+        return
+    if estimate := model.estimate(plan.chains, gpu, audit, warps):
         limits = ", ".join(f"{name} {cycles:.1f}" for name, cycles in estimate.step_cycles.items())
         yield f"The model is bound by {estimate.bound}. Cycles that a step needs for: {limits}"
-
-
-def _advice(analysis: Analysis, gpu: Gpu, row: Row) -> Iterator[str]:
-    plan, warps = analysis.plan, row["warps_per_sm"]
-    if row["spill_bytes"]:
-        yield "Registers spill to memory: lower ilp, or use a smaller tile."
-    if row["path"] == "emulated":
-        yield f"This type runs as {row['tensor_opcode']} here: use that type, or wgmma on Hopper."
-    if row["path"] == "cuda_cores":
-        yield "This does not use the tensor cores here: use mma m16n8k16."
-    if isinstance(plan, GemmPlan) and plan.kernel and row["waves"]:
-        if (busy := row["waves"] / ceil(row["waves"])) < 0.9:
-            yield f"{row['waves']:.2f} waves keep {busy:.0%} of the SMs' time busy: try another tile."
-        if row["useful_fraction"] < 0.9:
-            yield f"{1 - row['useful_fraction']:.0%} of the tensor work is padding: use a smaller tile."
-    if not (now := _estimate(analysis, gpu, warps)) or not isinstance(plan, ChainsPlan):
-        return
-
-    ilps = () if plan.chains.op.is_warpgroup else range(plan.chains.ilp + 1, 9)
-    changes: list[list[tuple[str, int, dict[str, object]]]] = [
-        [(f"ilp {ilp}", warps, {"ilp": ilp}) for ilp in ilps],
-        [(f"{more} warps an SM", more, {}) for more in range(warps // 4 * 4 + 4, 17, 4)],
-        [("smem_padding 16", warps, {"smem_padding": 16})],
-        [("operands: registers", warps, {"operands": "registers"})],
-    ]
-    gains = []
-    for options in changes:
-        estimates = {name: _estimate(analysis, gpu, count, **change) for name, count, change in options}
-        rates = {name: round(found.fma_per_clk_per_sm) for name, found in estimates.items() if found}
-        best = max(rates, key=rates.__getitem__, default="")  # of equals the first, the smallest change
-        if best and rates[best] > 1.05 * now.fma_per_clk_per_sm:
-            gains.append(f"With {best}, the model expects {rates[best]} FMA/clk/SM.")
-    yield from gains
-    if not gains and now.bound == "issue":
-        is_held_back = gpu.sm == 90 and now.fma_per_clk_per_sm < 0.9 * row["peak_fma_per_clk_per_sm"]
-        yield (
-            "The tensor cores take this instruction as fast as they can."
-            + " Only wgmma reaches the peak." * is_held_back
-        )
-    elif not gains:
-        yield "A larger shape does more work for each cycle of latency and each byte loaded."

@@ -24,6 +24,7 @@ def test_explain_shows_the_loop_the_partitions_and_a_remedy():
     [
         (mma(operands="shared", smem_padding=0), "With smem_padding 16"),
         (mma(shape="m8n8k4"), "does not use the tensor cores"),
+        (mma(shape="m16n8k256", input_type="b1", ilp=4, warps_per_block=16), "Try wgmma m64n256k256 b1"),
         (mma(shape="m16n8k8", warps_per_block=32, blocks_per_sm=4), "An SM holds 2 blocks, limited by warps"),
         (point("gemm", instruction="wgmma", shape="m4096n4096k4096", input_type="bf16"), "4 HGMMA.64x256x16"),
         (point("gemm", instruction="cublas", shape="m4096n4096k4096", input_type="bf16"), "TFLOP/s"),
