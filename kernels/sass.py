@@ -85,7 +85,7 @@ def _subroutine(code: Sequence[Line], first: int) -> Counter[str]:
 
 
 def tensor_shape(opcode: str) -> Shape | None:
-    """None for anything but a tensor instruction. `HFMA2.MMA`, despite its name, runs on the CUDA cores."""
+    """None for anything but a matrix instruction. `HFMA2.MMA`, despite its name, is a scalar one."""
     match = _TENSOR.match(opcode)
     return Shape(*(int(size) for size in match.groups()[1:] if size)) if match else None
 

@@ -63,6 +63,26 @@ def test_profile_names_what_is_wrong_with_ncu(tmp_path, monkeypatch, version, ou
         profiler.profile(mma())
 
 
+@pytest.mark.parametrize(("scalar", "left"), [(None, 1500), ("n/a", 1500), ("0", 1500), ("1,100", 400)])
+def test_scalar_work_on_the_tensor_pipe_is_not_a_tensor_instruction(scalar, left):
+    report = f'"Metric Name","Metric Value"\n"{profiler.METRICS[profiler.TENSOR]}","1,500"\n'
+    if scalar:
+        report += f'"{profiler.SCALAR_METRIC}","{scalar}"\n'
+    tensor, *others = profiler.compare({profiler.TENSOR: 400}, profiler.parse_report(report))
+    assert (tensor.audit, tensor.ncu) == (400, left)
+    assert (profiler.SCALAR_METRIC in tensor.metric) == (left != 1500)
+    assert [each.ncu for each in others] == [None] * 4
+
+
+@pytest.mark.gpu
+def test_ncu_agrees_with_the_audit_on_a_shape_that_left_the_tensor_cores():
+    try:
+        tensor, *_ = profiler.profile(mma(shape="m8n8k4"))
+    except Unavailable as lack:
+        pytest.skip(str(lack))
+    assert tensor.ncu is not None and tensor.audit == tensor.ncu
+
+
 @pytest.mark.gpu
 def test_ncu_counts_what_the_audit_counts_and_sees_the_conflicts():
     try:

@@ -29,6 +29,8 @@ METRICS = {
     CONFLICTS: "l1tex__data_bank_conflicts_pipe_lsu_mem_shared.sum",
     OCCUPANCY: "sm__warps_active.avg.pct_of_peak_sustained_active",
 }
+# On sm_80 and sm_90 the tensor pipe also runs the scalar `HFMA2.MMA`. Only they have this counter for it.
+SCALAR_METRIC = "smsp__inst_executed_pipe_tensor_op_hmma_type_hfma2.sum"
 
 
 class Counter(NamedTuple):
@@ -64,7 +66,9 @@ def profile(point: Point) -> list[Counter]:
         launch = ["--kernel-name", entry, "--launch-skip", "1", "--launch-count", "1"]
         options = ["--clock-control", "none", "--csv", "--print-units", "base", *launch]
         child = [sys.executable, "-m", __name__, str(exchange)]
-        command = [ncu, *options, "--metrics", ",".join(METRICS.values()), *child]
+        # A pattern asks for just those that the card has.
+        metrics = "|".join(map(re.escape, [*METRICS.values(), SCALAR_METRIC]))
+        command = [ncu, *options, "--metrics", f"regex:^({metrics})$", *child]
         done = subprocess.run(
             command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False
         )
@@ -79,7 +83,18 @@ def profile(point: Point) -> list[Counter]:
     values = parse_report(done.stdout)
     if not values or not isinstance(answer, dict):
         raise Unavailable(f"ncu gave no counters: {done.stdout.strip()[-600:]}")
-    return [Counter(name, answer.get(name), values.get(metric), metric) for name, metric in METRICS.items()]
+    return compare(answer, values)
+
+
+def compare(expected: dict[str, float], values: dict[str, float]) -> list[Counter]:
+    """`expected` is keyed by counter, and `values` by ncu's metric."""
+    counters = []
+    for name, metric in METRICS.items():
+        value = values.get(metric)
+        if name == TENSOR and value and values.get(SCALAR_METRIC):
+            value, metric = value - values[SCALAR_METRIC], f"{metric} - {SCALAR_METRIC}"
+        counters.append(Counter(name, expected.get(name), value, metric))
+    return counters
 
 
 def parse_report(output: str) -> dict[str, float]:
