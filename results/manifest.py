@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Self
 
@@ -26,13 +26,15 @@ class Manifest:
     address: str | None = None  # the Ray cluster; None when embedded
     gpus: int | None = None  # as asked with `--gpus`
     schema_version: int = SCHEMA_VERSION
+    # The cards that the run wanted and did not get: `host`, `reason`, and `gpu_uuid` and `gpu_name` or None.
+    unopened: list[dict[str, Any]] = field(default_factory=list)
 
     @classmethod
     def read(cls, run_dir: Path) -> Self:
         path = Path(run_dir, MANIFEST_NAME)
         try:
             data = json.loads(path.read_bytes())
-            return cls(**{field.name: data[field.name] for field in fields(cls) if field.name in data})
+            return cls(**{key.name: data[key.name] for key in fields(cls) if key.name in data})
         except (OSError, ValueError, TypeError) as error:
             raise BadInput(f"Cannot read the manifest {path}: {error}") from error
 
