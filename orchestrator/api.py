@@ -54,11 +54,12 @@ def run(
     models = _models(predict)
     if models and (gpus is not None or gpu_model is not None):
         raise BadInput("--predict uses no card, so it does not go with --gpus or --gpu-model")
-    if tag is not None and (not tag.strip() or not tag.isprintable() or tag == "latest"):
-        raise BadInput(f"{tag!r} cannot be a tag: it must be printable text, and not `latest`")
+    if tag is not None and (not tag.strip() or not tag.isprintable() or tag in ("latest", "previous")):
+        raise BadInput(f"{tag!r} cannot be a tag: it must be printable text, and not `latest` or `previous`")
     root = _writable(store)
+    unopened: list[dict[str, Any]] = []
 
-    with _seats(address, models, device, sweep.timeout_s, gpus, *_choice(gpus, gpu_model)) as seats:
+    with _seats(address, models, device, sweep.timeout_s, gpus, *_choice(gpus, gpu_model), unopened) as seats:
         from ..results.writer import new_run_id, sole_driver
         from .driver import drive
 
@@ -77,6 +78,7 @@ def run(
             expected_rows=sweep.count() * sweep.repeats * len(groups),
             address=address,
             gpus=gpus,
+            unopened=unopened,
         )
         run_dir = root / manifest.run_id
         with ExitStack() as stack:
@@ -190,6 +192,7 @@ def _seats(
     count: int | None,
     wanted: Callable[[Card], bool] | None,
     asked: str,
+    unopened: list[dict[str, Any]] | None = None,
 ) -> Iterator[list["Seat"]]:
     here = 0  # GPUs for an embedded node to offer
     if not (models or is_connected() or resolve_address(address)):
@@ -205,7 +208,7 @@ def _seats(
         if models:
             seating = seated_predictors([partial(open_predictor, key) for key in models], timeout_s)
         else:
-            seating = seated_cards(device, timeout_s, count, wanted, asked)
+            seating = seated_cards(device, timeout_s, count, wanted, asked, unopened)
         with seating as seats:
             loading.result()
             yield seats

@@ -19,8 +19,8 @@ OPEN_LIMIT_S = 120.0  # importing CuPy from a cold network file system
 SILENCE_S = 10.0  # past the point's timeout, for an actor too stuck to report the timeout itself
 _WATCH_S = 1.0
 
-# What a new actor measures before a point is blamed for its predecessor's end. Every GPU can plan it.
-CONTROL = WORKLOADS["microbench"].point({"instruction": "mma", "shape": "m16n8k8"})
+# What a new actor measures before a point is blamed for its predecessor's end. Every GPU can run it.
+CONTROL = WORKLOADS["microbench"].point({"instruction": "wmma", "shape": "m16n16k16"})
 
 _RemoteActor: Any = ray.remote(num_cpus=0)(Actor)
 
@@ -35,6 +35,7 @@ class Seat:
     reservation: PlacementGroup | None = None  # None for a prediction
     actor: Any = None
     card: Card | None = None
+    failure: str | None = None  # why it has no card
 
     def open(self, timeout_s: float, *, control: bool = False) -> ray.ObjectRef:
         self._kill()

@@ -25,8 +25,10 @@ RESERVE_LIMIT_S = 8.0  # Ray takes a few seconds to free the GPUs of a job that 
 def seated_predictors(factories: Sequence[DeviceFactory], timeout_s: float) -> Iterator[list[Seat]]:
     seats = [Seat(factory) for factory in factories]
     try:
-        if problems := _open(seats, timeout_s):
-            raise Unavailable(problems[0])
+        _open(seats, timeout_s)
+        if failure := next((seat.failure for seat in seats if seat.failure), None):
+            raise Unavailable(failure)
+        _check_agreement([seat.card for seat in seats if seat.card])
         yield seats
     finally:
         _release(seats)
@@ -39,8 +41,12 @@ def seated_cards(
     count: int | None,
     wanted: Callable[[Card], bool] | None,
     asked: str,
+    unopened: list[dict[str, Any]] | None = None,
 ) -> Iterator[list[Seat]]:
-    """Actors on `count` of the `wanted` cards, or on all of them. `asked` words that for a refusal."""
+    """Actors on `count` of the `wanted` cards, or on all of them. `asked` words that for a refusal.
+
+    `unopened` is given the manifest's entry for each card that may have been wanted and did not open.
+    """
     nodes = [node for node in ray.nodes() if node["Alive"]]
     total = sum(_gpus(node) for node in nodes)
     if not total or (count or 0) > total:
@@ -49,21 +55,36 @@ def seated_cards(
     seats = [_reserve(factory, node) for node in nodes for _ in range(_gpus(node))]
     try:
         free = _await_reservations(seats, enough=total if wanted or not count else count)
-        problems = []
+        busy = [seat for seat in seats if seat not in free]
         chosen: list[Seat] = []
         while free and len(chosen) < (count or total):
             batch = len(free) if wanted or not count else count - len(chosen)
             opening, free = free[:batch], free[batch:]
-            problems += _open(opening, timeout_s)
+            _open(opening, timeout_s)
             chosen += [seat for seat in opening if seat.card and (not wanted or wanted(seat.card))]
+        found = [seat.card for seat in seats if seat.card]
+        _check_agreement(found)
         chosen = chosen[:count]
-        if len(chosen) < (count or total) and (busy := sum(not _is_reserved(seat) for seat in seats)):
-            problems.append(f"{busy} GPU(s) are held by other Ray jobs")
+        for seat in busy if len(chosen) < (count or total) else ():
+            seat.failure = "held by another Ray job"
+        failed = [seat for seat in seats if seat.failure]
+        counts = Counter((seat.host, seat.failure) for seat in failed)
+        problems = [f"{number} GPU(s) on {host}: {why}" for (host, why), number in counts.items()]
         if len(chosen) < (count or 1):
-            found = inventory(seat.card for seat in seats if seat.card) or "none that works"
-            raise Unavailable("; ".join([f"asked for {asked}, but found {found}", *dict.fromkeys(problems)]))
-        for problem in dict.fromkeys(problems):
-            warnings.warn(f"going on without some cards: {problem}", CardWarning, stacklevel=1)
+            refusal = f"asked for {asked}, but found {inventory(found) or 'none that works'}"
+            raise Unavailable("; ".join([refusal, *problems]))
+        for problem in problems:
+            warnings.warn(f"going on without {problem}", CardWarning, stacklevel=1)
+        if unopened is not None:
+            # A card that did not open cannot say what it is, so the others of its node speak for it.
+            other_models = {seat.node for seat in seats if seat.card} - {
+                seat.node for seat in seats if seat.card and (not wanted or wanted(seat.card))
+            }
+            unopened += [
+                {"host": seat.host, "reason": seat.failure, "gpu_uuid": None, "gpu_name": None}
+                for seat in failed
+                if seat.node not in other_models
+            ]
         _release(seat for seat in seats if seat not in chosen)
         for seat in {seat.node: seat for seat in chosen}.values():
             seat.prepare_control()
@@ -98,12 +119,11 @@ def _await_reservations(seats: Sequence[Seat], enough: int) -> list[Seat]:
     return free
 
 
-def _open(seats: Sequence[Seat], timeout_s: float) -> list[str]:
-    """Gives each seat its card, and says why the others have none. Other software on a node is an error."""
+def _open(seats: Sequence[Seat], timeout_s: float) -> None:
+    """Gives each seat its card or its failure. Other software on a node is an error."""
     ours = version("tcsweep")
     waiting = {seat.open(timeout_s): seat for seat in seats}
     deadline = time.monotonic() + OPEN_LIMIT_S
-    problems = []
     while waiting and (ready := ray.wait(list(waiting), timeout=max(deadline - time.monotonic(), 0))[0]):
         seat = waiting.pop(ready[0])
         try:
@@ -114,16 +134,27 @@ def _open(seats: Sequence[Seat], timeout_s: float) -> list[str]:
                 raise Unavailable(
                     f"this driver has tcsweep {ours}, which {seat.host} lacks: {cause}"
                 ) from None
-            problems.append(f"{seat.host}: {explain(error)}" if seat.node else explain(error))
+            seat.failure = explain(error)
             continue
         if card.tcsweep_version != ours:
             raise Unavailable(f"this driver has tcsweep {ours}, but {card.host} has {card.tcsweep_version}")
         seat.card = card
-    builds = {seat.card.kernels_hash: seat.card.host for seat in seats if seat.card}
+    for seat in waiting.values():
+        seat.failure = f"no actor started in {OPEN_LIMIT_S:g} s"
+
+
+def _check_agreement(cards: Sequence[Card]) -> None:
+    builds = {card.kernels_hash: card.host for card in cards}
     if len(builds) > 1:
         found = ", ".join(f"{digest} on {host}" for digest, host in builds.items())
-        raise Unavailable(f"the nodes have different builds of tcsweep {ours}: kernels_hash is {found}")
-    return problems + [f"{seat.host}: no actor started in {OPEN_LIMIT_S:g} s" for seat in waiting.values()]
+        raise Unavailable(f"the nodes have different builds of tcsweep: kernels_hash is {found}")
+    holders: dict[str | None, Card] = {}
+    for card in cards:
+        if card.gpu_uuid and (first := holders.setdefault(card.gpu_uuid, card)) is not card:
+            raise Unavailable(
+                f"two actors hold the card {card.gpu_uuid}, one on {first.host} and one on {card.host}; "
+                "give each Ray node its own GPUs, and no more than it has"
+            )
 
 
 def _cannot_load(error: RayError) -> bool:

@@ -14,7 +14,7 @@ from unittest import mock
 
 import pynvml
 from ray import cloudpickle
-from tcsweep.kernels.errors import Rejected, Unavailable
+from tcsweep.kernels.errors import Rejected, Unavailable, Unsupported
 from tcsweep.sweeps import Sweep
 from tcsweep.workers.device import Card, DeviceFault
 from tcsweep.workers.telemetry import Telemetry
@@ -78,6 +78,7 @@ class StandIn:
     once: dict = field(default_factory=dict)  # the same, but only the first time on any card
     marks: Path | None = None  # a folder that remembers those first times
     broken: tuple = ()  # UUIDs of cards that fault on every point
+    shut: dict = field(default_factory=dict)  # by UUID: a case of `_misbehave`, as the card is opened
     card: dict = field(default_factory=dict)  # fields of the card to replace
     nvml: bool = False
 
@@ -87,7 +88,9 @@ class StandIn:
         model = models.split(",")[index % len(models.split(","))]
         if self.nvml:
             fake_nvml().start()
-        return StandInDevice(self, card_of(host, index, model, **self.card))
+        device = StandInDevice(self, card_of(host, index, model, **self.card))
+        device._misbehave(self.shut.get(device.card.gpu_uuid))
+        return device
 
 
 class StandInDevice:
@@ -138,6 +141,8 @@ class StandInDevice:
                 raise ZeroDivisionError("division by zero")
             case "wrong":
                 raise Rejected("the answer is wrong")
+            case "unsupported":
+                raise Unsupported("the card has no such instruction")
             case "lack":
                 raise Unavailable("nvdisasm was not found")
 

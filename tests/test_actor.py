@@ -1,10 +1,14 @@
 """The actor as a plain object, without Ray."""
 
+from functools import partial
+
 import pytest
 from stand_in import StandIn, sweep_of
+from tcsweep.kernels.gpus import GPUS
+from tcsweep.kernels.workloads import WORKLOADS
 from tcsweep.orchestrator.backlog import units_of
 from tcsweep.orchestrator.crew import CONTROL
-from tcsweep.workers.actor import Actor, Cause, Order
+from tcsweep.workers.actor import Actor, Cause, Order, open_predictor
 from tcsweep.workers.device import DeviceFault
 
 UNITS = list(units_of(sweep_of(6)))
@@ -80,3 +84,21 @@ def test_a_rehearsal_measures_nothing():
 def test_a_broken_card_fails_the_control_point():
     with pytest.raises(DeviceFault, match="ECC"):
         Actor().open(StandIn(broken=("GPU-here-0",)), 60.0, CONTROL)
+
+
+@pytest.mark.parametrize(("act", "status"), [("wrong", "rejected"), ("unsupported", "unsupported")])
+def test_the_control_point_must_be_ok(act, status):
+    assert Actor().open(StandIn(), 60.0, CONTROL).gpu_uuid == "GPU-here-0"
+    with pytest.raises(DeviceFault, match=f"its control point is {status}: the"):
+        Actor().open(StandIn(acts={0: act}), 60.0, CONTROL)
+
+
+@pytest.mark.parametrize("model", GPUS)
+def test_every_gpu_has_the_control_point(model):
+    plan = WORKLOADS[CONTROL.workload].plan(CONTROL, GPUS[model])
+    assert plan.kernel and plan.expected
+
+
+@pytest.mark.parametrize("model", ["v100", "h100"])
+def test_a_predicting_actor_can_be_replaced(model):
+    assert Actor().open(partial(open_predictor, model), 60.0, CONTROL).gpu_model == model

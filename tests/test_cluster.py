@@ -11,14 +11,17 @@ from itertools import count
 import psutil
 import pytest
 import ray
-from stand_in import NODE_VARIABLE, StandIn, sweep_of, watts_of
+from stand_in import NODE_VARIABLE, StandIn, card_of, sweep_of, watts_of
 from tcsweep.kernels.errors import Unavailable
 from tcsweep.orchestrator import Unfinished, cards, cluster, discovery, resume, run
 from tcsweep.orchestrator import crew as crew_module
 from tcsweep.orchestrator.errors import CardWarning
 from tcsweep.orchestrator.node import LocalNode
 from tcsweep.results import load
+from tcsweep.results.manifest import Manifest
 from tcsweep.results.store import DamagedFile, parts
+
+HOST = socket.gethostname()  # Ray's name for every node here
 
 
 @contextmanager
@@ -146,6 +149,51 @@ def test_a_broken_card_is_retired_and_blames_no_point(head, tmp_path):
     assert (stopped.value.run.counts, stopped.value.run.pending) == ({"ok": 10}, 10)
 
 
+def unopened_of(done):
+    return sorted((card["host"], card["reason"]) for card in Manifest.read(done.path).unopened)
+
+
+def test_a_card_that_does_not_open_is_recorded_and_resume_keeps_the_record(head, tmp_path):
+    sweep = sweep_of(3, placement="every_gpu")
+    with pytest.warns(CardWarning, match=r"without 1 GPU\(s\) on .*: nvdisasm was not found"):
+        done = run(sweep, store=tmp_path, device=StandIn(shut={"GPU-head-1": "lack"}))
+    entry = {"host": HOST, "reason": "nvdisasm was not found", "gpu_uuid": None, "gpu_name": None}
+    assert Manifest.read(done.path).unopened == [entry]
+    parts(done.path)[-1].unlink()
+    assert set(resume(store=tmp_path, device=StandIn()).to_pandas().gpu_uuid) == {"GPU-head-0"}
+    assert Manifest.read(done.path).unopened == [entry]
+
+
+@pytest.mark.filterwarnings("ignore::tcsweep.orchestrator.errors.CardWarning")
+def test_a_second_node_cannot_hide_a_card_or_share_one(head, join, tmp_path):
+    join("other:Gamma,Gamma")
+    device = StandIn(shut={"GPU-other-1": "die", "GPU-head-1": "lack"})
+    done = run(sweep_of(1), store=tmp_path, gpu_model="gamma", device=device)
+    assert unopened_of(done) == [(HOST, "the worker process died")]  # the head's other card is no Gamma
+
+    twins = StandIn(card={"gpu_uuid": "GPU-twin-0"})
+    with pytest.raises(Unavailable, match="two actors hold the card GPU-twin-0"):
+        cards(device=twins)
+
+
+def test_a_shared_uuid_names_both_hosts():
+    with pytest.raises(Unavailable, match="GPU-a-0, one on a and one on b"):
+        discovery._check_agreement([card_of("a"), card_of("c"), card_of("b", gpu_uuid="GPU-a-0")])
+
+
+def test_a_held_card_is_recorded_unless_the_run_has_the_number_that_it_asked_for(head, tmp_path, monkeypatch):
+    monkeypatch.setattr(discovery, "RESERVE_LIMIT_S", 2.0)
+    other = ray.util.placement_group([{"GPU": 1}])
+    try:
+        assert other.wait(60)
+        with pytest.warns(CardWarning, match="held by another Ray job"):
+            done = run(sweep_of(1), store=tmp_path, device=StandIn())
+        assert unopened_of(done) == [(HOST, "held by another Ray job")]
+        assert unopened_of(run(sweep_of(1), store=tmp_path, gpus=1, device=StandIn())) == []
+    finally:
+        ray.util.remove_placement_group(other)
+
+
 def test_sustained_points_start_on_all_cards_before_any_ends(head, join, tmp_path):
     join("late:Alpha")
     device = StandIn(point_s=1.0, compile_s={"late": 2.0})
@@ -179,7 +227,7 @@ def test_cards_held_by_another_job_are_not_waited_for(head, monkeypatch):
     other = ray.util.placement_group([{"GPU": 2}])
     try:
         assert other.wait(60)
-        with pytest.raises(Unavailable, match=r"2 GPU\(s\) are held by other Ray jobs"):
+        with pytest.raises(Unavailable, match=r"2 GPU\(s\) on .*: held by another Ray job"):
             cards(device=StandIn())
     finally:
         ray.util.remove_placement_group(other)

@@ -207,6 +207,7 @@ def test_an_address_that_does_not_answer_is_named(tmp_path, monkeypatch, listens
         ({"predict": "h100", "gpus": 1}, "does not go with"),
         ({"gpus": 0}, "at least 1"),
         ({"tag": "latest"}, "cannot be a tag"),
+        ({"tag": "previous"}, "cannot be a tag"),
         ({"tag": "a\x1b[2J"}, "cannot be a tag"),
         ({"address": "ray://127.0.0.1:10001"}, "not HOST:PORT"),
         ({"address": "127.0.0.1"}, "not HOST:PORT"),

@@ -110,7 +110,7 @@ class Actor:
         # The device is made here because a CUDA context is current in one thread.
         try:
             device = factory()
-            if control:
+            if control and device.card.gpu_uuid:  # a prediction has no card to doubt
                 _check_health(device, control)
         except Exception as error:
             opened.set_exception(error)
@@ -170,8 +170,8 @@ def _attempt(step: Callable[[Point], Row | None], point: Point) -> Row | None:
 def _check_health(device: Device, control: Point) -> None:
     device.prepare([control])
     outcome = _attempt(device.ready, control) or _attempt(device.measure, control) or {}
-    if outcome.get("status") == "failed":
-        raise DeviceFault(outcome.get("reason"))
+    if outcome.get("status") != "ok":
+        raise DeviceFault(f"its control point is {outcome.get('status')}: {outcome.get('reason')}")
 
 
 # The two factories import their device when called, which keeps CuPy out of the driver.
