@@ -16,7 +16,7 @@ from . import compiler
 from .compiler import Binary, Kernel
 from .sass import Line
 
-FORMAT = 1
+FORMAT = 2
 
 
 def folder() -> Path:
@@ -27,7 +27,7 @@ def folder() -> Path:
 
 def build(kernel: Kernel) -> Binary:
     """The kernel from the cache, or built once while other processes that need it wait."""
-    path = folder() / f"{kernel.hash}-{compiler.nvdisasm_version()}-{FORMAT}.json.gz"
+    path = folder() / f"{kernel.hash}-{compiler.nvdisasm_version(kernel.target)}-{FORMAT}.json.gz"
     if binary := _read(path):
         return binary
     with contextlib.ExitStack() as held:

@@ -6,11 +6,13 @@ import re
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 from types import ModuleType
 
+from . import cubin as elf
 from . import sass
 from .errors import Failed, Unavailable, Unsupported
 
@@ -40,6 +42,7 @@ class Binary:
     registers_per_thread: int
     smem_bytes: int  # static
     spill_bytes: int
+    parameter_bytes: Sequence[int] = ()
 
     @cached_property
     def sass_hash(self) -> str:
@@ -80,23 +83,35 @@ def nvrtc_version() -> str:
     return "{}.{}".format(*_nvrtc().getVersion())
 
 
+def _sm(target: str) -> int:
+    return int(re.sub(r"\D", "", target))
+
+
 @cache
-def _nvdisasm() -> str:
-    _nvrtc()
+def _release(nvdisasm: str) -> tuple[int, ...]:
+    banner = subprocess.run([nvdisasm, "--version"], capture_output=True, text=True, check=False).stdout
+    match = re.search(r"V(\d+(?:\.\d+)*)", banner)
+    return tuple(map(int, match[1].split("."))) if match else (0,)
+
+
+@cache
+def _nvdisasm(target: str) -> str:
+    """The installed one, or else PATH's. One that is older than the compiler misreads its cubins."""
+    least = _nvrtc().getVersion()
     from cuda.pathfinder import find_nvidia_binary_utility
 
-    # PATH comes first, because sm_70 needs a CUDA 12 nvdisasm and no wheel has one.
-    path = shutil.which("nvdisasm") or find_nvidia_binary_utility("nvdisasm")
-    if not path:
+    found = [path for path in (find_nvidia_binary_utility("nvdisasm"), shutil.which("nvdisasm")) if path]
+    if not found:
         raise Unavailable(f"nvdisasm, which the audit needs, was not found; {_INSTALL}")
-    return path
+    if _sm(target) < 75:  # CUDA 13 dropped Volta, and no wheel has an older nvdisasm
+        return next((path for path in found if _release(path)[0] == 12), found[0])
+    if path := next((path for path in found if _release(path) >= least), None):
+        return path
+    raise Unavailable(f"{found[0]} is older than NVRTC {nvrtc_version()}, whose code it misreads; {_INSTALL}")
 
 
-@cache
-def nvdisasm_version() -> str:
-    banner = subprocess.run([_nvdisasm(), "--version"], capture_output=True, text=True, check=True).stdout
-    match = re.search(r"V([\d.]+)", banner)
-    return match[1] if match else banner.strip()
+def nvdisasm_version(target: str = "sm_75") -> str:
+    return ".".join(map(str, _release(_nvdisasm(target))))
 
 
 @cache
@@ -110,7 +125,7 @@ def _include_options() -> tuple[str, ...]:
 def compile_cubin(kernel: Kernel) -> tuple[bytes, str]:
     """The cubin and the compiler's log. Raises `Unsupported` or `Failed`."""
     nvrtc = _nvrtc()
-    sm = int(re.sub(r"\D", "", kernel.target))
+    sm = _sm(kernel.target)
     if sm not in nvrtc.getSupportedArchs():
         extra = "cuda12" if sm < 75 else "cuda13"
         raise Unsupported(f"NVRTC {nvrtc_version()} cannot compile for sm_{sm}; install the {extra} extra")
@@ -130,31 +145,27 @@ def disassemble(cubin: bytes, target: str) -> dict[str, list[sass.Line]]:
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(cubin)
         file.flush()
-        command = [_nvdisasm(), "--print-code", "--no-dataflow", os.fspath(file.name)]
+        command = [_nvdisasm(target), "--print-code", "--no-dataflow", os.fspath(file.name)]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode < 0:
         raise Unavailable(f"nvdisasm was ended by signal {-done.returncode}")
     if done.returncode:
-        hint = "; put a CUDA 12 nvdisasm on PATH" if target in ("sm_70", "sm_72") else ""
-        raise Unsupported(f"nvdisasm {nvdisasm_version()} cannot read {target} ({done.stderr.strip()}){hint}")
+        refusal = f"nvdisasm {nvdisasm_version(target)} cannot read {target} ({done.stderr.strip()})"
+        if _sm(target) < 75:
+            raise Unsupported(f"{refusal}; put a CUDA 12 nvdisasm on PATH")
+        raise Failed(refusal)
     return sass.parse(done.stdout)
 
 
 def extract(entry: str, cubin: bytes, log: str, functions: dict[str, list[sass.Line]]) -> Binary:
-    """One entry point of a compiled file, with its resources as ptxas reported them."""
-    _, found, report = log.partition(f"Compiling entry function '{entry}'")
-    if not found:
-        names = ", ".join(re.findall(r"Compiling entry function '([^']+)'", log)) or "none"
+    """One entry point of a compiled file, with its resources."""
+    entries = elf.kernels(cubin)
+    if entry not in entries:
+        names = ", ".join(entries) or "none"
         raise Failed(f'the source has no extern "C" __global__ function {entry}; its kernels are: {names}')
-    report = report.partition("Compiling entry function")[0]
-
-    def number(pattern: str) -> int:
-        match = re.search(pattern, report)
-        return int(match[1]) if match else 0
-
-    spills = number(r"(\d+) bytes spill stores") + number(r"(\d+) bytes spill loads")
-    registers, smem = number(r"Used (\d+) registers"), number(r"(\d+) bytes smem")
-    return Binary(cubin, log, functions[entry], registers, smem, spills)
+    code, (registers, smem_bytes, spills, parameters) = functions[entry], entries[entry]
+    spill_bytes = sum(sass.access_bytes(line.opcode) for line in code if line.address in spills)
+    return Binary(cubin, log, code, registers, smem_bytes, spill_bytes, parameters)
 
 
 def build(kernel: Kernel) -> Binary:

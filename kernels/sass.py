@@ -111,6 +111,11 @@ def load_bytes(opcode: str, space: str) -> int:
     if unit == "LDSM" and space == "shared":
         return 128 * (int(modifiers[-1]) if modifiers[-1] in ("2", "4") else 1)
     if unit == {"shared": "LDS", "global": "LDG"}[space]:
-        widths = {"U8": 1, "S8": 1, "U16": 2, "S16": 2, "64": 8, "128": 16}
-        return 32 * next((widths[name] for name in modifiers if name in widths), 4)
+        return 32 * access_bytes(opcode)
     return 0
+
+
+def access_bytes(opcode: str) -> int:
+    """What one thread moves with an ordinary load or store."""
+    widths = {"U8": 1, "S8": 1, "U16": 2, "S16": 2, "64": 8, "128": 16}
+    return next((widths[name] for name in opcode.split(".") if name in widths), 4)

@@ -120,16 +120,6 @@ def upload(array: NDArray[Any]) -> Buffer:
     return cupy.asarray(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
 
 
-def parameter_sizes(function: Function) -> list[int]:
-    """In bytes. The driver answers with an error past the last one."""
-    sizes: list[int] = []
-    while True:
-        status, _, size = bindings.cuFuncGetParamInfo(bindings.CUfunction(function.ptr), len(sizes))
-        if status != bindings.CUresult.CUDA_SUCCESS:
-            return sizes
-        sizes.append(size)
-
-
 def address(buffer: Buffer | None) -> np.uint64:
     return np.uint64(0 if buffer is None else buffer.data.ptr)
 

@@ -26,7 +26,7 @@ def describe(gpu: Gpu) -> Card:
         driver_version=None,
         nvrtc_version=compiler.nvrtc_version(),
         tcsweep_version=version("tcsweep"),
-        nvdisasm_version=compiler.nvdisasm_version(),
+        nvdisasm_version=compiler.nvdisasm_version(gpu.target),
         kernels_hash=compiler.kernels_hash(),
     )
 

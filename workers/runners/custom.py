@@ -15,18 +15,18 @@ from ...kernels.user_kernel import Argument, UserPlan
 from ...kernels.values import draw
 from ...results.schema import Row
 from .. import events, proof
-from ..context import POISON, address, parameter_sizes, upload
+from ..context import POISON, address, upload
 from .bench import Bench
 
 
 def custom(bench: Bench, analysis: Analysis, row: Row) -> None:
     plan, definition = analysis.plan, analysis.point.definition
-    assert isinstance(plan, UserPlan) and definition and analysis.audit
+    assert isinstance(plan, UserPlan) and definition and analysis.audit and analysis.binary
     function = bench.load(analysis, row)
     given = {argument.name: _first_value(argument, index) for index, argument in enumerate(plan.arguments)}
     buffers = {argument.name: upload(given[argument.name]) for argument in plan.arguments if argument.size}
     arguments = tuple(address(buffers[name]) if name in buffers else value for name, value in given.items())
-    taken, passed = parameter_sizes(function), [argument.nbytes for argument in arguments]
+    taken, passed = list(analysis.binary.parameter_bytes), [argument.nbytes for argument in arguments]
     if taken != passed:
         raise Failed(f"the kernel's parameters have {taken} bytes, and the spec's arguments {passed}")
     launch = partial(function, plan.grid, plan.block, arguments, plan.dynamic_smem_bytes)

@@ -1,0 +1,81 @@
+"""What a cubin says of its kernels. It is an ELF file, in whose `.nv.info` sections ptxas leaves attributes.
+
+The compiler's log has most of this too, but NVRTC's own cache returns a cubin without a log.
+"""
+
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+# The attributes' numbers, under the names that nvdisasm prints.
+_KPARAM_INFO, _REGCOUNT, _KPARAM_INFO_V2, _ANNOTATIONS = 0x17, 0x2F, 0x45, 0x55
+_SIZED = 4  # the one format of attribute that has a payload
+_SPILL = 1  # the annotation of a spill's store or load
+_IS_ENTRY = 0x10  # in a symbol's `st_other`
+# From sm_90 on, a kernel's shared section begins with what the driver reserves for each block.
+_RESERVED_SMEM_BYTES = 1024
+
+
+class Resources(NamedTuple):
+    registers_per_thread: int
+    smem_bytes: int  # static
+    spill_addresses: frozenset[int]  # of the instructions that store and load spilled registers
+    parameter_bytes: list[int]
+
+
+def kernels(cubin: bytes) -> dict[str, Resources]:
+    """Each `__global__` function, by its symbol."""
+    sections, sizes = _sections(cubin)
+    symbols = list(struct.iter_unpack("<IxB18x", sections[".symtab"]))
+    registers = dict(
+        struct.unpack("<II", found) for found in _attributes(sections.get(".nv.info"), _REGCOUNT)
+    )
+    reserved = _RESERVED_SMEM_BYTES * any(name.startswith(".nv.shared.reserved") for name in sections)
+    found = {}
+    for index, (name_at, other) in enumerate(symbols):
+        name = _text(sections[".strtab"], name_at)
+        if other & _IS_ENTRY and f".text.{name}" in sections:
+            info = sections.get(f".nv.info.{name}")
+            smem_bytes = max(0, sizes.get(f".nv.shared.{name}", 0) - reserved)
+            found[name] = Resources(registers[index], smem_bytes, _spills(info), _parameters(info))
+    return found
+
+
+def _spills(info: bytes | None) -> frozenset[int]:
+    pairs = (pair for found in _attributes(info, _ANNOTATIONS) for pair in struct.iter_unpack("<II", found))
+    return frozenset(address for kind, address in pairs if kind == _SPILL)
+
+
+def _parameters(info: bytes | None) -> list[int]:
+    """The second form is for kernels with over 4 KiB of parameters."""
+    sizes = {}
+    for attribute, shift, mask in ((_KPARAM_INFO, 18, 0x3FFF), (_KPARAM_INFO_V2, 0, 0xFFFF)):
+        for found in _attributes(info, attribute):
+            ordinal, bits = struct.unpack("<4xH2xI", found)
+            sizes[ordinal] = bits >> shift & mask
+    return [sizes[ordinal] for ordinal in sorted(sizes)]
+
+
+def _attributes(info: bytes | None, wanted: int) -> Iterator[bytes]:
+    at = 0
+    while info and at < len(info):
+        form, attribute, size = struct.unpack_from("<BBH", info, at)
+        end = at + 4 + size * (form == _SIZED)
+        if attribute == wanted:
+            yield info[at + 4 : end]
+        at = end
+
+
+def _sections(cubin: bytes) -> tuple[dict[str, bytes], dict[str, int]]:
+    """Each section's contents, and its size, which for shared memory is all that it has."""
+    table_at, header_bytes, count, names_index = struct.unpack_from("<Q10xHHH", cubin, 0x28)
+    headers = [struct.unpack_from("<I20xQQ", cubin, table_at + i * header_bytes) for i in range(count)]
+    named = {_text(cubin, headers[names_index][1] + name_at): (at, size) for name_at, at, size in headers}
+    return (
+        {name: cubin[at : at + size] for name, (at, size) in named.items()},
+        {name: size for name, (_, size) in named.items()},
+    )
+
+
+def _text(table: bytes, at: int) -> str:
+    return table[at : table.index(0, at)].decode()
