@@ -85,6 +85,7 @@ def main() -> None:
             "--store",
             store,
         )
+        timed("query, the view `best` over them", "query", "FROM best", "--store", store)
         timed(f"report on {len(table):,} rows", "report", "run0", "-o", page, "--store", store)
         print(f"the report's size: {page.stat().st_size / 1e6:.2f} MB")
         timed(f"compare, {len(table):,} pairs", "compare", "run0", "run1", "--store", store)

@@ -1,37 +1,35 @@
 """A finished run in a screenful: the best settings, what gave no number and why, and the time spent."""
 
 import shlex
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute
-
-from ..results.store import parts, read_part
+from ..results import best as ranking
+from ..results.queries import ask
+from ..results.schema import Row
+from ..results.store import StoredRun
 from ..results.wording import POINT_COLUMNS, by_status, conditions, counted, describe, subject, tally
 from .outcome import Run
 from .scheduler import describe as describe_card
 
-pc: Any = pyarrow.compute  # its functions are generated on import, so no type checker knows them
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection as Connection
 
 MAX_LINES = 20
 MAX_REASONS = 5
 REASON_CHARS = 240
 
-# Tried in turn until the table is short enough.
+# A line for each problem, or else for each of the first of these that makes the table short enough.
 _KINDS = (
     ("instruction", "shape", "input_type", "accumulate_type"),
     ("instruction", "input_type", "accumulate_type"),
     ("instruction", "input_type"),
     ("instruction",),
 )
-_RATES = ("tflops", "fma_per_clk_per_sm", "bytes_per_clk_per_sm", "model_fma_per_clk_per_sm")
 _COLUMNS = (
     *POINT_COLUMNS,
-    *_RATES,
-    *("gpu_name", "status", "reason", "path", "fraction_of_peak", "peak_fma_per_clk_per_sm"),
+    *("tflops", "fma_per_clk_per_sm", "bytes_per_clk_per_sm", "model_fma_per_clk_per_sm", "time_us"),
+    *("gpu_name", "path", "fraction_of_peak", "peak_fma_per_clk_per_sm", "whole"),
 )
 _NOT_COVERED = {
     "sm_100": "On sm_100 the peak needs tcgen05, which is not covered.",
@@ -46,38 +44,30 @@ class Summary:
     notes: list[str]
 
 
-@dataclass
-class _Reason:
-    example: dict[str, Any]  # its first row
-    count: int = 0
-
-
 def summarise(run: Run) -> Summary:
-    """Reads a part at a time and keeps only its best rows, so that a long run needs little memory."""
+    """DuckDB reduces the rows, so that a long run needs little memory."""
     predicted = any(card.gpu_uuid is None for card in run.cards)
     explained = ["rejected", "failed"]
     if not (run.counts.get("ok") or run.counts.get("predicted")):
         explained += ["unsupported", "infeasible"]
-    contenders = []
-    reasons: dict[tuple[str, str | None], _Reason] = {}
-    for path in parts(run.path):
-        if rows := read_part(path, _COLUMNS):
-            contenders.append(_best(rows, _KINDS[0]))
-            _count_reasons(rows.filter(pc.is_in(rows["status"], pa.array(explained))), reasons)
-    winners, kind = _winners(contenders)
+    explained = [status for status in explained if run.counts.get(status)]
+    (winners, kind, left_out), reasons = ask(
+        [StoredRun.read(run.path)],
+        lambda connection: (_winners(connection), _reason_lines(connection, explained) if explained else []),
+    )
 
-    best = [(_predicted if predicted else _measured)(row) for row in winners[:MAX_LINES]]
+    best = [(_predicted if predicted else _measured)(row) for row in winners]
     filled = [name for name in (best[0] if best else ()) if any(line[name] is not None for line in best)]
     heading = "Predicted by the model, not measured: the best settings" if predicted else "The best settings"
-    if kind != _KINDS[0]:
+    if kind:
         heading += f" for each {', '.join(kind)}"
     report = shlex.join(["tcsweep", "report", run.id, "--store", str(run.path.parent), "-o", "report.html"])
     notes = [
-        *[f"... and {len(winners) - MAX_LINES} more"] * (len(winners) > MAX_LINES),
+        *left_out,
         *(note for arch, note in _NOT_COVERED.items() if any(card.arch == arch for card in run.cards)),
         "",
         f"{counted(sum(run.counts.values()), 'row')}: {tally(by_status(run.counts)) or 'none'}",
-        *_reason_lines(list(reasons.values())),
+        *reasons,
         *(f"Retired: {describe_card(card)}" for card in run.retired),
         _time_spent(run, predicted),
         f"Rows are in {run.path}",
@@ -86,42 +76,37 @@ def summarise(run: Run) -> Summary:
     return Summary(heading, [{name: line[name] for name in filled} for line in best], notes)
 
 
-def _firsts(rows: pa.Table, keys: Sequence[str]) -> pa.Table:
-    """For each distinct key, the number of its first row (`row_first`) and its count (`row_count`)."""
-    numbered = rows.select(keys).append_column("row", pa.array(np.arange(len(rows))))
-    return numbered.group_by(keys, use_threads=False).aggregate([("row", "first"), ("row", "count")])
+def _records(connection: "Connection", sql: str) -> list[Row]:
+    relation = connection.sql(sql)
+    return [dict(zip(relation.columns, row, strict=True)) for row in relation.fetchall()]
 
 
-def _best(rows: pa.Table, kind: Sequence[str]) -> pa.Table:
-    """The best row of each kind on each GPU model. Of equals, the first: it has the least ilp and warps."""
-    # A loop of one instruction is judged per cycle, as the clock wanders; a whole kernel by its time.
-    per_cycle = pc.coalesce(rows["fma_per_clk_per_sm"], rows["bytes_per_clk_per_sm"])
-    looped = pc.is_in(rows["workload"], pa.array(["microbench", "ldmatrix"]))
-    measured = pc.coalesce(pc.if_else(looped, per_cycle, rows["tflops"]), rows["tflops"], per_cycle)
-    score = pc.case_when(
-        pc.make_struct(pc.equal(rows["status"], "ok"), pc.equal(rows["status"], "predicted")),
-        measured,
-        rows["model_fma_per_clk_per_sm"],
-    )
-    ranked = rows.append_column("score", score).filter(pc.is_valid(score)).sort_by([("score", "descending")])
-    return ranked.take(_firsts(ranked, ["gpu_name", *kind])["row_first"]).drop_columns("score")
-
-
-def _winners(contenders: list[pa.Table]) -> tuple[list[dict[str, Any]], tuple[str, ...]]:
-    if not contenders:
-        return [], _KINDS[0]
-    rows = pa.concat_tables(contenders)
-    kind = next((kind for kind in _KINDS if len(_best(rows, kind)) <= MAX_LINES), _KINDS[-1])
-    return sorted(_best(rows, kind).to_pylist(), key=_order), kind
-
-
-def _order(row: dict[str, Any]) -> tuple[Any, ...]:
-    shape = row["shape"] or ""
-    return row["gpu_name"], row["instruction"] or "", len(shape), shape, subject(row)
+def _winners(connection: "Connection") -> tuple[list[Row], tuple[str, ...], list[str]]:
+    """The table's rows, the kind that each stands for if not for one problem, and notes of what is left."""
+    columns = ", ".join(dict.fromkeys([*_COLUMNS, *ranking.ORDER_COLUMNS, "problem"]))
+    connection.execute(f"CREATE TABLE winners AS SELECT {columns} FROM ({ranking.winners('true')})")
+    same = f"concat_ws(' ', gpu_name, {', '.join(_KINDS[0])})"
+    [(zeros,)] = connection.execute(
+        f"DELETE FROM winners WHERE on_zeros AND {same} IN (SELECT {same} FROM winners WHERE NOT on_zeros)"
+    ).fetchall()
+    kind, lines = (), "FROM winners"
+    [(count,)] = connection.sql(f"SELECT count(*) {lines}").fetchall()
+    for coarser in _KINDS:
+        if count > MAX_LINES:
+            kind = coarser
+            lines = f"FROM ({ranking.firsts('winners', ', '.join(['gpu_name', 'whole', *kind]))})"
+            [(count,)] = connection.sql(f"SELECT count(*) {lines}").fetchall()
+    order = "gpu_name, instruction, len(shape), shape, input_type, accumulate_type, whole, problem"
+    shown = _records(connection, f"SELECT {', '.join(_COLUMNS)} {lines} ORDER BY {order} LIMIT {MAX_LINES}")
+    notes = [f"... and {count - MAX_LINES} more"] * (count > MAX_LINES)
+    if zeros:
+        notes.append(f"Not shown: {counted(zeros, 'winner')} on zero-filled operands; see the `best` view.")
+    return shown, kind, notes
 
 
 def _measured(row: dict[str, Any]) -> dict[str, Any]:
     return _settings(row) | {
+        "µs": _rounded(row["time_us"]) if row["whole"] else None,
         "TFLOP/s": _rounded(row["tflops"]),
         "FMA/clk/SM": _rounded(row["fma_per_clk_per_sm"]),
         "bytes/clk/SM": _rounded(row["bytes_per_clk_per_sm"]) if row["tflops"] is None else None,
@@ -150,24 +135,23 @@ def _percent(fraction: float | None) -> str | None:
     return None if fraction is None else f"{fraction:.1%}"
 
 
-def _count_reasons(rows: pa.Table, reasons: dict[tuple[str, str | None], _Reason]) -> None:
-    firsts = _firsts(rows, ["status", "reason"])
-    examples = rows.take(firsts["row_first"]).to_pylist()
-    for row, count in zip(examples, firsts["row_count"].to_pylist(), strict=True):
-        reasons.setdefault((row["status"], row["reason"]), _Reason(row)).count += count
-
-
-def _reason_lines(reasons: list[_Reason]) -> list[str]:
+def _reason_lines(connection: "Connection", statuses: list[str]) -> list[str]:
+    reasons = _records(
+        connection,
+        f"""
+        SELECT status, reason, count(*) AS rows, count(*) OVER () AS reasons,
+               arg_min(struct_pack({", ".join(POINT_COLUMNS)}), point_id) AS example
+        FROM results WHERE status IN ({", ".join(map(ranking.literal, statuses))})
+        GROUP BY status, reason ORDER BY rows DESC, status, reason LIMIT {MAX_REASONS}""",
+    )
     lines = []
-    for reason in sorted(reasons, key=lambda reason: -reason.count)[:MAX_REASONS]:
-        text = " ".join((reason.example["reason"] or "no reason was given").split())
+    for reason in reasons:
+        text = " ".join((reason["reason"] or "no reason was given").split())
         text = text[:REASON_CHARS] + "..." * (len(text) > REASON_CHARS)
-        lines.append(f"  {reason.count:,} {reason.example['status']}: {text}")
-        lines.append(f"    {'such as' if reason.count > 1 else 'at'} {describe(reason.example)}")
-    if len(reasons) > MAX_REASONS:
-        lines.append(
-            f"  ... and {counted(len(reasons) - MAX_REASONS, 'other reason')}, in the `reason` column"
-        )
+        lines.append(f"  {reason['rows']:,} {reason['status']}: {text}")
+        lines.append(f"    {'such as' if reason['rows'] > 1 else 'at'} {describe(reason['example'])}")
+    if reasons and (others := reasons[0]["reasons"] - len(reasons)):
+        lines.append(f"  ... and {counted(others, 'other reason')}, in the `reason` column")
     return lines
 
 

@@ -1,15 +1,14 @@
 """Whether one run is slower than another, point by point, and why."""
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import product
 from typing import TYPE_CHECKING, Any
 
 from ..kernels.errors import BadInput
+from .pairing import Pair, Side, pairs, points
 from .readings import Reading, read_rows, readings
-from .store import Store, newest
+from .store import Store, StoredRun, newest
 from .wording import describe
 
 if TYPE_CHECKING:
@@ -21,8 +20,8 @@ ENVIRONMENT = (
     *("power_limit_w", "host", "gpu_uuid"),
 )
 NOISE_MARGIN = 3  # a change counts when it is this many times the noise of its two readings
-
-_Pair = tuple[Reading | None, Reading | None]
+LAUNCH_JITTER_US = 0.25  # a whole launch's time moves by this much between healthy runs
+CANNOT_RUN = ("unsupported", "infeasible")
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,7 @@ class Thresholds:
 
     work: float = 0.02  # work per cycle repeats within a fraction of a percent
     clock: float = 0.10  # the clock wanders by several percent between healthy runs
-    time: float = 0.05  # for rows without cycle counts, where work and clock cannot be told apart
+    time: float = 0.05  # for what no cycle count explains, as in rows that have none
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -45,6 +44,8 @@ class Comparison:
     runs_b: list[str]
     pairs: "pd.DataFrame"
     environment: dict[str, tuple[list[Any], list[Any]]]  # what differs: its values in A, and in B
+    pending: int = 0  # rows that B asked for and does not hold
+    unopened: int = 0  # cards that B wanted to run every point on, and did not get
 
     @property
     def counts(self) -> dict[str, int]:
@@ -57,8 +58,18 @@ class Comparison:
         return len(self.pairs.loc[(before == "ok") & after.isin(["rejected", "failed"])])
 
     @property
+    def unmeasured(self) -> int:
+        """Pairs that fail for want of a measurement in B."""
+        return len(self.pairs.loc[self.pairs["fails"] & (self.pairs["verdict"] == "missing")])
+
+    @property
+    def measured(self) -> int:
+        """Pairs in which both runs have a measurement."""
+        return len(self.pairs.loc[(self.pairs["status_a"] == "ok") & (self.pairs["status_b"] == "ok")])
+
+    @property
     def passed(self) -> bool:
-        return not (self.counts["slower"] or self.broken)
+        return bool(self.measured) and not (any(self.pairs["fails"]) or self.pending or self.unopened)
 
 
 def compare(
@@ -68,16 +79,20 @@ def compare(
     *,
     thresholds: Thresholds | None = None,
     store_a: Store | None = None,
+    strict: bool = False,
 ) -> Comparison:
-    """Holds run `b` against run `a`, which may lie in another store."""
+    """Holds run `b` against run `a`, which may lie in another store.
+
+    With `strict`, a point of `a` that `b` never asked for fails too.
+    """
     import pandas as pd
 
     limits = thresholds or Thresholds()
     runs_a, runs_b = newest(store_a or store, a), newest(store, b)
-    rows_a, rows_b = read_rows(runs_a, ENVIRONMENT), read_rows(runs_b, ENVIRONMENT)
-    if set(rows_a["point_id"]).isdisjoint(rows_b["point_id"]):
+    rows_a, rows_b = read_rows(runs_a, ENVIRONMENT), read_rows(runs_b, ENVIRONMENT, may_be_empty=True)
+    points_a, points_b = points(Side(runs_a, readings(rows_a)), Side(runs_b, readings(rows_b)))
+    if points_b and points_a.keys().isdisjoint(points_b):
         raise BadInput(f"the runs {a!r} and {b!r} share no point; compare two runs of one sweep")
-    pairs = _pairs(readings(rows_a), readings(rows_b))
     values = {
         name: (
             sorted(rows_a[name].dropna().unique().tolist()),
@@ -85,97 +100,117 @@ def compare(
         )
         for name in ENVIRONMENT
     }
+    on_every_gpu = [run for run in runs_b if run.placement == "every_gpu"]
+    lines = [
+        _line(pair, limits, strict and (bool(on_every_gpu) or not pair.elsewhere))
+        for pair in pairs(points_a, points_b)
+    ]
     return Comparison(
         [run.id for run in runs_a],
         [run.id for run in runs_b],
-        pd.DataFrame([_line(*pair, limits) for pair in pairs]),
+        pd.DataFrame(lines),
         {name: sides for name, sides in values.items() if sides[0] != sides[1]},
+        _pending(runs_b, len(rows_b)),
+        sum(len(run.unopened) for run in on_every_gpu),
     )
+
+
+def _pending(runs: Sequence[StoredRun], stored: int) -> int:
+    return max(0, sum(run.expected_rows or 0 for run in runs if not run.is_prediction) - stored)
 
 
 def judge(a: Reading | None, b: Reading | None, limits: Thresholds) -> tuple[str, str | None]:
     """The verdict on B against A, and its cause."""
-    if a is None or b is None:
-        return "missing", f"no row in {'B' if a else 'A'}"
+    if b is None:
+        return "missing", "no row in B"
+    if a is None:
+        return "missing", "no row in A" if b.status == "ok" else f"{b.status} in B, no row in A"
     if a.status == b.status != "ok":
-        return "same" if a.status in ("unsupported", "infeasible") else "missing", f"{a.status} in both"
+        return "same" if a.status in CANNOT_RUN else "missing", f"{a.status} in both"
+    if a.status in CANNOT_RUN and b.status in CANNOT_RUN:
+        return "same", f"{a.status} in A, {b.status} in B"
     if a.status != "ok" or b.status != "ok":
         return "missing", f"{a.status} in A" if b.status == "ok" else f"{b.status} in B"
-    noise = math.hypot(a.noise, b.noise)
-    work = _change(a.work, b.work)
-    if work is None:
-        return _judge_time(_change(a.speed, b.speed), noise, limits)
-
-    clock, sms = _change(a.clock, b.clock) or 0.0, _change(a.sm_count, b.sm_count) or 0.0
-    factors = (
-        ("work per cycle", work, max(limits.work, NOISE_MARGIN * noise)),
-        ("SM count", sms, limits.work),
-        ("clock", clock, limits.clock),
-    )
-    effects = {cause: change for cause, change, limit in factors if abs(change) > limit}
-    if not effects:
-        return ("inconclusive", "noise") if max(abs(work), noise) > limits.work else ("same", None)
-    # Where effects pull against each other, a net change that the clock's wander could explain is
-    # no evidence, and the steadiest of them decides.
-    net = (1 + work) * (1 + clock) * (1 + sms) - 1
-    opposed = min(effects.values()) < 0 < max(effects.values())
-    faster = (net if opposed and abs(net) > limits.clock else next(iter(effects.values()))) > 0
-    causes = [cause for cause, change in effects.items() if (change > 0) == faster]
-    return "faster" if faster else "slower", " and ".join(causes)
-
-
-def _judge_time(change: float | None, noise: float, limits: Thresholds) -> tuple[str, str | None]:
-    if change is None:
+    rate = _rate_change(a, b)
+    if rate is None:
         return "inconclusive", "no common rate"
-    if abs(change) > max(limits.time, limits.clock, NOISE_MARGIN * noise):
+    noise = math.hypot(a.noise, b.noise)
+    jitter = LAUNCH_JITTER_US / a.time_us if a.is_whole and a.time_us else 0.0
+    floor = max(NOISE_MARGIN * noise, jitter)
+    if a.work and b.work:
+        return _judge_cycles(a, b, rate, noise, floor, limits)
+    return _judge_time(rate, noise, floor, limits)
+
+
+def _judge_cycles(
+    a: Reading, b: Reading, rate: float, noise: float, floor: float, limits: Thresholds
+) -> tuple[str, str | None]:
+    """The rate decides the direction. Its factors say whether the change counts, and why."""
+    work, clock, sms = (_change(getattr(a, n), getattr(b, n)) or 0.0 for n in ("work", "clock", "sms"))
+    factors = {
+        "work per cycle": (work, max(limits.work, floor)),
+        "SM count" if a.sm_count != b.sm_count else "SMs used": (sms, limits.work),
+        "clock": (clock, limits.clock),
+        # What is left of the rate: launch overhead, and SMs that wait for the last block.
+        "idle time": ((1 + rate) / ((1 + work) * (1 + clock) * (1 + sms)) - 1, max(limits.time, floor)),
+    }
+    crossed = {name: change for name, (change, limit) in factors.items() if abs(change) > limit}
+    causes = [name for name, change in crossed.items() if change * rate > 0]
+
+    # What is left of the change once the clock's drift is excused, and never more than the change itself.
+    steady = rate if "clock" in crossed else (1 + rate) / (1 + clock) - 1
+    certain = min(abs(rate), abs(steady)) if rate * steady > 0 else 0.0
+    # A loop's cycles repeat, so any change that they cause counts. A whole kernel's scatter, and those of one
+    # that waits for memory rise and fall with the clock, so there the rate itself must have moved.
+    least = max(limits.work, floor) if a.is_whole or causes != list(crossed) else 0.0
+    together = max(limits.work, limits.time, floor)  # for factors that are each within their limit
+    if certain > (least if causes else together) or abs(rate) > max(together, limits.clock):
+        sign = math.copysign(1, rate)
+        cause = " and ".join(causes) or max(factors, key=lambda name: sign * factors[name][0])
+        return "faster" if rate > 0 else "slower", cause
+    if crossed and (abs(rate) > least or not a.is_whole) and not causes:
+        name, change = next(iter(crossed.items()))
+        return "inconclusive", f"{name} {'rose' if change > 0 else 'fell'}, but the rate did not"
+    doubt = certain if a.is_whole else abs(work) * (not crossed)
+    return ("inconclusive", "noise") if max(doubt, noise) > limits.work else ("same", None)
+
+
+def _judge_time(change: float, noise: float, floor: float, limits: Thresholds) -> tuple[str, str | None]:
+    if abs(change) > max(limits.time, limits.clock, floor):
         return "faster" if change > 0 else "slower", "time"
     if max(abs(change), noise) <= limits.time:
         return "same", None
-    if abs(change) <= NOISE_MARGIN * noise:
+    if abs(change) <= floor:
         return "inconclusive", "noise"
     return "inconclusive", "time, within the clock's wander"
 
 
-def _pairs(all_a: Sequence[Reading], all_b: Sequence[Reading]) -> Iterator[_Pair]:
-    """Each point on the same card, else on the same model, else on models that the other run lacks."""
-    shared = {reading.gpu_name for reading in all_a} & {reading.gpu_name for reading in all_b}
-    points_a, points_b = (_grouped(side, lambda reading: reading.point_id) for side in (all_a, all_b))
-    for point_id in points_a | points_b:
-        cards_a = {reading.gpu_uuid: reading for reading in points_a.get(point_id, ())}
-        cards_b = {reading.gpu_uuid: reading for reading in points_b.get(point_id, ())}
-        for uuid in [uuid for uuid in cards_a if uuid in cards_b]:
-            yield cards_a.pop(uuid), cards_b.pop(uuid)
-        models_a, models_b = _by_model(cards_a), _by_model(cards_b)
-        for name in [name for name in models_a | models_b if name in shared]:
-            yield models_a.pop(name, None), models_b.pop(name, None)
-        if models_a or models_b:
-            yield from product(models_a.values() or [None], models_b.values() or [None])
+def _rate_change(a: Reading, b: Reading) -> float | None:
+    """By the first measure that both have, since `speed` has the same unit only in like readings."""
+    if bool(a.tflops) == bool(b.tflops) and a.speed and b.speed:
+        return _change(a.speed, b.speed)
+    if a.work and b.work:
+        return _change(a.work * (a.sms or 1), b.work * (b.sms or 1))
+    return _change(b.time_us, a.time_us)
 
 
-def _by_model(cards: dict[Any, Reading]) -> dict[str, Reading]:
-    models = _grouped(list(cards.values()), lambda reading: reading.gpu_name)
-    return {name: Reading.pooled(group) for name, group in models.items()}
-
-
-def _grouped(side: Sequence[Reading], key: Callable[[Reading], str]) -> dict[str, list[Reading]]:
-    groups = defaultdict(list)
-    for reading in side:
-        groups[key(reading)].append(reading)
-    return groups
-
-
-def _line(a: Reading | None, b: Reading | None, limits: Thresholds) -> dict[str, Any]:
+def _line(pair: Pair, limits: Thresholds, is_required: bool) -> dict[str, Any]:
+    a, b, _ = pair
     verdict, cause = judge(a, b, limits)
     row = next(side.row for side in (b, a) if side)
     line = {"point_id": row["point_id"], "point": describe(row), "verdict": verdict, "cause": cause}
-    for column, name in (("change", "speed"), ("work_change", "work"), ("clock_change", "clock")):
-        line[column] = _change(getattr(a, name), getattr(b, name)) if a and b else None
+    line["change"] = _rate_change(a, b) if a and b else None
+    for name in ("work", "clock"):
+        line[f"{name}_change"] = _change(getattr(a, name), getattr(b, name)) if a and b else None
     for name in ("tflops", "status", "gpu_name", "gpu_uuid"):
         line |= {f"{name}_a": a and getattr(a, name), f"{name}_b": b and getattr(b, name)}
     both = [name for name in (*ENVIRONMENT, "sass_hash") if a and b and a.row[name] and b.row[name]]
     changed = [name for name in both if a and b and a.row[name] != b.row[name]]
     line["sass_changed"] = "sass_hash" in changed if "sass_hash" in both else None
     line["environment_changed"] = [name for name in changed if name != "sass_hash"]
+    line["point_id_a"] = a and a.point_id
+    line["time_change"] = _change(a.time_us, b.time_us) if a and b else None
+    line["fails"] = verdict == "slower" or (verdict == "missing" and (b.status != "ok" if b else is_required))
     return line
 
 

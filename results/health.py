@@ -1,9 +1,8 @@
-"""Which card of a fleet is bad: each is held against the median of its own model."""
+"""Which card of a fleet is bad: each is held against the median of its own model, and against a baseline."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
-from statistics import median
 from typing import TYPE_CHECKING, Any
 
 from ..kernels.errors import BadInput
@@ -24,6 +23,7 @@ VERDICTS = ("failed", "slow", "too_few", "ok")
 @dataclass(frozen=True)
 class Fleet:
     cards: "pd.DataFrame"  # one line a card, the worst first
+    baseline: tuple[str, ...] = ()  # its runs
 
     @property
     def counts(self) -> dict[str, int]:
@@ -36,95 +36,151 @@ class Fleet:
 
 @dataclass(frozen=True)
 class _Standing:
-    """One reading over the median of its point among the model's cards."""
+    """One reading over the median of its point on the model's cards, in this run or in the baseline."""
 
     point_id: str
     speed: float
     work: float | None
     clock: float | None
+    sms: float | None
 
 
 @dataclass
 class _Card:
-    uuid: str
+    uuid: str | None  # None for a card that could not be opened far enough to tell
     host: str
-    gpu_name: str
+    gpu_name: str | None
     expected_rows: int = 0
+    unopened: str | None = None  # the reason
     rows: list[Row] = field(default_factory=list)
-    standings: list[_Standing] = field(default_factory=list)
-
-    @property
-    def standing(self) -> _Standing | None:
-        """The lower quartile: a weak card may show under the heaviest loads only, and one stray point
-        among many is no evidence."""
-        ranked = sorted(self.standings, key=lambda standing: standing.speed)
-        return ranked[(len(ranked) - 1) // 4] if ranked else None
+    among_peers: list[_Standing] = field(default_factory=list)
+    against_baseline: list[_Standing] = field(default_factory=list)
 
 
-def fleet(run: str, store: Store = "runs", *, threshold: float = THRESHOLD) -> Fleet:
-    """A verdict on each card of a run. A card is slow when it is `threshold` under its model's median."""
+_Points = dict[tuple[str, str], list[Reading]]  # the measurements of each GPU model and point
+
+
+def fleet(
+    run: str,
+    store: Store = "runs",
+    *,
+    threshold: float = THRESHOLD,
+    baseline: str | None = None,
+    store_a: Store | None = None,
+) -> Fleet:
+    """A verdict on each card of a run. A card is slow when it is `threshold` under its model's median.
+
+    `baseline` is a run of known good cards, perhaps in `store_a`. Every card is held against its medians too.
+    """
     import pandas as pd
 
     if not 0 < threshold < 1:
         raise BadInput(f"the threshold is {threshold}; give a fraction, such as 0.05 for 5%")
+    if store_a is not None and baseline is None:
+        raise BadInput("--store-a names the baseline's store, so it needs --baseline")
     runs = newest(store, run)
-    rows = read_rows(runs, ["throttle_reasons", "flags"])
+    has_cards = any(card["gpu_uuid"] for one in runs for card in one.cards)
+    rows = read_rows(runs, ["throttle_reasons", "flags"], may_be_empty=has_cards)
     cards = _expected_cards(runs)
     for row in records(rows):
         uuid = row["gpu_uuid"]
         cards.setdefault(uuid, _Card(uuid, row["host"], row["gpu_name"])).rows.append(row)
-    _rank(cards, readings(rows))
 
-    lines = []
+    good_runs = [] if baseline is None else newest(store_a or store, baseline)
+    points, good = _points(readings(rows)), _points(readings(read_rows(good_runs)) if good_runs else [])
+    if good_runs and points and points.keys().isdisjoint(good):
+        raise BadInput(
+            f"the baseline {baseline!r} measured none of the points of {run!r} on the same GPU model; "
+            "give a run of the same sweep on a good card of that model"
+        )
+    for point, group in points.items():
+        if len(group) >= MIN_CARDS:
+            for one, standing in _standings(group, group):
+                cards[one.gpu_uuid].among_peers.append(standing)
+        if point in good:
+            for one, standing in _standings(group, good[point]):
+                cards[one.gpu_uuid].against_baseline.append(standing)
+
+    lines, runnable = [], points.keys() | good.keys()
     for name in {card.gpu_name for card in cards.values()}:
         peers = [card for card in cards.values() if card.gpu_name == name]
-        scatter = spread([standing.speed for card in peers if (standing := card.standing)])
-        # Healthy cards scatter, which widens the limit; the cap keeps many bad cards from hiding one another.
-        limit = min(max(threshold, SPREAD_MARGIN * scatter), 2 * threshold)
-        lines += [_line(card, len(peers), limit) for card in peers]
-    lines.sort(key=lambda line: (VERDICTS.index(line["verdict"]), line["host"] or "", line["gpu_uuid"]))
-    return Fleet(pd.DataFrame(lines))
+        limits = (
+            _limit([card.among_peers for card in peers], threshold),
+            _limit([card.against_baseline for card in peers], threshold) if good_runs else None,
+        )
+        opened = sum(card.unopened is None for card in peers)
+        lines += [_line(card, _fault(card, runnable, bool(points)), opened, *limits) for card in peers]
+    lines.sort(key=lambda line: (VERDICTS.index(line["verdict"]), line["host"] or "", line["gpu_uuid"] or ""))
+    return Fleet(pd.DataFrame(lines), tuple(one.id for one in good_runs))
 
 
-def _expected_cards(runs: Sequence[StoredRun]) -> dict[str, _Card]:
-    """The cards that the runs began with, since one that was lost at once has no row to name it."""
-    cards: dict[str, _Card] = {}
+def _expected_cards(runs: Sequence[StoredRun]) -> dict[Any, _Card]:
+    """The cards that the runs wanted, since one that was never opened or was lost at once has no row."""
+    cards: dict[Any, _Card] = {}
     for run in runs:
         for card in run.cards:
             if uuid := card["gpu_uuid"]:
                 known = cards.setdefault(uuid, _Card(uuid, card["host"], card["gpu_name"]))
                 if run.placement == "every_gpu":
                     known.expected_rows += (run.expected_rows or 0) // len(run.cards)
+        nameless: Counter[str] = Counter()  # counted on each host, so that several runs name the same ones
+        for card in run.unopened:
+            uuid, host = card.get("gpu_uuid"), card["host"]
+            nameless[host] += uuid is None
+            known = cards.setdefault(uuid or (host, nameless[host]), _Card(uuid, host, card.get("gpu_name")))
+            known.unopened = card["reason"] or "no reason was given"
     return cards
 
 
-def _rank(cards: dict[str, _Card], all_readings: Sequence[Reading]) -> None:
+def _points(all_readings: Sequence[Reading]) -> _Points:
     points = defaultdict(list)
     for reading in all_readings:
         if reading.status == "ok" and reading.speed:
             points[reading.gpu_name, reading.point_id].append(reading)
-    for group in points.values():
-        if len(group) >= MIN_CARDS:
-            speed = median(reading.speed for reading in group)
-            work, clock = middle(one.work for one in group), middle(one.clock for one in group)
-            for one in group:
-                cards[one.gpu_uuid].standings.append(
-                    _Standing(one.point_id, one.speed / speed, _over(one.work, work), _over(one.clock, clock))
-                )
+    return dict(points)
 
 
-def _line(card: _Card, peers: int, limit: float) -> dict[str, Any]:
-    standing = card.standing
-    if fault := _fault(card):
+def _standings(group: Sequence[Reading], norm: Sequence[Reading]) -> Iterator[tuple[Reading, _Standing]]:
+    speed, work, clock, sms = (
+        middle(getattr(one, name) for one in norm) for name in ("speed", "work", "clock", "sms")
+    )
+    for one in group:
+        assert one.speed and speed
+        ratios = _over(one.work, work), _over(one.clock, clock), _over(one.sms, sms)
+        yield one, _Standing(one.point_id, one.speed / speed, *ratios)
+
+
+def _quartile(standings: Sequence[_Standing]) -> _Standing | None:
+    """The lower one: a weak card may show under the heaviest loads only, and one stray point among many is
+    no evidence."""
+    ranked = sorted(standings, key=lambda standing: standing.speed)
+    return ranked[(len(ranked) - 1) // 4] if ranked else None
+
+
+def _limit(cards: Sequence[Sequence[_Standing]], threshold: float) -> float:
+    """Healthy cards scatter, which widens the limit. The cap keeps many bad cards from hiding one another."""
+    scatter = spread([standing.speed for card in cards if (standing := _quartile(card))])
+    return min(max(threshold, SPREAD_MARGIN * scatter), 2 * threshold)
+
+
+def _line(
+    card: _Card, fault: str | None, peers: int, limit: float, baseline_limit: float | None
+) -> dict[str, Any]:
+    standing, against = _quartile(card.among_peers), _quartile(card.against_baseline)
+    if fault:
         verdict, cause = "failed", fault
-    elif standing is None and peers < MIN_CARDS:
-        verdict, cause = "too_few", f"{counted(peers, 'card')} of this model; a median needs {MIN_CARDS}"
-    elif standing is None:
-        verdict, cause = "too_few", f"no point was measured on {MIN_CARDS} cards; use placement: every_gpu"
-    elif standing.speed < 1 - limit:
+    elif standing and standing.speed < 1 - limit:
         verdict, cause = "slow", _why_slow(card, standing, limit)
-    else:
+    elif against and baseline_limit and against.speed < 1 - baseline_limit:
+        verdict, cause = "slow", f"against the baseline: {_why_slow(card, against, baseline_limit)}"
+    elif against or (standing and not baseline_limit):
         verdict, cause = "ok", None
+    elif standing:
+        verdict, cause = "ok", "among its peers only: the baseline lacks this model"
+    elif peers < MIN_CARDS:
+        verdict, cause = "too_few", f"{counted(peers, 'card')} of this model; a median needs {MIN_CARDS}"
+    else:
+        verdict, cause = "too_few", f"no point was measured on {MIN_CARDS} cards; use placement: every_gpu"
     return {
         "gpu_uuid": card.uuid,
         "host": card.host,
@@ -133,21 +189,38 @@ def _line(card: _Card, peers: int, limit: float) -> dict[str, Any]:
         "relative_rate": standing and standing.speed,
         "relative_work": standing and standing.work,
         "relative_clock": standing and standing.clock,
-        "points": len(card.standings),
+        **({"baseline_rate": against and against.speed} if baseline_limit else {}),
+        "points": max(len(card.among_peers), len(card.against_baseline)),
         "cause": cause,
     }
 
 
-def _fault(card: _Card) -> str | None:
-    bad = [row for row in card.rows if row["status"] in ("rejected", "failed")]
+def _fault(card: _Card, runnable: Container[tuple[str, str]], any_measured: bool) -> str | None:
+    """`runnable` has the points that some card of each model measured."""
+    if card.unopened:
+        return f"not opened: {_first_line(card.unopened)}"
+    rows = counted(len(card.rows), "row")
+    lacking = [row for row in card.rows if row["status"] != "ok"]
+    bad = [
+        row
+        for row in lacking
+        if row["status"] in ("rejected", "failed") or (row["gpu_name"], row["point_id"]) in runnable
+    ]
     if wrong := sum(row["verified"] is False for row in bad):
-        return f"wrong answers in {wrong} of {counted(len(card.rows), 'row')}"
+        return f"wrong answers in {wrong} of {rows}"
     if bad:
-        reason = (bad[0]["reason"] or "").partition("\n")[0]
-        return f"{bad[0]['status']} in {len(bad)} of {counted(len(card.rows), 'row')}: {reason}"
+        return f"{bad[0]['status']} in {len(bad)} of {rows}: {_first_line(bad[0]['reason'])}"
     if len(card.rows) < card.expected_rows:
         return f"missing {card.expected_rows - len(card.rows)} of {counted(card.expected_rows, 'row')}"
+    # Where points are shared out, a sound card may get none that can run.
+    if len(lacking) == len(card.rows) and (card.expected_rows or not any_measured):
+        why = "".join(f", {row['status']}: {_first_line(row['reason'])}" for row in lacking[:1])
+        return f"measured nothing{why}"
     return None
+
+
+def _first_line(reason: str | None) -> str:
+    return (reason or "").partition("\n")[0]
 
 
 def _why_slow(card: _Card, standing: _Standing, limit: float) -> str:
@@ -160,6 +233,7 @@ def _why_slow(card: _Card, standing: _Standing, limit: float) -> str:
         causes = [f"time{throttled}"]
     else:
         losses = {f"clock{throttled}": 1 - standing.clock, "work per cycle": 1 - standing.work}
+        losses["SMs used"] = 1 - (standing.sms or 1)
         worst = max(losses.values())
         causes = [cause for cause, loss in losses.items() if loss == worst or loss > limit]
     shared = any(row["flags"] is not None and "other_process" in row["flags"] for row in rows)

@@ -2,18 +2,22 @@
 
 import glob
 from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..kernels.errors import BadInput
+from . import best
 from .schema import COLUMNS, STATUSES
-from .store import Runs, Store, part_columns, read_part, read_run, select
+from .store import Runs, Store, StoredRun, part_columns, read_part, read_run, select
 
 if TYPE_CHECKING:
     import duckdb
     import pandas as pd
     import pyarrow as pa
 
+T = TypeVar("T")
 _Files = dict[Path, list[str]]  # with the columns of each
 
 SATURATED = 0.95  # of the best rate
@@ -21,33 +25,20 @@ SATURATED = 0.95  # of the best rate
 # Parquet's page checksums catch a flipped bit, but DuckDB does not read them. Checking takes a full pass.
 CHECKED_BYTES = 16 * 2**20
 
-# Work per cycle ranks first, as it repeats where the clock does not. The later rates rank the workloads
-# that lack the earlier ones. Custom kernels have only their sweep's name to tell them apart.
-BEST = """
-WITH ranked AS NOT MATERIALIZED (
-    SELECT *, coalesce(fma_per_clk_per_sm, tflops, bytes_per_clk_per_sm, -time_us) AS rate,
-           CASE WHEN workload = 'custom' THEN sweep END AS kernel
-    FROM results
-    WHERE status = 'ok'),
-tops AS (
-    SELECT gpu_name, workload, instruction, shape, input_type, accumulate_type, kernel,
-           coalesce(max(fma_per_clk_per_sm), max(rate)) AS rate
-    FROM ranked
-    GROUP BY ALL)
-SELECT DISTINCT ON (gpu_name, workload, instruction, shape, input_type, accumulate_type, kernel)
-       gpu_name, workload, instruction, shape, input_type, accumulate_type,
+BEST = f"""
+SELECT gpu_name, workload, instruction, shape, input_type, accumulate_type,
        tflops, fma_per_clk_per_sm, fraction_of_peak, bytes_per_clk_per_sm,
        warps_per_block, blocks_per_sm, warps_per_sm, ilp, operands, tile, stages, cluster,
-       fill, mode, params, sweep, run_id, point_id
-FROM ranked r SEMI JOIN tops t ON r.rate = t.rate
-    AND (r.gpu_name, r.workload, r.instruction, r.shape, r.input_type, r.accumulate_type, r.kernel)
-    IS NOT DISTINCT FROM
-        (t.gpu_name, t.workload, t.instruction, t.shape, t.input_type, t.accumulate_type, t.kernel)
-ORDER BY gpu_name, workload, instruction, input_type, accumulate_type, m, n, k, point_id
+       fill, mode, params, sweep, run_id, point_id,
+       time_us, cache, output_type, grid_blocks, iterations,
+       CASE WHEN whole THEN 'time' ELSE 'work per cycle' END AS ranked_by
+FROM ({best.winners("status = 'ok'")})
+ORDER BY gpu_name, workload, instruction, input_type, accumulate_type, m, n, k, on_zeros, is_warm, problem
 """
 
 SATURATION = f"""
-WITH measured AS NOT MATERIALIZED (FROM results WHERE status = 'ok' AND workload = 'microbench'),
+WITH measured AS NOT MATERIALIZED (
+    FROM _ranked WHERE status = 'ok' AND workload = 'microbench' AND NOT whole),
 tops AS (
     SELECT gpu_name, instruction, shape, input_type, accumulate_type, operands,
            max(fma_per_clk_per_sm) AS best_fma_per_clk_per_sm
@@ -60,7 +51,7 @@ SELECT DISTINCT ON (gpu_name, instruction, shape, input_type, accumulate_type, o
 FROM measured NATURAL JOIN tops
 WHERE fma_per_clk_per_sm >= {SATURATED} * best_fma_per_clk_per_sm
 ORDER BY gpu_name, instruction, input_type, accumulate_type, m, n, k, operands,
-         warps_per_sm * ilp, warps_per_sm, fma_per_clk_per_sm DESC, point_id
+         warps_per_sm * ilp, warps_per_sm, fma_per_clk_per_sm DESC, point_id, run_id
 """
 
 _SQL_TYPES = {
@@ -80,16 +71,25 @@ def query(sql: str, store: Store = "runs", runs: Runs = None) -> "pd.DataFrame":
 
 
 def query_table(sql: str, store: Store = "runs", runs: Runs = None) -> "pa.Table":
-    import duckdb
-
     if not sql.strip():
         raise BadInput('the query is empty; try "SELECT * FROM best"')
-    files = {path: names for run in select(store, runs) for path, names in part_columns(run.path).items()}
+    return ask(select(store, runs), partial(_table, sql))
+
+
+def ask(runs: Sequence[StoredRun], question: Callable[["duckdb.DuckDBPyConnection"], T]) -> T:
+    """Puts a question to the views of these runs, and again without the damaged parts if it meets one."""
+    import duckdb
+
+    def attempt(files: _Files) -> T:
+        with _connect(runs, files) as connection:
+            return question(connection)
+
+    files = {path: names for run in runs for path, names in part_columns(run.path).items()}
     if sum(path.stat().st_size for path in files) <= CHECKED_BYTES:
         files = _whole(files)
     try:
         try:
-            return _execute(sql, files)
+            return attempt(files)
         except (duckdb.ParserException, duckdb.CatalogException, duckdb.BinderException):
             raise
         except (duckdb.Error, UnicodeDecodeError):
@@ -97,7 +97,7 @@ def query_table(sql: str, store: Store = "runs", runs: Runs = None) -> "pa.Table
             whole = _whole(files)
             if whole == files:
                 raise
-            return _execute(sql, whole)
+            return attempt(whole)
     except duckdb.Error as error:
         cause = " ".join(str(error).partition("\nLINE ")[0].split())
         raise BadInput(f"the query failed: {cause}") from None
@@ -131,18 +131,17 @@ def _whole(files: _Files) -> _Files:
     return {path: names for path, names in files.items() if read_part(path) is not None}
 
 
-def _execute(sql: str, files: _Files) -> "pa.Table":
+def _table(sql: str, connection: "duckdb.DuckDBPyConnection") -> "pa.Table":
     import pyarrow as pa
 
-    with _connect(files) as connection:
-        relation = connection.sql(sql)
-        if relation is None:
-            return pa.table({})
-        # Selecting again gives columns of one name, as a self-join has, distinct names.
-        return relation.select("*").to_arrow_table()
+    relation = connection.sql(sql)
+    if relation is None:
+        return pa.table({})
+    # Selecting again gives columns of one name, as a self-join has, distinct names.
+    return relation.select("*").to_arrow_table()
 
 
-def _connect(files: _Files) -> "duckdb.DuckDBPyConnection":
+def _connect(runs: Sequence[StoredRun], files: _Files) -> "duckdb.DuckDBPyConnection":
     import duckdb
 
     connection = duckdb.connect(config={"autoinstall_known_extensions": False})
@@ -154,14 +153,13 @@ def _connect(files: _Files) -> "duckdb.DuckDBPyConnection":
     connection.execute(f"CREATE TABLE _columns ({columns})")
     results = "FROM _columns"
     if files:
-        # A view takes no parameters, so each path is a literal, in which a quote is doubled.
-        patterns = [glob.escape(str(path.absolute())).replace("'", "''") for path in files]
-        listed = ", ".join(f"'{pattern}'" for pattern in patterns)
+        listed = ", ".join(best.literal(glob.escape(str(path.absolute()))) for path in files)
         mixed = len(set(map(tuple, files.values()))) > 1  # only then is it worth reading every footer again
         results += (
             f" UNION ALL BY NAME FROM read_parquet([{listed}], union_by_name = {mixed}, "
             "hive_partitioning = false)"
         )
-    for name, definition in {"results": results, "best": BEST, "saturation": SATURATION}.items():
+    views = {"results": results, "_ranked": best.ranked(runs), "best": BEST, "saturation": SATURATION}
+    for name, definition in views.items():
         connection.execute(f"CREATE VIEW {name} AS {definition}")
     return connection

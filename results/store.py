@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 Store = str | Path
-Runs = str | Iterable[str] | None  # ids, prefixes, tags or `latest`; None is the whole store
+Runs = str | Iterable[str] | None  # ids, prefixes, tags, `latest` or `previous`; None is the whole store
 
 BUILTIN = Path(__file__).with_name("builtin")
 
@@ -37,6 +37,9 @@ class StoredRun:
     placement: str | None = None
     expected_rows: int | None = None
     cards: tuple[dict[str, Any], ...] = ()
+    unopened: tuple[dict[str, Any], ...] = ()
+    spec: dict[str, Any] = field(default_factory=dict, repr=False)
+    is_prediction: bool = False
 
     @property
     def id(self) -> str:
@@ -54,6 +57,9 @@ class StoredRun:
                 manifest.placement,
                 manifest.expected_rows,
                 tuple(manifest.cards),
+                tuple(manifest.unopened),
+                manifest.spec,
+                bool(manifest.predict),
             )
         except (ValueError, TypeError) as error:
             if (path / MANIFEST_NAME).exists():
@@ -92,7 +98,7 @@ def run_dirs(store: Store) -> list[Path]:
 
 
 def find_run(store: Store, ref: str) -> Path:
-    """The run that an id, a prefix of one, a tag or `latest` names. Of runs that share a tag, the newest."""
+    """The run that an id, a prefix, a tag, `latest` or `previous` names. Of a tag's runs, the newest."""
     return select(store, ref)[-1].path
 
 
@@ -120,8 +126,8 @@ def read_part(path: Path, columns: Sequence[str] | None = None) -> "pa.Table | N
             present = set(_own_columns(file.schema_arrow.names))
             table = file.read([name for name in schema.names if name in present])
         arrays = [
-            table[field.name].cast(field.type) if field.name in present else pa.nulls(len(table), field.type)
-            for field in schema
+            table[name].cast(type) if name in present else pa.nulls(len(table), type)
+            for name, type in zip(schema.names, schema.types, strict=True)
         ]
         table = pa.table(arrays, schema=schema)
         table.validate(full=True)
@@ -172,19 +178,33 @@ def _named(stored: list[StoredRun], ref: str) -> list[StoredRun]:
     exact = [run for run in stored if run.id == ref] or [run for run in stored if run.tag == ref]
     if ref == "latest":
         return stored[-1:]
-    if exact:
+    if exact:  # older stores may have `previous` as a tag, which keeps its meaning
         return exact
+    if ref == "previous":
+        return [_previous(stored)]
     prefixed = [run for run in stored if ref and run.id.startswith(ref)]
     if len(prefixed) > 1:
         ids = ", ".join(run.id for run in prefixed[-4:])
         raise BadInput(f"{ref!r} starts the ids of {len(prefixed)} runs, such as {ids}; give more of the id")
     if not prefixed:
-        names = ["latest", *(run.id for run in stored), *(run.tag for run in stored if run.tag)]
+        names = ["latest", "previous", *(run.id for run in stored), *(run.tag for run in stored if run.tag)]
         raise BadInput(
             f"the store {stored[0].path.parent} has no run {ref!r}; the nearest is {nearest(ref, names)!r}, "
             "and `tcsweep runs` lists them all"
         )
     return prefixed
+
+
+def _previous(stored: list[StoredRun]) -> StoredRun:
+    """The run of the latest one's sweep before it. A prediction does not count as a measured run's."""
+    *earlier, last = stored
+    for run in reversed(earlier):
+        if (run.sweep, run.is_prediction) == (last.sweep, last.is_prediction):
+            return run
+    raise BadInput(
+        f"there is no previous run: the latest, {last.id}, is the first of the sweep {last.sweep!r} "
+        f"in {last.path.parent}"
+    )
 
 
 def _own_columns(names: list[str]) -> list[str]:

@@ -51,6 +51,8 @@ def conditions(row: Mapping[Any, Any]) -> str:
         value = row.get(name)
         if value is not None and value != _USUAL.get(name):
             words.append(f"{name} {int(value) if isinstance(value, float) else value}")
+    if row.get("output_type") not in (None, row.get("input_type")):
+        words.append(f"{row['output_type']} out")
     return ", ".join([*words, *param_words(row.get("params"))])
 
 

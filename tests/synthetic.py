@@ -9,10 +9,12 @@ from unittest.mock import patch
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from tcsweep.kernels.gpus import by_key
 from tcsweep.kernels.workloads import WORKLOADS
 from tcsweep.orchestrator.cli import main
 from tcsweep.results.manifest import Manifest
 from tcsweep.results.schema import MEASURED, arrow_schema, point_columns
+from tcsweep.sweeps import Sweep
 
 H100 = {"gpu_name": "NVIDIA H100 80GB HBM3", "gpu_model": "h100", "arch": "sm_90", "sm_count": 132}
 H200 = {**H100, "gpu_name": "NVIDIA H200", "gpu_model": "h200"}
@@ -69,6 +71,26 @@ def gemm(instruction, size, tflops, on=None, **columns):
     return {**point, **(on or card()), **measured, **columns}
 
 
+def counted_gemm(size=4096, work=1.0, clock=1.0, sms=132, busy=1.0, **columns):
+    """A GEMM that counts its cycles. `busy` is the share of its time that they cover."""
+    rate, mhz = 3000 * work, 1800 * clock
+    cycles = {"fma_per_clk_per_sm": rate, "sm_clock_mhz": mhz, "sms_used": sms, "noise": 0.001}
+    return gemm("wgmma", size, 2 * rate * sms * mhz * busy / 1e6, **cycles | columns)
+
+
+def own_run(store, run_id, axes, time_us, name="mine", tag=None, **kernel):
+    """Stores a run of an own kernel, in which `time_us(**axes)` gives each point's time."""
+    kernel = {"source": {"text": f"// {' '.join(axes)}"}, "entry": "k", "flops": "2 * N ** 3"} | kernel
+    sweep = Sweep.from_data({"name": name, "workload": "custom", "kernel": kernel, "axes": axes})
+    rows = []
+    for point in sweep.points():
+        settings = WORKLOADS["custom"].settings(point.axes)
+        plan, taken = WORKLOADS["custom"].plan(point, by_key("h100")), time_us(**settings)
+        measured = {"status": "ok", "time_us": taken, "tflops": plan.flops / taken / 1e6, "noise": 0.001}
+        rows.append({**point_columns(point), **plan.columns, **card(), **measured})
+    return write_run(store, run_id, rows, tag=tag, sweep=name, spec=sweep.to_data())
+
+
 def unmeasured(row, status, reason=None, **columns):
     kept = {name: value for name, value in row.items() if name not in MEASURED}
     if status != "predicted":
@@ -97,11 +119,13 @@ def write_run(store, run_id, rows, *, tag=None, sweep="test", parts=1, **manifes
     cards = Counter(tuple(row.get(name) for name in names) for row in rows)
     created = datetime(2030, 1, 1, tzinfo=UTC) + timedelta(minutes=next(_minutes))
     usual = {
+        "spec": {},
+        "predict": None,
         "placement": "per_model",
         "cards": [dict(zip(names, values, strict=True)) for values in cards],
         "expected_rows": len(rows),
     }
-    Manifest(run_id, tag, sweep, created.isoformat(), spec={}, predict=None, **usual | manifest).write(folder)
+    Manifest(run_id, tag, sweep, created.isoformat(), **usual | manifest).write(folder)
     identity = {"schema_version": 1, "run_id": run_id, "tag": tag, "sweep": sweep, "started_at": created}
     for index in range(parts if rows else 0):
         part = [{"repeat": 0, **identity, **row} for row in rows[index::parts]]

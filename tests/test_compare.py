@@ -2,9 +2,23 @@ import json
 import random
 
 import pytest
-from synthetic import A100, H200, card, command, gemm, grid, micro, unmeasured, write_run
+from synthetic import (
+    A100,
+    H200,
+    card,
+    command,
+    counted_gemm,
+    gemm,
+    grid,
+    micro,
+    own_run,
+    predicted,
+    unmeasured,
+    write_run,
+)
 from tcsweep.kernels.errors import BadInput
 from tcsweep.results import Thresholds, compare
+from tcsweep.results.store import BUILTIN, find_run, stored_runs
 
 
 @pytest.fixture
@@ -26,8 +40,12 @@ def outcomes(comparison):
     [
         (1.0, 0.93, "same", ""),
         (0.95, 1.0, "slower", "work per cycle"),
-        (0.95, 1.08, "slower", "work per cycle"),
-        (0.95, 1.12, "slower", "work per cycle"),
+        (0.95, 1.04, "slower", "work per cycle"),
+        (0.95, 1.08, "inconclusive", "work per cycle fell, but the rate did not"),
+        (1.025, 0.905, "inconclusive", "work per cycle rose, but the rate did not"),
+        (1.03, 0.89, "slower", "clock"),
+        (0.985, 0.905, "slower", "clock"),
+        (1.12, 0.89, "same", ""),
         (1.0, 0.85, "slower", "clock"),
         (1.03, 0.8, "slower", "clock"),
         (0.9, 0.85, "slower", "work per cycle and clock"),
@@ -150,3 +168,152 @@ def test_a_tag_is_the_newest_run_of_each_sweep_and_may_be_in_another_store(tmp_p
     write_run(tmp_path / "new", "4", [micro(), micro(ilp=2)])
     comparison = compare("base", "latest", tmp_path / "new", store_a=tmp_path / "old")
     assert (comparison.runs_a, comparison.counts["same"]) == (["2", "3"], 2)
+
+
+@pytest.mark.parametrize(
+    ("changes", "verdict", "cause"),
+    [
+        ({"sms": 66}, "slower", "SMs used"),
+        ({"busy": 0.8}, "slower", "idle time"),
+        ({"work": 0.96}, "slower", "work per cycle"),
+        ({"work": 1.3, "sms": 66}, "slower", "SMs used"),
+        ({"work": 2, "sms": 66}, "same", ""),
+        ({"work": 0.93, "clock": 1.075}, "same", ""),  # it waits for memory, so the clock changes nothing
+        ({"work": 0.97, "busy": 1.03, "clock": 0.95}, "same", ""),
+        ({"clock": 0.92}, "same", ""),
+    ],
+)
+def test_a_whole_kernel_is_judged_by_its_rate(compared, changes, verdict, cause):
+    assert outcomes(compared([counted_gemm()], [counted_gemm(**changes)])) == [(verdict, cause)]
+
+
+@pytest.mark.parametrize(("work", "passed"), [(0.96, True), (0.8, False)])
+def test_a_launch_of_microseconds_may_jitter(compared, work, passed):
+    assert compared([counted_gemm(1024)], [counted_gemm(1024, work=work)]).passed == passed
+
+
+def test_a_stray_sample_does_not_excuse_a_slowdown(compared):
+    after = gemm("cublas", 4096, 350.0, noise=0.74, samples_us=[1637.1, 392.7, 392.0])
+    assert outcomes(compared([gemm("cublas", 4096, 700.0)], [after])) == [("slower", "time")]
+
+
+def test_no_verdict_goes_against_the_rate(compared):
+    rng = random.Random(2)
+    after = [micro(work=rng.uniform(0.8, 1.2), clock=rng.uniform(0.8, 1.2), ilp=ilp) for ilp in range(1, 200)]
+    pairs = compared([micro(ilp=ilp) for ilp in range(1, 200)], after).pairs
+    assert pairs.query("verdict == 'faster'")["change"].min() > 0
+    assert pairs.query("verdict == 'slower'")["change"].max() < 0
+    assert set(pairs.query("change < -0.1")["verdict"]) == {"slower"}
+
+
+@pytest.mark.parametrize(("a", "b"), [("h100", "h200"), ("h200", "h100")])
+def test_real_runs_on_cards_with_the_same_tensor_cores_are_not_slower(a, b):
+    assert compare(f"{a}-quickstart", f"{b}-quickstart", BUILTIN).counts["same"] == 108
+    pairs = compare(f"{a}-gemm", f"{b}-gemm", BUILTIN).pairs
+    # The H200's memory is faster, which shows at the other shapes.
+    assert not any(pairs.loc[pairs["point"].str.contains("m512|m4096|m8192n8192"), "fails"])
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "passed"),
+    [
+        ("ok", "unsupported", False),
+        ("ok", "infeasible", False),
+        ("failed", "failed", False),
+        (None, "failed", False),
+        (None, "unsupported", False),
+        ("unsupported", "unsupported", True),
+        ("unsupported", "infeasible", True),
+        ("failed", "ok", True),
+        ("ok", None, True),
+    ],
+)
+def test_a_point_that_b_asked_for_must_be_measured(compared, before, after, passed):
+    def rows(status):
+        point = micro(ilp=2)
+        return [micro(), *[point if status == "ok" else unmeasured(point, status)] * bool(status)]
+
+    assert compared(rows(before), rows(after)).passed == passed
+
+
+def test_runs_that_measured_nothing_do_not_pass(compared):
+    rows = [unmeasured(row, "unsupported") for row in grid()]
+    assert not compared(rows, rows).passed
+
+
+@pytest.mark.parametrize("stored", [0, 5])
+def test_an_unfinished_b_fails(tmp_path, stored):
+    write_run(tmp_path, "a", grid())
+    write_run(tmp_path, "b", grid()[:stored], expected_rows=16)
+    code, out, _ = command("compare", "a", "b", store=tmp_path)
+    assert code == 1 and f"B is unfinished: it lacks {16 - stored} rows" in out
+    assert not stored or compare("b", "a", tmp_path).passed
+
+
+def test_a_card_that_b_wanted_for_every_point_and_could_not_open_fails(tmp_path):
+    write_run(tmp_path, "a", [micro(card(0)), micro(card(1))], placement="every_gpu")
+    lost = {"host": "node0", "reason": "busy", "gpu_uuid": None, "gpu_name": None}
+    write_run(tmp_path, "b", [micro(card(0))], placement="every_gpu", unopened=[lost])
+    code, out, _ = command("compare", "a", "b", store=tmp_path)
+    assert code == 1 and "could not open 1 card" in out
+
+
+def test_strict_fails_a_point_that_b_never_asked_for(tmp_path):
+    write_run(tmp_path, "a", grid() + grid(card(1)))
+    write_run(tmp_path, "b", grid()[:5])
+    write_run(tmp_path, "c", grid())
+    assert command("compare", "a", "b", store=tmp_path)[0] == 0
+    code, out, _ = command("compare", "a", "b", "--strict", store=tmp_path)
+    assert code == 1 and "for want of a measurement in 11 pairs" in out
+    assert compare("a", "c", tmp_path, strict=True).passed and compare("b", "a", tmp_path, strict=True).passed
+
+
+def test_a_new_card_is_held_against_its_model(compared):
+    comparison = compared([micro(card(0))], [micro(card(0)), micro(card(1), work=0.5)])
+    assert outcomes(comparison) == [("same", ""), ("slower", "work per cycle")]
+
+
+def test_previous_is_the_same_sweeps_run_before_the_latest(tmp_path):
+    write_run(tmp_path, "1", grid())
+    with pytest.raises(BadInput, match="no previous run"):
+        find_run(tmp_path, "previous")
+    write_run(tmp_path, "2", grid())
+    write_run(tmp_path, "3", grid(), sweep="other")
+    write_run(tmp_path, "4", [predicted(row) for row in grid()], predict=["h100"])
+    write_run(tmp_path, "5", grid(work=0.9))
+    code, out, _ = command("compare", "previous", "latest", store=tmp_path)
+    assert code == 1 and "A: 2\nB: 5" in out
+
+
+def test_a_stored_tag_named_previous_keeps_its_meaning(tmp_path):
+    for run_id, tag in (("1", "previous"), ("2", None), ("3", None)):
+        write_run(tmp_path, run_id, [micro()], tag=tag)
+    assert find_run(tmp_path, "previous") == stored_runs(tmp_path)[0].path
+
+
+def test_two_versions_of_an_own_kernel_pair_by_their_axes(tmp_path):
+    axes = {"N": [1024, 4096], "warps_per_block": [4, 8]}
+    own_run(tmp_path, "a", axes, lambda N, **_: N / 10)
+    slow = lambda N, warps_per_block, **_: N / (5 if (N, warps_per_block) == (4096, 8) else 10)  # noqa: E731
+    own_run(tmp_path, "b", axes, slow, name="v2", source={"text": "// N again"}, block="64 * warps_per_block")
+    comparison = compare("a", "b", tmp_path, strict=True)
+    assert (comparison.counts["same"], comparison.counts["slower"], len(comparison.pairs)) == (3, 1, 4)
+    assert "16 warps × 1 block, N 4096" in comparison.pairs.query("fails")["point"].item()
+    out = command("compare", "a", "b", store=tmp_path)[1]
+    assert "4 pairs met by axes" in out and "`flops` changed" not in out
+
+
+def test_several_own_kernels_pair_by_name(tmp_path):
+    for version, times in (("old", {"x": 10, "y": 100}), ("new", {"x": 20, "y": 100})):
+        for name, time_us in times.items():
+            source = {"text": f"// N {name} {version}"}
+            own_run(
+                tmp_path, version + name, {"N": 64}, lambda t=time_us, **_: t, name, version, source=source
+            )
+    assert outcomes(compare("old", "new", tmp_path)) == [("slower", "time"), ("same", "")]
+
+
+def test_a_changed_claim_of_flops_is_pointed_out(tmp_path):
+    own_run(tmp_path, "a", {"N": 64}, lambda **_: 50)
+    own_run(tmp_path, "b", {"N": 64}, lambda **_: 50, flops="4 * N ** 3")
+    assert "`flops` changed in 1 pair" in command("compare", "a", "b", store=tmp_path)[1]

@@ -105,3 +105,70 @@ def test_the_command_prints_a_line_a_card(tmp_path):
     assert (lines[0]["gpu_uuid"], lines[0]["host"], lines[0]["verdict"]) == ("GPU-h100-08", "node1", "slow")
     code, out, _ = command("fleet", "run", "--threshold", "0.15", store=tmp_path)
     assert code == 0 and "9 cards: 9 ok." in out
+
+
+def test_cards_that_were_not_opened_fail(tmp_path):
+    nameless = {
+        "host": "node0",
+        "reason": "CUDA_ERROR_ECC_UNCORRECTABLE\nmore",
+        "gpu_uuid": None,
+        "gpu_name": None,
+    }
+    held = {"host": "node1", "reason": "another job holds it", "gpu_uuid": "GPU-x", "gpu_name": "NVIDIA H200"}
+    for sweep in ("one", "two"):
+        unopened = [nameless, held, nameless]
+        write_run(
+            tmp_path, sweep, cards(range(3)), tag="t", sweep=sweep, placement="every_gpu", unopened=unopened
+        )
+    code, out, _ = command("fleet", "t", store=tmp_path)
+    assert code == 1 and "6 cards: 3 failed, 3 ok." in out
+    assert out.count("not opened: CUDA_ERROR_ECC_UNCORRECTABLE\n") == 2 and "another job holds it" in out
+
+
+@pytest.mark.parametrize("placement", ["every_gpu", "per_model"])
+def test_a_fleet_that_measured_nothing_fails(judged, placement):
+    rows = [unmeasured(row, "unsupported", "old nvdisasm") for row in cards(range(2))]
+    verdicts = judged(rows, placement=placement)
+    assert set(named(verdicts).values()) == {("failed", "measured nothing, unsupported: old nvdisasm")}
+    assert not verdicts.passed
+
+
+def test_a_fleet_without_a_row_fails(judged):
+    assert judged([], cards=[card(0), card(1)], expected_rows=8).counts["failed"] == 2
+
+
+def test_a_point_that_cannot_run_is_a_fault_only_where_the_peers_ran_it(judged):
+    rows = cards(range(4)) + [unmeasured(micro(card(n), ilp=64), "infeasible") for n in range(4)]
+    rows[0] = unmeasured(rows[0], "unsupported", "old nvdisasm")
+    assert named(judged(rows)) == {"h100-00": ("failed", "unsupported in 1 of 5 rows: old nvdisasm")}
+
+
+@pytest.mark.parametrize("count", [1, 64])
+@pytest.mark.parametrize(("clock", "verdict"), [(0.7, "slow"), (0.98, "ok"), (1.2, "ok")])
+def test_a_baseline_finds_cards_that_are_all_slow(tmp_path, count, clock, verdict):
+    write_run(tmp_path / "good", "golden", card_rows(99), placement="every_gpu")
+    write_run(tmp_path / "now", "run", cards(range(count), clock=clock), placement="every_gpu")
+    assert fleet("run", tmp_path / "now").passed
+    options = ("--baseline", "golden", "--store-a", tmp_path / "good", "--format", "json")
+    code, out, _ = command("fleet", *options, store=tmp_path / "now")
+    lines = json.loads(out)
+    assert (code, [line["verdict"] for line in lines]) == (verdict == "slow", [verdict] * count)
+    assert lines[0]["baseline_rate"] == pytest.approx(clock)
+    assert lines[0]["cause"] == ("against the baseline: clock" if verdict == "slow" else None)
+
+
+def test_a_baseline_adds_to_the_peers_and_says_what_it_lacks(tmp_path):
+    write_run(tmp_path, "old", card_rows(99, clock=0.8), placement="every_gpu")
+    rows = cards(range(3)) + card_rows(3, clock=0.9) + cards(range(3), model=A100)
+    write_run(tmp_path, "new", rows, placement="every_gpu")
+    verdicts = fleet("latest", tmp_path, baseline="previous")
+    assert named(verdicts) == {"h100-03": ("slow", "clock")}
+    assert verdicts.cards["cause"].str.contains("baseline lacks").sum() == 3
+
+
+def test_a_baseline_that_cannot_judge_is_refused(tmp_path):
+    write_run(tmp_path, "other", card_rows(0, model=A100))
+    write_run(tmp_path, "run", cards(range(3)))
+    code, _, err = command("fleet", "run", "--baseline", "other", store=tmp_path)
+    assert code == 2 and "measured none of the points" in err
+    assert "needs --baseline" in command("fleet", "run", "--store-a", tmp_path, store=tmp_path)[2]

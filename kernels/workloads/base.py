@@ -50,6 +50,21 @@ class Workload(ABC):
     # The axes whose values decide the kernel's source, to estimate how many kernels a sweep compiles.
     compiled: tuple[str, ...] = ()
 
+    # Rows compete for `best` when they agree on the axes of `problem`. Every other axis only tunes.
+    problem: tuple[str, ...] = ("instruction", "shape", "input_type", "accumulate_type")
+    # These move a time and not the work per cycle, so only rows that are ranked by time must agree on them.
+    conditions: tuple[str, ...] = ("fill", "cache", "mode")
+    # A loop that counts its own cycles is ranked per cycle, unless its launch was timed whole.
+    ranked_per_cycle: bool = True
+    # Where tuning can change a launch's flops, rows that differ in them are different problems.
+    tuning_changes_flops: bool = True
+    # The spec brings the kernel. The sweep's name tells it from others, and an edit changes its points' ids.
+    own_kernel: bool = False
+
+    def problem_axes(self, spec: Mapping[str, Any]) -> set[str]:
+        """The axes that state the problem in a sweep, given as `Sweep.to_data()`."""
+        return set(self.problem)
+
     def defaults(self, axes: Settings) -> dict[str, Value]:
         """What stands for an axis that a point leaves out."""
         return {axis.name: axis.default for axis in self.axes if axis.default is not None}

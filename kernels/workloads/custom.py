@@ -1,7 +1,9 @@
 """The `custom` workload: a user's kernel, as the spec's `kernel` section describes it."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
+from .. import arithmetic
 from ..axes import Choice
 from ..dtypes import TYPE_ALIASES
 from ..instructions import INSTRUCTIONS
@@ -29,6 +31,20 @@ class Custom(Workload):
         BLOCKS,
         MODE,
     )
+    ranked_per_cycle = False
+    own_kernel = True
+
+    def problem_axes(self, spec: Mapping[str, Any]) -> set[str]:
+        """An own axis states the problem if `flops` or the size of a random input depends on it."""
+        kernel = spec.get("kernel", {})
+        arguments = kernel.get("arguments", [])
+        inputs = [one for one in arguments if not one.get("output") and one.get("fill") != "zeros"]
+        texts = [kernel.get("flops"), *(one.get("size") for one in inputs)]
+        used = {name for text in texts if text for name in arithmetic.names(str(text))}
+        for scalar in reversed(arguments):  # its value may name the scalars before it
+            if scalar["name"] in used:
+                used = used - {scalar["name"]} | arithmetic.names(str(scalar["value"]))
+        return set(self.problem) | used - {"sm_count", WARPS.name, BLOCKS.name}
 
     def burst_s(self, settings: Settings) -> float:
         return 0.15

@@ -81,6 +81,10 @@ class Gemm(Workload):
         *_TUNING["wgmma"],
     )
     compiled = coupled
+    problem = (*Workload.problem, "output_type", "fast_accumulate")
+    conditions = (*Workload.conditions, "fill_scale")
+    ranked_per_cycle = False
+    tuning_changes_flops = False
 
     def defaults(self, axes: Settings) -> dict[str, Value]:
         input_type = axes.get("input_type", "f16")

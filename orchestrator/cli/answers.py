@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 
-RUN_HELP = "A run's id, a prefix of one, a tag, or `latest`."
+RUN_HELP = "A run's id, a prefix of one, a tag, `latest` or `previous`."
 
 
 @commands.command()
@@ -92,10 +92,13 @@ def compare(
     store: StoreOption = DEFAULT_STORE,
     store_a: Annotated[Path | None, typer.Option(metavar="DIR", help="A's store, if it is another.")] = None,
     format: FormatOption = Format.table,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Fail also for a point of A that B never asked for.")
+    ] = False,
 ) -> None:
-    """Say whether run B is slower than run A, and why. Exit 1 if it is."""
+    """Say whether run B is slower than run A, and why. Exit 1 if it is, or if it lacks measurements."""
     thresholds = Thresholds(work_threshold, clock_threshold, time_threshold)
-    comparison = results.compare(a, b, store, thresholds=thresholds, store_a=store_a)
+    comparison = results.compare(a, b, store, thresholds=thresholds, store_a=store_a, strict=strict)
     pairs = comparison.pairs
     if format != Format.table:
         print_frame(pairs, format)
@@ -123,10 +126,18 @@ def fleet(
     ] = health.THRESHOLD,
     store: StoreOption = DEFAULT_STORE,
     format: FormatOption = Format.table,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="RUN", help="A run of known good cards, to hold every card against.")
+    ] = None,
+    store_a: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The baseline's store, if it is another.")
+    ] = None,
 ) -> None:
     """Name the slow, failed or missing cards of a run. Exit 1 if there are any."""
-    verdicts = results.fleet(run, store, threshold=threshold)
+    verdicts = results.fleet(run, store, threshold=threshold, baseline=baseline, store_a=store_a)
     print_frame(verdicts.cards, format)
+    if verdicts.baseline:
+        print_summary(f"Baseline: {', '.join(verdicts.baseline)}", format)
     print_summary(f"{counted(len(verdicts.cards), 'card')}: {tally(verdicts.counts)}.", format)
     raise typer.Exit(0 if verdicts.passed else 1)
 
@@ -139,6 +150,21 @@ def _comparison_summary(comparison: "Comparison") -> list[str]:
     ]
     if comparison.broken:
         lines.append(f"B rejected or failed {counted(comparison.broken, 'point')} that A measured.")
+    if comparison.unmeasured > comparison.broken:
+        lines.append(f"B fails for want of a measurement in {counted(comparison.unmeasured, 'pair')}.")
+    if comparison.pending:
+        lines.append(f"B is unfinished: it lacks {counted(comparison.pending, 'row')}; see `tcsweep resume`.")
+    if comparison.unopened:
+        lines.append(f"B could not open {counted(comparison.unopened, 'card')}; see `tcsweep fleet`.")
+    if not comparison.measured:
+        lines.append("No point was measured in both runs, so nothing was compared.")
+    pairs = comparison.pairs
+    edited = pairs.loc[pairs["point_id_a"].notna() & (pairs["point_id_a"] != pairs["point_id"])]
+    if len(edited):
+        lines.append(f"The kernel section changed: {counted(len(edited), 'pair')} met by axes.")
+    both = edited.dropna(subset=["change", "time_change"])
+    if other_flops := sum(abs((1 + both["change"]) * (1 + both["time_change"]) - 1) > 1e-6):
+        lines.append(f"`flops` changed in {counted(other_flops, 'pair')}: the verdict is on rate, not time.")
     for name, sides in comparison.environment.items():
         before, after = (
             f"{len(values)} values" if len(values) > 4 else ", ".join(map(str, values)) or "none"
@@ -147,7 +173,7 @@ def _comparison_summary(comparison: "Comparison") -> list[str]:
         lines.append(f"Changed {name}: {before} -> {after}")
     if not comparison.environment:
         lines.append("The environment did not change.")
-    sass = comparison.pairs["sass_changed"].dropna().tolist()
+    sass = pairs["sass_changed"].dropna().tolist()
     if any(sass):
         lines.append(f"The SASS changed in {sum(sass):,} of {counted(len(sass), 'pair')}.")
     else:

@@ -84,7 +84,7 @@ def _occupancy(rows: pd.DataFrame, chart: Selection) -> None:
     for panel in chart.panels(launches, _KERNEL, cell, MAX_HEAT_MAPS):
         # The least ilp of those with the most cells: there, occupancy has the most to add.
         panel = where(panel, ilp=panel.drop_duplicates(["ilp", *cell]).groupby("ilp").size().idxmax())
-        panel = panel.sort_values("value", ascending=False).drop_duplicates(cell)
+        panel = panel.sort_values("place").drop_duplicates(cell)
         for side in cell:
             panel = chart.thin(chart.fullest(panel, side), side, MAX_CELLS)
         for row in records(panel):
@@ -132,6 +132,7 @@ def _accumulators(rows: pd.DataFrame, chart: Selection) -> None:
         shown = leads.head(MAX_BARS // 2).merge(pairs, on=same).sort_values([*family, "accumulate_type"])
         for row in records(shown):
             name = f"{row['instruction']} {row['shape']} {row['input_type']}"
+            name += ", zeros" * (row["whole"] and row["on_zeros"])
             chart.add(
                 row,
                 panel,
@@ -146,7 +147,8 @@ def _gemm(rows: pd.DataFrame, chart: Selection) -> None:
     keys = [*GPU, *GEMM_CONDITIONS]
     best = best_of(where(rows, workload="gemm", status="ok"), [*keys, "shape", "instruction"], "tflops")
     best = best.assign(work=1.0 * best["m"] * best["n"] * best["k"])
-    panels = sorted((panel for _, panel in best.groupby(keys, dropna=False)), key=len, reverse=True)
+    panels = [panel for _, panel in best.groupby(keys, dropna=False)]
+    panels.sort(key=lambda panel: (all(panel["on_zeros"]), -len(panel)))
     chosen = ([panel for panel in panels if len(set(panel["instruction"])) > 1] or panels)[:MAX_PANELS]
     chart.thinned |= len(chosen) < len(panels)
     for panel in chosen:

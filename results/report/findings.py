@@ -39,7 +39,7 @@ class Finding:
 
 def findings(rows: pd.DataFrame) -> list[Finding]:
     """Measured GPUs first. Within one, each instruction's most used type comes before any second type."""
-    found = [*_instructions(rows), *_gemms(rows), *_loads(rows), *_custom(rows)]
+    found = [*_instructions(rows), *_gemms(rows), *_loads(rows), *_launches(rows)]
     turns = defaultdict(count)
     places = {}
     for row, finding in sorted(found, key=lambda pair: type_order(pair[0]["input_type"])):
@@ -57,10 +57,9 @@ def _finding(row: Row, rate: str, rest: str, share: float | None = None) -> tupl
 
 
 def _instructions(rows: pd.DataFrame) -> Iterator[tuple[Row, Finding]]:
-    rated = where(rows, workload="microbench").dropna(subset=["rate"])
+    rated = where(rows, workload="microbench", whole=False).dropna(subset=["rate"])
     for _, group in rated.groupby([*GPU, "instruction", "input_type"]):
-        # The model gives many rows the same rate. Of those, the largest shape into the widest type leads.
-        best = records(group.sort_values(["rate", "m", "n", "k", "accumulate_type"]).tail(1))[0]
+        best = _first(group)
         same = where(group, **{name: best[name] for name in (*INSTRUCTION, "operands") if best[name]})
         enough = same.loc[same["rate"] >= SATURATED * best["rate"]].dropna(subset=["warps_per_sm", "ilp"])
         peak = best["peak_fma_per_clk_per_sm"]
@@ -91,8 +90,9 @@ def _gemms(rows: pd.DataFrame) -> Iterator[tuple[Row, Finding]]:
     cublas = where(tuned, instruction="cublas").rename(columns={"tflops": "cublas"})
     tuned = tuned.merge(cublas[[*keys, "cublas"]], on=keys, how="left")
     for _, group in tuned.groupby([*GPU, "instruction", "input_type"]):
-        best = records(group.nlargest(1, "tflops"))[0]
-        ratios = (group["tflops"] / group["cublas"]).dropna().tolist()
+        best = _first(group)
+        cases = where(group, on_zeros=best["on_zeros"])
+        ratios = (cases["tflops"] / cases["cublas"]).dropna().tolist()
         rest = f"{_load(best)}."
         if best["instruction"] != "cublas" and len(ratios) == 1:
             rest += f" On the one case that both ran, it is at {ratios[0]:.0%} of cuBLAS."
@@ -111,19 +111,24 @@ def _loads(rows: pd.DataFrame) -> Iterator[tuple[Row, Finding]]:
         yield _finding(best, rate, f" with {conditions(best)}.")
 
 
-def _custom(rows: pd.DataFrame) -> Iterator[tuple[Row, Finding]]:
-    kernels = where(rows, workload="custom", status="ok")
-    kernels = kernels.assign(speed=kernels["tflops"].fillna(1 / kernels["time_us"]))
-    for best in records(best_of(kernels, [*GPU, "sweep"], "speed")):
-        rate = (
-            f"{number(best['tflops'])} {rate_unit(best)}"
-            if best["tflops"]
-            else f"{number(best['time_us'])} µs"
-        )
-        yield _finding(best, rate, f" with {conditions(best) or 'its one setting'}.")
+def _launches(rows: pd.DataFrame) -> Iterator[tuple[Row, Finding]]:
+    """Own kernels, and microbenchmarks that were timed whole."""
+    for workload, keys in (("custom", ["sweep"]), ("microbench", ["instruction", "input_type"])):
+        for best in records(best_of(where(rows, workload=workload, whole=True), [*GPU, *keys], "place")):
+            rate = (
+                f"{number(best['tflops'])} {rate_unit(best)}"
+                if best["tflops"]
+                else f"{number(best['time_us'])} µs"
+            )
+            timed = ", timed whole" * (workload == "microbench")
+            yield _finding(best, rate, f" with {conditions(best) or 'its one setting'}{timed}.")
+
+
+def _first(rows: pd.DataFrame) -> Row:
+    return records(rows.nsmallest(1, "place"))[0]
 
 
 def _load(row: Row) -> str:
     """What a rate in TFLOP/s depends on, as the clock does."""
     mode = " sustained" if row["mode"] == "sustained" else " in a burst"
-    return mode + " on zeros" * (row["fill"] == "zeros")
+    return mode + " on zeros" * row["on_zeros"] + " with a warm cache" * (row["cache"] == "warm")

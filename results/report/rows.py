@@ -7,6 +7,7 @@ import pandas as pd
 
 from ...kernels.dtypes import DTYPES
 from ...kernels.errors import BadInput
+from ..best import ORDER
 from ..queries import query
 from ..schema import Row
 from ..store import Store, StoredRun
@@ -23,6 +24,7 @@ _COLUMNS = (
     *("run_id", "point_id", "m", "n", "k", "gpu_uuid", "gpu_name", "arch", "sm_count", "host"),
     *("tag", "driver_version", "nvrtc_version"),
     *("status", "reason", "path", "warps_per_sm", "occupancy", "bound", "tflops", "time_us"),
+    *("whole", "on_zeros"),
     *(
         "peak_fma_per_clk_per_sm",
         "model_fma_per_clk_per_sm",
@@ -40,17 +42,22 @@ _DERIVED = """
 
 
 def read(store: Store, runs: Sequence[StoredRun], where: str | None) -> pd.DataFrame:
-    """`rate` is FMA/clk/SM: the measurement, or the model's on a row that is `predicted`."""
-    kept = f"SELECT * FROM results WHERE (\n{where}\n)" if where else "FROM results"
-    rows = query(f"SELECT {', '.join(_COLUMNS)}, {_DERIVED} FROM ({kept})", store, [run.id for run in runs])
+    """`rate` is FMA/clk/SM: the measurement, or the model's on a row that is `predicted`. Of any rows, the
+    one with the least `place` is the best."""
+    condition = f"WHERE (\n{where}\n)" if where else ""
+    sql = f"""
+        SELECT {", ".join(_COLUMNS)}, {_DERIVED}, row_number() OVER (ORDER BY {ORDER}) AS place
+        FROM (SELECT *, row_number() OVER () AS stored FROM _ranked AS results {condition})
+        ORDER BY stored"""
+    rows = query(sql, store, [run.id for run in runs])
     if rows.empty:
         raise BadInput(f"no row matches {where!r}" if where else "these runs hold no rows yet")
     return rows
 
 
 def best_of(rows: pd.DataFrame, keys: Sequence[str], rate: str = "rate") -> pd.DataFrame:
-    """The row with the highest `rate` in each group."""
-    return rows.dropna(subset=[rate]).sort_values(rate, ascending=False, kind="stable").drop_duplicates(keys)
+    """Each group's best row among those that have a `rate`, the best first."""
+    return rows.dropna(subset=[rate]).sort_values("place").drop_duplicates(keys)
 
 
 def where(rows: pd.DataFrame, **values: Any) -> pd.DataFrame:

@@ -1,0 +1,94 @@
+"""What "best" means, as SQL: for the `best` view, a run's summary and the report.
+
+Rows compete when they have the same `problem`, and one order ranks any set of rows. A whole kernel's score is
+its TFLOP/s, which among rows of one problem ranks them by time, and still holds across problems of any size.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from ..kernels.workloads import WORKLOADS, Workload
+from .schema import COLUMNS
+from .store import StoredRun
+
+_AXIS_COLUMNS = {column.name for column in COLUMNS if column.group == "point"}
+_SCORE = "on_zeros, is_warm, whole, cost"
+# Zeros and a warm cache flatter a kernel, so they come last. Of equals, which the model gives often, the
+# largest shape into the widest type leads, and then the fewest chains. The ids make the order total.
+ORDER = f"""{_SCORE}, CASE WHEN whole THEN time_us END, m DESC, n DESC, k DESC, accumulate_type DESC,
+    warps_per_sm * ilp, warps_per_sm, blocks_per_sm, point_id, run_id, gpu_uuid, repeat"""
+ORDER_COLUMNS = (
+    *("on_zeros", "is_warm", "whole", "cost", "time_us", "m", "n", "k", "accumulate_type"),
+    *("warps_per_sm", "ilp", "blocks_per_sm", "point_id", "run_id", "gpu_uuid", "repeat"),
+)
+# No column holds a launch's flops. The rounded logarithm drops the error of multiplying back.
+_FLOPS = "round(1000 * ln(CASE WHEN tflops * time_us > 0 THEN tflops * time_us * 1e6 END))::INTEGER"
+
+
+def ranked(runs: Sequence[StoredRun]) -> str:
+    """`results` with the columns that rank it. `cost` is null on a row that has nothing to be ranked by."""
+    by_time = ", ".join(literal(name) for name, one in WORKLOADS.items() if not one.ranked_per_cycle)
+    cases = " ".join(case for workload in WORKLOADS.values() for case in _cases(workload, runs))
+    return f"""
+    SELECT *,
+        fill IS NOT DISTINCT FROM 'zeros' AS on_zeros,
+        cache IS NOT DISTINCT FROM 'warm' AS is_warm,
+        CASE WHEN whole THEN coalesce(-tflops, time_us)
+             WHEN status = 'ok' THEN -coalesce(fma_per_clk_per_sm, bytes_per_clk_per_sm, tflops)
+             WHEN status = 'predicted' THEN -model_fma_per_clk_per_sm END AS cost,
+        (gpu_name, status, workload, CASE {cases} END) AS problem
+    FROM (
+        -- A loop was timed whole if events timed it, as they do a grid that is not one resident wave.
+        SELECT *, status = 'ok' AND coalesce(
+            workload IN ({by_time}) OR time_us = event_time_us OR grid_blocks <> blocks_per_sm * sm_count,
+            false) AS whole
+        FROM results)"""
+
+
+def winners(condition: str) -> str:
+    """One row for each problem, among the rows of `_ranked` that meet the condition."""
+    return firsts(f"(FROM _ranked WHERE cost IS NOT NULL AND {condition})", "problem")
+
+
+def firsts(rows: str, keys: str) -> str:
+    """The first of `rows` for each value of the keys. Only the rows that tie for a top score are sorted."""
+    return f"""
+    FROM {rows}
+    WHERE hash({keys}, ({_SCORE})) IN (SELECT hash({keys}, min(({_SCORE}))) FROM {rows} GROUP BY {keys})
+    QUALIFY row_number() OVER (PARTITION BY {keys} ORDER BY {ORDER}) = 1"""
+
+
+def literal(text: str) -> str:
+    """Text in a view's SQL, which takes no parameters."""
+    return "'{}'".format(text.replace("'", "''"))
+
+
+def _cases(workload: Workload, runs: Sequence[StoredRun]) -> Iterable[str]:
+    """The branches of the CASE that says what the workload's rows must agree on."""
+    when = f"WHEN workload = {literal(workload.name)}"
+    sweeps: dict[str, set[str]] = defaultdict(set)
+    for run in runs:
+        if workload.own_kernel and run.sweep and run.spec.get("workload") == workload.name:
+            sweeps[run.sweep] |= workload.problem_axes(run.spec)
+    for sweep, axes in sweeps.items():
+        yield f"{when} AND whole AND sweep = {literal(sweep)} THEN {_whole_problem(workload, axes)}"
+    yield f"{when} AND whole THEN {_whole_problem(workload, set(workload.problem))}"
+    yield f"{when} THEN [{', '.join(_values(workload, workload.problem))}]"
+
+
+def _whole_problem(workload: Workload, axes: set[str]) -> str:
+    values = [
+        *["sweep"] * workload.own_kernel,
+        *[f"{_FLOPS}::VARCHAR"] * workload.tuning_changes_flops,
+        *_values(workload, [*sorted(axes), *workload.conditions, "timing"]),
+    ]
+    return f"[{', '.join(values)}]"
+
+
+def _values(workload: Workload, axes: Sequence[str]) -> Iterable[str]:
+    """An own axis is in `params` even where a column has its name, as `n` or `stages` may."""
+    for name in axes:
+        if name in _AXIS_COLUMNS and name in (*workload.problem, *workload.conditions):
+            yield f'"{name}"::VARCHAR'
+        if name not in _AXIS_COLUMNS or workload.own_kernel:
+            yield f"json_extract_string(params, {literal(name)})"

@@ -1,0 +1,125 @@
+"""The view, the summary and the report name the same winners."""
+
+import random
+
+import pytest
+from stand_in import card_of
+from synthetic import counted_gemm, gemm, grid, micro, own_run, write_run
+from tcsweep.orchestrator.outcome import Run
+from tcsweep.orchestrator.summary import summarise
+from tcsweep.results import query
+from tcsweep.results.report import rows as report_rows
+from tcsweep.results.report.charts import charts
+from tcsweep.results.report.findings import findings
+from tcsweep.results.store import select
+
+
+def answers(run):
+    """The view's rows, the summary's lines, and the report's findings."""
+    summary = summarise(Run(run.name, run, {"ok": 1}, 1, (card_of(),)))
+    return query("FROM best", run.parent), summary, findings(rows_of(run))
+
+
+def rows_of(run):
+    return report_rows.read(run.parent, select(run.parent), None)
+
+
+def test_a_gemm_is_ranked_by_time(tmp_path):
+    few_sms = counted_gemm(work=1.3, sms=32, stages=3)
+    quick = counted_gemm(stages=4)
+    view, summary, found = answers(write_run(tmp_path, "run", [few_sms, quick]))
+    assert view[["point_id", "time_us", "ranked_by"]].values.tolist() == [
+        [quick["point_id"], quick["time_us"], "time"]
+    ]
+    assert [line["settings"] for line in summary.best] == ["stages 4, cache cold"]
+    assert [finding.point_id for finding in found] == [quick["point_id"]]
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"cache": "warm"},
+        {"mode": "sustained"},
+        {"fill": "uniform"},
+        {"output_type": "f32"},
+        {"params": '{"fast_accumulate": false, "fill_scale": 1}'},
+        {"params": '{"fill_scale": 1, "timing": {"launches": 10}}'},
+    ],
+    ids=str,
+)
+def test_each_condition_has_its_own_winner(tmp_path, other):
+    rows = [gemm("wgmma", 4096, 100.0 * stages, stages=stages) for stages in (2, 3)]
+    rows += [gemm("wgmma", 4096, 100.0 * stages, stages=stages, **other) for stages in (4, 5)]
+    view, summary, _ = answers(write_run(tmp_path, "run", rows))
+    assert sorted(view["tflops"]) == sorted(line["TFLOP/s"] for line in summary.best) == [300, 500]
+
+
+def test_no_headline_comes_from_zeros_or_a_warm_cache(tmp_path):
+    rows = [
+        gemm("wgmma", 4096, 600.0, point_id="cold"),
+        gemm("wgmma", 4096, 700.0, point_id="warm", cache="warm"),
+        gemm("wgmma", 4096, 900.0, point_id="zeros", fill="zeros"),
+        micro(),
+        micro(work=1.01, fill="zeros"),
+    ]
+    run = write_run(tmp_path, "run", rows)
+    view, summary, found = answers(run)
+    assert list(view["point_id"]) == ["cold", "warm", "zeros", micro()["point_id"]]
+    assert "zeros" not in str(summary.best) and "1 winner on zero-filled operands" in summary.notes[0]
+    assert {finding.point_id for finding in found} == {"cold", micro()["point_id"]}
+    [[bar]] = charts(rows_of(run))["architectures"].spec["datasets"].values()
+    assert bar["hover"]["point"] == micro()["point_id"]
+
+
+def test_zeros_alone_give_a_headline_that_says_so(tmp_path):
+    _, summary, found = answers(write_run(tmp_path, "run", [gemm("wgmma", 4096, 900.0, fill="zeros")]))
+    assert "fill zeros" in summary.best[0]["settings"] and "on zeros" in str(found[0])
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_ties_are_broken_alike_in_any_order(tmp_path, seed):
+    rows = grid()
+    random.Random(seed).shuffle(rows)
+    view, summary, found = answers(write_run(tmp_path, "run", rows, parts=3))
+    least = micro(warps_per_block=4, ilp=4)["point_id"]
+    assert list(view["point_id"]) == [finding.point_id for finding in found] == [least]
+    assert [line["settings"] for line in summary.best] == ["4 warps × 1 block, ilp 4"]
+
+
+def test_a_microbenchmark_that_is_timed_whole_is_ranked_by_time(tmp_path):
+    def whole(time_us, work, flops=1e9, **axes):
+        times = {"time_us": time_us, "event_time_us": time_us, "tflops": flops / time_us / 1e6}
+        return micro(work=work, columns=times, **axes)
+
+    quick, larger = whole(10, 1.0, grid_blocks=132), whole(30, 1.0, 2e9, grid_blocks=264)
+    rows = [micro(), quick, larger, whole(20, 3.0, grid_blocks=33, warps_per_block=16)]
+    view, summary, found = answers(write_run(tmp_path, "run", rows))
+    assert set(view["point_id"]) == {row["point_id"] for row in rows[:3]} and len(summary.best) == 3
+    assert [finding.point_id for finding in found] == [micro()["point_id"], quick["point_id"]]
+
+
+def test_an_own_kernel_has_a_winner_for_each_size(tmp_path):
+    # Swapping M and n leaves the flops as they are. `n` and `stages` are also the names of columns.
+    axes = {"M": [64, 512], "n": [64, 512], "stages": [2, 3]}
+    arguments = [{"name": "rows", "type": "s32", "value": "M"}]
+    run = own_run(
+        tmp_path,
+        "run",
+        axes,
+        lambda M, n, stages, **_: (M + 2 * n) / stages,
+        name="it's mine",
+        flops="2e6 * rows * n",
+        arguments=arguments,
+    )
+    view, summary, found = answers(run)
+    assert len(view) == len(summary.best) == 4 and all('"stages": 3' in params for params in view["params"])
+    assert [str(finding).partition(" with ")[2] for finding in found] == [
+        "4 warps × 1 block, M 512, n 512, stages 3."
+    ]
+    (run / "_manifest.json").unlink()
+    assert len(query("FROM best", tmp_path)) == 3
+
+
+def test_an_own_kernel_without_flops_is_ranked_by_time(tmp_path):
+    view, summary, found = answers(own_run(tmp_path, "run", {"N": [7, 3, 5]}, lambda N, **_: N, flops="0"))
+    assert (list(view["time_us"]), summary.best[0]["µs"], found[0].rate) == ([3], 3, "3 µs")
