@@ -46,13 +46,13 @@ def read(store: Store, runs: Sequence[StoredRun], where: str | None) -> pd.DataF
     one with the least `place` is the best."""
     condition = f"WHERE (\n{where}\n)" if where else ""
     sql = f"""
-        SELECT {", ".join(_COLUMNS)}, {_DERIVED}, row_number() OVER (ORDER BY {ORDER}) AS place
-        FROM (SELECT *, row_number() OVER () AS stored FROM _ranked AS results {condition})
-        ORDER BY stored"""
+        SELECT {", ".join(_COLUMNS)}, {_DERIVED}, row_number() OVER () AS stored
+        FROM (FROM _ranked AS results {condition})
+        ORDER BY {ORDER}"""
     rows = query(sql, store, [run.id for run in runs])
     if rows.empty:
         raise BadInput(f"no row matches {where!r}" if where else "these runs hold no rows yet")
-    return rows
+    return rows.assign(place=rows.index).sort_values("stored", ignore_index=True).drop(columns="stored")
 
 
 def best_of(rows: pd.DataFrame, keys: Sequence[str], rate: str = "rate") -> pd.DataFrame:
