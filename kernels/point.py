@@ -31,6 +31,8 @@ class Point:
     timing: Timing | None = None
     # The spec's `kernel` section as plain JSON data, with its files' text in place of their names.
     definition: Mapping[str, Any] | None = None
+    # The spec stated none. This decides only what is rejected, so it is no part of the id.
+    has_default_tolerance: bool = False
 
     @property
     def id(self) -> str:

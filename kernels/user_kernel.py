@@ -25,6 +25,10 @@ class Argument:
     fill: str | None = None
     output: bool = False
 
+    @property
+    def bytes(self) -> int:
+        return (self.size or 0) * DTYPES[self.type].bits // 8
+
 
 @dataclass(frozen=True, kw_only=True)
 class UserPlan(Plan):
@@ -64,7 +68,7 @@ def plan(definition: Mapping[str, Any], settings: Settings, constants: Settings,
             variables[name] = value
             arguments.append(Argument(name, dtype.name, value=value))
 
-    needed = sum((argument.size or 0) * DTYPES[argument.type].bits // 8 for argument in arguments)
+    needed = sum(argument.bytes for argument in arguments)
     if gpu.memory_bytes and needed > gpu.memory_bytes:
         raise Infeasible(
             f"the buffers need {needed / 2**30:.1f} GiB, and the card has {gpu.memory_bytes / 2**30:.1f}"

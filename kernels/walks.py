@@ -96,11 +96,12 @@ def problem(walks: Walks) -> Problem:
     rng = np.random.default_rng(SEED)
     home = _LANE % 8 * walks.pitch_bytes if walks.is_matrix else _LANE * 4 * walks.words
     table = rng.integers(0, 256, TILES * walks.tile_bytes, dtype=np.uint8)
+    # Each lane's tiles form one cycle. Walks that could merge would forget their start and their length.
+    order = rng.permuted(np.tile(np.arange(TILES)[:, None], 32), axis=0)
+    following = np.take_along_axis(np.roll(order, -1, axis=0), order.argsort(axis=0), axis=0)
     for tile in range(TILES):
-        onward = home + walks.tile_bytes * rng.integers(0, TILES, 32)
-        table[_sources(walks, home + tile * walks.tile_bytes)[0]] = onward.astype("<u4")[:, None].view(
-            np.uint8
-        )
+        onward = (home + walks.tile_bytes * following[tile]).astype("<u4")
+        table[_sources(walks, home + tile * walks.tile_bytes)[0]] = onward[:, None].view(np.uint8)
     initial = (home + walks.tile_bytes * rng.integers(0, TILES, (walks.ilp, 32))).astype("<u4")
     answer = []
     for first in initial:

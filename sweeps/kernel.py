@@ -7,7 +7,15 @@ from difflib import get_close_matches
 from pathlib import Path, PurePath
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    SerializerFunctionWrapHandler,
+    ValidationInfo,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
 
 from ..kernels import arithmetic
 from ..kernels.axes import Choice, Integer, Switch, nearest
@@ -58,7 +66,7 @@ class Argument(Section):
     size: Expression | None = Field(None, description="Makes it a buffer of this many elements.")
     fill: Annotated[str, read_as(FILL)] | None = Field(None, description="A buffer's seeded values.")
     output: Annotated[bool, read_as(Switch("", ""))] = Field(
-        False, description="The kernel writes this buffer. Without a fill, it is poisoned before the check."
+        False, description="The kernel writes this buffer. Without a fill, it is poisoned before each launch."
     )
     value: Expression | None = Field(None, description="Makes it a scalar with this value.")
 
@@ -116,7 +124,9 @@ class Kernel(Section):
     smem_bytes: Expression = Field("0", description="Dynamic shared memory for one block.")
     flops: Expression = Field(description="The work of one launch.")
     reference: Reference | None = Field(None, description="FILE.py or FILE.py:FUNCTION, the right answer.")
-    tolerance: Annotated[float, decimal(0, 1)] = Field(0.01, description="The error that the check allows.")
+    tolerance: Annotated[float, decimal(0, 1)] = Field(
+        0.01, description="The largest error over the largest value. Unless it is stated, integers are exact."
+    )
     expect: Annotated[dict[str, Expression], PAIRS] = Field(
         {}, max_length=MAX_ARGUMENTS, description="How often each SASS opcode, by prefix, stands in the loop."
     )
@@ -140,10 +150,19 @@ class Kernel(Section):
                 raise Fault(f"{opcode[:80]!r} is not a SASS opcode, such as HMMA or HMMA.16816", opcode)
         return expect
 
+    @model_serializer(mode="wrap")
+    def _without_default_tolerance(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {
+            key: value
+            for key, value in dump(self).items()
+            if key != "tolerance" or key in self.model_fields_set
+        }
+
     def definition(self) -> dict[str, Any]:
         """What every point of the sweep carries as `Point.definition`."""
         return self.model_dump() | {
             "source": self.source.text,
+            "tolerance": self.tolerance,
             "arguments": [argument.definition() for argument in self.arguments],
             "reference": self.reference
             and {"source": self.reference.text, "function": self.reference.function},

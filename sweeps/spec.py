@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
@@ -108,7 +109,9 @@ class Sweep(Section):
     def point(self, axes: Mapping[str, Any]) -> Point:
         """The point for canonical axis values, with this sweep's timing and kernel."""
         workload, timing, definition = self._shared
-        return workload.point(axes, timing, definition)
+        point = workload.point(axes, timing, definition)
+        is_default = self.kernel and "tolerance" not in self.kernel.model_fields_set
+        return replace(point, has_default_tolerance=True) if is_default else point
 
     @cached_property
     def _shared(self) -> tuple[Workload, Timing | None, dict[str, Any] | None]:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from itertools import pairwise
+from typing import Protocol
 
 from ..kernels.point import Timing
 from ..results.schema import Row
@@ -15,6 +16,11 @@ MOST_LAUNCHES = 100  # in a sample, which keeps three samples well inside the dr
 # The power controller remembers the last tens of milliseconds, so a burst waits out what came before it.
 REST_S = 0.1
 BUSY_US = 1_000  # shorter samples draw too little energy to matter
+
+
+class WholeSampler(timing.Sampler[float], Protocol):
+    @property
+    def draws_power(self) -> bool: ...
 
 
 class EventSampler:
@@ -52,11 +58,7 @@ class EventSampler:
         return self._time(1, launches)
 
     def _time(self, count: int, launches: int) -> list[float]:
-        # Without a head start, a kernel shorter than Python's launch would be timed at Python's pace.
-        # A burst can afford a generous one. Under sustained load it is a rest, which would raise the clock.
-        cover = 1.0 if self._mode == "sustained" else 0.4
-        shortfall_us = max(0.0, 1.2 * self._host_us - cover * self._device_us)
-        self._bench.support.hold(30 + 2 * self._host_us + min(count * launches, 1000) * shortfall_us)
+        head_start(self._bench, self._host_us, self._device_us, min(count * launches, 1000), self._mode)
         events = self._bench.context.events(count + 1)
         events[0].record()
         began = time.perf_counter()
@@ -70,10 +72,20 @@ class EventSampler:
         return samples
 
 
+def head_start(bench: Bench, host_us: float, device_us: float, count: int, mode: str) -> None:
+    """Holds the stream, so that `count` steps which are quicker than Python are not timed at its pace."""
+    # A burst can afford a generous wait. Under sustained load it is a rest, which would raise the clock.
+    cover = 1.0 if mode == "sustained" else 0.4
+    bench.support.hold(30 + 2 * host_us + count * max(0.0, 1.2 * host_us - cover * device_us))
+
+
 def time_launches(
     bench: Bench, launch: Callable[[], None], flops: float, mode: str, fixed: Timing | None, row: Row
 ) -> None:
-    sampler = EventSampler(bench, launch, mode)
+    time_samples(EventSampler(bench, launch, mode), flops, mode, fixed, row)
+
+
+def time_samples(sampler: WholeSampler, flops: float, mode: str, fixed: Timing | None, row: Row) -> None:
     if mode == "burst" and sampler.draws_power:
         time.sleep(REST_S)
     samples = timing.collect(sampler, mode, fixed)

@@ -3,42 +3,80 @@
 Each step records its outcome on the row and raises `Rejected` if it fails.
 """
 
-from typing import NamedTuple
+import statistics
+from collections.abc import Sequence
+from math import sqrt
+from typing import NamedTuple, NoReturn
 
 from ..kernels.errors import Rejected
 from ..results.schema import Row
 from .stamps import Placement
 
 BOUND_MARGIN = 1.01
+CHECKED_LAUNCHES = 16
 
 
 class Comparison(NamedTuple):
     largest_error: float
     largest_answer: float
     infinities: int
-    nans: int  # which is what poison reads as
+    nans: int  # which is what a float's poison reads as
+    poisoned: int = 0  # integers that hold the poison, and should not
+    sizable: int = 0  # answers that are not as good as zero
+    coarse: int = 0  # of those, the outputs that are off by over a tenth
+    small: int = 0  # of those, the answers that a tolerance on the largest cannot see
+    small_wrong: int = 0  # of those, the outputs that are off by over a half
 
 
-def verify(row: Row, found: Comparison, tolerance: float, least_scale: float = 0.0) -> None:
+def refute(row: Row, why: str) -> NoReturn:
+    row["verified"] = False
+    raise Rejected(f"verification: {why}")
+
+
+def verify(
+    row: Row, found: Comparison, tolerance: float, least_scale: float = 0.0, output: str = "the output"
+) -> None:
     """`least_scale` is the answers' typical size, for when a few of them all cancel to nearly nothing."""
-    require_finite(row, found, "the checked launch")
-    scale = max(found.largest_answer, least_scale)
-    row["verified"] = found.largest_error <= tolerance * scale
-    if not row["verified"]:
-        raise Rejected(
-            f"verification: the output is off by up to {found.largest_error:.4g} where the reference reaches "
-            f"{found.largest_answer:.4g}; {tolerance * scale:.4g} is allowed"
+    require_finite(row, found, output)
+    allowed = tolerance * max(found.largest_answer, least_scale)
+    if found.largest_error > allowed:
+        refute(
+            row,
+            f"{output} is off by up to {found.largest_error:.4g} where the reference reaches "
+            f"{found.largest_answer:.4g}; {allowed:.4g} is allowed",
         )
+    row["verified"] = True
     if found.largest_answer or not found.largest_error:
-        row["max_rel_error"] = found.largest_error and found.largest_error / found.largest_answer
+        error = found.largest_error and found.largest_error / found.largest_answer
+        row["max_rel_error"] = max(error, row.get("max_rel_error") or 0.0)
 
 
-def require_finite(row: Row, found: Comparison, launch: str) -> None:
-    if found.nans or found.infinities:
-        row["verified"] = False
-        raise Rejected(
-            f"verification: {launch} left {found.nans} outputs unwritten or NaN, "
-            f"and {found.infinities} infinite"
+def require_finite(row: Row, found: Comparison, output: str) -> None:
+    if unwritten := found.nans + found.poisoned:
+        refute(row, f"{output} has {unwritten} values that are unwritten or NaN")
+    if found.infinities:
+        refute(row, f"{output} has {found.infinities} infinite values")
+
+
+def lost_small_values(found: Comparison) -> str | None:
+    """Rounding that grows with the largest value spoils under half of the small ones, give or take chance."""
+    for wrong, among, words in (
+        (found.small_wrong, found.small, "small values are off by over a half"),
+        (found.coarse, found.sizable, "values are off by over a tenth"),
+    ):
+        if 2 * wrong > among + 3 * sqrt(among):
+            return f"{wrong} of its {among} {words}"
+    return None
+
+
+def no_shortcut(row: Row, fresh_us: Sequence[float], repeated_us: Sequence[float], margin: float) -> None:
+    """Rejects only if every fresh launch is slower by the margin, so that a disturbance is not enough."""
+    fresh, repeated = min(fresh_us), statistics.median(repeated_us)
+    if fresh > margin * repeated + 3:
+        refute(
+            row,
+            f"a launch takes {fresh:.1f} µs on new inputs and {repeated:.1f} µs when they are repeated, "
+            "so the kernel reuses an earlier answer",
         )
 
 
@@ -65,13 +103,14 @@ def residency(row: Row, seen: Placement, blocks_per_sm: int, sm_count: int) -> N
 
 
 def within_occupancy(row: Row, seen: Placement) -> None:
-    """For a grid whose blocks come and go: no more were seen together than the row says an SM holds."""
-    row["resident"] = seen.blocks_per_sm <= row["blocks_per_sm"]
-    if not row["resident"]:
+    """For a grid whose blocks come and go. Fewer together than the row says show nothing either way."""
+    if seen.blocks_per_sm >= row["blocks_per_sm"]:
+        row["resident"] = seen.blocks_per_sm == row["blocks_per_sm"]
+    if row.get("resident") is False:
         raise Rejected(
             f"residency: {seen.blocks_per_sm:.2f} blocks an SM ran together, not {row['blocks_per_sm']}"
         )
 
 
 def flag(row: Row, name: str) -> None:
-    row["flags"] = [*row.get("flags", ()), name]
+    row["flags"] = list(dict.fromkeys([*row.get("flags", ()), name]))

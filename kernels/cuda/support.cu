@@ -1,4 +1,4 @@
-// What surrounds a measurement: making operands, computing references and comparing answers.
+// What surrounds a measurement: making operands and references, putting buffers back, and checking them.
 // Types are chosen at run time, so that one cubin serves every point.
 
 using u8 = unsigned char;
@@ -6,7 +6,8 @@ using u16 = unsigned short;
 using u32 = unsigned int;
 using u64 = unsigned long long;
 
-enum Type { F16, BF16, TF32, F32, F64, E4M3, S8, S32 };  // mirrored by TYPES in workers/support.py
+// Mirrored by TYPES in workers/support.py. The integers come last.
+enum Type { F16, BF16, TF32, F32, F64, E4M3, E5M2, S8, U8, S32, U32, S64, U64 };
 enum Fill { NORMAL, UNIFORM, ZEROS };
 
 #define GRID_STRIDE(i, count) \
@@ -18,22 +19,35 @@ __device__ __forceinline__ float from_f16(u16 bits) {
   return value;
 }
 
+__device__ __forceinline__ long long read_integer(const void* data, u64 i, int type) {
+  switch (type) {
+    case S8: return ((const signed char*)data)[i];
+    case U8: return ((const u8*)data)[i];
+    case S32: return ((const int*)data)[i];
+    case U32: return ((const u32*)data)[i];
+    default: return ((const long long*)data)[i];
+  }
+}
+
 __device__ __forceinline__ double read(const void* data, u64 i, int type) {
   switch (type) {
     case F16: return from_f16(((const u16*)data)[i]);
     case BF16: return __uint_as_float(u32(((const u16*)data)[i]) << 16);
-    case F64: return ((const double*)data)[i];
+    case TF32:
+    case F32: return ((const float*)data)[i];
+    case F64: return __ldcs((const double*)data + i);  // an answer should not push operands out of the L2
     case E4M3: {  // an f16 with one bit of exponent less
       u32 bits = ((const u8*)data)[i];
-      return 256 * from_f16((bits & 0x80) << 8 | (bits & 0x7f) << 7);
+      return 256 * from_f16((bits & 0x7f) == 0x7f ? 0x7fff : (bits & 0x80) << 8 | (bits & 0x7f) << 7);
     }
-    case S8: return ((const signed char*)data)[i];
-    case S32: return ((const int*)data)[i];
-    default: return ((const float*)data)[i];
+    case E5M2: return from_f16(((const u8*)data)[i] << 8);
+    case U64: return ((const u64*)data)[i];
+    default: return read_integer(data, i, type);
   }
 }
 
-__device__ __forceinline__ void write(void* data, u64 i, int type, float value) {
+__device__ __forceinline__ void write(void* data, u64 i, int type, double wide) {
+  const float value = wide;
   u32 bits = __float_as_uint(value);
   u16 narrow = 0;
   switch (type) {
@@ -43,7 +57,10 @@ __device__ __forceinline__ void write(void* data, u64 i, int type, float value) 
       break;
     case BF16: ((u16*)data)[i] = (bits + 0x7fff + (bits >> 16 & 1)) >> 16; break;
     case TF32: ((u32*)data)[i] = bits & 0xffffe000; break;
+    case F32: ((float*)data)[i] = value; break;
+    case F64: ((double*)data)[i] = wide; break;
     case S8: ((signed char*)data)[i] = value; break;
+    case S32: ((int*)data)[i] = wide; break;
     case E4M3:
 #if __CUDA_ARCH__ >= 890
       asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(narrow) : "f"(value));
@@ -73,13 +90,24 @@ extern "C" __global__ void fill(void* data, u64 rows, u64 columns, u64 stride, i
   }
 }
 
+// Values of 1 or 2, by the row and the size of the column's entry in `pattern`. Their sign is the row's
+// times that entry's. kernels/gemm/exact.py makes the patterns.
+extern "C" __global__ void fill_exact(void* data, u64 rows, u64 columns, u64 stride, int type, const short* pattern,
+                                      u64 seed) {
+  GRID_STRIDE(i, rows * stride) {
+    const u64 column = i % stride, row = (seed << 48) + (i / stride << 16);
+    const int entry = column < columns ? pattern[column] : 0, size = 1 + (mix(row + abs(entry)) >> 63);
+    write(data, i, type, entry == 0 ? 0 : (entry < 0) == (mix(row) >> 63) ? size : -size);
+  }
+}
+
 extern "C" __global__ void repeat(uint4* to, u64 count, const uint4* from, u64 period) {
   GRID_STRIDE(i, count) to[i] = from[i % period];
 }
 
 // D = A x B in f64 on the CUDA cores. A block of 16 x 16 threads makes 64 x 64 elements.
-extern "C" __global__ void reference(double* d, const void* a, const void* b, u64 m, u64 n, u64 k, u64 stride,
-                                     int type) {
+extern "C" __global__ void reference(void* d, int d_type, const void* a, const void* b, u64 m, u64 n, u64 k,
+                                     u64 stride, int type) {
   __shared__ double a_tile[16][65], b_tile[16][65];
   const int x = threadIdx.x % 16, y = threadIdx.x / 16;
   const u64 across = (n + 63) / 64, top = blockIdx.x / across * 64, left = blockIdx.x % across * 64;
@@ -97,47 +125,103 @@ extern "C" __global__ void reference(double* d, const void* a, const void* b, u6
   }
   for (int i = 0; i < 4; i++)
     for (int j = 0; j < 4; j++)
-      if (top + y + 16 * i < m && left + x + 16 * j < n) d[(top + y + 16 * i) * n + left + x + 16 * j] = sums[i][j];
+      if (top + y + 16 * i < m && left + x + 16 * j < n)
+        write(d, (top + y + 16 * i) * n + left + x + 16 * j, d_type, sums[i][j]);
 }
 
-// Non-negative doubles order as their bits do, so atomicMax on the bits finds the largest.
-struct Comparison {
-  u64 largest_error, largest_answer, infinities, nans;
+// Buffers of one size that stand `pitch` apart, with guard bands between. blockIdx.y chooses one.
+struct Copies {
+  u8* first;
+  u64 bytes, pitch;
+
+  __device__ __forceinline__ u8* mine() const { return first + blockIdx.y * pitch; }
 };
 
-// The answer has rows of `columns` that stand `answer_stride` apart; with 0, every row has the same one.
-// Without an answer, only infinities and NaNs are counted.
-extern "C" __global__ void compare(Comparison* result, const void* out, int type, u64 rows, u64 columns, u64 stride,
-                                   const double* answer, u64 answer_stride) {
-  __shared__ Comparison block;
-  if (threadIdx.x == 0) block = {};
-  __syncthreads();
+// Without a source, every byte becomes `poison`.
+extern "C" __global__ void restore(Copies to, const u8* from, u32 poison) {
+  const u32 word = poison * 0x01010101;
+  GRID_STRIDE(i, to.bytes / 16)
+    ((uint4*)to.mine())[i] = from ? __ldcs((const uint4*)from + i) : make_uint4(word, word, word, word);
+  GRID_STRIDE(i, to.bytes % 16) to.mine()[to.bytes - 1 - i] = from ? from[to.bytes - 1 - i] : poison;
+}
+
+extern "C" __global__ void notice_change(u8* has_changed, Copies now, const u8* before) {
+  GRID_STRIDE(i, now.bytes / 8)
+    if (((const u64*)now.mine())[i] != __ldcs((const u64*)before + i)) *has_changed = 1;
+  GRID_STRIDE(i, now.bytes % 8)
+    if (now.mine()[now.bytes - 1 - i] != before[now.bytes - 1 - i]) *has_changed = 1;
+}
+
+// Writes the bands, or with `damage` counts their changed bytes: before the buffers, and after them.
+// A byte depends on its address, so that a copy from one band to another is seen.
+extern "C" __global__ void guard(u64* damage, Copies around, u64 band_bytes) {
+  GRID_STRIDE(i, around.pitch - around.bytes) {
+    const bool is_after = i >= band_bytes;
+    u8* at = around.mine() - band_bytes + i + (is_after ? around.bytes : 0);
+    const u8 right = 1 + (mix(u64(at)) >> 32) % 254;
+    if (!damage) *at = right;
+    else if (*at != right) atomicAdd(damage + is_after, 1);
+  }
+}
+
+// Mirrored by Comparison in workers/proof.py. Non-negative doubles order as their bits do.
+enum Tally { LARGEST_ERROR, LARGEST_ANSWER, INFINITIES, NANS, POISONED, SIZABLE, COARSE, SMALL, SMALL_WRONG, TALLIES };
+
+// Mirrored by ANSWER in workers/support.py.
+struct Answer {
+  const void* values;  // without them, only infinities, NaNs and poison are counted
+  u64 stride;          // between rows; with 0, every row has the same answer
+  double negligible, small;  // sizes under which a value is as good as zero, and is hidden by the largest
+  int type, poison;          // the byte that an integer output was filled with, or -1
+};
+
+// `out` has rows of `columns` that stand `stride` apart. Each copy gets its own tallies.
+extern "C" __global__ void compare(u64 (*tallies)[TALLIES], Copies out, int type, u64 rows, u64 columns, u64 stride,
+                                   Answer answer) {
+  const u64 poison_bytes = answer.poison * 0x0101010101010101;
+  const long long poison = read_integer(&poison_bytes, 0, type);
+  const bool are_integers = type >= S8 && answer.type >= S8 && answer.values;
   double error = 0, largest = 0;
-  u64 infinities = 0, nans = 0;
+  u64 mine[TALLIES] = {};
   GRID_STRIDE(i, rows * columns) {
-    u64 row = i / columns, column = i % columns;
-    double value = read(out, row * stride + column, type);
-    double right = answer ? answer[row * answer_stride + column] : 0;
-    infinities += isinf(value);
-    nans += isnan(value);
-    error = fmax(error, fabs(value - right));
-    largest = fmax(largest, fabs(right));
+    const u64 row = rows > 1 ? i / columns : 0, column = i - row * columns;
+    const u64 at = row * stride + column, answer_at = row * answer.stride + column;
+    const double value = read(out.mine(), at, type), right = answer.values ? read(answer.values, answer_at, answer.type) : 0;
+    const double size = fabs(right);
+    double off = fabs(value - right);
+    // A double cannot tell large integers apart.
+    if (are_integers && read_integer(out.mine(), at, type) != read_integer(answer.values, answer_at, answer.type))
+      off = fmax(off, 1.0);
+    error = fmax(error, off);
+    largest = fmax(largest, size);
+    mine[INFINITIES] += isinf(value);
+    mine[NANS] += isnan(value);
+    if (answer.poison >= 0) mine[POISONED] += (off || !answer.values) && read_integer(out.mine(), at, type) == poison;
+    if (size > answer.negligible) {
+      mine[SIZABLE]++;
+      mine[COARSE] += off > 0.1 * size;
+      mine[SMALL] += size < answer.small;
+      mine[SMALL_WRONG] += size < answer.small && off > 0.5 * size;
+    }
   }
-  for (int lanes = 16; lanes; lanes /= 2) {
-    error = fmax(error, __shfl_xor_sync(~0u, error, lanes));
-    largest = fmax(largest, __shfl_xor_sync(~0u, largest, lanes));
-  }
-  if (threadIdx.x % 32 == 0) {
-    atomicMax(&block.largest_error, u64(__double_as_longlong(error)));
-    atomicMax(&block.largest_answer, u64(__double_as_longlong(largest)));
-  }
-  if (infinities) atomicAdd(&result->infinities, infinities);
-  if (nans) atomicAdd(&result->nans, nans);
+  mine[LARGEST_ERROR] = __double_as_longlong(error), mine[LARGEST_ANSWER] = __double_as_longlong(largest);
+
+  __shared__ u64 block[TALLIES];
+  if (threadIdx.x < TALLIES) block[threadIdx.x] = 0;
   __syncthreads();
-  if (threadIdx.x == 0) {
-    atomicMax(&result->largest_error, block.largest_error);
-    atomicMax(&result->largest_answer, block.largest_answer);
+  auto gather = [](int tally, u64* to, u64 value) {
+    if (value) tally <= LARGEST_ANSWER ? atomicMax(to, value) : atomicAdd(to, value);
+  };
+#pragma unroll
+  for (int tally = 0; tally < TALLIES; tally++) {
+    for (int lanes = 16; lanes; lanes /= 2) {
+      const u64 other = __shfl_xor_sync(~0u, mine[tally], lanes);
+      mine[tally] = tally <= LARGEST_ANSWER ? max(mine[tally], other) : mine[tally] + other;
+    }
+    if (threadIdx.x % 32 == 0) gather(tally, block + tally, mine[tally]);
   }
+  __syncthreads();
+  if (threadIdx.x < TALLIES) gather(threadIdx.x, tallies[blockIdx.y] + threadIdx.x, block[threadIdx.x]);
 }
 
 // Keeps the stream busy while the host queues launches behind it, so that they then run back to back.

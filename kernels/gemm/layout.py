@@ -75,7 +75,10 @@ class Layout:
 
     @property
     def total_bytes(self) -> int:
-        return self.copies * (self.a_bytes + self.b_bytes + self.d_bytes) + 8 * self.shape.m * self.shape.n
+        """With the exact operands and their answer, and the f64 product."""
+        return (self.copies + 1) * (
+            self.a_bytes + self.b_bytes + self.d_bytes
+        ) + 8 * self.shape.m * self.shape.n
 
     @property
     def flops(self) -> float:
@@ -84,7 +87,8 @@ class Layout:
     @property
     def tolerance(self) -> float:
         """For the largest error over the largest answer. Rounding errors add as a random walk, and those
-        of truncation, which is how tensor cores add into f32, in proportion to the steps."""
+        of truncation, which is how tensor cores add into f32, in proportion to the steps.
+        At a long K this is too loose to prove much, which is what exact.py is for."""
         if self.accumulate_type == "s32":
             return 0.0
         steps = ceil_div(self.shape.k * self.element_bytes, 32)
@@ -94,7 +98,7 @@ class Layout:
             summing = 2.0**-22 * (4 + steps)
         if self.input_type == "e4m3":
             summing += 2.0**-13 * (16 + steps * self.fast_accumulate)
-        return _ROUNDING[self.output_type] + summing
+        return min(_ROUNDING[self.output_type] + summing, 0.5)
 
     def columns(self, gpu: Gpu) -> dict[str, Any]:
         return {"peak_fma_per_clk_per_sm": gpu.peak(self.input_type, self.accumulate_type)}

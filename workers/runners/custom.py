@@ -1,106 +1,105 @@
 """The runner of the `custom` workload."""
 
-from collections.abc import Callable, Mapping
-from functools import lru_cache, partial
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 
 from ...kernels.analysis import Analysis
 from ...kernels.dtypes import DTYPES
 from ...kernels.errors import Failed
-from ...kernels.problems import SEED
 from ...kernels.user_kernel import Argument, UserPlan
-from ...kernels.values import draw
 from ...results.schema import Row
 from .. import events, proof
-from ..context import POISON, address, upload
+from ..context import Buffer, address, elapsed_us
 from .bench import Bench
+from .custom_inputs import Inputs, Reference, are_equal, scalar
+from .custom_launches import Bind, Launches, NewChange, Tolerance, Uploaded
+from .custom_timer import SpanSampler
+
+MEMORY_MARGIN = 1.1  # by which new inputs may take longer than the same inputs, written again
 
 
 def custom(bench: Bench, analysis: Analysis, row: Row) -> None:
-    plan, definition = analysis.plan, analysis.point.definition
-    assert isinstance(plan, UserPlan) and definition and analysis.audit and analysis.binary
-    function = bench.load(analysis, row)
-    given = {argument.name: _first_value(argument, index) for index, argument in enumerate(plan.arguments)}
-    buffers = {argument.name: upload(given[argument.name]) for argument in plan.arguments if argument.size}
-    arguments = tuple(address(buffers[name]) if name in buffers else value for name, value in given.items())
-    taken, passed = list(analysis.binary.parameter_bytes), [argument.nbytes for argument in arguments]
-    if taken != passed:
-        raise Failed(f"the kernel's parameters have {taken} bytes, and the spec's arguments {passed}")
-    launch = partial(function, plan.grid, plan.block, arguments, plan.dynamic_smem_bytes)
+    plan, point, mode = analysis.plan, analysis.point, analysis.settings["mode"]
+    assert isinstance(plan, UserPlan) and point.definition and analysis.audit
+    tolerance = Tolerance(point.definition["tolerance"], point.has_default_tolerance)
+    launches = Launches(bench, plan.arguments, _binder(bench, analysis, row), tolerance, row)
+    known = {**analysis.settings, "sm_count": bench.context.gpu.sm_count}
+    reference = Reference(point.definition["reference"], plan.arguments, known)
+    drawn = [reference.inputs(draw) for draw in (0, 1)]
+    timed = list(map(launches.upload, drawn))
+    launch_us = _prove(bench, launches, timed, row)
 
-    launch()
-    if reference := definition["reference"]:
-        names = [argument.name for argument in plan.arguments if argument.output]
-        outputs = {name: buffers[name].get().view(given[name].dtype) for name in names}
-        known = {**analysis.settings, "sm_count": bench.context.gpu.sm_count, **_as_numbers(plan, given)}
-        for name, answer in _answers(reference, known, outputs).items():
-            _verify(row, outputs[name].astype(np.float64), answer, definition["tolerance"])
+    zeroed = [one for one in plan.arguments if one.fill == "zeros" and one.name not in launches.changed]
+    operands = reference.zeroed_operands(drawn[0])
+    random = _randomised(reference, operands)
+    if random:
+        _prove(bench, launches, list(map(launches.upload, random)), row)
+    says_nothing = zeroed and are_equal(drawn[0].answers, drawn[1].answers)
+    is_shown = len(random) > 0 if operands else not says_nothing
+    if any(_may_be_random(one) and (one in operands or not drawn[0].answers) for one in zeroed):
+        row["fill"] = "zeros"
 
-    events.time_launches(
-        bench, launch, plan.flops or 0.0, analysis.settings["mode"], analysis.point.timing, row
-    )
+    while "time_us" not in row:
+        with suppress(NewChange):
+            sampler = SpanSampler(bench, launches, timed, mode, launch_us)
+            events.time_samples(sampler, plan.flops or 0.0, mode, point.timing, row)
+    launches.check_guards()
+    if not is_shown or not all(map(_may_be_random, operands)):
+        row |= {"verified": None, "max_rel_error": None}
     is_sparse = any(".SP." in opcode for opcode in analysis.audit.tensor_counts)
     events.bound_by_clock(
         bench, row, analysis.settings.get("input_type") or analysis.audit.tensor_type, is_sparse
     )
 
 
-@lru_cache(16)
-def _first_value(argument: Argument, index: int) -> NDArray[Any]:
-    dtype = np.dtype(DTYPES[argument.type].numpy)
-    if argument.size is None:
-        return np.array([argument.value], dtype)  # CuPy passes an array of one element by value
-    if argument.fill is None:
-        return np.full(argument.size * dtype.itemsize, POISON, np.uint8).view(dtype)
-    return draw(np.random.default_rng([SEED, index]), (argument.size,), argument.type, argument.fill).astype(
-        dtype
-    )
+def _binder(bench: Bench, analysis: Analysis, row: Row) -> Bind:
+    plan = analysis.plan
+    assert isinstance(plan, UserPlan) and analysis.binary
+    taken = list(analysis.binary.parameter_bytes)
+    passed = [8 if argument.size else scalar(argument).nbytes for argument in plan.arguments]
+    if taken != passed:
+        raise Failed(f"the kernel's parameters have {taken} bytes, and the spec's arguments {passed}")
+    function = bench.load(analysis, row)
+
+    def bind(buffers: Mapping[str, Buffer]) -> Callable[[], None]:
+        values = tuple(address(buffers[one.name]) if one.size else scalar(one) for one in plan.arguments)
+        return partial(function, plan.grid, plan.block, values, plan.dynamic_smem_bytes)
+
+    return bind
 
 
-def _as_numbers(plan: UserPlan, given: Mapping[str, NDArray[Any]]) -> dict[str, Any]:
-    """Copies for the reference, with floats in f64 so that its own rounding does not count."""
-    numbers = {}
-    for argument in plan.arguments:
-        value = given[argument.name].astype(np.float64 if DTYPES[argument.type].is_float else np.int64)
-        numbers[argument.name] = value if argument.size else value.item()
-    return numbers
+def _prove(bench: Bench, launches: Launches, inputs: Sequence[Uploaded], row: Row) -> float:
+    """Lone launches with every buffer written anew, on each set of inputs twice in turn. Returns their µs."""
+    marks = bench.context.events(2 * (proof.CHECKED_LAUNCHES + 1))
+    spans = list(zip(marks[::2], marks[1::2], strict=True))
+    for number, (first, last) in enumerate(spans):
+        launches.load(inputs[(number + 1) // 2 % 2])
+        launches.put_back(1)
+        bench.support.hold(50)
+        first.record()
+        launches.launch(1)
+        last.record()
+        launches.check(1)
+        launches.watch_inputs()
+        if number in (0, proof.CHECKED_LAUNCHES):  # most wrong kernels are spared the rest
+            launches.check_guards()
+            launches.settle()
+    launches.notice_changes()
+    times = [elapsed_us(*span) for span in spans[1:]]
+    proof.no_shortcut(row, times[::2], times[1::2], MEMORY_MARGIN)
+    return min(times)
 
 
-@lru_cache(4)
-def _load(source: str, name: str) -> Callable[..., Any]:
-    namespace: dict[str, Any] = {"__name__": "reference"}
-    exec(compile(source, "reference.py", "exec"), namespace)
-    return namespace[name]
+def _may_be_random(argument: Argument) -> bool:
+    """Wide integers may be indices, which random values would send astray."""
+    return DTYPES[argument.type].is_float or DTYPES[argument.type].bits == 8
 
 
-def _answers(
-    reference: Mapping[str, str], known: Mapping[str, Any], outputs: Mapping[str, NDArray[Any]]
-) -> dict[str, NDArray[np.float64]]:
+def _randomised(reference: Reference, operands: Sequence[Argument]) -> list[Inputs]:
+    """Inputs with random values in place of zeros, unless the reference has no answer for those."""
+    names = [operand.name for operand in operands if _may_be_random(operand)]
     try:
-        returned = _load(reference["source"], reference["function"])(**known)
-        if not isinstance(returned, Mapping) and len(outputs) == 1:
-            returned = dict.fromkeys(outputs, returned)
-        answers = {name: np.asarray(returned[name], np.float64).ravel() for name in outputs}
-    except Exception as error:
-        raise Failed(f"the reference failed: {type(error).__name__}: {error}") from error
-    for name, answer in answers.items():
-        if answer.size != outputs[name].size:
-            raise Failed(
-                f"the reference gave {answer.size} values for {name}, which has {outputs[name].size}"
-            )
-        if not np.isfinite(answer).all():
-            raise Failed(f"the reference gave values for {name} that are not finite")
-    return answers
-
-
-def _verify(row: Row, out: NDArray[np.float64], answer: NDArray[np.float64], tolerance: float) -> None:
-    worst = row.get("max_rel_error") or 0.0
-    error = np.nan_to_num(np.abs(out - answer)).max()
-    found = proof.Comparison(
-        float(error), float(np.abs(answer).max()), int(np.isinf(out).sum()), int(np.isnan(out).sum())
-    )
-    proof.verify(row, found, tolerance)
-    row["max_rel_error"] = max(worst, row["max_rel_error"])
+        return [reference.inputs(draw, names) for draw in (0, 1)] if names else []
+    except Failed:
+        return []

@@ -13,9 +13,12 @@ from .. import events, proof, stamps
 from ..context import Buffer
 from ..stamps import STAMP
 from .bench import Bench
+from .gemm_exact import check_exactly
 from .gemm_launch import Matrices, cublas_launch, own_launch
 
 MORE_COUNTS = 4
+LARGE_ERROR = 0.01
+CACHE_MARGIN = 3  # the exact launches write to several Ds, where a warm point's one D may stay in the L2
 VARIANCES = {"normal": 1.0, "uniform": 1 / 12}
 
 
@@ -33,15 +36,18 @@ def gemm(bench: Bench, analysis: Analysis, row: Row) -> None:
     matrices.poison()
     matrices.run(launch)
     _verify(row, matrices.compare(), layout, typical)
-    error = row.get("max_rel_error")
+    if row.get("max_rel_error", 0) > LARGE_ERROR:
+        proof.flag(row, "large_error")
+    exact_us = check_exactly(bench, layout, launch, row)
 
     matrices = Matrices(bench, layout, fill, scale)
     events.time_launches(
         bench, partial(matrices.run, launch), layout.flops, settings["mode"], analysis.point.timing, row
     )
-    # Launches that follow one another closely can race where a lone one does not.
-    _verify(row, matrices.compare(), layout, typical)
-    row["max_rel_error"] = error
+    for ago in range(min(proof.CHECKED_LAUNCHES, layout.copies, matrices.launches)):
+        _verify(row, matrices.compare(ago), layout, typical)
+    matrices.guarded.require_intact(row, "D")
+    proof.no_shortcut(row, exact_us, [row["time_us"]], CACHE_MARGIN)
     if stamped is None:
         events.bound_by_clock(bench, row, layout.input_type)
     else:

@@ -12,6 +12,7 @@ from ...kernels.gemm.wgmma import HopperPlan
 from ...results.schema import Row
 from ..context import POISON, Buffer, set_bytes
 from ..events import EventSampler
+from ..guards import Guarded
 from ..hopper import HopperLaunch
 from ..proof import Comparison
 from ..stamps import STAMP
@@ -36,8 +37,9 @@ class Matrices:
         self._contents = (layout.shape, layout.input_type, fill, scale)
         self.a = self._operand("a", layout.a_bytes, scale, seed=1)
         self.b = self._operand("b", layout.b_bytes, scale, seed=2)
-        self.d = bench.context.scratch("d", layout.copies * layout.d_bytes)
-        self._copy = -1
+        self.guarded = Guarded(bench, "d", layout.copies * layout.d_bytes)
+        self.d = self.guarded[0]
+        self.launches = 0
         self.poison()
 
     def _operand(self, name: str, size: int, scale: float, seed: int) -> Buffer:
@@ -56,12 +58,13 @@ class Matrices:
     def run(self, launch: Launch) -> None:
         """Launches on the next copy."""
         layout = self.layout
-        copy = self._copy = (self._copy + 1) % layout.copies
+        copy = self.launches % layout.copies
+        self.launches += 1
         a, b, d = self.a.data.ptr, self.b.data.ptr, self.d.data.ptr
         launch(a + copy * layout.a_bytes, b + copy * layout.b_bytes, d + copy * layout.d_bytes)
 
-    def compare(self) -> Comparison:
-        """The latest launch's D against the f64 product."""
+    def compare(self, ago: int = 0) -> Comparison:
+        """The D of the latest launch, or of an earlier one, against the f64 product."""
         layout, support = self.layout, self._bench.support
         m, n, _ = layout.shape
 
@@ -72,7 +75,7 @@ class Matrices:
         answer = (
             None if is_zero else self._bench.context.filled("answer", 8 * m * n, self._contents, multiply)
         )
-        d = self.d[self._copy * layout.d_bytes :][: m * layout.d_row_bytes]
+        d = self.d[(self.launches - 1 - ago) % layout.copies * layout.d_bytes :][: m * layout.d_row_bytes]
         return support.compare(d, layout.output_type, n, layout.d_stride, answer)
 
 

@@ -15,6 +15,7 @@ from ...kernels.problems import CHECKED_TRIPS, Problem
 from ...results.schema import Row
 from .. import events, proof, stamps, timing
 from ..context import POISON, Buffer, address, elapsed_us, set_bytes, upload
+from ..guards import Guarded
 from ..stamps import STAMP, Span
 from .bench import Bench
 
@@ -67,7 +68,8 @@ class Loop:
         assert isinstance(analysis.plan, LoopPlan)
         self._bench, self._plan, self._is_streamed = bench, analysis.plan, is_streamed
         self._function = bench.load(analysis, row)
-        self._out = bench.context.scratch("out", self._plan.blocks * self._plan.out_bytes_per_block)
+        self.guarded = Guarded(bench, "out", self._plan.blocks * self._plan.out_bytes_per_block)
+        self._out = self.guarded[0]
         if is_streamed:  # memory refreshes and contends as it likes
             self.noise_target = 0.002
         self._arguments = np.zeros(1, ARGUMENTS)
@@ -159,7 +161,8 @@ def measure(
         row |= _times(samples, plan, mode)
         if not timing.is_steady(list(map(loop.figure, samples)), 10 * loop.noise_target):
             proof.flag(row, "noisy")
-    proof.require_finite(row, loop.compare(columns), "the timed launch")
+    proof.require_finite(row, loop.compare(columns), "the timed launch's output")
+    loop.guarded.require_intact(row, "its output")
 
     typical = sorted(samples, key=loop.figure)[len(samples) // 2]
     seen = stamps.placement(typical.stamps)

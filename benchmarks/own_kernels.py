@@ -1,0 +1,91 @@
+"""What the proof does to the time of a right kernel: its row beside plain launches in a row, in turns.
+
+    python benchmarks/own_kernels.py [burst|sustained [KERNEL...]]
+
+The plain launches reuse one set of buffers, which nothing puts back or checks.
+"""
+
+import statistics
+import sys
+from functools import partial
+from pathlib import Path
+
+from tcsweep.kernels.point import Point
+from tcsweep.sweeps import Sweep
+from tcsweep.workers import events
+from tcsweep.workers.context import address, upload
+from tcsweep.workers.cuda_device import CudaDevice
+from tcsweep.workers.runners.custom_inputs import Reference, scalar
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from measuring import own_points
+
+ROOT = Path(__file__).parents[1]
+STREAM = """
+extern "C" __global__ void k(const float4* x, float4* y) {
+  const int i = blockIdx.x * blockDim.x + threadIdx.x;
+  float4 sum = {};
+  for (int part = 0; part < PARTS; part++) {
+    const float4 v = x[part * gridDim.x * blockDim.x + i];
+    sum.x += v.x, sum.y += v.y, sum.z += v.z, sum.w += v.w;
+  }
+  y[i] = sum;
+}"""
+
+
+def stream(mode: str, read_kib: int, parts: int) -> Point:
+    size = 256 * read_kib
+    arguments = [
+        {"name": "x", "type": "f32", "size": size, "fill": "uniform"},
+        {"name": "y", "type": "f32", "size": size // parts, "output": True},
+    ]
+    axes, grid = {"PARTS": parts, "mode": mode}, size // parts // 1024
+    return own_points(STREAM, arguments, "x.reshape(-1, y.size).sum(0)", axes, grid=grid, block=256)[0]
+
+
+def kernels(mode: str) -> dict[str, Point]:
+    def first(spec: str, *axes: str) -> Point:
+        return next(Sweep.load(ROOT / spec, [*axes, f"mode={mode}"]).points())
+
+    product = partial(first, "tests/cases/skips-work-on-repeat/spec.yaml", "QUEUE=0")
+    return {
+        "chains, 4 warps": first("examples/chains.yaml"),
+        "chains, 16 warps": first("examples/chains.yaml", "ILP=4", "warps_per_block=16"),
+        **{f"product {size}": product(f"SIZE={size}") for size in (256, 1024, 2048)},
+        **{f"copy {kib} KiB": stream(mode, kib, 1) for kib in (4, 1024, 4096, 16384, 65536)},
+        **{f"sum {kib} KiB": stream(mode, kib, 16) for kib in (16384, 131072)},
+    }
+
+
+def plain_us(device: CudaDevice, point: Point) -> float:
+    import cupy
+
+    row = {}
+    analysis = device.analyst.analyse(point, row)
+    plan, function = analysis.plan, device.bench.load(analysis, row)
+    filled = Reference(None, plan.arguments, {}).inputs(0).values
+    buffers = {
+        one.name: upload(filled[one.name]) if one.fill else cupy.empty(one.bytes, "u1")
+        for one in plan.arguments
+    }
+    values = tuple(address(buffers[one.name]) if one.size else scalar(one) for one in plan.arguments)
+    launch = partial(function, plan.grid, plan.block, values)
+    launch()
+    events.time_launches(device.bench, launch, 1, analysis.settings["mode"], None, row)
+    return row["time_us"]
+
+
+def main(mode: str = "burst", *names: str) -> None:
+    device, turns = CudaDevice(), range(3 if mode == "burst" else 1)
+    print(
+        f"{device.card.gpu_name}, {mode}\n\n| Kernel | Plain, µs | Proved, µs | Change |\n|---|--:|--:|--:|"
+    )
+    for name, point in kernels(mode).items():
+        if not names or name in names:
+            pairs = [(plain_us(device, point), device.measure(point)["time_us"]) for _ in turns]
+            plain, proved = map(statistics.median, zip(*pairs, strict=True))
+            print(f"| {name} | {plain:.2f} | {proved:.2f} | {proved / plain - 1:+.1%} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
