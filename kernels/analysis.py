@@ -88,7 +88,7 @@ class Analyst:
             "max_blocks_per_sm": fitting,
             "occupancy_limiter": limiter,
             "max_occupancy": fitting * plan.warps / self.gpu.limits.warps_per_sm,
-            "flags": ["spills"] if binary.spill_bytes else [],
+            "flags": [*plan.columns.get("flags", ()), *["spills"] * bool(binary.spill_bytes)],
         }
         return Analysis(point, settings, plan, binary, found)
 

@@ -43,6 +43,7 @@ class Axis(ABC):
     _: KW_ONLY
     default: Value | None = None  # None: required, chosen by the planner, or derived from other axes
     required: bool = False
+    is_quiet: bool = False  # at its default, it is left out of a row's `params`
 
     @abstractmethod
     def parse(self, text: str) -> Value:

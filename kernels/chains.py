@@ -121,9 +121,8 @@ def plan(settings: Settings, gpu: Gpu, blocks_asked: bool) -> ChainsPlan:
     blocks = grid or gpu.sm_count * settings["blocks_per_sm"]
     is_alone = operands == "registers" and ilp == 1 and warps * blocks <= PARTITIONS * gpu.sm_count
     unroll = _unroll(op, gpu.sm, operands, ilp, steps)
-    chains = Chains(
-        op, operands, settings["smem_padding"], ilp, unroll, gpu.sm, is_alone and _needs_spacing(op, gpu.sm)
-    )
+    is_spaced = settings["warp_barriers"] and is_alone and _needs_spacing(op, gpu.sm)
+    chains = Chains(op, operands, settings["smem_padding"], ilp, unroll, gpu.sm, is_spaced)
     issuers = warps // op.warps
     if steps:
         trips = steps // chains.unroll
@@ -149,6 +148,7 @@ def plan(settings: Settings, gpu: Gpu, blocks_asked: bool) -> ChainsPlan:
         out_bytes_per_block=chains.d_bytes * ilp * issuers,
         chains=chains,
         columns={
+            "flags": ["warp_barriers"] * is_spaced,
             "grid_blocks": blocks,
             "iterations": trips * chains.unroll,
             "smem_padding": chains.smem_padding if operands == "shared" and not op.is_warpgroup else None,

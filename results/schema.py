@@ -83,9 +83,9 @@ _GROUPS = {
         ("reason", "string", "", "Why there is no measurement, and what would work."),
         ("flags", "strings", "", "Conditions to know of when reading the measurement."),
         ("audited", "bool", "", "The timed loop's machine code holds the counted work."),
-        ("verified", "bool", "", "The timed cubin gave the reference answer."),
+        ("verified", "bool", "", "The checked launches gave the reference answer."),
         ("bounded", "bool", "", "The rate is physically possible."),
-        ("resident", "bool", "", "The blocks were seen resident together."),
+        ("resident", "bool", "", "`blocks_per_sm` blocks were seen resident together."),
         ("path", "string", "", "`native`, `emulated` (other tensor instructions) or `cuda_cores`."),
     ),
     "kernel": (
@@ -154,8 +154,10 @@ def point_columns(point: Point) -> Row:
     own = {axis.name for axis in workload.axes} & _AXIS_COLUMNS
     row: Row = {"point_id": point.id, "workload": point.workload}
     params: dict[str, Any] = {}
+    quiet = {axis.name for axis in workload.axes if axis.is_quiet}.difference(point.axes)
     for name, value in workload.settings(point.axes).items():
-        (row if name in own else params)[name] = value
+        if name not in quiet:
+            (row if name in own else params)[name] = value
     if "shape" in row:
         row |= _sizes(row["shape"])
     if point.timing:

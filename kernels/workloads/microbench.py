@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from .. import instructions
-from ..axes import Choice, Integer, ShapeAxis, Value
+from ..axes import Choice, Integer, ShapeAxis, Switch, Value
 from ..dtypes import TYPE_ALIASES, natural_accumulator
 from ..instructions import FAMILIES, FAMILY_ALIASES, INSTRUCTIONS
 from ..point import Point
@@ -54,6 +54,12 @@ class Microbench(Workload):
             maximum=64,
             default=1,
         ),
+        Switch(
+            "warp_barriers",
+            "Whether a lone 16-cycle chain on Hopper gets the barriers that keep it from reading 17.",
+            default=True,
+            is_quiet=True,
+        ),
         Integer("iterations", "Steps in a launch. By default the planner chooses.", maximum=2**31 - 1),
         WARPS,
         BLOCKS,
@@ -62,7 +68,7 @@ class Microbench(Workload):
         MODE,
     )
     coupled = ("instruction", "shape", "input_type", "accumulate_type", "operands", "smem_padding")
-    compiled = (*coupled, "ilp")
+    compiled = (*coupled, "ilp", "warp_barriers")
 
     def defaults(self, axes: Settings) -> dict[str, Value]:
         accumulator = natural_accumulator(axes.get("input_type", "f16"))

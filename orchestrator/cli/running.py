@@ -59,7 +59,9 @@ def run(
 
 @commands.command()
 def resume(
-    run: Annotated[str, typer.Argument(metavar="RUN", help="An id, a prefix of one, a tag, or `latest`.")],
+    run: Annotated[
+        str, typer.Argument(metavar="RUN", help="An id, a prefix of one, a tag, `latest` or `previous`.")
+    ],
     address: AddressOption = None,
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
