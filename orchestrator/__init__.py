@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .api import cards, resume, run
-    from .connection import cluster
     from .errors import Interrupted, Unfinished
     from .outcome import Run
+    from .ray.connection import cluster
 
 __all__ = ["Interrupted", "Run", "Unfinished", "cards", "cluster", "resume", "run"]
 
@@ -15,7 +15,7 @@ _MODULES = {
     "cards": "api",
     "resume": "api",
     "run": "api",
-    "cluster": "connection",
+    "cluster": "ray.connection",
     "Interrupted": "errors",
     "Unfinished": "errors",
     "Run": "outcome",

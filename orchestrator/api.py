@@ -20,13 +20,13 @@ from ..results.store import BUILTIN, Store, find_run, locate
 from ..sweeps import Sweep
 from ..workers.actor import DeviceFactory, open_card, open_predictor
 from ..workers.device import Card
-from .backlog import group_of
-from .connection import cluster, is_connected, local_gpu_count, resolve_address
 from .errors import NO_GPU_HINT
 from .outcome import Run
+from .ray.connection import cluster, is_connected, local_gpu_count, resolve_address
+from .scheduling.backlog import group_of
 
 if TYPE_CHECKING:
-    from .crew import Seat
+    from .ray.crew import Seat
 
 Spec = str | os.PathLike[str] | Sweep | Mapping[str, Any]
 
@@ -202,7 +202,7 @@ def _seats(
         if count and count > here:
             raise Unavailable(f"asked for {asked}, but this machine has {here}")
     with cluster(address, gpus=here, workers=len(models or ())), ThreadPoolExecutor(1) as background:
-        from .discovery import seated_cards, seated_predictors
+        from .ray.discovery import seated_cards, seated_predictors
 
         loading = background.submit(_load_writer)  # while this thread waits for the actors
         if models:

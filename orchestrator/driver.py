@@ -14,14 +14,14 @@ from ..results.manifest import Manifest
 from ..results.schema import Row
 from ..results.writer import WriteError, Writer
 from ..sweeps import Sweep
-from .backlog import Backlog, group_of, units_of
-from .crew import RayCrew, Seat
-from .discovery import inventory
 from .errors import CardWarning, Interrupted, Unfinished
 from .ledger import Ledger
 from .outcome import Run, Times
 from .progress import ProgressBar
-from .scheduler import Lane, Scheduler, State
+from .ray.crew import RayCrew, Seat
+from .ray.discovery import inventory
+from .scheduling.backlog import Backlog, group_of, units_of
+from .scheduling.scheduler import Lane, Scheduler, State
 
 _TICK_S = 0.1  # for signals, flushes and the progress bar; a report ends the wait at once
 

@@ -11,10 +11,10 @@ from ..results.manifest import Manifest
 from ..results.writer import salvage
 from ..sweeps import Sweep
 from ..workers.device import Card
-from .backlog import group_column, group_of, unit_key
+from .scheduling.backlog import group_column, group_of, unit_key
 
 if TYPE_CHECKING:
-    from .crew import Seat
+    from .ray.crew import Seat
 
 # A run's rows are compared with each other, so these may not change between them.
 PINNED = ("tcsweep_version", "kernels_hash", "nvrtc_version", "nvdisasm_version", "driver_version")

@@ -12,7 +12,7 @@ from ..results.store import Store, StoredRun
 from ..sweeps import Sweep
 from ..workers.actor import DeviceFactory, open_card
 from . import api
-from .connection import cluster, is_connected, local_gpu_count, resolve_address
+from .ray.connection import cluster, is_connected, local_gpu_count, resolve_address
 
 
 def reproduce(

@@ -6,8 +6,8 @@ import pytest
 from stand_in import StandIn, sweep_of
 from tcsweep.kernels.gpus import GPUS
 from tcsweep.kernels.workloads import WORKLOADS
-from tcsweep.orchestrator.backlog import units_of
-from tcsweep.orchestrator.crew import CONTROL
+from tcsweep.orchestrator.ray.crew import CONTROL
+from tcsweep.orchestrator.scheduling.backlog import units_of
 from tcsweep.workers.actor import Actor, Cause, Order, open_predictor
 from tcsweep.workers.device import DeviceFault
 

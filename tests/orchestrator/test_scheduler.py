@@ -5,8 +5,8 @@ from collections import Counter, deque
 
 import pytest
 from stand_in import card_of, sweep_of
-from tcsweep.orchestrator.backlog import LOOK_AHEAD, Backlog, group_of, unit_key, units_of
-from tcsweep.orchestrator.scheduler import FIRST_DEPTH, RESTARTS, TRIES, Lane, Scheduler, State
+from tcsweep.orchestrator.scheduling.backlog import LOOK_AHEAD, Backlog, group_of, unit_key, units_of
+from tcsweep.orchestrator.scheduling.scheduler import FIRST_DEPTH, RESTARTS, TRIES, Lane, Scheduler, State
 from tcsweep.results.schema import point_columns
 from tcsweep.workers.actor import SLICE_S, Cause, Report, Trouble
 

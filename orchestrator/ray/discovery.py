@@ -12,11 +12,11 @@ import ray
 from ray.exceptions import RayActorError, RayError, RayTaskError
 from ray.util.placement_group import placement_group, placement_group_table
 
-from ..kernels.errors import Unavailable
-from ..workers.actor import DeviceFactory
-from ..workers.device import Card
+from ...kernels.errors import Unavailable
+from ...workers.actor import DeviceFactory
+from ...workers.device import Card
+from ..errors import NO_GPU_HINT, CardWarning
 from .crew import OPEN_LIMIT_S, Seat, explain
-from .errors import NO_GPU_HINT, CardWarning
 
 RESERVE_LIMIT_S = 8.0  # Ray takes a few seconds to free the GPUs of a job that has just ended
 

@@ -10,10 +10,10 @@ from ray.exceptions import RayError, RayTaskError
 from ray.util.placement_group import PlacementGroup, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from ..kernels.workloads import WORKLOADS
-from ..workers.actor import Actor, Cause, DeviceFactory, Order, Report, Trouble
-from ..workers.device import Card
-from .scheduler import Scheduler
+from ...kernels.workloads import WORKLOADS
+from ...workers.actor import Actor, Cause, DeviceFactory, Order, Report, Trouble
+from ...workers.device import Card
+from ..scheduling.scheduler import Scheduler
 
 OPEN_LIMIT_S = 120.0  # importing CuPy from a cold network file system
 SILENCE_S = 10.0  # past the point's timeout, for an actor too stuck to report the timeout itself

@@ -13,10 +13,11 @@ import pytest
 import ray
 from stand_in import NODE_VARIABLE, StandIn, card_of, sweep_of, watts_of
 from tcsweep.kernels.errors import Unavailable
-from tcsweep.orchestrator import Unfinished, cards, cluster, discovery, resume, run
-from tcsweep.orchestrator import crew as crew_module
+from tcsweep.orchestrator import Unfinished, cards, cluster, resume, run
 from tcsweep.orchestrator.errors import CardWarning
-from tcsweep.orchestrator.node import LocalNode
+from tcsweep.orchestrator.ray import crew as crew_module
+from tcsweep.orchestrator.ray import discovery
+from tcsweep.orchestrator.ray.node import LocalNode
 from tcsweep.results import load
 from tcsweep.results.manifest import Manifest
 from tcsweep.results.store import DamagedFile, parts

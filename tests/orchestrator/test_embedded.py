@@ -18,10 +18,11 @@ import pandas as pd
 import psutil
 import pytest
 from tcsweep.kernels.errors import BadInput, Unavailable
-from tcsweep.orchestrator import connection, resume, run
+from tcsweep.orchestrator import resume, run
+from tcsweep.orchestrator.ray import connection
 
 KILLS = int(os.environ.get("TCSWEEP_TEST_KILLS", 5))
-STAND_IN = [sys.executable, str(Path(__file__).with_name("stand_in.py"))]
+STAND_IN = [sys.executable, str(Path(__file__).parents[1] / "stand_in.py")]
 TCSWEEP = [sys.executable, "-c", "from tcsweep.orchestrator.cli import main; main()"]
 POINT = {"axes": {"instruction": "mma", "shape": "m16n8k16"}}
 

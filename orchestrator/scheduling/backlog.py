@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from ..kernels.point import Point
-from ..workers.actor import Unit
-from ..workers.device import Card
+from ...kernels.point import Point
+from ...workers.actor import Unit
+from ...workers.device import Card
 
 if TYPE_CHECKING:
-    from ..sweeps import Sweep
+    from ...sweeps import Sweep
 
 LOOK_AHEAD = 2048  # points; enough kernels for every core of a node
 

@@ -15,7 +15,7 @@ from types import ModuleType
 from typing import Any
 from urllib.parse import urlsplit
 
-from ..kernels.errors import BadInput, Unavailable
+from ...kernels.errors import BadInput, Unavailable
 from .node import LocalNode
 
 ANSWER_LIMIT_S = 5

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Protocol
 
-from ..results.schema import Row, point_columns
-from ..workers.actor import Cause, Order, Report, Trouble, Unit
-from ..workers.device import Card
+from ...results.schema import Row, point_columns
+from ...workers.actor import Cause, Order, Report, Trouble, Unit
+from ...workers.device import Card
 from .backlog import LOOK_AHEAD, Backlog, Suspect
 
 QUEUE_S = 0.4  # work that an actor holds; it asks for more at half, which hides the driver's pauses
