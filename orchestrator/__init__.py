@@ -11,18 +11,10 @@ if TYPE_CHECKING:
 
 __all__ = ["Interrupted", "Run", "Unfinished", "cards", "cluster", "resume", "run"]
 
-_MODULES = {
-    "cards": "api",
-    "resume": "api",
-    "run": "api",
-    "cluster": "ray.connection",
-    "Interrupted": "errors",
-    "Unfinished": "errors",
-    "Run": "outcome",
-}
+_MODULES = {"cluster": "ray.connection", "Interrupted": "errors", "Unfinished": "errors", "Run": "outcome"}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
+    if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f".{_MODULES[name]}", __name__), name)
+    return getattr(import_module(f".{_MODULES.get(name, 'api')}", __name__), name)

@@ -26,7 +26,7 @@ from .ray.connection import cluster, is_connected, local_gpu_count, resolve_addr
 from .scheduling.backlog import group_of
 
 if TYPE_CHECKING:
-    from .ray.crew import Seat
+    from .ray.crew import ActorSlot
 
 Spec = str | os.PathLike[str] | Sweep | Mapping[str, Any]
 
@@ -59,11 +59,11 @@ def run(
     root = _writable(store)
     unopened: list[dict[str, Any]] = []
 
-    with _seats(address, models, device, sweep.timeout_s, gpus, *_choice(gpus, gpu_model), unopened) as seats:
+    with _slots(address, models, device, sweep.timeout_s, gpus, *_choice(gpus, gpu_model), unopened) as slots:
         from ..results.writer import new_run_id, sole_driver
         from .driver import drive
 
-        found = [seat.card for seat in seats if seat.card]
+        found = [slot.card for slot in slots if slot.card]
         groups = {group_of(card, sweep.placement) for card in found}
         now = datetime.now(UTC)
         manifest = Manifest(
@@ -88,7 +88,7 @@ def run(
                 manifest.write(run_dir)
             except OSError as error:
                 raise Unavailable(f"cannot write to the store {root}: {error.strerror}") from None
-            return drive(sweep, manifest, run_dir, seats, began=began, progress=progress)
+            return drive(sweep, manifest, run_dir, slots, began=began, progress=progress)
 
 
 def resume(
@@ -111,16 +111,17 @@ def resume(
         ledger = Ledger.read(run_dir, manifest, sweep)
         if not ledger.open_groups:
             return Run(manifest.run_id, run_dir, dict(ledger.counts), manifest.expected_rows, ledger.cards)
-        address = address or os.environ.get("RAY_ADDRESS") or manifest.address
+        address = resolve_address(address, manifest.address) or "local"
         models = manifest.predict and [
             key for key in manifest.predict if by_key(key).name in ledger.open_groups
         ]
         asked = " or ".join(sorted(ledger.open_groups))
-        with _seats(address, models, device, sweep.timeout_s, None, ledger.needs, asked) as seats:
+        with _slots(address, models, device, sweep.timeout_s, None, ledger.needs, asked) as slots:
             from .driver import drive
 
-            seats = ledger.admit(seats)
-            return drive(sweep, manifest, run_dir, seats, ledger=ledger, began=began, progress=progress)
+            return drive(
+                sweep, manifest, run_dir, ledger.admit(slots), ledger=ledger, began=began, progress=progress
+            )
 
 
 def cards(
@@ -131,8 +132,8 @@ def cards(
     device: DeviceFactory = open_card,
 ) -> list[Card]:
     """The cards that `run` would use with these arguments. Inside `cluster()` they share a start-up."""
-    with _seats(address, None, device, 60.0, gpus, *_choice(gpus, gpu_model)) as seats:
-        return [seat.card for seat in seats if seat.card]
+    with _slots(address, None, device, 60.0, gpus, *_choice(gpus, gpu_model)) as slots:
+        return [slot.card for slot in slots if slot.card]
 
 
 def _load(spec: Spec, overrides: Sequence[str]) -> Sweep:
@@ -184,7 +185,7 @@ def is_model(card: Card, text: str) -> bool:
 
 
 @contextmanager
-def _seats(
+def _slots(
     address: str | None,
     models: Sequence[str] | None,
     device: DeviceFactory,
@@ -193,7 +194,7 @@ def _seats(
     wanted: Callable[[Card], bool] | None,
     asked: str,
     unopened: list[dict[str, Any]] | None = None,
-) -> Iterator[list["Seat"]]:
+) -> Iterator[list["ActorSlot"]]:
     here = 0  # GPUs for an embedded node to offer
     if not (models or is_connected() or resolve_address(address)):
         here = local_gpu_count()
@@ -202,16 +203,16 @@ def _seats(
         if count and count > here:
             raise Unavailable(f"asked for {asked}, but this machine has {here}")
     with cluster(address, gpus=here, workers=len(models or ())), ThreadPoolExecutor(1) as background:
-        from .ray.discovery import seated_cards, seated_predictors
+        from .ray.discovery import actors_for_models, actors_on_cards
 
         loading = background.submit(_load_writer)  # while this thread waits for the actors
         if models:
-            seating = seated_predictors([partial(open_predictor, key) for key in models], timeout_s)
+            opening = actors_for_models([partial(open_predictor, key) for key in models], timeout_s)
         else:
-            seating = seated_cards(device, timeout_s, count, wanted, asked, unopened)
-        with seating as seats:
+            opening = actors_on_cards(device, timeout_s, count, wanted, asked, unopened)
+        with opening as slots:
             loading.result()
-            yield seats
+            yield slots
 
 
 def _load_writer() -> None:

@@ -4,13 +4,14 @@ import signal
 import threading
 import time
 import warnings
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
-from ..results.manifest import Manifest
+from ..results.manifest import Manifest, unopened_card
 from ..results.schema import Row
 from ..results.writer import WriteError, Writer
 from ..sweeps import Sweep
@@ -18,10 +19,10 @@ from .errors import CardWarning, Interrupted, Unfinished
 from .ledger import Ledger
 from .outcome import Run, Times
 from .progress import ProgressBar
-from .ray.crew import RayCrew, Seat
+from .ray.crew import ActorSlot, RayCrew
 from .ray.discovery import inventory
 from .scheduling.backlog import Backlog, group_of, units_of
-from .scheduling.scheduler import Lane, Scheduler, State
+from .scheduling.scheduler import CardQueue, Scheduler, State
 
 _TICK_S = 0.1  # for signals, flushes and the progress bar; a report ends the wait at once
 
@@ -30,27 +31,33 @@ def drive(
     sweep: Sweep,
     manifest: Manifest,
     run_dir: Path,
-    seats: Sequence[Seat],
+    seats: Sequence[ActorSlot],
     *,
     began: float,
     progress: bool,
     ledger: Ledger | None = None,
 ) -> Run:
-    lanes = _lanes(sweep, seats, ledger)
-    earlier = ledger.counts if ledger else Counter[str]()
+    ledger = ledger or Ledger.read(run_dir, manifest, sweep)
+    backlogs = {group: Backlog(units_of(sweep, ledger.stored[group])) for group in ledger.open_groups}
+    cards = tuple(slot.card for slot in seats if slot.card)
+    queues = [
+        CardQueue(index, card, seats[index].node, backlogs[group_of(card, sweep.placement)])
+        for index, card in enumerate(cards)
+    ]
     crew = RayCrew(seats, sweep.timeout_s)
-    title = f"{sweep.name} on {inventory(lane.card for lane in lanes)}"
+    title = f"{sweep.name} on {inventory(cards)}"
     title = f"run {manifest.run_id}: {'predicting ' * bool(manifest.predict)}{title}"
     writer = Writer(run_dir, manifest)
     disk_error = None
 
-    with _stop_requests() as stop, ProgressBar(title, manifest.expected_rows, earlier, progress) as bar:
+    with _stop_requests() as stop, ProgressBar(title, manifest.expected_rows, ledger.counts, progress) as bar:
 
         def store(rows: list[Row]) -> None:
             writer.add(rows)
             bar.add(rows)
 
-        scheduler = Scheduler(lanes, crew, store, _warn, together=sweep.placement == "every_gpu")
+        warn = partial(warnings.warn, category=CardWarning)
+        scheduler = Scheduler(queues, crew, store, warn, together=sweep.placement == "every_gpu")
         first_sent = time.monotonic()
         try:
             try:
@@ -67,15 +74,19 @@ def drive(
             disk_error = error
         ended = time.monotonic()
 
+    # No row says why such a card stopped, and without a reason its missing rows would count against it.
+    if kept_out := [(queue.card, queue.trouble) for queue in queues if queue.blameless]:
+        bugs = [unopened_card(c.host, why, c.gpu_uuid, c.gpu_name, bug=True) for c, why in kept_out]
+        with suppress(OSError):  # a full disk must not hide how the run ended
+            replace(manifest, unopened=manifest.unopened + bugs).write(run_dir)
     times = Times(
         startup_s=first_sent - began,
         sweep_s=ended - first_sent,
-        compiling_s=fmean(lane.compiling_s for lane in lanes),
-        measuring_s=fmean(lane.measuring_s for lane in lanes),
+        compiling_s=fmean(queue.compiling_s for queue in queues),
+        measuring_s=fmean(queue.measuring_s for queue in queues),
     )
-    cards = tuple(lane.card for lane in lanes)
-    retired = tuple(lane.card for lane in lanes if lane.state is State.RETIRED)
-    counts = dict(earlier + writer.stored)
+    retired = tuple(queue.card for queue in queues if queue.state is State.RETIRED and not queue.blameless)
+    counts = dict(ledger.counts + writer.stored)
     run = Run(manifest.run_id, run_dir, counts, manifest.expected_rows, cards, retired, times)
     if disk_error:
         raise Unfinished(str(disk_error), run)
@@ -84,31 +95,9 @@ def drive(
         bar.say(str(interruption))  # now, since leaving a cluster that is going down too can take a minute
         raise interruption
     if run.pending:
-        raise Unfinished(f"no card is left for {_stranded(lanes, sweep, ledger)}", run)
+        left = sorted(group for group, backlog in backlogs.items() if backlog or backlog.suspects)
+        raise Unfinished(f"no card is left for the points of {', '.join(left)}", run)
     return run
-
-
-def _lanes(sweep: Sweep, seats: Sequence[Seat], ledger: Ledger | None) -> list[Lane]:
-    backlogs: dict[str, Backlog] = {}
-    lanes = []
-    for index, seat in enumerate(seats):
-        assert seat.card
-        group = group_of(seat.card, sweep.placement)
-        if group not in backlogs:
-            backlogs[group] = Backlog(units_of(sweep, ledger.stored[group] if ledger else ()))
-        lanes.append(Lane(index, seat.card, seat.node, backlogs[group]))
-    return lanes
-
-
-def _stranded(lanes: Sequence[Lane], sweep: Sweep, ledger: Ledger | None) -> str:
-    """The groups that still have units: those of retired cards, and those that a resume did not find."""
-    seated = {group_of(lane.card, sweep.placement) for lane in lanes}
-    left = {group_of(lane.card, sweep.placement) for lane in lanes if lane.backlog or lane.backlog.suspects}
-    return "the points of " + ", ".join(sorted(left | (ledger.open_groups - seated if ledger else set())))
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, CardWarning, stacklevel=1)
 
 
 @contextmanager

@@ -1,23 +1,19 @@
 """How a run ends early, or goes on with less than it was asked for."""
 
-from typing import TYPE_CHECKING
-
 from ..kernels.errors import Unavailable
-
-if TYPE_CHECKING:
-    from .outcome import Run
+from .outcome import Run
 
 NO_GPU_HINT = "use --address to join a cluster, or --predict t4,a100,h100 to compile and model without a GPU"
 
 
 class CardWarning(UserWarning):
-    """A card was left out or retired."""
+    """A card was left out, was retired, or goes on unchecked."""
 
 
 class Unfinished(Unavailable):
     """Points are still pending. `run` holds what was stored, and `resume` does the rest."""
 
-    def __init__(self, cause: str, run: "Run") -> None:
+    def __init__(self, cause: str, run: Run) -> None:
         super().__init__(f"{cause}; {run.how_to_finish()}")
         self.run = run
 
@@ -25,6 +21,6 @@ class Unfinished(Unavailable):
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C or SIGTERM came during a run, and the finished rows were stored."""
 
-    def __init__(self, run: "Run") -> None:
+    def __init__(self, run: Run) -> None:
         super().__init__(f"interrupted; {run.how_to_finish()}")
         self.run = run

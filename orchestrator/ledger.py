@@ -14,10 +14,11 @@ from ..workers.device import Card
 from .scheduling.backlog import group_column, group_of, unit_key
 
 if TYPE_CHECKING:
-    from .ray.crew import Seat
+    from .ray.crew import ActorSlot
 
-# A run's rows are compared with each other, so these may not change between them.
-PINNED = ("tcsweep_version", "kernels_hash", "nvrtc_version", "nvdisasm_version", "driver_version")
+# What can change a number. A run's rows are compared with each other, so these may not change between them.
+# The disassembler is among them because the model rests on its reading.
+PINNED = ("kernels_hash", "nvrtc_version", "nvdisasm_version", "driver_version", "power_limit_w", "sm_count")
 
 
 @dataclass(frozen=True)
@@ -45,20 +46,20 @@ class Ledger:
     def needs(self, card: Card) -> bool:
         return group_of(card, self.manifest.placement) in self.open_groups
 
-    def admit(self, seats: Sequence["Seat"]) -> list["Seat"]:
-        """The seats to go on with. A run that was limited by `--gpus` takes no more than it had."""
+    def admit(self, seats: Sequence["ActorSlot"]) -> list["ActorSlot"]:
+        """The slots to go on with. A run that was limited by `--gpus` takes no more than it had."""
         admitted = []
         used: Counter[str] = Counter()
-        for seat in seats:
-            assert seat.card
-            group = group_of(seat.card, self.manifest.placement)
+        for slot in seats:
+            assert slot.card
+            group = group_of(slot.card, self.manifest.placement)
             earlier = [card for card in self.cards if group_of(card, self.manifest.placement) == group]
             if self.manifest.gpus and used[group] >= len(earlier):
-                seat.release()
+                slot.release()
                 continue
-            self._check(seat.card, earlier)
+            self._check(slot.card, earlier)
             used[group] += 1
-            admitted.append(seat)
+            admitted.append(slot)
         return admitted
 
     def _check(self, card: Card, earlier: Sequence[Card]) -> None:
@@ -67,6 +68,6 @@ class Ledger:
             if now not in before:
                 was = " or ".join(sorted(map(str, before)))
                 raise Unavailable(
-                    f"cannot resume {self.manifest.run_id}: {name} was {was} "
-                    f"and is now {now} on {card.host}; restore it, or begin a new run"
+                    f"cannot resume {self.manifest.run_id}: {name} was {was} and is now {now} on "
+                    f"{card.host}, which can change a number; restore it, or begin a new run"
                 )

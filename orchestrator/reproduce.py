@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from ..kernels.errors import Unavailable
@@ -35,22 +36,14 @@ def reproduce(
             "use --address to join a cluster, or --run to judge a stored run"
         )
     tag = tag or f"{SWEEP_PREFIX}{datetime.now(UTC):%Y%m%d-%H%M%S}"
+    run = partial(api.run, store=store, address=address, tag=tag, progress=progress, device=device)
     runs = []
     with cluster(address):
         cards = api.cards(address=address, gpus=gpus, gpu_model=gpu_model, device=device)
         models = Counter((card.gpu_name, card.gpu_model) for card in cards)
         for model, count in models.items():
             for sweep in sweeps_for(chosen, model):
-                done = api.run(
-                    sweep,
-                    store=store,
-                    address=address,
-                    gpus=gpus and count,
-                    gpu_model=model[0],
-                    tag=tag,
-                    progress=progress,
-                    device=device,
-                )
+                done = run(sweep, gpus=gpus and count, gpu_model=model[0])
                 runs.append(StoredRun.read(done.path))
     return judge(chosen, runs, list(models))
 

@@ -12,6 +12,14 @@ from .schema import SCHEMA_VERSION
 MANIFEST_NAME = "_manifest.json"
 
 
+def unopened_card(
+    host: str, reason: str, gpu_uuid: str | None = None, gpu_name: str | None = None, *, bug: bool = False
+) -> dict[str, Any]:
+    """An entry of `Manifest.unopened`. Where a bug in tcsweep is the reason, the card is not to blame."""
+    entry = {"host": host, "reason": reason, "gpu_uuid": gpu_uuid, "gpu_name": gpu_name}
+    return entry | {"flags": ["internal_error"]} if bug else entry
+
+
 @dataclass(frozen=True)
 class Manifest:
     run_id: str
@@ -26,7 +34,7 @@ class Manifest:
     address: str | None = None  # the Ray cluster; None when embedded
     gpus: int | None = None  # as asked with `--gpus`
     schema_version: int = SCHEMA_VERSION
-    # The cards that the run wanted and did not get: `host`, `reason`, and `gpu_uuid` and `gpu_name` or None.
+    # Each `unopened_card` that the run wanted and did not get.
     unopened: list[dict[str, Any]] = field(default_factory=list)
 
     @classmethod

@@ -6,6 +6,7 @@ Run as a program, this is the `tcsweep` command with two stand-in cards.
 import os
 import signal
 import sys
+import threading
 import time
 from dataclasses import dataclass, field
 from importlib.metadata import version
@@ -79,6 +80,7 @@ class StandIn:
     marks: Path | None = None  # a folder that remembers those first times
     broken: tuple = ()  # UUIDs of cards that fault on every point
     shut: dict = field(default_factory=dict)  # by UUID: a case of `_misbehave`, as the card is opened
+    reopening: dict = field(default_factory=dict)  # the same, once a point of `once` has acted
     card: dict = field(default_factory=dict)  # fields of the card to replace
     nvml: bool = False
 
@@ -90,6 +92,8 @@ class StandIn:
             fake_nvml().start()
         device = StandInDevice(self, card_of(host, index, model, **self.card))
         device._misbehave(self.shut.get(device.card.gpu_uuid))
+        if self.reopening and any((self.marks / str(number)).exists() for number in self.once):
+            device._misbehave(self.reopening.get(device.card.gpu_uuid))
         return device
 
 
@@ -111,7 +115,9 @@ class StandInDevice:
         if self.card.gpu_uuid in self.script.broken:
             raise DeviceFault("uncorrectable ECC error")
         number = point.axes.get("iterations", 0)
-        self._misbehave(self.script.acts.get(number) or self._first_time(number))
+        oddity = self._misbehave(self.script.acts.get(number) or self._first_time(number))
+        if oddity:
+            return _OUTCOME | {"reason": oddity}
         if self.script.point_s:
             time.sleep(self.script.point_s)
         return _OUTCOME | {"tflops": 100.0 + number, "power_w": self.telemetry.latest().power_w}
@@ -139,6 +145,8 @@ class StandInDevice:
                 time.sleep(3600)
             case "bug":
                 raise ZeroDivisionError("division by zero")
+            case "unsendable":
+                return threading.Lock()
             case "wrong":
                 raise Rejected("the answer is wrong")
             case "unsupported":

@@ -3,7 +3,7 @@
 from functools import partial
 
 import pytest
-from stand_in import StandIn, sweep_of
+from stand_in import StandIn, StandInDevice, sweep_of
 from tcsweep.kernels.gpus import GPUS
 from tcsweep.kernels.workloads import WORKLOADS
 from tcsweep.orchestrator.ray.crew import CONTROL
@@ -39,15 +39,34 @@ def test_a_row_holds_the_point_the_card_and_the_outcome():
     assert (row["iterations"], row["repeat"], row["gpu_uuid"], row["tflops"]) == (3, 0, "GPU-here-0", 103.0)
 
 
-@pytest.mark.parametrize(
-    ("act", "status", "reason"),
-    [("bug", "failed", "ZeroDivisionError: division by zero"), ("wrong", "rejected", "the answer is wrong")],
-)
-def test_an_error_that_spares_the_card_is_the_points_row(act, status, reason):
-    (row,), reports = drain(opened(StandIn(acts={1: act})), Order(UNITS[:1]))
-    assert (row["status"], row["reason"]) == (status, reason)
+def test_a_points_own_error_is_its_row():
+    (row,), reports = drain(opened(StandIn(acts={1: "wrong"})), Order(UNITS[:1]))
+    assert (row["status"], row["reason"], row.get("flags")) == ("rejected", "the answer is wrong", None)
     assert "tflops" not in row
     assert reports[-1].trouble is None
+
+
+def test_a_bug_is_a_flagged_row_with_its_traceback():
+    (row, sound), reports = drain(opened(StandIn(acts={1: "bug"})), Order(UNITS[:2]))
+    assert (row["status"], row["flags"], sound["status"]) == ("failed", ["internal_error"], "ok")
+    assert row["reason"].startswith("ZeroDivisionError: division by zero\nTraceback")
+    assert "in _misbehave" in row["reason"] and "tflops" not in row
+    assert reports[-1].trouble is None
+
+
+def test_a_bug_outside_the_device_is_not_the_machines_fault(monkeypatch):
+    monkeypatch.setattr(StandInDevice, "measure", lambda self, point: ["no row"])
+    _, reports = drain(opened(StandIn()), Order(UNITS[:1]))
+    assert reports[-1].trouble.cause is Cause.BUG
+    assert "in _do_next" in reports[-1].trouble.message
+
+
+def test_a_bug_in_the_control_point_is_told_and_keeps_the_card():
+    actor = Actor()
+    actor.open(StandIn(acts={0: "bug"}), 60.0, CONTROL)
+    (row,), reports = drain(actor, Order(UNITS[:1]))
+    assert row["status"] == "ok"
+    assert "control point: ZeroDivisionError: division by zero\nTraceback" in reports[0].warning
 
 
 @pytest.mark.parametrize(

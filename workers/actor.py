@@ -7,6 +7,7 @@ rows away. The card so stays busy while the driver answers, and a hang is seen f
 import errno
 import threading
 import time
+import traceback
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
@@ -37,6 +38,7 @@ class Cause(Enum):
     FAULT = auto()  # a sticky error or a timeout, during the first unit that has no row
     DEATH = auto()  # the process is gone, during any of its units
     MACHINE = auto()  # the node lacks something, whatever the point
+    BUG = auto()  # in tcsweep, during any of its units; no card is to blame
 
 
 class Trouble(NamedTuple):
@@ -59,6 +61,19 @@ class Report:
     compiling_s: float = 0.0
     measuring_s: float = 0.0
     trouble: Trouble | None = None  # after which the actor is of no more use
+    warning: str | None = None  # of a bug that no row tells of
+
+
+def diagnose(error: BaseException, trace: str | None = None) -> Trouble:
+    """Whose fault an error is. `trace` is its traceback, if it was raised in another process."""
+    if isinstance(error, DeviceFault | Unavailable | OSError | ImportError):
+        cause = Cause.FAULT if isinstance(error, DeviceFault) else Cause.MACHINE
+        return Trouble(cause, str(error) or type(error).__name__)
+    return Trouble(Cause.BUG, _with_traceback(error, trace))
+
+
+def bug_outcome(reason: str) -> Row:
+    return {"status": "failed", "flags": ["internal_error"], "reason": reason}
 
 
 class Actor:
@@ -110,28 +125,32 @@ class Actor:
         # The device is made here because a CUDA context is current in one thread.
         try:
             device = factory()
+            card = device.card.columns()
             if control and device.card.gpu_uuid:  # a prediction has no card to doubt
-                _check_health(device, control)
-        except Exception as error:
-            opened.set_exception(error)
-            return
-        opened.set_result(device)
-        card = device.card.columns()
-        try:
+                self._check_health(device, control)
+            opened.set_result(device)
             while True:
                 self._do_next(device, card)
         except Exception as error:
-            cause = Cause.FAULT if isinstance(error, DeviceFault) else Cause.MACHINE
+            if not opened.done():
+                opened.set_exception(error)
             with self._changed:
-                self._report.trouble = Trouble(cause, str(error))
+                self._report.trouble = diagnose(error)
                 self._changed.notify_all()
+
+    def _check_health(self, device: Device, control: Point) -> None:
+        outcome = _attempt(device.ready, control) or _attempt(device.measure, control) or {}
+        if "internal_error" in (outcome.get("flags") or ()):
+            self._report.warning = f"a bug in tcsweep kept it from its control point: {outcome['reason']}"
+        elif outcome.get("status") != "ok":
+            raise DeviceFault(f"its control point is {outcome.get('status')}: {outcome.get('reason')}")
 
     def _do_next(self, device: Device, card: Row) -> None:
         with self._changed:
             self._changed.wait_for(lambda: self._queue)
             (point, repeat), rehearse = self._queue[0]
         began = time.monotonic()
-        self._overdue = (began + BUILD_LIMIT_S, _NOT_BUILT)
+        self._overdue = (began + BUILD_LIMIT_S, f"its kernel was not built within {BUILD_LIMIT_S:g} s")
         outcome = _attempt(device.ready, point)
         built, started_at = time.monotonic(), time.time_ns() // 1000
         self._overdue = (built + self._timeout_s, f"no result within timeout_s, {self._timeout_s:g} s")
@@ -150,11 +169,8 @@ class Actor:
                 self._changed.notify_all()
 
 
-_NOT_BUILT = f"its kernel was not built within {BUILD_LIMIT_S:g} s"
-
-
 def _attempt(step: Callable[[Point], Row | None], point: Point) -> Row | None:
-    """The step's result. An error that leaves the card usable is the point's own, and becomes its row."""
+    """The step's result. An error that leaves the card usable becomes the point's row."""
     try:
         return step(point)
     except NoMeasurement as error:
@@ -164,14 +180,11 @@ def _attempt(step: Callable[[Point], Row | None], point: Point) -> Row | None:
     except Exception as error:
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise
-        return {"status": "failed", "reason": f"{type(error).__name__}: {error}"}
+        return bug_outcome(_with_traceback(error))
 
 
-def _check_health(device: Device, control: Point) -> None:
-    device.prepare([control])
-    outcome = _attempt(device.ready, control) or _attempt(device.measure, control) or {}
-    if outcome.get("status") != "ok":
-        raise DeviceFault(f"its control point is {outcome.get('status')}: {outcome.get('reason')}")
+def _with_traceback(error: BaseException, trace: str | None = None) -> str:
+    return f"{type(error).__name__}: {error}\n{trace or ''.join(traceback.format_exception(error))}".rstrip()
 
 
 # The two factories import their device when called, which keeps CuPy out of the driver.

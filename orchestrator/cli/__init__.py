@@ -10,6 +10,7 @@ import typer
 
 from ...kernels.errors import TcsweepError
 from . import answers, diagnose, lookups, published, running
+from .output import print_error
 
 app = typer.Typer(
     help="Tensor-core sweeps across a GPU cluster, with a proof behind every number.",
@@ -25,7 +26,5 @@ def main() -> None:
     try:
         app()
     except TcsweepError as error:
-        from .output import print_error
-
         print_error(str(error))
         sys.exit(error.exit_code)

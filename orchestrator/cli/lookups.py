@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from .options import Format, FormatOption, SetOption, SpecArgument
+from .output import plain_warnings, print_summary, print_table
 
 if TYPE_CHECKING:
     from ...sweeps import Sweep
@@ -33,7 +34,6 @@ def plan(
     """Check a spec, count its points and estimate how long it runs."""
     from ...sweeps import Sweep
     from ...sweeps.preview import preview
-    from .output import plain_warnings, print_summary, print_table
 
     with plain_warnings():
         sweep = Sweep.load(spec, overrides or ())
@@ -73,7 +73,6 @@ def list_(
 ) -> None:
     """List the instructions, the GPU models or the bundled sweeps."""
     from ...sweeps import listings
-    from .output import print_table
 
     match subject:
         case Subject.instructions:

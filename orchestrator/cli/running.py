@@ -17,6 +17,7 @@ from .options import (
     SpecArgument,
     StoreOption,
 )
+from .output import plain_warnings, print_summary, print_table
 
 if TYPE_CHECKING:
     from ..outcome import Run
@@ -43,18 +44,9 @@ def run(
     """Run a sweep and store its rows."""
     from .. import api
 
-    _finish(
-        lambda: api.run(
-            spec,
-            store=store,
-            address=address,
-            gpus=gpus,
-            gpu_model=gpu_model,
-            predict=",".join(predict) if predict else None,
-            overrides=overrides or (),
-            tag=tag,
-        )
-    )
+    models = ",".join(predict) if predict else None
+    start = partial(api.run, spec, store=store, overrides=overrides or (), tag=tag)
+    _finish(partial(start, address=address, gpus=gpus, gpu_model=gpu_model, predict=models))
 
 
 @commands.command()
@@ -71,7 +63,6 @@ def resume(
 
 def print_run(run: "Run") -> None:
     from ..summary import summarise
-    from .output import print_summary, print_table
 
     summary = summarise(run)
     if summary.best:
@@ -82,7 +73,6 @@ def print_run(run: "Run") -> None:
 
 def _finish(work: Callable[[], "Run"]) -> NoReturn:
     from ..errors import Unfinished
-    from .output import plain_warnings
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with plain_warnings():

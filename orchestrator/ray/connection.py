@@ -11,8 +11,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from types import ModuleType
-from typing import Any
 from urllib.parse import urlsplit
 
 from ...kernels.errors import BadInput, Unavailable
@@ -21,9 +19,9 @@ from .node import LocalNode
 ANSWER_LIMIT_S = 5
 
 
-def resolve_address(address: str | None) -> str | None:
-    """None stands for the embedded node. As in Ray, RAY_ADDRESS is the default and `local` overrides it."""
-    address = address or os.environ.get("RAY_ADDRESS")
+def resolve_address(address: str | None, default: str | None = None) -> str | None:
+    """None stands for the embedded node. As in Ray, RAY_ADDRESS comes second and `local` overrides it."""
+    address = address or os.environ.get("RAY_ADDRESS") or default
     return None if address in (None, "", "local") else address
 
 
@@ -95,16 +93,17 @@ def _allow_for_read_only_home() -> None:
 @contextmanager
 def _session(address: str, *, check: bool) -> Iterator[None]:
     import ray
-    from ray._private import ray_constants, worker
     from ray.exceptions import AuthenticationError, RayError
+
+    from . import private
 
     on_sigterm = signal.getsignal(signal.SIGTERM)
     try:
-        # Ray would swap 127.0.0.1 for the outward address, and under `uv run` rebuild the environment.
-        # It reads the variables for these on import, which the caller may already have done.
-        with _replaced(ray_constants, ENABLE_RAY_CLUSTER=False, RAY_ENABLE_UV_RUN_RUNTIME_ENV=False):
+        with private.plain_init():
             if check:
-                address = _checked(address)
+                address = private.auto_address() if address == "auto" else address
+                _greet(address)
+                private.require_own_node(address, ANSWER_LIMIT_S)
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except AuthenticationError as error:
         raise Unavailable(f"the Ray cluster at {address} refused this driver: {error}") from None
@@ -113,21 +112,14 @@ def _session(address: str, *, check: bool) -> Iterator[None]:
     try:
         if on_sigterm is not None and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own would exit without storing the rows
-        # Ray prints a paragraph on stdout for each dead worker. It is in Ray's logs, and on the row.
-        with _replaced(worker, print_to_stdstream=lambda *_, **__: None):
+        with private.no_death_notices():
             yield
     finally:
         ray.shutdown()
 
 
-def _checked(address: str) -> str:
-    """The address as HOST:PORT. Finds in seconds what `ray.init` finds after minutes of retries."""
-    from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
-    from ray._private.services import get_node_to_connect_for_driver, get_ray_address_from_environment
-    from ray._raylet import GcsClient  # pyright: ignore[reportAttributeAccessIssue]
-
-    if address == "auto":
-        address = str(get_ray_address_from_environment(address, None))
+def _greet(address: str) -> None:
+    """Finds in seconds what `ray.init` finds after minutes of retries: that no Ray head is there."""
     try:
         parts = urlsplit(f"//{address}")
         host, port = parts.hostname, parts.port
@@ -138,31 +130,10 @@ def _checked(address: str) -> str:
             f"the Ray address {address!r} is not HOST:PORT, `auto` or `local`; "
             "the driver runs on a node of the cluster, where `ray job submit` can put it"
         )
-    _greet(host, port)
-    ensure_token_if_auth_enabled(create_token_if_missing=False)
-    client = GcsClient(address=address)
-    try:
-        get_node_to_connect_for_driver(client, timeout_seconds=ANSWER_LIMIT_S)
-    except RuntimeError:
-        raise ConnectionError("this machine is not one of its nodes; `ray start --address` adds it") from None
-    return address
-
-
-def _greet(host: str, port: int) -> None:
-    """A Ray head speaks gRPC, and so answers HTTP/2's greeting with a SETTINGS frame."""
     with socket.create_connection((host, port), ANSWER_LIMIT_S) as link:
         if os.environ.get("RAY_USE_TLS", "0").lower() in ("1", "true"):
             return
+        # A Ray head speaks gRPC, and so answers HTTP/2's greeting with a SETTINGS frame.
         link.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
         if link.recv(4, socket.MSG_WAITALL)[3:] != b"\x04":
             raise ConnectionError("what listens there is no Ray head, whose port is 6379 by default")
-
-
-@contextmanager
-def _replaced(module: ModuleType, **values: Any) -> Iterator[None]:
-    before = {name: getattr(module, name) for name in values}
-    module.__dict__.update(values)
-    try:
-        yield
-    finally:
-        module.__dict__.update(before)

@@ -7,11 +7,11 @@ from typing import Any
 
 import ray
 from ray.exceptions import RayError, RayTaskError
-from ray.util.placement_group import PlacementGroup, remove_placement_group
+from ray.util.placement_group import PlacementGroup, placement_group_table, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from ...kernels.workloads import WORKLOADS
-from ...workers.actor import Actor, Cause, DeviceFactory, Order, Report, Trouble
+from ...workers.actor import Actor, Cause, DeviceFactory, Order, Report, Trouble, diagnose
 from ...workers.device import Card
 from ..scheduling.scheduler import Scheduler
 
@@ -26,8 +26,8 @@ _RemoteActor: Any = ray.remote(num_cpus=0)(Actor)
 
 
 @dataclass(eq=False)
-class Seat:
-    """A place for an actor. Ray ties a placement group to one GPU, so each new actor gets the same card."""
+class ActorSlot:
+    """One GPU reserved in Ray, and the actor on it. A replacement actor gets the same card."""
 
     factory: DeviceFactory
     node: str = ""
@@ -35,16 +35,15 @@ class Seat:
     reservation: PlacementGroup | None = None  # None for a prediction
     actor: Any = None
     card: Card | None = None
-    failure: str | None = None  # why it has no card
+    failure: Trouble | None = None  # why it has no card
+
+    def is_reserved(self) -> bool:
+        return self.reservation is not None and placement_group_table(self.reservation)["state"] == "CREATED"
 
     def open(self, timeout_s: float, *, control: bool = False) -> ray.ObjectRef:
         self._kill()
-        options = {}
-        if self.reservation:
-            options = {
-                "num_gpus": 1,
-                "scheduling_strategy": PlacementGroupSchedulingStrategy(self.reservation),
-            }
+        strategy = self.reservation and PlacementGroupSchedulingStrategy(self.reservation)
+        options = {"num_gpus": 1, "scheduling_strategy": strategy} if strategy else {}
         self.actor = _RemoteActor.options(**options).remote()
         return self.actor.open.remote(self.factory, timeout_s, CONTROL if control else None)
 
@@ -72,23 +71,23 @@ class _Call:
 
 
 class RayCrew:
-    """Carries the scheduler's calls to the seats, and their answers back."""
+    """Carries the scheduler's calls to the slots, and their answers back."""
 
-    def __init__(self, seats: Sequence[Seat], timeout_s: float) -> None:
-        self._seats, self._timeout_s = seats, timeout_s
+    def __init__(self, seats: Sequence[ActorSlot], timeout_s: float) -> None:
+        self._slots, self._timeout_s = seats, timeout_s
         self._calls: dict[ray.ObjectRef, _Call] = {}
         self._watched = time.monotonic()
 
     def send(self, index: int, order: Order) -> None:
         call = _Call(index, False, time.monotonic() + self._timeout_s + SILENCE_S)
-        self._calls[self._seats[index].actor.exchange.remote(order)] = call
+        self._calls[self._slots[index].actor.exchange.remote(order)] = call
 
     def restart(self, index: int) -> None:
         call = _Call(index, True, time.monotonic() + OPEN_LIMIT_S)
-        self._calls[self._seats[index].open(self._timeout_s, control=True)] = call
+        self._calls[self._slots[index].open(self._timeout_s, control=True)] = call
 
     def dismiss(self, index: int) -> None:
-        self._seats[index].release()
+        self._slots[index].release()
 
     def deliver(self, scheduler: Scheduler, wait_s: float) -> None:
         """Hands over the answers that have come, waiting at most `wait_s` for the first."""
@@ -107,11 +106,11 @@ class RayCrew:
         try:
             value = ray.get(answer)
         except RayError as error:
-            self._fail(scheduler, call, explain(error))
+            self._fail(scheduler, call, Trouble(cause_of(error), explain(error)))
             return
         if not call.opening:
             scheduler.on_report(call.index, value)
-        elif value.gpu_uuid == scheduler.lanes[call.index].card.gpu_uuid:
+        elif value.gpu_uuid == scheduler.queues[call.index].card.gpu_uuid:
             scheduler.on_restarted(call.index)
         else:
             scheduler.on_restart_failed(call.index, f"its place now holds {value.gpu_uuid}", final=True)
@@ -122,21 +121,26 @@ class RayCrew:
         if any(call.opening for call in self._calls.values()):
             lost = {node["NodeID"] for node in ray.nodes() if not node["Alive"]}
         for answer, call in list(self._calls.items()):
-            if call.opening and self._seats[call.index].node in lost:
+            if call.opening and self._slots[call.index].node in lost:
                 del self._calls[answer]
                 scheduler.on_restart_failed(call.index, "its node was lost", final=True)
             elif now > call.deadline:
                 del self._calls[answer]
-                self._fail(scheduler, call, "the worker process stopped answering")
+                self._fail(scheduler, call, Trouble(Cause.DEATH, "the worker process stopped answering"))
 
-    def _fail(self, scheduler: Scheduler, call: _Call, message: str) -> None:
+    def _fail(self, scheduler: Scheduler, call: _Call, trouble: Trouble) -> None:
         if call.opening:
-            scheduler.on_restart_failed(call.index, message)
+            scheduler.on_restart_failed(call.index, trouble.message, bug=trouble.cause is Cause.BUG)
         else:
-            scheduler.on_report(call.index, Report(trouble=Trouble(Cause.DEATH, message)))
+            scheduler.on_report(call.index, Report(trouble=trouble))
+
+
+def cause_of(error: RayError) -> Cause:
+    is_bug = isinstance(error, RayTaskError) and diagnose(error.cause).cause is Cause.BUG
+    return Cause.BUG if is_bug else Cause.DEATH
 
 
 def explain(error: RayError) -> str:
     if isinstance(error, RayTaskError):
-        return str(error.cause) or type(error.cause).__name__
+        return diagnose(error.cause, str(error).partition("\n")[2]).message  # past Ray's coloured heading
     return "the worker process died"

@@ -1,4 +1,4 @@
-"""Finds the cards of a cluster and seats an actor on each. Only an actor can say what a GPU is."""
+"""Finds the cards of a cluster and puts an actor on each. Only an actor can say what a GPU is."""
 
 import time
 import warnings
@@ -10,151 +10,124 @@ from typing import Any
 
 import ray
 from ray.exceptions import RayActorError, RayError, RayTaskError
-from ray.util.placement_group import placement_group, placement_group_table
+from ray.util import placement_group
 
 from ...kernels.errors import Unavailable
-from ...workers.actor import DeviceFactory
+from ...results.manifest import unopened_card
+from ...workers.actor import Cause, DeviceFactory, Trouble
 from ...workers.device import Card
 from ..errors import NO_GPU_HINT, CardWarning
-from .crew import OPEN_LIMIT_S, Seat, explain
+from .crew import OPEN_LIMIT_S, ActorSlot, cause_of, explain
 
 RESERVE_LIMIT_S = 8.0  # Ray takes a few seconds to free the GPUs of a job that has just ended
 
 
 @contextmanager
-def seated_predictors(factories: Sequence[DeviceFactory], timeout_s: float) -> Iterator[list[Seat]]:
-    seats = [Seat(factory) for factory in factories]
+def actors_for_models(factories: Sequence[DeviceFactory], timeout_s: float) -> Iterator[list[ActorSlot]]:
+    slots = [ActorSlot(factory) for factory in factories]
     try:
-        _open(seats, timeout_s)
-        if failure := next((seat.failure for seat in seats if seat.failure), None):
-            raise Unavailable(failure)
-        _check_agreement([seat.card for seat in seats if seat.card])
-        yield seats
+        _open(slots, timeout_s)
+        _check_agreement([slot.card for slot in slots if slot.card])
+        if failure := next((slot.failure for slot in slots if slot.failure), None):
+            raise Unavailable(failure.message)
+        yield slots
     finally:
-        _release(seats)
+        _release(slots)
 
 
 @contextmanager
-def seated_cards(
+def actors_on_cards(
     factory: DeviceFactory,
     timeout_s: float,
     count: int | None,
     wanted: Callable[[Card], bool] | None,
     asked: str,
     unopened: list[dict[str, Any]] | None = None,
-) -> Iterator[list[Seat]]:
+) -> Iterator[list[ActorSlot]]:
     """Actors on `count` of the `wanted` cards, or on all of them. `asked` words that for a refusal.
 
     `unopened` is given the manifest's entry for each card that may have been wanted and did not open.
     """
     nodes = [node for node in ray.nodes() if node["Alive"]]
-    total = sum(_gpus(node) for node in nodes)
-    if not total or (count or 0) > total:
-        hint = "" if total else f"; {NO_GPU_HINT}"
-        raise Unavailable(f"asked for {asked}, but the cluster has {total} on {len(nodes)} node(s){hint}")
-    seats = [_reserve(factory, node) for node in nodes for _ in range(_gpus(node))]
+    gpus = [node for node in nodes for _ in range(int(node["Resources"].get("GPU", 0)))]
+    if len(gpus) < (count or 1):
+        hint = "" if gpus else f"; {NO_GPU_HINT}"
+        raise Unavailable(f"asked for {asked}, but the cluster has {len(gpus)} on {len(nodes)} node(s){hint}")
+    slots = [_reserve(factory, node) for node in gpus]
     try:
-        free = _await_reservations(seats, enough=total if wanted or not count else count)
-        busy = [seat for seat in seats if seat not in free]
-        chosen: list[Seat] = []
-        while free and len(chosen) < (count or total):
-            batch = len(free) if wanted or not count else count - len(chosen)
-            opening, free = free[:batch], free[batch:]
-            _open(opening, timeout_s)
-            chosen += [seat for seat in opening if seat.card and (not wanted or wanted(seat.card))]
-        found = [seat.card for seat in seats if seat.card]
+        suitable = _open_enough(slots, timeout_s, count or len(slots), wanted)
+        found = [slot.card for slot in slots if slot.card]
         _check_agreement(found)
-        chosen = chosen[:count]
-        for seat in busy if len(chosen) < (count or total) else ():
-            seat.failure = "held by another Ray job"
-        failed = [seat for seat in seats if seat.failure]
-        counts = Counter((seat.host, seat.failure) for seat in failed)
-        problems = [f"{number} GPU(s) on {host}: {why}" for (host, why), number in counts.items()]
-        if len(chosen) < (count or 1):
+        failures = Counter((slot.host, slot.failure.message) for slot in slots if slot.failure)
+        problems = [f"{number} GPU(s) on {host}: {why}" for (host, why), number in failures.items()]
+        if len(suitable) < (count or 1):
             refusal = f"asked for {asked}, but found {inventory(found) or 'none that works'}"
             raise Unavailable("; ".join([refusal, *problems]))
         for problem in problems:
             warnings.warn(f"going on without {problem}", CardWarning, stacklevel=1)
         if unopened is not None:
-            # A card that did not open cannot say what it is, so the others of its node speak for it.
-            other_models = {seat.node for seat in seats if seat.card} - {
-                seat.node for seat in seats if seat.card and (not wanted or wanted(seat.card))
-            }
-            unopened += [
-                {"host": seat.host, "reason": seat.failure, "gpu_uuid": None, "gpu_name": None}
-                for seat in failed
-                if seat.node not in other_models
-            ]
-        _release(seat for seat in seats if seat not in chosen)
-        for seat in {seat.node: seat for seat in chosen}.values():
-            seat.prepare_control()
+            unopened += _unopened(slots, suitable)
+        chosen = suitable[:count]
+        _release(slot for slot in slots if slot not in chosen)
+        for slot in {slot.node: slot for slot in chosen}.values():
+            slot.prepare_control()
         yield chosen
     finally:
-        _release(seats)
+        _release(slots)
 
 
 def inventory(cards: Iterable[Card]) -> str:
     return ", ".join(f"{count} × {name}" for name, count in Counter(card.gpu_name for card in cards).items())
 
 
-def _gpus(node: dict[str, Any]) -> int:
-    return int(node["Resources"].get("GPU", 0))
-
-
-def _reserve(factory: DeviceFactory, node: dict[str, Any]) -> Seat:
+def _reserve(factory: DeviceFactory, node: dict[str, Any]) -> ActorSlot:
     reservation = placement_group([{"GPU": 1}], bundle_label_selector=[{"ray.io/node-id": node["NodeID"]}])
-    return Seat(factory, node["NodeID"], node["NodeManagerHostname"], reservation)
+    return ActorSlot(factory, node["NodeID"], node["NodeManagerHostname"], reservation)
 
 
-def _is_reserved(seat: Seat) -> bool:
-    return seat.reservation is not None and placement_group_table(seat.reservation)["state"] == "CREATED"
-
-
-def _await_reservations(seats: Sequence[Seat], enough: int) -> list[Seat]:
+def _await_reservations(slots: Sequence[ActorSlot], enough: int) -> list[ActorSlot]:
     deadline = time.monotonic() + RESERVE_LIMIT_S
-    while (
-        len(free := [seat for seat in seats if _is_reserved(seat)]) < enough and time.monotonic() < deadline
-    ):
+    while True:
+        free = [slot for slot in slots if slot.is_reserved()]
+        if len(free) >= enough or time.monotonic() > deadline:
+            return free
         time.sleep(0.01)
-    return free
 
 
-def _open(seats: Sequence[Seat], timeout_s: float) -> None:
-    """Gives each seat its card or its failure. Other software on a node is an error."""
-    ours = version("tcsweep")
-    waiting = {seat.open(timeout_s): seat for seat in seats}
-    deadline = time.monotonic() + OPEN_LIMIT_S
-    while waiting and (ready := ray.wait(list(waiting), timeout=max(deadline - time.monotonic(), 0))[0]):
-        seat = waiting.pop(ready[0])
+def _open_enough(
+    slots: Sequence[ActorSlot], timeout_s: float, count: int, wanted: Callable[[Card], bool] | None
+) -> list[ActorSlot]:
+    """The slots with a wanted card. Where any card will do, no more than `count` are opened."""
+    free = _await_reservations(slots, enough=len(slots) if wanted else count)
+    busy = [slot for slot in slots if slot not in free]
+    suitable: list[ActorSlot] = []
+    while free and len(suitable) < count:
+        batch = len(free) if wanted else count - len(suitable)
+        opening, free = free[:batch], free[batch:]
+        _open(opening, timeout_s)
+        suitable += [slot for slot in opening if slot.card and (not wanted or wanted(slot.card))]
+    for slot in busy if len(suitable) < count else ():
+        slot.failure = Trouble(Cause.MACHINE, "held by another Ray job")
+    return suitable
+
+
+def _open(slots: Sequence[ActorSlot], timeout_s: float) -> None:
+    """Gives each slot its card or its failure."""
+    answers = [slot.open(timeout_s) for slot in slots]
+    ready, _ = ray.wait(answers, num_returns=len(answers), timeout=OPEN_LIMIT_S)
+    for slot, answer in zip(slots, answers, strict=True):
+        if answer not in ready:
+            slot.failure = Trouble(Cause.DEATH, f"no actor started in {OPEN_LIMIT_S:g} s")
+            continue
         try:
-            card: Card = ray.get(ready[0])
+            slot.card = ray.get(answer)
         except RayError as error:
             if _cannot_load(error):
-                cause = str(error).strip().splitlines()[-1]
+                ours, cause = version("tcsweep"), str(error).strip().splitlines()[-1]
                 raise Unavailable(
-                    f"this driver has tcsweep {ours}, which {seat.host} lacks: {cause}"
+                    f"this driver has tcsweep {ours}, which {slot.host} lacks: {cause}"
                 ) from None
-            seat.failure = explain(error)
-            continue
-        if card.tcsweep_version != ours:
-            raise Unavailable(f"this driver has tcsweep {ours}, but {card.host} has {card.tcsweep_version}")
-        seat.card = card
-    for seat in waiting.values():
-        seat.failure = f"no actor started in {OPEN_LIMIT_S:g} s"
-
-
-def _check_agreement(cards: Sequence[Card]) -> None:
-    builds = {card.kernels_hash: card.host for card in cards}
-    if len(builds) > 1:
-        found = ", ".join(f"{digest} on {host}" for digest, host in builds.items())
-        raise Unavailable(f"the nodes have different builds of tcsweep: kernels_hash is {found}")
-    holders: dict[str | None, Card] = {}
-    for card in cards:
-        if card.gpu_uuid and (first := holders.setdefault(card.gpu_uuid, card)) is not card:
-            raise Unavailable(
-                f"two actors hold the card {card.gpu_uuid}, one on {first.host} and one on {card.host}; "
-                "give each Ray node its own GPUs, and no more than it has"
-            )
+            slot.failure = Trouble(cause_of(error), explain(error))
 
 
 def _cannot_load(error: RayError) -> bool:
@@ -164,6 +137,33 @@ def _cannot_load(error: RayError) -> bool:
     return isinstance(error, RayActorError) and error.actor_init_failed
 
 
-def _release(seats: Iterable[Seat]) -> None:
-    for seat in seats:
-        seat.release()
+def _check_agreement(cards: Sequence[Card]) -> None:
+    """All run this driver's tcsweep, in one build, and each holds a card of its own."""
+    ours = version("tcsweep")
+    holders: dict[str, Card] = {}
+    for card in cards:
+        if card.tcsweep_version != ours:
+            raise Unavailable(f"this driver has tcsweep {ours}, but {card.host} has {card.tcsweep_version}")
+        if card.kernels_hash != cards[0].kernels_hash:
+            found = ", ".join(f"{one.kernels_hash} on {one.host}" for one in (cards[0], card))
+            raise Unavailable(f"the nodes have different builds of tcsweep {ours}: kernels_hash is {found}")
+        if card.gpu_uuid and (first := holders.setdefault(card.gpu_uuid, card)) is not card:
+            raise Unavailable(
+                f"two actors hold the card {card.gpu_uuid}, one on {first.host} and one on {card.host}; "
+                "give each Ray node its own GPUs, and no more than it has"
+            )
+
+
+def _unopened(slots: Sequence[ActorSlot], suitable: Sequence[ActorSlot]) -> list[dict[str, Any]]:
+    """A card that did not open cannot say whether it was wanted, so the others of its node speak for it."""
+    unwanted = {slot.node for slot in slots if slot.card} - {slot.node for slot in suitable}
+    return [
+        unopened_card(slot.host, slot.failure.message, bug=slot.failure.cause is Cause.BUG)
+        for slot in slots
+        if slot.failure and slot.node not in unwanted
+    ]
+
+
+def _release(slots: Iterable[ActorSlot]) -> None:
+    for slot in slots:
+        slot.release()

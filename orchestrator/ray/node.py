@@ -3,7 +3,7 @@
 `ray.init()` cannot be all three: its dashboard process asks the cloud metadata address which cloud
 this is, even with usage statistics off, and its agents outlive a killed driver by a minute. So this
 file is also run as a program, the keeper, which starts the node without that process and kills all
-of it when its standard input closes. It imports nothing from the package, to start at once.
+of it when its standard input closes. It watches that input before it imports Ray, which is slow.
 """
 
 import ctypes
@@ -27,7 +27,6 @@ _ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
 }
-_OBJECT_STORE_BYTES = 256 * 2**20  # it only ever holds a few batches
 _KILL_LIMIT_S = 5  # a process inside a wedged GPU driver cannot be killed
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -43,7 +42,7 @@ class LocalNode:
     ) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `stop`)
         self._keeper = subprocess.Popen(
-            [sys.executable, "-P", __file__, json.dumps({"gpus": gpus, "workers": workers, "head": head})],
+            [sys.executable, "-Pm", __name__, json.dumps({"gpus": gpus, "workers": workers, "head": head})],
             env={**os.environ, **_ENVIRONMENT, **(env or {})},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -73,29 +72,6 @@ class LocalNode:
         self._log.close()
 
 
-def _start(gpus: int, workers: int, head: str | None) -> Any:
-    from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
-    from ray._private.node import Node
-    from ray._private.parameter import RayParams
-
-    class QuietNode(Node):
-        def start_api_server(self, **options: Any) -> None:
-            """Actors need nothing from the dashboard process."""
-
-    ensure_token_if_auth_enabled(create_token_if_missing=head is None)
-    params = RayParams(
-        node_ip_address="127.0.0.1",
-        gcs_address=head,
-        num_cpus=workers,
-        num_gpus=gpus,
-        object_store_memory=_OBJECT_STORE_BYTES,
-        include_dashboard=False,
-        include_log_monitor=False,  # pyright: ignore[reportArgumentType]
-        no_monitor=True,
-    )
-    return QuietNode(params, head=head is None, shutdown_at_exit=False, ray_init_cluster=head is None)
-
-
 def _kill_everything() -> None:
     """Workers move to process groups of their own, so a signal to this group would miss them."""
     import psutil
@@ -122,7 +98,9 @@ def _keep(options: dict[str, Any]) -> None:
     answer = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     try:
-        node = _start(**options)
+        from .private import start_node
+
+        node = start_node(**options)
         print(node.gcs_address, file=answer, flush=True)
         watcher.join()
     except Exception:

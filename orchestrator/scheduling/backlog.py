@@ -4,14 +4,11 @@ from collections import deque
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import TYPE_CHECKING
 
 from ...kernels.point import Point
+from ...sweeps import Sweep
 from ...workers.actor import Unit
 from ...workers.device import Card
-
-if TYPE_CHECKING:
-    from ...sweeps import Sweep
 
 LOOK_AHEAD = 2048  # points; enough kernels for every core of a node
 
@@ -29,7 +26,7 @@ def unit_key(point_id: str, repeat: int) -> str:
     return f"{point_id}:{repeat}"
 
 
-def units_of(sweep: "Sweep", stored: Container[str] = ()) -> Iterator[Unit]:
+def units_of(sweep: Sweep, stored: Container[str] = ()) -> Iterator[Unit]:
     """One pass over the sweep for each repeat, so that a point's repeats lie apart in time."""
     for repeat in range(sweep.repeats):
         for point in sweep.points():
@@ -42,7 +39,7 @@ class Suspect:
     """A unit that was there when an actor broke down. It runs alone, so the next breakdown is its own."""
 
     unit: Unit
-    failed_on: list[int] = field(default_factory=list)  # a lane for each try that failed
+    failed_on: list[int] = field(default_factory=list)  # the card's index, for each try that failed
 
 
 class Backlog:

@@ -1,15 +1,15 @@
-"""Who measures what, and who is to blame when an actor breaks down. No Ray and no disk in here."""
+"""Deals units out to the cards, and blames a point, a card or tcsweep when an actor breaks down."""
 
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Protocol
 
 from ...results.schema import Row, point_columns
-from ...workers.actor import Cause, Order, Report, Trouble, Unit
+from ...workers.actor import Cause, Order, Report, Trouble, Unit, bug_outcome
 from ...workers.device import Card
 from .backlog import LOOK_AHEAD, Backlog, Suspect
 
@@ -31,8 +31,8 @@ class State(Enum):
 
 
 @dataclass(eq=False)
-class Lane:
-    """One card, through all the actors that hold it."""
+class CardQueue:
+    """The units that one card holds, and its record through all the actors that it has had."""
 
     index: int
     card: Card
@@ -43,7 +43,8 @@ class Lane:
     depth: int = FIRST_DEPTH
     rehearsing: bool = False
     suspect: Suspect | None = None  # what it holds alone, or was holding when it broke down
-    trouble: str = ""  # its last breakdown
+    trouble: str = ""  # its last breakdown, or why it left
+    blameless: bool = False  # it left the run because of a bug in tcsweep
     compiles_ahead: bool = False
     seen: int = 0  # how far into the backlog it has been told to compile
     rows: int = 0
@@ -69,7 +70,7 @@ class Crew(Protocol):
 class Scheduler:
     def __init__(
         self,
-        lanes: Sequence[Lane],
+        lanes: Sequence[CardQueue],
         crew: Crew,
         store: Callable[[list[Row]], None],
         warn: Callable[[str], None],
@@ -77,95 +78,104 @@ class Scheduler:
         together: bool = False,
     ) -> None:
         """With `together`, the cards begin each sustained point at the same moment."""
-        self.lanes: Mapping[int, Lane] = {lane.index: lane for lane in lanes}
+        self.queues: dict[int, CardQueue] = {}
         self._crew, self._store, self._warn, self._together = crew, store, warn, together
-        self._idle = dict.fromkeys(lanes)
+        self._idle: dict[CardQueue, None] = {}
+        for queue in lanes:
+            self.add(queue)
+
+    def add(self, queue: CardQueue) -> None:
+        """The card gets work from the next `dispatch` on."""
+        self.queues[queue.index] = queue
+        self._rest(queue)
         self._share_out()
 
     @property
     def finished(self) -> bool:
         """Whether, after a `dispatch`, nothing more can be done. Units with no card left stay undone."""
         return all(
-            lane.state in (State.IDLE, State.RETIRED)
-            or (lane.state is State.RESTARTING and self._spare(lane))
-            for lane in self.lanes.values()
+            queue.state in (State.IDLE, State.RETIRED)
+            or (queue.state is State.RESTARTING and self._spare(queue))
+            for queue in self.queues.values()
         )
 
     def dispatch(self) -> None:
-        for lane in list(self._idle):
-            if order := self._next_order(lane):
-                self._send(lane, order)
-        if self._together and all(
-            lane.state not in (State.BUSY, State.RESTARTING) for lane in self.lanes.values()
-        ):
-            for lane in self.lanes.values():
-                if lane.state is State.STAGED:
-                    self._send(lane, Order(list(lane.held)))
+        for queue in list(self._idle):
+            if order := self._next_order(queue):
+                self._send(queue, order)
+        under_way = (State.BUSY, State.RESTARTING)
+        if self._together and not any(queue.state in under_way for queue in self.queues.values()):
+            for queue in self.queues.values():
+                if queue.state is State.STAGED:
+                    self._send(queue, Order(list(queue.held)))
 
     def on_report(self, index: int, report: Report) -> None:
-        lane = self.lanes[index]
-        lane.compiling_s += report.compiling_s
-        lane.measuring_s += report.measuring_s
+        queue = self.queues[index]
+        queue.compiling_s += report.compiling_s
+        queue.measuring_s += report.measuring_s
+        if report.warning:
+            self._warn(f"going on with {describe(queue.card)}, though {report.warning}")
         if report.rows:
-            self._accept(lane, report)
+            self._accept(queue, report)
         if report.trouble:
-            self._break_down(lane, report.trouble)
-        elif lane.rehearsing and not report.unfinished:
-            lane.rehearsing, lane.state = False, State.STAGED
+            self._break_down(queue, report.trouble)
+        elif queue.rehearsing and not report.unfinished:
+            queue.rehearsing, queue.state = False, State.STAGED
         else:
-            if len(lane.held) > report.unfinished:
-                self._give_back(lane, keep=report.unfinished)
+            if len(queue.held) > report.unfinished:
+                self._give_back(queue, keep=report.unfinished)
             if not report.rows:
-                lane.depth = 1
-            self._rest(lane)
+                queue.depth = 1
+            self._rest(queue)
 
     def on_restarted(self, index: int) -> None:
         """The card works, so the unit that it broke down on takes the blame."""
-        lane = self.lanes[index]
-        lane.failed_restarts = 0
-        if suspect := lane.suspect:
-            lane.suspect = None
+        queue = self.queues[index]
+        queue.failed_restarts = 0
+        if suspect := queue.suspect:
+            queue.suspect = None
             suspect.failed_on.append(index)
             if len(suspect.failed_on) < TRIES:
-                lane.backlog.suspects.append(suspect)
+                queue.backlog.suspects.append(suspect)
             else:
-                self._store([_failed_row(suspect.unit, lane.card, lane.trouble)])
-        self._rest(lane)
+                reason = f"{queue.trouble} ({TRIES} tries)"
+                self._store_row(suspect.unit, queue.card, {"status": "failed", "reason": reason})
+        self._rest(queue)
 
-    def on_restart_failed(self, index: int, message: str, *, final: bool = False) -> None:
-        lane = self.lanes[index]
-        lane.failed_restarts += 1
-        if final or lane.failed_restarts >= RESTARTS:
-            self._retire(lane, message)
+    def on_restart_failed(self, index: int, message: str, *, final: bool = False, bug: bool = False) -> None:
+        queue = self.queues[index]
+        queue.failed_restarts += 1
+        if final or queue.failed_restarts >= RESTARTS:
+            self._retire(queue, message, blameless=bug)
         else:
             self._crew.restart(index)
 
-    def _next_order(self, lane: Lane) -> Order | None:
-        backlog = lane.backlog
-        if lane.suspect or lane.rehearsing:
+    def _next_order(self, queue: CardQueue) -> Order | None:
+        backlog = queue.backlog
+        if queue.suspect or queue.rehearsing:
             return Order()
-        if suspect := self._suspect_for(lane):
-            if lane.held:
+        if suspect := self._suspect_for(queue):
+            if queue.held:
                 return Order()
             backlog.suspects.remove(suspect)
-            lane.suspect = suspect
-            lane.held.append(suspect.unit)
+            queue.suspect = suspect
+            queue.held.append(suspect.unit)
             return Order([suspect.unit])
         if not backlog:
-            return Order() if lane.held else None
+            return Order() if queue.held else None
         if self._is_joint(backlog.peek()):
-            if lane.held:
+            if queue.held:
                 return Order()
-            units, lane.rehearsing = backlog.take(1), True
+            units, queue.rehearsing = backlog.take(1), True
         else:
-            units = self._take_batch(lane)
-        lane.held.extend(units)
-        upcoming, lane.seen = backlog.upcoming(lane.seen) if lane.compiles_ahead else ([], lane.seen)
-        return Order(units, upcoming, low=len(lane.held) // 2 if backlog else 0, rehearse=lane.rehearsing)
+            units = self._take_batch(queue)
+        queue.held.extend(units)
+        upcoming, queue.seen = backlog.upcoming(queue.seen) if queue.compiles_ahead else ([], queue.seen)
+        return Order(units, upcoming, low=len(queue.held) // 2 if backlog else 0, rehearse=queue.rehearsing)
 
-    def _take_batch(self, lane: Lane) -> list[Unit]:
-        backlog = lane.backlog
-        count = max(lane.depth - len(lane.held), 0)
+    def _take_batch(self, queue: CardQueue) -> list[Unit]:
+        backlog = queue.backlog
+        count = max(queue.depth - len(queue.held), 0)
         if len(backlog) < LOOK_AHEAD:  # the end is in sight: leave the other cards their share
             count = min(count, math.ceil(len(backlog) / len(self._peers[backlog])))
         units = backlog.take(count)
@@ -178,85 +188,87 @@ class Scheduler:
     def _is_joint(self, unit: Unit) -> bool:
         return self._together and unit.point.axes.get("mode") == "sustained"
 
-    def _suspect_for(self, lane: Lane) -> Suspect | None:
+    def _suspect_for(self, queue: CardQueue) -> Suspect | None:
         """A second try goes to another card where there is one: a bad card alone fails no point."""
-        alone = len(self._peers[lane.backlog]) == 1
-        return next((s for s in lane.backlog.suspects if alone or lane.index not in s.failed_on), None)
+        alone = len(self._peers[queue.backlog]) == 1
+        return next((s for s in queue.backlog.suspects if alone or queue.index not in s.failed_on), None)
 
-    def _accept(self, lane: Lane, report: Report) -> None:
+    def _accept(self, queue: CardQueue, report: Report) -> None:
         for _ in report.rows:
-            lane.held.popleft()
-        lane.rows += len(report.rows)
+            queue.held.popleft()
+        queue.rows += len(report.rows)
         point_s = max(report.measuring_s / len(report.rows), QUEUE_S / MAX_DEPTH)
-        lane.depth = max(int(QUEUE_S / point_s), 1)
+        queue.depth = max(int(QUEUE_S / point_s), 1)
         self._store(report.rows)
-        if suspect := lane.suspect:
-            lane.suspect = None
+        if suspect := queue.suspect:
+            queue.suspect = None
             for index in suspect.failed_on:
-                self.lanes[index].strikes += 1
+                self.queues[index].strikes += 1
 
-    def _break_down(self, lane: Lane, trouble: Trouble) -> None:
-        lane.trouble, lane.rehearsing = trouble.message, False
-        if lane.suspect:
-            lane.held.clear()
-        elif trouble.cause is Cause.DEATH and len(lane.held) > 1:
+    def _break_down(self, queue: CardQueue, trouble: Trouble) -> None:
+        queue.trouble, queue.rehearsing = trouble.message, False
+        if trouble.cause is Cause.BUG and len(queue.held) == 1:
+            self._store_row(queue.held.pop(), queue.card, bug_outcome(trouble.message))
+            queue.suspect = None
+        elif queue.suspect:
+            queue.held.clear()
+        elif trouble.cause in (Cause.DEATH, Cause.BUG) and len(queue.held) > 1:
             # Any of them may have killed it. The look-ahead may have too, so it is not sent again.
-            lane.backlog.suspects.extend(map(Suspect, lane.held))
-            lane.held.clear()
-        elif trouble.cause is not Cause.MACHINE and lane.held:
-            lane.suspect = Suspect(lane.held.popleft())
-        self._give_back(lane, keep=0)
+            queue.backlog.suspects.extend(map(Suspect, queue.held))
+            queue.held.clear()
+        elif trouble.cause is not Cause.MACHINE and queue.held:
+            queue.suspect = Suspect(queue.held.popleft())
+        self._give_back(queue, keep=0)
         if trouble.cause is Cause.FAULT:
-            lane.seen = 0
+            queue.seen = 0
         if trouble.cause is Cause.MACHINE:
-            self._retire(lane, trouble.message)
-        elif lane.strikes >= STRIKES + lane.rows // ROWS_PER_PARDON:
-            self._retire(lane, f"it keeps failing on sound points, last with: {trouble.message}")
+            self._retire(queue, trouble.message)
+        elif trouble.cause is not Cause.BUG and queue.strikes >= STRIKES + queue.rows // ROWS_PER_PARDON:
+            self._retire(queue, f"it keeps failing on sound points, last with: {trouble.message}")
         else:
-            lane.state = State.RESTARTING
-            self._crew.restart(lane.index)
+            queue.state = State.RESTARTING
+            self._crew.restart(queue.index)
 
-    def _retire(self, lane: Lane, why: str) -> None:
-        if lane.suspect:
-            lane.backlog.suspects.append(lane.suspect)
-            lane.suspect = None
-        lane.state = State.RETIRED
-        self._crew.dismiss(lane.index)
-        self._warn(f"retired {describe(lane.card)}: {why}")
+    def _retire(self, queue: CardQueue, why: str, *, blameless: bool = False) -> None:
+        if queue.suspect:
+            queue.backlog.suspects.append(queue.suspect)
+            queue.suspect = None
+        queue.state, queue.trouble, queue.blameless = State.RETIRED, why, blameless
+        self._crew.dismiss(queue.index)
+        verdict = "a bug in tcsweep keeps out" if blameless else "retired"
+        self._warn(f"{verdict} {describe(queue.card)}: {why}")
         self._share_out()
 
     def _share_out(self) -> None:
         """One card of each model on a node compiles ahead; the others find its kernels in the disk cache."""
-        self._peers: dict[Backlog, list[Lane]] = {}
-        compilers: dict[tuple[str, str], Lane] = {}
-        for lane in self.lanes.values():
-            if lane.state is not State.RETIRED:
-                self._peers.setdefault(lane.backlog, []).append(lane)
-                lane.compiles_ahead = compilers.setdefault((lane.node, lane.card.gpu_name), lane) is lane
+        self._peers: dict[Backlog, list[CardQueue]] = {}
+        compilers: dict[tuple[str, str], CardQueue] = {}
+        for queue in self.queues.values():
+            if queue.state is not State.RETIRED:
+                self._peers.setdefault(queue.backlog, []).append(queue)
+                queue.compiles_ahead = compilers.setdefault((queue.node, queue.card.gpu_name), queue) is queue
 
-    def _spare(self, lane: Lane) -> bool:
-        return not (lane.suspect or lane.backlog or lane.backlog.suspects)
+    def _spare(self, queue: CardQueue) -> bool:
+        return not (queue.suspect or queue.backlog or queue.backlog.suspects)
 
-    def _give_back(self, lane: Lane, keep: int) -> None:
-        units = list(lane.held)
-        lane.backlog.give_back(units[keep:])
-        lane.held = deque(units[:keep])
+    def _store_row(self, unit: Unit, card: Card, outcome: Row) -> None:
+        identity = {"repeat": unit.repeat, "started_at": time.time_ns() // 1000}
+        self._store([point_columns(unit.point) | card.columns() | outcome | identity])
 
-    def _send(self, lane: Lane, order: Order) -> None:
-        self._idle.pop(lane, None)
-        lane.state = State.BUSY
-        self._crew.send(lane.index, order)
+    def _give_back(self, queue: CardQueue, keep: int) -> None:
+        units = list(queue.held)
+        queue.backlog.give_back(units[keep:])
+        queue.held = deque(units[:keep])
 
-    def _rest(self, lane: Lane) -> None:
-        lane.state = State.IDLE
-        self._idle[lane] = None
+    def _send(self, queue: CardQueue, order: Order) -> None:
+        self._idle.pop(queue, None)
+        queue.state = State.BUSY
+        self._crew.send(queue.index, order)
+
+    def _rest(self, queue: CardQueue) -> None:
+        queue.state = State.IDLE
+        self._idle[queue] = None
 
 
 def describe(card: Card) -> str:
     return " ".join(filter(None, (card.gpu_name, card.gpu_uuid, f"on {card.host}")))
-
-
-def _failed_row(unit: Unit, card: Card, message: str) -> Row:
-    outcome = {"status": "failed", "reason": f"{message} ({TRIES} tries)"}
-    identity = {"repeat": unit.repeat, "started_at": time.time_ns() // 1000}
-    return point_columns(unit.point) | card.columns() | outcome | identity

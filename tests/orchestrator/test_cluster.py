@@ -16,7 +16,7 @@ from tcsweep.kernels.errors import Unavailable
 from tcsweep.orchestrator import Unfinished, cards, cluster, resume, run
 from tcsweep.orchestrator.errors import CardWarning
 from tcsweep.orchestrator.ray import crew as crew_module
-from tcsweep.orchestrator.ray import discovery
+from tcsweep.orchestrator.ray import discovery, private
 from tcsweep.orchestrator.ray.node import LocalNode
 from tcsweep.results import load
 from tcsweep.results.manifest import Manifest
@@ -177,6 +177,28 @@ def test_a_second_node_cannot_hide_a_card_or_share_one(head, join, tmp_path):
         cards(device=twins)
 
 
+def test_a_bug_while_a_card_opens_keeps_its_traceback_and_blames_no_card(head, tmp_path):
+    device = StandIn(
+        shut={"GPU-head-1": "bug"}, once={2: "trap"}, reopening={"GPU-head-0": "bug"}, marks=tmp_path
+    )
+    with pytest.warns(CardWarning, match="in _misbehave"), pytest.raises(Unfinished) as stopped:
+        run(sweep_of(3), store=tmp_path / "runs", device=device)
+    done = stopped.value.run
+    assert (done.counts, done.retired) == ({"ok": 1}, ())
+    unopened = Manifest.read(done.path).unopened
+    assert [card["gpu_uuid"] for card in unopened] == [None, "GPU-head-0"]
+    for card in unopened:
+        assert card["flags"] == ["internal_error"]
+        assert card["reason"].startswith("ZeroDivisionError: division by zero\n")
+        assert "in _misbehave" in card["reason"] and "\x1b" not in card["reason"]
+
+
+def test_a_row_that_ray_cannot_carry_is_a_bug(head, tmp_path):
+    done = run(sweep_of(3), store=tmp_path, gpus=1, device=StandIn(acts={2: "unsendable"}))
+    (failed,) = done.to_pandas().query("status == 'failed'").itertuples()
+    assert (done.counts["ok"], failed.iterations, list(failed.flags)) == (2, 2, ["internal_error"])
+
+
 def test_a_shared_uuid_names_both_hosts():
     with pytest.raises(Unavailable, match="GPU-a-0, one on a and one on b"):
         discovery._check_agreement([card_of("a"), card_of("c"), card_of("b", gpu_uuid="GPU-a-0")])
@@ -259,9 +281,8 @@ def test_resume_finishes_after_a_full_disk_and_a_damaged_part(head, tmp_path, mo
     first = stopped.value.run
     assert 0 < len(load(tmp_path)) == 400 - first.pending < 400
 
-    for name in ("kernels_hash", "driver_version"):
-        with pytest.raises(Unavailable, match=f"{name} was .* and is now changed on head"):
-            resume("night", store=tmp_path, device=StandIn(card={name: "changed"}))
+    with pytest.raises(Unavailable, match=r"kernels_hash was .* and is now changed on head"):
+        resume("night", store=tmp_path, device=StandIn(card={"kernels_hash": "changed"}))
     assert resume("night", store=tmp_path, device=StandIn()).counts == {"ok": 400}
     assert resume("night", store=tmp_path, device=None).counts == {"ok": 400}  # nothing is opened
 
@@ -272,6 +293,13 @@ def test_resume_finishes_after_a_full_disk_and_a_damaged_part(head, tmp_path, mo
     frame = load(tmp_path)
     assert one_row_each(frame, "gpu_name", groups=1, points=400)
     assert set(frame.tag) == {"night"}
+
+
+def test_a_driver_outside_the_cluster_is_told_so(head, monkeypatch):
+    private.require_own_node(head.address, limit_s=5)
+    monkeypatch.setattr("ray._private.services.find_node_ids", set)
+    with pytest.raises(ConnectionError, match="not one of its nodes"):
+        private.require_own_node(head.address, limit_s=1)
 
 
 def test_a_session_that_the_caller_opened_stays_open(head):

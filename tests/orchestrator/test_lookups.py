@@ -16,7 +16,7 @@ from tcsweep.orchestrator.cli import app
 from tcsweep.sweeps import Sweep, bundled
 from typer.testing import CliRunner
 
-DOCS = Path(__file__).parents[1] / "docs"
+DOCS = Path(__file__).parents[2] / "docs"
 SPEC = """\
 name: "[red]mixed"
 axes:

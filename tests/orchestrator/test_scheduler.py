@@ -6,7 +6,14 @@ from collections import Counter, deque
 import pytest
 from stand_in import card_of, sweep_of
 from tcsweep.orchestrator.scheduling.backlog import LOOK_AHEAD, Backlog, group_of, unit_key, units_of
-from tcsweep.orchestrator.scheduling.scheduler import FIRST_DEPTH, RESTARTS, TRIES, Lane, Scheduler, State
+from tcsweep.orchestrator.scheduling.scheduler import (
+    FIRST_DEPTH,
+    RESTARTS,
+    TRIES,
+    CardQueue,
+    Scheduler,
+    State,
+)
 from tcsweep.results.schema import point_columns
 from tcsweep.workers.actor import SLICE_S, Cause, Report, Trouble
 
@@ -18,24 +25,24 @@ def number(point):
 class Simulation:
     """Actors that follow `Actor.exchange` in simulated time.
 
-    `cost(lane, point)` is a point's seconds, or the `Cause` of a breakdown. `healthy(lane)` says whether a
-    new actor passes its control point.
+    `cost(card, point)` is a point's seconds, or the `Cause` of a breakdown. `healthy(card)` says whether a
+    new actor passes its control point, or is `Cause.BUG`. A card is given by its index.
     """
 
-    def __init__(self, sweep, cards, cost=lambda lane, point: 0.001, healthy=lambda lane: True):
+    def __init__(self, sweep, cards, cost=lambda card, point: 0.001, healthy=lambda card: True):
         backlogs = {group_of(card, sweep.placement): Backlog(units_of(sweep)) for card in cards}
-        self.lanes = [
-            Lane(index, card, card.host, backlogs[group_of(card, sweep.placement)])
+        self.queues = [
+            CardQueue(index, card, card.host, backlogs[group_of(card, sweep.placement)])
             for index, card in enumerate(cards)
         ]
         self.cost, self.healthy = cost, healthy
         self.now, self.events = 0.0, {}
-        self.queues = [deque() for _ in cards]
+        self.held = [deque() for _ in cards]
         self.left = [None] * len(cards)  # seconds, of the point under way
         self.rows, self.warnings, self.orders, self.restarts = [], [], [], Counter()
         self.dismissed = []
         together = sweep.placement == "every_gpu"
-        scheduler = Scheduler(self.lanes, self, self.rows.extend, self.warnings.append, together=together)
+        scheduler = Scheduler(self.queues, self, self.rows.extend, self.warnings.append, together=together)
         self.scheduler = scheduler
         scheduler.dispatch()
         while not scheduler.finished:
@@ -47,7 +54,7 @@ class Simulation:
     def send(self, index, order):
         assert index not in self.events
         self.orders.append((index, order))
-        queue, report, spent = self.queues[index], Report(), 0.0
+        queue, report, spent = self.held[index], Report(), 0.0
         if order.rehearse and order.units:
             spent = 0.1 * index  # the nodes compile at different speeds
         else:
@@ -62,12 +69,12 @@ class Simulation:
                 break
             if spent + cost > SLICE_S:
                 self.left[index], spent = cost - (SLICE_S - spent), SLICE_S
-                self.queues[index] = queue = deque([queue[0]])
+                self.held[index] = queue = deque([queue[0]])
                 break
             self.left[index], spent = None, spent + cost
             report.measuring_s += self.cost(index, point) if cost > 0.05 else cost
             row = {"status": "ok", "repeat": repeat, "ended": self.now + spent}
-            report.rows.append(point_columns(point) | self.lanes[index].card.columns() | row)
+            report.rows.append(point_columns(point) | self.queues[index].card.columns() | row)
             queue.popleft()
         report.unfinished = len(queue)
         self.events[index] = (self.now + spent + 1e-4, lambda: self.scheduler.on_report(index, report))
@@ -75,7 +82,12 @@ class Simulation:
     def restart(self, index):
         self.restarts[index] += 1
         self.left[index] = None
-        if self.healthy(index):
+        if (healthy := self.healthy(index)) is Cause.BUG:
+            self.events[index] = (
+                self.now + 1,
+                lambda: self.scheduler.on_restart_failed(index, "oops", bug=True),
+            )
+        elif healthy:
             self.events[index] = (self.now + 1, lambda: self.scheduler.on_restarted(index))
         else:
             self.events[index] = (self.now + 1, lambda: self.scheduler.on_restart_failed(index, "no context"))
@@ -106,13 +118,13 @@ def test_each_point_is_one_row_for_each_placement_and_repeat(placement, column, 
 
 
 def test_a_slow_card_holds_nobody_up():
-    done = Simulation(sweep_of(2000), PAIR, lambda lane, point: 0.2 if lane else 0.01)
+    done = Simulation(sweep_of(2000), PAIR, lambda card, point: 0.2 if card else 0.01)
     assert done.count("host")["b",] < 120
     assert done.now < 2000 / (1 / 0.2 + 1 / 0.01) + 1
 
 
 def test_slow_points_after_fast_ones_are_still_shared():
-    done = Simulation(sweep_of(3020), PAIR, lambda lane, point: 4.0 if number(point) > 3000 else 0.001)
+    done = Simulation(sweep_of(3020), PAIR, lambda card, point: 4.0 if number(point) > 3000 else 0.001)
     slow = Counter(row["host"] for row in done.rows if row["iterations"] > 3000)
     assert slow == {"a": 10, "b": 10}
 
@@ -137,7 +149,7 @@ def test_one_card_of_a_node_compiles_every_point_ahead_of_its_turn():
 @pytest.mark.parametrize("cause", [Cause.FAULT, Cause.DEATH])
 @pytest.mark.parametrize("cards", [PAIR[:1], PAIR])
 def test_a_bad_point_fails_alone_after_bounded_tries(cause, cards):
-    done = Simulation(sweep_of(100), cards, lambda lane, point: cause if number(point) == 30 else 0.001)
+    done = Simulation(sweep_of(100), cards, lambda card, point: cause if number(point) == 30 else 0.001)
     assert done.failed() == [30]
     assert len(done.count("point_id")) == len(done.rows) == 100
     assert done.restarts.total() == TRIES + (cause is Cause.DEATH)  # a death in a batch blames nobody
@@ -145,7 +157,7 @@ def test_a_bad_point_fails_alone_after_bounded_tries(cause, cards):
 
 
 def test_a_sweep_of_bad_points_does_not_retire_a_sound_card():
-    done = Simulation(sweep_of(40), PAIR[:1], lambda lane, point: Cause.FAULT)
+    done = Simulation(sweep_of(40), PAIR[:1], lambda card, point: Cause.FAULT)
     assert done.failed() == list(range(1, 41))
     assert not done.warnings
 
@@ -154,8 +166,8 @@ def test_a_broken_card_is_retired_and_fails_no_point():
     done = Simulation(
         sweep_of(5000),
         PAIR,
-        lambda lane, point: Cause.FAULT if lane else 0.001,
-        healthy=lambda lane: not lane,
+        lambda card, point: Cause.FAULT if card else 0.001,
+        healthy=lambda card: not card,
     )
     assert done.count("status", "host") == {("ok", "a"): 5000}
     assert done.restarts == {1: RESTARTS}
@@ -163,39 +175,56 @@ def test_a_broken_card_is_retired_and_fails_no_point():
 
 
 def test_a_card_that_passes_its_control_but_fails_sound_points_is_retired():
-    done = Simulation(sweep_of(1000), PAIR, lambda lane, point: Cause.FAULT if lane else 0.02)
+    done = Simulation(sweep_of(1000), PAIR, lambda card, point: Cause.FAULT if card else 0.02)
     assert done.count("status") == {("ok",): 1000}
     assert done.dismissed == [1]
     assert "keeps failing" in done.warnings[0]
 
 
 def test_the_points_of_a_lost_card_stay_pending_under_every_gpu():
-    def cost(lane, point):
-        return Cause.DEATH if lane and number(point) > 100 else 0.001
+    def cost(card, point):
+        return Cause.DEATH if card and number(point) > 100 else 0.001
 
-    done = Simulation(sweep_of(500, placement="every_gpu"), PAIR, cost, healthy=lambda lane: False)
-    backlog = done.lanes[1].backlog
+    done = Simulation(sweep_of(500, placement="every_gpu"), PAIR, cost, healthy=lambda card: False)
+    backlog = done.queues[1].backlog
     assert done.failed() == []
     assert done.count("host")["a",] == 500
     assert done.count("host")["b",] + len(backlog) + len(backlog.suspects) == 500
 
 
 def test_a_node_that_lacks_a_tool_is_retired_without_a_restart():
-    done = Simulation(sweep_of(100), PAIR, lambda lane, point: Cause.MACHINE if lane else 0.001)
+    done = Simulation(sweep_of(100), PAIR, lambda card, point: Cause.MACHINE if card else 0.001)
     assert done.count("status", "host") == {("ok", "a"): 100}
     assert not done.restarts
 
 
+def test_bugs_are_flagged_rows_and_retire_no_card():
+    done = Simulation(sweep_of(100), PAIR, lambda card, point: 0.001 if number(point) % 5 else Cause.BUG)
+    assert done.failed() == list(range(5, 101, 5))
+    assert len(done.count("point_id")) == len(done.rows) == 100
+    assert all(row["flags"] == ["internal_error"] for row in done.rows if row["status"] == "failed")
+    assert not (done.warnings or done.dismissed or any(queue.strikes for queue in done.queues))
+
+
+def test_a_card_that_a_bug_keeps_from_reopening_is_not_blamed():
+    done = Simulation(
+        sweep_of(5000), PAIR, lambda card, point: Cause.FAULT if card else 0.001, lambda card: Cause.BUG
+    )
+    assert done.count("status", "host") == {("ok", "a"): 5000}
+    assert done.queues[1].blameless
+    assert done.warnings == ["a bug in tcsweep keeps out Stand-in Alpha GPU-b-0 on b: oops"]
+
+
 def test_every_gpu_begins_each_sustained_point_together():
-    def cost(lane, point):
-        return 4 + 0.25 * lane if point.axes.get("mode") == "sustained" else 0.001
+    def cost(card, point):
+        return 4 + 0.25 * card if point.axes.get("mode") == "sustained" else 0.001
 
     done = Simulation(sweep_of(3, placement="every_gpu", axes={"mode": ["burst", "sustained"]}), MIXED, cost)
-    lanes = {card.gpu_uuid: index for index, card in enumerate(MIXED)}
+    indices = {card.gpu_uuid: index for index, card in enumerate(MIXED)}
     assert len(done.rows) == 24
     for point in (1, 2, 3):
         rows = [row for row in done.rows if (row["iterations"], row["mode"]) == (point, "sustained")]
-        starts = [row["ended"] - (4 + 0.25 * lanes[row["gpu_uuid"]]) for row in rows]
+        starts = [row["ended"] - (4 + 0.25 * indices[row["gpu_uuid"]]) for row in rows]
         assert max(starts) - min(starts) < 0.01
 
 
@@ -205,17 +234,18 @@ def test_under_random_breakdowns_no_unit_is_lost_or_doubled(seed):
     placement = chance.choice(["per_model", "every_gpu"])
     sweep = sweep_of(40, placement=placement, repeats=2, axes={"mode": ["burst", "sustained"]})
 
-    def cost(lane, point):
+    def cost(card, point):
         if number(point) == 7:
             return chance.choice([Cause.FAULT, Cause.DEATH])
-        return chance.choices([0.001, 0.04, Cause.FAULT, Cause.DEATH, Cause.MACHINE], [600, 90, 6, 6, 1])[0]
+        costs = [0.001, 0.04, Cause.FAULT, Cause.DEATH, Cause.BUG, Cause.MACHINE]
+        return chance.choices(costs, [600, 90, 6, 6, 3, 1])[0]
 
-    done = Simulation(sweep, MIXED, cost, healthy=lambda lane: chance.random() < 0.7)
-    for backlog in {lane.backlog for lane in done.lanes}:
-        lanes = [lane for lane in done.lanes if lane.backlog is backlog]
-        uuids = {lane.card.gpu_uuid for lane in lanes}
+    done = Simulation(sweep, MIXED, cost, healthy=lambda card: chance.random() < 0.7)
+    for backlog in {queue.backlog for queue in done.queues}:
+        queues = [queue for queue in done.queues if queue.backlog is backlog]
+        uuids = {queue.card.gpu_uuid for queue in queues}
         stored = [unit_key(row["point_id"], row["repeat"]) for row in done.rows if row["gpu_uuid"] in uuids]
         pending = [*backlog.take(len(backlog)), *(suspect.unit for suspect in backlog.suspects)]
-        assert not pending or all(lane.state is State.RETIRED for lane in lanes)
+        assert not pending or all(queue.state is State.RETIRED for queue in queues)
         keys = stored + [unit_key(point.id, repeat) for point, repeat in pending]
         assert sorted(keys) == sorted(unit_key(point.id, repeat) for point, repeat in units_of(sweep))

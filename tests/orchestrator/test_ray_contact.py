@@ -1,0 +1,80 @@
+"""Where Ray is touched, and that each private name still means what tcsweep takes it to mean."""
+
+import ast
+import inspect
+from pathlib import Path
+
+import pytest
+import ray
+from ray._private import services, worker
+from tcsweep.orchestrator.ray import private
+
+ROOT = Path(__file__).parents[2]
+FOLDER = ROOT / "orchestrator/ray"
+
+
+def ray_imports(path):
+    names = []
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            names += [f"{node.module}.{alias.name}" for alias in node.names]
+    return [name for name in names if name.partition(".")[0] == "ray"]
+
+
+def test_ray_is_imported_in_one_folder_and_its_private_names_in_one_file():
+    for folder in ("kernels", "orchestrator", "results", "sweeps", "workers"):
+        for path in (ROOT / folder).rglob("*.py"):
+            names = ray_imports(path)
+            assert not names or path.parent == FOLDER, path
+            assert not any("._" in name for name in names) or path == FOLDER / "private.py", path
+
+
+def takes(function, *names):
+    return set(names) <= inspect.signature(function).parameters.keys()
+
+
+def reads(function, name):
+    return name in inspect.unwrap(function).__code__.co_names
+
+
+CHECKS = {
+    "ray_constants": lambda: (
+        reads(services.get_node_ip_address, "ENABLE_RAY_CLUSTER")
+        and reads(worker._maybe_modify_runtime_env, "RAY_ENABLE_UV_RUN_RUNTIME_ENV")
+    ),
+    "worker": lambda: reads(private.worker.listen_error_messages, "print_to_stdstream"),
+    "ensure_token_if_auth_enabled": lambda: takes(
+        private.ensure_token_if_auth_enabled, "create_token_if_missing"
+    ),
+    "Node": lambda: (
+        takes(private.Node, "head", "shutdown_at_exit", "ray_init_cluster")
+        and reads(private.Node.start_head_processes, "start_api_server")
+        and isinstance(private.Node.gcs_address, property)
+    ),
+    "RayParams": lambda: takes(
+        private.RayParams,
+        *("node_ip_address", "gcs_address", "num_cpus", "num_gpus", "object_store_memory"),
+        *("include_dashboard", "include_log_monitor", "no_monitor"),
+    ),
+    "get_node_to_connect_for_driver": lambda: takes(
+        private.get_node_to_connect_for_driver, "gcs_client", "timeout_seconds"
+    ),
+    "get_ray_address_from_environment": lambda: takes(
+        private.get_ray_address_from_environment, "addr", "temp_dir"
+    ),
+    "GcsClient": lambda: private.GcsClient is services.GcsClient,
+}
+
+
+@pytest.mark.parametrize("name", ray_imports(FOLDER / "private.py"))
+def test_a_private_name_is_as_it_was(name):
+    assert CHECKS[name.rpartition(".")[2]]()
+
+
+def test_rays_settings_are_put_back(monkeypatch):
+    monkeypatch.setattr(private.ray_constants, "ENABLE_RAY_CLUSTER", True)
+    with private.plain_init():
+        assert ray.util.get_node_ip_address() == "127.0.0.1"
+    assert private.ray_constants.ENABLE_RAY_CLUSTER
