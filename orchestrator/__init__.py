@@ -5,24 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .api import cards, resume, run
-    from .connection import cluster
     from .errors import Interrupted, Unfinished
     from .outcome import Run
+    from .ray.connection import cluster
 
 __all__ = ["Interrupted", "Run", "Unfinished", "cards", "cluster", "resume", "run"]
 
-_MODULES = {
-    "cards": "api",
-    "resume": "api",
-    "run": "api",
-    "cluster": "connection",
-    "Interrupted": "errors",
-    "Unfinished": "errors",
-    "Run": "outcome",
-}
+_MODULES = {"cluster": "ray.connection", "Interrupted": "errors", "Unfinished": "errors", "Run": "outcome"}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
+    if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f".{_MODULES[name]}", __name__), name)
+    return getattr(import_module(f".{_MODULES.get(name, 'api')}", __name__), name)
