@@ -15,8 +15,8 @@ from typing import Any
 
 from ..kernels.axes import Value
 from ..kernels.workloads import Workload
-from .existence import verdicts
-from .faults import Fault
+from .combinations import verdicts
+from .reading.errors import Fault
 
 MAX_POINTS = 2_000_000
 TOO_MANY = f"the sweep expands past the limit of {MAX_POINTS:,} points; split it, or shorten an axis"

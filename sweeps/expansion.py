@@ -9,8 +9,8 @@ from typing import Any
 from ..kernels.axes import Axis, Value
 from ..kernels.workloads import Workload
 from .crossing import MAX_POINTS, TOO_MANY, Crossing
-from .faults import Fault, Keys, unknown
-from .values import IDENTIFIER, Constant, ValueReader, Written, distinct, one_value
+from .reading.errors import Fault, Keys, unknown
+from .reading.values import IDENTIFIER, Constant, ValueReader, Written, distinct, one_value
 
 MAX_OWN_AXES = 64
 MAX_RULES = 2_000

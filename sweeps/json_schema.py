@@ -10,8 +10,8 @@ from ..kernels.axes import Axis, Choice, Integer, ShapeAxis, Switch
 from ..kernels.workloads import WORKLOADS, Workload
 from ..kernels.workloads.base import FILL
 from .kernel import ARGUMENT_TYPE
+from .reading.values import IDENTIFIER, RANGE_KEYS, Constant
 from .spec import CUSTOM, Sweep
-from .values import IDENTIFIER, RANGE_KEYS, Constant
 
 Schema = dict[str, Any]
 

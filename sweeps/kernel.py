@@ -13,11 +13,11 @@ from ..kernels import arithmetic
 from ..kernels.axes import Choice, Integer, Switch, nearest
 from ..kernels.dtypes import DTYPES, TYPE_ALIASES
 from ..kernels.workloads.base import FILL
-from .document import plain_newlines, read_text
 from .expansion import Expansion
-from .faults import Fault, Keys
-from .section import ENTRIES, PAIRS, Section, decimal, read_as
-from .values import IDENTIFIER, text_of
+from .reading.errors import Fault, Keys
+from .reading.fields import ENTRIES, PAIRS, Section, decimal, read_as
+from .reading.values import IDENTIFIER, text_of
+from .reading.yaml_nodes import plain_newlines, read_text
 
 MAX_ARGUMENTS = 256
 ARGUMENT_TYPE = Choice(

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..kernels.gpus import GPUS
 from ..kernels.instructions import INSTRUCTIONS, Instruction
-from .files import bundled
+from .reading.files import bundled
 from .spec import Sweep
 
 Row = dict[str, Any]

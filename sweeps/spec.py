@@ -20,11 +20,11 @@ from ..kernels.errors import BadInput
 from ..kernels.point import Point, Timing
 from ..kernels.workloads import WORKLOADS, Workload
 from .expansion import Expansion
-from .faults import Fault
-from .files import SpecFile
 from .kernel import Kernel
-from .section import ENTRIES, PAIRS, Section, decimal, read_as, whole
-from .values import compact, text_of
+from .reading.errors import Fault
+from .reading.fields import ENTRIES, PAIRS, Section, decimal, read_as, whole
+from .reading.files import SpecFile
+from .reading.values import compact, text_of
 
 CUSTOM = "custom"  # the workload that has a `kernel` section
 PLACEMENT = Choice(

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..kernels.axes import nearest
-from ..kernels.errors import BadInput
-from .document import Malformed, Node, compose, read_text
-from .faults import Fault
+from ...kernels.axes import nearest
+from ...kernels.errors import BadInput
+from .errors import Fault
+from .yaml_nodes import Malformed, Node, compose, read_text
 
 
 def bundled() -> dict[str, Path]:
     """The sweeps that ship with tcsweep, by name."""
-    return {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}
+    return {path.stem: path for path in sorted(Path(__file__).parents[1].glob("bundled/*.yaml"))}
 
 
 @dataclass

@@ -7,8 +7,8 @@ from decimal import Decimal
 from itertools import chain, groupby, pairwise
 from typing import Any, NamedTuple
 
-from ..kernels.axes import Axis, Integer, Value
-from .faults import Fault, Keys, unknown
+from ...kernels.axes import Axis, Integer, Value
+from .errors import Fault, Keys, unknown
 
 IDENTIFIER = r"[A-Za-z_][A-Za-z0-9_]*"
 RANGE_KEYS = ("from", "to", "step", "times")

@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 from pydantic import ValidationError
 
-from ..kernels.axes import nearest
-from ..kernels.errors import BadInput
+from ...kernels.axes import nearest
+from ...kernels.errors import BadInput
 
 Keys = tuple[str | int, ...]
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, GetJsonSchemaHandler, model_validator
 
-from ..kernels.axes import Axis, Integer
-from .faults import Fault, unknown
+from ...kernels.axes import Axis, Integer
+from .errors import Fault, unknown
 from .values import number, text_of
 
 

@@ -12,8 +12,8 @@ from typing import Any
 
 import yaml
 
-from ..kernels.errors import BadInput
-from .faults import Keys
+from ...kernels.errors import BadInput
+from .errors import Keys
 
 MAX_BYTES = 2**20
 MAX_DEPTH = 16
