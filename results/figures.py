@@ -4,16 +4,24 @@ import csv
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
+
+from pydantic import ValidationError
 
 from ..kernels import gpus
 from ..kernels.axes import Value, nearest
 from ..kernels.dtypes import natural_accumulator
 from ..kernels.errors import BadInput
 from ..kernels.instructions import INSTRUCTIONS
-from ..kernels.point import Point, Timing
+from ..kernels.point import Point
 from ..kernels.workloads import WORKLOADS, Workload
+from ..sweeps.reading.errors import Fault
+from ..sweeps.spec import Protocol
+
+T = TypeVar("T")
 
 PUBLISHED = Path(__file__).with_name("figures.csv")
 
@@ -42,8 +50,8 @@ METRICS = {
 PEAK = Metric("peak", "fma_per_clk_per_sm", "TFLOP/s", METRICS["rate"].tolerance)
 
 _REQUIRED = ("id", "source", "metric", "value")
-_DESCRIPTIVE = (*_REQUIRED, "gpu", "driver_name", "workload", "table", "conditions", "citation")
-_TIMING = tuple(field.name for field in fields(Timing))
+_TIMING = tuple(Protocol.model_fields)
+_NOT_AXES = (*_REQUIRED, "gpu", "driver_name", "workload", "table", "conditions", "citation", *_TIMING)
 
 
 @dataclass(frozen=True)
@@ -82,9 +90,8 @@ def load_figures(path: str | Path | None = None, sources: Sequence[str] = ()) ->
     known = {figure.source.lower(): figure.source for figure in figures}
     for source in sources:
         if source.lower() not in known:
-            raise BadInput(
-                f"no figure has the source {source!r}; the sources are {', '.join(known.values())}"
-            )
+            names = ", ".join(known.values())
+            raise BadInput(f"no figure has the source {source!r}; the sources are {names}")
     wanted = {source.lower() for source in sources} or known
     return [figure for figure in figures if figure.source.lower() in wanted]
 
@@ -101,60 +108,50 @@ def _read(path: Path) -> list[Figure]:
     lines = [(number, cells) for number, cells in lines if any(cells)]
     if len(lines) < 2:
         raise BadInput(f"{path} holds no figures; it needs a line of column names and one for each figure")
-    header = [name.lower() for name in lines[0][1]]
+    number, header = lines[0][0], [name.lower() for name in lines[0][1]]
     figures: dict[str, Figure] = {}
     citations: dict[str, str] = {}
-    number = lines[0][0]
     try:
-        _check_header(header)
+        if missing := [name for name in _REQUIRED if name not in header]:
+            raise ValueError(f"the column {missing[0]!r} is missing; names are separated by commas")
+        if twice := [name for name in header if name and header.count(name) > 1]:
+            raise ValueError(f"the column {twice[0]!r} is there twice")
         for number, cells in lines[1:]:  # noqa: B007 (the handler names the line)
             if any(cells[len(header) :]):
                 raise ValueError("it has more cells than there are columns; quote text that holds a comma")
-            figure = _figure(
-                {name: cell for name, cell in zip(header, cells, strict=False) if cell}, citations
-            )
+            filled = {name: cell for name, cell in zip(header, cells, strict=False) if cell}
+            figure = _figure(filled, citations)
             if figures.setdefault(figure.id, figure) is not figure:
                 raise ValueError(f"the id {figure.id!r} is used twice")
+    except ValidationError as error:
+        raise BadInput(f"{path}:{number}: {Fault.first_of(error)}") from None
     except ValueError as error:
         raise BadInput(f"{path}:{number}: {error}") from None
     return list(figures.values())
 
 
-def _check_header(header: list[str]) -> None:
-    for name in _REQUIRED:
-        if name not in header:
-            raise ValueError(f"the column {name!r} is missing; names are separated by commas")
-    for name in filter(None, header):
-        if header.count(name) > 1:
-            raise ValueError(f"the column {name!r} is there twice")
-
-
 def _figure(cells: Mapping[str, str], citations: dict[str, str]) -> Figure:
-    for name in _REQUIRED:
-        if name not in cells:
-            raise ValueError(f"{name} is empty")
+    if empty := [name for name in _REQUIRED if name not in cells]:
+        raise ValueError(f"{empty[0]} is empty")
     if not ("gpu" in cells or "driver_name" in cells):
         raise ValueError("the figure names no card; give gpu or driver_name")
-    metric = METRICS[_choice(cells["metric"], "metric", METRICS)]
-    # A custom kernel has a source text, which no cell can hold.
-    workloads = [name for name in WORKLOADS if name != "custom"]
-    workload = WORKLOADS[_choice(cells.get("workload", "microbench"), "workload", workloads)]
-    value = _number(cells, "value")
-    if value == 0:
-        raise ValueError("value must be over 0")
+    metric = _choice("metric", cells["metric"], METRICS)
+    # A kernel section has a source text, which no cell can hold.
+    workloads = {name: workload for name, workload in WORKLOADS.items() if not workload.has_kernel_section}
+    workload = _choice("workload", cells.get("workload", "microbench"), workloads)
+    timing = Protocol.model_validate({name: cells[name] for name in _TIMING if name in cells}).fixed()
     if "citation" in cells:
         citations[cells["source"]] = cells["citation"]
+    table = cells.get("table") and f"({cells['table']})"
     return Figure(
         cells["id"],
         cells["source"],
-        " ".join(
-            filter(None, (citations.get(cells["source"]), cells.get("table") and f"({cells['table']})"))
-        ),
+        " ".join(filter(None, (citations.get(cells["source"]), table))),
         gpus.by_key(cells["gpu"]) if "gpu" in cells else None,
         cells.get("driver_name", ""),
         metric,
-        value,
-        workload.point(_axes(workload, cells), _timing(cells)),
+        _value(cells["value"]),
+        workload.point(_axes(workload, cells), timing),
         cells.get("conditions", ""),
     )
 
@@ -162,45 +159,32 @@ def _figure(cells: Mapping[str, str], citations: dict[str, str]) -> Figure:
 def _axes(workload: Workload, cells: Mapping[str, str]) -> dict[str, Value]:
     own = {axis.name: axis for axis in workload.axes}
     axes = {}
-    for name in [name for name in cells if name not in (*_DESCRIPTIVE, *_TIMING)]:
+    for name in [name for name in cells if name not in _NOT_AXES]:
         if name not in own:
-            guess = nearest(name, (*own, *_DESCRIPTIVE, *_TIMING))
+            guess = nearest(name, (*own, *_NOT_AXES))
             raise ValueError(f"{workload.name} has no axis {name!r}; the nearest column is {guess}")
         try:
             axes[name] = own[name].parse(cells[name])
         except ValueError as error:
             raise ValueError(f"{name}: {error}") from None
-    for axis in workload.axes:
-        if axis.required and axis.name not in axes:
-            raise ValueError(f"{workload.name} needs {axis.name}")
+    if missing := [name for name, axis in own.items() if axis.required and name not in axes]:
+        raise ValueError(f"{workload.name} needs {missing[0]}")
     if reason := workload.why_not(workload.settings(axes)):
         raise ValueError(reason)
     return axes
 
 
-def _timing(cells: Mapping[str, str]) -> Timing | None:
-    counts = {name: _number(cells, name) for name in ("warmup", "launches") if name in cells}
-    if any(count % 1 for count in counts.values()) or counts.get("launches") == 0:
-        raise ValueError("warmup and launches must be whole numbers, and launches at least 1")
-    idle_s = _number(cells, "idle_s") if "idle_s" in cells else None
-    timing = Timing(**{name: int(count) for name, count in counts.items()}, idle_s=idle_s)
-    return timing if timing.asked() else None
+def _value(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < (value := float(text)) < math.inf:
+            return value
+    raise ValueError(f"value is {text!r}; write a number over 0, such as 24.5, without unit or sign")
 
 
-def _number(cells: Mapping[str, str], name: str) -> float:
-    try:
-        value = float(cells[name])
-    except ValueError:
-        value = math.nan
-    if not 0 <= value < math.inf:
-        raise ValueError(f"{name} is {cells[name]!r}; write a number such as 24.5, without unit or sign")
-    return value
-
-
-def _choice(text: str, name: str, options: Sequence[str] | Mapping[str, object]) -> str:
+def _choice(name: str, text: str, options: Mapping[str, T]) -> T:
     if text.lower() not in options:
         raise ValueError(f"{name} is {text!r}; use one of {', '.join(options)}")
-    return text.lower()
+    return options[text.lower()]
 
 
 def _datasheets() -> Iterator[Figure]:
@@ -241,11 +225,6 @@ def _peak_point(gpu: gpus.Gpu, rate_name: str) -> Point | None:
         return None
     row = max(dense, key=lambda row: (row.fma, not row.is_quad_pair))
     warps = 8 if row.is_warpgroup or input_type == "f64" else 16  # f64's registers leave no room for 16
+    axes = {"instruction": row.family, "shape": str(row.shape), "input_type": input_type}
     launch = {"warps_per_block": warps, "ilp": 1 if row.is_warpgroup else 4}
-    axes = {
-        "instruction": row.family,
-        "shape": str(row.shape),
-        "input_type": types[0],
-        "accumulate_type": types[1],
-    }
-    return WORKLOADS["microbench"].point(axes | launch)
+    return WORKLOADS["microbench"].point(axes | {"accumulate_type": row.accumulate_type} | launch)

@@ -11,7 +11,7 @@ from ..kernels.workloads import WORKLOADS, Workload
 from ..kernels.workloads.base import FILL
 from .kernel import ARGUMENT_TYPE
 from .reading.values import IDENTIFIER, RANGE_KEYS, Constant
-from .spec import CUSTOM, Sweep
+from .spec import Sweep
 
 Schema = dict[str, Any]
 
@@ -77,7 +77,7 @@ def _when(workload: Workload, default: str, definitions: Schema) -> Schema:
         definitions[f"{workload.name}_{kind}"] = {
             "type": "object",
             "properties": {axis.name: _described(axis) | form(axis) for axis in workload.axes},
-            "additionalProperties": workload.name == CUSTOM and _described(own) | form(own),
+            "additionalProperties": workload.has_kernel_section and _described(own) | form(own),
             "propertyNames": {"pattern": f"^{IDENTIFIER}$"},
         }
         references.append({"$ref": f"#/$defs/{workload.name}_{kind}"})
@@ -85,6 +85,7 @@ def _when(workload: Workload, default: str, definitions: Schema) -> Schema:
     required = [axis.name for axis in workload.axes if axis.required]
     # Empty axes go with a spec that has only single points.
     axes = {"anyOf": [values | {"required": required}, {"enum": [None, {}]}]}
+    kernel = {"required": ["kernel"]}
     return {
         "if": {
             "properties": {"workload": {"const": workload.name}},
@@ -92,7 +93,7 @@ def _when(workload: Workload, default: str, definitions: Schema) -> Schema:
         },
         "then": {
             "properties": {"axes": axes, "exclude": _entries(values), "include": _entries(point)},
-            **({"required": ["kernel"]} if workload.name == CUSTOM else {"not": {"required": ["kernel"]}}),
+            **(kernel if workload.has_kernel_section else {"not": kernel}),
         },
     }
 

@@ -26,7 +26,6 @@ from .reading.fields import ENTRIES, PAIRS, Section, decimal, read_as, whole
 from .reading.files import SpecFile
 from .reading.values import compact, text_of
 
-CUSTOM = "custom"  # the workload that has a `kernel` section
 PLACEMENT = Choice(
     "placement",
     "Each point runs once on each GPU model, or on every card.",
@@ -52,6 +51,10 @@ class Protocol(Section):
     launches: Annotated[int, whole(1, 1_000_000)] | None = Field(None, description="Timed launches.")
     idle_s: Annotated[float, decimal(0, 3600)] | None = Field(None, description="A pause before each point.")
 
+    def fixed(self) -> Timing | None:
+        asked = self.model_dump(exclude_none=True)
+        return Timing(**asked) if asked else None
+
 
 class Sweep(Section):
     """Once made, `axes`, `exclude` and `include` hold canonical values, with ranges and `all` written out."""
@@ -68,7 +71,7 @@ class Sweep(Section):
         "per_model", description=PLACEMENT.description
     )
     timing: Protocol | None = Field(None, description="A fixed protocol, in place of the timer's choices.")
-    kernel: Kernel | None = Field(None, description=f"Your own kernel, for `workload: {CUSTOM}`.")
+    kernel: Kernel | None = Field(None, description="Your own kernel, for `workload: custom`.")
 
     @classmethod
     def load(cls, spec: str | os.PathLike[str], overrides: Sequence[str] = ()) -> Self:
@@ -112,12 +115,8 @@ class Sweep(Section):
 
     @cached_property
     def _shared(self) -> tuple[Workload, Timing | None, dict[str, Any] | None]:
-        fixed = self.timing.model_dump(exclude_none=True) if self.timing else {}
-        return (
-            self.expansion.workload,
-            Timing(**fixed) if fixed else None,
-            self.kernel and self.kernel.definition(),
-        )
+        timing, kernel = self.timing, self.kernel
+        return self.expansion.workload, timing and timing.fixed(), kernel and kernel.definition()
 
     @cached_property
     def expansion(self) -> Expansion:
@@ -130,10 +129,11 @@ class Sweep(Section):
 
     @model_validator(mode="after")
     def _check_points(self, info: ValidationInfo) -> Self:
-        if self.kernel and self.workload != CUSTOM:
-            raise Fault(f"only `workload: {CUSTOM}` has a kernel section", "kernel")
-        if self.workload == CUSTOM and not self.kernel:
-            raise Fault(f"{CUSTOM} needs a kernel section, with source, entry and flops", "workload")
+        takers = [name for name, workload in WORKLOADS.items() if workload.has_kernel_section]
+        if self.kernel and self.workload not in takers:
+            raise Fault(f"only `workload: {'` or `'.join(takers)}` has a kernel section", "kernel")
+        if self.workload in takers and not self.kernel:
+            raise Fault(f"{self.workload} needs a kernel section, with source, entry and flops", "workload")
         expansion = vars(self)["expansion"] = self._expand((info.context or {}).get("overridden", ()))
         if self.kernel:
             self.kernel.check_names(expansion)

@@ -188,6 +188,16 @@ def test_a_bad_figure_is_refused_with_its_line(tmp_path, old, new, words):
         load_figures(tmp_path / "own.csv")
 
 
+def test_a_figures_timing_is_read_as_a_specs_is(tmp_path):
+    path = tmp_path / "own.csv"
+    path.write_text(OWN.replace("warps_per_block", "launches"))
+    sweep = Sweep(axes={"instruction": "mma", "shape": "m16n8k16"}, timing={"launches": 1})
+    assert [figure.point for figure in load_figures(path)] == list(sweep.points())
+    path.write_text(path.read_text().replace(",1\n", ",0\n"))
+    with pytest.raises(BadInput, match=":2: launches: 0 must be from 1"):
+        load_figures(path)
+
+
 def test_without_a_gpu_it_says_what_would_work(tmp_path, monkeypatch):
     monkeypatch.setattr("tcsweep.orchestrator.reproduce.local_gpu_count", lambda: 0)
     monkeypatch.delenv("RAY_ADDRESS", raising=False)

@@ -49,6 +49,8 @@ class Workload(ABC):
     coupled: tuple[str, ...] = ()
     # The axes whose values decide the kernel's source, to estimate how many kernels a sweep compiles.
     compiled: tuple[str, ...] = ()
+    # Whether a spec brings the kernel, in its `kernel` section, and may then add axes of its own.
+    has_kernel_section = False
 
     def defaults(self, axes: Settings) -> dict[str, Value]:
         """What stands for an axis that a point leaves out."""

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 class Custom(Workload):
     name = "custom"
+    has_kernel_section = True
     axes = (
         Choice(
             "input_type",

@@ -35,7 +35,8 @@ axes:
 
 
 class Launchless(Workload):
-    name = "custom"
+    name = "launchless"
+    has_kernel_section = True
     axes = (
         Choice("input_type", "", choices=("f16",)),
         Integer("warps_per_block", "", maximum=32, default=4),
@@ -48,9 +49,7 @@ class Launchless(Workload):
 
 
 @pytest.fixture
-def load(tmp_path, monkeypatch):
-    monkeypatch.setitem(WORKLOADS, "custom", WORKLOADS.get("custom") or Launchless())
-
+def load(tmp_path):
     def load(text=SPEC, *overrides, folder="a", encoding="utf-8", newline="\n"):
         (tmp_path / folder).mkdir(exist_ok=True)
         for name, content in (("spec.yaml", text), ("chain.cu", SOURCE), ("chain.py", REFERENCE)):
@@ -124,6 +123,20 @@ def test_the_schema_admits_the_file_and_its_data(load):
     assert validator.is_valid(yaml.safe_load(SPEC))
     assert validator.is_valid(load().to_data())
     assert not validator.is_valid(yaml.safe_load(SPEC.replace("size: 256", "size: 256, value: 1")))
+
+
+def test_a_workload_registered_later_may_have_a_kernel_section(load, monkeypatch):
+    text = SPEC.replace("custom", "launchless")
+    assert not jsonschema.Draft202012Validator(json_schema()).is_valid(yaml.safe_load(text))
+    monkeypatch.setitem(WORKLOADS, "launchless", Launchless())
+    validator = jsonschema.Draft202012Validator(json_schema())
+    assert validator.is_valid(yaml.safe_load(text))
+    assert not validator.is_valid({"workload": "launchless"})
+    assert [point.workload for point in load(text).points()] == ["launchless"] * 6
+    with pytest.raises(BadInput, match="launchless needs a kernel section"):
+        load("workload: launchless")
+    with pytest.raises(BadInput, match="only `workload: custom` or `launchless` has"):
+        load(SPEC.replace("custom", "gemm"))
 
 
 def test_an_axis_that_nothing_uses_is_a_warning(load):
