@@ -16,8 +16,8 @@ from ..kernels.workloads.base import FILL
 from .expansion import Expansion
 from .reading.errors import Fault, Keys
 from .reading.fields import ENTRIES, PAIRS, Section, decimal, read_as
+from .reading.files import plain_newlines, read_text
 from .reading.values import IDENTIFIER, text_of
-from .reading.yaml_nodes import plain_newlines, read_text
 
 MAX_ARGUMENTS = 256
 ARGUMENT_TYPE = Choice(

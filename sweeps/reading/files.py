@@ -1,5 +1,6 @@
 """Where a spec comes from: a file, a bundled sweep or plain data, with `--set` overrides on top."""
 
+import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,12 +10,30 @@ from typing import Any
 from ...kernels.axes import nearest
 from ...kernels.errors import BadInput
 from .errors import Fault
-from .yaml_nodes import Malformed, Node, compose, read_text
+from .yaml_nodes import Malformed, Node, compose
+
+MAX_BYTES = 2**20
 
 
 def bundled() -> dict[str, Path]:
     """The sweeps that ship with tcsweep, by name."""
     return {path.stem: path for path in sorted(Path(__file__).parents[1].glob("bundled/*.yaml"))}
+
+
+def read_text(path: Path) -> str:
+    """A file's text without a byte-order mark and with plain newlines. Raises `BadInput`."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}") from None
+    if len(data) > MAX_BYTES:
+        raise BadInput(f"{path} is over the limit of 1 MiB")
+    return plain_newlines(data.decode(json.detect_encoding(data), errors="replace"))
+
+
+def plain_newlines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 @dataclass
@@ -31,8 +50,6 @@ class SpecFile:
             root = compose(read_text(path))
         except Malformed as error:
             raise BadInput(f"{path}:{error.line}: {error.cause}") from None
-        except ValueError as error:
-            raise BadInput(str(error)) from None
         if not isinstance(root.data, dict):
             cause = "the file is empty" if root.data is None else "this is not a spec"
             raise BadInput(f"{path}:{root.line}: {cause}; a spec has keys such as name and axes")

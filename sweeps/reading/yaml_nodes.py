@@ -1,13 +1,13 @@
 """YAML as dicts, lists and text, with the line of everything in it.
 
 Scalars stay text, since YAML's own typing reads `010` as 8, `1:8` as 68 and `yes` as true. Nodes are
-composed here from the parser's events, so that depth and the growth of aliases are bounded as they are read.
+composed here from the parser's events: PyYAML's composer overflows the stack on deep nesting, puts no bound
+on what aliases stand for, and refuses an anchor that is defined again.
 """
 
-import json
 from collections.abc import Iterator
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import Any
 
 import yaml
@@ -15,7 +15,6 @@ import yaml
 from ...kernels.errors import BadInput
 from .errors import Keys
 
-MAX_BYTES = 2**20
 MAX_DEPTH = 16
 MAX_SIZE = 100_000  # nodes once aliases are written out; a long scalar counts as several
 
@@ -33,34 +32,14 @@ class Malformed(BadInput):
 @dataclass(slots=True)
 class Node:
     data: Any
-    line: int
-    children: dict[str | int, tuple[int, "Node"]] | None = None  # each with the line of its key
+    line: int  # of its key, where it has one
+    children: dict[Any, "Node"] = field(default_factory=dict)
     depth: int = 0
 
     def line_of(self, keys: Keys) -> int:
         """The line of the last of these keys that the document has."""
-        node, line = self, self.line
-        for key in keys:
-            if not node.children or key not in node.children:
-                break
-            line, node = node.children[key]
-        return line
-
-
-def read_text(path: Path) -> str:
-    """A file's text without a byte-order mark and with plain newlines. Raises ValueError with the cause."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise ValueError(f"cannot read {path}: {error.strerror}") from None
-    if len(data) > MAX_BYTES:
-        raise ValueError(f"{path} is over the limit of 1 MiB")
-    return plain_newlines(data.decode(json.detect_encoding(data), errors="replace"))
-
-
-def plain_newlines(text: str) -> str:
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+        child = self.children.get(keys[0]) if keys else None
+        return child.line_of(keys[1:]) if child else self.line
 
 
 def compose(text: str) -> Node:
@@ -113,7 +92,7 @@ class _Composer:
                 raise Malformed(f"*{event.anchor} has no anchor &{event.anchor} that ends before it", line)
             node, size = self._anchors[event.anchor]
             self._grow(size, depth + node.depth, line)
-            return node
+            return replace(node, line=line)
         if event.tag not in _TAGS:
             raise Malformed(f"the tag {event.tag[:80]!r} has no meaning in a spec; remove it", line)
         if isinstance(event, yaml.ScalarEvent):
@@ -121,11 +100,7 @@ class _Composer:
             node = self._scalar(event, line)
         else:
             self._grow(1, depth, line)
-            is_list = isinstance(event, yaml.SequenceStartEvent)
-            children = self._entries(depth + 1) if is_list else self._pairs(depth + 1)
-            data = {key: child.data for key, (_, child) in children.items()}
-            below = max((child.depth for _, child in children.values()), default=0)
-            node = Node(list(data.values()) if is_list else data, line, children, below + 1)
+            node = self._collection(event, depth + 1, line)
         if event.anchor:
             self._anchors[event.anchor] = node, self._size - before
         return node
@@ -143,30 +118,31 @@ class _Composer:
         is_null = not event.style and event.value in ("", "~", "null", "Null", "NULL")
         return Node(None if is_null else event.value, line)
 
-    def _entries(self, depth: int) -> dict[str | int, tuple[int, Node]]:
-        entries: dict[str | int, tuple[int, Node]] = {}
-        while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
-            entries[len(entries)] = event.start_mark.line + 1, self._node(event, depth)
-        return entries
+    def _collection(self, start: Any, depth: int, line: int) -> Node:
+        events = takewhile(lambda event: not isinstance(event, yaml.CollectionEndEvent), self._events)
+        nodes = (self._node(event, depth) for event in events)
+        is_list = isinstance(start, yaml.SequenceStartEvent)
+        children = dict(enumerate(nodes)) if is_list else _pairs(nodes)
+        data = {key: child.data for key, child in children.items()}
+        below = max((child.depth for child in children.values()), default=0)
+        return Node(list(data.values()) if is_list else data, line, children, below + 1)
 
-    def _pairs(self, depth: int) -> dict[str | int, tuple[int, Node]]:
-        pairs: dict[str | int, tuple[int, Node]] = {}
-        while not isinstance(event := next(self._events), yaml.MappingEndEvent):
-            line, key = event.start_mark.line + 1, self._node(event, depth).data
-            if not isinstance(key, str):
-                raise Malformed("a key must be a name", line)
-            if key in pairs:
-                cause = f"duplicate key {key[:80]!r}, first given on line {pairs[key][0]}"
-                raise Malformed(f"{cause}; keep one, or join their values in a list", line)
-            pairs[key] = line, self._node(next(self._events), depth)
-        if "<<" not in pairs:
-            return pairs
-        line, merge = pairs.pop("<<")
-        is_list = isinstance(merge.data, list)
-        merged: dict[str | int, tuple[int, Node]] = {}
-        for source in [node for _, node in (merge.children or {}).values()] if is_list else [merge]:
+
+def _pairs(nodes: Iterator[Node]) -> dict[Any, Node]:
+    """A mapping's values by their keys, after those that `<<` merges in."""
+    pairs: dict[str, Node] = {}
+    for key in nodes:
+        if not isinstance(key.data, str):
+            raise Malformed("a key must be a name", key.line)
+        if key.data in pairs:
+            cause = f"duplicate key {key.data[:80]!r}, first given on line {pairs[key.data].line}"
+            raise Malformed(f"{cause}; keep one, or join their values in a list", key.line)
+        pairs[key.data] = replace(next(nodes), line=key.line)
+    merged: dict[str | int, Node] = {}
+    if merge := pairs.pop("<<", None):
+        for source in merge.children.values() if isinstance(merge.data, list) else [merge]:
             if not isinstance(source.data, dict):
-                raise Malformed("<< merges a mapping or a list of mappings", line)
-            for key, pair in (source.children or {}).items():
-                merged.setdefault(key, pair)
-        return merged | pairs
+                raise Malformed("<< merges a mapping or a list of mappings", merge.line)
+            for name, node in source.children.items():
+                merged.setdefault(name, node)
+    return merged | pairs
