@@ -1,5 +1,6 @@
-"""Which combinations of a workload's coupled axes some GPU has."""
+"""Which combinations of a workload's coupled axes some GPU has. No other axis decides what exists."""
 
+from collections import UserDict
 from collections.abc import Iterator, Mapping, Sequence
 from math import prod
 from typing import Any
@@ -7,10 +8,10 @@ from typing import Any
 from ..kernels.axes import Value
 from ..kernels.workloads import Workload
 
+Axes = Mapping[str, Sequence[Value]]
 
-def verdicts(
-    workload: Workload, axes: Mapping[str, Sequence[Value]]
-) -> Iterator[tuple[dict[str, Value], str | None, int]]:
+
+def verdicts(workload: Workload, axes: Axes) -> Iterator[tuple[dict[str, Value], str | None, int]]:
     """Each combination in order, why no GPU has it, and how many combinations that verdict covers.
 
     A refusal that read only the leading axes holds for every value of the rest, which are then skipped.
@@ -18,10 +19,9 @@ def verdicts(
     """
     sizes = [len(values) for values in axes.values()]
     strides = {name: prod(sizes[position + 1 :]) for position, name in enumerate(axes)}
-    digits = [(name, values, strides[name], len(values)) for name, values in axes.items()]
     index, total = 0, prod(sizes)
     while index < total:
-        asked = {name: values[index // stride % size] for name, values, stride, size in digits}
+        asked = {name: values[index // strides[name] % len(values)] for name, values in axes.items()}
         read: set[str] = set()
         settings = workload.defaults(_Watched(asked, read)) | asked
         covered = 1
@@ -32,19 +32,12 @@ def verdicts(
         index += covered
 
 
-class _Watched(Mapping[str, Any]):
-    """Notes which of its keys are read."""
+class _Watched(UserDict[str, Any]):
+    """Notes which of its values are read."""
 
-    def __init__(self, values: Mapping[str, Any], read: set[str]) -> None:
-        self._values = values
-        self._read = read
+    def __init__(self, values: dict[str, Any], read: set[str]) -> None:
+        self.data, self._read = values, read
 
     def __getitem__(self, name: str) -> Any:
         self._read.add(name)
-        return self._values[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._values)
-
-    def __len__(self) -> int:
-        return len(self._values)
+        return self.data[name]

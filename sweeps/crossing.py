@@ -1,30 +1,33 @@
-"""The crossing of a spec's axes, less what no GPU has and what is excluded. It is counted without a visit.
+"""The crossing of a spec's axes, less what no GPU has and what is excluded, as an array of booleans.
 
-Only the workload's coupled axes decide what exists, so only their combinations are tried. The others are
-free: their values multiply. Exclude rules are bits of a mask, which holds the rules that still match
-after the axes seen so far. A point is excluded if a bit is left at the end.
+An axis that has several values and is not coupled is free. It is one dimension of the array, with an index
+for each group of values that no rule tells apart. The rows are the combinations of the other axes that exist.
+So a cell stands for many points, a filter clears cells, and a large sweep is counted without a visit.
 """
 
 import random
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import product
+from itertools import compress, groupby, product
 from math import prod
-from typing import Any
+
+import numpy as np
 
 from ..kernels.axes import Value
 from ..kernels.workloads import Workload
-from .combinations import verdicts
+from .combinations import Axes, verdicts
 from .reading.errors import Fault
 
 MAX_POINTS = 2_000_000
 TOO_MANY = f"the sweep expands past the limit of {MAX_POINTS:,} points; split it, or shorten an axis"
-# These two bound the time that it takes to refuse a spec.
+# These bound the time and the memory that it takes to refuse a spec.
 _MAX_TRIED = 100_000
-_MAX_COUNTING_STEPS = 2_000_000
+_MAX_CELLS = 50_000_000
+_MAX_CLEARED = 2_000 * MAX_POINTS  # as if each of the most rules matched each of the most points
+_MAX_FREE = 48  # NumPy has 64 dimensions, and each free axis at least doubles the cells or the points
 
-Axes = Mapping[str, Sequence[Value]]
+Values = tuple[Value, ...]
 
 
 class Crossing:
@@ -32,174 +35,162 @@ class Crossing:
         """`axes` is in the order of expansion."""
         self.workload = workload
         self.axes = axes
-        self.coupled = [name for name in axes if name in workload.coupled]
-        self.free = [name for name in axes if name not in workload.coupled]
-        self.count = 0
-        self.excluded = 0
+        self.free = [name for name in axes if name not in workload.coupled and len(axes[name]) > 1]
+        self.coupled = [name for name in axes if name not in self.free]
         self.left_out: Counter[str] = Counter()  # crossings by the reason that no GPU has them
-        # The combinations of coupled values that have points, with their masks.
-        self.combinations: dict[tuple[Value, ...], int] = {}
-        self._rules = _Rules(exclude)
-        self._groups = [self._rules.group(name, axes[name]) for name in self.free]
-        self._kept_memo: dict[tuple[int, int], int] = {}
-        self._steps = 0
-        self._matched = 0
-        self._live_groups: set[tuple[int, int]] = set()
-        self._live_coupled: set[tuple[str, Value]] = set()
-        self._masks_by_point: dict[tuple[Value | None, ...], int] = {}
-        self._combine()
+        each = prod(len(axes[name]) for name in self.free)
+        self._rows = list(self._existing(each))
+        self._groups = {name: _groups(name, axes[name], exclude) for name in self.free}
+        shape = (len(self._rows), *map(len, self._groups.values()))
+        _refuse_over(_MAX_FREE, len(self.free))
+        _refuse_over(_MAX_CELLS, prod(shape))
 
-    def _combine(self) -> None:
-        workload, rules = self.workload, self._rules
-        each = prod(len(self.axes[name]) for name in self.free)
-        fixed = [name for name in rules.names if name not in self.free]
+        self._kept = np.ones(shape, dtype=bool)
+        self._matches = list(self._exclude(exclude))
+        self.combinations = list(compress(self._rows, self._live(0)))  # the rows that have points
+        self._row_of = self._clear_repeated_rows()
+
+        _refuse_over(MAX_POINTS, int(np.count_nonzero(self._kept)))
+        self._sizes = self._points_in_kept_cells()
+        self.count = int(self._sizes.sum())
+        _refuse_over(MAX_POINTS, self.count)
+        self.excluded = len(self._row_of) * each - self.count
+
+    def _existing(self, each: int) -> Iterator[Values]:
         may_be_too_large = prod(map(len, self.axes.values())) > MAX_POINTS
         coupled = {name: self.axes[name] for name in self.coupled}
-        for tried, (asked, reason, covered) in enumerate(verdicts(workload, coupled)):
-            if may_be_too_large and tried > _MAX_TRIED:
-                raise Fault(TOO_MANY, "axes")
+        for tried, (asked, reason, covered) in enumerate(verdicts(self.workload, coupled)):
+            if may_be_too_large:
+                _refuse_over(_MAX_TRIED, tried)
             if reason:
                 self.left_out[reason] += each * covered
-                continue
-            point = workload.point(asked).axes
-            mask = rules.matching(workload.settings(point), fixed) if fixed else rules.every
-            if kept := self._kept(0, mask):
-                self._live_coupled.update(asked.items())
-            identity = self._identity(point)
-            if identity in self._masks_by_point:
-                continue
-            self._masks_by_point[identity] = mask
-            self.count += kept
-            self.excluded += each - kept
-            if kept:
-                self.combinations[tuple(asked.values())] = mask
-            if self.count > MAX_POINTS:
-                raise Fault(TOO_MANY, "axes")
+            else:
+                yield tuple(asked.values())
 
-    def _identity(self, asked: Mapping[str, Value]) -> tuple[Value | None, ...]:
-        return tuple(map(asked.get, self.workload.coupled))
+    def _row_points(self) -> Iterator[Mapping[str, Value]]:
+        return (self.workload.point(dict(zip(self.coupled, row, strict=True))).axes for row in self._rows)
 
-    def _kept(self, depth: int, mask: int) -> int:
-        """How many combinations of the free axes from `depth` on escape the rules in `mask`."""
-        if depth == len(self.free):
-            self._matched |= mask
-            return 0 if mask else 1
-        if (depth, mask) not in self._kept_memo:
-            self._steps += 10 + len(self._groups[depth])
-            if self._steps > _MAX_COUNTING_STEPS:
+    def _columns(self, names: set[str]) -> Mapping[str, tuple[int, Sequence[Value | None]]]:
+        """For a filter on these axes, each one's dimension and its values along it, defaults included."""
+        by_row: dict[str, list[Value | None]] = {name: [] for name in names.difference(self.free)}
+        for settings in map(self.workload.settings, self._row_points()) if by_row else ():
+            for name, column in by_row.items():
+                column.append(settings.get(name))
+        return {name: (0, column) for name, column in by_row.items()} | {
+            name: (dimension, [group[0] for group in self._groups[name]])
+            for dimension, name in enumerate(self.free, 1)
+        }
+
+    def _exclude(self, rules: Sequence[Axes]) -> Iterator[int]:
+        """Clears the cells that each rule matches, and gives their number."""
+        columns, cleared = self._columns({name for rule in rules for name in rule}), 0
+        for rule in rules:
+            hits: dict[int, np.ndarray] = {}
+            for name, values in rule.items():
+                dimension, column = columns[name]
+                hit = np.fromiter(map(set(values).__contains__, column), dtype=bool)
+                hits[dimension] = hit & hits.get(dimension, True)
+            # Indexing only the dimensions that the rule names lets NumPy clear the others as slices.
+            cells = np.moveaxis(self._kept, list(hits), range(len(hits)))
+            matches = prod(int(hit.sum()) for hit in hits.values()) * prod(cells.shape[len(hits) :])
+            cleared += matches
+            if cleared > _MAX_CLEARED:
                 raise Fault("these rules overlap in too many ways to count; use fewer", "exclude")
-            total = 0
-            for group, values in self._groups[depth].items():
-                if kept := self._kept(depth + 1, mask & group):
-                    self._live_groups.add((depth, group))
-                    total += kept * len(values)
-            self._kept_memo[depth, mask] = total
-        return self._kept_memo[depth, mask]
+            cells[np.ix_(*hits.values())] = False
+            yield matches
+
+    def _clear_repeated_rows(self) -> dict[tuple[Value | None, ...], int]:
+        """Several rows are one point where the workload ignores an axis. Gives each point's first row."""
+        row_of = {}
+        for row, asked in enumerate(self._row_points()):
+            if row_of.setdefault(tuple(map(asked.get, self.coupled)), row) != row:
+                self._kept[row] = False
+        return row_of
+
+    def _points_in_kept_cells(self) -> np.ndarray:
+        """As floats, since a product of integers could wrap around."""
+        lengths = [np.fromiter(map(len, groups), dtype=float) for groups in self._groups.values()]
+        factors = np.ix_(np.ones(len(self._rows)), *lengths)
+        return np.asarray(prod(np.broadcast_to(factor, self._kept.shape)[self._kept] for factor in factors))
+
+    def _live(self, dimension: int) -> np.ndarray:
+        """For each index along a dimension, whether it has points."""
+        return np.any(self._kept, axis=tuple(set(range(self._kept.ndim)) - {dimension}))
 
     def unused(self, name: str) -> set[Value]:
         """The values of an axis that are in no point."""
-        if name in self.coupled:
-            return {value for value in self.axes[name] if (name, value) not in self._live_coupled}
-        depth = self.free.index(name)
-        dead = [
-            values for mask, values in self._groups[depth].items() if (depth, mask) not in self._live_groups
-        ]
-        return set().union(*dead)
+        if name in self.free:
+            return set().union(*compress(self._groups[name], ~self._live(1 + self.free.index(name))))
+        position = self.coupled.index(name)
+        return set(self.axes[name]) - {row[position] for row in self.combinations}
 
     def idle_rules(self) -> list[int]:
         """The indices of the exclude rules that match nothing."""
-        return [i for i in range(self._rules.every.bit_length()) if not self._matched >> i & 1]
+        return [index for index, matches in enumerate(self._matches) if not matches]
 
     def has(self, asked: Mapping[str, Value]) -> bool:
         """Whether the point with these axes, as `Workload.point` gives them, is in the crossing."""
         settings = self.workload.settings(asked)
-        mask = self._masks_by_point.get(self._identity(asked))
-        return (
-            mask is not None
-            and all(name in self.axes or name in self.workload.coupled for name in asked)
-            and all(settings.get(name) in values for name, values in self._free_sets.items())
-            and not mask & self._rules.matching(settings, self.free)
-        )
+        groups = (self._group_of[name].get(settings.get(name)) for name in self.free)
+        cell = (self._row_of.get(tuple(map(asked.get, self.coupled))), *groups)
+        return asked.keys() <= self.axes.keys() and None not in cell and bool(self._kept[cell])
 
     @cached_property
-    def _free_sets(self) -> dict[str, frozenset[Value]]:
-        return {name: frozenset(self.axes[name]) for name in self.free}
+    def _group_of(self) -> dict[str, dict[Value | None, int]]:
+        return {
+            name: {value: index for index, group in enumerate(groups) for value in group}
+            for name, groups in self._groups.items()
+        }
 
     def __iter__(self) -> Iterator[dict[str, Value]]:
-        names = list(self.axes)
-        # A tree of the coupled values, with the masks for leaves, lets the walk skip what does not exist.
-        tree: dict[Any, Any] = {}
-        for values, mask in self.combinations.items():
-            *path, leaf = (None, *values)
-            node = tree
-            for value in path:
-                node = node.setdefault(value, {})
-            node[leaf] = mask
-        for head in self._heads(names, (), tree[None], self._rules.every) if tree else ():
-            for tail in product(*(self.axes[name] for name in names[len(head) :])):
-                yield dict(zip(names, head + tail, strict=True))
+        leading, tails = list(self.axes), []
+        while leading and len(self._groups.get(leading[-1], self.axes[leading[-1]])) == 1:
+            tails.insert(0, self.axes[leading.pop()])  # its values go with any head
+        for head in self._heads((), leading, np.flatnonzero(self._live(0)).tolist(), self._kept):
+            for tail in product(*tails):
+                yield dict(zip(self.axes, head + tail, strict=True))
 
-    def _heads(
-        self, names: list[str], head: tuple[Value, ...], node: dict[Value, Any] | int, mask: int
-    ) -> Iterator[tuple[Value, ...]]:
-        """The shortest runs of leading values that any values of the other axes make into a point."""
-        if isinstance(node, int) and not mask & node:
+    def _heads(self, head: Values, names: list[str], rows: list[int], kept: np.ndarray) -> Iterator[Values]:
+        """Extends `head` by values of `names` that have points. `rows` and `kept` are what it leads to."""
+        if not rows:
+            return
+        if not names:
             yield head
-        elif len(head) < len(names):
-            name = names[len(head)]
-            if isinstance(node, dict) and name in self.coupled:
-                for value, child in node.items():
-                    yield from self._heads(names, (*head, value), child, mask)
-            elif not (isinstance(node, int) and not self._kept(self.free.index(name), mask & node)):
-                for value in self.axes[name]:
-                    yield from self._heads(names, (*head, value), node, mask & self._rules.mask(name, value))
+        elif (name := names[0]) in self.free:
+            has_points = np.any(kept[rows], axis=tuple(range(2, kept.ndim)))
+            rows_of = [list(compress(rows, column)) for column in has_points.T.tolist()]
+            for value in self.axes[name]:
+                group = self._group_of[name][value]
+                yield from self._heads((*head, value), names[1:], rows_of[group], kept[:, group])
+        else:
+            position = self.coupled.index(name)
+            for value, run in groupby(rows, lambda row: self._rows[row][position]):
+                yield from self._heads((*head, value), names[1:], list(run), kept)
 
     def sample(self, size: int) -> Iterator[dict[str, Value]]:
         """Points drawn evenly, the same ones each time."""
         draw = random.Random(0)
-        combinations = list(self.combinations.items())
-        weights = [self._kept(0, mask) for _, mask in combinations]
-        for values, mask in draw.choices(combinations, weights, k=size):
-            asked = dict(zip(self.coupled, values, strict=True))
-            for depth, (name, groups) in enumerate(zip(self.free, self._groups, strict=True)):
-                shares = [len(group) * self._kept(depth + 1, mask & key) for key, group in groups.items()]
-                (key,) = draw.choices(list(groups), shares)
-                asked[name] = draw.choice(groups[key])
-                mask &= key
-            yield asked
+        drawn = self._sizes.cumsum().searchsorted(draw.choices(range(self.count), k=size), side="right")
+        for cell in np.flatnonzero(self._kept)[drawn]:
+            row, *indices = np.unravel_index(cell, self._kept.shape)
+            free = (draw.choice(self._groups[name][i]) for name, i in zip(self.free, indices, strict=True))
+            yield dict(zip(self.coupled + self.free, (*self._rows[row], *free), strict=True))
 
 
-class _Rules:
-    def __init__(self, rules: Sequence[Axes]) -> None:
-        self.every = (1 << len(rules)) - 1
-        self._silent: dict[str, int] = {}  # by axis, the rules that do not name it and so match any value
-        self._naming: dict[str, dict[Any, int]] = {}  # by axis and value, the rules that name the value
-        for index, rule in enumerate(rules):
-            bit = 1 << index
-            for name, values in rule.items():
-                self._silent[name] = self._silent.get(name, self.every) & ~bit
-                naming = self._naming.setdefault(name, {})
-                for value in values:
-                    naming[value] = naming.get(value, 0) | bit
-        self.names = list(self._silent)
+def _refuse_over(limit: int, count: int) -> None:
+    if count > limit:
+        raise Fault(TOO_MANY, "axes")
 
-    def mask(self, name: str, value: Value | None) -> int:
-        if name not in self._silent:
-            return self.every
-        return self._silent[name] | self._naming[name].get(value, 0)
 
-    def matching(self, settings: Mapping[str, Value], names: Sequence[str]) -> int:
-        mask = self.every
-        for name in names:
-            mask &= self.mask(name, settings.get(name))
-        return mask
-
-    def group(self, name: str, values: Sequence[Value]) -> Mapping[int, Sequence[Value]]:
-        """An axis's values, by the rules that they match."""
-        if name not in self._silent:
-            return {self.every: values}
-        silent, naming = self._silent[name], self._naming[name]
-        groups: dict[int, list[Value]] = defaultdict(list)
-        for value in values:
-            groups[silent | naming[value] if value in naming else silent].append(value)
-        return groups
+def _groups(name: str, values: Sequence[Value], rules: Sequence[Axes]) -> list[Sequence[Value]]:
+    """An axis's values, with those that the same rules name together."""
+    naming: dict[Value, tuple[int, ...]] = defaultdict(tuple)
+    for index, rule in enumerate(rules):
+        for value in rule.get(name, ()):
+            naming[value] += (index,)
+    if not naming:
+        return [values]
+    groups: dict[object, list[Value]] = defaultdict(list)
+    for value in values:
+        groups[naming.get(value)].append(value)
+    return list(groups.values())

@@ -142,7 +142,7 @@ class Expansion:
         if not crossing.count:
             blamed = [name for name in self.axes if name in overridden]
             keys = ("axes", blamed[0]) if blamed else ("exclude",) if crossing.excluded else ("axes",)
-            raise Fault(f"no point is left: {self._why_unused({})}", *keys)
+            raise Fault(f"no point is left: {self._why_unused(crossing, {})}", *keys)
         included = [self.workload.settings(given) for given in self.include]
         for name, parts in written.items():
             unused = crossing.unused(name) - {settings.get(name) for settings in included}
@@ -150,19 +150,17 @@ class Expansion:
                 continue
             for part in parts if name in overridden or not overridden else ():
                 for value in () if part.is_all else filter(unused.__contains__, part.values):
-                    raise Fault(f"{value} is in no point: {self._why_unused({name: value})}", *part.keys)
+                    why = self._why_unused(crossing, {name: value})
+                    raise Fault(f"{value} is in no point: {why}", *part.keys)
             self.axes[name] = tuple(value for value in self.axes[name] if value not in unused)
 
-    def _why_unused(self, fixed: Mapping[str, Value]) -> str:
-        assert self.crossing
-        axes = {
-            name: (fixed[name],) if name in fixed else values for name, values in self.crossing.axes.items()
-        }
-        coupled = Crossing(self.workload, {name: axes[name] for name in self.crossing.coupled}, [])
-        if coupled.count:
+    def _why_unused(self, crossing: Crossing, fixed: Mapping[str, Value]) -> str:
+        axes = {**crossing.axes, **{name: (value,) for name, value in fixed.items()}}
+        unruled = Crossing(self.workload, {name: axes[name] for name in crossing.coupled}, [])
+        if unruled.count:
             return "exclude removes every crossing that has it" if fixed else "exclude removes every crossing"
         # A reason that this value alone meets says more than one that it shares with others.
-        each = prod(len(axes[name]) for name in self.crossing.free)
-        own = [why for why, count in coupled.left_out.items() if count * each == self.crossing.left_out[why]]
-        first, *others = own or coupled.left_out
+        each = prod(len(axes[name]) for name in crossing.free)
+        own = [why for why, count in unruled.left_out.items() if count * each == crossing.left_out[why]]
+        first, *others = own or unruled.left_out
         return first + (f" (and {len(others)} more like it)" if others else "")

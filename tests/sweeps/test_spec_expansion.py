@@ -3,7 +3,7 @@
 import json
 import pickle
 import random
-from itertools import groupby, product
+from itertools import combinations, groupby, product
 
 import pytest
 from tcsweep.kernels.axes import Choice, Integer, Switch
@@ -146,6 +146,16 @@ def test_every_crossing_is_a_point_or_left_out():
         reason: 2 * reasons.count(reason) for reason in reasons if reason
     }
     assert sweep.count() == 2 * reasons.count(None)
+
+
+def test_rules_may_bring_a_vast_product_under_the_limit():
+    names = ("iterations", "warps_per_block", "blocks_per_sm", "grid_blocks")
+    one_at_a_time = [dict.fromkeys(pair, range(2, 201)) for pair in combinations(names, 2)]
+    sweep = Sweep(axes=MMA | dict.fromkeys(names, range(1, 201)), exclude=one_at_a_time)
+    found = [tuple(asked[name] for name in names) for asked in sweep.expansion]
+    assert found == sorted(set(found)) and all(values.count(1) >= 3 for values in found)
+    assert len(found) == sweep.count() == 1 + 4 * 199
+    assert preview.preview(sweep).excluded == 200**4 - len(found)
 
 
 def test_a_stranded_value_gets_its_own_reason():
