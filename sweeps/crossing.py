@@ -24,7 +24,7 @@ TOO_MANY = f"the sweep expands past the limit of {MAX_POINTS:,} points; split it
 # These bound the time and the memory that it takes to refuse a spec.
 _MAX_TRIED = 100_000
 _MAX_CELLS = 50_000_000
-_MAX_CLEARED = 2_000 * MAX_POINTS  # as if each of the most rules matched each of the most points
+_MAX_CLEARED = 2_000 * MAX_POINTS  # room for 2,000 rules that each match every point
 _MAX_FREE = 48  # NumPy has 64 dimensions, and each free axis at least doubles the cells or the points
 
 Values = tuple[Value, ...]
@@ -36,7 +36,7 @@ class Crossing:
         self.workload = workload
         self.axes = axes
         self.free = [name for name in axes if name not in workload.coupled and len(axes[name]) > 1]
-        self.coupled = [name for name in axes if name not in self.free]
+        self.coupled = [name for name in axes if name not in self.free]  # and those with one value
         self.left_out: Counter[str] = Counter()  # crossings by the reason that no GPU has them
         each = prod(len(axes[name]) for name in self.free)
         self._rows = list(self._existing(each))
@@ -46,7 +46,7 @@ class Crossing:
         _refuse_over(_MAX_CELLS, prod(shape))
 
         self._kept = np.ones(shape, dtype=bool)
-        self._matches = list(self._exclude(exclude))
+        self._matches = self._clear_excluded(exclude)
         self.combinations = list(compress(self._rows, self._live(0)))  # the rows that have points
         self._row_of = self._clear_repeated_rows()
 
@@ -81,9 +81,10 @@ class Crossing:
             for dimension, name in enumerate(self.free, 1)
         }
 
-    def _exclude(self, rules: Sequence[Axes]) -> Iterator[int]:
-        """Clears the cells that each rule matches, and gives their number."""
-        columns, cleared = self._columns({name for rule in rules for name in rule}), 0
+    def _clear_excluded(self, rules: Sequence[Axes]) -> list[int]:
+        """Gives the number of cells that each rule matches."""
+        columns = self._columns({name for rule in rules for name in rule})
+        matches = []
         for rule in rules:
             hits: dict[int, np.ndarray] = {}
             for name, values in rule.items():
@@ -92,12 +93,11 @@ class Crossing:
                 hits[dimension] = hit & hits.get(dimension, True)
             # Indexing only the dimensions that the rule names lets NumPy clear the others as slices.
             cells = np.moveaxis(self._kept, list(hits), range(len(hits)))
-            matches = prod(int(hit.sum()) for hit in hits.values()) * prod(cells.shape[len(hits) :])
-            cleared += matches
-            if cleared > _MAX_CLEARED:
+            matches.append(prod(int(hit.sum()) for hit in hits.values()) * prod(cells.shape[len(hits) :]))
+            if sum(matches) > _MAX_CLEARED:
                 raise Fault("these rules overlap in too many ways to count; use fewer", "exclude")
             cells[np.ix_(*hits.values())] = False
-            yield matches
+        return matches
 
     def _clear_repeated_rows(self) -> dict[tuple[Value | None, ...], int]:
         """Several rows are one point where the workload ignores an axis. Gives each point's first row."""
@@ -143,9 +143,10 @@ class Crossing:
         }
 
     def __iter__(self) -> Iterator[dict[str, Value]]:
+        # A last axis with one value or one group goes with any values of the others, and needs no walk.
         leading, tails = list(self.axes), []
         while leading and len(self._groups.get(leading[-1], self.axes[leading[-1]])) == 1:
-            tails.insert(0, self.axes[leading.pop()])  # its values go with any head
+            tails.insert(0, self.axes[leading.pop()])
         for head in self._heads((), leading, np.flatnonzero(self._live(0)).tolist(), self._kept):
             for tail in product(*tails):
                 yield dict(zip(self.axes, head + tail, strict=True))
