@@ -12,12 +12,13 @@ from collections.abc import Callable
 from functools import partial
 
 from tcsweep.kernels.axes import Shape
-from tcsweep.kernels.gemm.layout import Layout
 from tcsweep.kernels.workloads import WORKLOADS
 from tcsweep.kernels.workloads.base import SETTLE_S, SUSTAIN_S
-from tcsweep.workers import events, proof, timing
+from tcsweep.kernels.workloads.gemm.layout import Layout
+from tcsweep.workers import proof, timing
+from tcsweep.workers.cuda import events
 from tcsweep.workers.cuda_device import CudaDevice
-from tcsweep.workers.runners.gemm_launch import Launch, Matrices, cublas_launch, own_launch
+from tcsweep.workers.runners.gemm.launch import Launch, Matrices, cublas_launch, own_launch
 
 SHAPES = "2048x2048x2048,4096x4096x4096,6144x6144x6144,8192x8192x8192,4096x14336x4096,8192x4096x14336"
 BURST_TURNS = 6
@@ -45,16 +46,16 @@ def torch_launch(matrices: Matrices) -> Launch:
 def contenders(device: CudaDevice, names: list[str], axes: dict[str, object]) -> tuple[Layout, Runs]:
     workload = WORKLOADS["gemm"]
     layout = Layout.of(workload.settings(axes), device.analyst.gpu)
-    matrices, runs = Matrices(device.bench, layout, "normal", 1), {}
+    matrices, runs = Matrices(device.tools, layout, "normal", 1), {}
     for name in names:
         row = {}
         if name == "cublas":
-            launch = cublas_launch(device.bench, matrices, row)
+            launch = cublas_launch(device.tools, matrices, row)
         elif name == "torch":
             launch = torch_launch(matrices)
         else:
             analysis = device.analyst.analyse(workload.point(axes | {"instruction": name}), row)
-            launch, _ = own_launch(device.bench, analysis, row)
+            launch, _ = own_launch(device.tools, analysis, row)
         matrices.poison()
         matrices.run(launch)
         proof.verify(row, matrices.compare(), layout.tolerance)
@@ -70,14 +71,14 @@ def turns(names: list[str], count: int) -> list[str]:
 def burst(device: CudaDevice, runs: Runs) -> dict[str, float]:
     times = {name: [] for name in runs}
     for name in turns(list(runs), BURST_TURNS):
-        sampler = events.EventSampler(device.bench, runs[name], "burst")
+        sampler = events.EventSampler(device.tools, runs[name], "burst")
         time.sleep(events.REST_S)
         times[name].append(statistics.median(timing.collect(sampler, "burst")))
     return {name: statistics.median(found) for name, found in times.items()}
 
 
 def sustained(device: CudaDevice, runs: Runs, settle_s: float, count: int) -> dict[str, float]:
-    samplers = {name: events.EventSampler(device.bench, run, "sustained") for name, run in runs.items()}
+    samplers = {name: events.EventSampler(device.tools, run, "sustained") for name, run in runs.items()}
     for sampler in samplers.values():
         timing.for_seconds(sampler, settle_s / len(runs))
     times = {name: [] for name in runs}

@@ -8,9 +8,9 @@ It needs no GPU. A figure in TFLOP/s is read per clock and SM at the A100's 1410
 import statistics
 import sys
 
-from tcsweep.kernels.gpus import GPUS
+from tcsweep.kernels.hardware.gpus import GPUS
 from tcsweep.results import load
-from tcsweep.results.figures import load_figures
+from tcsweep.results.published.figures import load_figures
 from tcsweep.workers.predictor import Predictor
 
 

@@ -12,10 +12,10 @@ from pathlib import Path
 
 from tcsweep.kernels.point import Point
 from tcsweep.sweeps import Sweep
-from tcsweep.workers import events
-from tcsweep.workers.context import address, upload
+from tcsweep.workers.cuda import events
+from tcsweep.workers.cuda.context import address, upload
 from tcsweep.workers.cuda_device import CudaDevice
-from tcsweep.workers.runners.custom_inputs import Reference, scalar
+from tcsweep.workers.runners.custom.inputs import Reference, scalar
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from measuring import own_points
@@ -62,7 +62,7 @@ def plain_us(device: CudaDevice, point: Point) -> float:
 
     row = {}
     analysis = device.analyst.analyse(point, row)
-    plan, function = analysis.plan, device.bench.load(analysis, row)
+    plan, function = analysis.plan, device.tools.load(analysis, row)
     filled = Reference(None, plan.arguments, {}).inputs(0).values
     buffers = {
         one.name: upload(filled[one.name]) if one.fill else cupy.empty(one.bytes, "u1")
@@ -71,7 +71,7 @@ def plain_us(device: CudaDevice, point: Point) -> float:
     values = tuple(address(buffers[one.name]) if one.size else scalar(one) for one in plan.arguments)
     launch = partial(function, plan.grid, plan.block, values)
     launch()
-    events.time_launches(device.bench, launch, 1, analysis.settings["mode"], None, row)
+    events.time_launches(device.tools, launch, 1, analysis.settings["mode"], None, row)
     return row["time_us"]
 
 

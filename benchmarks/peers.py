@@ -44,7 +44,7 @@ def peer_arguments() -> list[Any]:
     import numpy as np
     from tcsweep.kernels.workloads import WORKLOADS
     from tcsweep.sweeps import Sweep
-    from tcsweep.workers.context import describe_card
+    from tcsweep.workers.cuda.context import describe_card
 
     gpu, workload, trips = describe_card()[0], WORKLOADS["microbench"], np.zeros((5, 17, 3), np.int32)
     for point in Sweep.from_data(SPEC).points():

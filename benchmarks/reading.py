@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from tcsweep.results.schema import arrow_schema
+from tcsweep.results.store.schema import arrow_schema
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from synthetic import A100, H100, card, micro, write_run

@@ -6,8 +6,8 @@ python benchmarks/reproduction_table.py RUN [--store DIR]
 import argparse
 
 from tcsweep.results import judge_run
-from tcsweep.results.readings import records
-from tcsweep.results.schema import Row
+from tcsweep.results.store.schema import Row
+from tcsweep.results.verdicts.readings import records
 
 HEADER = """\
 | Figure | Published | Measured | Unit | Ratio | Tolerance | Verdict |

@@ -9,14 +9,15 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
-from . import cache, occupancy
-from .audit import Audit, Expected, audit
-from .compiler import Binary, Kernel
 from .errors import NoMeasurement, Rejected
-from .gpus import Gpu
-from .occupancy import Footprint
+from .hardware import occupancy
+from .hardware.gpus import Gpu
+from .hardware.occupancy import Footprint
 from .plan import Plan
 from .point import Point
+from .toolchain import cache
+from .toolchain.audit import Audit, Expected, audit
+from .toolchain.compiler import Binary, Kernel
 from .workloads import WORKLOADS
 from .workloads.base import Settings
 

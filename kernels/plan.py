@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from math import prod
 from typing import Any
 
-from .audit import Expected
-from .compiler import Kernel
-from .occupancy import ceil_div
+from .hardware.occupancy import ceil_div
+from .toolchain.audit import Expected
+from .toolchain.compiler import Kernel
 
 
 @dataclass(frozen=True, kw_only=True)

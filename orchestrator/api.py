@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..kernels.errors import BadInput, Unavailable
-from ..kernels.gpus import by_key
-from ..results.manifest import Manifest
+from ..kernels.hardware.gpus import by_key
 from ..results.store import BUILTIN, Store, find_run, locate
+from ..results.store.manifest import Manifest
 from ..sweeps import Sweep
 from ..workers.actor import DeviceFactory, open_card, open_predictor
 from ..workers.device import Card
@@ -60,7 +60,7 @@ def run(
     unopened: list[dict[str, Any]] = []
 
     with _slots(address, models, device, sweep.timeout_s, gpus, *_choice(gpus, gpu_model), unopened) as slots:
-        from ..results.writer import new_run_id, sole_driver
+        from ..results.store.writer import new_run_id, sole_driver
         from .driver import drive
 
         found = [slot.card for slot in slots if slot.card]
@@ -100,7 +100,7 @@ def resume(
     device: DeviceFactory = open_card,
 ) -> Run:
     """Measures the rows that a run lacks, on the cluster that it used unless `address` names another."""
-    from ..results.writer import sole_driver
+    from ..results.store.writer import sole_driver
     from .ledger import Ledger
 
     began = time.monotonic()
@@ -216,6 +216,6 @@ def _slots(
 
 
 def _load_writer() -> None:
-    from ..results.writer import to_batch
+    from ..results.store.writer import to_batch
 
     to_batch([{}])  # pyarrow's first conversion imports pandas, which takes longer than a short sweep

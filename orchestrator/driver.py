@@ -11,9 +11,9 @@ from functools import partial
 from pathlib import Path
 from statistics import fmean
 
-from ..results.manifest import Manifest, unopened_card
-from ..results.schema import Row
-from ..results.writer import WriteError, Writer
+from ..results.store.manifest import Manifest, unopened_card
+from ..results.store.schema import Row
+from ..results.store.writer import WriteError, Writer
 from ..sweeps import Sweep
 from .errors import CardWarning, Interrupted, Unfinished
 from .ledger import Ledger

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from ..kernels.errors import Unavailable
-from ..results.manifest import Manifest
-from ..results.writer import salvage
+from ..results.store.manifest import Manifest
+from ..results.store.writer import salvage
 from ..sweeps import Sweep
 from ..workers.device import Card
 from .scheduling.backlog import group_column, group_of, unit_key

@@ -7,9 +7,9 @@ from functools import partial
 from pathlib import Path
 
 from ..kernels.errors import Unavailable
-from ..results.figures import Figure, load_figures
-from ..results.reproduction import SWEEP_PREFIX, Model, Reproduction, judge
+from ..results.published.figures import Figure, load_figures
 from ..results.store import Store, StoredRun
+from ..results.verdicts.reproduce import SWEEP_PREFIX, Model, Reproduction, judge
 from ..sweeps import Sweep
 from ..workers.actor import DeviceFactory, open_card
 from . import api

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ..results import best as ranking
+from ..results.descriptions import POINT_COLUMNS, by_status, conditions, counted, describe, subject, tally
 from ..results.queries import ask
-from ..results.schema import Row
 from ..results.store import StoredRun
-from ..results.wording import POINT_COLUMNS, by_status, conditions, counted, describe, subject, tally
+from ..results.store.schema import Row
 from .outcome import Run
-from .scheduler import describe as describe_card
+from .scheduling.scheduler import describe as describe_card
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection as Connection

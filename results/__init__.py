@@ -1,10 +1,10 @@
 """The rows and the answers that they give. Nothing here needs Ray, CUDA or a GPU."""
 
-from .comparison import Thresholds, compare
-from .health import fleet
 from .queries import list_runs, query
 from .report import build_report
-from .reproduction import judge_run
 from .store import load
+from .verdicts.compare import Thresholds, compare
+from .verdicts.fleet import fleet
+from .verdicts.reproduce import judge_run
 
 __all__ = ["Thresholds", "build_report", "compare", "fleet", "judge_run", "list_runs", "load", "query"]

@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from ..kernels.workloads import WORKLOADS, Workload
-from .schema import COLUMNS
 from .store import StoredRun
+from .store.schema import COLUMNS
 
 _AXIS_COLUMNS = {column.name for column in COLUMNS if column.group == "point"}
 _SCORE = "on_zeros, is_warm, whole, cost"

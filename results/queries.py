@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..kernels.errors import BadInput
 from . import best
-from .schema import COLUMNS, STATUSES
 from .store import Runs, Store, StoredRun, part_columns, read_part, read_run, select
+from .store.schema import COLUMNS, STATUSES
 
 if TYPE_CHECKING:
     import duckdb

@@ -3,7 +3,7 @@
 import sys
 from itertools import groupby
 
-from .schema import COLUMNS, SCHEMA_VERSION
+from .store.schema import COLUMNS, SCHEMA_VERSION
 
 _TYPES = {
     "int": "int64",

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from typing import Any
 
-from ..kernels.gpus import GPUS
-from ..kernels.instructions import INSTRUCTIONS, Instruction
+from ..kernels.families.instruction import INSTRUCTIONS, Instruction
+from ..kernels.hardware.gpus import GPUS
 from .reading.files import bundled
 from .spec import Sweep
 

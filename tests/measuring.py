@@ -4,9 +4,9 @@ import re
 from dataclasses import replace
 from functools import cache
 
-from tcsweep.kernels.compiler import CUDA_DIR
+from tcsweep.kernels.toolchain.compiler import CUDA_DIR
 from tcsweep.kernels.workloads import WORKLOADS
-from tcsweep.results.schema import point_columns
+from tcsweep.results.store.schema import point_columns
 from tcsweep.sweeps import Sweep
 from tcsweep.workers.predictor import Predictor
 

@@ -17,8 +17,8 @@ import pynvml
 from ray import cloudpickle
 from tcsweep.kernels.errors import Rejected, Unavailable, Unsupported
 from tcsweep.sweeps import Sweep
+from tcsweep.workers.cuda.telemetry import Telemetry
 from tcsweep.workers.device import Card, DeviceFault
-from tcsweep.workers.telemetry import Telemetry
 
 # The nodes cannot import this folder, as they could not a driver's own files.
 cloudpickle.register_pickle_by_value(sys.modules[__name__])

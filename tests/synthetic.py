@@ -9,11 +9,11 @@ from unittest.mock import patch
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from tcsweep.kernels.gpus import by_key
+from tcsweep.kernels.hardware.gpus import by_key
 from tcsweep.kernels.workloads import WORKLOADS
 from tcsweep.orchestrator.cli import main
-from tcsweep.results.manifest import Manifest
-from tcsweep.results.schema import MEASURED, arrow_schema, point_columns
+from tcsweep.results.store.manifest import Manifest
+from tcsweep.results.store.schema import MEASURED, arrow_schema, point_columns
 from tcsweep.sweeps import Sweep
 
 H100 = {"gpu_name": "NVIDIA H100 80GB HBM3", "gpu_model": "h100", "arch": "sm_90", "sm_count": 132}

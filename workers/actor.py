@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from ..kernels.errors import NoMeasurement, Unavailable
 from ..kernels.point import Point
-from ..results.schema import Row, point_columns
+from ..results.store.schema import Row, point_columns
 from .device import Card, Device, DeviceFault
 
 DeviceFactory = Callable[[], Device]

@@ -6,7 +6,7 @@ from dataclasses import replace
 from ..kernels.analysis import Analysis, Analyst
 from ..kernels.errors import Failed, Infeasible, NoMeasurement, Unavailable
 from ..kernels.point import Point
-from ..results.schema import MEASURED, Row
+from ..results.store.schema import MEASURED, Row
 
 try:
     from cupy.cuda.memory import OutOfMemoryError
@@ -16,17 +16,17 @@ except ImportError as error:
     ) from error
 
 from . import proof
-from .context import CUDA_ERRORS, Context, describe_card, highest_clock_mhz, is_usable
+from .cuda.context import CUDA_ERRORS, Context, describe_card, highest_clock_mhz, is_usable
+from .cuda.support import Support
+from .cuda.telemetry import Telemetry
+from .cuda.tools import Tools
 from .device import DeviceFault
 from .predictor import describe
-from .runners import custom, gemm, loops
-from .runners.bench import Bench
-from .support import Support
-from .telemetry import Telemetry
+from .runners import custom, gemm, microbench
 
-RUNNERS: dict[str, Callable[[Bench, Analysis, Row], None]] = {
-    "microbench": loops.microbench,
-    "ldmatrix": loops.ldmatrix,
+RUNNERS: dict[str, Callable[[Tools, Analysis, Row], None]] = {
+    "microbench": microbench.microbench,
+    "ldmatrix": microbench.ldmatrix,
     "gemm": gemm.gemm,
     "custom": custom.custom,
 }
@@ -42,7 +42,7 @@ class CudaDevice:
             raise Unavailable(f"CUDA cannot open the card: {error}") from error
         support = Support(context, self.analyst)
         self._telemetry = Telemetry(uuid)
-        self.bench = Bench(context, support, highest_clock_mhz(gpu))
+        self.tools = Tools(context, support, highest_clock_mhz(gpu))
         self.card = replace(
             describe(gpu),
             gpu_uuid=uuid,
@@ -55,7 +55,7 @@ class CudaDevice:
 
     def ready(self, point: Point) -> None:
         self.analyst.ready(point)
-        self.bench.support.built.exception()
+        self.tools.support.built.exception()
 
     def measure(self, point: Point) -> Row:
         row: Row = {"status": "ok", "flags": []}
@@ -70,7 +70,7 @@ class CudaDevice:
 
     def _run(self, analysis: Analysis, row: Row, is_retry: bool = False) -> None:
         try:
-            RUNNERS[analysis.point.workload](self.bench, analysis, row)
+            RUNNERS[analysis.point.workload](self.tools, analysis, row)
         except CUDA_ERRORS as error:
             raise (Failed if is_usable() else DeviceFault)(f"CUDA error: {error}") from error
         except OutOfMemoryError as error:
@@ -78,7 +78,7 @@ class CudaDevice:
         else:
             return
         # Earlier points' buffers must not decide whether this one fits.
-        self.bench.context.release()
+        self.tools.context.release()
         if is_retry:
             raise Infeasible(f"its buffers do not fit in the card's free memory: {shortage}")
         self._run(analysis, row, is_retry=True)

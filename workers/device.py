@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Protocol
 
 from ..kernels.point import Point
-from ..results.schema import Row
+from ..results.store.schema import Row
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,13 @@ import socket
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from ..kernels import compiler, gpus
 from ..kernels.analysis import Analyst
 from ..kernels.errors import NoMeasurement
-from ..kernels.gpus import Gpu
+from ..kernels.hardware import gpus
+from ..kernels.hardware.gpus import Gpu
 from ..kernels.point import Point
-from ..results.schema import Row
+from ..kernels.toolchain import compiler
+from ..results.store.schema import Row
 from .device import Card
 
 

@@ -9,7 +9,7 @@ from math import sqrt
 from typing import NamedTuple, NoReturn
 
 from ..kernels.errors import Rejected
-from ..results.schema import Row
+from ..results.store.schema import Row
 from .stamps import Placement
 
 BOUND_MARGIN = 1.01

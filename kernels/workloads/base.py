@@ -8,9 +8,9 @@ from ..axes import Axis, Choice, Integer, Value
 from ..point import Point, Timing
 
 if TYPE_CHECKING:
-    from ..audit import Audit
-    from ..gpus import Gpu
+    from ..hardware.gpus import Gpu
     from ..plan import Plan
+    from ..toolchain.audit import Audit
 
 Settings = Mapping[str, Any]  # a point's axes with the defaults filled in
 

@@ -9,7 +9,7 @@ import sys
 import typer
 
 from ...kernels.errors import TcsweepError
-from . import answers, diagnose, lookups, published, running
+from . import diagnose, lookups, published, reading, running
 from .output import print_error
 
 app = typer.Typer(
@@ -18,7 +18,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for module in (running, lookups, answers, diagnose, published):
+for module in (running, lookups, reading, diagnose, published):
     app.add_typer(module.commands)
 
 

@@ -25,7 +25,7 @@ def explain(
     full: Annotated[bool, typer.Option("--full", help="Print every line of the loop.")] = False,
 ) -> None:
     """Show a point's timed loop, its occupancy, the model beside the measurement, and what to change."""
-    from ...results import explanation
+    from ...workers.diagnosis import explanation
 
     print(harmless(explanation.explain(point, store, run, full)))
 
@@ -39,8 +39,8 @@ def profile(
     format: FormatOption = Format.table,
 ) -> None:
     """Run a point again under Nsight Compute, and set its counters beside the audit's counts."""
-    from ...results.lookup import find_point
-    from ...workers import profiler
+    from ...results.store.lookup import find_point
+    from ...workers.diagnosis import profiler
 
     counters = profiler.profile(find_point(store, point, run).point)
     print_table([counter._asdict() for counter in counters], format)

@@ -16,7 +16,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from ...results.readings import records
+from ...results.verdicts.readings import records
 from .options import Format
 
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from ...kernels.errors import BadInput
-from ...results.reproduction import NOT_MEASURED, Reproduction, judge_run
-from ...results.wording import counted, tally
+from ...results.descriptions import counted, tally
+from ...results.verdicts.reproduce import NOT_MEASURED, Reproduction, judge_run
 from .options import (
     DEFAULT_STORE,
     AddressOption,

@@ -13,7 +13,7 @@ from ray.exceptions import RayActorError, RayError, RayTaskError
 from ray.util import placement_group
 
 from ...kernels.errors import Unavailable
-from ...results.manifest import unopened_card
+from ...results.store.manifest import unopened_card
 from ...workers.actor import Cause, DeviceFactory, Trouble
 from ...workers.device import Card
 from ..errors import NO_GPU_HINT, CardWarning

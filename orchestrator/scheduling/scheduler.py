@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Protocol
 
-from ...results.schema import Row, point_columns
+from ...results.store.schema import Row, point_columns
 from ...workers.actor import Cause, Order, Report, Trouble, Unit, bug_outcome
 from ...workers.device import Card
 from .backlog import LOOK_AHEAD, Backlog, Suspect

@@ -8,22 +8,12 @@ from functools import partial
 import pandas as pd
 from altair.utils.schemapi import debug_mode
 
-from ...kernels.dtypes import DTYPES
-from ..readings import records
-from ..schema import Row
-from ..wording import param_words, subject
+from ...kernels.hardware.dtypes import DTYPES
+from ..descriptions import param_words, subject
+from ..store.schema import Row
+from ..verdicts.readings import records
 from . import drawing
-from .rows import (
-    GEMM_CONDITIONS,
-    GPU,
-    INSTRUCTION,
-    best_of,
-    gpu_label,
-    number,
-    spaced,
-    type_order,
-    where,
-)
+from .rows import GEMM_CONDITIONS, GPU, INSTRUCTION, best_of, gpu_label, number, spaced, type_order, where
 from .selection import Selection
 
 MAX_PANELS = 9

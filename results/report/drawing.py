@@ -9,7 +9,7 @@ from typing import Any
 
 import altair as alt
 
-from ..schema import Row
+from ..store.schema import Row
 
 Drawing = dict[str, Any]  # Vega-Lite, with its data
 Marks = Sequence[Row]

@@ -9,10 +9,10 @@ from statistics import geometric_mean
 
 import pandas as pd
 
+from ..descriptions import conditions, counted, subject
 from ..queries import SATURATED
-from ..readings import records
-from ..schema import Row
-from ..wording import conditions, counted, subject
+from ..store.schema import Row
+from ..verdicts.readings import records
 from .rows import GEMM_CONDITIONS, GPU, INSTRUCTION, best_of, number, rate_unit, type_order, where
 
 _WORKLOADS = ("microbench", "gemm", "custom", "ldmatrix")

@@ -12,10 +12,10 @@ import vl_convert
 
 from ...kernels.axes import nearest
 from ...kernels.errors import BadInput
-from ..readings import records
-from ..schema import Row
+from ..descriptions import by_status, counted, describe
 from ..store import Runs, Store, select
-from ..wording import by_status, counted, describe
+from ..store.schema import Row
+from ..verdicts.readings import records
 from . import rows as report_rows
 from .charts import NAMES, Chart, charts
 from .findings import Finding, findings

@@ -5,13 +5,13 @@ from typing import Any, TypeVar
 
 import pandas as pd
 
-from ...kernels.dtypes import DTYPES
 from ...kernels.errors import BadInput
+from ...kernels.hardware.dtypes import DTYPES
 from ..best import ORDER
+from ..descriptions import POINT_COLUMNS, describe
 from ..queries import query
-from ..schema import Row
 from ..store import Store, StoredRun
-from ..wording import POINT_COLUMNS, describe
+from ..store.schema import Row
 
 T = TypeVar("T")
 

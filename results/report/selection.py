@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from ..schema import Row
+from ..store.schema import Row
 from .rows import GPU, best_of, hover, spaced, type_order, where
 
 

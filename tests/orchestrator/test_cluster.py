@@ -19,8 +19,8 @@ from tcsweep.orchestrator.ray import crew as crew_module
 from tcsweep.orchestrator.ray import discovery, private
 from tcsweep.orchestrator.ray.node import LocalNode
 from tcsweep.results import load
-from tcsweep.results.manifest import Manifest
 from tcsweep.results.store import DamagedFile, parts
+from tcsweep.results.store.manifest import Manifest
 
 HOST = socket.gethostname()  # Ray's name for every node here
 

@@ -8,7 +8,7 @@ from functools import partial
 
 import pytest
 from ray import cloudpickle
-from tcsweep.kernels import compiler
+from tcsweep.kernels.toolchain import compiler
 from tcsweep.orchestrator import run
 from tcsweep.workers.actor import open_card
 

@@ -7,8 +7,8 @@ import pytest
 from tcsweep.kernels.errors import Unavailable
 from tcsweep.orchestrator.ledger import Ledger
 from tcsweep.orchestrator.ray.crew import ActorSlot
-from tcsweep.results.manifest import Manifest
 from tcsweep.results.store import find_run, parts
+from tcsweep.results.store.manifest import Manifest
 from tcsweep.sweeps import Sweep
 
 

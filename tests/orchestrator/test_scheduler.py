@@ -14,7 +14,7 @@ from tcsweep.orchestrator.scheduling.scheduler import (
     Scheduler,
     State,
 )
-from tcsweep.results.schema import point_columns
+from tcsweep.results.store.schema import point_columns
 from tcsweep.workers.actor import SLICE_S, Cause, Report, Trouble
 
 

@@ -1,0 +1,1 @@
+"""The hardware: GPU models, element types, occupancy and the model's constants."""

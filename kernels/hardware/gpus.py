@@ -1,0 +1,125 @@
+"""GPU models: what an SM can hold, and what its tensor cores can do at most."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import yaml
+
+from ..axes import nearest
+from ..errors import BadInput
+from .dtypes import FP8
+
+KIB = 1024
+PARTITIONS = 4  # of an SM, each with a scheduler, a register file and a tensor core that serves its own warps
+
+
+@dataclass(frozen=True)
+class Limits:
+    warps_per_sm: int
+    blocks_per_sm: int
+    smem_per_sm: int
+    smem_reserved: int  # by the driver, for each block
+
+    @property
+    def smem_per_block(self) -> int:
+        return self.smem_per_sm - self.smem_reserved
+
+
+# From the CUDA programming guide's table of compute capabilities. A real card reports its own.
+LIMITS = {
+    70: Limits(64, 32, 96 * KIB, 0),
+    75: Limits(32, 16, 64 * KIB, 0),
+    80: Limits(64, 32, 164 * KIB, KIB),
+    86: Limits(48, 16, 100 * KIB, KIB),
+    89: Limits(48, 24, 100 * KIB, KIB),
+    90: Limits(64, 32, 228 * KIB, KIB),
+    100: Limits(64, 32, 228 * KIB, KIB),
+    120: Limits(48, 24, 100 * KIB, KIB),
+}
+
+
+@dataclass(frozen=True)
+class Gpu:
+    key: str | None  # None for a card that is not in the table
+    name: str
+    sm: int
+    sm_count: int
+    limits: Limits
+    rate_class: str | None = None
+    datasheet_clock_mhz: float | None = None
+    max_clock_mhz: float | None = None
+    f64_clock_mhz: float | None = None
+    memory_gb_s: float | None = None
+    datasheet_tflops: Mapping[str, float] = field(default_factory=dict, compare=False)
+    sources: tuple[str, ...] = ()
+    # Known only of a real card.
+    l2_bytes: int | None = None
+    memory_bytes: int | None = None
+
+    @property
+    def arch(self) -> str:
+        return f"sm_{self.sm}"
+
+    @property
+    def target(self) -> str:
+        """What to compile for. wgmma, and sm_120's narrow types, need the architecture-specific target."""
+        return self.arch + "a" * (self.sm >= 90)
+
+    def peak(self, input_type: str, accumulate_type: str) -> int | None:
+        """This card's dense peak in FMA/clk/SM."""
+        if self.rate_class is None:
+            return None
+        return CLASSES[self.rate_class]["peaks"].get(rate_name(input_type, accumulate_type))
+
+    def ceiling(self, input_type: str) -> int | None:
+        """The highest dense peak of any card of this architecture for the input type."""
+        names = {rate_name(input_type, accumulator) for accumulator in ("f16", "f32")}
+        tables = [entry["peaks"] for entry in CLASSES.values() if entry["sm"] == self.sm]
+        return max((peaks[name] for peaks in tables for name in names & peaks.keys()), default=None)
+
+
+def rate_name(input_type: str, accumulate_type: str) -> str:
+    """The key of a pair of types in the table's peaks."""
+    if input_type == "f16" or input_type in FP8:
+        return f"{'f16' if input_type == 'f16' else 'fp8'}_{accumulate_type}"
+    return "s8" if input_type == "u8" else input_type
+
+
+_TABLE = yaml.safe_load(Path(__file__).with_name("gpus.yaml").read_text(encoding="utf-8"))
+CLASSES = _TABLE["classes"]
+SOURCES = _TABLE["sources"]
+
+
+def _tabled(key: str) -> Gpu:
+    card = dict(_TABLE["cards"][key])
+    del card["driver_name"]
+    rate_class, sources = card.pop("class"), tuple(card.pop("sources"))
+    sm = CLASSES[rate_class]["sm"]
+    return Gpu(key, sm=sm, limits=LIMITS[sm], rate_class=rate_class, sources=sources, **card)
+
+
+GPUS = {key: _tabled(key) for key in _TABLE["cards"]}
+
+
+def by_key(text: str) -> Gpu:
+    def squeezed(name: str) -> str:
+        return re.sub(r"[\s_-]", "", name.lower())
+
+    for key, gpu in GPUS.items():
+        if squeezed(text) in (squeezed(key), squeezed(gpu.name)):
+            return gpu
+    raise BadInput(
+        f"no GPU model is called {text!r}; the nearest is {nearest(text.lower(), GPUS)} "
+        "(`tcsweep list gpus` has them all)"
+    )
+
+
+def identify(driver_name: str, sm: int, sm_count: int, limits: Limits | None = None) -> Gpu:
+    """The record for a real card. One that is not in the table has no peaks."""
+    for key, gpu in GPUS.items():
+        pattern = rf"\b{_TABLE['cards'][key]['driver_name']}\b"
+        if (gpu.sm, gpu.sm_count) == (sm, sm_count) and re.search(pattern, driver_name, re.IGNORECASE):
+            return replace(gpu, name=driver_name, limits=limits or gpu.limits)
+    return Gpu(None, driver_name, sm, sm_count, limits or LIMITS[sm])

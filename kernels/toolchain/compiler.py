@@ -1,0 +1,173 @@
+"""CUDA source to cubin with NVRTC, and cubin to SASS with nvdisasm. Neither needs a GPU."""
+
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+from types import ModuleType
+
+from ..errors import Failed, Unavailable, Unsupported
+from . import cubin as elf
+from . import sass
+
+CUDA_DIR = Path(__file__).parent / "cuda"
+OPTIONS = ("--std=c++17", "--ptxas-options=-v")
+_INSTALL = 'install the CUDA extra that fits the driver: pip install ".[cuda13]" or ".[cuda12]"'
+
+
+@dataclass(frozen=True)
+class Kernel:
+    source: str
+    entry: str
+    target: str
+
+    @cached_property
+    def hash(self) -> str:
+        """Of every input of the compiler."""
+        inputs = (self.source, self.entry, self.target, OPTIONS, _headers(), nvrtc_version())
+        return digest(repr(inputs))
+
+
+@dataclass(frozen=True)
+class Binary:
+    cubin: bytes
+    log: str
+    code: list[sass.Line]
+    registers_per_thread: int
+    smem_bytes: int  # static
+    spill_bytes: int
+    parameter_bytes: Sequence[int] = ()
+
+    @cached_property
+    def sass_hash(self) -> str:
+        return digest("\n".join(map(str, self.code)))
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+@cache
+def _headers() -> dict[str, str]:
+    return {path.name: path.read_text(encoding="utf-8") for path in sorted(CUDA_DIR.glob("*.cuh"))}
+
+
+@cache
+def kernels_hash() -> str:
+    """Of the CUDA sources, and the tables and code that plan them."""
+    folder = CUDA_DIR.parent
+    paths = sorted(path for path in folder.rglob("*") if path.suffix in (".py", ".yaml", ".cu", ".cuh"))
+    return digest("".join(path.read_text(encoding="utf-8") for path in paths))
+
+
+@cache
+def _nvrtc() -> ModuleType:
+    # RawKernel adds its own -arch and -ftz and refuses sm_90a, so this is the binding beneath it.
+    try:
+        from cupy_backends.cuda.libs import nvrtc  # pyright: ignore[reportAttributeAccessIssue]
+
+        nvrtc.getVersion()
+    except (ImportError, RuntimeError) as error:
+        raise Unavailable(f"CuPy's NVRTC cannot be loaded ({error}); {_INSTALL}") from error
+    return nvrtc
+
+
+@cache
+def nvrtc_version() -> str:
+    return "{}.{}".format(*_nvrtc().getVersion())
+
+
+def _sm(target: str) -> int:
+    return int(re.sub(r"\D", "", target))
+
+
+@cache
+def _release(nvdisasm: str) -> tuple[int, ...]:
+    banner = subprocess.run([nvdisasm, "--version"], capture_output=True, text=True, check=False).stdout
+    match = re.search(r"V(\d+(?:\.\d+)*)", banner)
+    return tuple(map(int, match[1].split("."))) if match else (0,)
+
+
+@cache
+def _nvdisasm(target: str) -> str:
+    """The installed one, or else PATH's. One that is older than the compiler misreads its cubins."""
+    least = _nvrtc().getVersion()
+    from cuda.pathfinder import find_nvidia_binary_utility
+
+    found = [path for path in (find_nvidia_binary_utility("nvdisasm"), shutil.which("nvdisasm")) if path]
+    if not found:
+        raise Unavailable(f"nvdisasm, which the audit needs, was not found; {_INSTALL}")
+    if _sm(target) < 75:  # CUDA 13 dropped Volta, and no wheel has an older nvdisasm
+        return next((path for path in found if _release(path)[0] == 12), found[0])
+    if path := next((path for path in found if _release(path) >= least), None):
+        return path
+    raise Unavailable(f"{found[0]} is older than NVRTC {nvrtc_version()}, whose code it misreads; {_INSTALL}")
+
+
+def nvdisasm_version(target: str = "sm_75") -> str:
+    return ".".join(map(str, _release(_nvdisasm(target))))
+
+
+@cache
+def _include_options() -> tuple[str, ...]:
+    """Our headers, and the toolkit's so that users' kernels can include cuda_fp16.h and its like."""
+    from cuda.pathfinder import find_nvidia_header_directory
+
+    return tuple(f"-I{folder}" for folder in (CUDA_DIR, find_nvidia_header_directory("cudart")) if folder)
+
+
+def compile_cubin(kernel: Kernel) -> tuple[bytes, str]:
+    """The cubin and the compiler's log. Raises `Unsupported` or `Failed`."""
+    nvrtc = _nvrtc()
+    sm = _sm(kernel.target)
+    if sm not in nvrtc.getSupportedArchs():
+        extra = "cuda12" if sm < 75 else "cuda13"
+        raise Unsupported(f"NVRTC {nvrtc_version()} cannot compile for sm_{sm}; install the {extra} extra")
+    program = nvrtc.createProgram(kernel.source, "kernel.cu", [], [])
+    try:
+        nvrtc.compileProgram(program, [f"-arch={kernel.target}", *OPTIONS, *_include_options()])
+        # The binding takes the last byte, a zero, for a string's end and drops it.
+        return nvrtc.getCUBIN(program) + b"\0", nvrtc.getProgramLog(program)
+    except nvrtc.NVRTCError as error:
+        log = nvrtc.getProgramLog(program).strip("\0\n")
+        raise Failed(f"compile error: {log or error}") from None
+    finally:
+        nvrtc.destroyProgram(program)
+
+
+def disassemble(cubin: bytes, target: str) -> dict[str, list[sass.Line]]:
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(cubin)
+        file.flush()
+        command = [_nvdisasm(target), "--print-code", "--no-dataflow", os.fspath(file.name)]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode < 0:
+        raise Unavailable(f"nvdisasm was ended by signal {-done.returncode}")
+    if done.returncode:
+        refusal = f"nvdisasm {nvdisasm_version(target)} cannot read {target} ({done.stderr.strip()})"
+        if _sm(target) < 75:
+            raise Unsupported(f"{refusal}; put a CUDA 12 nvdisasm on PATH")
+        raise Failed(refusal)
+    return sass.parse(done.stdout)
+
+
+def extract(entry: str, cubin: bytes, log: str, functions: dict[str, list[sass.Line]]) -> Binary:
+    """One entry point of a compiled file, with its resources."""
+    entries = elf.kernels(cubin)
+    if entry not in entries:
+        names = ", ".join(entries) or "none"
+        raise Failed(f'the source has no extern "C" __global__ function {entry}; its kernels are: {names}')
+    code, (registers, smem_bytes, spills, parameters) = functions[entry], entries[entry]
+    spill_bytes = sum(sass.access_bytes(line.opcode) for line in code if line.address in spills)
+    return Binary(cubin, log, code, registers, smem_bytes, spill_bytes, parameters)
+
+
+def build(kernel: Kernel) -> Binary:
+    cubin, log = compile_cubin(kernel)
+    return extract(kernel.entry, cubin, log, disassemble(cubin, kernel.target))

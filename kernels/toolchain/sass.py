@@ -1,0 +1,121 @@
+"""Machine code as nvdisasm prints it: its instructions, its loops, and the work that each opcode does."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
+
+from ..axes import Shape
+
+_FUNCTION = re.compile(r"^\s*\.section\s+\.text\.([^,\s]+)", re.MULTILINE)
+_LINE = re.compile(r"^(?:(\S+):$|\s+/\*([0-9a-f]+)\*/\s+(@\S+\s+)?([A-Z][\w.]*)\s*([^;]*);)", re.MULTILINE)
+_LABEL = re.compile(r"`\(([^)]+)\)")
+_TENSOR = re.compile(r"([HIDBQO]G?MMA)\.(?:SP\.)?(?:(\d+)x(\d+)x(\d+)|(16|8)(8)(\d+))\b")
+
+
+class Line(NamedTuple):
+    address: int
+    predicate: str
+    opcode: str
+    operands: str  # a label is replaced by its address
+
+    def __str__(self) -> str:
+        return f"{self.address:04x}  {self.predicate:>6} {self.opcode} {self.operands}"
+
+    @property
+    def target(self) -> int | None:
+        """Where a branch or call goes."""
+        match = self.opcode.startswith(("BRA", "CALL")) and re.search(r"0x([0-9a-f]+)$", self.operands)
+        return int(match[1], 16) if match else None
+
+
+def parse(listing: str) -> dict[str, list[Line]]:
+    """Each function's code, with the subroutines that ptxas appended to it."""
+    _, *parts = _FUNCTION.split(listing)
+    return {name: _parse_function(text) for name, text in zip(parts[::2], parts[1::2], strict=True)}
+
+
+def _parse_function(text: str) -> list[Line]:
+    lines: list[Line] = []
+    positions: dict[str, int] = {}
+    for label, address, predicate, opcode, operands in _LINE.findall(text):
+        if label:
+            positions[label] = len(lines)
+        else:
+            lines.append(Line(int(address, 16), predicate.strip(), opcode, operands.strip()))
+    addresses = {label: hex(lines[index].address) for label, index in positions.items() if index < len(lines)}
+    return [
+        line._replace(operands=_LABEL.sub(lambda match: addresses.get(match[1], match[1]), line.operands))
+        if "`" in line.operands
+        else line
+        for line in lines
+    ]
+
+
+def between(code: Sequence[Line], first: int, last: int) -> list[Line]:
+    return [line for line in code if first <= line.address <= last]
+
+
+def loops(code: Sequence[Line]) -> list[list[Line]]:
+    """The body of every backward branch, shortest first."""
+    branches = [(line.target, line.address) for line in code if line.opcode.startswith("BRA")]
+    bodies = [between(code, first, last) for first, last in branches if first is not None and first < last]
+    # A wait that ptxas moved behind the kernel's end branches back too, but that is no loop.
+    closed = [body for body in bodies if all(line.opcode != "EXIT" or line.predicate for line in body)]
+    return sorted(closed, key=len)
+
+
+def executed(code: Sequence[Line], body: Sequence[Line]) -> Counter[str]:
+    """The opcodes of one pass through `body`, with those of the subroutines that it calls."""
+    counts: Counter[str] = Counter()
+    for line in body:
+        if line.predicate in ("@!PT", "@!UPT"):  # never true: ptxas pads its schedule with these
+            continue
+        counts[line.opcode] += 1
+        if line.opcode.startswith("CALL") and line.target is not None:
+            counts += _subroutine(code, line.target)
+    return counts
+
+
+def _subroutine(code: Sequence[Line], first: int) -> Counter[str]:
+    returns = (line for line in code if line.address >= first and line.opcode.startswith("RET"))
+    last = next((line.address for line in returns if not line.predicate), first)
+    return Counter(line.opcode for line in between(code, first, last))
+
+
+def tensor_shape(opcode: str) -> Shape | None:
+    """None for anything but a matrix instruction. `HFMA2.MMA`, despite its name, is a scalar one."""
+    match = _TENSOR.match(opcode)
+    return Shape(*(int(size) for size in match.groups()[1:] if size)) if match else None
+
+
+@cache
+def tensor_fma(opcode: str) -> int:
+    """The dense-equivalent multiply-adds of a tensor instruction, and 0 for any other."""
+    m, n, k = tensor_shape(opcode) or (0, 0, 0)
+    if ".STEP" in opcode:  # Volta makes four 8x8x4 products in two steps, or in four into f32
+        return 4 * m * n * k // (4 if opcode.startswith("HMMA.884.F32") else 2)
+    return m * n * k
+
+
+def tensor_input_type(opcode: str) -> str:
+    unit, *modifiers = opcode.lower().split(".")
+    named = ("bf16", "tf32", "e4m3", "e5m2", "s8", "u8", "s4", "u4")
+    return next((name for name in modifiers if name in named), {"d": "f64", "b": "b1"}.get(unit[0], "f16"))
+
+
+def load_bytes(opcode: str, space: str) -> int:
+    """The bytes that a warp reads with this opcode from `shared` or `global` memory."""
+    unit, *modifiers = opcode.split(".")
+    if unit == "LDSM" and space == "shared":
+        return 128 * (int(modifiers[-1]) if modifiers[-1] in ("2", "4") else 1)
+    if unit == {"shared": "LDS", "global": "LDG"}[space]:
+        return 32 * access_bytes(opcode)
+    return 0
+
+
+def access_bytes(opcode: str) -> int:
+    """What one thread moves with an ordinary load or store."""
+    widths = {"U8": 1, "S8": 1, "U16": 2, "S16": 2, "64": 8, "128": 16}
+    return next((widths[name] for name in opcode.split(".") if name in widths), 4)

@@ -1,0 +1,60 @@
+"""The `custom` workload: a user's kernel, as the spec's `kernel` section describes it."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from ... import arithmetic
+from ...axes import Choice
+from ...families.instruction import INSTRUCTIONS
+from ...hardware.dtypes import TYPE_ALIASES
+from ...point import Point
+from ..base import BLOCKS, MODE, WARPS, Settings, Workload
+
+if TYPE_CHECKING:
+    from ...hardware.gpus import Gpu
+    from ...plan import Plan
+
+
+class Custom(Workload):
+    name = "custom"
+    has_kernel_section = True
+    axes = (
+        Choice(
+            "input_type",
+            "The type that the kernel multiplies, for the peak and the bound. By default read from the SASS.",
+            choices=tuple(dict.fromkeys(row.input_type for row in INSTRUCTIONS)),
+            aliases=TYPE_ALIASES,
+        ),
+        Choice(
+            "accumulate_type", "Its accumulator.", choices=("f16", "f32", "f64", "s32"), aliases=TYPE_ALIASES
+        ),
+        WARPS,
+        BLOCKS,
+        MODE,
+    )
+    ranked_per_cycle = False
+    own_kernel = True
+
+    def problem_axes(self, spec: Mapping[str, Any]) -> set[str]:
+        """An own axis states the problem if `flops` or the size of a random input depends on it."""
+        kernel = spec.get("kernel", {})
+        arguments = kernel.get("arguments", [])
+        inputs = [one for one in arguments if not one.get("output") and one.get("fill") != "zeros"]
+        texts = [kernel.get("flops"), *(one.get("size") for one in inputs)]
+        used = {name for text in texts if text for name in arithmetic.names(str(text))}
+        for scalar in reversed(arguments):  # its value may name the scalars before it
+            if scalar["name"] in used:
+                used = used - {scalar["name"]} | arithmetic.names(str(scalar["value"]))
+        return set(self.problem) | used - {"sm_count", WARPS.name, BLOCKS.name}
+
+    def burst_s(self, settings: Settings) -> float:
+        return 0.15
+
+    def plan(self, point: Point, gpu: "Gpu") -> "Plan":
+        from . import planner
+
+        assert point.definition, "a custom sweep has a kernel section"
+        settings = self.settings(point.axes)
+        built_in = {axis.name for axis in self.axes}
+        constants = {name: value for name, value in settings.items() if name not in built_in}
+        return planner.plan(point.definition, settings, constants, gpu)

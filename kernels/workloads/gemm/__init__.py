@@ -1,0 +1,118 @@
+"""The `gemm` workload: a whole matrix product, by cuBLAS or by one of our kernels."""
+
+from typing import TYPE_CHECKING
+
+from ...axes import Choice, Integer, Shape, ShapeAxis, Switch, Value
+from ...families.instruction import FAMILY_ALIASES
+from ...hardware.dtypes import TYPE_ALIASES, natural_accumulator
+from ...point import Point
+from ..base import FILL, MODE, Settings, Workload
+
+if TYPE_CHECKING:
+    from ...hardware.gpus import Gpu
+    from ...plan import Plan
+
+_OUTPUTS = {"f16": "f16", "bf16": "bf16", "tf32": "f32", "s8": "s32", "e4m3": "bf16"}
+_TUNING = {
+    "cublas": (),
+    "wmma": ("tile", "warps_per_block", "blocks_per_sm"),
+    "mma": ("tile", "warps_per_block", "blocks_per_sm", "stages"),
+    "wgmma": ("tile", "warps_per_block", "blocks_per_sm", "stages", "cluster"),
+}
+
+
+class Gemm(Workload):
+    name = "gemm"
+    axes = (
+        ShapeAxis("shape", "The problem's M, N and K.", required=True),
+        Choice(
+            "input_type", "The type of A and B.", choices=tuple(_OUTPUTS), aliases=TYPE_ALIASES, default="f16"
+        ),
+        FILL,
+        Integer(
+            "fill_scale",
+            "A factor on the float operands, to find where f16 overflows.",
+            maximum=256,
+            default=1,
+        ),
+        Choice(
+            "accumulate_type",
+            "The accumulator, and cuBLAS's compute type. By default f32, and s32 for s8.",
+            choices=("f16", "f32", "s32"),
+            aliases=TYPE_ALIASES,
+        ),
+        Choice(
+            "output_type",
+            "The type of D. By default the input type; bf16 for e4m3, f32 for tf32, s32 for s8.",
+            choices=("f16", "bf16", "f32", "s32"),
+            aliases=TYPE_ALIASES,
+        ),
+        Switch(
+            "fast_accumulate",
+            "For e4m3: sum in the tensor cores alone, with about 14 bits. False adds partial sums in f32.",
+            default=True,
+        ),
+        Choice(
+            "cache",
+            "Cold rotates through copies of the matrices that span twice the L2.",
+            choices=("cold", "warm"),
+            default="cold",
+        ),
+        MODE,
+        Choice(
+            "instruction",
+            "The implementation.",
+            choices=tuple(_TUNING),
+            aliases=FAMILY_ALIASES,
+            required=True,
+        ),
+        ShapeAxis("tile", "What a block multiplies in one stage. By default the planner chooses."),
+        Integer("stages", "The pipeline's depth, for mma and wgmma.", minimum=2, maximum=32),
+        Integer("cluster", "Blocks that share their loads, for wgmma: 1, 2 or 4.", maximum=4),
+        Integer("warps_per_block", "For wgmma, 4 for the producer and 4 for each consumer.", maximum=1024),
+        Integer("blocks_per_sm", "Blocks that an SM holds at once.", maximum=1024),
+    )
+    coupled = (
+        "instruction",
+        "input_type",
+        "accumulate_type",
+        "output_type",
+        "fast_accumulate",
+        *_TUNING["wgmma"],
+    )
+    compiled = coupled
+    problem = (*Workload.problem, "output_type", "fast_accumulate")
+    conditions = (*Workload.conditions, "fill_scale")
+    ranked_per_cycle = False
+    tuning_changes_flops = False
+
+    def defaults(self, axes: Settings) -> dict[str, Value]:
+        input_type = axes.get("input_type", "f16")
+        types = {"accumulate_type": natural_accumulator(input_type), "output_type": _OUTPUTS[input_type]}
+        return super().defaults(axes) | types
+
+    def why_not(self, settings: Settings) -> str | None:
+        name, input_type, accumulator, output = (settings[axis] for axis in self.coupled[:4])
+        is_narrow = accumulator == "f16" and input_type in ("f16", "e4m3")
+        if accumulator != natural_accumulator(input_type) and not is_narrow:
+            return f"no tensor core accumulates {input_type} into {accumulator}"
+        if (output == "s32") != (input_type == "s8"):
+            return "s8 gives s32, and nothing else does"
+        if name == "wmma" and input_type == "e4m3":
+            return "wmma has no e4m3"
+        can_promote = (input_type, accumulator) == ("e4m3", "f32") and name != "mma"
+        if not settings["fast_accumulate"] and not can_promote:
+            return "fast_accumulate applies only to cublas and wgmma with e4m3 into f32"
+        if unused := [axis for axis in _TUNING["wgmma"] if axis in settings and axis not in _TUNING[name]]:
+            return f"{name} has no {unused[0]} to set; give it a point of its own under `include`"
+        return None
+
+    def burst_s(self, settings: Settings) -> float:
+        m, n, k = Shape.parse(settings["shape"]) if "shape" in settings else (0, 0, 0)
+        # The rest before a burst, some launches, and the f64 reference.
+        return 0.15 + m * n * k * 2e-13
+
+    def plan(self, point: Point, gpu: "Gpu") -> "Plan":
+        from . import planner
+
+        return planner.plan(self.settings(point.axes), gpu)

@@ -1,0 +1,57 @@
+"""Plans the textbook GEMM of cuda/gemm_wmma.cuh."""
+
+from math import isqrt, prod
+
+from ...axes import Shape
+from ...errors import Infeasible
+from ...families import ptx
+from ...hardware.dtypes import DTYPES
+from ...hardware.gpus import Gpu
+from ...hardware.occupancy import MAX_WARPS_PER_BLOCK, ceil_div
+from ...toolchain.audit import Expected
+from ..base import Settings
+from .layout import GemmPlan, Layout, asked_tile, kernel, smem_for, tiling_columns
+
+
+def plan(layout: Layout, settings: Settings, gpu: Gpu) -> GemmPlan:
+    op = layout.instruction("wmma", 16, 16, gpu, k_bytes=min(32, 16 * layout.element_bytes))
+    tile = asked_tile(settings) or _squarest(settings.get("warps_per_block", 16), op.shape.k)
+    warps = tile.m * tile.n // 256
+    if tile.m % 16 or tile.n % 16 or tile.k != op.shape.k or warps > MAX_WARPS_PER_BLOCK:
+        raise Infeasible(
+            f"a wmma tile is at most {MAX_WARPS_PER_BLOCK} fragments of {op.shape}, one a warp, "
+            f"and {tile} is not; tile m64n64k{op.shape.k} would fit"
+        )
+    if settings.get("warps_per_block", warps) != warps:
+        raise Infeasible(f"each warp makes 16×16 of the tile {tile}; warps_per_block {warps} would fit")
+
+    blocks_per_sm = settings.get("blocks_per_sm")
+    staged_bytes = warps * 256 * DTYPES[layout.accumulate_type].bits // 8
+    blocks = ceil_div(layout.shape.m, tile.m) * ceil_div(layout.shape.n, tile.n)
+    constants = {"TILE_M": tile.m, "TILE_N": tile.n, "TILE_K_BYTES": op.b_row_bytes}
+    members = [
+        ptx.warp_issue(op, gpu.sm),
+        ptx.wmma_store(op),
+        *(ptx.wmma_load(op, x, "global") for x in "ab"),
+    ]
+    loaded = 32 * op.b_row_bytes
+    return GemmPlan(
+        kernel=kernel("gemm_wmma", op, layout, constants, members, gpu, threads=32 * warps, blocks_per_sm=1),
+        expected=Expected(op.fma, op.input_type, round(loaded * op.load_copies_on(gpu.sm)), "global"),
+        grid=(blocks,),
+        block=(32 * warps,),
+        # Unused shared memory keeps further blocks out.
+        dynamic_smem_bytes=max(0, smem_for(gpu, blocks_per_sm) - staged_bytes) if blocks_per_sm else 0,
+        blocks_per_sm=blocks_per_sm,
+        flops=layout.flops,
+        layout=layout,
+        warp_trips=prod(map(ceil_div, layout.shape, op.shape)),
+        k_tiles=ceil_div(layout.shape.k, tile.k),
+        columns=tiling_columns(layout, gpu, tile, op.shape, warps, blocks)
+        | {"load_bytes_per_instruction": loaded},
+    )
+
+
+def _squarest(warps: int, k: int) -> Shape:
+    down = next(count for count in range(isqrt(warps), 0, -1) if warps % count == 0)
+    return Shape(16 * down, 16 * warps // down, k)

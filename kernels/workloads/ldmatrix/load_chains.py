@@ -1,0 +1,124 @@
+"""The ldmatrix workload's kernel: random walks through a table of addresses in shared memory."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...errors import Unsupported
+from ...families import ptx
+from ...hardware.gpus import Gpu
+from ...plan import LoopPlan, choose_trips
+from ...toolchain.audit import Expected
+from ...toolchain.compiler import Kernel
+from ..base import Settings
+from ..microbench.chains import SMEM_ROW_BYTES
+from ..microbench.inputs import CHECKED_TRIPS, SEED, Problem
+from ..microbench.model import SMEM_BYTES_PER_CLK, conflict_ways
+
+TILES = 8  # places that a lane can go to; all of one lane's are on the same banks
+_LANE = np.arange(32)
+
+
+@dataclass(frozen=True)
+class LoadChains:
+    is_matrix: bool
+    words: int
+    transpose: bool
+    pitch_bytes: int
+    ilp: int
+
+    @property
+    def unroll(self) -> int:
+        return max(1, 32 // self.ilp)
+
+    @property
+    def tile_bytes(self) -> int:
+        return 8 * self.pitch_bytes if self.is_matrix else 128 * self.words
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoadChainsPlan(LoopPlan):
+    loads: LoadChains
+
+
+@cache
+def kernel(loads: LoadChains, target: str) -> Kernel:
+    constants = {
+        "MATRIX": loads.is_matrix,
+        "WORDS": loads.words,
+        "TRANSPOSE": loads.transpose,
+        "TABLE_BYTES": TILES * loads.tile_bytes,
+        "ILP": loads.ilp,
+        "UNROLL": loads.unroll,
+    }
+    entry = 'extern "C" __global__ void ldmatrix_walk(const Arguments args) { shared_loads<Op>(args); }\n'
+    return Kernel(
+        '#include "shared_loads.cuh"\n' + ptx.struct(None, constants) + entry, "ldmatrix_walk", target
+    )
+
+
+def plan(settings: Settings, gpu: Gpu) -> LoadChainsPlan:
+    is_matrix = settings["instruction"] == "ldmatrix"
+    if is_matrix and gpu.sm < 75:
+        raise Unsupported(f"ldmatrix needs sm_75 or later; this GPU is {gpu.arch}")
+    pitch = SMEM_ROW_BYTES + settings["smem_padding"]
+    loads = LoadChains(is_matrix, int(settings["matrices"][1]), settings["transpose"], pitch, settings["ilp"])
+    warps, blocks = settings["warps_per_block"], settings["blocks_per_sm"]
+    step_bytes = 128 * loads.words * loads.ilp
+    step_cycles = max(30, warps * blocks * step_bytes * conflict_ways(pitch) / SMEM_BYTES_PER_CLK)
+    trips = choose_trips(settings["mode"], loads.unroll * step_cycles)
+    return LoadChainsPlan(
+        kernel=kernel(loads, gpu.target),
+        expected=Expected(load_bytes=loads.unroll * step_bytes, clocked=True),
+        grid=(gpu.sm_count * blocks,),
+        block=(32 * warps,),
+        blocks_per_sm=blocks,
+        trips=trips,
+        warp_trips=gpu.sm_count * blocks * warps * trips,
+        unroll=loads.unroll,
+        ilp=loads.ilp,
+        load_bytes_per_step=warps * step_bytes,
+        out_bytes_per_block=warps * step_bytes,
+        loads=loads,
+        columns={
+            "grid_blocks": gpu.sm_count * blocks,
+            "iterations": trips * loads.unroll,
+            "smem_padding": settings["smem_padding"] if is_matrix else None,
+            "load_bytes_per_instruction": 128 * loads.words,
+        },
+    )
+
+
+def problem(loads: LoadChains) -> Problem:
+    """A random table, each chain's first addresses, and the words that its last load must return."""
+    rng = np.random.default_rng(SEED)
+    home = _LANE % 8 * loads.pitch_bytes if loads.is_matrix else _LANE * 4 * loads.words
+    table = rng.integers(0, 256, TILES * loads.tile_bytes, dtype=np.uint8)
+    # Each lane's tiles form one cycle. LoadChains that could merge would forget their start and their length.
+    order = rng.permuted(np.tile(np.arange(TILES)[:, None], 32), axis=0)
+    following = np.take_along_axis(np.roll(order, -1, axis=0), order.argsort(axis=0), axis=0)
+    for tile in range(TILES):
+        onward = (home + loads.tile_bytes * following[tile]).astype("<u4")
+        table[_sources(loads, home + tile * loads.tile_bytes)[0]] = onward[:, None].view(np.uint8)
+    initial = (home + loads.tile_bytes * rng.integers(0, TILES, (loads.ilp, 32))).astype("<u4")
+    answer = []
+    for first in initial:
+        words = first[None]
+        for _ in range(CHECKED_TRIPS * loads.unroll):
+            words = np.ascontiguousarray(table[_sources(loads, words[0].astype(np.intp))]).view("<i4")[..., 0]
+        answer.append(words)
+    return Problem(
+        table, initial.view(np.uint8), np.zeros(1, np.uint32), "s32", np.ravel(answer).astype(float)
+    )
+
+
+def _sources(loads: LoadChains, addresses: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Where a load takes each byte from, by word, lane and byte."""
+    word, lane, byte = np.arange(loads.words)[:, None, None], _LANE[:, None], np.arange(4)
+    if not loads.is_matrix:
+        return addresses[lane] + 4 * word + byte
+    if loads.transpose:
+        return addresses[8 * word + 2 * (lane % 4) + byte // 2] + 2 * (lane // 4) + byte % 2
+    return addresses[8 * word + lane // 4] + 4 * (lane % 4) + byte

@@ -1,0 +1,70 @@
+"""Points and counts in words, for tables, findings and tooltips."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from .store.schema import STATUSES
+
+POINT_COLUMNS = (
+    *("sweep", "workload", "instruction", "shape", "input_type", "accumulate_type", "output_type"),
+    *("warps_per_block", "blocks_per_sm", "ilp", "operands", "smem_padding", "tile", "stages", "cluster"),
+    *("cache", "fill", "mode", "params"),
+)
+_USUAL = {
+    **{"operands": "registers", "smem_padding": 16, "fill": "normal", "mode": "burst"},
+    **{"fill_scale": 1, "fast_accumulate": True, "transpose": False},
+}
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def tally(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
+
+
+def by_status(counts: Mapping[str, int]) -> dict[str, int]:
+    """The statuses that occur, in their usual order."""
+    return {status: counts[status] for status in STATUSES if counts.get(status)}
+
+
+def subject(row: Mapping[Any, Any]) -> str:
+    """What was run: `mma m16n8k16 f16→f32`, `gemm cublas m4096n4096k4096 bf16→f32`."""
+    prefix = {"gemm": "gemm", "custom": row.get("sweep")}.get(row["workload"])
+    types = "→".join(filter(None, (row.get("input_type"), row.get("accumulate_type"))))
+    return " ".join(filter(None, (prefix, row.get("instruction"), row.get("shape"), types)))
+
+
+def conditions(row: Mapping[Any, Any]) -> str:
+    """How it was run, without the usual settings: `8 warps × 2 blocks, ilp 4, mode sustained`."""
+    words = []
+    launch = [
+        counted(int(row[name]), noun)
+        for name, noun in (("warps_per_block", "warp"), ("blocks_per_sm", "block"))
+        if row.get(name)
+    ]
+    if launch:
+        words.append(" × ".join(launch))
+    for name in ("ilp", "operands", "smem_padding", "tile", "stages", "cluster", "cache", "fill", "mode"):
+        value = row.get(name)
+        if value is not None and value != _USUAL.get(name):
+            words.append(f"{name} {int(value) if isinstance(value, float) else value}")
+    if row.get("output_type") not in (None, row.get("input_type")):
+        words.append(f"{row['output_type']} out")
+    return ", ".join([*words, *param_words(row.get("params"))])
+
+
+def param_words(params: str | None) -> list[str]:
+    axes = json.loads(params) if params else {}
+    axes |= axes.pop("timing", {})
+    return [
+        f"{name} {str(value).lower() if type(value) is bool else value}"
+        for name, value in axes.items()
+        if value != _USUAL.get(name)
+    ]
+
+
+def describe(row: Mapping[Any, Any]) -> str:
+    return ", ".join(filter(None, (subject(row), conditions(row))))

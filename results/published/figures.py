@@ -1,0 +1,230 @@
+"""Published figures: what was claimed, on which card, and the point that measures it."""
+
+import csv
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from ...kernels.axes import Value, nearest
+from ...kernels.errors import BadInput
+from ...kernels.families.instruction import INSTRUCTIONS
+from ...kernels.hardware import gpus
+from ...kernels.hardware.dtypes import natural_accumulator
+from ...kernels.point import Point
+from ...kernels.workloads import WORKLOADS, Workload
+from ...sweeps.reading.errors import Fault
+from ...sweeps.spec import Protocol
+
+T = TypeVar("T")
+
+PUBLISHED = Path(__file__).with_name("figures.csv")
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    column: str
+    unit: str
+    tolerance: float  # as a fraction of the published value
+    least: float = 0.0  # the tolerance is never under this, in the unit
+    whole_class: bool = False  # it holds on every card of the architecture and class, whatever the clock
+
+
+# Fixed by the kind of figure, and by nothing that a file or an option can say.
+METRICS = {
+    metric.name: metric
+    for metric in (
+        Metric("latency", "cycles_per_instruction", "cycles", 0.03, least=1.0, whole_class=True),
+        Metric("rate", "fma_per_clk_per_sm", "FMA/clk/SM", 0.05, whole_class=True),
+        Metric("tflops", "tflops", "TFLOP/s", 0.10),
+        Metric("time", "time_us", "µs", 0.10),
+    )
+}
+# A datasheet's peak is a rate per clock, written at a nominal clock.
+PEAK = Metric("peak", "fma_per_clk_per_sm", "TFLOP/s", METRICS["rate"].tolerance)
+
+_REQUIRED = ("id", "source", "metric", "value")
+_TIMING = tuple(Protocol.model_fields)
+_NOT_AXES = (*_REQUIRED, "gpu", "driver_name", "workload", "table", "conditions", "citation", *_TIMING)
+
+
+@dataclass(frozen=True)
+class Figure:
+    id: str
+    source: str
+    citation: str
+    gpu: gpus.Gpu | None
+    driver_name: str  # words that the driver's name for the card must hold, where `gpu` says too little
+    metric: Metric
+    value: float
+    point: Point
+    conditions: str = ""
+    scale: float = 1.0  # from the metric's column to its unit
+
+    @property
+    def tolerance(self) -> float:
+        return max(self.metric.tolerance, self.metric.least / self.value)
+
+    def why_not(self, gpu_name: str, gpu_model: str | None) -> str | None:
+        """Why the figure says nothing of this card, or None if it must hold there."""
+        card = gpus.GPUS.get(gpu_model or "")
+        if self.gpu and self.metric.whole_class:
+            if card and card.rate_class == self.gpu.rate_class:
+                return None
+            return f"holds for cards of class {self.gpu.rate_class}, like the {self.gpu.name}"
+        named = re.search(rf"\b{re.escape(self.driver_name)}\b", gpu_name, re.IGNORECASE)
+        if (self.gpu is None or self.gpu is card) and (named or not self.driver_name):
+            return None
+        return f"holds only for the {' '.join(filter(None, (self.gpu and self.gpu.name, self.driver_name)))}"
+
+
+def load_figures(path: str | Path | None = None, sources: Sequence[str] = ()) -> list[Figure]:
+    """The package's figures or those of a CSV file; with `sources`, only theirs."""
+    figures = _read(Path(path).expanduser()) if path else [*_read(PUBLISHED), *_datasheets()]
+    known = {figure.source.lower(): figure.source for figure in figures}
+    for source in sources:
+        if source.lower() not in known:
+            names = ", ".join(known.values())
+            raise BadInput(f"no figure has the source {source!r}; the sources are {names}")
+    wanted = {source.lower() for source in sources} or known
+    return [figure for figure in figures if figure.source.lower() in wanted]
+
+
+def _read(path: Path) -> list[Figure]:
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            reader = csv.reader(file, skipinitialspace=True)
+            lines = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}") from None
+    except (UnicodeDecodeError, csv.Error) as error:
+        raise BadInput(f"{path} is not a CSV file in UTF-8: {error}") from None
+    lines = [(number, cells) for number, cells in lines if any(cells)]
+    if len(lines) < 2:
+        raise BadInput(f"{path} holds no figures; it needs a line of column names and one for each figure")
+    number, header = lines[0][0], [name.lower() for name in lines[0][1]]
+    figures: dict[str, Figure] = {}
+    citations: dict[str, str] = {}
+    try:
+        if missing := [name for name in _REQUIRED if name not in header]:
+            raise ValueError(f"the column {missing[0]!r} is missing; names are separated by commas")
+        if twice := [name for name in header if name and header.count(name) > 1]:
+            raise ValueError(f"the column {twice[0]!r} is there twice")
+        for number, cells in lines[1:]:  # noqa: B007 (the handler names the line)
+            if any(cells[len(header) :]):
+                raise ValueError("it has more cells than there are columns; quote text that holds a comma")
+            filled = {name: cell for name, cell in zip(header, cells, strict=False) if cell}
+            figure = _figure(filled, citations)
+            if figures.setdefault(figure.id, figure) is not figure:
+                raise ValueError(f"the id {figure.id!r} is used twice")
+    except ValidationError as error:
+        raise BadInput(f"{path}:{number}: {Fault.first_of(error)}") from None
+    except ValueError as error:
+        raise BadInput(f"{path}:{number}: {error}") from None
+    return list(figures.values())
+
+
+def _figure(cells: Mapping[str, str], citations: dict[str, str]) -> Figure:
+    if empty := [name for name in _REQUIRED if name not in cells]:
+        raise ValueError(f"{empty[0]} is empty")
+    if not ("gpu" in cells or "driver_name" in cells):
+        raise ValueError("the figure names no card; give gpu or driver_name")
+    metric = _choice("metric", cells["metric"], METRICS)
+    # A kernel section has a source text, which no cell can hold.
+    workloads = {name: workload for name, workload in WORKLOADS.items() if not workload.has_kernel_section}
+    workload = _choice("workload", cells.get("workload", "microbench"), workloads)
+    timing = Protocol.model_validate({name: cells[name] for name in _TIMING if name in cells}).fixed()
+    if "citation" in cells:
+        citations[cells["source"]] = cells["citation"]
+    table = cells.get("table") and f"({cells['table']})"
+    return Figure(
+        cells["id"],
+        cells["source"],
+        " ".join(filter(None, (citations.get(cells["source"]), table))),
+        gpus.by_key(cells["gpu"]) if "gpu" in cells else None,
+        cells.get("driver_name", ""),
+        metric,
+        _value(cells["value"]),
+        workload.point(_axes(workload, cells), timing),
+        cells.get("conditions", ""),
+    )
+
+
+def _axes(workload: Workload, cells: Mapping[str, str]) -> dict[str, Value]:
+    own = {axis.name: axis for axis in workload.axes}
+    axes = {}
+    for name in [name for name in cells if name not in _NOT_AXES]:
+        if name not in own:
+            guess = nearest(name, (*own, *_NOT_AXES))
+            raise ValueError(f"{workload.name} has no axis {name!r}; the nearest column is {guess}")
+        try:
+            axes[name] = own[name].parse(cells[name])
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from None
+    if missing := [name for name, axis in own.items() if axis.required and name not in axes]:
+        raise ValueError(f"{workload.name} needs {missing[0]}")
+    if reason := workload.why_not(workload.settings(axes)):
+        raise ValueError(reason)
+    return axes
+
+
+def _value(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < (value := float(text)) < math.inf:
+            return value
+    raise ValueError(f"value is {text!r}; write a number over 0, such as 24.5, without unit or sign")
+
+
+def _choice(name: str, text: str, options: Mapping[str, T]) -> T:
+    if text.lower() not in options:
+        raise ValueError(f"{name} is {text!r}; use one of {', '.join(options)}")
+    return options[text.lower()]
+
+
+def _datasheets() -> Iterator[Figure]:
+    for gpu in gpus.GPUS.values():
+        cited = [gpus.SOURCES[key] for key in gpu.sources]
+        citation = "; ".join(". ".join(filter(None, (entry["title"], entry["url"]))) for entry in cited)
+        for rate_name, tflops in gpu.datasheet_tflops.items():
+            clock = (rate_name == "f64" and gpu.f64_clock_mhz) or gpu.datasheet_clock_mhz
+            point = _peak_point(gpu, rate_name)
+            if clock and point:
+                yield Figure(
+                    f"datasheet-{gpu.key}-{rate_name}",
+                    "datasheet",
+                    citation,
+                    gpu,
+                    "",
+                    PEAK,
+                    tflops,
+                    point,
+                    f"dense; the measured FMA/clk/SM on {gpu.sm_count} SMs at {clock:.0f} MHz",
+                    scale=2 * gpu.sm_count * clock / 1e6,
+                )
+
+
+def _peak_point(gpu: gpus.Gpu, rate_name: str) -> Point | None:
+    """The card's largest dense instruction for the types, with more warps than it takes to fill the SM."""
+    input_type, _, accumulator = rate_name.replace("fp8", "e4m3").partition("_")
+    types = (input_type, accumulator or natural_accumulator(input_type))
+    dense = [
+        row
+        for row in INSTRUCTIONS
+        if row.family in ("mma", "wgmma")
+        and (row.input_type, row.accumulate_type) == types
+        and row.runs_on(gpu.sm)
+        and not row.is_lowered_on(gpu.sm)
+    ]
+    if not dense:
+        return None
+    row = max(dense, key=lambda row: (row.fma, not row.is_quad_pair))
+    warps = 8 if row.is_warpgroup or input_type == "f64" else 16  # f64's registers leave no room for 16
+    axes = {"instruction": row.family, "shape": str(row.shape), "input_type": input_type}
+    launch = {"warps_per_block": warps, "ilp": 1 if row.is_warpgroup else 4}
+    return WORKLOADS["microbench"].point(axes | {"accumulate_type": row.accumulate_type} | launch)

@@ -1,0 +1,47 @@
+"""From a point's id back to its rows, and to the point that the spec asked for."""
+
+from typing import NamedTuple
+
+from ...kernels.errors import BadInput
+from ...kernels.point import Point
+from ...sweeps import Sweep
+from . import Store, read_run, select
+from .manifest import Manifest
+from .schema import Row
+
+
+class StoredPoint(NamedTuple):
+    point: Point
+    rows: list[Row]  # of one run, the first of each GPU model
+
+
+def find_point(store: Store, prefix: str, run: str | None = None) -> StoredPoint:
+    """The point whose id starts so, from the newest run that measured it, or else that has it."""
+    import pyarrow.compute as pc
+
+    matches = []
+    for stored in select(store, run):
+        table = read_run(stored.path, ["point_id", "status"])
+        found = table.filter(
+            pc.call_function("starts_with", [table["point_id"]], pc.MatchSubstringOptions(prefix))
+        )
+        matches += [
+            (row["status"] == "ok", stored.created_at, stored.path, row["point_id"])
+            for row in found.to_pylist()
+        ]
+    ids = sorted({point_id for *_, point_id in matches})
+    if not ids:
+        raise BadInput(
+            f"no point in {store} has an id that starts with {prefix!r}; "
+            '`tcsweep query "SELECT point_id, instruction, shape FROM results"` lists them'
+        )
+    if len(ids) > 1:
+        raise BadInput(
+            f"{prefix!r} starts the ids of {len(ids)} points, such as {', '.join(ids[:3])}; give more of it"
+        )
+    *_, path, point_id = max(matches)
+    rows: dict[str, Row] = {}
+    for row in read_run(path).filter(pc.field("point_id") == point_id).to_pylist():
+        rows.setdefault(row["gpu_name"], row)
+    points = Sweep.from_data(Manifest.read(path).spec).points()
+    return StoredPoint(next(point for point in points if point.id == point_id), list(rows.values()))

@@ -1,0 +1,73 @@
+import random
+from dataclasses import replace
+
+import pytest
+from measuring import point
+from tcsweep.kernels.errors import Infeasible, Unsupported
+from tcsweep.kernels.hardware.gpus import GPUS
+from tcsweep.kernels.workloads import WORKLOADS
+
+H100 = replace(GPUS["h100"], l2_bytes=50 * 2**20, memory_bytes=80 * 2**30)
+
+
+def plan(instruction, shape="m4096n4096k4096", gpu=H100, **axes):
+    return WORKLOADS["gemm"].plan(point("gemm", instruction=instruction, shape=shape, **axes), gpu)
+
+
+@pytest.mark.parametrize(
+    ("instruction", "model"), [("wmma", "t4"), ("mma", "rtx3090"), ("mma", "a100"), ("wgmma", "h100")]
+)
+def test_every_shape_gets_a_plan_that_fits(instruction, model):
+    rng, gpu = random.Random(5), GPUS[model]
+    for _ in range(100):
+        found = plan(instruction, "m{}n{}k{}".format(*(int(2 ** rng.uniform(0, 15)) for _ in range(3))), gpu)
+        assert found.dynamic_smem_bytes <= gpu.limits.smem_per_block
+        assert 0 < found.columns["useful_fraction"] <= 1
+        assert found.blocks % found.columns.get("cluster", 1) == 0
+
+
+def test_the_textbook_kernel():
+    assert (plan("wmma").columns["tile"], plan("wmma").warps) == ("m64n64k16", 16)
+    assert plan("wmma", "m8n8k8").columns["useful_fraction"] == 1 / 8
+
+
+def test_the_hopper_planner_follows_the_shape_and_keeps_what_is_asked():
+    large, small = plan("wgmma").columns, plan("wgmma", "m512n512k512").columns
+    assert (large["tile"], large["cluster"], large["grid_blocks"]) == ("m128n256k64", 2, 128)
+    assert small["grid_blocks"] > 512 * 512 / (128 * 256)
+    asked = {"stages": 3, "cluster": 4, "warps_per_block": 16}
+    assert asked.items() <= plan("wgmma", **asked).columns.items()
+
+
+def test_a_cold_cache_passes_twice_the_l2_between_two_uses_of_a_copy():
+    layout = plan("cublas", "m1024n1024k1024").layout
+    assert (layout.copies - 1) * 3 * 2 * 1024**2 >= 2 * H100.l2_bytes
+    assert plan("cublas", cache="warm").layout.copies == 1
+    assert layout == plan("wgmma", "m1024n1024k1024").layout
+
+
+@pytest.mark.parametrize(
+    ("instruction", "axes", "words"),
+    [
+        ("wgmma", {"tile": "m128n256k64", "stages": 5}, "5 stages need 240 KiB .* stages 4 would fit"),
+        ("wgmma", {"tile": "m128n256k64", "warps_per_block": 8}, "registers"),
+        ("wgmma", {"tile": "m192n256k64", "warps_per_block": 16}, "registers"),
+        ("wgmma", {"tile": "m100n256k64"}, "tile m128n256k64 would fit"),
+        ("wgmma", {"cluster": 3}, "cluster 1, 2 or 4"),
+        ("mma", {"tile": "m128n128k64", "warps_per_block": 6}, "warps_per_block 4 would fit"),
+        ("wmma", {"tile": "m64n64k16", "warps_per_block": 8}, "warps_per_block 16 would fit"),
+        ("cublas", {"shape": "m400000n400000k64"}, "GiB"),
+    ],
+)
+def test_a_refusal_says_what_would_work(instruction, axes, words):
+    with pytest.raises(Infeasible, match=words):
+        plan(instruction, **axes)
+
+
+@pytest.mark.parametrize(
+    ("instruction", "model", "input_type"),
+    [("mma", "t4", "f16"), ("wgmma", "a100", "f16"), ("cublas", "a100", "e4m3")],
+)
+def test_what_a_card_lacks_is_unsupported(instruction, model, input_type):
+    with pytest.raises(Unsupported, match="sm_"):
+        plan(instruction, gpu=GPUS[model], input_type=input_type)

@@ -1,0 +1,38 @@
+import numpy as np
+import pytest
+from tcsweep.kernels.families import fragments
+from tcsweep.kernels.families.instruction import INSTRUCTIONS, find
+from tcsweep.kernels.workloads.microbench import inputs
+from tcsweep.kernels.workloads.microbench.chains import Chains
+
+OPS = [op for op in INSTRUCTIONS if op.shape.n in (8, 16, 32, 256)]
+
+
+def chains_of(op):
+    return Chains(op, "registers", 16, 1, 32 if op.is_warpgroup else 64, 90)
+
+
+def test_an_accumulators_layout_holds_every_element():
+    for op in OPS:
+        copies = 4 if op.is_quad_pair else 1
+        assert np.bincount(fragments.accumulator_order(op)).tolist() == [copies] * op.shape.m * op.shape.n
+
+
+def test_one_missing_step_would_exceed_the_tolerance():
+    for op in OPS:
+        chains = chains_of(op)
+        problem = inputs.checked(chains)
+        assert problem.tolerance < 0.1 / (inputs.CHECKED_TRIPS * chains.unroll), op
+        assert np.abs(problem.answer).max() >= chains.unroll, op
+        if op.accumulate_type == "f16":
+            assert np.abs(problem.answer).max() <= inputs.F16_EXACT, op
+
+
+@pytest.mark.parametrize("fill", ["normal", "uniform"])
+def test_an_f16_accumulator_stays_finite_for_ever(fill):
+    operands = inputs.timed(chains_of(find("wmma", "m16n16k16", "f16", "f16")), fill).operands
+    a, b = operands.view(np.float16).reshape(2, 16, 16).astype(np.float32)
+    sums = np.zeros((16, 16), np.float16)
+    for _ in range(6000):
+        before, sums = sums, (sums + a @ b.T).astype(np.float16)
+    assert np.isfinite(sums).all() and (sums == before).all() and sums.any()

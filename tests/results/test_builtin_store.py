@@ -1,0 +1,43 @@
+"""The package's data set is the fixture for schema version 1: a later release must still read all of it."""
+
+import warnings
+
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+from synthetic import command
+from tcsweep import results
+from tcsweep.results.store import BUILTIN
+from tcsweep.results.store.schema import arrow_schema
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_it_opens_whole():
+    with warnings.catch_warnings(action="error"):
+        rows = results.load("builtin")
+    runs = results.list_runs("builtin")
+    assert len(rows) == len(pd.read_parquet(BUILTIN)) == sum(run["expected_rows"] for run in runs)
+    assert set(rows["schema_version"]) == {1}
+    assert rows.loc[rows["status"] != "ok", ["tflops", "fma_per_clk_per_sm"]].isna().all().all()
+    assert rows.loc[rows["status"] == "ok", "gpu_uuid"].notna().all()
+
+
+def test_its_columns_keep_their_types():
+    today = {field.name: field.type for field in arrow_schema()}
+    for part in BUILTIN.glob("*/*.parquet"):
+        assert all(today[field.name] == field.type for field in pq.read_schema(part)), part
+
+
+def test_it_is_under_3_mb():
+    assert sum(path.stat().st_size for path in BUILTIN.rglob("*")) < 3_000_000
+
+
+def test_the_commands_read_it(tmp_path):
+    code, out, _ = command("query", "SELECT gpu_name FROM best", store="builtin")
+    assert code == 0 and "NVIDIA" in out
+    assert command("report", store="builtin")[0] == 0
+    assert "of peak" in (tmp_path / "report.html").read_text(encoding="utf-8")

@@ -1,0 +1,123 @@
+"""The actor as a plain object, without Ray."""
+
+from functools import partial
+
+import pytest
+from stand_in import StandIn, StandInDevice, sweep_of
+from tcsweep.kernels.hardware.gpus import GPUS
+from tcsweep.kernels.workloads import WORKLOADS
+from tcsweep.orchestrator.ray.crew import CONTROL
+from tcsweep.orchestrator.scheduling.backlog import units_of
+from tcsweep.workers.actor import Actor, Cause, Order, open_predictor
+from tcsweep.workers.device import DeviceFault
+
+UNITS = list(units_of(sweep_of(6)))
+
+
+@pytest.fixture(autouse=True)
+def first_card(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+
+
+def opened(script, timeout_s=60.0):
+    actor = Actor()
+    actor.open(script, timeout_s)
+    return actor
+
+
+def drain(actor, order):
+    """The reports until the actor has nothing left, or has broken down."""
+    reports = [actor.exchange(order)]
+    while reports[-1].unfinished and not reports[-1].trouble:
+        reports.append(actor.exchange(Order()))
+    return [row for report in reports for row in report.rows], reports
+
+
+def test_a_row_holds_the_point_the_card_and_the_outcome():
+    (row,), _ = drain(opened(StandIn()), Order(UNITS[2:3]))
+    assert row["point_id"] == UNITS[2].point.id
+    assert (row["iterations"], row["repeat"], row["gpu_uuid"], row["tflops"]) == (3, 0, "GPU-here-0", 103.0)
+
+
+def test_a_points_own_error_is_its_row():
+    (row,), reports = drain(opened(StandIn(acts={1: "wrong"})), Order(UNITS[:1]))
+    assert (row["status"], row["reason"], row.get("flags")) == ("rejected", "the answer is wrong", None)
+    assert "tflops" not in row
+    assert reports[-1].trouble is None
+
+
+def test_a_bug_is_a_flagged_row_with_its_traceback():
+    (row, sound), reports = drain(opened(StandIn(acts={1: "bug"})), Order(UNITS[:2]))
+    assert (row["status"], row["flags"], sound["status"]) == ("failed", ["internal_error"], "ok")
+    assert row["reason"].startswith("ZeroDivisionError: division by zero\nTraceback")
+    assert "in _misbehave" in row["reason"] and "tflops" not in row
+    assert reports[-1].trouble is None
+
+
+def test_a_bug_outside_the_device_is_not_the_machines_fault(monkeypatch):
+    monkeypatch.setattr(StandInDevice, "measure", lambda self, point: ["no row"])
+    _, reports = drain(opened(StandIn()), Order(UNITS[:1]))
+    assert reports[-1].trouble.cause is Cause.BUG
+    assert "in _do_next" in reports[-1].trouble.message
+
+
+def test_a_bug_in_the_control_point_is_told_and_keeps_the_card():
+    actor = Actor()
+    actor.open(StandIn(acts={0: "bug"}), 60.0, CONTROL)
+    (row,), reports = drain(actor, Order(UNITS[:1]))
+    assert row["status"] == "ok"
+    assert "control point: ZeroDivisionError: division by zero\nTraceback" in reports[0].warning
+
+
+@pytest.mark.parametrize(
+    ("act", "cause", "words"),
+    [
+        ("trap", Cause.FAULT, "illegal"),
+        ("hang", Cause.FAULT, "timeout_s"),
+        ("lack", Cause.MACHINE, "nvdisasm"),
+    ],
+)
+def test_a_breakdown_keeps_the_rows_before_it(act, cause, words):
+    rows, reports = drain(opened(StandIn(acts={3: act}), timeout_s=0.5), Order(UNITS))
+    assert [row["iterations"] for row in rows] == [1, 2]
+    assert reports[-1].trouble.cause is cause
+    assert words in reports[-1].trouble.message
+
+
+def test_compiling_does_not_count_against_the_timeout():
+    rows, reports = drain(opened(StandIn(compile_s={"here": 0.7}), timeout_s=0.3), Order(UNITS[:1]))
+    assert [row["status"] for row in rows] == ["ok"]
+    assert sum(report.compiling_s for report in reports) >= 0.7
+
+
+def test_units_behind_a_slow_one_are_given_back():
+    report = opened(StandIn(acts={2: "hang"})).exchange(Order(UNITS))
+    assert (len(report.rows), report.unfinished, report.trouble) == (1, 1, None)
+
+
+def test_a_rehearsal_measures_nothing():
+    rows, reports = drain(opened(StandIn(acts={1: "trap"})), Order(UNITS[:1], rehearse=True))
+    assert (rows, reports[-1].trouble) == ([], None)
+
+
+def test_a_broken_card_fails_the_control_point():
+    with pytest.raises(DeviceFault, match="ECC"):
+        Actor().open(StandIn(broken=("GPU-here-0",)), 60.0, CONTROL)
+
+
+@pytest.mark.parametrize(("act", "status"), [("wrong", "rejected"), ("unsupported", "unsupported")])
+def test_the_control_point_must_be_ok(act, status):
+    assert Actor().open(StandIn(), 60.0, CONTROL).gpu_uuid == "GPU-here-0"
+    with pytest.raises(DeviceFault, match=f"its control point is {status}: the"):
+        Actor().open(StandIn(acts={0: act}), 60.0, CONTROL)
+
+
+@pytest.mark.parametrize("model", GPUS)
+def test_every_gpu_has_the_control_point(model):
+    plan = WORKLOADS[CONTROL.workload].plan(CONTROL, GPUS[model])
+    assert plan.kernel and plan.expected
+
+
+@pytest.mark.parametrize("model", ["v100", "h100"])
+def test_a_predicting_actor_can_be_replaced(model):
+    assert Actor().open(partial(open_predictor, model), 60.0, CONTROL).gpu_model == model

@@ -1,0 +1,117 @@
+import random
+from dataclasses import replace
+
+import pytest
+from measuring import card, point, row, rows, troubles
+from tcsweep.kernels.point import Timing
+from tcsweep.kernels.workloads import WORKLOADS
+
+pytestmark = pytest.mark.gpu
+
+SHAPES = ["m1n1k1", "m8n8k8", "m1024n4096k2048", "m1000n1000k1000", "m4097n513k129"]
+TYPES = [
+    {"input_type": "f16"},
+    {"input_type": "f16", "accumulate_type": "f16"},
+    {"input_type": "bf16"},
+    {"input_type": "bf16", "output_type": "f32"},
+    {"input_type": "tf32"},
+    {"input_type": "s8"},
+    {"input_type": "e4m3"},
+    {"input_type": "e4m3", "accumulate_type": "f16"},
+    {"input_type": "e4m3", "fast_accumulate": False},
+]
+
+
+@pytest.fixture(autouse=True)
+def no_rest(monkeypatch):
+    monkeypatch.setattr("tcsweep.workers.cuda.events.REST_S", 0)
+
+
+def gemm(instruction, shape, **axes):
+    return point("gemm", instruction=instruction, shape=shape, **axes)
+
+
+def exists(one):
+    return not WORKLOADS["gemm"].why_not(WORKLOADS["gemm"].settings(one.axes))
+
+
+def require(instruction):
+    sm = card().analyst.gpu.sm
+    if sm < 89 or (instruction == "wgmma" and sm != 90):
+        pytest.skip(f"not every {instruction} GEMM runs on sm_{sm}")
+
+
+@pytest.mark.parametrize("instruction", ["cublas", "wmma", "mma", "wgmma"])
+def test_every_type_is_right_at_awkward_shapes(instruction):
+    require(instruction)
+    points = [gemm(instruction, shape, **types) for types in TYPES for shape in SHAPES]
+    found = rows(card(), filter(exists, points))
+    may_refuse = [each for each in found if instruction == "cublas" and each["input_type"] in ("e4m3", "s8")]
+    assert troubles(may_refuse, ("ok", "unsupported")) == []
+    assert troubles([each for each in found if each not in may_refuse]) == []
+    measured = [each for each in found if each["status"] == "ok"]
+    assert all(each["verified"] and each["bounded"] for each in measured)
+    assert {each.get("audited") for each in measured} == {None if instruction == "cublas" else True}
+
+
+@pytest.mark.parametrize("instruction", ["mma", "wgmma"])
+def test_random_shapes_and_settings_are_right(instruction):
+    require(instruction)
+    rng, points = random.Random(9), []
+    while len(points) < 80:
+        types = rng.choice(TYPES)
+        k_tile = {"tf32": 32, "s8": 128, "e4m3": 128}.get(types["input_type"], 64)
+        if instruction == "wgmma":
+            tile = f"m{rng.choice([64, 128, 192, 256])}n{32 * rng.randint(1, 8)}k{k_tile}"
+            settings = {"cluster": rng.choice([1, 2, 4]), "warps_per_block": rng.choice([8, 12, 16, 20])}
+        else:
+            tile = (
+                f"m{rng.choice([32, 64, 96, 128])}n{rng.choice([32, 64, 128])}k{k_tile // rng.choice([1, 2])}"
+            )
+            settings = {"warps_per_block": rng.choice([2, 4, 6, 8])}
+        settings |= {"tile": tile, "stages": rng.randint(2, 5), "blocks_per_sm": rng.choice([1, 1, 2])}
+        settings = {name: value for name, value in settings.items() if rng.random() < 0.7}
+        shape = "m{}n{}k{}".format(*(rng.randint(1, rng.choice([100, 3000, 5000])) for _ in range(3)))
+        points += filter(exists, [gemm(instruction, shape, **types, **settings)])
+    found = rows(card(), points)
+    assert troubles(found, ("ok", "infeasible")) == []
+    assert sum(each["status"] == "ok" for each in found) >= 40
+
+
+@pytest.mark.parametrize("instruction", ["wmma", "mma", "wgmma"])
+def test_in_buffers_of_exact_size(instruction):
+    """The test to run under compute-sanitizer, which sees no overrun within a pool's larger blocks."""
+    import cupy
+
+    require(instruction)
+    points = [gemm(instruction, shape, cache="warm", **types) for types in TYPES[1:4:2] for shape in SHAPES]
+    with cupy.cuda.using_allocator(None):
+        for one in points:
+            card().tools.context.release()
+            assert troubles([row(card(), replace(one, timing=Timing(warmup=0, launches=1)))]) == []
+
+
+def test_tiny_shapes_show_their_waste():
+    whole, padded = rows(card(), [gemm("wmma", "m16n16k16"), gemm("wmma", "m8n8k8")])
+    assert (whole["sms_used"], whole["useful_fraction"]) == (1, 1)
+    assert (padded["sms_used"], padded["useful_fraction"]) == (1, 1 / 8)
+
+
+def test_an_f16_accumulator_is_less_exact_and_overflows():
+    shape = "m256n256k4096"
+    wide, narrow = (row(card(), gemm("wmma", shape, accumulate_type=name)) for name in ("f32", "f16"))
+    assert narrow["max_rel_error"] > 3 * wide["max_rel_error"]
+    overflowed = row(card(), gemm("wmma", shape, accumulate_type="f16", fill_scale=64))
+    assert (overflowed["status"], overflowed["flags"]) == ("rejected", ["overflow"])
+    assert "f16 accumulator overflowed" in overflowed["reason"]
+    assert row(card(), gemm("wmma", shape, output_type="f32", fill_scale=64))["status"] == "ok"
+
+
+def test_zeros_are_timed_after_random_data_is_verified():
+    found = row(card(), gemm("cublas", "m512n512k512", fill="zeros"))
+    assert found["status"] == "ok" and found["max_rel_error"] > 0
+
+
+def test_a_shape_beyond_the_memory_is_infeasible():
+    found = row(card(), gemm("cublas", "m400000n400000k64"))
+    assert found["status"] == "infeasible" and "GiB" in found["reason"]

@@ -1,0 +1,1 @@
+"""The card through CUDA and NVML: memory, launches, timers and telemetry."""

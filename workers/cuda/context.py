@@ -1,0 +1,142 @@
+"""The CUDA context of the one card that this process sees: its limits, modules, memory and launches."""
+
+import uuid
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from importlib import import_module
+from typing import Any, TypeVar
+
+import cupy
+import numpy as np
+from numpy.typing import NDArray
+
+from ...kernels.hardware import gpus
+from ...kernels.hardware.gpus import Gpu, Limits
+
+# These compiled modules have no stubs.
+driver: Any = cupy.cuda.driver
+runtime: Any = cupy.cuda.runtime
+bindings: Any = import_module("cuda.bindings.driver")
+
+T = TypeVar("T")
+Buffer = Any  # a cupy.ndarray of bytes
+Function = Any  # a cupy.cuda.Function
+
+CUDA_ERRORS = (runtime.CUDARuntimeError, driver.CUDADriverError)
+POISON = 0xFF  # a NaN in every float type
+CLOCK_RATE_KHZ = 13  # cudaDevAttrClockRate
+BOOST = 1.25  # GeForce cards run above the clock that CUDA reports as their peak
+KEPT = 512  # modules and small inputs
+
+
+def describe_card() -> tuple[Gpu, str]:
+    """The card's model with its own limits, and its UUID as NVML spells it."""
+    found = runtime.getDeviceProperties(0)
+    limits = Limits(
+        found["maxThreadsPerMultiProcessor"] // 32,
+        found["maxBlocksPerMultiProcessor"],
+        found["sharedMemPerMultiprocessor"],
+        found["reservedSharedMemPerBlock"],
+    )
+    sm = 10 * found["major"] + found["minor"]
+    gpu = gpus.identify(found["name"].decode(), sm, found["multiProcessorCount"], limits)
+    gpu = replace(gpu, l2_bytes=found["l2CacheSize"], memory_bytes=found["totalGlobalMem"])
+    return gpu, f"GPU-{_uuid()}"
+
+
+def _uuid() -> uuid.UUID:
+    # CuPy reads the UUID in the device's properties as a C string, which a zero byte cuts short.
+    _, identifier = bindings.cuDeviceGetUuid(bindings.cuDeviceGet(0)[1])
+    return uuid.UUID(bytes=bytes(identifier.bytes))
+
+
+def highest_clock_mhz(gpu: Gpu) -> float:
+    return gpu.max_clock_mhz or BOOST * runtime.deviceGetAttribute(CLOCK_RATE_KHZ, 0) / 1e3
+
+
+class Context:
+    """Everything runs on the default stream, in order."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        self.gpu = gpu
+        runtime.free(0)  # creates the context
+        self._kept: OrderedDict[Hashable, Any] = OrderedDict()
+        self._scratch: dict[str, Buffer] = {}
+        self._contents: dict[str, Hashable] = {}
+        self._events: list[Any] = []
+
+    def keep(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Something small, made once for all the points that use it."""
+        if key not in self._kept:
+            self._kept[key] = make()
+            if len(self._kept) > KEPT:
+                self._kept.popitem(last=False)
+        self._kept.move_to_end(key)
+        return self._kept[key]
+
+    def function(self, cubin: bytes, entry: str, dynamic_smem_bytes: int = 0) -> Function:
+        def load() -> Any:
+            module = cupy.cuda.Module()
+            module.load(cubin)
+            return module
+
+        function = self.keep((cubin, entry), lambda: self.keep(cubin, load).get_function(entry))
+        if dynamic_smem_bytes:
+            attribute = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            driver.funcSetAttribute(function.ptr, attribute, dynamic_smem_bytes)
+        return function
+
+    def max_blocks(self, function: Function, threads: int, dynamic_smem_bytes: int) -> int:
+        """The driver's own answer to the occupancy question."""
+        return driver.occupancyMaxActiveBlocksPerMultiprocessor(function.ptr, threads, dynamic_smem_bytes)
+
+    def scratch(self, name: str, size: int) -> Buffer:
+        """A buffer that later points reuse. It holds whatever they left."""
+        self._contents.pop(name, None)
+        if name not in self._scratch or self._scratch[name].size < size:
+            self._scratch.pop(name, None)
+            self._scratch[name] = cupy.empty(size, np.uint8)
+        return self._scratch[name][:size]
+
+    def filled(self, name: str, size: int, contents: Hashable, fill: Callable[[Buffer], None]) -> Buffer:
+        """A scratch buffer that is filled again only when its contents are to change."""
+        if self._contents.get(name) != (size, contents):
+            fill(self.scratch(name, size))
+            self._contents[name] = (size, contents)
+        return self._scratch[name][:size]
+
+    def release(self) -> None:
+        self._scratch.clear()
+        self._contents.clear()
+        cupy.get_default_memory_pool().free_all_blocks()
+
+    def events(self, count: int) -> Sequence[Any]:
+        self._events.extend(cupy.cuda.Event() for _ in range(count - len(self._events)))
+        return self._events[:count]
+
+
+def upload(array: NDArray[Any]) -> Buffer:
+    return cupy.asarray(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
+
+
+def address(buffer: Buffer | None) -> np.uint64:
+    return np.uint64(0 if buffer is None else buffer.data.ptr)
+
+
+def set_bytes(buffer: Buffer, value: int) -> None:
+    runtime.memsetAsync(buffer.data.ptr, value, buffer.size, 0)
+
+
+def elapsed_us(first: Any, last: Any) -> float:
+    last.synchronize()
+    return 1e3 * cupy.cuda.get_elapsed_time(first, last)
+
+
+def is_usable() -> bool:
+    """False after a sticky error, which every later call repeats."""
+    try:
+        runtime.deviceSynchronize()
+    except CUDA_ERRORS:
+        return False
+    return True

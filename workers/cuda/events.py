@@ -1,0 +1,111 @@
+"""Times whole launches by CUDA events."""
+
+import time
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Protocol
+
+from ...kernels.point import Timing
+from ...results.store.schema import Row
+from .. import proof, timing
+from .context import elapsed_us
+from .tools import Tools
+
+SAMPLE_US = {"burst": 2_000, "sustained": 30_000}
+MOST_LAUNCHES = 100  # in a sample, which keeps three samples well inside the driver's launch queue
+# The power controller remembers the last tens of milliseconds, so a burst waits out what came before it.
+REST_S = 0.1
+BUSY_US = 1_000  # shorter samples draw too little energy to matter
+
+
+class WholeSampler(timing.Sampler[float], Protocol):
+    @property
+    def draws_power(self) -> bool: ...
+
+
+class EventSampler:
+    """A sample is the mean time of a batch of launches, in µs. They are queued before the first starts."""
+
+    noise_target = 0.005
+
+    def __init__(self, tools: Tools, launch: Callable[[], None], mode: str) -> None:
+        self._tools, self._launch, self._mode = tools, launch, mode
+        first, last = tools.context.events(2)
+        tools.support.hold(100)
+        first.record()
+        began = time.perf_counter()
+        launch()
+        self._host_us = 1e6 * (time.perf_counter() - began)
+        last.record()
+        self._device_us = elapsed_us(first, last)
+        self._batch = max(1, min(MOST_LAUNCHES, round(SAMPLE_US[mode] / self._device_us)))
+
+    @property
+    def draws_power(self) -> bool:
+        return self._device_us * self._batch > BUSY_US
+
+    def figure(self, sample: float) -> float:
+        return sample
+
+    def warm_up(self, launches: int | None) -> None:
+        for _ in range(self._batch if launches is None else launches):
+            self._launch()
+
+    def sample(self, count: int) -> list[float]:
+        return self._time(count, self._batch)
+
+    def back_to_back(self, launches: int) -> list[float]:
+        return self._time(1, launches)
+
+    def _time(self, count: int, launches: int) -> list[float]:
+        head_start(self._tools, self._host_us, self._device_us, min(count * launches, 1000), self._mode)
+        events = self._tools.context.events(count + 1)
+        events[0].record()
+        began = time.perf_counter()
+        for event in events[1:]:
+            for _ in range(launches):
+                self._launch()
+            event.record()
+        self._host_us = min(self._host_us, 1e6 * (time.perf_counter() - began) / (count * launches))
+        samples = [elapsed_us(first, last) / launches for first, last in pairwise(events)]
+        self._device_us = samples[-1]
+        return samples
+
+
+def head_start(tools: Tools, host_us: float, device_us: float, count: int, mode: str) -> None:
+    """Holds the stream, so that `count` steps which are quicker than Python are not timed at its pace."""
+    # A burst can afford a generous wait. Under sustained load it is a rest, which would raise the clock.
+    cover = 1.0 if mode == "sustained" else 0.4
+    tools.support.hold(30 + 2 * host_us + count * max(0.0, 1.2 * host_us - cover * device_us))
+
+
+def time_launches(
+    tools: Tools, launch: Callable[[], None], flops: float, mode: str, fixed: Timing | None, row: Row
+) -> None:
+    time_samples(EventSampler(tools, launch, mode), flops, mode, fixed, row)
+
+
+def time_samples(sampler: WholeSampler, flops: float, mode: str, fixed: Timing | None, row: Row) -> None:
+    if mode == "burst" and sampler.draws_power:
+        time.sleep(REST_S)
+    samples = timing.collect(sampler, mode, fixed)
+    time_us = timing.typical(samples, mode)
+    row |= {
+        "time_us": time_us,
+        "event_time_us": time_us,
+        "samples_us": samples,
+        "noise": timing.spread(samples),
+        "tflops": flops / time_us / 1e6,
+    }
+    if mode == "burst" and not timing.is_steady(samples, 4 * sampler.noise_target):
+        proof.flag(row, "noisy")
+
+
+def bound_by_clock(tools: Tools, row: Row, input_type: str | None, is_sparse: bool = False) -> None:
+    """With no cycle count, the bound holds the rate against the card at its highest clock."""
+    gpu = tools.context.gpu
+    ceiling = gpu.ceiling(input_type) if input_type else None
+    ceiling_tflops = (
+        ceiling and 2 * ceiling * (2 if is_sparse else 1) * gpu.sm_count * tools.highest_clock_mhz / 1e6
+    )
+    proof.bound(row, row["tflops"], ceiling_tflops, "TFLOP/s")

@@ -1,0 +1,145 @@
+"""The kernels of cuda/support.cu, as methods."""
+
+from math import inf
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...kernels.analysis import Analyst
+from ...kernels.axes import Shape
+from ...kernels.hardware.dtypes import DTYPES
+from ...kernels.hardware.occupancy import ceil_div
+from ...kernels.toolchain.compiler import CUDA_DIR, Kernel
+from ..proof import Comparison
+from .context import POISON, Buffer, Context, address, set_bytes
+
+TYPES = ("f16", "bf16", "tf32", "f32", "f64", "e4m3", "e5m2", "s8", "u8", "s32", "u32", "s64", "u64")
+FILLS = ("normal", "uniform", "zeros")
+TALLIES = np.dtype("f8,f8" + ",u8" * (len(Comparison._fields) - 2))
+ANSWER = np.dtype("u8,u8,f8,f8,i4,i4")
+_SOURCE = (CUDA_DIR / "support.cu").read_text(encoding="utf-8")
+_THREADS = 256
+u64 = np.uint64
+
+
+class Copies(NamedTuple):
+    """Buffers of one size on the card, `pitch` bytes apart."""
+
+    first: int
+    size: int
+    pitch: int = 0
+    number: int = 1
+
+
+class Answer(NamedTuple):
+    """What an output should hold: all of it, or one row that fits all."""
+
+    values: Buffer | None
+    type_name: str = "f64"
+    # Relative errors are tallied for values over `negligible`, and apart for those under `small`.
+    negligible: float = inf
+    small: float = 0.0
+
+
+class Support:
+    def __init__(self, context: Context, analyst: Analyst) -> None:
+        self._context = context
+        self.built = analyst.build(Kernel(_SOURCE, "compare", context.gpu.target))
+        self._functions: dict[str, Any] = {}
+
+    def _launch(
+        self, entry: str, *arguments: Any, grid: tuple[int, ...] = (), threads: int = _THREADS
+    ) -> None:
+        if entry not in self._functions:
+            self._functions[entry] = self._context.function(self.built.result()[0].cubin, entry)
+        self._functions[entry](grid or (8 * self._context.gpu.sm_count,), (threads,), arguments)
+
+    def _over(self, copies: Copies, items: int) -> tuple[Any, tuple[int, int]]:
+        """The copies as a kernel's argument, and a grid for that many items in each."""
+        blocks = min(ceil_div(items, _THREADS), ceil_div(8 * self._context.gpu.sm_count, copies.number))
+        return np.array([copies[:3]], "u8,u8,u8"), (max(blocks, 1), copies.number)
+
+    def fill(
+        self, to: Buffer, columns: int, stride: int, type_name: str, fill: str, scale: float, seed: int
+    ) -> None:
+        sizes, kind = _matrix(to.size, type_name, columns, stride), np.int32(FILLS.index(fill))
+        self._launch("fill", address(to), *sizes, _code(type_name), kind, np.float32(scale), u64(seed))
+
+    def fill_exact(self, to: Buffer, stride: int, type_name: str, pattern: Buffer, seed: int) -> None:
+        sizes = _matrix(to.size, type_name, pattern.size // 2, stride)
+        self._launch("fill_exact", address(to), *sizes, _code(type_name), address(pattern), u64(seed))
+
+    def repeat(self, to: Buffer, pattern: Buffer) -> None:
+        self._launch("repeat", address(to), u64(to.size // 16), address(pattern), u64(pattern.size // 16))
+
+    def reference(
+        self,
+        to: Buffer,
+        a: Buffer,
+        b: Buffer,
+        shape: Shape,
+        stride: int,
+        type_name: str,
+        to_type: str = "f64",
+    ) -> None:
+        grid = (ceil_div(shape.m, 64) * ceil_div(shape.n, 64),)
+        buffers = address(to), _code(to_type), address(a), address(b)
+        self._launch("reference", *buffers, *map(u64, shape), u64(stride), _code(type_name), grid=grid)
+
+    def restore(self, to: Copies, source: Buffer | None, poison: int = POISON) -> None:
+        copies, grid = self._over(to, to.size // 16)
+        self._launch("restore", copies, address(source), np.uint32(poison), grid=grid)
+
+    def notice_change(self, has_changed: Buffer, now: Copies, before: Buffer) -> None:
+        copies, grid = self._over(now, now.size // 8)
+        self._launch("notice_change", address(has_changed), copies, address(before), grid=grid)
+
+    def guard(self, around: Copies, band_bytes: int, damage: Buffer | None = None) -> None:
+        copies, grid = self._over(around, around.pitch - around.size)
+        self._launch("guard", address(damage), copies, u64(band_bytes), grid=grid)
+
+    def tally(
+        self,
+        to: Buffer,
+        out: Copies,
+        type_name: str,
+        columns: int,
+        stride: int,
+        answer: Answer,
+        poison: int = -1,
+    ) -> None:
+        """Queues a comparison of each copy, whose rows have `columns` elements, into zeroed `TALLIES`."""
+        values, answer_type, *sizes = answer
+        has_rows = values is not None and 8 * values.size > DTYPES[answer_type].bits * columns
+        given = np.array([(address(values), columns * has_rows, *sizes, _code(answer_type), poison)], ANSWER)
+        matrix = _matrix(out.size, type_name, columns, stride)
+        copies, grid = self._over(out, int(matrix[0]) * columns)
+        self._launch("compare", address(to), copies, _code(type_name), *matrix, given, grid=grid)
+
+    def tallies(self, count: int) -> Buffer:
+        """Zeroed room for that many comparisons, one a row."""
+        room = self._context.scratch("tallies", count * TALLIES.itemsize)
+        set_bytes(room, 0)
+        return room.reshape(count, -1)
+
+    def compare(
+        self, out: Buffer, type_name: str, columns: int, stride: int, answer: Buffer | None
+    ) -> Comparison:
+        room = self.tallies(1)
+        self.tally(room, Copies(out.data.ptr, out.size), type_name, columns, stride, Answer(answer))
+        return comparisons(room)[0]
+
+    def hold(self, us: float) -> None:
+        self._launch("hold", u64(1e3 * us), grid=(1,), threads=1)
+
+
+def comparisons(tallies: Buffer) -> list[Comparison]:
+    return [Comparison(*found) for found in tallies.get().ravel().view(TALLIES).tolist()]
+
+
+def _matrix(size: int, type_name: str, columns: int, stride: int) -> tuple[u64, u64, u64]:
+    return u64(8 * size // DTYPES[type_name].bits // stride), u64(columns), u64(stride)
+
+
+def _code(type_name: str) -> np.int32:
+    return np.int32(TYPES.index(type_name))

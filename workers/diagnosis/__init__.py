@@ -1,0 +1,1 @@
+"""Takes one stored point apart: `explain` and `profile`."""

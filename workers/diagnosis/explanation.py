@@ -1,0 +1,118 @@
+"""Why a point runs as it does: its loop, its occupancy, the model beside the measurement, what to change."""
+
+from collections.abc import Iterator
+
+from ...kernels.analysis import Analysis, Analyst, footprint
+from ...kernels.errors import NoMeasurement
+from ...kernels.hardware import gpus, occupancy
+from ...kernels.hardware.gpus import PARTITIONS, Gpu
+from ...kernels.toolchain import sass
+from ...kernels.workloads.microbench import model
+from ...kernels.workloads.microbench.advice import advise
+from ...kernels.workloads.microbench.chains import ChainsPlan
+from ...results.store import Store
+from ...results.store.lookup import find_point
+from ...results.store.schema import Row
+
+SHOWN_LINES = 80  # of a loop, after runs of one opcode are folded
+
+
+def explain(point: str, store: Store = "runs", run: str | None = None, full: bool = False) -> str:
+    """A text for each GPU model that has a row. The kernel is built again, so no GPU is needed."""
+    stored = find_point(store, point, run)
+    texts = []
+    for row in stored.rows:
+        gpu, rebuilt = _gpu(row), {}
+        lines = [f"{row['point_id']} on {row['gpu_name']}, run {row['run_id']}: {row['status']}"]
+        lines.append("  " + ", ".join(f"{name} {value}" for name, value in stored.point.axes.items()))
+        lines += [f"  {text}" for text in (row["reason"], ", ".join(row["flags"] or ())) if text]
+        analysis = None
+        try:
+            analysis = Analyst(gpu).examine(stored.point, rebuilt)
+        except NoMeasurement as end:
+            lines += [f"  here: {end}"] * (str(end) != row["reason"])
+        if analysis:
+            if row["sass_hash"] != rebuilt.get("sass_hash"):
+                lines.append(
+                    f"  The row's SASS (NVRTC {row['nvrtc_version']}) differs from what is built here."
+                )
+            sections = {
+                "Timed loop": _loop(analysis, full),
+                "Occupancy": _occupancy(analysis, gpu, row),
+                "Rate": _rate(analysis, gpu, row),
+                "What to change": advise(analysis, gpu, row),
+            }
+            for title, section in sections.items():
+                if body := [f"  {line}" for line in section]:
+                    lines += ["", title, *body]
+        texts.append("\n".join(lines))
+    return "\n\n\n".join(texts)
+
+
+def _gpu(row: Row) -> Gpu:
+    if row["gpu_model"] in gpus.GPUS:
+        return gpus.GPUS[row["gpu_model"]]
+    sm = int(row["arch"].removeprefix("sm_"))
+    limits = gpus.LIMITS[max(known for known in gpus.LIMITS if known <= sm)]
+    return gpus.identify(row["gpu_name"], sm, row["sm_count"], limits)
+
+
+def _loop(analysis: Analysis, full: bool) -> Iterator[str]:
+    if not (audit := analysis.audit):
+        return
+    lines = list(map(str, audit.loop)) if full else list(_folded(audit.loop))
+    yield from lines if full else lines[:SHOWN_LINES]
+    if len(lines) > SHOWN_LINES and not full:
+        yield f"... {len(lines) - SHOWN_LINES} more lines; --full prints them"
+    yield ""
+    yield "A trip: " + ", ".join(f"{count} {opcode}" for opcode, count in audit.counts.most_common())
+    if analysis.plan.expected:
+        path = f"; path {audit.path}" if audit.path else ""
+        yield f"Audit: {audit.objection or 'holds the counted work'}{path}"
+
+
+def _folded(loop: list[sass.Line]) -> Iterator[str]:
+    """Shows four of a run of one opcode, and no NOP."""
+    run: list[sass.Line] = []
+    for line in [*(line for line in loop if line.opcode != "NOP"), None]:
+        if run and (line is None or line.opcode != run[0].opcode):
+            yield from map(str, run[:4])
+            if len(run) > 4:
+                yield f"{'':13}... {len(run) - 4} more {run[0].opcode}"
+            run = []
+        if line:
+            run.append(line)
+
+
+def _occupancy(analysis: Analysis, gpu: Gpu, row: Row) -> Iterator[str]:
+    if not analysis.binary:
+        return
+    block = footprint(analysis.plan, analysis.binary)
+    fitting, limiter = occupancy.max_blocks(gpu, block)
+    allowed = ", ".join(f"{name} {count}" for name, count in occupancy.block_limits(gpu, block).items())
+    registers = f"{block.registers_per_thread} registers a thread"
+    yield f"A block: {block.warps} warps, {registers}, {block.smem_bytes} bytes of shared memory"
+    yield f"An SM holds {fitting} blocks, limited by {limiter} (each limit allows: {allowed})"
+    if warps := row["warps_per_sm"]:
+        yield f"As launched: {warps} of {gpu.limits.warps_per_sm} warps ({row['occupancy']:.0%})"
+        shares = (str(len(range(partition, warps, PARTITIONS))) for partition in range(PARTITIONS))
+        yield f"Warps per partition: {', '.join(shares)}"
+
+
+def _rate(analysis: Analysis, gpu: Gpu, row: Row) -> Iterator[str]:
+    figures = (
+        ("measured", "fma_per_clk_per_sm", "FMA/clk/SM"),
+        ("model", "model_fma_per_clk_per_sm", "FMA/clk/SM"),
+        ("peak", "peak_fma_per_clk_per_sm", "FMA/clk/SM"),
+        ("measured", "tflops", "TFLOP/s"),
+        ("measured", "bytes_per_clk_per_sm", "bytes/clk/SM"),
+        ("measured", "cycles_per_instruction", "cycles an instruction, for one warp"),
+        ("measured", "sm_clock_mhz", "MHz"),
+    )
+    yield from (f"{label:<9}{row[name]:9.1f} {unit}" for label, name, unit in figures if row[name])
+    plan, audit, warps = analysis.plan, analysis.audit, row["warps_per_sm"]
+    if not (isinstance(plan, ChainsPlan) and audit and warps):
+        return
+    if estimate := model.estimate(plan.chains, gpu, audit, warps):
+        limits = ", ".join(f"{name} {cycles:.1f}" for name, cycles in estimate.step_cycles.items())
+        yield f"The model is bound by {estimate.bound}. Cycles that a step needs for: {limits}"

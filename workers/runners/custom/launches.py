@@ -1,0 +1,179 @@
+"""Launches of a user's kernel. Each starts from buffers that were put back, and is checked on the card."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import ml_dtypes
+from numpy.typing import NDArray
+
+from ....kernels.hardware.dtypes import DTYPES
+from ....kernels.workloads.custom.planner import Argument
+from ....results.store.schema import Row
+from ... import proof
+from ...cuda.context import POISON, Buffer, set_bytes, upload
+from ...cuda.guards import Guarded
+from ...cuda.support import Answer, comparisons
+from ...cuda.tools import Tools
+from ...proof import Comparison
+from .inputs import INTEGER_POISONS, Inputs
+
+Bind = Callable[[Mapping[str, Buffer]], Callable[[], None]]  # from the buffers to a launch on them
+
+SMALL = 0.01  # of the largest answer: what the default tolerance cannot see
+NEGLIGIBLE = 2.0**-40  # likewise: what is left of a zero when the reference's own sums cancel
+MOST_CHECKS = 1024  # launches between two calls of `settle`
+
+
+class Tolerance(NamedTuple):
+    of_largest: float
+    is_default: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Uploaded:
+    draw: int
+    values: Mapping[str, Buffer]
+    answers: Mapping[str, Answer]
+
+
+class NewChange(Exception):
+    """The kernel changed a buffer that was not being put back, so the launches since then do not count."""
+
+
+class Launches:
+    def __init__(
+        self, tools: Tools, arguments: Sequence[Argument], bind: Bind, tolerance: Tolerance, row: Row
+    ) -> None:
+        self._tools, self._bind, self._tolerance, self._row = tools, bind, tolerance, row
+        self._buffers = {argument.name: argument for argument in arguments if argument.size}
+        self._outputs = [argument for argument in arguments if argument.output]
+        self.changed = {output.name for output in self._outputs}
+        self._changes = tools.context.scratch("changes", len(self._buffers) + 1)
+        set_bytes(self._changes, 0)
+        self._guarded: dict[str, Guarded] = {}
+        self._tallies = tools.support.tallies(MOST_CHECKS * len(self._outputs) or 1)
+        self._pending: list[tuple[int, Argument, Uploaded]] = []  # for each tally, with its launch's number
+        self._written: dict[tuple[str, Uploaded], int] = {}
+        self._count = 0
+        self.arrange(1)
+
+    @property
+    def changed_bytes(self) -> int:
+        return sum(self._buffers[name].bytes for name in self.changed)
+
+    @property
+    def read_bytes(self) -> int:
+        return sum(argument.bytes for argument in self._buffers.values()) - self.changed_bytes
+
+    def upload(self, inputs: Inputs) -> Uploaded:
+        values = {name: upload(array) for name, array in inputs.values.items()}
+        answers = {name: _answer(self._buffers[name], array) for name, array in inputs.answers.items()}
+        return Uploaded(inputs.draw, values, answers)
+
+    def arrange(self, in_a_row: int) -> None:
+        """Gives that many launches their own copies of the buffers that change."""
+        self.check_guards()
+        self._guarded = {
+            name: Guarded(
+                self._tools, f"argument {index}", argument.bytes, in_a_row if name in self.changed else 1
+            )
+            for index, (name, argument) in enumerate(self._buffers.items())
+        }
+        self._launches = [
+            self._bind({name: guarded[index] for name, guarded in self._guarded.items()})
+            for index in range(in_a_row)
+        ]
+
+    def load(self, inputs: Uploaded) -> None:
+        """Writes the buffers that the kernel only reads."""
+        self._inputs = inputs
+        for name, guarded in self._guarded.items():
+            if name not in self.changed:
+                self._tools.support.restore(guarded.copies, inputs.values[name])
+
+    def put_back(self, count: int) -> None:
+        for name in self.changed:
+            source = self._inputs.values.get(name)
+            self._tools.support.restore(self._guarded[name].first(count), source, self._poison(name))
+
+    def launch(self, count: int) -> None:
+        for launch in self._launches[:count]:
+            launch()
+        self._count += count
+
+    def check(self, count: int) -> None:
+        """Queues the comparisons of the latest launches."""
+        for output in self._outputs:
+            name, size = output.name, output.size or 0
+            answer = self._inputs.answers.get(name, Answer(None))
+            poison = -1 if output.fill or DTYPES[output.type].is_float else self._poison(name)
+            to, copies = self._tallies[len(self._pending)], self._guarded[name].first(count)
+            self._tools.support.tally(to, copies, output.type, size, size, answer, poison)
+            self._pending += [(self._count - ago, output, self._inputs) for ago in reversed(range(count))]
+
+    def watch_inputs(self) -> None:
+        for index, (name, guarded) in enumerate(self._guarded.items()):
+            if name not in self.changed:
+                self._tools.support.notice_change(
+                    self._changes[index:], guarded.copies, self._inputs.values[name]
+                )
+
+    def notice_changes(self) -> bool:
+        """Whether more buffers have to be put back than was known."""
+        changed = {name for name, has in zip(self._buffers, self._changes.get(), strict=False) if has}
+        if is_news := bool(changed - self.changed):
+            self.changed |= changed
+            proof.flag(self._row, "changes_input")
+        return is_news
+
+    def settle(self, are_valid: bool = True) -> None:
+        """Waits for the queued comparisons, and judges them."""
+        pending, self._pending = self._pending, []
+        if not pending:
+            return
+        tallies = self._tallies[: len(pending)]
+        found = comparisons(tallies)
+        set_bytes(tallies, 0)
+        for (number, output, inputs), comparison in zip(pending, found, strict=True) if are_valid else ():
+            if inputs.answers:
+                self._verify(comparison, output, f"{output.name}, after launch {number},")
+            elif not output.fill:
+                self._require_as_much_written(comparison, output, inputs)
+
+    def check_guards(self) -> None:
+        for name, guarded in self._guarded.items():
+            guarded.require_intact(self._row, name)
+
+    def _poison(self, name: str) -> int:
+        return POISON if DTYPES[self._buffers[name].type].is_float else INTEGER_POISONS[self._inputs.draw]
+
+    def _verify(self, found: Comparison, output: Argument, words: str) -> None:
+        tolerance, is_default = self._tolerance
+        is_exact = is_default and not DTYPES[output.type].is_float
+        proof.verify(self._row, found, 0.0 if is_exact else tolerance, output=words)
+        if loss := proof.lost_small_values(found):
+            if is_default or tolerance < SMALL:
+                proof.refute(
+                    self._row, f"{words} is wrong: {loss}; state `tolerance: {SMALL}` if that is meant"
+                )
+            proof.flag(self._row, "small_values_wrong")
+
+    def _require_as_much_written(self, found: Comparison, output: Argument, inputs: Uploaded) -> None:
+        """Without a reference, a launch can still be held against the first one on the same inputs."""
+        written = (output.size or 0) - found.nans - found.poisoned
+        first = self._written.setdefault((output.name, inputs), written)
+        if 2 * written < first:
+            proof.refute(
+                self._row, f"one launch wrote {first} values of {output.name}, and a later one {written}"
+            )
+
+
+def _answer(output: Argument, values: NDArray[Any]) -> Answer:
+    dtype = DTYPES[output.type]
+    if not dtype.is_float:
+        return Answer(upload(values), {"f": "f64", "i": "s64", "u": "u64"}[values.dtype.kind])
+    largest = float(max(values.max(), -values.min()))
+    # Near its smallest numbers a type has no digits left, and f32's may be flushed to zero.
+    least = max(16 * float(ml_dtypes.finfo(dtype.numpy).smallest_subnormal), 1e-37)
+    return Answer(upload(values), "f64", max(least, NEGLIGIBLE * largest), SMALL * largest)

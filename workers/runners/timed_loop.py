@@ -1,0 +1,193 @@
+"""Launches, verifies and times a kernel that stamps its own loop (cuda/timed.cuh)."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...kernels.analysis import Analysis
+from ...kernels.hardware.occupancy import ceil_div
+from ...kernels.plan import LoopPlan
+from ...kernels.workloads.microbench.inputs import CHECKED_TRIPS, Problem
+from ...results.store.schema import Row
+from .. import proof, stamps, timing
+from ..cuda import events
+from ..cuda.context import POISON, Buffer, address, elapsed_us, set_bytes, upload
+from ..cuda.guards import Guarded
+from ..cuda.tools import Tools
+from ..stamps import STAMP, Span
+
+ARGUMENTS = np.dtype(
+    [(name, "<u8") for name in ("operands", "initial", "metadata", "out", "stamps", "starts")]
+    + [(name, "<u4") for name in ("trips", "lead_cycles", "first_slot", "slot_mask", "zero")],
+    align=True,
+)
+STARTS_BYTES = 8 * 1024  # a word for every SM number
+LAUNCHES_AT_ONCE = 16
+# Streamed operands span this many times the L2, which keeps a part of any cycle of addresses.
+STREAMED_L2S = 32
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """A problem on the card."""
+
+    key: Hashable
+    problem: Problem
+    operands: Buffer
+    initial: Buffer
+    metadata: Buffer
+    answer: Buffer | None
+
+
+def inputs(tools: Tools, make: Callable[..., Problem], *arguments: Hashable) -> Inputs:
+    def send() -> Inputs:
+        problem = make(*arguments)
+        answer = None if problem.answer is None else upload(problem.answer)
+        operands, initial, metadata = map(upload, (problem.operands, problem.initial, problem.metadata))
+        return Inputs(key, problem, operands, initial, metadata, answer)
+
+    key = (make, *arguments)
+    return tools.context.keep(key, send)
+
+
+class Sample(NamedTuple):
+    span: Span
+    event_us: float
+    stamps: NDArray[Any]
+
+
+class Loop:
+    """One point's launches. As a sampler, each launch is a sample."""
+
+    noise_target = 0.0002
+
+    def __init__(self, tools: Tools, analysis: Analysis, row: Row, is_streamed: bool) -> None:
+        assert isinstance(analysis.plan, LoopPlan)
+        self._tools, self._plan, self._is_streamed = tools, analysis.plan, is_streamed
+        self._function = tools.load(analysis, row)
+        self.guarded = Guarded(tools, "out", self._plan.blocks * self._plan.out_bytes_per_block)
+        self._out = self.guarded[0]
+        if is_streamed:  # memory refreshes and contends as it likes
+            self.noise_target = 0.002
+        self._arguments = np.zeros(1, ARGUMENTS)
+        self._arguments["out"] = address(self._out)
+        if not self._plan.fixed_grid:
+            # Long enough for the last block of an SM to arrive and fetch its operands.
+            self._arguments["lead_cycles"] = 8000 + 1000 * (self._plan.blocks_per_sm or 1)
+
+    def use(self, given: Inputs, trips: int) -> None:
+        operands = self._stream(given) if self._is_streamed else given.operands
+        self._arguments["operands"] = address(operands)
+        self._arguments["initial"] = address(given.initial)
+        self._arguments["metadata"] = address(given.metadata)
+        self._arguments["trips"] = trips
+        self._given = given
+        set_bytes(self._out, POISON)
+
+    def _stream(self, given: Inputs) -> Buffer:
+        context = self._tools.context
+        slot_bytes = self._plan.blocks * self._plan.warps * self._plan.unroll * given.operands.size
+        slots = 1 << (ceil_div(STREAMED_L2S * (context.gpu.l2_bytes or 1), slot_bytes) - 1).bit_length()
+        self._arguments["slot_mask"] = slots - 1
+        return context.filled(
+            "stream", slots * slot_bytes, given.key, lambda to: self._tools.support.repeat(to, given.operands)
+        )
+
+    def reserve(self, launches: int) -> Buffer:
+        """Zeroed room for the starts and stamps of that many launches."""
+        self._room = self._tools.context.scratch("stamps", launches * self._launch_bytes)
+        set_bytes(self._room, 0)
+        return self._room
+
+    @property
+    def _launch_bytes(self) -> int:
+        return STARTS_BYTES + self._plan.blocks * STAMP.itemsize
+
+    def launch(self, index: int = 0) -> None:
+        starts = self._room.data.ptr + index * self._launch_bytes
+        self._arguments["starts"], self._arguments["stamps"] = starts, starts + STARTS_BYTES
+        self._function(self._plan.grid, self._plan.block, (self._arguments,))
+        if self._is_streamed:  # the next launch goes on where this one ends, away from what the L2 holds
+            self._arguments["first_slot"] += self._arguments["trips"]
+
+    def compare(self, columns: int) -> proof.Comparison:
+        out_type = self._given.problem.out_type
+        return self._tools.support.compare(self._out, out_type, columns, columns, self._given.answer)
+
+    def figure(self, sample: Sample) -> float:
+        return sample.span.sm_cycles
+
+    def warm_up(self, launches: int | None) -> None:
+        self.reserve(1)
+        for _ in range(1 if launches is None else launches):
+            self.launch()
+
+    def sample(self, count: int) -> list[Sample]:
+        room, marks = self.reserve(count), self._tools.context.events(count + 1)
+        marks[0].record()
+        for index in range(count):
+            self.launch(index)
+            marks[index + 1].record()
+        launches = [part[STARTS_BYTES:].view(STAMP) for part in room.get().reshape(count, -1)]
+        times = [elapsed_us(first, last) for first, last in pairwise(marks)]
+        return [Sample(stamps.span(found), us, found) for found, us in zip(launches, times, strict=True)]
+
+    def back_to_back(self, launches: int) -> list[Sample]:
+        batches = [min(LAUNCHES_AT_ONCE, left) for left in range(launches, 0, -LAUNCHES_AT_ONCE)]
+        return [sample for count in batches for sample in self.sample(count)]
+
+
+def measure(
+    tools: Tools, analysis: Analysis, row: Row, checked: Inputs, timed: Inputs, is_streamed: bool = False
+) -> float:
+    """Verifies, times and observes residency. Returns the steps that an SM's blocks made per cycle."""
+    plan, mode = analysis.plan, analysis.settings["mode"]
+    assert isinstance(plan, LoopPlan) and checked.problem.answer is not None
+    columns = checked.problem.answer.size
+    loop = Loop(tools, analysis, row, is_streamed)
+    loop.use(checked, CHECKED_TRIPS)
+    loop.warm_up(1)
+    proof.verify(row, loop.compare(columns), checked.problem.tolerance)
+
+    loop.use(timed, plan.trips)
+    if plan.fixed_grid:
+        events.time_launches(tools, loop.launch, plan.flops or 0.0, mode, analysis.point.timing, row)
+        samples = loop.sample(timing.FIRST_SAMPLES)
+    else:
+        samples = timing.collect(loop, mode, analysis.point.timing)
+        row |= _times(samples, plan, mode)
+        if not timing.is_steady(list(map(loop.figure, samples)), 10 * loop.noise_target):
+            proof.flag(row, "noisy")
+    proof.require_finite(row, loop.compare(columns), "the timed launch's output")
+    loop.guarded.require_intact(row, "its output")
+
+    typical = sorted(samples, key=loop.figure)[len(samples) // 2]
+    seen = stamps.placement(typical.stamps)
+    if plan.blocks_per_sm:
+        proof.residency(row, seen, plan.blocks_per_sm, tools.context.gpu.sm_count)
+    else:
+        proof.within_occupancy(row, seen)
+    clocks = [sample.span.clock_mhz for sample in samples if sample.span.clock_mhz]
+    row |= {
+        "sms_used": seen.sms_used,
+        "observed_blocks_per_sm": seen.blocks_per_sm,
+        "sm_clock_mhz": timing.typical(clocks, mode) if clocks else None,
+        "cycles_per_instruction": typical.span.block_cycles / (plan.steps * plan.ilp),
+    }
+    return plan.blocks * plan.steps / typical.span.sm_cycles
+
+
+def _times(samples: list[Sample], plan: LoopPlan, mode: str) -> Row:
+    times = [sample.span.time_us for sample in samples]
+    time_us = timing.typical(times, mode)
+    return {
+        "time_us": time_us,
+        "samples_us": times,
+        "event_time_us": timing.typical([sample.event_us for sample in samples], mode),
+        "noise": timing.spread([sample.span.sm_cycles for sample in samples]),
+        "tflops": plan.flops / time_us / 1e6 if plan.flops and time_us else None,
+    }
