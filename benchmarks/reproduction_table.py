@@ -5,8 +5,8 @@ python benchmarks/reproduction_table.py RUN [--store DIR]
 
 import argparse
 
+from tcsweep.kernels.row import Row
 from tcsweep.results import judge_run
-from tcsweep.results.store.schema import Row
 from tcsweep.results.verdicts.readings import records
 
 HEADER = """\

@@ -6,31 +6,20 @@ import threading
 from collections import OrderedDict
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import Any
 
 from .errors import NoMeasurement, Rejected
 from .hardware import occupancy
 from .hardware.gpus import Gpu
 from .hardware.occupancy import Footprint
-from .plan import Plan
+from .plan import Analysis, Plan
 from .point import Point
+from .row import Flag, Row
 from .toolchain import cache
 from .toolchain.audit import Audit, Expected, audit
 from .toolchain.compiler import Binary, Kernel
 from .workloads import WORKLOADS
-from .workloads.base import Settings
 
 KEPT_BUILDS = 4096  # more than a scheduler looks ahead; older ones come back from the disk cache
-
-
-@dataclass(frozen=True)
-class Analysis:
-    point: Point
-    settings: Settings
-    plan: Plan
-    binary: Binary | None = None
-    audit: Audit | None = None
 
 
 class Analyst:
@@ -44,6 +33,7 @@ class Analyst:
             OrderedDict()
         )
         self._lock = threading.Lock()
+        self._ready: dict[int, tuple[Point, Plan]] = {}  # the latest, which `examine` need not plan again
 
     def build(self, kernel: Kernel, expected: Expected | None = None) -> Future[tuple[Binary, Audit]]:
         with self._lock:
@@ -53,24 +43,27 @@ class Analyst:
                     self._builds.popitem(last=False)
             return self._builds[kernel, expected]
 
-    def _start(self, point: Point) -> Future[tuple[Binary, Audit]] | None:
+    def _start(self, point: Point) -> Plan | None:
         with contextlib.suppress(NoMeasurement):  # `analyse` reports it
             plan = WORKLOADS[point.workload].plan(point, self.gpu)
-            return plan.kernel and self.build(plan.kernel, plan.expected)
+            if plan.kernel:
+                self.build(plan.kernel, plan.expected)
+            return plan
 
     def prepare(self, points: Iterable[Point]) -> None:
         for point in points:
             self._start(point)
 
     def ready(self, point: Point) -> None:
-        if build := self._start(point):
-            build.exception()
+        if (plan := self._start(point)) and plan.kernel:
+            self.build(plan.kernel, plan.expected).exception()
+            self._ready = {id(point): (point, plan)}
 
-    def examine(self, point: Point, row: dict[str, Any]) -> Analysis:
+    def examine(self, point: Point, row: Row) -> Analysis:
         """Plans and builds the point, and adds to `row` what the plan and the cubin say."""
         workload = WORKLOADS[point.workload]
         settings = workload.settings(point.axes)
-        plan = workload.plan(point, self.gpu)
+        _, plan = self._ready.pop(id(point), None) or (point, workload.plan(point, self.gpu))
         row |= plan.columns
         if not plan.kernel:
             return Analysis(point, settings, plan)
@@ -89,11 +82,11 @@ class Analyst:
             "max_blocks_per_sm": fitting,
             "occupancy_limiter": limiter,
             "max_occupancy": fitting * plan.warps / self.gpu.limits.warps_per_sm,
-            "flags": [*plan.columns.get("flags", ()), *["spills"] * bool(binary.spill_bytes)],
+            "flags": [*plan.columns.get("flags", ()), *[Flag.SPILLS] * bool(binary.spill_bytes)],
         }
         return Analysis(point, settings, plan, binary, found)
 
-    def analyse(self, point: Point, row: dict[str, Any]) -> Analysis:
+    def analyse(self, point: Point, row: Row) -> Analysis:
         """Also refuses what cannot be resident or fails its audit. `row` then keeps what was known so far."""
         analysis = self.examine(point, row)
         plan, found = analysis.plan, analysis.audit

@@ -5,9 +5,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from difflib import get_close_matches
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 Value = int | float | str | bool
+Settings = Mapping[str, Any]  # a point's axes with the defaults filled in
 
 
 class Shape(NamedTuple):

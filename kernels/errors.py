@@ -1,5 +1,7 @@
 """Errors that a user can act on. The command line prints their message and exits with their code."""
 
+from .row import Status
+
 
 class TcsweepError(Exception):
     exit_code = 1
@@ -20,20 +22,20 @@ class Unavailable(TcsweepError, RuntimeError):
 class NoMeasurement(Exception):
     """Ends one point with a row that has this status, and the message as its reason."""
 
-    status: str
+    status: Status
 
 
 class Unsupported(NoMeasurement):
-    status = "unsupported"
+    status = Status.UNSUPPORTED
 
 
 class Infeasible(NoMeasurement):
-    status = "infeasible"
+    status = Status.INFEASIBLE
 
 
 class Rejected(NoMeasurement):
-    status = "rejected"
+    status = Status.REJECTED
 
 
 class Failed(NoMeasurement):
-    status = "failed"
+    status = Status.FAILED

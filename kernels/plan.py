@@ -1,13 +1,18 @@
 """A plan: the kernel and launch that a workload chose for a point on a GPU."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from math import prod
-from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+from .axes import Settings
 from .hardware.occupancy import ceil_div
-from .toolchain.audit import Expected
-from .toolchain.compiler import Kernel
+from .hardware.values import Bytes, Values
+from .point import Point
+from .row import Row
+from .toolchain.audit import Audit, Expected
+from .toolchain.compiler import Binary, Kernel
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +26,7 @@ class Plan:
     warp_multiple: int = 1
     flops: float | None = None  # useful, in one launch
     warp_trips: int | None = None  # of the audited loop in one launch, summed over warps
-    columns: Mapping[str, Any] = field(default_factory=dict)  # the choices and counts, for the row
+    columns: Row = field(default_factory=Row)  # the choices and counts, for the row
 
     @property
     def blocks(self) -> int:
@@ -58,3 +63,29 @@ LAUNCH_CYCLES = {"burst": 400_000, "sustained": 20_000_000}
 def choose_trips(mode: str, cycles_per_trip: float) -> int:
     """From an estimate, not a trial launch, so that a point's launch is the same in every run."""
     return max(2, round(LAUNCH_CYCLES[mode] / cycles_per_trip))
+
+
+CHECKED_TRIPS = 2  # of a loop's checked launch, so that its branch is taken once
+
+
+@dataclass(frozen=True)
+class LoopData:
+    """What a loop is given, and what it must make of it."""
+
+    operands: Bytes
+    initial: Bytes
+    metadata: NDArray[np.uint32]
+    out_type: str
+    answer: Values | None = None  # of one warp or warpgroup, in memory order; all compute the same
+    tolerance: float = 0.0  # for the largest error, over the largest value of the answer
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """All that is known of a point before it runs."""
+
+    point: Point
+    settings: Settings
+    plan: Plan
+    binary: Binary | None = None
+    audit: Audit | None = None

@@ -15,10 +15,11 @@ from typing import TYPE_CHECKING, Any
 
 from ..kernels.errors import BadInput, Unavailable
 from ..kernels.hardware.gpus import by_key
+from ..kernels.workloads import WORKLOADS
 from ..results.store import BUILTIN, Store, find_run, locate
 from ..results.store.manifest import Manifest
 from ..sweeps import Sweep
-from ..workers.actor import DeviceFactory, open_card, open_predictor
+from ..workers.actor import DeviceFactory, open_card, open_predictor, open_with
 from ..workers.device import Card
 from .errors import NO_GPU_HINT
 from .outcome import Run
@@ -59,7 +60,7 @@ def run(
     root = _writable(store)
     unopened: list[dict[str, Any]] = []
 
-    with _slots(address, models, device, sweep.timeout_s, gpus, *_choice(gpus, gpu_model), unopened) as slots:
+    with _slots(address, models, device, sweep, gpus, *_choice(gpus, gpu_model), unopened) as slots:
         from ..results.store.writer import new_run_id, sole_driver
         from .driver import drive
 
@@ -116,7 +117,7 @@ def resume(
             key for key in manifest.predict if by_key(key).name in ledger.open_groups
         ]
         asked = " or ".join(sorted(ledger.open_groups))
-        with _slots(address, models, device, sweep.timeout_s, None, ledger.needs, asked) as slots:
+        with _slots(address, models, device, sweep, None, ledger.needs, asked) as slots:
             from .driver import drive
 
             return drive(
@@ -132,7 +133,7 @@ def cards(
     device: DeviceFactory = open_card,
 ) -> list[Card]:
     """The cards that `run` would use with these arguments. Inside `cluster()` they share a start-up."""
-    with _slots(address, None, device, 60.0, gpus, *_choice(gpus, gpu_model)) as slots:
+    with _slots(address, None, device, None, gpus, *_choice(gpus, gpu_model)) as slots:
         return [slot.card for slot in slots if slot.card]
 
 
@@ -189,12 +190,16 @@ def _slots(
     address: str | None,
     models: Sequence[str] | None,
     device: DeviceFactory,
-    timeout_s: float,
+    sweep: Sweep | None,
     count: int | None,
     wanted: Callable[[Card], bool] | None,
     asked: str,
     unopened: list[dict[str, Any]] | None = None,
 ) -> Iterator[list["ActorSlot"]]:
+    def opener(factory: DeviceFactory) -> DeviceFactory:
+        return partial(open_with, WORKLOADS[sweep.workload], factory) if sweep else factory
+
+    timeout_s = sweep.timeout_s if sweep else 60.0
     here = 0  # GPUs for an embedded node to offer
     if not (models or is_connected() or resolve_address(address)):
         here = local_gpu_count()
@@ -207,9 +212,9 @@ def _slots(
 
         loading = background.submit(_load_writer)  # while this thread waits for the actors
         if models:
-            opening = actors_for_models([partial(open_predictor, key) for key in models], timeout_s)
+            opening = actors_for_models([opener(partial(open_predictor, key)) for key in models], timeout_s)
         else:
-            opening = actors_on_cards(device, timeout_s, count, wanted, asked, unopened)
+            opening = actors_on_cards(opener(device), timeout_s, count, wanted, asked, unopened)
         with opening as slots:
             loading.result()
             yield slots

@@ -11,8 +11,8 @@ from functools import partial
 from pathlib import Path
 from statistics import fmean
 
+from ..kernels.row import Row
 from ..results.store.manifest import Manifest, unopened_card
-from ..results.store.schema import Row
 from ..results.store.writer import WriteError, Writer
 from ..sweeps import Sweep
 from .errors import CardWarning, Interrupted, Unfinished

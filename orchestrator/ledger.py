@@ -28,20 +28,24 @@ class Ledger:
     stored: dict[str, set[str]]  # the keys of each group's units
     counts: Counter[str]  # by status
     open_groups: set[str]  # that lack rows
+    has_cublas_rows: bool = False
 
     @classmethod
     def read(cls, run_dir: Path, manifest: Manifest, sweep: Sweep) -> Self:
         stored: dict[str, set[str]] = defaultdict(set)
         counts: Counter[str] = Counter()
         names = (group_column(manifest.placement, bool(manifest.predict)), "point_id", "repeat", "status")
+        has_cublas_rows = False
         for table in salvage(run_dir):
+            has_cublas_rows |= table["cublas_version"].null_count < len(table)
             for group, point_id, repeat, status in zip(*(table[n].to_pylist() for n in names), strict=True):
                 stored[group].add(unit_key(point_id, repeat))
                 counts[status] += 1
         cards = tuple(Card(**card) for card in manifest.cards)
         groups = {group_of(card, manifest.placement) for card in cards}
         each = sweep.count() * sweep.repeats
-        return cls(manifest, cards, stored, counts, {group for group in groups if len(stored[group]) < each})
+        open_groups = {group for group in groups if len(stored[group]) < each}
+        return cls(manifest, cards, stored, counts, open_groups, has_cublas_rows)
 
     def needs(self, card: Card) -> bool:
         return group_of(card, self.manifest.placement) in self.open_groups
@@ -63,7 +67,7 @@ class Ledger:
         return admitted
 
     def _check(self, card: Card, earlier: Sequence[Card]) -> None:
-        for name in PINNED:
+        for name in PINNED + ("cublas_version",) * self.has_cublas_rows:
             now, before = getattr(card, name), {getattr(other, name) for other in earlier}
             if now not in before:
                 was = " or ".join(sorted(map(str, before)))

@@ -8,8 +8,8 @@ from typing import Self
 from rich import progress
 from rich.console import Console
 
+from ..kernels.row import Row
 from ..results.descriptions import by_status, tally
-from ..results.store.schema import Row
 
 _BAR_INTERVAL_S = 0.1
 _LOG_INTERVAL_S = 30.0

@@ -8,7 +8,7 @@ from ..results import best as ranking
 from ..results.descriptions import POINT_COLUMNS, by_status, conditions, counted, describe, subject, tally
 from ..results.queries import ask
 from ..results.store import StoredRun
-from ..results.store.schema import Row
+from ..results.store.schema import Record
 from .outcome import Run
 from .scheduling.scheduler import describe as describe_card
 
@@ -76,12 +76,12 @@ def summarise(run: Run) -> Summary:
     return Summary(heading, [{name: line[name] for name in filled} for line in best], notes)
 
 
-def _records(connection: "Connection", sql: str) -> list[Row]:
+def _records(connection: "Connection", sql: str) -> list[Record]:
     relation = connection.sql(sql)
     return [dict(zip(relation.columns, row, strict=True)) for row in relation.fetchall()]
 
 
-def _winners(connection: "Connection") -> tuple[list[Row], tuple[str, ...], list[str]]:
+def _winners(connection: "Connection") -> tuple[list[Record], tuple[str, ...], list[str]]:
     """The table's rows, the kind that each stands for if not for one problem, and notes of what is left."""
     columns = ", ".join(dict.fromkeys([*_COLUMNS, *ranking.ORDER_COLUMNS, "problem"]))
     connection.execute(f"CREATE TABLE winners AS SELECT {columns} FROM ({ranking.winners('true')})")
@@ -146,7 +146,7 @@ def _reason_lines(connection: "Connection", statuses: list[str]) -> list[str]:
     )
     lines = []
     for reason in reasons:
-        text = " ".join((reason["reason"] or "no reason was given").split())
+        text = " ".join((reason["reason"] or "no reason was given").partition("\nTraceback")[0].split())
         text = text[:REASON_CHARS] + "..." * (len(text) > REASON_CHARS)
         lines.append(f"  {reason['rows']:,} {reason['status']}: {text}")
         lines.append(f"    {'such as' if reason['rows'] > 1 else 'at'} {describe(reason['example'])}")

@@ -9,9 +9,8 @@ from collections.abc import Iterable, Sequence
 
 from ..kernels.workloads import WORKLOADS, Workload
 from .store import StoredRun
-from .store.schema import COLUMNS
+from .store.schema import AXIS_COLUMNS
 
-_AXIS_COLUMNS = {column.name for column in COLUMNS if column.group == "point"}
 _SCORE = "on_zeros, is_warm, whole, cost"
 # Zeros and a warm cache flatter a kernel, so they come last. Of equals, which the model gives often, the
 # largest shape into the widest type leads, and then the fewest chains. The ids make the order total.
@@ -27,7 +26,7 @@ _FLOPS = "round(1000 * ln(CASE WHEN tflops * time_us > 0 THEN tflops * time_us *
 
 def ranked(runs: Sequence[StoredRun]) -> str:
     """`results` with the columns that rank it. `cost` is null on a row that has nothing to be ranked by."""
-    by_time = ", ".join(literal(name) for name, one in WORKLOADS.items() if not one.ranked_per_cycle)
+    rates = " ".join(f"WHEN {literal(name)} THEN {literal(one.rate)}" for name, one in WORKLOADS.items())
     cases = " ".join(case for workload in WORKLOADS.values() for case in _cases(workload, runs))
     return f"""
     SELECT *,
@@ -36,11 +35,11 @@ def ranked(runs: Sequence[StoredRun]) -> str:
         CASE WHEN whole THEN coalesce(-tflops, time_us)
              WHEN status = 'ok' THEN -coalesce(fma_per_clk_per_sm, bytes_per_clk_per_sm, tflops)
              WHEN status = 'predicted' THEN -model_fma_per_clk_per_sm END AS cost,
-        (gpu_name, status, workload, CASE {cases} END) AS problem
+        (gpu_name, status, workload, CASE {cases} ELSE [point_id] END) AS problem
     FROM (
         -- A loop was timed whole if events timed it, as they do a grid that is not one resident wave.
-        SELECT *, status = 'ok' AND coalesce(
-            workload IN ({by_time}) OR time_us = event_time_us OR grid_blocks <> blocks_per_sm * sm_count,
+        SELECT *, CASE workload {rates} ELSE 'tflops' END AS rate_column, status = 'ok' AND coalesce(
+            rate_column = 'tflops' OR time_us = event_time_us OR grid_blocks <> blocks_per_sm * sm_count,
             false) AS whole
         FROM results)"""
 
@@ -68,7 +67,7 @@ def _cases(workload: Workload, runs: Sequence[StoredRun]) -> Iterable[str]:
     when = f"WHEN workload = {literal(workload.name)}"
     sweeps: dict[str, set[str]] = defaultdict(set)
     for run in runs:
-        if workload.own_kernel and run.sweep and run.spec.get("workload") == workload.name:
+        if workload.has_kernel_section and run.sweep and run.spec.get("workload") == workload.name:
             sweeps[run.sweep] |= workload.problem_axes(run.spec)
     for sweep, axes in sweeps.items():
         yield f"{when} AND whole AND sweep = {literal(sweep)} THEN {_whole_problem(workload, axes)}"
@@ -78,7 +77,7 @@ def _cases(workload: Workload, runs: Sequence[StoredRun]) -> Iterable[str]:
 
 def _whole_problem(workload: Workload, axes: set[str]) -> str:
     values = [
-        *["sweep"] * workload.own_kernel,
+        *["sweep"] * workload.has_kernel_section,
         *[f"{_FLOPS}::VARCHAR"] * workload.tuning_changes_flops,
         *_values(workload, [*sorted(axes), *workload.conditions, "timing"]),
     ]
@@ -88,7 +87,7 @@ def _whole_problem(workload: Workload, axes: set[str]) -> str:
 def _values(workload: Workload, axes: Sequence[str]) -> Iterable[str]:
     """An own axis is in `params` even where a column has its name, as `n` or `stages` may."""
     for name in axes:
-        if name in _AXIS_COLUMNS and name in (*workload.problem, *workload.conditions):
+        if name in AXIS_COLUMNS and name in (*workload.problem, *workload.conditions):
             yield f'"{name}"::VARCHAR'
-        if name not in _AXIS_COLUMNS or workload.own_kernel:
+        if name not in AXIS_COLUMNS or workload.has_kernel_section:
             yield f"json_extract_string(params, {literal(name)})"

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from ..kernels.workloads import traits
 from .store.schema import STATUSES
 
 POINT_COLUMNS = (
@@ -32,7 +33,10 @@ def by_status(counts: Mapping[str, int]) -> dict[str, int]:
 
 def subject(row: Mapping[Any, Any]) -> str:
     """What was run: `mma m16n8k16 f16→f32`, `gemm cublas m4096n4096k4096 bf16→f32`."""
-    prefix = {"gemm": "gemm", "custom": row.get("sweep")}.get(row["workload"])
+    workload = traits(row["workload"])
+    prefix = row.get("sweep") if workload.has_kernel_section else row["workload"]
+    if workload.rate != "tflops" and row.get("instruction"):  # a loop goes by the name of its instruction
+        prefix = None
     types = "→".join(filter(None, (row.get("input_type"), row.get("accumulate_type"))))
     return " ".join(filter(None, (prefix, row.get("instruction"), row.get("shape"), types)))
 

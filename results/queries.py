@@ -38,7 +38,7 @@ ORDER BY gpu_name, workload, instruction, input_type, accumulate_type, m, n, k, 
 
 SATURATION = f"""
 WITH measured AS NOT MATERIALIZED (
-    FROM _ranked WHERE status = 'ok' AND workload = 'microbench' AND NOT whole),
+    FROM _ranked WHERE status = 'ok' AND rate_column = 'fma_per_clk_per_sm' AND NOT whole),
 tops AS (
     SELECT gpu_name, instruction, shape, input_type, accumulate_type, operands,
            max(fma_per_clk_per_sm) AS best_fma_per_clk_per_sm

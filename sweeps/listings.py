@@ -3,7 +3,8 @@
 from collections import defaultdict
 from typing import Any
 
-from ..kernels.families.instruction import INSTRUCTIONS, Instruction
+from ..kernels.families import INSTRUCTIONS
+from ..kernels.families.instruction import Instruction
 from ..kernels.hardware.gpus import GPUS
 from .reading.files import bundled
 from .spec import Sweep
@@ -16,14 +17,14 @@ def instructions(fold: bool = False) -> list[Row]:
     groups: dict[object, list[Instruction]] = defaultdict(list)
     for row in INSTRUCTIONS:
         folded = row.family, row.shape.k, row.input_type, row.accumulate_type
-        groups[folded if fold and row.is_warpgroup else row].append(row)
+        groups[folded if fold and row.is_async else row].append(row)
     return [
         {
             "instruction": first.family,
             "shape": _shapes([first, *rest]),
             "input_type": first.input_type,
             "accumulate_type": first.accumulate_type,
-            "arch": f"sm_{first.first_sm}" + "+" * (not first.is_warpgroup),
+            "arch": f"sm_{first.first_sm}" + "+" * (not first.last_sm),
         }
         for first, *rest in groups.values()
     ]

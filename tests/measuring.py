@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from functools import cache
 
-from tcsweep.kernels.toolchain.compiler import CUDA_DIR
+from tcsweep.kernels.toolchain.compiler import HEADERS
 from tcsweep.kernels.workloads import WORKLOADS
 from tcsweep.results.store.schema import point_columns
 from tcsweep.sweeps import Sweep
@@ -66,7 +66,7 @@ def _with_headers(source, seen):
         if match[1] in seen:
             return ""
         seen.add(match[1])
-        return _with_headers((CUDA_DIR / match[1]).read_text().replace("#pragma once", ""), seen)
+        return _with_headers(HEADERS[match[1]].read_text().replace("#pragma once", ""), seen)
 
     return re.sub(r'#include "(.+)"', header, source)
 

@@ -18,7 +18,9 @@ from typing import NamedTuple
 
 from ..kernels.errors import NoMeasurement, Unavailable
 from ..kernels.point import Point
-from ..results.store.schema import Row, point_columns
+from ..kernels.row import Flag, Microseconds, Row, Status
+from ..kernels.workloads import WORKLOADS, Workload
+from ..results.store.schema import checked, point_columns
 from .device import Card, Device, DeviceFault
 
 DeviceFactory = Callable[[], Device]
@@ -73,7 +75,7 @@ def diagnose(error: BaseException, trace: str | None = None) -> Trouble:
 
 
 def bug_outcome(reason: str) -> Row:
-    return {"status": "failed", "flags": ["internal_error"], "reason": reason}
+    return {"status": Status.FAILED, "flags": [Flag.INTERNAL_ERROR], "reason": reason}
 
 
 class Actor:
@@ -140,7 +142,7 @@ class Actor:
 
     def _check_health(self, device: Device, control: Point) -> None:
         outcome = _attempt(device.ready, control) or _attempt(device.measure, control) or {}
-        if "internal_error" in (outcome.get("flags") or ()):
+        if Flag.INTERNAL_ERROR in (outcome.get("flags") or ()):
             self._report.warning = f"a bug in tcsweep kept it from its control point: {outcome['reason']}"
         elif outcome.get("status") != "ok":
             raise DeviceFault(f"its control point is {outcome.get('status')}: {outcome.get('reason')}")
@@ -152,10 +154,10 @@ class Actor:
         began = time.monotonic()
         self._overdue = (began + BUILD_LIMIT_S, f"its kernel was not built within {BUILD_LIMIT_S:g} s")
         outcome = _attempt(device.ready, point)
-        built, started_at = time.monotonic(), time.time_ns() // 1000
+        built, started_at = time.monotonic(), Microseconds(time.time_ns() // 1000)
         self._overdue = (built + self._timeout_s, f"no result within timeout_s, {self._timeout_s:g} s")
         if not rehearse:
-            outcome = outcome or _attempt(device.measure, point)
+            outcome = outcome or _attempt(lambda one: checked(device.measure(one)), point)
         measured = time.monotonic()
         row = point_columns(point) | card | (outcome or {}) | {"repeat": repeat, "started_at": started_at}
         with self._changed:
@@ -185,6 +187,12 @@ def _attempt(step: Callable[[Point], Row | None], point: Point) -> Row | None:
 
 def _with_traceback(error: BaseException, trace: str | None = None) -> str:
     return f"{type(error).__name__}: {error}\n{trace or ''.join(traceback.format_exception(error))}".rstrip()
+
+
+def open_with(workload: Workload, factory: DeviceFactory) -> Device:
+    """A workload from outside the package reaches an actor's process this way."""
+    WORKLOADS[workload.name] = workload
+    return factory()
 
 
 # The two factories import their device when called, which keeps CuPy out of the driver.

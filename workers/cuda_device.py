@@ -2,11 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from importlib import import_module, metadata
+from pkgutil import iter_modules
+from typing import cast
 
-from ..kernels.analysis import Analysis, Analyst
+from ..kernels.analysis import Analyst
 from ..kernels.errors import Failed, Infeasible, NoMeasurement, Unavailable
+from ..kernels.plan import Analysis
 from ..kernels.point import Point
-from ..results.store.schema import MEASURED, Row
+from ..kernels.row import Flag, Row, Status
+from ..kernels.workloads import WORKLOADS
+from ..results.store.schema import MEASURED
 
 try:
     from cupy.cuda.memory import OutOfMemoryError
@@ -15,20 +21,17 @@ except ImportError as error:
         f'CuPy cannot be imported ({error}); install a CUDA extra: pip install ".[cuda13]" or ".[cuda12]"'
     ) from error
 
-from . import proof
+from . import proof, runners
 from .cuda.context import CUDA_ERRORS, Context, describe_card, highest_clock_mhz, is_usable
 from .cuda.support import Support
 from .cuda.telemetry import Telemetry
 from .cuda.tools import Tools
 from .device import DeviceFault
 from .predictor import describe
-from .runners import custom, gemm, microbench
 
 RUNNERS: dict[str, Callable[[Tools, Analysis, Row], None]] = {
-    "microbench": microbench.microbench,
-    "ldmatrix": microbench.ldmatrix,
-    "gemm": gemm.gemm,
-    "custom": custom.custom,
+    module.name: import_module(f"{runners.__name__}.{module.name}").run
+    for module in iter_modules(runners.__path__)
 }
 
 
@@ -42,11 +45,14 @@ class CudaDevice:
             raise Unavailable(f"CUDA cannot open the card: {error}") from error
         support = Support(context, self.analyst)
         self._telemetry = Telemetry(uuid)
-        self.tools = Tools(context, support, highest_clock_mhz(gpu))
+        self.tools = self.bench = Tools(
+            context, support, highest_clock_mhz(gpu)
+        )  # `bench` is its former name
         self.card = replace(
             describe(gpu),
             gpu_uuid=uuid,
             power_limit_w=self._telemetry.power_limit_w,
+            cublas_version=_cublas_version(),
             driver_version=self._telemetry.driver_version,
         )
 
@@ -58,19 +64,22 @@ class CudaDevice:
         self.tools.support.built.exception()
 
     def measure(self, point: Point) -> Row:
-        row: Row = {"status": "ok", "flags": []}
+        row: Row = {"status": Status.OK, "flags": []}
         try:
             analysis = self.analyst.analyse(point, row)
             self._run(analysis, row)
         except NoMeasurement as end:
-            unmeasured = {name: value for name, value in row.items() if name not in MEASURED}
+            unmeasured = cast(Row, {name: value for name, value in row.items() if name not in MEASURED})
             return unmeasured | {"status": end.status, "reason": str(end)}
         self._add_telemetry(analysis, row)
         return row
 
     def _run(self, analysis: Analysis, row: Row, is_retry: bool = False) -> None:
+        name = analysis.point.workload
+        # A workload from outside the package brings its runner.
+        run = getattr(WORKLOADS[name], "run", None) or RUNNERS[name]
         try:
-            RUNNERS[analysis.point.workload](self.tools, analysis, row)
+            run(self.tools, analysis, row)
         except CUDA_ERRORS as error:
             raise (Failed if is_usable() else DeviceFault)(f"CUDA error: {error}") from error
         except OutOfMemoryError as error:
@@ -93,6 +102,12 @@ class CudaDevice:
         if analysis.settings.get("mode") == "sustained" and reading.power_w and row.get("tflops"):
             row["pj_per_flop"] = reading.power_w / row["tflops"]
         if reading.throttle_reasons:
-            proof.flag(row, "throttled")
+            proof.flag(row, Flag.THROTTLED)
         if reading.other_processes:
-            proof.flag(row, "other_process")
+            proof.flag(row, Flag.OTHER_PROCESS)
+
+
+def _cublas_version() -> str | None:
+    """The wheel's, since loading the library takes longer than a short sweep."""
+    wheels = (metadata.distributions(name=name) for name in ("nvidia-cublas", "nvidia-cublas-cu12"))
+    return next((wheel.version for found in wheels for wheel in found), None)

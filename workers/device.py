@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Protocol
+from typing import Protocol, cast
 
 from ..kernels.point import Point
-from ..results.store.schema import Row
+from ..kernels.row import Row
 
 
 @dataclass(frozen=True)
 class Card:
-    """What an actor holds, and the software around it. All but the last two fields are columns."""
+    """What an actor holds, and the software around it. All but the last three fields are columns."""
 
     gpu_uuid: str | None  # None for a prediction
     gpu_name: str
@@ -23,12 +23,13 @@ class Card:
     nvrtc_version: str
     tcsweep_version: str
     nvdisasm_version: str
-    kernels_hash: str  # of the CUDA sources and the code that plans them
+    kernels_hash: str  # of the code that plans, times and proves a point
+    cublas_version: str | None = None
 
     def columns(self) -> Row:
         row = asdict(self)
-        del row["nvdisasm_version"], row["kernels_hash"]
-        return row
+        del row["nvdisasm_version"], row["kernels_hash"], row["cublas_version"]
+        return cast(Row, row)
 
 
 class DeviceFault(Exception):

@@ -9,9 +9,10 @@ from ..kernels.errors import NoMeasurement
 from ..kernels.hardware import gpus
 from ..kernels.hardware.gpus import Gpu
 from ..kernels.point import Point
+from ..kernels.row import Row, Status
 from ..kernels.toolchain import compiler
-from ..results.store.schema import Row
 from .device import Card
+from .fingerprint import kernels_hash
 
 
 def describe(gpu: Gpu) -> Card:
@@ -28,7 +29,7 @@ def describe(gpu: Gpu) -> Card:
         nvrtc_version=compiler.nvrtc_version(),
         tcsweep_version=version("tcsweep"),
         nvdisasm_version=compiler.nvdisasm_version(gpu.target),
-        kernels_hash=compiler.kernels_hash(),
+        kernels_hash=kernels_hash(),
     )
 
 
@@ -44,7 +45,7 @@ class Predictor:
         self._analyst.ready(point)
 
     def measure(self, point: Point) -> Row:
-        row: Row = {"status": "predicted", "flags": []}
+        row: Row = {"status": Status.PREDICTED, "flags": []}
         try:
             self._analyst.analyse(point, row)
         except NoMeasurement as end:

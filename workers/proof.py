@@ -9,7 +9,7 @@ from math import sqrt
 from typing import NamedTuple, NoReturn
 
 from ..kernels.errors import Rejected
-from ..results.store.schema import Row
+from ..kernels.row import Flag, Row
 from .stamps import Placement
 
 BOUND_MARGIN = 1.01
@@ -88,7 +88,7 @@ def bound(row: Row, rate: float, ceiling: float | None, unit: str, peak: float |
     if not row["bounded"]:
         raise Rejected(f"bound: {rate:.1f} {unit} is more than this architecture can do, {ceiling:g}")
     if peak and rate > peak * BOUND_MARGIN:
-        flag(row, "over_tabled_peak")
+        flag(row, Flag.OVER_TABLED_PEAK)
 
 
 def residency(row: Row, seen: Placement, blocks_per_sm: int, sm_count: int) -> None:
@@ -99,7 +99,7 @@ def residency(row: Row, seen: Placement, blocks_per_sm: int, sm_count: int) -> N
             f"on average {seen.blocks_per_sm:.2f} ran together on {seen.sms_used} SMs"
         )
     if not seen.is_even or seen.sms_used != sm_count:
-        flag(row, "uneven_placement")
+        flag(row, Flag.UNEVEN_PLACEMENT)
 
 
 def within_occupancy(row: Row, seen: Placement) -> None:
@@ -112,5 +112,5 @@ def within_occupancy(row: Row, seen: Placement) -> None:
         )
 
 
-def flag(row: Row, name: str) -> None:
+def flag(row: Row, name: Flag) -> None:
     row["flags"] = list(dict.fromkeys([*row.get("flags", ()), name]))

@@ -6,7 +6,7 @@ using u16 = unsigned short;
 using u32 = unsigned int;
 using u64 = unsigned long long;
 
-// Mirrored by TYPES in workers/support.py. The integers come last.
+// Mirrored by TYPES in workers/cuda/support.py. The integers come last.
 enum Type { F16, BF16, TF32, F32, F64, E4M3, E5M2, S8, U8, S32, U32, S64, U64 };
 enum Fill { NORMAL, UNIFORM, ZEROS };
 
@@ -91,7 +91,7 @@ extern "C" __global__ void fill(void* data, u64 rows, u64 columns, u64 stride, i
 }
 
 // Values of 1 or 2, by the row and the size of the column's entry in `pattern`. Their sign is the row's
-// times that entry's. kernels/gemm/exact.py makes the patterns.
+// times that entry's. kernels/workloads/gemm/exact.py makes the patterns.
 extern "C" __global__ void fill_exact(void* data, u64 rows, u64 columns, u64 stride, int type, const short* pattern,
                                       u64 seed) {
   GRID_STRIDE(i, rows * stride) {
@@ -167,7 +167,7 @@ extern "C" __global__ void guard(u64* damage, Copies around, u64 band_bytes) {
 // Mirrored by Comparison in workers/proof.py. Non-negative doubles order as their bits do.
 enum Tally { LARGEST_ERROR, LARGEST_ANSWER, INFINITIES, NANS, POISONED, SIZABLE, COARSE, SMALL, SMALL_WRONG, TALLIES };
 
-// Mirrored by ANSWER in workers/support.py.
+// Mirrored by ANSWER in workers/cuda/support.py.
 struct Answer {
   const void* values;  // without them, only infinities, NaNs and poison are counted
   u64 stride;          // between rows; with 0, every row has the same answer

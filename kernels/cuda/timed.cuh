@@ -9,7 +9,7 @@ struct Stamp {
   u64 sm, first_cycle, last_cycle, first_ns, last_ns;
 };
 
-// Mirrored by ARGUMENTS in workers/runners/timed.py.
+// Mirrored by ARGUMENTS in workers/cuda/timed_loop.py.
 struct Arguments {
   const u8* operands;
   const u8* initial;  // the accumulators' first values, which differ so that no two chains can be merged

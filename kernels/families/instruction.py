@@ -1,32 +1,66 @@
-"""The one table of tensor-core instructions. Validation, code generation, audit and tests all read it.
+"""What a family of tensor instructions owns. A family is a subclass, and each of its forms an instance."""
 
-Shapes, types and first targets are those of the PTX ISA manual, "Warp Level Matrix Instructions" and
-"Asynchronous Warpgroup Level Matrix Instructions".
-"""
-
-from collections.abc import Iterator
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from math import prod
+from typing import ClassVar, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ..axes import Shape
-from ..hardware.dtypes import DTYPES, FP8
+from ..hardware.dtypes import DTYPES
+from ..hardware.gpus import Gpu
+from ..hardware.values import Bytes
+from . import fragments
+from .ptx import Registers
 
-FAMILIES = ("wmma", "mma", "mma.sp", "wgmma", "wgmma.sp")
-FAMILY_ALIASES = {
-    "mma.sync": "mma",
-    "mma.sp.sync": "mma.sp",
-    "wmma.mma": "wmma",
-    "wgmma.mma_async": "wgmma",
-    "wgmma.mma_async.sp": "wgmma.sp",
-}
+
+class TensorOpcode(NamedTuple):
+    """What a tensor instruction's SASS says of it. What it does not say is None."""
+
+    shape: Shape | None = None
+    fma: int | None = None  # dense-equivalent
+    input_type: str | None = None
+    sparsity: int = 1
 
 
 @dataclass(frozen=True)
-class Instruction:
+class Instruction(ABC):
     family: str
     shape: Shape  # a sparse instruction's K is the dense one, twice what A stores
     input_type: str
     accumulate_type: str
     first_sm: int
+
+    aliases: ClassVar[Mapping[str, str]]  # other spellings of the family's names
+    units: ClassVar[Mapping[str, str | None]]  # its SASS mnemonics, with the input type that each implies
+    warps: ClassVar[int] = 1  # that issue one instruction together
+    is_async: ClassVar[bool] = False  # it reads shared memory itself, and its chains need no ilp
+    is_opaque: ClassVar[bool] = False  # its fragments come only from its own loads
+    last_sm: ClassVar[int | None] = None
+
+    @classmethod
+    @abstractmethod
+    def forms(cls) -> Iterator[Self]: ...
+
+    @classmethod
+    def _forms(cls, family: str, inputs: str, accumulators: str, **first_sm: int) -> Iterator[Self]:
+        for input_type in inputs.split():
+            for accumulate_type in accumulators.split():
+                for shape, sm in first_sm.items():
+                    yield cls(family, Shape.parse(shape), input_type, accumulate_type, sm)
+
+    @classmethod
+    def decode(cls, opcode: str) -> TensorOpcode:
+        """Reads an opcode of one of the family's `units`."""
+        sizes = re.search(r"\.(?:(\d+)x(\d+)x(\d+)|(16|8)(8)(\d+))\b", opcode)
+        shape = Shape(*map(int, filter(None, sizes.groups()))) if sizes else None
+        named = re.search(r"\.(BF16|TF32|E\dM\d|[SU]\d)\b", opcode)
+        input_type = named[1].lower() if named else cls.units[opcode.partition(".")[0]]
+        return TensorOpcode(shape, shape and prod(shape), input_type, 2 if ".SP." in opcode else 1)
 
     def __str__(self) -> str:
         return f"{self.family} {self.shape} {self.input_type} into {self.accumulate_type}"
@@ -42,23 +76,21 @@ class Instruction:
 
     @property
     def is_warpgroup(self) -> bool:
-        return self.family.startswith("wgmma")
+        return self.warps == 4
+
+    @property
+    def products(self) -> int:
+        """Of its shape, in one instruction."""
+        return 1
 
     @property
     def is_quad_pair(self) -> bool:
-        """Volta's instruction, in which each quarter of the warp makes a product of its own."""
-        return (self.family, self.shape, self.input_type) == ("mma", (8, 8, 4), "f16")
-
-    @property
-    def warps(self) -> int:
-        """How many warps issue one instruction together."""
-        return 4 if self.is_warpgroup else 1
+        return self.products == 4
 
     @property
     def fma(self) -> int:
         """Dense-equivalent multiply-adds in one instruction."""
-        m, n, k = self.shape
-        return m * n * k * (4 if self.is_quad_pair else 1)
+        return prod(self.shape) * self.products
 
     @property
     def a_row_bytes(self) -> int:
@@ -68,80 +100,62 @@ class Instruction:
     def b_row_bytes(self) -> int:
         return self.shape.k * DTYPES[self.input_type].bits // 8
 
+    @property
+    def registers(self) -> Registers:
+        m, n, _ = self.shape
+        word, word_bytes = ("double", 8) if self.input_type == "f64" else ("unsigned", 4)
+        acc = {"f32": "float", "f64": "double"}.get(self.accumulate_type, "unsigned")
+        sizes = m * self.a_row_bytes, n * self.b_row_bytes, m * n * DTYPES[self.accumulate_type].bits // 8
+        a, b, d = (size * self.products // (32 * self.warps * word_bytes) for size in sizes)
+        return Registers(word, acc, a, 0 if self.is_async else b, d)
+
+    @property
+    def _types(self) -> str:
+        return f"{self.accumulate_type}.{self.input_type}.{self.input_type}"
+
     def runs_on(self, sm: int) -> bool:
-        return sm == 90 if self.is_warpgroup else sm >= self.first_sm
+        return self.first_sm <= sm <= (self.last_sm or sm)
 
     def padding_on(self, sm: int) -> int:
-        """Issued work over useful work. From sm_100 on, 8 rows of integers are run as 16."""
-        is_integer = not DTYPES[self.input_type].is_float
-        return 2 if sm >= 100 and is_integer and self.shape[:2] == (8, 8) else 1
+        """Issued work over useful work."""
+        return 1
 
     def load_copies_on(self, sm: int) -> float:
-        """Bytes loaded over the operands' size. Volta really loads the copies that fill wmma's fragments."""
-        if self.family == "wmma" and self.input_type == "f16" and sm < 75:
-            return 64 / (self.shape.m + self.shape.n)
+        """Bytes loaded over the operands' size."""
         return 1
 
     def is_lowered_on(self, sm: int) -> bool:
-        """Whether ptxas builds it from other instructions there, whose products it may then fold.
+        """Whether ptxas builds it from other instructions there. A row's `path` comes from the SASS."""
+        return False
 
-        This only decides how the kernel is written. The label on a row comes from the machine code.
-        """
-        if self.is_warpgroup:
-            return False
-        if self.is_quad_pair:
-            return sm >= 80
-        if self.input_type in FP8:
-            return 90 <= sm < 120
-        return (self.input_type == "s4" and sm >= 90) or (self.input_type == "b1" and sm >= 100)
+    @abstractmethod
+    def loop(self, sm: int, operands: str, pitch_bytes: int) -> tuple[str, list[str]]:
+        """The function of microbench.cuh that runs it, and the members of `struct Op` which that needs."""
 
+    @abstractmethod
+    def lay_out(self, operands: str, a_rows: Bytes, b_rows: Bytes) -> list[Bytes]:
+        """A (M x K, as stored if it is sparse) and B (N x K), as that function reads them."""
 
-def _rows(family: str, inputs: str, accumulators: str, **first_sm: int) -> Iterator[Instruction]:
-    for input_type in inputs.split():
-        for accumulate_type in accumulators.split():
-            for shape, sm in first_sm.items():
-                yield Instruction(family, Shape.parse(shape), input_type, accumulate_type, sm)
+    def accumulator_order(self) -> NDArray[np.intp]:
+        """For each element of an accumulator in memory, its index in the row-major M x N matrix."""
+        m, n, _ = self.shape
+        thread, i = np.arange(32 * self.warps)[:, None], np.arange(m * n // (32 * self.warps))
+        row = 16 * (thread // 32) + thread % 32 // 4 + 8 * (i // 2 % 2)
+        column = 8 * (i // 4) + 2 * (thread % 4) + i % 2
+        return fragments.by_register(row * n + column, self.accumulate_type)
 
+    def sparse_patterns(self) -> list[int]:
+        """The valid nibbles of metadata: two ascending 2-bit indices into a group of four units of K."""
+        if self.input_type == "tf32":  # an element is two units
+            return [0b0100, 0b1110]
+        return [0b0100, 0b1000, 0b1100, 0b1001, 0b1110, 0b1101]
 
-def _warpgroup_rows(inputs: str, accumulators: str, k: int, sparse: bool = True) -> Iterator[Instruction]:
-    widths = [n for n in range(8, 257, 8) if accumulators != "s32" or n <= 32 or n % 16 == 0]
-    yield from _rows("wgmma", inputs, accumulators, **{f"m64n{n}k{k}": 90 for n in widths})
-    if sparse:
-        yield from _rows("wgmma.sp", inputs, accumulators, **{f"m64n{n}k{2 * k}": 90 for n in widths})
+    def kept_columns(self, pattern: int) -> NDArray[np.bool_]:
+        """The K indices that a sparse A stores when all its metadata is this nibble."""
+        bits = DTYPES[self.input_type].bits
+        unit = np.arange(self.shape.k) * bits // (16 if bits >= 16 else 8) % 4
+        return (unit == pattern & 3) | (unit == pattern >> 2)
 
-
-INSTRUCTIONS = (
-    *_rows("wmma", "f16", "f16 f32", m16n16k16=70, m8n32k16=70, m32n8k16=70),
-    *_rows("wmma", "bf16", "f32", m16n16k16=80, m8n32k16=80, m32n8k16=80),
-    *_rows("wmma", "tf32", "f32", m16n16k8=80),
-    *_rows("wmma", "f64", "f64", m8n8k4=80),
-    *_rows("wmma", "s8 u8", "s32", m16n16k16=72, m8n32k16=72, m32n8k16=72),
-    *_rows("wmma", "s4", "s32", m8n8k32=75),
-    *_rows("wmma", "b1", "s32", m8n8k128=75),
-    *_rows("mma", "f16", "f16 f32", m8n8k4=70, m16n8k8=75, m16n8k16=80),
-    *_rows("mma", "bf16", "f32", m16n8k8=80, m16n8k16=80),
-    *_rows("mma", "tf32", "f32", m16n8k4=80, m16n8k8=80),
-    *_rows("mma", "f64", "f64", m8n8k4=80, m16n8k4=90, m16n8k8=90, m16n8k16=90),
-    *_rows("mma", "s8 u8", "s32", m8n8k16=75, m16n8k16=80, m16n8k32=80),
-    *_rows("mma", "s4", "s32", m8n8k32=75, m16n8k32=80, m16n8k64=80),
-    *_rows("mma", "b1", "s32", m8n8k128=75, m16n8k128=80, m16n8k256=80),
-    *_rows("mma", "e4m3 e5m2", "f16 f32", m16n8k16=89, m16n8k32=89),
-    *_rows("mma.sp", "f16", "f16 f32", m16n8k16=80, m16n8k32=80),
-    *_rows("mma.sp", "bf16", "f32", m16n8k16=80, m16n8k32=80),
-    *_rows("mma.sp", "tf32", "f32", m16n8k8=80, m16n8k16=80),
-    *_rows("mma.sp", "s8 u8", "s32", m16n8k32=80, m16n8k64=80),
-    *_rows("mma.sp", "s4", "s32", m16n8k64=80, m16n8k128=80),
-    *_rows("mma.sp", "e4m3 e5m2", "f32", m16n8k64=89),
-    *_rows("mma.sp", "e4m3 e5m2", "f16", m16n8k64=120),
-    *_warpgroup_rows("f16", "f16 f32", k=16),
-    *_warpgroup_rows("bf16", "f32", k=16),
-    *_warpgroup_rows("tf32", "f32", k=8),
-    *_warpgroup_rows("e4m3 e5m2", "f16 f32", k=32),
-    *_warpgroup_rows("s8 u8", "s32", k=32),
-    *_warpgroup_rows("b1", "s32", k=256, sparse=False),
-)
-_BY_NAME = {(row.family, str(row.shape), row.input_type, row.accumulate_type): row for row in INSTRUCTIONS}
-
-
-def find(family: str, shape: str, input_type: str, accumulate_type: str) -> Instruction | None:
-    return _BY_NAME.get((family, shape, input_type, accumulate_type))
+    @abstractmethod
+    def step_cycles(self, gpu: Gpu, issued: Shape, ilp: int, warps: int) -> dict[str, float] | None:
+        """The least cycles for a step of an SM's chains, by limit. `issued` is the opcode's shape."""

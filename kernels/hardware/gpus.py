@@ -73,9 +73,9 @@ class Gpu:
             return None
         return CLASSES[self.rate_class]["peaks"].get(rate_name(input_type, accumulate_type))
 
-    def ceiling(self, input_type: str) -> int | None:
+    def ceiling(self, input_type: str | None) -> int | None:
         """The highest dense peak of any card of this architecture for the input type."""
-        names = {rate_name(input_type, accumulator) for accumulator in ("f16", "f32")}
+        names = {rate_name(input_type, accumulator) for accumulator in ("f16", "f32") if input_type}
         tables = [entry["peaks"] for entry in CLASSES.values() if entry["sm"] == self.sm]
         return max((peaks[name] for peaks in tables for name in names & peaks.keys()), default=None)
 

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 
 from .dtypes import DTYPES
 
+SEED = 20260101
 Values = NDArray[np.float64]
 Bytes = NDArray[np.uint8]
 

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ..families import decode
 from . import sass
 from .sass import Line
 
@@ -33,12 +34,16 @@ class Audit:
 
     @property
     def tensor_counts(self) -> dict[str, int]:
-        return {opcode: count for opcode, count in sorted(self.counts.items()) if sass.tensor_fma(opcode)}
+        return {opcode: count for opcode, count in sorted(self.counts.items()) if decode(opcode)}
 
     @property
     def tensor_type(self) -> str | None:
         """The input type that the tensor cores really see."""
         return next(map(sass.tensor_input_type, self.tensor_counts), None)
+
+    @property
+    def sparsity(self) -> int:
+        return max((found.sparsity for found in map(decode, self.counts) if found), default=1)
 
     def count(self, prefix: str) -> int:
         return count_opcodes(self.counts, prefix)
@@ -47,8 +52,10 @@ class Audit:
 def audit(code: Sequence[Line], expected: Expected) -> Audit:
     loop = _timed_loop(code, expected)
     counts = sass.executed(code, loop or code)
-    types = {sass.tensor_input_type(opcode) for opcode in counts if sass.tensor_fma(opcode)}
-    if types:
+    types = {sass.tensor_input_type(opcode) for opcode in counts if decode(opcode)}
+    if None in types:
+        path = None
+    elif types:
         path = "native" if expected.input_type is None or types == {expected.input_type} else "emulated"
     else:
         path = "cuda_cores" if _scalar_fma(counts) else None
@@ -60,7 +67,8 @@ def count_opcodes(counts: Counter[str], prefix: str) -> int:
 
 
 def _tensor_fma(counts: Counter[str]) -> int:
-    return sum(sass.tensor_fma(opcode) * count for opcode, count in counts.items())
+    """An opcode whose work is not known still marks its loop; `_objection` refuses to count it."""
+    return sum((found.fma or 1) * count for opcode, count in counts.items() if (found := decode(opcode)))
 
 
 def _scalar_fma(counts: Counter[str]) -> int:
@@ -113,11 +121,13 @@ def _objection(
             return f"expected {count} {prefix} in {where}, found {found}"
     if not loop and (expected.fma or expected.load_bytes):
         return "no timed loop with the counted work was found in the machine code"
+    work = {opcode: found.fma for opcode in counts if (found := decode(opcode))}
+    if expected.fma and (unknown := [opcode for opcode, fma in work.items() if not fma]):
+        return f"the work of {unknown[0]} is not known"
     if expected.fma and (found := _tensor_fma(counts) or _scalar_fma(counts)) != expected.fma:
-        opcodes = [opcode for opcode in counts if sass.tensor_fma(opcode)]
-        if len(opcodes) == 1:
-            wanted = expected.fma / sass.tensor_fma(opcodes[0])
-            return f"expected {wanted:g} {opcodes[0]} in the timed loop, found {counts[opcodes[0]]}"
+        if len(work) == 1:
+            count = counts[opcode := next(iter(work))]
+            return f"expected {expected.fma * count / found:g} {opcode} in the timed loop, found {count}"
         return f"expected {expected.fma} multiply-adds in a trip of the timed loop, found {found}"
     if expected.load_bytes and (found := _load_bytes(counts, expected.space)) != expected.load_bytes:
         return (

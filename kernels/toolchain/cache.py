@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import gzip
+import itertools
 import json
 import os
 import tempfile
@@ -12,11 +13,16 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from ..errors import Unavailable
 from . import compiler
 from .compiler import Binary, Kernel
 from .sass import Line
 
 FORMAT = 2
+DEFAULT_MB = 1000
+WRITES_PER_TRIM = 100
+_ENTRY = "[0-9a-f]" * 16 + "-*.json.gz"  # the folder may hold other files
+_writes = itertools.count()
 
 
 def folder() -> Path:
@@ -29,6 +35,8 @@ def build(kernel: Kernel) -> Binary:
     """The kernel from the cache, or built once while other processes that need it wait."""
     path = folder() / f"{kernel.hash}-{compiler.nvdisasm_version(kernel.target)}-{FORMAT}.json.gz"
     if binary := _read(path):
+        with contextlib.suppress(OSError):
+            os.utime(path)
         return binary
     with contextlib.ExitStack() as held:
         # A cache that cannot be written costs time, not the point.
@@ -39,7 +47,21 @@ def build(kernel: Kernel) -> Binary:
         binary = compiler.build(kernel)
         with contextlib.suppress(OSError):
             _write(path, binary)
+            if next(_writes) % WRITES_PER_TRIM == 0:
+                trim()
         return binary
+
+
+def trim() -> None:
+    """Drops the entries that were used longest ago, until the rest fit in `TCSWEEP_CACHE_MB`."""
+    megabytes = os.environ.get("TCSWEEP_CACHE_MB") or str(DEFAULT_MB)
+    if not megabytes.isdecimal():
+        raise Unavailable(f"TCSWEEP_CACHE_MB is {megabytes!r}; give whole megabytes, such as {DEFAULT_MB}")
+    room, entries = 10**6 * int(megabytes), {path: path.stat() for path in folder().glob(_ENTRY)}
+    for path in sorted(entries, key=lambda path: -entries[path].st_mtime):
+        if (room := room - entries[path].st_size) < 0:
+            path.unlink(missing_ok=True)
+            path.with_suffix(".lock").unlink(missing_ok=True)
 
 
 def _read(path: Path) -> Binary | None:

@@ -16,7 +16,9 @@ from ..errors import Failed, Unavailable, Unsupported
 from . import cubin as elf
 from . import sass
 
-CUDA_DIR = Path(__file__).parent / "cuda"
+KERNELS_DIR = Path(__file__).parents[1]
+CUDA_DIR = KERNELS_DIR / "cuda"  # what the workloads share; each has its own headers beside its planner
+HEADERS = {path.name: path for path in sorted(KERNELS_DIR.rglob("*.cuh"))}
 OPTIONS = ("--std=c++17", "--ptxas-options=-v")
 _INSTALL = 'install the CUDA extra that fits the driver: pip install ".[cuda13]" or ".[cuda12]"'
 
@@ -55,15 +57,7 @@ def digest(text: str) -> str:
 
 @cache
 def _headers() -> dict[str, str]:
-    return {path.name: path.read_text(encoding="utf-8") for path in sorted(CUDA_DIR.glob("*.cuh"))}
-
-
-@cache
-def kernels_hash() -> str:
-    """Of the CUDA sources, and the tables and code that plan them."""
-    folder = CUDA_DIR.parent
-    paths = sorted(path for path in folder.rglob("*") if path.suffix in (".py", ".yaml", ".cu", ".cuh"))
-    return digest("".join(path.read_text(encoding="utf-8") for path in paths))
+    return {name: path.read_text(encoding="utf-8") for name, path in HEADERS.items()}
 
 
 @cache
@@ -119,7 +113,8 @@ def _include_options() -> tuple[str, ...]:
     """Our headers, and the toolkit's so that users' kernels can include cuda_fp16.h and its like."""
     from cuda.pathfinder import find_nvidia_header_directory
 
-    return tuple(f"-I{folder}" for folder in (CUDA_DIR, find_nvidia_header_directory("cudart")) if folder)
+    folders = [*{path.parent: None for path in HEADERS.values()}, find_nvidia_header_directory("cudart")]
+    return tuple(f"-I{folder}" for folder in folders if folder)
 
 
 def compile_cubin(kernel: Kernel) -> tuple[bytes, str]:

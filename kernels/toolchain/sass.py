@@ -3,15 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from functools import cache
 from typing import NamedTuple
 
 from ..axes import Shape
+from ..families import decode
 
 _FUNCTION = re.compile(r"^\s*\.section\s+\.text\.([^,\s]+)", re.MULTILINE)
 _LINE = re.compile(r"^(?:(\S+):$|\s+/\*([0-9a-f]+)\*/\s+(@\S+\s+)?([A-Z][\w.]*)\s*([^;]*);)", re.MULTILINE)
 _LABEL = re.compile(r"`\(([^)]+)\)")
-_TENSOR = re.compile(r"([HIDBQO]G?MMA)\.(?:SP\.)?(?:(\d+)x(\d+)x(\d+)|(16|8)(8)(\d+))\b")
 
 
 class Line(NamedTuple):
@@ -85,24 +84,16 @@ def _subroutine(code: Sequence[Line], first: int) -> Counter[str]:
 
 
 def tensor_shape(opcode: str) -> Shape | None:
-    """None for anything but a matrix instruction. `HFMA2.MMA`, despite its name, is a scalar one."""
-    match = _TENSOR.match(opcode)
-    return Shape(*(int(size) for size in match.groups()[1:] if size)) if match else None
+    return (found := decode(opcode)) and found.shape
 
 
-@cache
-def tensor_fma(opcode: str) -> int:
-    """The dense-equivalent multiply-adds of a tensor instruction, and 0 for any other."""
-    m, n, k = tensor_shape(opcode) or (0, 0, 0)
-    if ".STEP" in opcode:  # Volta makes four 8x8x4 products in two steps, or in four into f32
-        return 4 * m * n * k // (4 if opcode.startswith("HMMA.884.F32") else 2)
-    return m * n * k
+def tensor_fma(opcode: str) -> int | None:
+    """0 for an instruction that is no tensor one, and None for a tensor one whose work is not known."""
+    return found.fma if (found := decode(opcode)) else 0
 
 
-def tensor_input_type(opcode: str) -> str:
-    unit, *modifiers = opcode.lower().split(".")
-    named = ("bf16", "tf32", "e4m3", "e5m2", "s8", "u8", "s4", "u4")
-    return next((name for name in modifiers if name in named), {"d": "f64", "b": "b1"}.get(unit[0], "f16"))
+def tensor_input_type(opcode: str) -> str | None:
+    return (found := decode(opcode)) and found.input_type
 
 
 def load_bytes(opcode: str, space: str) -> int:

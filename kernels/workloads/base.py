@@ -1,18 +1,15 @@
 """What a workload owns: its axes, which of their crossings exist, and the plan for a point on a GPU."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Mapping
+from typing import Any
 
-from ..axes import Axis, Choice, Integer, Value
+from ..axes import Axis, Choice, Integer, Settings, Value
+from ..hardware.gpus import Gpu
+from ..plan import Analysis, Plan
 from ..point import Point, Timing
-
-if TYPE_CHECKING:
-    from ..hardware.gpus import Gpu
-    from ..plan import Plan
-    from ..toolchain.audit import Audit
-
-Settings = Mapping[str, Any]  # a point's axes with the defaults filled in
+from ..row import Row
+from ..toolchain.audit import Audit
 
 FILL = Choice(
     "fill",
@@ -37,6 +34,7 @@ SMEM_PADDING = Integer(
     multiple_of=16,
     default=16,
 )
+NEARLY_ALL = 0.9  # of a limit; above it, advice has little to offer
 SETTLE_S = 3.0  # NVIDIA's advice for GEMM benchmarks
 SUSTAIN_S = 2.6  # two swings of an H100's power controller, which moves the clock by some percent
 
@@ -56,12 +54,13 @@ class Workload(ABC):
     problem: tuple[str, ...] = ("instruction", "shape", "input_type", "accumulate_type")
     # These move a time and not the work per cycle, so only rows that are ranked by time must agree on them.
     conditions: tuple[str, ...] = ("fill", "cache", "mode")
-    # A loop that counts its own cycles is ranked per cycle, unless its launch was timed whole.
-    ranked_per_cycle: bool = True
+    # The column that ranks and charts its rows: `tflops`, or for a loop that counts its own cycles,
+    # `fma_per_clk_per_sm` or `bytes_per_clk_per_sm`.
+    rate = "tflops"
+    # The `instruction` that the report holds the others against, and its name in words.
+    baseline: tuple[str, str] | None = None
     # Where tuning can change a launch's flops, rows that differ in them are different problems.
     tuning_changes_flops: bool = True
-    # The spec brings the kernel. The sweep's name tells it from others, and an edit changes its points' ids.
-    own_kernel: bool = False
 
     def problem_axes(self, spec: Mapping[str, Any]) -> set[str]:
         """The axes that state the problem in a sweep, given as `Sweep.to_data()`."""
@@ -98,9 +97,16 @@ class Workload(ABC):
         )
 
     @abstractmethod
-    def plan(self, point: Point, gpu: "Gpu") -> "Plan":
+    def plan(self, point: Point, gpu: Gpu) -> Plan:
         """The kernel and launch for a point. Pure. Raises `Unsupported` or `Infeasible`."""
 
-    def model(self, plan: "Plan", gpu: "Gpu", audit: "Audit", warps_per_sm: int) -> dict[str, Any]:
+    def model(self, plan: Plan, gpu: Gpu, audit: Audit, warps_per_sm: int) -> Row:
         """The model's columns for a planned point, where the workload has a model."""
         return {}
+
+    def explain_model(self, analysis: Analysis, gpu: Gpu, warps_per_sm: int) -> Iterable[str]:
+        return ()
+
+    def advise(self, analysis: Analysis, gpu: Gpu, row: Mapping[str, Any]) -> Iterable[str]:
+        """What to change about a point, given its stored row."""
+        return ()

@@ -8,8 +8,8 @@ import typer
 from ... import results
 from ...results.descriptions import by_status, counted, tally
 from ...results.queries import query_table
-from ...results.verdicts import fleet
 from ...results.verdicts.compare import Thresholds
+from ...results.verdicts.fleet import THRESHOLD
 from .options import DEFAULT_STORE, Format, FormatOption, StoreOption
 from .output import plain_warnings, print_frame, print_summary, print_table
 
@@ -123,7 +123,7 @@ def fleet(
     run: Annotated[str, typer.Argument(metavar="RUN", help=RUN_HELP)] = "latest",
     threshold: Annotated[
         float, typer.Option(help="How far under its model's median a card is slow, as a fraction.")
-    ] = fleet.THRESHOLD,
+    ] = THRESHOLD,
     store: StoreOption = DEFAULT_STORE,
     format: FormatOption = Format.table,
     baseline: Annotated[

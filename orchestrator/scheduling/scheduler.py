@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Protocol
 
-from ...results.store.schema import Row, point_columns
+from ...kernels.row import Microseconds, Row, Status
+from ...results.store.schema import point_columns
 from ...workers.actor import Cause, Order, Report, Trouble, Unit, bug_outcome
 from ...workers.device import Card
 from .backlog import LOOK_AHEAD, Backlog, Suspect
@@ -139,7 +140,7 @@ class Scheduler:
                 queue.backlog.suspects.append(suspect)
             else:
                 reason = f"{queue.trouble} ({TRIES} tries)"
-                self._store_row(suspect.unit, queue.card, {"status": "failed", "reason": reason})
+                self._store_row(suspect.unit, queue.card, {"status": Status.FAILED, "reason": reason})
         self._rest(queue)
 
     def on_restart_failed(self, index: int, message: str, *, final: bool = False, bug: bool = False) -> None:
@@ -252,7 +253,7 @@ class Scheduler:
         return not (queue.suspect or queue.backlog or queue.backlog.suspects)
 
     def _store_row(self, unit: Unit, card: Card, outcome: Row) -> None:
-        identity = {"repeat": unit.repeat, "started_at": time.time_ns() // 1000}
+        identity: Row = {"repeat": unit.repeat, "started_at": Microseconds(time.time_ns() // 1000)}
         self._store([point_columns(unit.point) | card.columns() | outcome | identity])
 
     def _give_back(self, queue: CardQueue, keep: int) -> None:

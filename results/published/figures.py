@@ -11,9 +11,9 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
+from ...kernels import families
 from ...kernels.axes import Value, nearest
 from ...kernels.errors import BadInput
-from ...kernels.families.instruction import INSTRUCTIONS
 from ...kernels.hardware import gpus
 from ...kernels.hardware.dtypes import natural_accumulator
 from ...kernels.point import Point
@@ -212,19 +212,9 @@ def _datasheets() -> Iterator[Figure]:
 def _peak_point(gpu: gpus.Gpu, rate_name: str) -> Point | None:
     """The card's largest dense instruction for the types, with more warps than it takes to fill the SM."""
     input_type, _, accumulator = rate_name.replace("fp8", "e4m3").partition("_")
-    types = (input_type, accumulator or natural_accumulator(input_type))
-    dense = [
-        row
-        for row in INSTRUCTIONS
-        if row.family in ("mma", "wgmma")
-        and (row.input_type, row.accumulate_type) == types
-        and row.runs_on(gpu.sm)
-        and not row.is_lowered_on(gpu.sm)
-    ]
-    if not dense:
+    if not (row := families.largest(gpu.sm, input_type, accumulator or natural_accumulator(input_type))):
         return None
-    row = max(dense, key=lambda row: (row.fma, not row.is_quad_pair))
-    warps = 8 if row.is_warpgroup or input_type == "f64" else 16  # f64's registers leave no room for 16
+    warps = 8 if row.is_async or input_type == "f64" else 16  # f64's registers leave no room for 16
     axes = {"instruction": row.family, "shape": str(row.shape), "input_type": input_type}
-    launch = {"warps_per_block": warps, "ilp": 1 if row.is_warpgroup else 4}
+    launch = {"warps_per_block": warps, "ilp": 1 if row.is_async else 4}
     return WORKLOADS["microbench"].point(axes | {"accumulate_type": row.accumulate_type} | launch)

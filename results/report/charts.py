@@ -10,10 +10,23 @@ from altair.utils.schemapi import debug_mode
 
 from ...kernels.hardware.dtypes import DTYPES
 from ..descriptions import param_words, subject
-from ..store.schema import Row
+from ..store.schema import Record
 from ..verdicts.readings import records
 from . import drawing
-from .rows import GEMM_CONDITIONS, GPU, INSTRUCTION, best_of, gpu_label, number, spaced, type_order, where
+from .rows import (
+    BYTES,
+    FMA,
+    GEMM_CONDITIONS,
+    GPU,
+    INSTRUCTION,
+    best_of,
+    contests,
+    gpu_label,
+    number,
+    spaced,
+    type_order,
+    where,
+)
 from .selection import Selection
 
 MAX_PANELS = 9
@@ -36,7 +49,7 @@ class Chart:
 
 
 def _saturation(rows: pd.DataFrame, chart: Selection) -> None:
-    rated = where(rows, workload="microbench").assign(value=rows["rate"]).dropna(subset=["value"])
+    rated = where(rows, rate_column=FMA).assign(value=rows["rate"]).dropna(subset=["value", "ilp"])
     rated = chart.thin(rated, "ilp", MAX_LINES)
     for row in _curves(rated, _KERNEL, chart):
         chart.add(
@@ -51,8 +64,8 @@ def _saturation(rows: pd.DataFrame, chart: Selection) -> None:
 
 
 def _loads(rows: pd.DataFrame, chart: Selection) -> None:
-    loads = where(rows, workload="ldmatrix", status="ok")
-    loads = chart.thin(loads.assign(value=loads["bytes_per_clk_per_sm"]), "ilp", MAX_LINES)
+    loads = where(rows, rate_column=BYTES, status="ok").dropna(subset=["ilp"])
+    loads = chart.thin(loads.assign(value=loads[BYTES]), "ilp", MAX_LINES)
     for row in _curves(loads, [*GPU, "instruction", "params", "smem_padding"], chart):
         words = [row["instruction"], *param_words(row["params"])]
         padding = "" if row["smem_padding"] is None else f", padding {row['smem_padding']:.0f}"
@@ -60,7 +73,7 @@ def _loads(rows: pd.DataFrame, chart: Selection) -> None:
         chart.add(row, title, warps=row["warps_per_sm"], ilp=row["ilp"], value=row["value"])
 
 
-def _curves(rows: pd.DataFrame, keys: Sequence[str], chart: Selection) -> Iterator[Row]:
+def _curves(rows: pd.DataFrame, keys: Sequence[str], chart: Selection) -> Iterator[Record]:
     for panel in chart.panels(rows, keys, ["warps_per_sm"], MAX_PANELS):
         shown = chart.thin(panel, "warps_per_sm", MAX_STEPS)
         # A line through few of the steps would cut across the dips between them.
@@ -70,7 +83,7 @@ def _curves(rows: pd.DataFrame, keys: Sequence[str], chart: Selection) -> Iterat
 
 def _occupancy(rows: pd.DataFrame, chart: Selection) -> None:
     cell = ["warps_per_block", "blocks_per_sm"]
-    launches = where(rows, workload="microbench").assign(value=rows["rate"]).dropna(subset=["status", *cell])
+    launches = where(rows, rate_column=FMA).assign(value=rows["rate"]).dropna(subset=["ilp", *cell])
     for panel in chart.panels(launches, _KERNEL, cell, MAX_HEAT_MAPS):
         # The least ilp of those with the most cells: there, occupancy has the most to add.
         panel = where(panel, ilp=panel.drop_duplicates(["ilp", *cell]).groupby("ilp").size().idxmax())
@@ -95,7 +108,8 @@ def _occupancy(rows: pd.DataFrame, chart: Selection) -> None:
 
 
 def _architectures(rows: pd.DataFrame, chart: Selection) -> None:
-    best = records(best_of(where(rows, workload="microbench"), [*GPU, "instruction", "input_type"]))
+    loops = where(rows, rate_column=FMA).dropna(subset=["instruction", "input_type"])
+    best = records(best_of(loops, [*GPU, "instruction", "input_type"]))
     for row in sorted(best, key=lambda row: type_order(row["input_type"])):
         peak = row["peak_fma_per_clk_per_sm"]
         chart.add(
@@ -111,11 +125,11 @@ def _architectures(rows: pd.DataFrame, chart: Selection) -> None:
 
 def _accumulators(rows: pd.DataFrame, chart: Selection) -> None:
     family = [*GPU, "instruction", "input_type"]
-    for workload, rate, panel, same in (
-        ("microbench", "rate", "Instructions, FMA/clk/SM", [*family, "shape", "operands"]),
-        ("gemm", "tflops", "GEMMs, TFLOP/s", [*family, "shape", "mode", "fill", "cache", "params"]),
+    for source, rate, panel, same in (
+        (where(rows, rate_column=FMA), "rate", "Instructions, FMA/clk/SM", [*family, "shape", "operands"]),
+        (contests(rows), "tflops", "GEMMs, TFLOP/s", [*family, "shape", "mode", "fill", "cache", "params"]),
     ):
-        best = best_of(where(rows, workload=workload), [*same, "accumulate_type"], rate)
+        best = best_of(source, [*same, "accumulate_type"], rate)
         pairs = best.loc[best.duplicated(same, keep=False)]
         leads = pairs.drop_duplicates(family)[same]
         chart.thinned |= len(leads) > MAX_BARS // 2
@@ -134,8 +148,8 @@ def _accumulators(rows: pd.DataFrame, chart: Selection) -> None:
 
 
 def _gemm(rows: pd.DataFrame, chart: Selection) -> None:
-    keys = [*GPU, *GEMM_CONDITIONS]
-    best = best_of(where(rows, workload="gemm", status="ok"), [*keys, "shape", "instruction"], "tflops")
+    keys = [*GPU, "workload", *GEMM_CONDITIONS]
+    best = best_of(contests(rows), [*keys, "shape", "instruction"], "tflops")
     best = best.assign(work=1.0 * best["m"] * best["n"] * best["k"])
     panels = [panel for _, panel in best.groupby(keys, dropna=False)]
     panels.sort(key=lambda panel: (all(panel["on_zeros"]), -len(panel)))
@@ -147,11 +161,10 @@ def _gemm(rows: pd.DataFrame, chart: Selection) -> None:
         chart.thinned |= shown != shapes
         for shape in shown:
             group = records(where(panel, shape=shape))
-            cublas = next((row["tflops"] for row in group if row["instruction"] == "cublas"), None)
+            base = next((row["tflops"] for row in group if row["instruction"] == row["baseline"]), None)
             for row in group:
-                ratio = (
-                    f" ({row['tflops'] / cublas:.0%})" if cublas and row["instruction"] != "cublas" else ""
-                )
+                is_rival = base and row["instruction"] != row["baseline"]
+                ratio = f" ({row['tflops'] / base:.0%})" if is_rival else ""
                 chart.add(
                     row,
                     _gemm_title(row),
@@ -191,13 +204,13 @@ def _clock_power(rows: pd.DataFrame, chart: Selection) -> None:
                 )
 
 
-def _kernel_title(row: Row) -> str:
+def _kernel_title(row: Record) -> str:
     operands = f", {row['operands']}" if row["operands"] not in ("registers", None) else ""
     padding = f" +{row['smem_padding']:.0f} B" if row["smem_padding"] not in (16, None) else ""
     return f"{gpu_label(row)}\n{subject(row)}{operands}{padding}"
 
 
-def _gemm_title(row: Row) -> str:
+def _gemm_title(row: Record) -> str:
     types = f"{row['input_type']}→{row['accumulate_type']}, {row['output_type']} out"
     load = [
         row["mode"],
@@ -207,7 +220,7 @@ def _gemm_title(row: Row) -> str:
     return f"{gpu_label(row)}, {types}\n{', '.join([*load, *param_words(row['params'])])}"
 
 
-def _rate_text(row: Row, rate: float) -> str:
+def _rate_text(row: Record, rate: float) -> str:
     return "≈" * row["predicted"] + number(rate)
 
 

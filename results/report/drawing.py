@@ -9,10 +9,10 @@ from typing import Any
 
 import altair as alt
 
-from ..store.schema import Row
+from ..store.schema import Record
 
 Drawing = dict[str, Any]  # Vega-Lite, with its data
-Marks = Sequence[Row]
+Marks = Sequence[Record]
 
 INK, MUTED, GRID, PREDICTED = "#1b2430", "#66707d", "#e7eaee", "#a15c07"
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
@@ -158,7 +158,7 @@ def scatter(marks: Marks) -> Drawing:
     return _grid(marks, lambda _: alt.LayerChart(layer=[dots], width=485, height=240), columns=2)
 
 
-def _panels(marks: Marks) -> dict[str, list[Row]]:
+def _panels(marks: Marks) -> dict[str, list[Record]]:
     panels = defaultdict(list)
     for mark in marks:
         panels[mark["panel"]].append(mark)

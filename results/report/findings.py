@@ -9,13 +9,26 @@ from statistics import geometric_mean
 
 import pandas as pd
 
+from ...kernels.workloads import traits
 from ..descriptions import conditions, counted, subject
 from ..queries import SATURATED
-from ..store.schema import Row
+from ..store.schema import Record
 from ..verdicts.readings import records
-from .rows import GEMM_CONDITIONS, GPU, INSTRUCTION, best_of, number, rate_unit, type_order, where
+from .rows import (
+    BYTES,
+    FMA,
+    GEMM_CONDITIONS,
+    GPU,
+    INSTRUCTION,
+    best_of,
+    contests,
+    number,
+    rate_unit,
+    type_order,
+    where,
+)
 
-_WORKLOADS = ("microbench", "gemm", "custom", "ldmatrix")
+_KIND = [*GPU, "workload", "kernel", "instruction", "input_type"]  # each gets one finding
 _PATHS = {
     "emulated": " It is emulated with other tensor instructions.",
     "cuda_cores": " It runs on CUDA cores.",
@@ -39,26 +52,26 @@ class Finding:
 
 def findings(rows: pd.DataFrame) -> list[Finding]:
     """Measured GPUs first. Within one, each instruction's most used type comes before any second type."""
-    found = [*_instructions(rows), *_gemms(rows), *_loads(rows), *_launches(rows)]
-    turns = defaultdict(count)
+    found = [*_instructions(rows), *_contests(rows), *_launches(rows), *_loads(rows)]
+    turns, workloads = defaultdict(count), list(dict.fromkeys(row["workload"] for row, _ in found))
     places = {}
     for row, finding in sorted(found, key=lambda pair: type_order(pair[0]["input_type"])):
         turn = next(turns[row["predicted"], row["gpu_name"], row["workload"], row["instruction"]])
         sparse = (row["instruction"] or "").endswith(".sp")
-        places[finding] = (row["predicted"], row["gpu_name"], turn, _WORKLOADS.index(row["workload"]), sparse)
+        places[finding] = (row["predicted"], row["gpu_name"], turn, workloads.index(row["workload"]), sparse)
     return sorted(places, key=places.__getitem__)
 
 
-def _finding(row: Row, rate: str, rest: str, share: float | None = None) -> tuple[Row, Finding]:
+def _finding(row: Record, rate: str, rest: str, share: float | None = None) -> tuple[Record, Finding]:
     verb = "is predicted to reach" if row["predicted"] else "reaches"
     return row, Finding(
         row["gpu_name"], row["predicted"], row["point_id"], subject(row), verb, rate, rest, share
     )
 
 
-def _instructions(rows: pd.DataFrame) -> Iterator[tuple[Row, Finding]]:
-    rated = where(rows, workload="microbench", whole=False).dropna(subset=["rate"])
-    for _, group in rated.groupby([*GPU, "instruction", "input_type"]):
+def _instructions(rows: pd.DataFrame) -> Iterator[tuple[Record, Finding]]:
+    rated = where(rows, rate_column=FMA, whole=False).dropna(subset=["rate"])
+    for _, group in rated.groupby(_KIND, dropna=False):
         best = _first(group)
         same = where(group, **{name: best[name] for name in (*INSTRUCTION, "operands") if best[name]})
         enough = same.loc[same["rate"] >= SATURATED * best["rate"]].dropna(subset=["warps_per_sm", "ilp"])
@@ -84,51 +97,52 @@ def _instructions(rows: pd.DataFrame) -> Iterator[tuple[Row, Finding]]:
         yield _finding(best, f"{number(best['rate'])} FMA/clk/SM", rest, share)
 
 
-def _gemms(rows: pd.DataFrame) -> Iterator[tuple[Row, Finding]]:
-    keys = [*GPU, "shape", *GEMM_CONDITIONS]
-    tuned = best_of(where(rows, workload="gemm", status="ok"), [*keys, "instruction"], "tflops")
-    cublas = where(tuned, instruction="cublas").rename(columns={"tflops": "cublas"})
-    tuned = tuned.merge(cublas[[*keys, "cublas"]], on=keys, how="left")
-    for _, group in tuned.groupby([*GPU, "instruction", "input_type"]):
+def _contests(rows: pd.DataFrame) -> Iterator[tuple[Record, Finding]]:
+    keys = [*GPU, "workload", "shape", *GEMM_CONDITIONS]
+    tuned = best_of(contests(rows), [*keys, "instruction"], "tflops")
+    bases = tuned.loc[tuned["instruction"] == tuned["baseline"]].rename(columns={"tflops": "base"})
+    for _, group in tuned.merge(bases[[*keys, "base"]], on=keys, how="left").groupby(_KIND, dropna=False):
         best = _first(group)
         cases = where(group, on_zeros=best["on_zeros"])
-        ratios = (cases["tflops"] / cases["cublas"]).dropna().tolist()
+        baseline, name = traits(best["workload"]).baseline or ("", "")
+        ratios = (
+            (cases["tflops"] / cases["base"]).dropna().tolist() if best["instruction"] != baseline else []
+        )
         rest = f"{_load(best)}."
-        if best["instruction"] != "cublas" and len(ratios) == 1:
-            rest += f" On the one case that both ran, it is at {ratios[0]:.0%} of cuBLAS."
-        elif best["instruction"] != "cublas" and ratios:
+        if len(ratios) == 1:
+            rest += f" On the one case that both ran, it is at {ratios[0]:.0%} of {name}."
+        elif ratios:
             rest += (
-                f" Over {len(ratios)} cases it runs at {geometric_mean(ratios):.0%} of cuBLAS "
+                f" Over {len(ratios)} cases it runs at {geometric_mean(ratios):.0%} of {name} "
                 f"(geometric mean; from {min(ratios):.0%} to {max(ratios):.0%})."
             )
         yield _finding(best, f"{number(best['tflops'])} {rate_unit(best)}", rest)
 
 
-def _loads(rows: pd.DataFrame) -> Iterator[tuple[Row, Finding]]:
-    loads = where(rows, workload="ldmatrix", status="ok")
-    for best in records(best_of(loads, [*GPU, "instruction"], "bytes_per_clk_per_sm")):
+def _loads(rows: pd.DataFrame) -> Iterator[tuple[Record, Finding]]:
+    loads = where(rows, rate_column=BYTES, status="ok")
+    for best in records(best_of(loads, _KIND, BYTES)):
         rate = f"{number(best['bytes_per_clk_per_sm'])} bytes/clk/SM"
         yield _finding(best, rate, f" with {conditions(best)}.")
 
 
-def _launches(rows: pd.DataFrame) -> Iterator[tuple[Row, Finding]]:
-    """Own kernels, and microbenchmarks that were timed whole."""
-    for workload, keys in (("custom", ["sweep"]), ("microbench", ["instruction", "input_type"])):
-        for best in records(best_of(where(rows, workload=workload, whole=True), [*GPU, *keys], "place")):
-            rate = (
-                f"{number(best['tflops'])} {rate_unit(best)}"
-                if best["tflops"]
-                else f"{number(best['time_us'])} µs"
-            )
-            timed = ", timed whole" * (workload == "microbench")
-            yield _finding(best, rate, f" with {conditions(best) or 'its one setting'}{timed}.")
+def _launches(rows: pd.DataFrame) -> Iterator[tuple[Record, Finding]]:
+    """What was timed whole and has no baseline, such as own kernels."""
+    for best in records(best_of(where(rows.loc[rows["baseline"].isna()], whole=True), _KIND, "place")):
+        rate = (
+            f"{number(best['tflops'])} {rate_unit(best)}"
+            if best["tflops"]
+            else f"{number(best['time_us'])} µs"
+        )
+        timed = ", timed whole" * (best["rate_column"] != "tflops")
+        yield _finding(best, rate, f" with {conditions(best) or 'its one setting'}{timed}.")
 
 
-def _first(rows: pd.DataFrame) -> Row:
+def _first(rows: pd.DataFrame) -> Record:
     return records(rows.nsmallest(1, "place"))[0]
 
 
-def _load(row: Row) -> str:
+def _load(row: Record) -> str:
     """What a rate in TFLOP/s depends on, as the clock does."""
     mode = " sustained" if row["mode"] == "sustained" else " in a burst"
     return mode + " on zeros" * row["on_zeros"] + " with a warm cache" * (row["cache"] == "warm")

@@ -14,7 +14,7 @@ from ...kernels.axes import nearest
 from ...kernels.errors import BadInput
 from ..descriptions import by_status, counted, describe
 from ..store import Runs, Store, select
-from ..store.schema import Row
+from ..store.schema import Record
 from ..verdicts.readings import records
 from . import rows as report_rows
 from .charts import NAMES, Chart, charts
@@ -95,7 +95,7 @@ class Report:
             raise BadInput(f"these rows give no {name} chart; they give {', '.join(self.charts)}")
         return self.charts[name or next(iter(self.charts))]
 
-    def _gpus(self) -> list[Row]:
+    def _gpus(self) -> list[Record]:
         gpus = []
         for _, group in self.rows.groupby(report_rows.GPU):
             row = records(group.head(1))[0]
@@ -118,7 +118,7 @@ def _counts(rows: pd.DataFrame) -> dict[str, int]:
     return by_status(Counter(rows["status"].tolist()))
 
 
-def _problem(row: Row) -> Row:
+def _problem(row: Record) -> Record:
     reason = row["reason"] or ""
     return {**row, "point": describe(row), "reason": reason[:MAX_REASON] + "…" * (len(reason) > MAX_REASON)}
 

@@ -7,16 +7,18 @@ import pandas as pd
 
 from ...kernels.errors import BadInput
 from ...kernels.hardware.dtypes import DTYPES
+from ...kernels.workloads import traits
 from ..best import ORDER
 from ..descriptions import POINT_COLUMNS, describe
 from ..queries import query
 from ..store import Store, StoredRun
-from ..store.schema import Row
+from ..store.schema import Record
 
 T = TypeVar("T")
 
 GPU = ["predicted", "gpu_name"]  # a model's predictions never share a group with its measurements
 INSTRUCTION = ["instruction", "shape", "input_type", "accumulate_type"]
+FMA, BYTES = "fma_per_clk_per_sm", "bytes_per_clk_per_sm"  # a loop's `rate_column`
 GEMM_CONDITIONS = ["input_type", "accumulate_type", "output_type", "mode", "fill", "cache", "params"]
 
 _COLUMNS = (
@@ -24,14 +26,8 @@ _COLUMNS = (
     *("run_id", "point_id", "m", "n", "k", "gpu_uuid", "gpu_name", "arch", "sm_count", "host"),
     *("tag", "driver_version", "nvrtc_version"),
     *("status", "reason", "path", "warps_per_sm", "occupancy", "bound", "tflops", "time_us"),
-    *("whole", "on_zeros"),
-    *(
-        "peak_fma_per_clk_per_sm",
-        "model_fma_per_clk_per_sm",
-        "bytes_per_clk_per_sm",
-        "sm_clock_mhz",
-        "power_w",
-    ),
+    *("whole", "on_zeros", "rate_column"),
+    *("peak_fma_per_clk_per_sm", "model_fma_per_clk_per_sm", BYTES, "sm_clock_mhz", "power_w"),
 )
 _DERIVED = """
     status = 'predicted' OR (gpu_uuid IS NULL AND status <> 'ok') AS predicted,
@@ -52,12 +48,20 @@ def read(store: Store, runs: Sequence[StoredRun], where: str | None) -> pd.DataF
     rows = query(sql, store, [run.id for run in runs])
     if rows.empty:
         raise BadInput(f"no row matches {where!r}" if where else "these runs hold no rows yet")
+    workloads = rows["workload"].map(traits)
+    rows["baseline"] = workloads.map(lambda workload: workload.baseline and workload.baseline[0])
+    rows["kernel"] = rows["sweep"].where(workloads.map(lambda workload: workload.has_kernel_section))
     return rows.assign(place=rows.index).sort_values("stored", ignore_index=True).drop(columns="stored")
 
 
 def best_of(rows: pd.DataFrame, keys: Sequence[str], rate: str = "rate") -> pd.DataFrame:
     """Each group's best row among those that have a `rate`, the best first."""
     return rows.dropna(subset=[rate]).sort_values("place").drop_duplicates(keys)
+
+
+def contests(rows: pd.DataFrame) -> pd.DataFrame:
+    """The measurements of workloads that have a baseline, as GEMMs have cuBLAS."""
+    return where(rows, status="ok").dropna(subset=["baseline"])
 
 
 def where(rows: pd.DataFrame, **values: Any) -> pd.DataFrame:
@@ -77,11 +81,11 @@ def type_order(name: str | None) -> int:
     return list(DTYPES).index(name) if name in DTYPES else len(DTYPES)
 
 
-def gpu_label(row: Row) -> str:
+def gpu_label(row: Record) -> str:
     return row["gpu_name"].removeprefix("NVIDIA ") + ", predicted" * row["predicted"]
 
 
-def rate_unit(row: Row) -> str:
+def rate_unit(row: Record) -> str:
     dtype = DTYPES.get(row["input_type"])
     return "TOP/s" if dtype and not dtype.is_float else "TFLOP/s"
 
@@ -90,7 +94,7 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def hover(row: Row) -> dict[str, str]:
+def hover(row: Record) -> dict[str, str]:
     """What the tooltip of a row's mark shows."""
     unit = " FMA/clk/SM"
     lines = {

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from ..store.schema import Row
+from ..store.schema import Record
 from .rows import GPU, best_of, hover, spaced, type_order, where
 
 
@@ -14,10 +14,10 @@ class Selection:
     """One chart's marks, and whether any had to be left out."""
 
     def __init__(self) -> None:
-        self.marks: list[Row] = []
+        self.marks: list[Record] = []
         self.thinned = False
 
-    def add(self, row: Row, panel: str, **channels: Any) -> None:
+    def add(self, row: Record, panel: str, **channels: Any) -> None:
         self.marks.append({"panel": panel, "predicted": row["predicted"], "hover": hover(row), **channels})
 
     def thin(self, rows: pd.DataFrame, column: str, limit: int) -> pd.DataFrame:

@@ -7,12 +7,12 @@ from ...kernels.point import Point
 from ...sweeps import Sweep
 from . import Store, read_run, select
 from .manifest import Manifest
-from .schema import Row
+from .schema import Record
 
 
 class StoredPoint(NamedTuple):
     point: Point
-    rows: list[Row]  # of one run, the first of each GPU model
+    rows: list[Record]  # of one run, the first of each GPU model
 
 
 def find_point(store: Store, prefix: str, run: str | None = None) -> StoredPoint:
@@ -40,7 +40,7 @@ def find_point(store: Store, prefix: str, run: str | None = None) -> StoredPoint
             f"{prefix!r} starts the ids of {len(ids)} points, such as {', '.join(ids[:3])}; give more of it"
         )
     *_, path, point_id = max(matches)
-    rows: dict[str, Row] = {}
+    rows: dict[str, Record] = {}
     for row in read_run(path).filter(pc.field("point_id") == point_id).to_pylist():
         rows.setdefault(row["gpu_name"], row)
     points = Sweep.from_data(Manifest.read(path).spec).points()

@@ -14,9 +14,10 @@ import pyarrow.parquet as pq
 from filelock import FileLock, Timeout
 
 from ...kernels.errors import Unavailable
+from ...kernels.row import Row, Status
 from . import parts, read_part
 from .manifest import Manifest
-from .schema import SCHEMA_VERSION, Row, arrow_schema
+from .schema import SCHEMA_VERSION, arrow_schema
 
 _CONVERT_ROWS = 1024  # as dictionaries rows take ten times the memory, and a large batch stalls the driver
 _PART_ROWS = 50_000
@@ -66,7 +67,7 @@ class Writer:
 
     def __init__(self, run_dir: Path, manifest: Manifest) -> None:
         self._run_dir = run_dir
-        self._identity = {
+        self._identity: Row = {
             "schema_version": SCHEMA_VERSION,
             "run_id": manifest.run_id,
             "tag": manifest.tag,
@@ -87,7 +88,7 @@ class Writer:
 
     def add(self, rows: Sequence[Row]) -> None:
         self._rows += rows
-        self._unstored.update(row["status"] for row in rows)
+        self._unstored.update(Status(row["status"]).value for row in rows)
         if len(self._rows) >= _CONVERT_ROWS:
             self._convert()
 
@@ -105,9 +106,7 @@ class Writer:
             self._batches, self._unstored, self._flushed = [], Counter(), time.monotonic()
 
     def _convert(self) -> None:
-        for row in self._rows:
-            row.update(self._identity)
-        self._batches.append(to_batch(self._rows))
+        self._batches.append(to_batch([row | self._identity for row in self._rows]))
         self._rows = []
 
     def _write_part(self) -> None:
@@ -128,4 +127,6 @@ class Writer:
 
 
 def to_batch(rows: Sequence[Row]) -> pa.RecordBatch:
+    if unknown := set().union(*rows).difference(arrow_schema().names):
+        raise ValueError(f"there is no column {min(unknown)!r}")
     return pa.RecordBatch.from_struct_array(pa.array(rows, pa.struct(arrow_schema())))

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from ...kernels.errors import BadInput
+from ...kernels.row import Flag
 from ..descriptions import counted
 from ..store import Store, StoredRun, newest
-from ..store.schema import Row
+from ..store.schema import Record
 from .readings import Reading, middle, read_rows, readings, records, spread
 
 if TYPE_CHECKING:
@@ -52,7 +53,8 @@ class _Card:
     gpu_name: str | None
     expected_rows: int = 0
     unopened: str | None = None  # the reason
-    rows: list[Row] = field(default_factory=list)
+    bug: str | None = None  # in tcsweep, which kept the card from opening or from a row
+    rows: list[Record] = field(default_factory=list)
     among_peers: list[_Standing] = field(default_factory=list)
     against_baseline: list[_Standing] = field(default_factory=list)
 
@@ -84,7 +86,11 @@ def fleet(
     cards = _expected_cards(runs)
     for row in records(rows):
         uuid = row["gpu_uuid"]
-        cards.setdefault(uuid, _Card(uuid, row["host"], row["gpu_name"])).rows.append(row)
+        card = cards.setdefault(uuid, _Card(uuid, row["host"], row["gpu_name"]))
+        if row["flags"] is not None and Flag.INTERNAL_ERROR in row["flags"]:
+            card.bug, card.expected_rows = row["reason"], max(card.expected_rows - 1, 0)
+        else:
+            card.rows.append(row)
 
     good_runs = [] if baseline is None else newest(store_a or store, baseline)
     points, good = _points(readings(rows)), _points(readings(read_rows(good_runs)) if good_runs else [])
@@ -128,7 +134,10 @@ def _expected_cards(runs: Sequence[StoredRun]) -> dict[Any, _Card]:
             uuid, host = card.get("gpu_uuid"), card["host"]
             nameless[host] += uuid is None
             known = cards.setdefault(uuid or (host, nameless[host]), _Card(uuid, host, card.get("gpu_name")))
-            known.unopened = card["reason"] or "no reason was given"
+            if Flag.INTERNAL_ERROR in card.get("flags", ()):
+                known.bug, known.expected_rows = card["reason"], 0
+            else:
+                known.unopened = card["reason"] or "no reason was given"
     return cards
 
 
@@ -177,6 +186,8 @@ def _line(
         verdict, cause = "ok", None
     elif standing:
         verdict, cause = "ok", "among its peers only: the baseline lacks this model"
+    elif card.bug:
+        verdict, cause = "too_few", f"a bug in tcsweep, not in the card: {_first_line(card.bug)}"
     elif peers < MIN_CARDS:
         verdict, cause = "too_few", f"{counted(peers, 'card')} of this model; a median needs {MIN_CARDS}"
     else:
@@ -213,7 +224,7 @@ def _fault(card: _Card, runnable: Container[tuple[str, str]], any_measured: bool
     if len(card.rows) < card.expected_rows:
         return f"missing {card.expected_rows - len(card.rows)} of {counted(card.expected_rows, 'row')}"
     # Where points are shared out, a sound card may get none that can run.
-    if len(lacking) == len(card.rows) and (card.expected_rows or not any_measured):
+    if len(lacking) == len(card.rows) and not card.bug and (card.expected_rows or not any_measured):
         why = "".join(f", {row['status']}: {_first_line(row['reason'])}" for row in lacking[:1])
         return f"measured nothing{why}"
     return None

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ...kernels.errors import BadInput
 from ...kernels.workloads import WORKLOADS
 from ..store import StoredRun
-from ..store.schema import Row, point_columns
+from ..store.schema import Record, point_columns
 from .readings import Reading
 
 Points = dict[Hashable, list[Reading]]
@@ -65,16 +65,16 @@ def points(a: Side, b: Side) -> tuple[Points, Points]:
     )
 
 
-def _is_own(row: Row) -> bool:
-    return row["workload"] in WORKLOADS and WORKLOADS[row["workload"]].own_kernel
+def _is_own(row: Record) -> bool:
+    return row["workload"] in WORKLOADS and WORKLOADS[row["workload"]].has_kernel_section
 
 
-def _axes(row: Row, by_name: bool) -> Hashable:
+def _axes(row: Record, by_name: bool) -> Hashable:
     names = [axis.name for axis in WORKLOADS[row["workload"]].axes]
     return row["workload"], by_name and row["sweep"], row["params"], *(row.get(name) for name in names)
 
 
-def _asked(runs: Sequence[StoredRun]) -> dict[str, Row]:
+def _asked(runs: Sequence[StoredRun]) -> dict[str, Record]:
     """The axes of own kernels' points, from the specs: a row has the launch's warps and blocks instead."""
     from ...sweeps import Sweep
 

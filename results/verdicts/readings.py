@@ -7,10 +7,10 @@ from statistics import median
 from typing import TYPE_CHECKING
 
 from ...kernels.errors import BadInput
-from ...kernels.workloads import WORKLOADS
+from ...kernels.workloads import traits
 from ..descriptions import POINT_COLUMNS
 from ..store import StoredRun, read_frame
-from ..store.schema import Row
+from ..store.schema import Record
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,7 +28,7 @@ _STRAY_NOISE = 0.02  # undisturbed samples scatter by less
 
 @dataclass(frozen=True, slots=True)
 class Reading:
-    row: Row  # the repeat whose status stands for them all
+    row: Record  # the repeat whose status stands for them all
     gpu_uuid: str | None  # None when several cards are pooled
     tflops: float | None
     speed: float | None  # work per second, in a unit that holds within one point
@@ -59,7 +59,7 @@ class Reading:
         return _is_whole(self.row)
 
     @classmethod
-    def of(cls, row: Row) -> "Reading":
+    def of(cls, row: Record) -> "Reading":
         work, clock = row["fma_per_clk_per_sm"] or row["bytes_per_clk_per_sm"], row["sm_clock_mhz"]
         sms, time_us = row.get("sms_used") or row["sm_count"], row["time_us"]
         if row["tflops"]:
@@ -91,14 +91,13 @@ class Reading:
         )
 
 
-def _is_whole(row: Row) -> bool:
+def _is_whole(row: Record) -> bool:
     """Whether the row's time is that of whole launches, as `best.ranked` decides it in SQL."""
-    workload = WORKLOADS.get(row["workload"])
     by_events = row["time_us"] is not None and row["time_us"] == row.get("event_time_us")
-    return by_events or (workload is not None and not workload.ranked_per_cycle)
+    return by_events or traits(row["workload"]).rate == "tflops"
 
 
-def _noise(row: Row) -> float:
+def _noise(row: Record) -> float:
     """A burst's time is a median, which a stray sample does not move. Its `noise` would excuse any change."""
     noise, samples = row["noise"] or 0.0, row.get("samples_us")
     if noise > _STRAY_NOISE and samples is not None and len(samples) >= 3 and row["mode"] != "sustained":
@@ -138,7 +137,7 @@ def readings(rows: "pd.DataFrame") -> list[Reading]:
     return [Reading.pooled(group) for group in repeats.values()]
 
 
-def records(frame: "pd.DataFrame") -> list[Row]:
+def records(frame: "pd.DataFrame") -> list[Record]:
     """The rows as dictionaries, with None for every null."""
     values = frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
     names = list(frame.columns)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..published.figures import Figure, load_figures
 from ..store import Store, StoredRun, newest
-from ..store.schema import Row
+from ..store.schema import Record
 from .readings import middle, read_rows, records
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ def judge(figures: Sequence[Figure], runs: Sequence[StoredRun], models: Sequence
     return Reproduction([run.id for run in runs], pd.DataFrame(lines))
 
 
-def _line(figure: Figure, model: Model, rows: Sequence[Row]) -> dict[str, Any]:
+def _line(figure: Figure, model: Model, rows: Sequence[Record]) -> dict[str, Any]:
     verdict, reason, measured = _verdict(figure, model, rows)
     return {
         "id": figure.id,
@@ -84,7 +84,7 @@ def _line(figure: Figure, model: Model, rows: Sequence[Row]) -> dict[str, Any]:
     }
 
 
-def _verdict(figure: Figure, model: Model, rows: Sequence[Row]) -> tuple[str, str | None, float | None]:
+def _verdict(figure: Figure, model: Model, rows: Sequence[Record]) -> tuple[str, str | None, float | None]:
     if reason := figure.why_not(*model):
         return "not_comparable", reason, None
     if not rows:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from measuring import mma, point, predictor, row
 from tcsweep.kernels.toolchain import sass
-from tcsweep.kernels.toolchain.compiler import CUDA_DIR
+from tcsweep.kernels.toolchain.compiler import HEADERS
 from tcsweep.kernels.workloads.microbench import chains
 from tcsweep.results.store.schema import MEASURED
 
@@ -13,7 +13,7 @@ from tcsweep.results.store.schema import MEASURED
 @pytest.fixture
 def spoil(monkeypatch):
     """Replaces text in the microbenchmark's CUDA source."""
-    generate, header = chains.kernel, (CUDA_DIR / "microbench.cuh").read_text().replace("#pragma once", "")
+    generate, header = chains.kernel, HEADERS["microbench.cuh"].read_text().replace("#pragma once", "")
 
     def spoil(old, new):
         def spoiled(*arguments):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from tcsweep.kernels.families import fragments
-from tcsweep.kernels.families.instruction import INSTRUCTIONS, find
+from tcsweep.kernels.families import INSTRUCTIONS, find
+from tcsweep.kernels.plan import CHECKED_TRIPS
 from tcsweep.kernels.workloads.microbench import inputs
 from tcsweep.kernels.workloads.microbench.chains import Chains
 
@@ -15,14 +15,14 @@ def chains_of(op):
 def test_an_accumulators_layout_holds_every_element():
     for op in OPS:
         copies = 4 if op.is_quad_pair else 1
-        assert np.bincount(fragments.accumulator_order(op)).tolist() == [copies] * op.shape.m * op.shape.n
+        assert np.bincount(op.accumulator_order()).tolist() == [copies] * op.shape.m * op.shape.n
 
 
 def test_one_missing_step_would_exceed_the_tolerance():
     for op in OPS:
         chains = chains_of(op)
         problem = inputs.checked(chains)
-        assert problem.tolerance < 0.1 / (inputs.CHECKED_TRIPS * chains.unroll), op
+        assert problem.tolerance < 0.1 / (CHECKED_TRIPS * chains.unroll), op
         assert np.abs(problem.answer).max() >= chains.unroll, op
         if op.accumulate_type == "f16":
             assert np.abs(problem.answer).max() <= inputs.F16_EXACT, op

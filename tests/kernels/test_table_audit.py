@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from measuring import point
 from tcsweep.kernels.errors import Unsupported
-from tcsweep.kernels.families.instruction import INSTRUCTIONS
+from tcsweep.kernels.families import INSTRUCTIONS
 from tcsweep.kernels.hardware.gpus import GPUS, LIMITS
 from tcsweep.kernels.toolchain import compiler
 from tcsweep.kernels.toolchain.audit import audit

@@ -10,7 +10,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 import yaml
-from tcsweep.kernels.families.instruction import INSTRUCTIONS
+from tcsweep.kernels.families import INSTRUCTIONS
 from tcsweep.kernels.hardware.gpus import GPUS
 from tcsweep.orchestrator.cli import app
 from tcsweep.sweeps import Sweep, bundled

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 from measuring import card, mma, point, row, rows, troubles
-from tcsweep.kernels.families.instruction import INSTRUCTIONS
+from tcsweep.kernels.families import INSTRUCTIONS
 from tcsweep.kernels.point import Timing
 from tcsweep.kernels.workloads.microbench import chains
 from tcsweep.results.store.schema import MEASURED

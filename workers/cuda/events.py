@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Protocol
 
 from ...kernels.point import Timing
-from ...results.store.schema import Row
+from ...kernels.row import Flag, Row
 from .. import proof, timing
 from .context import elapsed_us
 from .tools import Tools
@@ -98,14 +98,12 @@ def time_samples(sampler: WholeSampler, flops: float, mode: str, fixed: Timing |
         "tflops": flops / time_us / 1e6,
     }
     if mode == "burst" and not timing.is_steady(samples, 4 * sampler.noise_target):
-        proof.flag(row, "noisy")
+        proof.flag(row, Flag.NOISY)
 
 
-def bound_by_clock(tools: Tools, row: Row, input_type: str | None, is_sparse: bool = False) -> None:
+def bound_by_clock(tools: Tools, row: Row, input_type: str | None, sparsity: int = 1) -> None:
     """With no cycle count, the bound holds the rate against the card at its highest clock."""
     gpu = tools.context.gpu
-    ceiling = gpu.ceiling(input_type) if input_type else None
-    ceiling_tflops = (
-        ceiling and 2 * ceiling * (2 if is_sparse else 1) * gpu.sm_count * tools.highest_clock_mhz / 1e6
-    )
+    ceiling = gpu.ceiling(input_type)
+    ceiling_tflops = ceiling and 2 * ceiling * sparsity * gpu.sm_count * tools.highest_clock_mhz / 1e6
     proof.bound(row, row["tflops"], ceiling_tflops, "TFLOP/s")

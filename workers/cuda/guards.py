@@ -1,7 +1,7 @@
 """Buffers between guard bands, which show a write that missed them."""
 
 from ...kernels.hardware.occupancy import round_up
-from ...results.store.schema import Row
+from ...kernels.row import Row
 from .. import proof
 from .context import Buffer, set_bytes
 from .support import Copies

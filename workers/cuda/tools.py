@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from ...kernels.analysis import Analysis
-from ...results.store.schema import Row
+from ...kernels.plan import Analysis
+from ...kernels.row import Flag, Row
 from .. import proof
 from .context import Context, Function
 from .support import Support
@@ -24,5 +24,5 @@ class Tools:
             self.context.max_blocks(function, 32 * plan.warps, plan.dynamic_smem_bytes)
             != row["max_blocks_per_sm"]
         ):
-            proof.flag(row, "occupancy_differs")
+            proof.flag(row, Flag.OCCUPANCY_DIFFERS)
         return function

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 
-from ...kernels.analysis import Analysis, Analyst, footprint
+from ...kernels.analysis import Analyst, footprint
 from ...kernels.errors import NoMeasurement
 from ...kernels.hardware import gpus, occupancy
 from ...kernels.hardware.gpus import PARTITIONS, Gpu
+from ...kernels.plan import Analysis
+from ...kernels.row import Row
 from ...kernels.toolchain import sass
-from ...kernels.workloads.microbench import model
-from ...kernels.workloads.microbench.advice import advise
-from ...kernels.workloads.microbench.chains import ChainsPlan
+from ...kernels.workloads import WORKLOADS
 from ...results.store import Store
 from ...results.store.lookup import find_point
-from ...results.store.schema import Row
+from ...results.store.schema import Record
 
 SHOWN_LINES = 80  # of a loop, after runs of one opcode are folded
 
@@ -22,7 +22,7 @@ def explain(point: str, store: Store = "runs", run: str | None = None, full: boo
     stored = find_point(store, point, run)
     texts = []
     for row in stored.rows:
-        gpu, rebuilt = _gpu(row), {}
+        gpu, rebuilt = _gpu(row), Row()
         lines = [f"{row['point_id']} on {row['gpu_name']}, run {row['run_id']}: {row['status']}"]
         lines.append("  " + ", ".join(f"{name} {value}" for name, value in stored.point.axes.items()))
         lines += [f"  {text}" for text in (row["reason"], ", ".join(row["flags"] or ())) if text]
@@ -49,7 +49,7 @@ def explain(point: str, store: Store = "runs", run: str | None = None, full: boo
     return "\n\n\n".join(texts)
 
 
-def _gpu(row: Row) -> Gpu:
+def _gpu(row: Record) -> Gpu:
     if row["gpu_model"] in gpus.GPUS:
         return gpus.GPUS[row["gpu_model"]]
     sm = int(row["arch"].removeprefix("sm_"))
@@ -84,7 +84,7 @@ def _folded(loop: list[sass.Line]) -> Iterator[str]:
             run.append(line)
 
 
-def _occupancy(analysis: Analysis, gpu: Gpu, row: Row) -> Iterator[str]:
+def _occupancy(analysis: Analysis, gpu: Gpu, row: Record) -> Iterator[str]:
     if not analysis.binary:
         return
     block = footprint(analysis.plan, analysis.binary)
@@ -99,7 +99,7 @@ def _occupancy(analysis: Analysis, gpu: Gpu, row: Row) -> Iterator[str]:
         yield f"Warps per partition: {', '.join(shares)}"
 
 
-def _rate(analysis: Analysis, gpu: Gpu, row: Row) -> Iterator[str]:
+def _rate(analysis: Analysis, gpu: Gpu, row: Record) -> Iterator[str]:
     figures = (
         ("measured", "fma_per_clk_per_sm", "FMA/clk/SM"),
         ("model", "model_fma_per_clk_per_sm", "FMA/clk/SM"),
@@ -110,9 +110,13 @@ def _rate(analysis: Analysis, gpu: Gpu, row: Row) -> Iterator[str]:
         ("measured", "sm_clock_mhz", "MHz"),
     )
     yield from (f"{label:<9}{row[name]:9.1f} {unit}" for label, name, unit in figures if row[name])
-    plan, audit, warps = analysis.plan, analysis.audit, row["warps_per_sm"]
-    if not (isinstance(plan, ChainsPlan) and audit and warps):
+    if analysis.audit and row["warps_per_sm"]:
+        yield from WORKLOADS[analysis.point.workload].explain_model(analysis, gpu, row["warps_per_sm"])
+
+
+def advise(analysis: Analysis, gpu: Gpu, row: Record) -> Iterator[str]:
+    if not analysis.audit or not row["warps_per_sm"]:  # a library's kernel, or `reason` has the remedy
         return
-    if estimate := model.estimate(plan.chains, gpu, audit, warps):
-        limits = ", ".join(f"{name} {cycles:.1f}" for name, cycles in estimate.step_cycles.items())
-        yield f"The model is bound by {estimate.bound}. Cycles that a step needs for: {limits}"
+    if row["spill_bytes"]:
+        yield "Registers spill to memory: lower ilp, or use a smaller tile."
+    yield from WORKLOADS[analysis.point.workload].advise(analysis, gpu, row)

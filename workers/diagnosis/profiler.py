@@ -15,9 +15,10 @@ from typing import NamedTuple
 
 from ...kernels.errors import BadInput, NoMeasurement, Unavailable
 from ...kernels.point import Point
+from ...kernels.row import Row
 from ...kernels.toolchain import sass
 from ...kernels.toolchain.audit import count_opcodes
-from ...results.store.schema import Row
+from ...kernels.workloads import WORKLOADS
 
 OLDEST_NCU = (2020, 3, 1)  # before it, LDSM was not counted at all
 TENSOR, LDSM, LDS = "tensor instructions", "LDSM", "ordinary shared loads"
@@ -56,8 +57,8 @@ def find_ncu() -> str:
 
 def profile(point: Point) -> list[Counter]:
     """On this machine's first GPU, whose clocks are left alone."""
-    if point.axes.get("instruction") == "cublas":
-        raise BadInput("cuBLAS's kernels are not audited, so there is nothing to set counters beside")
+    if (baseline := WORKLOADS[point.workload].baseline) and point.axes.get("instruction") == baseline[0]:
+        raise BadInput(f"{baseline[1]}'s kernels are not audited, so there is nothing to set counters beside")
     ncu, entry = find_ncu(), point.definition["entry"] if point.definition else f"regex:^{point.workload}"
     with tempfile.TemporaryDirectory() as folder:
         exchange = Path(folder, "point")

@@ -1,1 +1,1 @@
-"""A runner verifies and times one workload's points on a card, and adds what it finds to the row."""
+"""A runner verifies and times a workload's points. It is `run` in the module of the workload's name."""

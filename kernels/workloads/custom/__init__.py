@@ -1,18 +1,17 @@
 """The `custom` workload: a user's kernel, as the spec's `kernel` section describes it."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ... import arithmetic
-from ...axes import Choice
-from ...families.instruction import INSTRUCTIONS
+from ...axes import Choice, Settings
+from ...families import INPUT_TYPES
 from ...hardware.dtypes import TYPE_ALIASES
+from ...hardware.gpus import Gpu
+from ...plan import Plan
 from ...point import Point
-from ..base import BLOCKS, MODE, WARPS, Settings, Workload
-
-if TYPE_CHECKING:
-    from ...hardware.gpus import Gpu
-    from ...plan import Plan
+from ..base import BLOCKS, MODE, WARPS, Workload
+from . import planner
 
 
 class Custom(Workload):
@@ -22,7 +21,7 @@ class Custom(Workload):
         Choice(
             "input_type",
             "The type that the kernel multiplies, for the peak and the bound. By default read from the SASS.",
-            choices=tuple(dict.fromkeys(row.input_type for row in INSTRUCTIONS)),
+            choices=INPUT_TYPES,
             aliases=TYPE_ALIASES,
         ),
         Choice(
@@ -32,8 +31,6 @@ class Custom(Workload):
         BLOCKS,
         MODE,
     )
-    ranked_per_cycle = False
-    own_kernel = True
 
     def problem_axes(self, spec: Mapping[str, Any]) -> set[str]:
         """An own axis states the problem if `flops` or the size of a random input depends on it."""
@@ -50,9 +47,7 @@ class Custom(Workload):
     def burst_s(self, settings: Settings) -> float:
         return 0.15
 
-    def plan(self, point: Point, gpu: "Gpu") -> "Plan":
-        from . import planner
-
+    def plan(self, point: Point, gpu: Gpu) -> Plan:
         assert point.definition, "a custom sweep has a kernel section"
         settings = self.settings(point.axes)
         built_in = {axis.name for axis in self.axes}

@@ -6,6 +6,7 @@ from math import prod
 from typing import Any
 
 from ... import arithmetic
+from ...axes import Settings
 from ...errors import Failed, Infeasible
 from ...hardware.dtypes import DTYPES, natural_accumulator
 from ...hardware.gpus import Gpu
@@ -13,7 +14,6 @@ from ...hardware.occupancy import ceil_div
 from ...plan import Plan
 from ...toolchain.audit import Expected
 from ...toolchain.compiler import Kernel
-from ..base import Settings
 
 
 @dataclass(frozen=True)

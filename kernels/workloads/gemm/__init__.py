@@ -1,16 +1,19 @@
 """The `gemm` workload: a whole matrix product, by cuBLAS or by one of our kernels."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Mapping
+from math import ceil
+from typing import Any
 
-from ...axes import Choice, Integer, Shape, ShapeAxis, Switch, Value
-from ...families.instruction import FAMILY_ALIASES
+from ...axes import Choice, Integer, Settings, Shape, ShapeAxis, Switch, Value
+from ...errors import Infeasible, Unsupported
+from ...families import FAMILY_ALIASES
 from ...hardware.dtypes import TYPE_ALIASES, natural_accumulator
+from ...hardware.gpus import Gpu
+from ...plan import Analysis
 from ...point import Point
-from ..base import FILL, MODE, Settings, Workload
-
-if TYPE_CHECKING:
-    from ...hardware.gpus import Gpu
-    from ...plan import Plan
+from ..base import FILL, MODE, NEARLY_ALL, Workload
+from . import mma, wgmma, wmma
+from .layout import GemmPlan, Layout
 
 _OUTPUTS = {"f16": "f16", "bf16": "bf16", "tf32": "f32", "s8": "s32", "e4m3": "bf16"}
 _TUNING = {
@@ -19,6 +22,8 @@ _TUNING = {
     "mma": ("tile", "warps_per_block", "blocks_per_sm", "stages"),
     "wgmma": ("tile", "warps_per_block", "blocks_per_sm", "stages", "cluster"),
 }
+_FIRST_SM = {"f16": 70, "s8": 72, "bf16": 80, "tf32": 80, "e4m3": 89}
+_PLANNERS = {"wmma": wmma.plan, "mma": mma.plan, "wgmma": wgmma.plan}
 
 
 class Gemm(Workload):
@@ -83,7 +88,7 @@ class Gemm(Workload):
     compiled = coupled
     problem = (*Workload.problem, "output_type", "fast_accumulate")
     conditions = (*Workload.conditions, "fill_scale")
-    ranked_per_cycle = False
+    baseline = ("cublas", "cuBLAS")
     tuning_changes_flops = False
 
     def defaults(self, axes: Settings) -> dict[str, Value]:
@@ -112,7 +117,29 @@ class Gemm(Workload):
         # The rest before a burst, some launches, and the f64 reference.
         return 0.15 + m * n * k * 2e-13
 
-    def plan(self, point: Point, gpu: "Gpu") -> "Plan":
-        from . import planner
+    def plan(self, point: Point, gpu: Gpu) -> GemmPlan:
+        return plan(self.settings(point.axes), gpu)
 
-        return planner.plan(self.settings(point.axes), gpu)
+    def advise(self, analysis: Analysis, gpu: Gpu, row: Mapping[str, Any]) -> Iterator[str]:
+        if gpu.sm == 90 and row["instruction"] != "wgmma":
+            yield "On Hopper only wgmma reaches the peak: use instruction: wgmma."
+        elif gpu.sm >= 80 and row["instruction"] == "wmma":
+            yield "Each warp reads its own operands from global memory: use instruction: mma."
+        if (busy := row["waves"] / ceil(row["waves"])) < NEARLY_ALL:
+            yield f"{row['waves']:.2f} waves keep {busy:.0%} of the SMs' time busy: try another tile."
+        if row["useful_fraction"] < NEARLY_ALL:
+            yield f"{1 - row['useful_fraction']:.0%} of the tensor work is padding: use a smaller tile."
+
+
+def plan(settings: Settings, gpu: Gpu) -> GemmPlan:
+    layout = Layout.of(settings, gpu)
+    if gpu.sm < (first := _FIRST_SM[layout.input_type]):
+        raise Unsupported(f"a GEMM in {layout.input_type} needs sm_{first} or later; this GPU is {gpu.arch}")
+    if gpu.memory_bytes and layout.total_bytes > gpu.memory_bytes:
+        raise Infeasible(
+            f"the matrices and their f64 reference need {layout.total_bytes / 2**30:.1f} GiB, "
+            f"and the card has {gpu.memory_bytes / 2**30:.1f}; a smaller shape would fit"
+        )
+    if settings["instruction"] == "cublas":
+        return GemmPlan(kernel=None, layout=layout, flops=layout.flops, columns=layout.columns(gpu))
+    return _PLANNERS[settings["instruction"]](layout, settings, gpu)

@@ -6,7 +6,7 @@
 
 enum Type { F16, BF16, F32, S32 };
 
-// Mirrored by GEMM in workers/runners/gemm_launch.py.
+// Mirrored by GEMM in workers/runners/gemm/launch.py.
 struct Gemm {
   const u8* a;
   const u8* b;

@@ -3,19 +3,21 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import sqrt
-from typing import Any
+from typing import TypeVar
 
-from ...axes import Shape
+from ... import families
+from ...axes import Settings, Shape
 from ...errors import Infeasible, Unsupported
-from ...families import instruction, ptx
+from ...families import ptx
 from ...families.instruction import Instruction
 from ...hardware.dtypes import DTYPES
 from ...hardware.gpus import Gpu
 from ...hardware.occupancy import ceil_div, round_up
 from ...plan import Plan
+from ...row import Row
 from ...toolchain.compiler import Kernel
-from ..base import Settings
 
+Form = TypeVar("Form", bound=Instruction)
 # The most that rounding to a type can cost, relative to the value.
 _ROUNDING = {"f16": 2.0**-11, "bf16": 2.0**-8, "f32": 2.0**-24, "s32": 0.0}
 
@@ -100,13 +102,13 @@ class Layout:
             summing += 2.0**-13 * (16 + steps * self.fast_accumulate)
         return min(_ROUNDING[self.output_type] + summing, 0.5)
 
-    def columns(self, gpu: Gpu) -> dict[str, Any]:
+    def columns(self, gpu: Gpu) -> Row:
         return {"peak_fma_per_clk_per_sm": gpu.peak(self.input_type, self.accumulate_type)}
 
-    def instruction(self, family: str, m: int, n: int, gpu: Gpu, k_bytes: int = 32) -> Instruction:
-        shape = Shape(m, n, k_bytes // self.element_bytes)
-        op = instruction.find(family, str(shape), self.input_type, self.accumulate_type)
-        if not op or not op.runs_on(gpu.sm):
+    def instruction(self, kind: type[Form], m: int, n: int, gpu: Gpu, k_bytes: int = 32) -> Form:
+        family, shape = kind.__name__.lower(), Shape(m, n, k_bytes // self.element_bytes)
+        op = families.find(family, str(shape), self.input_type, self.accumulate_type)
+        if not isinstance(op, kind) or not op.runs_on(gpu.sm):
             raise Unsupported(
                 f"this GEMM is built on {family} {shape} {self.input_type}, which {gpu.arch} lacks"
             )
@@ -123,9 +125,7 @@ def asked_tile(settings: Settings) -> Shape | None:
     return Shape.parse(settings["tile"]) if "tile" in settings else None
 
 
-def tiling_columns(
-    layout: Layout, gpu: Gpu, tile: Shape, issued: Shape, warps: int, blocks: int
-) -> dict[str, Any]:
+def tiling_columns(layout: Layout, gpu: Gpu, tile: Shape, issued: Shape, warps: int, blocks: int) -> Row:
     """`issued` is the unit to which the tensor work is padded."""
     padded = [round_up(size, unit) for size, unit in zip(layout.shape, issued, strict=True)]
     return layout.columns(gpu) | {

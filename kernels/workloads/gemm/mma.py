@@ -1,16 +1,16 @@
-"""Plans the cp.async GEMM of cuda/gemm_mma.cuh."""
+"""Plans the cp.async GEMM of gemm_mma.cuh."""
 
-from ...axes import Shape
+from ...axes import Settings, Shape
 from ...errors import Infeasible, Unsupported
-from ...families import ptx
+from ...families.mma import Mma
 from ...hardware.dtypes import DTYPES
 from ...hardware.gpus import PARTITIONS, Gpu
 from ...hardware.occupancy import MAX_WARPS_PER_BLOCK, REGISTERS_PER_PARTITION, ceil_div
 from ...toolchain.audit import Expected
-from ..base import Settings
 from .layout import GemmPlan, Layout, asked_tile, kernel, require_stages, smem_for, tiling_columns
 
 _TILES = ((128, 256), (128, 128), (64, 128), (128, 64), (64, 64), (32, 64), (64, 32), (32, 32))
+_LOAD_COST = 48  # of a tile's row, in sums; rough, since only the order of the tiles matters
 _SPARE_REGISTERS = 24  # for addresses and counters
 
 
@@ -34,11 +34,11 @@ def plan(layout: Layout, settings: Settings, gpu: Gpu) -> GemmPlan:
 def _cost(shape: Shape, tile: Shape, gpu: Gpu) -> float:
     """The busiest SM's work: its products, and the loads that a small tile repeats more often."""
     rounds = ceil_div(ceil_div(shape.m, tile.m) * ceil_div(shape.n, tile.n), gpu.sm_count)
-    return rounds * (tile.m * tile.n + 48 * (tile.m + tile.n))
+    return rounds * (tile.m * tile.n + _LOAD_COST * (tile.m + tile.n))
 
 
 def _plan(layout: Layout, settings: Settings, gpu: Gpu, tile: Shape) -> GemmPlan:
-    op = layout.instruction("mma", 16, 8, gpu)
+    op = layout.instruction(Mma, 16, 8, gpu)
     k_bytes = tile.k * layout.element_bytes
     if tile.m % 16 or tile.n % 16 or k_bytes not in (64, 128):
         k = 128 // layout.element_bytes
@@ -68,7 +68,7 @@ def _plan(layout: Layout, settings: Settings, gpu: Gpu, tile: Shape) -> GemmPlan
     blocks = ceil_div(layout.shape.m, tile.m) * ceil_div(layout.shape.n, tile.n)
     constants = {"TILE_M": tile.m, "TILE_N": tile.n, "TILE_K_BYTES": k_bytes, "STAGES": stages}
     constants |= {"WARP_M": warp_m, "WARP_N": warp_n}
-    members = [ptx.warp_issue(op, gpu.sm)]
+    members = [op.issue(gpu.sm)]
     expected = Expected(warp_m * warp_n * tile.k, op.input_type, (warp_m + warp_n) * k_bytes)
     return GemmPlan(
         kernel=kernel(

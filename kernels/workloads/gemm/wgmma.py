@@ -1,26 +1,34 @@
-"""Plans the Hopper GEMM of cuda/gemm_wgmma.cuh."""
+"""Plans the Hopper GEMM of gemm_wgmma.cuh."""
 
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
 from math import sqrt
 
-from ...axes import Shape
+from ...axes import Settings, Shape
 from ...errors import Infeasible, Unsupported
-from ...families import ptx
+from ...families.wgmma import Wgmma
 from ...hardware.dtypes import DTYPES
 from ...hardware.gpus import Gpu
 from ...hardware.occupancy import REGISTERS_PER_PARTITION, ceil_div, round_up
 from ...toolchain.audit import Expected
-from ..base import Settings
 from .layout import GemmPlan, Layout, asked_tile, kernel, require_stages, smem_for, tiling_columns
 
 _CLUSTERS = {1: (1, 1), 2: (2, 1), 4: (2, 2)}  # blocks down and across
 # What setmaxnreg gives the producer and each consumer, by the number of consumers.
 _REGISTERS = {2: (40, 232), 3: (32, 160), 4: (24, 112)}
-_SPARE_REGISTERS = 30
-_BARRIER_BYTES = 512
+_SPARE_REGISTERS = 30  # for addresses, descriptors and counters
+_BARRIER_BYTES = 512  # two barriers of 8 bytes for each of up to 32 stages
 _MOST_STAGES = 8  # that the planner chooses
+
+# The cost model, in an SM's cycles. The figures are rough, since only the order that it gives matters.
+_SUMS_PER_CLK = 32  # a stage's 128 bytes of K at the tensor cores' peak, for any type
+_L2_BYTES_PER_CLK = 40  # what one SM gets while all are asking
+_TRAFFIC_COST = 0.1  # moving data costs power, and so clock, even where it keeps up
+_LONE_CONSUMER_CYCLES = 40  # between its stages, which a second consumer would fill
+_DEEP_STAGES, _SHALLOW_COST = 4, 1.05  # fewer stages do not hide the memory's latency
+_STORED_PER_CLK, _DEFERRED_PER_CLK = 12, 100  # outputs; deferred ones cost only their rounding
+_CLUSTER_START_CYCLES = 300  # its blocks are placed together, and wait for one another
 
 
 @dataclass(frozen=True)
@@ -63,7 +71,7 @@ def plan(layout: Layout, settings: Settings, gpu: Gpu) -> HopperPlan:
     asked = (settings.get(name) for name in ("warps_per_block", "cluster", "stages"))
     config = _choose(layout, gpu, asked_tile(settings), *asked, settings.get("blocks_per_sm", 1))
     tile, warps = config.tile, 4 * (config.consumers + 1)
-    op = layout.instruction("wgmma", 64, tile.n, gpu)
+    op = layout.instruction(Wgmma, 64, tile.n, gpu)
     down, across = _CLUSTERS[config.cluster]
     registers = _REGISTERS.get(config.consumers, (0, 0)) if config.blocks_per_sm == 1 else (0, 0)
     # The tiles that run together should form a square, which reads least.
@@ -85,7 +93,7 @@ def plan(layout: Layout, settings: Settings, gpu: Gpu) -> HopperPlan:
         "PRODUCER_REGISTERS": registers[0],
         "CONSUMER_REGISTERS": registers[1],
     }
-    members = [ptx.warpgroup_issue(op, a_in_registers=False)]
+    members = [op.issue(a_in_registers=False)]
     launch = {"threads": 32 * warps, "blocks_per_sm": config.blocks_per_sm, "cluster": config.cluster}
     # The fewest blocks that need no more waves: the SMs left idle leave their power to the others.
     blocks = round_up(ceil_div(tiles, ceil_div(tiles, config.slots(gpu))), config.cluster)
@@ -191,15 +199,14 @@ def _configure(
 
 
 def _cycles(layout: Layout, gpu: Gpu, config: Config) -> float:
-    """A rough count of the busiest SM's cycles. Only the order that it gives matters."""
+    """Of the busiest SM."""
     m, n, k = config.tile
-    multiplying = m * n / 32  # a stage, at the tensor cores' peak for any type
     smem = m // 64 * (64 + n) + m + n  # wgmma's reads and the copy engine's writes, at 128 bytes a cycle
-    l2 = 128 * sum(config.load_rows) / 40  # with every SM asking, each gets about 40 bytes a cycle
-    # Moving data costs power, and so clock, even where it keeps up.
-    stage = max(multiplying, smem, l2) + 0.1 * (smem + l2) + (40 if config.consumers == 1 else 0)
-    if config.stages < 4:
-        stage *= 1.05
-    storing = m * n / (100 if config.defers else 12)
+    l2 = 128 * sum(config.load_rows) / _L2_BYTES_PER_CLK
+    stage = max(m * n / _SUMS_PER_CLK, smem, l2) + _TRAFFIC_COST * (smem + l2)
+    stage += _LONE_CONSUMER_CYCLES * (config.consumers == 1)
+    stage *= _SHALLOW_COST if config.stages < _DEEP_STAGES else 1
+    storing = m * n / (_DEFERRED_PER_CLK if config.defers else _STORED_PER_CLK)
     rounds = ceil_div(config.tiles(layout.shape), config.slots(gpu))
-    return rounds * (ceil_div(layout.shape.k, k) * stage + storing) + m * n / 12 + 300 * (config.cluster > 1)
+    tiles = rounds * (ceil_div(layout.shape.k, k) * stage + storing)
+    return tiles + m * n / _STORED_PER_CLK + _CLUSTER_START_CYCLES * (config.cluster > 1)

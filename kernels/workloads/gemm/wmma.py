@@ -1,20 +1,19 @@
-"""Plans the textbook GEMM of cuda/gemm_wmma.cuh."""
+"""Plans the textbook GEMM of gemm_wmma.cuh."""
 
 from math import isqrt, prod
 
-from ...axes import Shape
+from ...axes import Settings, Shape
 from ...errors import Infeasible
-from ...families import ptx
+from ...families.wmma import Wmma
 from ...hardware.dtypes import DTYPES
 from ...hardware.gpus import Gpu
 from ...hardware.occupancy import MAX_WARPS_PER_BLOCK, ceil_div
 from ...toolchain.audit import Expected
-from ..base import Settings
 from .layout import GemmPlan, Layout, asked_tile, kernel, smem_for, tiling_columns
 
 
 def plan(layout: Layout, settings: Settings, gpu: Gpu) -> GemmPlan:
-    op = layout.instruction("wmma", 16, 16, gpu, k_bytes=min(32, 16 * layout.element_bytes))
+    op = layout.instruction(Wmma, 16, 16, gpu, k_bytes=min(32, 16 * layout.element_bytes))
     tile = asked_tile(settings) or _squarest(settings.get("warps_per_block", 16), op.shape.k)
     warps = tile.m * tile.n // 256
     if tile.m % 16 or tile.n % 16 or tile.k != op.shape.k or warps > MAX_WARPS_PER_BLOCK:
@@ -29,11 +28,7 @@ def plan(layout: Layout, settings: Settings, gpu: Gpu) -> GemmPlan:
     staged_bytes = warps * 256 * DTYPES[layout.accumulate_type].bits // 8
     blocks = ceil_div(layout.shape.m, tile.m) * ceil_div(layout.shape.n, tile.n)
     constants = {"TILE_M": tile.m, "TILE_N": tile.n, "TILE_K_BYTES": op.b_row_bytes}
-    members = [
-        ptx.warp_issue(op, gpu.sm),
-        ptx.wmma_store(op),
-        *(ptx.wmma_load(op, x, "global") for x in "ab"),
-    ]
+    members = [op.issue(gpu.sm), op.store(), *(op.load(x, "global") for x in "ab")]
     loaded = 32 * op.b_row_bytes
     return GemmPlan(
         kernel=kernel("gemm_wmma", op, layout, constants, members, gpu, threads=32 * warps, blocks_per_sm=1),

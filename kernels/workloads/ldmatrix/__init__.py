@@ -1,14 +1,15 @@
 """The `ldmatrix` workload: latency and bandwidth of ldmatrix, beside plain shared loads."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from ...axes import Choice, Integer, Switch
+from ...axes import Choice, Integer, Settings, Switch
+from ...hardware.constants import SMEM_BYTES_PER_CLK, conflict_ways
+from ...hardware.gpus import Gpu
+from ...plan import Analysis, Plan
 from ...point import Point
-from ..base import BLOCKS, MODE, SMEM_PADDING, WARPS, Settings, Workload
-
-if TYPE_CHECKING:
-    from ...hardware.gpus import Gpu
-    from ...plan import Plan
+from ..base import BLOCKS, MODE, NEARLY_ALL, SMEM_PADDING, WARPS, Workload
+from . import load_chains
 
 
 class Ldmatrix(Workload):
@@ -31,6 +32,7 @@ class Ldmatrix(Workload):
     )
     coupled = ("instruction", "transpose", "smem_padding")
     compiled = (*coupled, "matrices", "ilp")
+    rate = "bytes_per_clk_per_sm"
 
     def why_not(self, settings: Settings) -> str | None:
         is_plain = not settings["transpose"] and settings["smem_padding"] == SMEM_PADDING.default
@@ -38,7 +40,19 @@ class Ldmatrix(Workload):
             return "transpose and smem_padding apply only to ldmatrix"
         return None
 
-    def plan(self, point: Point, gpu: "Gpu") -> "Plan":
-        from . import load_chains
-
+    def plan(self, point: Point, gpu: Gpu) -> Plan:
         return load_chains.plan(self.settings(point.axes), gpu)
+
+    def advise(self, analysis: Analysis, gpu: Gpu, row: Mapping[str, Any]) -> Iterator[str]:
+        assert isinstance(analysis.plan, load_chains.LoadChainsPlan)
+        pitch_bytes = analysis.plan.loads.pitch_bytes
+        ways = conflict_ways(pitch_bytes)
+        if ways > 1:
+            yield f"Rows {pitch_bytes} bytes apart make {ways}-way bank conflicts: use smem_padding 16."
+        if not (rate := row["bytes_per_clk_per_sm"]):
+            return
+        most = SMEM_BYTES_PER_CLK / ways
+        if rate < NEARLY_ALL * most:
+            yield f"Each load waits for the one before: more ilp or warps approach {most:.0f} bytes/clk/SM."
+        elif ways == 1:
+            yield "Shared memory delivers all that it can."

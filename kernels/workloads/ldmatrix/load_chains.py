@@ -1,4 +1,4 @@
-"""The ldmatrix workload's kernel: random walks through a table of addresses in shared memory."""
+"""The ldmatrix workload's kernel: chains of loads, each of which finds the next one's address."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -6,16 +6,15 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
+from ...axes import Settings
 from ...errors import Unsupported
 from ...families import ptx
+from ...hardware.constants import SMEM_BYTES_PER_CLK, SMEM_ROW_BYTES, conflict_ways
 from ...hardware.gpus import Gpu
-from ...plan import LoopPlan, choose_trips
+from ...hardware.values import SEED
+from ...plan import CHECKED_TRIPS, LoopData, LoopPlan, choose_trips
 from ...toolchain.audit import Expected
 from ...toolchain.compiler import Kernel
-from ..base import Settings
-from ..microbench.chains import SMEM_ROW_BYTES
-from ..microbench.inputs import CHECKED_TRIPS, SEED, Problem
-from ..microbench.model import SMEM_BYTES_PER_CLK, conflict_ways
 
 TILES = 8  # places that a lane can go to; all of one lane's are on the same banks
 _LANE = np.arange(32)
@@ -91,7 +90,7 @@ def plan(settings: Settings, gpu: Gpu) -> LoadChainsPlan:
     )
 
 
-def problem(loads: LoadChains) -> Problem:
+def data(loads: LoadChains) -> LoopData:
     """A random table, each chain's first addresses, and the words that its last load must return."""
     rng = np.random.default_rng(SEED)
     home = _LANE % 8 * loads.pitch_bytes if loads.is_matrix else _LANE * 4 * loads.words
@@ -109,7 +108,7 @@ def problem(loads: LoadChains) -> Problem:
         for _ in range(CHECKED_TRIPS * loads.unroll):
             words = np.ascontiguousarray(table[_sources(loads, words[0].astype(np.intp))]).view("<i4")[..., 0]
         answer.append(words)
-    return Problem(
+    return LoopData(
         table, initial.view(np.uint8), np.zeros(1, np.uint32), "s32", np.ravel(answer).astype(float)
     )
 

@@ -1,18 +1,19 @@
 """The `microbench` workload: chains of one tensor instruction in a loop."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from ...axes import Choice, Integer, ShapeAxis, Switch, Value
-from ...families import instruction
-from ...families.instruction import FAMILIES, FAMILY_ALIASES, INSTRUCTIONS
+from ... import families
+from ...axes import Choice, Integer, Settings, ShapeAxis, Switch, Value
+from ...families import FAMILIES, FAMILY_ALIASES, INPUT_TYPES, INSTRUCTIONS
 from ...hardware.dtypes import TYPE_ALIASES, natural_accumulator
+from ...hardware.gpus import Gpu
+from ...plan import Analysis, Plan
 from ...point import Point
-from ..base import BLOCKS, FILL, MODE, SMEM_PADDING, WARPS, Settings, Workload
-
-if TYPE_CHECKING:
-    from ...hardware.gpus import Gpu
-    from ...plan import Plan
-    from ...toolchain.audit import Audit
+from ...row import Row
+from ...toolchain.audit import Audit
+from ..base import BLOCKS, FILL, MODE, SMEM_PADDING, WARPS, Workload
+from . import advice, chains, model
 
 
 class Microbench(Workload):
@@ -30,7 +31,7 @@ class Microbench(Workload):
         Choice(
             "input_type",
             "The type of A and B.",
-            choices=tuple(dict.fromkeys(row.input_type for row in INSTRUCTIONS)),
+            choices=INPUT_TYPES,
             aliases=TYPE_ALIASES,
             default="f16",
         ),
@@ -69,6 +70,7 @@ class Microbench(Workload):
     )
     coupled = ("instruction", "shape", "input_type", "accumulate_type", "operands", "smem_padding")
     compiled = (*coupled, "ilp", "warp_barriers")
+    rate = "fma_per_clk_per_sm"
 
     def defaults(self, axes: Settings) -> dict[str, Value]:
         accumulator = natural_accumulator(axes.get("input_type", "f16"))
@@ -76,28 +78,33 @@ class Microbench(Workload):
 
     def why_not(self, settings: Settings) -> str | None:
         names = [settings[name] for name in self.coupled[:4]]
-        op = instruction.find(*names)
+        op = families.find(*names)
         if not op:
             return "PTX has no {} {} {} into {}".format(*names)
-        if op.is_warpgroup and settings["operands"] == "global":
-            return "wgmma cannot take operands from global memory"
-        is_padded = settings["operands"] == "shared" and not op.is_warpgroup
+        if op.is_async and settings["operands"] == "global":
+            return f"{op.family.removesuffix('.sp')} cannot take operands from global memory"
+        is_padded = settings["operands"] == "shared" and not op.is_async
         if not is_padded and settings["smem_padding"] != SMEM_PADDING.default:
             return "smem_padding applies only to wmma and mma with operands: shared"
         return None
 
-    def plan(self, point: Point, gpu: "Gpu") -> "Plan":
-        from . import chains
-
+    def plan(self, point: Point, gpu: Gpu) -> Plan:
         return chains.plan(self.settings(point.axes), gpu, blocks_asked="blocks_per_sm" in point.axes)
 
-    def model(self, plan: "Plan", gpu: "Gpu", audit: "Audit", warps_per_sm: int) -> dict[str, Any]:
-        from . import chains, model
-
+    def model(self, plan: Plan, gpu: Gpu, audit: Audit, warps_per_sm: int) -> Row:
         assert isinstance(plan, chains.ChainsPlan)
-        estimate = model.estimate(plan.chains, gpu, audit, warps_per_sm)
-        return (
-            {"model_fma_per_clk_per_sm": estimate.fma_per_clk_per_sm, "bound": estimate.bound}
-            if estimate
-            else {}
-        )
+        if found := model.estimate(plan.chains, gpu, audit, warps_per_sm):
+            return {"model_fma_per_clk_per_sm": found.fma_per_clk_per_sm, "bound": found.bound}
+        return {}
+
+    def explain_model(self, analysis: Analysis, gpu: Gpu, warps_per_sm: int) -> Iterator[str]:
+        assert isinstance(analysis.plan, chains.ChainsPlan) and analysis.audit
+        if found := model.estimate(analysis.plan.chains, gpu, analysis.audit, warps_per_sm):
+            limits = ", ".join(f"{name} {cycles:.1f}" for name, cycles in found.step_cycles.items())
+            yield f"The model is bound by {found.bound}. Cycles that a step needs for: {limits}"
+
+    def advise(self, analysis: Analysis, gpu: Gpu, row: Mapping[str, Any]) -> Iterator[str]:
+        assert isinstance(analysis.plan, chains.ChainsPlan) and analysis.audit
+        if analysis.audit.path == "native":
+            return advice.for_native(analysis.plan.chains, gpu, analysis.audit, row["warps_per_sm"])
+        return advice.for_lowered(analysis.plan.chains.op, gpu, analysis.audit)

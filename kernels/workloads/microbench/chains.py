@@ -3,19 +3,19 @@
 from dataclasses import dataclass
 from functools import cache
 
+from ... import families
+from ...axes import Settings
 from ...errors import Infeasible, Unsupported
-from ...families import instruction, ptx
+from ...families import ptx
 from ...families.instruction import Instruction
+from ...hardware.constants import SMEM_ROW_BYTES
 from ...hardware.dtypes import DTYPES
 from ...hardware.gpus import PARTITIONS, Gpu
 from ...hardware.occupancy import MAX_REGISTERS_PER_THREAD, ceil_div, round_up
 from ...plan import LoopPlan, choose_trips
+from ...row import Flag
 from ...toolchain.audit import Expected
 from ...toolchain.compiler import Kernel
-from ..base import Settings
-
-# As in a GEMM's tile of 64 halves, which without padding puts every row on the same banks.
-SMEM_ROW_BYTES = 128
 
 
 @dataclass(frozen=True)
@@ -29,26 +29,22 @@ class Chains:
     is_spaced: bool = False
 
     @property
-    def _copies(self) -> int:
-        return 4 if self.op.is_quad_pair else 1
-
-    @property
     def a_bytes(self) -> int:
-        return self.op.shape.m * self.op.a_row_bytes * self._copies
+        return self.op.shape.m * self.op.a_row_bytes * self.op.products
 
     @property
     def b_bytes(self) -> int:
-        return self.op.shape.n * self.op.b_row_bytes * self._copies
+        return self.op.shape.n * self.op.b_row_bytes * self.op.products
 
     @property
     def d_bytes(self) -> int:
         m, n, _ = self.op.shape
-        return m * n * DTYPES[self.op.accumulate_type].bits // 8 * self._copies
+        return m * n * DTYPES[self.op.accumulate_type].bits // 8 * self.op.products
 
     @property
     def load_bytes_per_step(self) -> int:
         """A warp's chains share the operands that it loads; each wgmma reads its own."""
-        if self.op.is_warpgroup:
+        if self.op.is_async:
             return self.ilp * (self.b_bytes + self.a_bytes * (self.operands == "shared"))
         return 0 if self.operands == "registers" else self.a_bytes + self.b_bytes
 
@@ -56,8 +52,8 @@ class Chains:
     def registers(self) -> int:
         """Of a thread, for accumulators and operands."""
         held = {"registers": 1, "shared": 2, "global": self.unroll}[self.operands]
-        each = ptx.Registers.of(self.op)
-        return (self.ilp * each.d + held * (each.a + each.b)) * (2 if each.acc == "double" else 1)
+        each = self.op.registers
+        return (self.ilp * each.d + held * (each.a + each.b)) * each.word_bytes // 4
 
     @property
     def pitch_bytes(self) -> int:
@@ -79,18 +75,7 @@ def kernel(chains: Chains, target: str) -> Kernel:
         "B_BYTES": chains.b_bytes,
         "D_BYTES": chains.d_bytes,
     }
-    if op.is_warpgroup:
-        members = [ptx.warpgroup_issue(op, a_in_registers=chains.operands == "registers")]
-        body = "warpgroup_microbench<Op>"
-    elif op.family == "wmma":
-        shared = ("shared", 8 * chains.pitch_bytes // DTYPES[op.input_type].bits)
-        space, stride = shared if chains.operands == "shared" else ("global", op.shape.k)
-        members = [ptx.warp_issue(op, chains.sm), ptx.wmma_load_accumulator(op), ptx.wmma_store(op)]
-        members += [ptx.wmma_load(op, matrix, space, stride) for matrix in "ab"]
-        body = "warp_microbench<Op, WmmaOperands>"
-    else:
-        members = [ptx.warp_issue(op, chains.sm)]
-        body = "warp_microbench<Op, MmaOperands>"
+    body, members = op.loop(chains.sm, chains.operands, chains.pitch_bytes)
     # Left alone, ptxas saves registers by delaying global loads, and wastes them on f64.
     is_capped = (chains.operands == "global" or op.input_type == "f64") and not op.is_lowered_on(chains.sm)
     registers = min(MAX_REGISTERS_PER_THREAD, max(64, round_up(chains.registers + 32, 8)))
@@ -107,7 +92,7 @@ class ChainsPlan(LoopPlan):
 
 
 def plan(settings: Settings, gpu: Gpu, blocks_asked: bool) -> ChainsPlan:
-    op = instruction.find(
+    op = families.find(
         *(settings[name] for name in ("instruction", "shape", "input_type", "accumulate_type"))
     )
     assert op, "the sweep leaves out what PTX does not have"
@@ -148,10 +133,10 @@ def plan(settings: Settings, gpu: Gpu, blocks_asked: bool) -> ChainsPlan:
         out_bytes_per_block=chains.d_bytes * ilp * issuers,
         chains=chains,
         columns={
-            "flags": ["warp_barriers"] * is_spaced,
+            "flags": [Flag.WARP_BARRIERS] * is_spaced,
             "grid_blocks": blocks,
             "iterations": trips * chains.unroll,
-            "smem_padding": chains.smem_padding if operands == "shared" and not op.is_warpgroup else None,
+            "smem_padding": chains.smem_padding if operands == "shared" and not op.is_async else None,
             "load_bytes_per_instruction": chains.load_bytes_per_step / ilp,
             "useful_fraction": 1 / op.padding_on(gpu.sm),
             "peak_fma_per_clk_per_sm": peak and peak * op.sparsity,
@@ -162,7 +147,7 @@ def plan(settings: Settings, gpu: Gpu, blocks_asked: bool) -> ChainsPlan:
 def expected(chains: Chains) -> Expected:
     op = chains.op
     # wgmma reads shared memory itself, with no load instruction.
-    load_bytes = 0 if op.is_warpgroup else round(chains.load_bytes_per_step * op.load_copies_on(chains.sm))
+    load_bytes = 0 if op.is_async else round(chains.load_bytes_per_step * op.load_copies_on(chains.sm))
     return Expected(
         fma=chains.unroll * chains.ilp * op.fma * op.padding_on(chains.sm),
         input_type=op.input_type,
@@ -174,16 +159,17 @@ def expected(chains: Chains) -> Expected:
 
 def _check(op: Instruction, gpu: Gpu, operands: str, ilp: int, warps: int) -> None:
     if not op.runs_on(gpu.sm):
-        needs = "sm_90" if op.is_warpgroup else f"sm_{op.first_sm} or later"
+        needs = f"sm_{op.first_sm}" + " or later" * (not op.last_sm)
         raise Unsupported(f"{op} needs {needs}; this GPU is {gpu.arch}")
-    if operands == "shared" and op.family != "wmma" and gpu.sm < 75:
+    if operands == "shared" and not op.is_opaque and gpu.sm < 75:
         raise Unsupported(f"ldmatrix needs sm_75 or later; on {gpu.arch}, wmma loads from shared memory")
     if warps % op.warps:
         raise Infeasible(
-            f"wgmma is issued by groups of 4 warps; warps_per_block {round_up(warps, 4)} would fit"
+            f"{op.family} is issued by groups of {op.warps} warps; "
+            f"warps_per_block {round_up(warps, op.warps)} would fit"
         )
-    registers = ptx.Registers.of(op)
-    words = 2 if registers.acc == "double" else 1
+    registers = op.registers
+    words = registers.word_bytes // 4
     # ptxas keeps about 24 registers for addresses and counters.
     fitting = (MAX_REGISTERS_PER_THREAD - 24 - words * (registers.a + registers.b)) // (words * registers.d)
     if ilp > fitting:
@@ -199,7 +185,7 @@ def _needs_spacing(op: Instruction, sm: int) -> bool:
     Three warp barriers, which are NOPs too, fill the gap exactly. They take issue slots, so they go only
     into a chain that has its partition to itself.
     """
-    return sm == 90 and op.family.startswith("mma") and (op.shape.m, op.a_row_bytes) == (16, 16)
+    return sm == 90 and not op.is_opaque and (op.shape.m, op.a_row_bytes) == (16, 16)
 
 
 def _unroll(op: Instruction, sm: int, operands: str, ilp: int, steps: int | None) -> int:
@@ -209,7 +195,7 @@ def _unroll(op: Instruction, sm: int, operands: str, ilp: int, steps: int | None
     elif op.is_lowered_on(sm):
         most = max(1, 8 // ilp)
     else:
-        most = max(1, (32 if op.is_warpgroup else 64) // ilp)
+        most = max(1, (32 if op.is_async else 64) // ilp)
     return next(unroll for unroll in range(most, 0, -1) if not steps or steps % unroll == 0)
 
 
@@ -217,7 +203,7 @@ def _rough_step_cycles(chains: Chains, gpu: Gpu, issuers_per_sm: int) -> float:
     """Within a factor of a few, also for cards and types that the model has no constants for."""
     op = chains.op
     peak = (gpu.ceiling(op.input_type) or 1024) * op.sparsity
-    if op.is_warpgroup:
+    if op.is_async:
         return chains.ilp * issuers_per_sm * max(op.fma / peak, 16)
     issue = 100 if op.is_lowered_on(gpu.sm) else op.fma * PARTITIONS / peak
     bytes_per_clk = 16 if chains.operands == "global" else 128

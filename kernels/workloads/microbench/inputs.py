@@ -1,57 +1,42 @@
 """The microbenchmark's inputs: those of the verification, with their answer, and those that are timed."""
 
-from dataclasses import dataclass
-
 import numpy as np
-from numpy.typing import NDArray
 
-from ...families import fragments
-from ...families.ptx import bit_operation
+from ...families.mma import bit_operation
 from ...hardware.dtypes import DTYPES, FP8
-from ...hardware.values import Bytes, Values, draw, rounded, to_bytes
+from ...hardware.values import SEED, Bytes, Values, draw, rounded, to_bytes
+from ...plan import CHECKED_TRIPS, LoopData
 from .chains import Chains
 
-SEED = 20260101
-CHECKED_TRIPS = 2  # so that the loop's branch is taken once
 F16_EXACT = 2048  # f16 holds every whole number up to here, and so does Hopper's fp8 accumulator
 
 
-@dataclass(frozen=True)
-class Problem:
-    operands: Bytes
-    initial: Bytes
-    metadata: NDArray[np.uint32]
-    out_type: str
-    answer: Values | None = None  # of one warp or warpgroup, in memory order; all compute the same
-    tolerance: float = 0.0  # for the largest error, over the largest value of the answer
-
-
-def checked(chains: Chains) -> Problem:
+def checked(chains: Chains) -> LoopData:
     """Random operands, and the answer after `CHECKED_TRIPS` trips."""
     op, rng = chains.op, np.random.default_rng(SEED)
     steps = CHECKED_TRIPS * chains.unroll
-    pattern = fragments.sparse_patterns(op)[-1]
+    pattern = op.sparse_patterns()[-1]
     # A narrow accumulator's rounding could hide a missing step, so it gets whole numbers and must be exact.
     is_narrow = op.accumulate_type == "f16" or op.input_type in FP8
     a, b, c = _draw(chains, rng, "normal")
     if is_narrow:
         a, b, c = (rng.integers(-1, 2, matrix.shape).astype(np.float64) for matrix in (a, b, c))
-    kept = b[:, fragments.kept_columns(op, pattern)] if op.is_sparse else b
+    kept = b[:, op.kept_columns(pattern)] if op.is_sparse else b
     while is_narrow and (steps - 1) * np.abs(a @ kept.T).max() + op.shape.k >= F16_EXACT:
         a = a * (rng.random(a.shape) < 0.8)
     product = a @ kept.T
     if op.input_type == "b1" and bit_operation(chains.sm) == "xor":
         product = a.sum(1)[:, None] + b.sum(1) - 2 * product
-    answer = (c + steps * product.ravel())[:, fragments.accumulator_order(op)].ravel()
+    answer = (c + steps * product.ravel())[:, op.accumulator_order()].ravel()
     # Tensor cores truncate, so each step may lose a few units in the last place.
     unit = 0.0 if is_narrow else {"f32": 2.0**-21, "f64": 2.0**-51}.get(op.accumulate_type, 0.0)
     metadata = np.full(128, pattern * 0x11111111, np.uint32)
-    return Problem(
+    return LoopData(
         *_inputs(chains, a, b, c), metadata, op.accumulate_type, answer, (steps + op.shape.k) * unit
     )
 
 
-def timed(chains: Chains, fill: str) -> Problem:
+def timed(chains: Chains, fill: str) -> LoopData:
     op, rng = chains.op, np.random.default_rng(SEED + 1)
     a, b, c = _draw(chains, rng, fill)
     if op.accumulate_type == "f16":
@@ -59,9 +44,9 @@ def timed(chains: Chains, fill: str) -> Problem:
         largest = np.linalg.norm(a, axis=1).max() * np.linalg.norm(b, axis=1).max()
         if largest >= 15:
             a = rounded(a / 2 ** np.ceil(np.log2(largest / 14)), op.input_type)
-    nibbles = rng.choice(fragments.sparse_patterns(op), (128, 8))
+    nibbles = rng.choice(op.sparse_patterns(), (128, 8))
     metadata = (nibbles << 4 * np.arange(8)).sum(1).astype(np.uint32)
-    return Problem(*_inputs(chains, a, b, c), metadata, op.accumulate_type)
+    return LoopData(*_inputs(chains, a, b, c), metadata, op.accumulate_type)
 
 
 def _draw(chains: Chains, rng: np.random.Generator, fill: str) -> tuple[Values, Values, Values]:
@@ -73,5 +58,7 @@ def _draw(chains: Chains, rng: np.random.Generator, fill: str) -> tuple[Values, 
 
 
 def _inputs(chains: Chains, a: Values, b: Values, c: Values) -> tuple[Bytes, Bytes]:
-    initial = to_bytes(c[:, fragments.accumulator_order(chains.op)], chains.op.accumulate_type)
-    return fragments.operand_bytes(chains, a, b), initial.ravel()
+    op = chains.op
+    parts = op.lay_out(chains.operands, to_bytes(a, op.input_type), to_bytes(b, op.input_type))
+    initial = to_bytes(c[:, op.accumulator_order()], op.accumulate_type)
+    return np.concatenate([part.ravel() for part in parts]), initial.ravel()

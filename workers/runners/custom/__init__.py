@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
-from ....kernels.analysis import Analysis
 from ....kernels.errors import Failed
 from ....kernels.hardware.dtypes import DTYPES
+from ....kernels.plan import Analysis
+from ....kernels.row import Row
 from ....kernels.workloads.custom.planner import Argument, UserPlan
-from ....results.store.schema import Row
 from ... import proof
 from ...cuda import events
 from ...cuda.context import Buffer, address, elapsed_us
@@ -20,7 +20,7 @@ from .timer import SpanSampler
 MEMORY_MARGIN = 1.1  # by which new inputs may take longer than the same inputs, written again
 
 
-def custom(tools: Tools, analysis: Analysis, row: Row) -> None:
+def run(tools: Tools, analysis: Analysis, row: Row) -> None:
     plan, point, mode = analysis.plan, analysis.point, analysis.settings["mode"]
     assert isinstance(plan, UserPlan) and point.definition and analysis.audit
     tolerance = Tolerance(point.definition["tolerance"], point.has_default_tolerance)
@@ -48,10 +48,8 @@ def custom(tools: Tools, analysis: Analysis, row: Row) -> None:
     launches.check_guards()
     if not is_shown or not all(map(_may_be_random, operands)):
         row |= {"verified": None, "max_rel_error": None}
-    is_sparse = any(".SP." in opcode for opcode in analysis.audit.tensor_counts)
-    events.bound_by_clock(
-        tools, row, analysis.settings.get("input_type") or analysis.audit.tensor_type, is_sparse
-    )
+    input_type = analysis.settings.get("input_type") or analysis.audit.tensor_type
+    events.bound_by_clock(tools, row, input_type, analysis.audit.sparsity)
 
 
 def _binder(tools: Tools, analysis: Analysis, row: Row) -> Bind:

@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 
 from ....kernels.errors import Failed
 from ....kernels.hardware.dtypes import DTYPES
-from ....kernels.hardware.values import draw
+from ....kernels.hardware.values import SEED, draw
 from ....kernels.workloads.custom.planner import Argument
-from ....kernels.workloads.microbench.inputs import SEED
 
 # By draw. An integer's right value may look like one poison, but not like both.
 INTEGER_POISONS = (0xFF, 0xA5)

@@ -8,8 +8,8 @@ import ml_dtypes
 from numpy.typing import NDArray
 
 from ....kernels.hardware.dtypes import DTYPES
+from ....kernels.row import Flag, Row
 from ....kernels.workloads.custom.planner import Argument
-from ....results.store.schema import Row
 from ... import proof
 from ...cuda.context import POISON, Buffer, set_bytes, upload
 from ...cuda.guards import Guarded
@@ -124,7 +124,7 @@ class Launches:
         changed = {name for name, has in zip(self._buffers, self._changes.get(), strict=False) if has}
         if is_news := bool(changed - self.changed):
             self.changed |= changed
-            proof.flag(self._row, "changes_input")
+            proof.flag(self._row, Flag.CHANGES_INPUT)
         return is_news
 
     def settle(self, are_valid: bool = True) -> None:
@@ -157,7 +157,7 @@ class Launches:
                 proof.refute(
                     self._row, f"{words} is wrong: {loss}; state `tolerance: {SMALL}` if that is meant"
                 )
-            proof.flag(self._row, "small_values_wrong")
+            proof.flag(self._row, Flag.SMALL_VALUES_WRONG)
 
     def _require_as_much_written(self, found: Comparison, output: Argument, inputs: Uploaded) -> None:
         """Without a reference, a launch can still be held against the first one on the same inputs."""

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from functools import partial
 from math import sqrt
 
-from ....kernels.analysis import Analysis
 from ....kernels.errors import Rejected
+from ....kernels.plan import Analysis
+from ....kernels.row import Flag, Row
 from ....kernels.workloads.gemm.layout import GemmPlan, Layout
-from ....results.store.schema import Row
 from ... import proof, stamps
 from ...cuda import events
 from ...cuda.context import Buffer
@@ -23,7 +23,7 @@ CACHE_MARGIN = 3  # the exact launches write to several Ds, where a warm point's
 VARIANCES = {"normal": 1.0, "uniform": 1 / 12}
 
 
-def gemm(tools: Tools, analysis: Analysis, row: Row) -> None:
+def run(tools: Tools, analysis: Analysis, row: Row) -> None:
     plan, settings = analysis.plan, analysis.settings
     assert isinstance(plan, GemmPlan)
     layout, fill, scale = plan.layout, settings["fill"], settings["fill_scale"]
@@ -34,11 +34,10 @@ def gemm(tools: Tools, analysis: Analysis, row: Row) -> None:
     launch, stamped = (
         own_launch(tools, analysis, row) if plan.kernel else (cublas_launch(tools, matrices, row), None)
     )
-    matrices.poison()
     matrices.run(launch)
     _verify(row, matrices.compare(), layout, typical)
-    if row.get("max_rel_error", 0) > LARGE_ERROR:
-        proof.flag(row, "large_error")
+    if (row.get("max_rel_error") or 0) > LARGE_ERROR:
+        proof.flag(row, Flag.LARGE_ERROR)
     exact_us = check_exactly(tools, layout, launch, row)
 
     matrices = Matrices(tools, layout, fill, scale)
@@ -58,7 +57,7 @@ def gemm(tools: Tools, analysis: Analysis, row: Row) -> None:
 def _verify(row: Row, found: proof.Comparison, layout: Layout, typical: float) -> None:
     if found.infinities and "f16" in (layout.accumulate_type, layout.output_type):
         row["verified"] = False
-        proof.flag(row, "overflow")
+        proof.flag(row, Flag.OVERFLOW)
         part = "accumulator" if layout.accumulate_type == "f16" else "output"
         raise Rejected(
             f"the f16 {part} overflowed in {found.infinities} elements: the true product reaches "
@@ -67,13 +66,15 @@ def _verify(row: Row, found: proof.Comparison, layout: Layout, typical: float) -
     proof.verify(row, found, layout.tolerance, least_scale=3 * typical)
 
 
-def _count_cycles(tools: Tools, plan: GemmPlan, run: Callable[[], None], stamped: Buffer, row: Row) -> None:
+def _count_cycles(
+    tools: Tools, plan: GemmPlan, launch: Callable[[], None], stamped: Buffer, row: Row
+) -> None:
     """The clock is the last timed launch's. One launch's cycles scatter, so a few more are counted."""
     gpu, blocks = tools.context.gpu, stamped.get().view(STAMP)
     span, seen = stamps.span(blocks), stamps.placement(blocks)
     cycles = [span.sm_cycles]
     for _ in range(MORE_COUNTS):
-        run()
+        launch()
         cycles.append(stamps.span(stamped.get().view(STAMP)).sm_cycles)
     rate, peak = plan.layout.flops / 2 / statistics.median(cycles), row["peak_fma_per_clk_per_sm"]
     row |= {

@@ -1,11 +1,11 @@
-"""Holds a GEMM against products that it must get exactly right (kernels/gemm/exact.py)."""
+"""Holds a GEMM against products that it must get exactly right (kernels/workloads/gemm/exact.py)."""
 
 from functools import partial
 
 from ....kernels.hardware.dtypes import DTYPES
+from ....kernels.row import Row
 from ....kernels.workloads.gemm import exact
 from ....kernels.workloads.gemm.layout import Layout
-from ....results.store.schema import Row
 from ... import proof
 from ...cuda.context import Buffer, elapsed_us, upload
 from ...cuda.guards import Guarded

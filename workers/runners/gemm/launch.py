@@ -6,10 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from ....kernels.analysis import Analysis
+from ....kernels.plan import Analysis
+from ....kernels.row import Row
 from ....kernels.workloads.gemm.layout import GemmPlan, Layout
 from ....kernels.workloads.gemm.wgmma import HopperPlan
-from ....results.store.schema import Row
 from ...cuda.context import POISON, Buffer, set_bytes
 from ...cuda.events import EventSampler
 from ...cuda.guards import Guarded
@@ -125,6 +125,7 @@ def cublas_launch(tools: Tools, matrices: Matrices, row: Row) -> Launch:
         scores = [
             statistics.median(found) * (1 if index else CLEAR_LEAD) for index, found in enumerate(times)
         ]
+        matrices.poison()
         return launches[scores.index(min(scores))]
 
     return partial(context.keep(("cublas", layout), tune), workspace=workspace)

@@ -8,17 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...kernels.analysis import Analysis
 from ...kernels.hardware.occupancy import ceil_div
-from ...kernels.plan import LoopPlan
-from ...kernels.workloads.microbench.inputs import CHECKED_TRIPS, Problem
-from ...results.store.schema import Row
+from ...kernels.plan import CHECKED_TRIPS, Analysis, LoopData, LoopPlan
+from ...kernels.row import Flag, Row
 from .. import proof, stamps, timing
-from ..cuda import events
-from ..cuda.context import POISON, Buffer, address, elapsed_us, set_bytes, upload
-from ..cuda.guards import Guarded
-from ..cuda.tools import Tools
 from ..stamps import STAMP, Span
+from . import events
+from .context import POISON, Buffer, address, elapsed_us, set_bytes, upload
+from .guards import Guarded
+from .tools import Tools
 
 ARGUMENTS = np.dtype(
     [(name, "<u8") for name in ("operands", "initial", "metadata", "out", "stamps", "starts")]
@@ -36,14 +34,14 @@ class Inputs:
     """A problem on the card."""
 
     key: Hashable
-    problem: Problem
+    problem: LoopData
     operands: Buffer
     initial: Buffer
     metadata: Buffer
     answer: Buffer | None
 
 
-def inputs(tools: Tools, make: Callable[..., Problem], *arguments: Hashable) -> Inputs:
+def inputs(tools: Tools, make: Callable[..., LoopData], *arguments: Hashable) -> Inputs:
     def send() -> Inputs:
         problem = make(*arguments)
         answer = None if problem.answer is None else upload(problem.answer)
@@ -161,7 +159,7 @@ def measure(
         samples = timing.collect(loop, mode, analysis.point.timing)
         row |= _times(samples, plan, mode)
         if not timing.is_steady(list(map(loop.figure, samples)), 10 * loop.noise_target):
-            proof.flag(row, "noisy")
+            proof.flag(row, Flag.NOISY)
     proof.require_finite(row, loop.compare(columns), "the timed launch's output")
     loop.guarded.require_intact(row, "its output")
 

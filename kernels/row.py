@@ -1,0 +1,155 @@
+"""A row: what is known of one point on one card. Its fields are the store's columns, in their order.
+
+Each has a type, a meaning and perhaps a unit. What is left out is null.
+"""
+
+from enum import StrEnum, auto
+from typing import Annotated as Column
+from typing import NewType
+
+from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
+
+Microseconds = NewType("Microseconds", int)  # since 1970
+
+
+class Status(StrEnum):
+    OK = auto()
+    PREDICTED = auto()
+    UNSUPPORTED = auto()
+    INFEASIBLE = auto()
+    REJECTED = auto()
+    FAILED = auto()
+
+
+class Flag(StrEnum):
+    """docs/method.md says what each means."""
+
+    THROTTLED = auto()
+    OTHER_PROCESS = auto()
+    NOISY = auto()
+    UNEVEN_PLACEMENT = auto()
+    OVER_TABLED_PEAK = auto()
+    OCCUPANCY_DIFFERS = auto()
+    SPILLS = auto()
+    WARP_BARRIERS = auto()
+    CHANGES_INPUT = auto()
+    SMALL_VALUES_WRONG = auto()
+    LARGE_ERROR = auto()
+    OVERFLOW = auto()
+    INTERNAL_ERROR = auto()
+
+
+class IdentityColumns(TypedDict, total=False):
+    schema_version: Column[int, "The version of this schema."]
+    run_id: Column[str, "The run, which is also its folder in the store."]
+    tag: Column[str | None, "The text given to `--tag`."]
+    sweep: Column[str, "The spec's name."]
+    point_id: Column[str, "A hash of what the spec asked for. It joins across runs and GPUs."]
+    repeat: Column[int, "Which repeat of the point this is, from 0."]
+    started_at: Column[Microseconds, "When the card began the point.", "UTC"]
+
+
+class PointColumns(TypedDict, total=False):
+    workload: Column[str, "The workload's name, such as `microbench` or `gemm`."]
+    instruction: Column[str, "The instruction, or a GEMM's implementation."]
+    shape: Column[str, "The instruction's or the problem's shape, as `m16n8k16`."]
+    input_type: Column[str, "The type of A and B."]
+    accumulate_type: Column[str, "The accumulator's type."]
+    warps_per_block: Column[int, "As asked, or as the planner chose.", "warps"]
+    blocks_per_sm: Column[int, "As asked, or as the planner chose.", "blocks"]
+    ilp: Column[int, "Independent accumulators a warp."]
+    operands: Column[str, "`registers`, `shared` or `global`."]
+    fill: Column[str, "`normal`, `uniform` or `zeros`."]
+    mode: Column[str, "`burst` or `sustained`."]
+    grid_blocks: Column[int, "The launch's blocks, as asked or as chosen.", "blocks"]
+    iterations: Column[int, "Steps of `ilp` instructions in a launch, asked or chosen.", "steps"]
+    smem_padding: Column[int | None, "Padding after each 128-byte row of shared memory.", "bytes"]
+    tile: Column[str, "A GEMM block's tile, as `m128n256k64`."]
+    stages: Column[int, "A GEMM's pipeline depth."]
+    cluster: Column[int, "A GEMM's thread-block cluster.", "blocks"]
+    cache: Column[str, "`cold` or `warm`."]
+    output_type: Column[str, "The type of a GEMM's result."]
+    m: Column[int, "M of `shape`."]
+    n: Column[int, "N of `shape`."]
+    k: Column[int, "K of `shape`."]
+    params: Column[str, "The axes that have no column, and a fixed `timing` protocol.", "JSON"]
+
+
+class MachineColumns(TypedDict, total=False):
+    gpu_uuid: Column[str | None, "The card. Null on predicted rows."]
+    gpu_name: Column[str, "The driver's name for the card, or the table's for a prediction."]
+    gpu_model: Column[str | None, "Its key in `tcsweep list gpus`. Null if it is not tabled."]
+    arch: Column[str, "The architecture, as `sm_90`."]
+    sm_count: Column[int, "The card's multiprocessors.", "SMs"]
+    host: Column[str, "The node's host name."]
+    power_limit_w: Column[float | None, "The enforced power limit.", "W"]
+    driver_version: Column[str | None, "The NVIDIA driver."]
+    nvrtc_version: Column[str, "The compiler."]
+    cublas_version: Column[str, "cuBLASLt, on the rows that it ran."]
+    tcsweep_version: Column[str, "This package."]
+    kernel_hash: Column[str, "A hash of every input of the compiler."]
+    sass_hash: Column[str, "A hash of the kernel's machine code."]
+
+
+class OutcomeColumns(TypedDict, total=False):
+    status: Column[Status, "`ok`, `predicted`, `unsupported`, `infeasible`, `rejected` or `failed`."]
+    reason: Column[str, "Why there is no measurement, and what would work."]
+    flags: Column[list[Flag], "Conditions to know of when reading the measurement."]
+    audited: Column[bool, "The timed loop's machine code holds the counted work."]
+    verified: Column[bool | None, "The checked launches gave the reference answer."]
+    bounded: Column[bool, "The rate is physically possible."]
+    resident: Column[bool, "`blocks_per_sm` blocks were seen resident together."]
+    path: Column[str | None, "`native`, `emulated` (other tensor instructions) or `cuda_cores`."]
+
+
+class KernelColumns(TypedDict, total=False):
+    tensor_opcode: Column[str | None, "The tensor instructions in the timed loop's SASS."]
+    registers_per_thread: Column[int, "From the compiler.", "registers"]
+    smem_bytes: Column[int, "Static and dynamic shared memory of a block.", "bytes"]
+    spill_bytes: Column[int, "Register spills, stores and loads together.", "bytes"]
+    load_bytes_per_instruction: Column[float, "Operand bytes read for each instruction.", "bytes"]
+    max_blocks_per_sm: Column[int, "How many such blocks an SM can hold.", "blocks"]
+    occupancy_limiter: Column[str, "`warps`, `registers`, `shared_memory` or `blocks`."]
+    max_occupancy: Column[float, "Warps of `max_blocks_per_sm` over the SM's limit.", "fraction"]
+    warps_per_sm: Column[int, "Resident warps as launched.", "warps"]
+    occupancy: Column[float, "`warps_per_sm` over the SM's limit.", "fraction"]
+    waves: Column[float, "Blocks (tiles, for a persistent GEMM) over those resident at once."]
+    useful_fraction: Column[float, "The share of issued tensor work that is not padding.", "fraction"]
+
+
+class ModelColumns(TypedDict, total=False):
+    peak_fma_per_clk_per_sm: Column[float | None, "The tabled peak, doubled when sparse.", "FMA/clk/SM"]
+    model_fma_per_clk_per_sm: Column[float, "What the model expects. Never measured.", "FMA/clk/SM"]
+    bound: Column[str, "What limits the model's rate."]
+
+
+class MeasuredColumns(TypedDict, total=False):
+    tflops: Column[float | None, "Whole card; TOP/s for integers, dense-equivalent if sparse.", "TFLOP/s"]
+    fma_per_clk_per_sm: Column[float, "Work per cycle of the SMs that ran.", "FMA/clk/SM"]
+    fraction_of_peak: Column[float | None, "`fma_per_clk_per_sm` over the tabled peak.", "fraction"]
+    sm_clock_mhz: Column[float | None, "Cycles over time, both read in the kernel.", "MHz"]
+    time_us: Column[float, "The median of `samples_us`; in sustained mode their mean.", "µs"]
+    event_time_us: Column[float, "The same launches by CUDA events, with their overhead.", "µs"]
+    samples_us: Column[list[float], "Each sample's time for one launch.", "µs"]
+    noise: Column[float | None, "The samples' spread, in cycles where those are counted.", "fraction"]
+    max_rel_error: Column[float | None, "The largest error over the largest answer.", "fraction"]
+    observed_blocks_per_sm: Column[float, "Seen resident together, the mean over SMs.", "blocks"]
+    sms_used: Column[int, "SMs that ran a block.", "SMs"]
+    bytes_per_clk_per_sm: Column[float, "Operand bytes loaded per cycle.", "bytes/clk/SM"]
+    cycles_per_instruction: Column[float, "As one warp sees it; the latency at ilp 1.", "cycles"]
+    power_w: Column[float | None, "The mean of the last second, which a burst does not fill.", "W"]
+    pj_per_flop: Column[float, "The whole card's energy, in sustained mode.", "pJ/FLOP"]
+    temperature_c: Column[float | None, "The GPU's temperature.", "°C"]
+    throttle_reasons: Column[list[str] | None, "Why the driver held the clock down."]
+
+
+class Row(
+    IdentityColumns,
+    PointColumns,
+    MachineColumns,
+    OutcomeColumns,
+    KernelColumns,
+    ModelColumns,
+    MeasuredColumns,
+):
+    pass
