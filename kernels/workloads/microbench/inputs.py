@@ -57,8 +57,11 @@ def _draw(chains: Chains, rng: np.random.Generator, fill: str) -> tuple[Values, 
     return a, b, draw(rng, (chains.ilp, m * n), op.accumulate_type, fill)
 
 
+def operand_bytes(chains: Chains, a: Values, b: Values) -> Bytes:
+    parts = chains.op.lay_out(chains.operands, *(to_bytes(matrix, chains.op.input_type) for matrix in (a, b)))
+    return np.concatenate([part.ravel() for part in parts])
+
+
 def _inputs(chains: Chains, a: Values, b: Values, c: Values) -> tuple[Bytes, Bytes]:
-    op = chains.op
-    parts = op.lay_out(chains.operands, to_bytes(a, op.input_type), to_bytes(b, op.input_type))
-    initial = to_bytes(c[:, op.accumulator_order()], op.accumulate_type)
-    return np.concatenate([part.ravel() for part in parts]), initial.ravel()
+    initial = to_bytes(c[:, chains.op.accumulator_order()], chains.op.accumulate_type)
+    return operand_bytes(chains, a, b), initial.ravel()

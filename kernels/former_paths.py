@@ -1,0 +1,39 @@
+"""Keeps the import paths of version 0.1 working, from the table in former_paths.toml."""
+
+import sys
+import tomllib
+from importlib import import_module
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from pkgutil import resolve_name
+from types import ModuleType
+from typing import Any
+
+_TABLE = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
+
+
+class FormerPaths:
+    """A former path gives the present module itself, to which the names that left it are added."""
+
+    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
+        is_former = name.startswith("tcsweep.") and name.removeprefix("tcsweep.") in _TABLE["modules"]
+        return ModuleSpec(name, self) if is_former else None  # pyright: ignore[reportArgumentType]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, placeholder: ModuleType) -> None:
+        former = placeholder.__name__.removeprefix("tcsweep.")
+        module = sys.modules[placeholder.__name__] = import_module(f"tcsweep.{_TABLE['modules'][former]}")
+        for name, place in _TABLE["names"].get(former, {}).items():
+            vars(module).setdefault(name, _found(place))
+
+
+def _found(place: str) -> Any:
+    """`module:name`, or `.method` for a function that became a method of its first argument."""
+    if place.startswith("."):
+        return lambda first, *rest, **named: getattr(first, place[1:])(*rest, **named)
+    return resolve_name(f"tcsweep.{place}")
+
+
+sys.meta_path.insert(0, FormerPaths())
