@@ -21,7 +21,7 @@ from ..results.store.manifest import Manifest
 from ..sweeps import Sweep
 from ..workers.actor import DeviceFactory, open_card, open_predictor, open_with
 from ..workers.device import Card
-from .errors import NO_GPU_HINT
+from .errors import NO_GPU_HINT, Interrupted, Unfinished  # noqa: F401 (the package offers them)
 from .outcome import Run
 from .ray.connection import cluster, is_connected, local_gpu_count, resolve_address
 from .scheduling.backlog import group_of
@@ -176,13 +176,10 @@ def _choice(gpus: int | None, gpu_model: str | None) -> tuple[Callable[[Card], b
 
 def is_model(card: Card, text: str) -> bool:
     """By the table's key, or by whole words of the driver's name: `a10` is no A100."""
-
-    def words(name: str) -> list[str]:
-        return re.findall("[a-z0-9]+", name.lower())
-
-    name = words(card.gpu_name)
+    words = partial(re.findall, "[a-z0-9]+")
+    name = words(card.gpu_name.lower())
     runs = {"".join(name[start:end]) for start, end in combinations(range(len(name) + 1), 2)}
-    return "".join(words(text)) in runs | {card.gpu_model and "".join(words(card.gpu_model))}
+    return "".join(words(text.lower())) in runs | {card.gpu_model and "".join(words(card.gpu_model))}
 
 
 @contextmanager

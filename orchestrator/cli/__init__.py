@@ -4,6 +4,7 @@ Command modules import Ray, CuPy, DuckDB, pandas and the chart libraries inside 
 them, which keeps `--help` and `plan` quick.
 """
 
+import signal
 import sys
 
 import typer
@@ -23,6 +24,7 @@ for module in (running, lookups, reading, diagnose, published):
 
 
 def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # typer ends either with exit 130
     try:
         app()
     except TcsweepError as error:

@@ -26,17 +26,13 @@ class Subject(StrEnum):
 
 
 @commands.command()
-def plan(
-    spec: SpecArgument,
-    overrides: SetOption = None,
-    format: FormatOption = Format.table,
-) -> None:
+@plain_warnings()
+def plan(spec: SpecArgument, overrides: SetOption = None, format: FormatOption = Format.table) -> None:
     """Check a spec, count its points and estimate how long it runs."""
     from ...sweeps import Sweep
     from ...sweeps.preview import preview
 
-    with plain_warnings():
-        sweep = Sweep.load(spec, overrides or ())
+    sweep = Sweep.load(spec, overrides or ())
     counts = preview(sweep)
     row = {
         "name": sweep.name,
@@ -74,13 +70,8 @@ def list_(
     """List the instructions, the GPU models or the bundled sweeps."""
     from ...sweeps import listings
 
-    match subject:
-        case Subject.instructions:
-            print_table(listings.instructions(fold=format == Format.table), format)
-        case Subject.gpus:
-            print_table(listings.gpus(), format)
-        case Subject.sweeps:
-            print_table(listings.sweeps(), format)
+    folded = {"fold": format == Format.table} if subject == Subject.instructions else {}
+    print_table(getattr(listings, subject)(**folded), format)
 
 
 def _in_words(sweep: "Sweep", counts: "Preview") -> list[str]:

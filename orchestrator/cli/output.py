@@ -37,15 +37,15 @@ def plain(text: object, style: str = "") -> Text:
 
 
 def print_error(message: str) -> None:
-    _print_message(Text("error: ", style="bold red"), message)
+    print_note(message, ("error: ", "bold red"))
 
 
 def print_warning(message: str) -> None:
-    _print_message(Text("warning: ", style="bold yellow"), message)
+    print_note(message, ("warning: ", "bold yellow"))
 
 
-def print_note(message: str) -> None:
-    _print_message(Text(), message)
+def print_note(message: str, styled_prefix: tuple[str, str] = ("", "")) -> None:
+    Console(stderr=True, soft_wrap=True).print(Text.assemble(styled_prefix, plain(message)))
 
 
 def print_summary(message: str, format: Format | str = Format.table) -> None:
@@ -78,10 +78,6 @@ def print_table(
         writer.writerows([_csv_cell(cell) for cell in row] for row in [names, *cells])
     elif names:
         _print_aligned(names, cells)
-
-
-def _print_message(prefix: Text, message: str) -> None:
-    Console(stderr=True, soft_wrap=True).print(Text.assemble(prefix, plain(message)))
 
 
 def _print_aligned(names: list[str], cells: list[list[Any]]) -> None:

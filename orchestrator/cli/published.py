@@ -1,6 +1,5 @@
 """The command that holds this hardware against published figures."""
 
-import signal
 from pathlib import Path
 from typing import Annotated
 
@@ -9,42 +8,31 @@ import typer
 from ...kernels.errors import BadInput
 from ...results.descriptions import counted, tally
 from ...results.verdicts.reproduce import NOT_MEASURED, Reproduction, judge_run
-from .options import (
-    DEFAULT_STORE,
-    AddressOption,
-    Format,
-    FormatOption,
-    GpuModelOption,
-    GpusOption,
-    StoreOption,
-)
-from .output import plain_warnings, print_frame, print_note, print_summary
+from . import options
+from .options import Format
+from .output import plain_warnings, print_frame, print_summary
 
 commands = typer.Typer()
 
 MAX_ASIDE = 20
+SOURCE_HELP = "Only this source: luo, sun, datasheet, mamf, fastcu, wayne, forum."
 
 
 @commands.command()
 @plain_warnings()
 def reproduce(
-    source: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="NAME", help="Only this source: luo, sun, datasheet, mamf, fastcu, wayne, forum."
-        ),
-    ] = None,
+    source: Annotated[list[str] | None, typer.Option(metavar="NAME", help=SOURCE_HELP)] = None,
     run: Annotated[
         str | None, typer.Option("--run", metavar="RUN", help="Judge this stored run, and measure nothing.")
     ] = None,
     figures: Annotated[Path | None, typer.Option(metavar="FILE", help="Your own figures, as CSV.")] = None,
     everything: Annotated[bool, typer.Option("--all", help="List the figures of other cards too.")] = False,
-    address: AddressOption = None,
-    gpus: GpusOption = None,
-    gpu_model: GpuModelOption = None,
+    address: options.AddressOption = None,
+    gpus: options.GpusOption = None,
+    gpu_model: options.GpuModelOption = None,
     tag: Annotated[str | None, typer.Option(metavar="TEXT", help="A name to find the runs by.")] = None,
-    store: StoreOption = DEFAULT_STORE,
-    format: FormatOption = Format.table,
+    store: options.StoreOption = options.DEFAULT_STORE,
+    format: options.FormatOption = Format.table,
 ) -> None:
     """Measure the published figures that apply to these GPUs. Exit 1 if one differs."""
     sources = [name.strip() for names in source or () for name in names.split(",")]
@@ -57,20 +45,8 @@ def reproduce(
     else:
         from ..reproduce import reproduce as measure
 
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
-        try:
-            outcome = measure(
-                sources=sources,
-                figures=figures,
-                store=store,
-                address=address,
-                gpus=gpus,
-                gpu_model=gpu_model,
-                tag=tag,
-            )
-        except KeyboardInterrupt as interruption:
-            print_note(str(interruption))
-            raise typer.Exit(130) from None
+        cards = {"address": address, "gpus": gpus, "gpu_model": gpu_model}
+        outcome = measure(sources=sources, figures=figures, store=store, tag=tag, **cards)
     if format == Format.table:
         _print_figures(outcome, everything)
     else:

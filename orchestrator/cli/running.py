@@ -1,45 +1,33 @@
 """Commands that start Ray: `run` and `resume`."""
 
-import signal
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
-from .options import (
-    DEFAULT_STORE,
-    AddressOption,
-    Format,
-    GpuModelOption,
-    GpusOption,
-    SetOption,
-    SpecArgument,
-    StoreOption,
-)
+from . import options
 from .output import plain_warnings, print_summary, print_table
+from .reading import RUN_HELP
 
 if TYPE_CHECKING:
     from ..outcome import Run
 
 commands = typer.Typer()
 
+PREDICT_HELP = "Compile and model for these GPUs, as in a100,h100; run nothing."
+
 
 @commands.command()
 def run(
-    spec: SpecArgument,
-    address: AddressOption = None,
-    gpus: GpusOption = None,
-    gpu_model: GpuModelOption = None,
-    predict: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="MODELS", help="Compile and model for these GPUs, as in a100,h100; run nothing."
-        ),
-    ] = None,
-    overrides: SetOption = None,
+    spec: options.SpecArgument,
+    address: options.AddressOption = None,
+    gpus: options.GpusOption = None,
+    gpu_model: options.GpuModelOption = None,
+    predict: Annotated[list[str] | None, typer.Option(metavar="MODELS", help=PREDICT_HELP)] = None,
+    overrides: options.SetOption = None,
     tag: Annotated[str | None, typer.Option(metavar="TEXT", help="A name to find the run by.")] = None,
-    store: StoreOption = DEFAULT_STORE,
+    store: options.StoreOption = options.DEFAULT_STORE,
 ) -> None:
     """Run a sweep and store its rows."""
     from .. import api
@@ -51,11 +39,9 @@ def run(
 
 @commands.command()
 def resume(
-    run: Annotated[
-        str, typer.Argument(metavar="RUN", help="An id, a prefix of one, a tag, `latest` or `previous`.")
-    ],
-    address: AddressOption = None,
-    store: StoreOption = DEFAULT_STORE,
+    run: Annotated[str, typer.Argument(metavar="RUN", help=RUN_HELP)],
+    address: options.AddressOption = None,
+    store: options.StoreOption = options.DEFAULT_STORE,
 ) -> None:
     """Measure the rows that a run still lacks."""
     from .. import api
@@ -69,21 +55,18 @@ def print_run(run: "Run") -> None:
     summary = summarise(run)
     if summary.best:
         print(f"{summary.heading}\n")
-        print_table(summary.best, Format.table)
+        print_table(summary.best, options.Format.table)
     print_summary("\n".join(summary.notes))
 
 
+@plain_warnings()
 def _finish(work: Callable[[], "Run"]) -> NoReturn:
     from ..errors import Unfinished
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with plain_warnings():
-        try:
-            done = work()
-        except KeyboardInterrupt:
-            raise typer.Exit(130) from None
-        except Unfinished as error:
-            print_run(error.run)
-            raise
-        print_run(done)
+    try:
+        done = work()
+    except Unfinished as error:
+        print_run(error.run)
+        raise
+    print_run(done)
     raise typer.Exit(done.exit_code)

@@ -123,10 +123,9 @@ def _open(slots: Sequence[ActorSlot], timeout_s: float) -> None:
             slot.card = ray.get(answer)
         except RayError as error:
             if _cannot_load(error):
-                ours, cause = version("tcsweep"), str(error).strip().splitlines()[-1]
-                raise Unavailable(
-                    f"this driver has tcsweep {ours}, which {slot.host} lacks: {cause}"
-                ) from None
+                ours = f"this driver has tcsweep {version('tcsweep')}"
+                cause = str(error).strip().splitlines()[-1]
+                raise Unavailable(f"{ours}, which {slot.host} lacks: {cause}") from None
             slot.failure = Trouble(cause_of(error), explain(error))
 
 

@@ -55,10 +55,25 @@ def test_a_bug_is_a_flagged_row_with_its_traceback():
 
 
 def test_a_bug_outside_the_device_is_not_the_machines_fault(monkeypatch):
-    monkeypatch.setattr(StandInDevice, "measure", lambda self, point: ["no row"])
+    monkeypatch.setattr("tcsweep.workers.actor.point_columns", lambda point: ["no row"])
     _, reports = drain(opened(StandIn()), Order(UNITS[:1]))
     assert reports[-1].trouble.cause is Cause.BUG
     assert "in _do_next" in reports[-1].trouble.message
+
+
+@pytest.mark.parametrize(
+    ("outcome", "mistake"),
+    [
+        ({"status": "ok", "tflop": 1.0}, "tflop"),
+        ({"status": "okay"}, "okay"),
+        ({"status": "ok", "flags": ["overheated"]}, "overheated"),
+    ],
+)
+def test_a_devices_bad_row_is_a_failed_row_that_names_the_mistake(monkeypatch, outcome, mistake):
+    monkeypatch.setattr(StandInDevice, "measure", lambda self, point: outcome)
+    (row,), reports = drain(opened(StandIn()), Order(UNITS[:1]))
+    assert (row["status"], row["flags"], reports[-1].trouble) == ("failed", ["internal_error"], None)
+    assert mistake in row["reason"].partition("Traceback")[0]
 
 
 def test_a_bug_in_the_control_point_is_told_and_keeps_the_card():
