@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from ..kernels.errors import BadInput
 from . import best
 from .store import Runs, Store, StoredRun, part_columns, read_part, read_run, select
-from .store.schema import COLUMNS, STATUSES
+from .store.schema import STATUSES, arrow_schema
 
 if TYPE_CHECKING:
     import duckdb
@@ -53,16 +53,6 @@ WHERE fma_per_clk_per_sm >= {SATURATED} * best_fma_per_clk_per_sm
 ORDER BY gpu_name, instruction, input_type, accumulate_type, m, n, k, operands,
          warps_per_sm * ilp, warps_per_sm, fma_per_clk_per_sm DESC, point_id, run_id
 """
-
-_SQL_TYPES = {
-    "int": "BIGINT",
-    "float": "DOUBLE",
-    "bool": "BOOLEAN",
-    "string": "VARCHAR",
-    "timestamp": "TIMESTAMPTZ",
-    "strings": "VARCHAR[]",
-    "floats": "DOUBLE[]",
-}
 
 
 def query(sql: str, store: Store = "runs", runs: Runs = None) -> "pd.DataFrame":
@@ -108,7 +98,6 @@ def list_runs(store: Store = "runs") -> list[dict[str, Any]]:
     listed = []
     for run in select(store):
         counts = Counter(read_run(run.path, ["status"])["status"].to_pylist())
-        rows = counts.total()
         models = Counter(card["gpu_name"] for card in run.cards)
         listed.append(
             {
@@ -117,10 +106,10 @@ def list_runs(store: Store = "runs") -> list[dict[str, Any]]:
                 "sweep": run.sweep,
                 "created_at": run.created_at.replace(microsecond=0),
                 "gpus": [name if count == 1 else f"{count} × {name}" for name, count in models.items()],
-                "rows": rows,
+                "rows": counts.total(),
                 "expected_rows": run.expected_rows,
                 # Rounded down, so that only a finished run reads 100%.
-                "progress": f"{100 * rows // run.expected_rows}%" if run.expected_rows else None,
+                "progress": f"{100 * counts.total() // run.expected_rows}%" if run.expected_rows else None,
                 **{status: counts[status] for status in STATUSES},
             }
         )
@@ -135,10 +124,8 @@ def _table(sql: str, connection: "duckdb.DuckDBPyConnection") -> "pa.Table":
     import pyarrow as pa
 
     relation = connection.sql(sql)
-    if relation is None:
-        return pa.table({})
     # Selecting again gives columns of one name, as a self-join has, distinct names.
-    return relation.select("*").to_arrow_table()
+    return pa.table({}) if relation is None else relation.select("*").to_arrow_table()
 
 
 def _connect(runs: Sequence[StoredRun], files: _Files) -> "duckdb.DuckDBPyConnection":
@@ -149,8 +136,7 @@ def _connect(runs: Sequence[StoredRun], files: _Files) -> "duckdb.DuckDBPyConnec
         "SET TimeZone = 'UTC'; SET enable_progress_bar = false; SET python_enable_replacements = false"
     )
     # The empty table gives the view today's columns, whichever of them the files have.
-    columns = ", ".join(f'"{column.name}" {_SQL_TYPES[column.type]}' for column in COLUMNS)
-    connection.execute(f"CREATE TABLE _columns ({columns})")
+    connection.from_arrow(arrow_schema().empty_table()).create("_columns")
     results = "FROM _columns"
     if files:
         listed = ", ".join(best.literal(glob.escape(str(path.absolute()))) for path in files)

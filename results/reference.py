@@ -24,13 +24,7 @@ def column_reference() -> str:
         "`python -m tcsweep.results.reference > docs/columns.md`.",
     ]
     for group, columns in groupby(COLUMNS, lambda column: column.group):
-        lines += [
-            "",
-            f"## {group.capitalize()}",
-            "",
-            "| Column | Type | Unit | Meaning |",
-            "|---|---|---|---|",
-        ]
+        lines.append(f"\n## {group.capitalize()}\n\n| Column | Type | Unit | Meaning |\n|---|---|---|---|")
         lines += [
             f"| `{one.name}` | {_TYPES.get(one.type, one.type)} | {one.unit} | {one.description} |"
             for one in columns

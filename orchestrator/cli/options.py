@@ -16,12 +16,8 @@ class Format(StrEnum):
 DEFAULT_STORE = Path("runs")
 StoreOption = Annotated[Path, typer.Option("--store", metavar="DIR", help="The folder that holds the runs.")]
 FormatOption = Annotated[Format, typer.Option("--format", help="How to print the table.")]
-AddressOption = Annotated[
-    str | None,
-    typer.Option(
-        metavar="RAY", help="Join the Ray cluster at HOST:PORT, or `auto`, instead of starting Ray."
-    ),
-]
+_ADDRESS_HELP = "Join the Ray cluster at HOST:PORT, or `auto`, instead of starting Ray."
+AddressOption = Annotated[str | None, typer.Option(metavar="RAY", help=_ADDRESS_HELP)]
 GpusOption = Annotated[int | None, typer.Option(metavar="N", help="Use this many cards, not all.")]
 GpuModelOption = Annotated[
     str | None, typer.Option(metavar="NAME", help="Use only cards of this model, as in h100.")

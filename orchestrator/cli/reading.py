@@ -1,24 +1,24 @@
 """The commands that read a store: `runs`, `query`, `report`, `compare` and `fleet`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from ... import results
 from ...results.descriptions import by_status, counted, tally
 from ...results.queries import query_table
-from ...results.verdicts.compare import Thresholds
+from ...results.verdicts.compare import Comparison, Thresholds
 from ...results.verdicts.fleet import THRESHOLD
 from .options import DEFAULT_STORE, Format, FormatOption, StoreOption
 from .output import plain_warnings, print_frame, print_summary, print_table
 
-if TYPE_CHECKING:
-    from ...results.verdicts.compare import Comparison
-
 commands = typer.Typer()
 
 RUN_HELP = "A run's id, a prefix of one, a tag, `latest` or `previous`."
+CHART_HELP = (
+    "The chart for an image: saturation, architectures, occupancy, accumulators, gemm, loads or clock-power."
+)
 
 
 @commands.command()
@@ -55,14 +55,7 @@ def report(
         Path,
         typer.Option("--output", "-o", metavar="FILE", help="The page (.html), or one chart (.png, .svg)."),
     ] = Path("report.html"),
-    chart: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME",
-            help="The chart for an image: saturation, architectures, occupancy, accumulators, gemm, loads "
-            "or clock-power.",
-        ),
-    ] = None,
+    chart: Annotated[str | None, typer.Option(metavar="NAME", help=CHART_HELP)] = None,
     where: Annotated[
         str | None, typer.Option(metavar="SQL", help="A condition that the rows must meet.")
     ] = None,
@@ -142,7 +135,7 @@ def fleet(
     raise typer.Exit(0 if verdicts.passed else 1)
 
 
-def _comparison_summary(comparison: "Comparison") -> list[str]:
+def _comparison_summary(comparison: Comparison) -> list[str]:
     lines = [
         f"A: {', '.join(comparison.runs_a)}",
         f"B: {', '.join(comparison.runs_b)}",

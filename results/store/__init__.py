@@ -175,10 +175,10 @@ def _is_run(path: Path) -> bool:
 
 
 def _named(stored: list[StoredRun], ref: str) -> list[StoredRun]:
-    exact = [run for run in stored if run.id == ref] or [run for run in stored if run.tag == ref]
     if ref == "latest":
         return stored[-1:]
-    if exact:  # older stores may have `previous` as a tag, which keeps its meaning
+    # Older stores may have `previous` as a tag, which keeps its meaning.
+    if exact := [run for run in stored if run.id == ref] or [run for run in stored if run.tag == ref]:
         return exact
     if ref == "previous":
         return [_previous(stored)]
@@ -217,12 +217,11 @@ def _schema(columns: Sequence[str] | None) -> "pa.Schema":
     import pyarrow as pa
 
     schema = arrow_schema()
-    if columns is None:
-        return schema
-    for name in columns:
+    names = schema.names if columns is None else dict.fromkeys(columns)
+    for name in names:
         if name not in schema.names:
             raise BadInput(f"there is no column {name!r}; the nearest is {nearest(name, schema.names)}")
-    return pa.schema([schema.field(name) for name in dict.fromkeys(columns)])
+    return pa.schema([schema.field(name) for name in names])
 
 
 def _warn(path: Path, error: BaseException) -> None:

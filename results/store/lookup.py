@@ -19,16 +19,12 @@ def find_point(store: Store, prefix: str, run: str | None = None) -> StoredPoint
     """The point whose id starts so, from the newest run that measured it, or else that has it."""
     import pyarrow.compute as pc
 
-    matches = []
-    for stored in select(store, run):
-        table = read_run(stored.path, ["point_id", "status"])
-        found = table.filter(
-            pc.call_function("starts_with", [table["point_id"]], pc.MatchSubstringOptions(prefix))
-        )
-        matches += [
-            (row["status"] == "ok", stored.created_at, stored.path, row["point_id"])
-            for row in found.to_pylist()
-        ]
+    starts = pc.starts_with(pc.field("point_id"), prefix)  # pyright: ignore[reportAttributeAccessIssue]
+    matches = [
+        (row["status"] == "ok", stored.created_at, stored.path, row["point_id"])
+        for stored in select(store, run)
+        for row in read_run(stored.path, ["point_id", "status"]).filter(starts).to_pylist()
+    ]
     ids = sorted({point_id for *_, point_id in matches})
     if not ids:
         raise BadInput(

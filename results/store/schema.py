@@ -21,15 +21,8 @@ STATUSES = tuple(status.value for status in Status)
 
 Record = dict[str, Any]  # a row as it is read back: nulls are None, and a query may add columns
 
-_TYPES = {
-    int: "int",
-    float: "float",
-    bool: "bool",
-    str: "string",
-    Status: "string",
-    Microseconds: "timestamp",
-}
-_TYPES |= {list[str]: "strings", list[Flag]: "strings", list[float]: "floats"}
+_TYPES = {int: "int", float: "float", bool: "bool", str: "string", Status: "string"}
+_TYPES |= {Microseconds: "timestamp", list[str]: "strings", list[Flag]: "strings", list[float]: "floats"}
 
 
 @dataclass(frozen=True)

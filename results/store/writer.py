@@ -110,7 +110,6 @@ class Writer:
         self._rows = []
 
     def _write_part(self) -> None:
-        name = f"part-{self._number:06d}-{self._session}"
         draft = self._run_dir / "_part.tmp"
         table = pa.Table.from_batches(self._batches, arrow_schema())
         try:
@@ -118,7 +117,7 @@ class Writer:
                 pq.write_table(table, file, compression="zstd", write_page_checksum=True)
                 file.flush()
                 os.fsync(file.fileno())
-            draft.rename(self._run_dir / f"{name}.parquet")
+            draft.rename(self._run_dir / f"part-{self._number:06d}-{self._session}.parquet")
         except OSError as error:
             with suppress(OSError):
                 draft.unlink()
