@@ -1,11 +1,12 @@
-"""Points and counts in words, for tables, findings and tooltips."""
+"""Points, rates and counts in words, for tables, findings and tooltips."""
 
 import json
 from collections.abc import Mapping
 from typing import Any
 
+from ..kernels.hardware.dtypes import DTYPES
 from ..kernels.workloads import traits
-from .store.schema import STATUSES
+from .store.schema import STATUSES, Record
 
 POINT_COLUMNS = (
     *("sweep", "workload", "instruction", "shape", "input_type", "accumulate_type", "output_type"),
@@ -20,6 +21,19 @@ _USUAL = {
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def gpu_label(row: Record) -> str:
+    return row["gpu_name"].removeprefix("NVIDIA ") + ", predicted" * row["predicted"]
+
+
+def rate_unit(row: Record) -> str:
+    dtype = DTYPES.get(row["input_type"])
+    return "TOP/s" if dtype and not dtype.is_float else "TFLOP/s"
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def tally(counts: Mapping[str, int]) -> str:

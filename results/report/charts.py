@@ -1,7 +1,7 @@
-"""Which rows each chart shows. A chart of a large store is thinned, and says so in its caption."""
+"""Which rows each chart shows: a function for each adds its marks to a selection, and returns its caption."""
 
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,24 +9,11 @@ import pandas as pd
 from altair.utils.schemapi import debug_mode
 
 from ...kernels.hardware.dtypes import DTYPES
-from ..descriptions import param_words, subject
+from ..descriptions import gpu_label, number, param_words, subject
 from ..store.schema import Record
 from ..verdicts.readings import records
-from . import drawing
-from .rows import (
-    BYTES,
-    FMA,
-    GEMM_CONDITIONS,
-    GPU,
-    INSTRUCTION,
-    best_of,
-    contests,
-    gpu_label,
-    number,
-    spaced,
-    type_order,
-    where,
-)
+from .drawing import Drawing, bars, curves, heat_maps, scatter
+from .rows import BYTES, FMA, GEMM_CONDITIONS, GPU, INSTRUCTION, best_of, contests, spaced, type_order, where
 from .selection import Selection
 
 MAX_PANELS = 9
@@ -45,32 +32,30 @@ class Chart:
     name: str
     title: str
     caption: str
-    spec: drawing.Drawing
+    spec: Drawing
 
 
-def _saturation(rows: pd.DataFrame, chart: Selection) -> None:
+def _saturation(rows: pd.DataFrame, chart: Selection) -> str:
     rated = where(rows, rate_column=FMA).assign(value=rows["rate"]).dropna(subset=["value", "ilp"])
     rated = chart.thin(rated, "ilp", MAX_LINES)
     for row in _curves(rated, _KERNEL, chart):
-        chart.add(
-            row,
-            _kernel_title(row),
-            warps=row["warps_per_sm"],
-            ilp=row["ilp"],
-            value=row["rate"],
-            model=row["model_fma_per_clk_per_sm"],
-            peak=row["peak_fma_per_clk_per_sm"],
-        )
+        limits = {"model": row["model_fma_per_clk_per_sm"], "peak": row["peak_fma_per_clk_per_sm"]}
+        chart.add(row, _kernel_title(row), **_dot(row), **limits)
+    return "Filled dots on solid lines are measured. Dashed lines and hollow dots are the model."
 
 
-def _loads(rows: pd.DataFrame, chart: Selection) -> None:
+def _loads(rows: pd.DataFrame, chart: Selection) -> str:
     loads = where(rows, rate_column=BYTES, status="ok").dropna(subset=["ilp"])
     loads = chart.thin(loads.assign(value=loads[BYTES]), "ilp", MAX_LINES)
     for row in _curves(loads, [*GPU, "instruction", "params", "smem_padding"], chart):
         words = [row["instruction"], *param_words(row["params"])]
         padding = "" if row["smem_padding"] is None else f", padding {row['smem_padding']:.0f}"
-        title = f"{gpu_label(row)}{padding}\n{', '.join(words)}"
-        chart.add(row, title, warps=row["warps_per_sm"], ilp=row["ilp"], value=row["value"])
+        chart.add(row, f"{gpu_label(row)}{padding}\n{', '.join(words)}", **_dot(row))
+    return "Measured bytes per cycle against warps per SM."
+
+
+def _dot(row: Record) -> Record:
+    return {"warps": row["warps_per_sm"], "ilp": row["ilp"], "value": row["value"]}
 
 
 def _curves(rows: pd.DataFrame, keys: Sequence[str], chart: Selection) -> Iterator[Record]:
@@ -81,7 +66,7 @@ def _curves(rows: pd.DataFrame, keys: Sequence[str], chart: Selection) -> Iterat
         yield from records(shown.sort_values("ilp", ascending=False))  # where lines meet, the least is on top
 
 
-def _occupancy(rows: pd.DataFrame, chart: Selection) -> None:
+def _occupancy(rows: pd.DataFrame, chart: Selection) -> str:
     cell = ["warps_per_block", "blocks_per_sm"]
     launches = where(rows, rate_column=FMA).assign(value=rows["rate"]).dropna(subset=["ilp", *cell])
     for panel in chart.panels(launches, _KERNEL, cell, MAX_HEAT_MAPS):
@@ -96,34 +81,24 @@ def _occupancy(rows: pd.DataFrame, chart: Selection) -> None:
                 text, note = f"{'≈' * row['predicted']}{rate:.0f}", f"{occupancy:.0%}" if occupancy else ""
             else:
                 text, note = "×" if row["status"] == "infeasible" else "–", row["status"]
-            chart.add(
-                row,
-                f"{_kernel_title(row)}, ilp {row['ilp']:.0f}",
-                warps=row["warps_per_block"],
-                blocks=row["blocks_per_sm"],
-                share=rate and rate / (row["peak_fma_per_clk_per_sm"] or panel["value"].max()),
-                text=text,
-                note=note,
-            )
+            share = rate and rate / (row["peak_fma_per_clk_per_sm"] or panel["value"].max())
+            place = {"warps": row["warps_per_block"], "blocks": row["blocks_per_sm"], "share": share}
+            chart.add(row, f"{_kernel_title(row)}, ilp {row['ilp']:.0f}", **place, text=text, note=note)
+    return "FMA/clk/SM above occupancy; darker is nearer the peak. Grey cells with ≈ are predicted."
 
 
-def _architectures(rows: pd.DataFrame, chart: Selection) -> None:
+def _architectures(rows: pd.DataFrame, chart: Selection) -> str:
     loops = where(rows, rate_column=FMA).dropna(subset=["instruction", "input_type"])
     best = records(best_of(loops, [*GPU, "instruction", "input_type"]))
     for row in sorted(best, key=lambda row: type_order(row["input_type"])):
-        peak = row["peak_fma_per_clk_per_sm"]
-        chart.add(
-            row,
-            f"{row['input_type']} inputs",
-            label=f"{gpu_label(row)} · {row['instruction']}",
-            series=row["instruction"],
-            value=row["rate"],
-            peak=peak,
-            text=_rate_text(row, row["rate"]) + (f" ({row['rate'] / peak:.0%})" if peak else ""),
-        )
+        rate, peak = row["rate"], row["peak_fma_per_clk_per_sm"]
+        text = _rate_text(row, rate) + (f" ({rate / peak:.0%})" if peak else "")
+        bar = {"label": f"{gpu_label(row)} · {row['instruction']}", "series": row["instruction"]}
+        chart.add(row, f"{row['input_type']} inputs", **bar, value=rate, peak=peak, text=text)
+    return "Each instruction at its best, with its share of the peak (the tick). Hollow bars are predicted."
 
 
-def _accumulators(rows: pd.DataFrame, chart: Selection) -> None:
+def _accumulators(rows: pd.DataFrame, chart: Selection) -> str:
     family = [*GPU, "instruction", "input_type"]
     for source, rate, panel, same in (
         (where(rows, rate_column=FMA), "rate", "Instructions, FMA/clk/SM", [*family, "shape", "operands"]),
@@ -137,17 +112,12 @@ def _accumulators(rows: pd.DataFrame, chart: Selection) -> None:
         for row in records(shown):
             name = f"{row['instruction']} {row['shape']} {row['input_type']}"
             name += ", zeros" * (row["whole"] and row["on_zeros"])
-            chart.add(
-                row,
-                panel,
-                label=f"{gpu_label(row)} · {name}",
-                series=f"into {row['accumulate_type']}",
-                value=row[rate],
-                text=_rate_text(row, row[rate]),
-            )
+            bar = {"label": f"{gpu_label(row)} · {name}", "series": f"into {row['accumulate_type']}"}
+            chart.add(row, panel, **bar, value=row[rate], text=_rate_text(row, row[rate]))
+    return "The same work into each accumulator, at its best. Hollow bars are predicted."
 
 
-def _gemm(rows: pd.DataFrame, chart: Selection) -> None:
+def _gemm(rows: pd.DataFrame, chart: Selection) -> str:
     keys = [*GPU, "workload", *GEMM_CONDITIONS]
     best = best_of(contests(rows), [*keys, "shape", "instruction"], "tflops")
     best = best.assign(work=1.0 * best["m"] * best["n"] * best["k"])
@@ -164,18 +134,13 @@ def _gemm(rows: pd.DataFrame, chart: Selection) -> None:
             base = next((row["tflops"] for row in group if row["instruction"] == row["baseline"]), None)
             for row in group:
                 is_rival = base and row["instruction"] != row["baseline"]
-                ratio = f" ({row['tflops'] / base:.0%})" if is_rival else ""
-                chart.add(
-                    row,
-                    _gemm_title(row),
-                    label=f"{row['m']:.0f}×{row['n']:.0f}×{row['k']:.0f}",
-                    series=row["instruction"],
-                    value=row["tflops"],
-                    text=number(row["tflops"]) + ratio,
-                )
+                text = number(row["tflops"]) + (f" ({row['tflops'] / base:.0%})" if is_rival else "")
+                bar = {"label": f"{row['m']:.0f}×{row['n']:.0f}×{row['k']:.0f}", "series": row["instruction"]}
+                chart.add(row, _gemm_title(row), **bar, value=row["tflops"], text=text)
+    return "Each implementation's best measured configuration by M×N×K, with its share of cuBLAS's rate."
 
 
-def _clock_power(rows: pd.DataFrame, chart: Selection) -> None:
+def _clock_power(rows: pd.DataFrame, chart: Selection) -> str:
     measured = where(rows, status="ok").dropna(subset=["tflops"]).sort_values("tflops")
     # Narrow types reach many times the rate of wide ones, and would leave them a corner of the chart.
     bits = measured["input_type"].map(lambda name: DTYPES[name].bits if name in DTYPES else 0)
@@ -194,14 +159,9 @@ def _clock_power(rows: pd.DataFrame, chart: Selection) -> None:
             chart.thinned |= len(shown) < len(group)
             for row in records(group.iloc[shown]):
                 load = (row["mode"] or "burst") + ", zeros" * (row["fill"] == "zeros")
-                chart.add(
-                    row,
-                    panel + inputs,
-                    tflops=row["tflops"],
-                    value=row[column],
-                    load=load,
-                    gpu=gpu_label(row),
-                )
+                dot = {"tflops": row["tflops"], "value": row[column]}
+                chart.add(row, panel + inputs, **dot, load=load, gpu=gpu_label(row))
+    return "Against each measured point's rate. The clock is the one that the kernel saw."
 
 
 def _kernel_title(row: Record) -> str:
@@ -212,11 +172,8 @@ def _kernel_title(row: Record) -> str:
 
 def _gemm_title(row: Record) -> str:
     types = f"{row['input_type']}→{row['accumulate_type']}, {row['output_type']} out"
-    load = [
-        row["mode"],
-        "zeros" if row["fill"] == "zeros" else f"{row['fill']} data",
-        f"{row['cache']} cache",
-    ]
+    fill = "zeros" if row["fill"] == "zeros" else f"{row['fill']} data"
+    load = [row["mode"], fill, f"{row['cache']} cache"]
     return f"{gpu_label(row)}, {types}\n{', '.join([*load, *param_words(row['params'])])}"
 
 
@@ -224,57 +181,14 @@ def _rate_text(row: Record, rate: float) -> str:
     return "≈" * row["predicted"] + number(rate)
 
 
-@dataclass(frozen=True)
-class _Kind:
-    select: Callable[[pd.DataFrame, Selection], None]
-    draw: Callable[[drawing.Marks], drawing.Drawing]
-    title: str
-    caption: str
-
-
 _KINDS = {
-    "saturation": _Kind(
-        _saturation,
-        partial(drawing.curves, unit="FMA/clk/SM"),
-        "Throughput against warps per SM",
-        "Filled dots on solid lines are measured. Dashed lines and hollow dots are the model.",
-    ),
-    "architectures": _Kind(
-        _architectures,
-        partial(drawing.bars, unit="FMA/clk/SM"),
-        "Architectures, per clock and SM",
-        "Each instruction at its best, with its share of the peak (the tick). Hollow bars are predicted.",
-    ),
-    "occupancy": _Kind(
-        _occupancy,
-        drawing.heat_maps,
-        "Warps per block × blocks per SM",
-        "FMA/clk/SM above occupancy; darker is nearer the peak. Grey cells with ≈ are predicted.",
-    ),
-    "accumulators": _Kind(
-        _accumulators,
-        partial(drawing.bars, unit=None, grouped=True),
-        "Accumulate types",
-        "The same work into each accumulator, at its best. Hollow bars are predicted.",
-    ),
-    "gemm": _Kind(
-        _gemm,
-        partial(drawing.bars, unit="TFLOP/s (TOP/s for integers)", grouped=True),
-        "GEMM against cuBLAS",
-        "Each implementation's best measured configuration by M×N×K, with its share of cuBLAS's rate.",
-    ),
-    "loads": _Kind(
-        _loads,
-        partial(drawing.curves, unit="bytes/clk/SM"),
-        "Shared-memory loads",
-        "Measured bytes per cycle against warps per SM.",
-    ),
-    "clock-power": _Kind(
-        _clock_power,
-        drawing.scatter,
-        "Clock and power",
-        "Against each measured point's rate. The clock is the one that the kernel saw.",
-    ),
+    "saturation": ("Throughput against warps per SM", _saturation, partial(curves, unit="FMA/clk/SM")),
+    "architectures": ("Architectures, per clock and SM", _architectures, partial(bars, unit="FMA/clk/SM")),
+    "occupancy": ("Warps per block × blocks per SM", _occupancy, heat_maps),
+    "accumulators": ("Accumulate types", _accumulators, partial(bars, unit=None, grouped=True)),
+    "gemm": ("GEMM against cuBLAS", _gemm, partial(bars, unit="TFLOP/s (TOP/s for integers)", grouped=True)),
+    "loads": ("Shared-memory loads", _loads, partial(curves, unit="bytes/clk/SM")),
+    "clock-power": ("Clock and power", _clock_power, scatter),
 }
 NAMES = tuple(_KINDS)
 
@@ -282,14 +196,12 @@ NAMES = tuple(_KINDS)
 def charts(rows: pd.DataFrame) -> dict[str, Chart]:
     """The charts that these rows have something for."""
     made = {}
-    for name, kind in _KINDS.items():
+    for name, (title, select, draw) in _KINDS.items():
         selection = Selection()
-        kind.select(rows, selection)
+        caption = select(rows, selection)
         if selection.marks:
-            caption = (
-                kind.caption + " Not every row is drawn: choose others with --where." * selection.thinned
-            )
+            caption += " Not every row is drawn: choose others with --where." * selection.thinned
             # Altair checks every object against the schema as it is made, which takes most of the time.
             with debug_mode(False):
-                made[name] = Chart(name, kind.title, caption, kind.draw(selection.marks))
+                made[name] = Chart(name, title, caption, draw(selection.marks))
     return made

@@ -10,23 +10,11 @@ from statistics import geometric_mean
 import pandas as pd
 
 from ...kernels.workloads import traits
-from ..descriptions import conditions, counted, subject
+from ..descriptions import conditions, counted, number, rate_unit, subject
 from ..queries import SATURATED
 from ..store.schema import Record
 from ..verdicts.readings import records
-from .rows import (
-    BYTES,
-    FMA,
-    GEMM_CONDITIONS,
-    GPU,
-    INSTRUCTION,
-    best_of,
-    contests,
-    number,
-    rate_unit,
-    type_order,
-    where,
-)
+from .rows import BYTES, FMA, GEMM_CONDITIONS, GPU, INSTRUCTION, best_of, contests, type_order, where
 
 _KIND = [*GPU, "workload", "kernel", "instruction", "input_type"]  # each gets one finding
 _PATHS = {
@@ -64,9 +52,8 @@ def findings(rows: pd.DataFrame) -> list[Finding]:
 
 def _finding(row: Record, rate: str, rest: str, share: float | None = None) -> tuple[Record, Finding]:
     verb = "is predicted to reach" if row["predicted"] else "reaches"
-    return row, Finding(
-        row["gpu_name"], row["predicted"], row["point_id"], subject(row), verb, rate, rest, share
-    )
+    words = subject(row), verb, rate, rest
+    return row, Finding(row["gpu_name"], row["predicted"], row["point_id"], *words, share)
 
 
 def _instructions(rows: pd.DataFrame) -> Iterator[tuple[Record, Finding]]:
@@ -83,11 +70,9 @@ def _instructions(rows: pd.DataFrame) -> Iterator[tuple[Record, Finding]]:
             rest += f" ({number(best['tflops'])} {rate_unit(best)}{_load(best)})"
         rest += "."
         if len(enough):
-            _, warps, ilp = min(
-                (warps * ilp, int(warps), int(ilp))
-                for warps, ilp in zip(enough["warps_per_sm"], enough["ilp"], strict=True)
-            )
-            setting = f"{counted(warps, 'warp')}/SM × ilp {ilp}"
+            least = enough.assign(chains=enough["warps_per_sm"] * enough["ilp"])
+            warps, ilp = least.sort_values(["chains", "warps_per_sm"])[["warps_per_sm", "ilp"]].iloc[0]
+            setting = f"{counted(int(warps), 'warp')}/SM × ilp {ilp:.0f}"
             tried = len(same.drop_duplicates(["warps_per_sm", "ilp"]))
             if tried == 1:
                 rest += f" Only {setting} was tried."
@@ -129,13 +114,11 @@ def _loads(rows: pd.DataFrame) -> Iterator[tuple[Record, Finding]]:
 def _launches(rows: pd.DataFrame) -> Iterator[tuple[Record, Finding]]:
     """What was timed whole and has no baseline, such as own kernels."""
     for best in records(best_of(where(rows.loc[rows["baseline"].isna()], whole=True), _KIND, "place")):
-        rate = (
-            f"{number(best['tflops'])} {rate_unit(best)}"
-            if best["tflops"]
-            else f"{number(best['time_us'])} µs"
-        )
+        rate, unit = (best["tflops"], rate_unit(best)) if best["tflops"] else (best["time_us"], "µs")
         timed = ", timed whole" * (best["rate_column"] != "tflops")
-        yield _finding(best, rate, f" with {conditions(best) or 'its one setting'}{timed}.")
+        yield _finding(
+            best, f"{number(rate)} {unit}", f" with {conditions(best) or 'its one setting'}{timed}."
+        )
 
 
 def _first(rows: pd.DataFrame) -> Record:

@@ -97,19 +97,12 @@ class Report:
 
     def _gpus(self) -> list[Record]:
         gpus = []
-        for _, group in self.rows.groupby(report_rows.GPU):
+        for gpu, group in self.rows.groupby(report_rows.GPU):
             row = records(group.head(1))[0]
             cards = len(group["gpu_uuid"].dropna().unique())
-            facts = (
-                row["arch"],
-                row["sm_count"] and f"{row['sm_count']:.0f} SMs",
-                cards and counted(cards, "card"),
-            )
-            own = [
-                finding
-                for finding in self.findings
-                if (finding.gpu_name, finding.predicted) == (row["gpu_name"], row["predicted"])
-            ]
+            sms = row["sm_count"] and f"{row['sm_count']:.0f} SMs"
+            facts = row["arch"], sms, cards and counted(cards, "card")
+            own = [one for one in self.findings if (one.predicted, one.gpu_name) == gpu]
             gpus.append({**row, "facts": " · ".join(fact for fact in facts if fact), "findings": own})
         return gpus
 
@@ -124,8 +117,6 @@ def _problem(row: Record) -> Record:
 
 
 def _run(rows: pd.DataFrame) -> dict[str, Any]:
-    names = {
-        name: ", ".join(rows[name].dropna().unique())
-        for name in ("gpu_name", "driver_version", "nvrtc_version")
-    }
+    listed = ("gpu_name", "driver_version", "nvrtc_version")
+    names = {name: ", ".join(rows[name].dropna().unique()) for name in listed}
     return {**records(rows.head(1))[0], **names, "counts": _counts(rows)}

@@ -9,7 +9,7 @@ from ...kernels.errors import BadInput
 from ...kernels.hardware.dtypes import DTYPES
 from ...kernels.workloads import traits
 from ..best import ORDER
-from ..descriptions import POINT_COLUMNS, describe
+from ..descriptions import POINT_COLUMNS, describe, gpu_label, number, rate_unit  # noqa: F401 (released here)
 from ..queries import query
 from ..store import Store, StoredRun
 from ..store.schema import Record
@@ -79,19 +79,6 @@ def spaced(values: Sequence[T], limit: int) -> list[T]:
 
 def type_order(name: str | None) -> int:
     return list(DTYPES).index(name) if name in DTYPES else len(DTYPES)
-
-
-def gpu_label(row: Record) -> str:
-    return row["gpu_name"].removeprefix("NVIDIA ") + ", predicted" * row["predicted"]
-
-
-def rate_unit(row: Record) -> str:
-    dtype = DTYPES.get(row["input_type"])
-    return "TOP/s" if dtype and not dtype.is_float else "TFLOP/s"
-
-
-def number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def hover(row: Record) -> dict[str, str]:

@@ -1,15 +1,14 @@
 """Whether one run is slower than another, point by point, and why."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ...kernels.errors import BadInput
 from ..descriptions import describe
-from ..store import Store, StoredRun, newest
-from .pairing import Pair, Side, pairs, points
-from .readings import Reading, read_rows, readings
+from ..store import Store, newest
+from .pairing import Pair, pairs, points
+from .readings import Reading, is_whole, read_rows, readings
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -90,16 +89,10 @@ def compare(
     limits = thresholds or Thresholds()
     runs_a, runs_b = newest(store_a or store, a), newest(store, b)
     rows_a, rows_b = read_rows(runs_a, ENVIRONMENT), read_rows(runs_b, ENVIRONMENT, may_be_empty=True)
-    points_a, points_b = points(Side(runs_a, readings(rows_a)), Side(runs_b, readings(rows_b)))
+    points_a, points_b = points([*runs_a, *runs_b], readings(rows_a), readings(rows_b))
     if points_b and points_a.keys().isdisjoint(points_b):
         raise BadInput(f"the runs {a!r} and {b!r} share no point; compare two runs of one sweep")
-    values = {
-        name: (
-            sorted(rows_a[name].dropna().unique().tolist()),
-            sorted(rows_b[name].dropna().unique().tolist()),
-        )
-        for name in ENVIRONMENT
-    }
+    values = {name: (_distinct(rows_a, name), _distinct(rows_b, name)) for name in ENVIRONMENT}
     on_every_gpu = [run for run in runs_b if run.placement == "every_gpu"]
     lines = [
         _line(pair, limits, strict and (bool(on_every_gpu) or not pair.elsewhere))
@@ -110,13 +103,13 @@ def compare(
         [run.id for run in runs_b],
         pd.DataFrame(lines),
         {name: sides for name, sides in values.items() if sides[0] != sides[1]},
-        _pending(runs_b, len(rows_b)),
+        max(0, sum(run.expected_rows or 0 for run in runs_b if not run.is_prediction) - len(rows_b)),
         sum(len(run.unopened) for run in on_every_gpu),
     )
 
 
-def _pending(runs: Sequence[StoredRun], stored: int) -> int:
-    return max(0, sum(run.expected_rows or 0 for run in runs if not run.is_prediction) - stored)
+def _distinct(rows: "pd.DataFrame", column: str) -> list[Any]:
+    return sorted(rows[column].dropna().unique().tolist())
 
 
 def judge(a: Reading | None, b: Reading | None, limits: Thresholds) -> tuple[str, str | None]:
@@ -135,7 +128,7 @@ def judge(a: Reading | None, b: Reading | None, limits: Thresholds) -> tuple[str
     if rate is None:
         return "inconclusive", "no common rate"
     noise = math.hypot(a.noise, b.noise)
-    jitter = LAUNCH_JITTER_US / a.time_us if a.is_whole and a.time_us else 0.0
+    jitter = LAUNCH_JITTER_US / a.time_us if is_whole(a.row) and a.time_us else 0.0
     floor = max(NOISE_MARGIN * noise, jitter)
     if a.work and b.work:
         return _judge_cycles(a, b, rate, noise, floor, limits)
@@ -162,16 +155,16 @@ def _judge_cycles(
     certain = min(abs(rate), abs(steady)) if rate * steady > 0 else 0.0
     # A loop's cycles repeat, so any change that they cause counts. A whole kernel's scatter, and those of one
     # that waits for memory rise and fall with the clock, so there the rate itself must have moved.
-    least = max(limits.work, floor) if a.is_whole or causes != list(crossed) else 0.0
+    least = max(limits.work, floor) if is_whole(a.row) or causes != list(crossed) else 0.0
     together = max(limits.work, limits.time, floor)  # for factors that are each within their limit
     if certain > (least if causes else together) or abs(rate) > max(together, limits.clock):
         sign = math.copysign(1, rate)
         cause = " and ".join(causes) or max(factors, key=lambda name: sign * factors[name][0])
         return "faster" if rate > 0 else "slower", cause
-    if crossed and (abs(rate) > least or not a.is_whole) and not causes:
+    if crossed and (abs(rate) > least or not is_whole(a.row)) and not causes:
         name, change = next(iter(crossed.items()))
         return "inconclusive", f"{name} {'rose' if change > 0 else 'fell'}, but the rate did not"
-    doubt = certain if a.is_whole else abs(work) * (not crossed)
+    doubt = certain if is_whole(a.row) else abs(work) * (not crossed)
     return ("inconclusive", "noise") if max(doubt, noise) > limits.work else ("same", None)
 
 

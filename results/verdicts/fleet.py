@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 THRESHOLD = 0.05
 MIN_CARDS = 3  # of two cards that disagree, neither is the norm
 SPREAD_MARGIN = 3
+BROKEN = ("rejected", "failed")
 VERDICTS = ("failed", "slow", "too_few", "ok")
 
 
@@ -100,12 +101,10 @@ def fleet(
             "give a run of the same sweep on a good card of that model"
         )
     for point, group in points.items():
-        if len(group) >= MIN_CARDS:
-            for one, standing in _standings(group, group):
-                cards[one.gpu_uuid].among_peers.append(standing)
-        if point in good:
-            for one, standing in _standings(group, good[point]):
-                cards[one.gpu_uuid].against_baseline.append(standing)
+        for one, standing in _standings(group, group) if len(group) >= MIN_CARDS else ():
+            cards[one.gpu_uuid].among_peers.append(standing)
+        for one, standing in _standings(group, good[point]) if point in good else ():
+            cards[one.gpu_uuid].against_baseline.append(standing)
 
     lines, runnable = [], points.keys() | good.keys()
     for name in {card.gpu_name for card in cards.values()}:
@@ -212,11 +211,7 @@ def _fault(card: _Card, runnable: Container[tuple[str, str]], any_measured: bool
         return f"not opened: {_first_line(card.unopened)}"
     rows = counted(len(card.rows), "row")
     lacking = [row for row in card.rows if row["status"] != "ok"]
-    bad = [
-        row
-        for row in lacking
-        if row["status"] in ("rejected", "failed") or (row["gpu_name"], row["point_id"]) in runnable
-    ]
+    bad = [row for row in lacking if row["status"] in BROKEN or (card.gpu_name, row["point_id"]) in runnable]
     if wrong := sum(row["verified"] is False for row in bad):
         return f"wrong answers in {wrong} of {rows}"
     if bad:

@@ -3,21 +3,16 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain, product
+from itertools import chain, product, starmap
 from typing import Any, NamedTuple
 
 from ...kernels.errors import BadInput
-from ...kernels.workloads import WORKLOADS
+from ...kernels.workloads import WORKLOADS, traits
 from ..store import StoredRun
 from ..store.schema import Record, point_columns
 from .readings import Reading
 
 Points = dict[Hashable, list[Reading]]
-
-
-class Side(NamedTuple):
-    runs: Sequence[StoredRun]
-    readings: Sequence[Reading]
 
 
 class Pair(NamedTuple):
@@ -42,31 +37,20 @@ def pairs(points_a: Points, points_b: Points) -> Iterator[Pair]:
             # A card that is new in B is held against A's cards of its model, even if each has its own pair.
             yield Pair(before or _by_model(all_a).get(name), after, elsewhere)
         if models_a or models_b:
-            yield from (
-                Pair(*two) for two in product(models_a.values() or [None], models_b.values() or [None])
-            )
+            yield from starmap(Pair, product(models_a.values() or [None], models_b.values() or [None]))
 
 
-def points(a: Side, b: Side) -> tuple[Points, Points]:
+def points(runs: Sequence[StoredRun], a: Sequence[Reading], b: Sequence[Reading]) -> tuple[Points, Points]:
     """Each side's readings by point. An own kernel's id hashes its source, so versions meet by their axes."""
-    ids_a, ids_b = ({reading.point_id for reading in side.readings} for side in (a, b))
-    own = [[one.row for one in side.readings if _is_own(one.row)] for side in (a, b)]
+    unmatched = {one.point_id for one in a} ^ {one.point_id for one in b}
+    own = [[one.row for one in side if traits(one.row["workload"]).has_kernel_section] for side in (a, b)]
     # Two lone kernels are versions of each other under any names. Among several, the name must match too.
     by_name = any(len({row["sweep"] for row in rows}) > 1 for rows in own)
-    unmatched = ids_a ^ ids_b
-    keys = []
-    for side, rows in zip((a, b), own, strict=True):
-        edited = [row for row in rows if row["point_id"] in unmatched]
-        asked = _asked(side.runs) if edited else {}
-        keys.append({row["point_id"]: _axes(row | asked.get(row["point_id"], {}), by_name) for row in edited})
-    return (
-        _grouped(a.readings, lambda reading: keys[0].get(reading.point_id, reading.point_id)),
-        _grouped(b.readings, lambda reading: keys[1].get(reading.point_id, reading.point_id)),
-    )
-
-
-def _is_own(row: Record) -> bool:
-    return row["workload"] in WORKLOADS and WORKLOADS[row["workload"]].has_kernel_section
+    edited = [row for row in chain(*own) if row["point_id"] in unmatched]
+    asked = _asked(runs) if edited else {}
+    keys = {row["point_id"]: _axes(row | asked.get(row["point_id"], {}), by_name) for row in edited}
+    points_a, points_b = (_grouped(side, lambda one: keys.get(one.point_id, one.point_id)) for side in (a, b))
+    return points_a, points_b
 
 
 def _axes(row: Record, by_name: bool) -> Hashable:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from statistics import median
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ...kernels.errors import BadInput
 from ...kernels.workloads import traits
@@ -38,25 +38,11 @@ class Reading:
     time_us: float | None = None
     sms: float | None = None  # that ran a block
 
-    @property
-    def point_id(self) -> str:
-        return self.row["point_id"]
-
-    @property
-    def gpu_name(self) -> str:
-        return self.row["gpu_name"]
-
-    @property
-    def sm_count(self) -> int | None:
-        return self.row["sm_count"]
-
-    @property
-    def status(self) -> str:
-        return self.row["status"]
-
-    @property
-    def is_whole(self) -> bool:
-        return _is_whole(self.row)
+    def __getattr__(self, name: str) -> Any:
+        """What the repeats share, or take from `row`."""
+        if name not in ("point_id", "gpu_name", "sm_count", "status"):
+            raise AttributeError(name)
+        return self.row[name]
 
     @classmethod
     def of(cls, row: Record) -> "Reading":
@@ -77,7 +63,8 @@ class Reading:
         if len(group) == 1 or first.status != "ok":
             return first
         group = [reading for reading in group if reading.status == "ok"]
-        rates = [rate for one in group if (rate := one.speed if first.is_whole else one.work or one.speed)]
+        whole = is_whole(first.row)
+        rates = [rate for one in group if (rate := one.speed if whole else one.work or one.speed)]
         return replace(
             first,
             gpu_uuid=first.gpu_uuid if len({reading.gpu_uuid for reading in group}) == 1 else None,
@@ -91,7 +78,7 @@ class Reading:
         )
 
 
-def _is_whole(row: Record) -> bool:
+def is_whole(row: Record) -> bool:
     """Whether the row's time is that of whole launches, as `best.ranked` decides it in SQL."""
     by_events = row["time_us"] is not None and row["time_us"] == row.get("event_time_us")
     return by_events or traits(row["workload"]).rate == "tflops"
@@ -101,7 +88,7 @@ def _noise(row: Record) -> float:
     """A burst's time is a median, which a stray sample does not move. Its `noise` would excuse any change."""
     noise, samples = row["noise"] or 0.0, row.get("samples_us")
     if noise > _STRAY_NOISE and samples is not None and len(samples) >= 3 and row["mode"] != "sustained":
-        return min(noise, max(_STRAY_NOISE, spread(list(samples)))) if _is_whole(row) else noise
+        return min(noise, max(_STRAY_NOISE, spread(list(samples)))) if is_whole(row) else noise
     return noise
 
 
