@@ -205,7 +205,7 @@ def _line(
     }
 
 
-def _fault(card: _Card, runnable: Container[tuple[str, str]], any_measured: bool) -> str | None:
+def _fault(card: _Card, runnable: Container[object], any_measured: bool) -> str | None:
     """`runnable` has the points that some card of each model measured."""
     if card.unopened:
         return f"not opened: {_first_line(card.unopened)}"
