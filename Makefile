@@ -31,7 +31,7 @@ test-sm70:
 	nvdisasm --version | grep -q "release 12"
 	$(PYTHON) -m venv .venv-cuda12
 	.venv-cuda12/bin/python -m pip install --quiet --no-compile --editable ".[cuda12,test]"
-	.venv-cuda12/bin/pytest tests/test_table_audit.py -k sm_70
+	.venv-cuda12/bin/pytest tests/kernels/test_table_audit.py -k sm_70
 
 lint: install
 	$(BIN)/ruff check .

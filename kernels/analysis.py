@@ -2,21 +2,17 @@
 
 import contextlib
 import os
-import threading
-from collections import OrderedDict
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import lru_cache, partial
 
 from .errors import NoMeasurement, Rejected
-from .hardware import occupancy
-from .hardware.gpus import Gpu
-from .hardware.occupancy import Footprint
+from .hardware import Footprint, Gpu, occupancy
 from .plan import Analysis, Plan
 from .point import Point
 from .row import Flag, Row
-from .toolchain import cache
-from .toolchain.audit import Audit, Expected, audit
-from .toolchain.compiler import Binary, Kernel
+from .toolchain import Audit, Binary, Expected, Kernel, cache
+from .toolchain.audit import audit
 from .workloads import WORKLOADS
 
 KEPT_BUILDS = 4096  # more than a scheduler looks ahead; older ones come back from the disk cache
@@ -28,20 +24,12 @@ class Analyst:
     def __init__(self, gpu: Gpu) -> None:
         self.gpu = gpu
         # NVRTC's binding releases the GIL, and nvdisasm is a process of its own.
-        self._pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)), thread_name_prefix="build")
-        self._builds: OrderedDict[tuple[Kernel, Expected | None], Future[tuple[Binary, Audit]]] = (
-            OrderedDict()
-        )
-        self._lock = threading.Lock()
+        pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)), thread_name_prefix="build")
+        self._builds = lru_cache(KEPT_BUILDS)(partial(pool.submit, _build))
         self._ready: dict[int, tuple[Point, Plan]] = {}  # the latest, which `examine` need not plan again
 
     def build(self, kernel: Kernel, expected: Expected | None = None) -> Future[tuple[Binary, Audit]]:
-        with self._lock:
-            if (kernel, expected) not in self._builds:
-                self._builds[kernel, expected] = self._pool.submit(_build, kernel, expected)
-                if len(self._builds) > KEPT_BUILDS:
-                    self._builds.popitem(last=False)
-            return self._builds[kernel, expected]
+        return self._builds(kernel, expected)
 
     def _start(self, point: Point) -> Plan | None:
         with contextlib.suppress(NoMeasurement):  # `analyse` reports it

@@ -7,12 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .axes import Settings
-from .hardware.occupancy import ceil_div
-from .hardware.values import Bytes, Values
+from .hardware import Bytes, Values, ceil_div
 from .point import Point
 from .row import Row
-from .toolchain.audit import Audit, Expected
-from .toolchain.compiler import Binary, Kernel
+from .toolchain import Audit, Binary, Expected, Kernel
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -19,7 +19,7 @@ from pydantic import (
 
 from ..kernels import arithmetic
 from ..kernels.axes import Choice, Integer, Switch, nearest
-from ..kernels.hardware.dtypes import DTYPES, TYPE_ALIASES
+from ..kernels.hardware import DTYPES, TYPE_ALIASES
 from ..kernels.workloads.base import FILL
 from .expansion import Expansion
 from .reading.errors import Fault, Keys

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..kernels.families import INSTRUCTIONS
 from ..kernels.families.instruction import Instruction
-from ..kernels.hardware.gpus import GPUS
+from ..kernels.hardware import GPUS
 from .reading.files import bundled
 from .spec import Sweep
 

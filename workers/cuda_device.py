@@ -30,8 +30,8 @@ from .device import DeviceFault
 from .predictor import describe
 
 RUNNERS: dict[str, Callable[[Tools, Analysis, Row], None]] = {
-    module.name: import_module(f"{runners.__name__}.{module.name}").run
-    for module in iter_modules(runners.__path__)
+    name: getattr(import_module(f"{runners.__name__}.{name}"), name)
+    for _, name, _ in iter_modules(runners.__path__)
 }
 
 
@@ -99,8 +99,8 @@ class CudaDevice:
             "temperature_c": reading.temperature_c,
             "throttle_reasons": reading.throttle_reasons,
         }
-        if analysis.settings.get("mode") == "sustained" and reading.power_w and row.get("tflops"):
-            row["pj_per_flop"] = reading.power_w / row["tflops"]
+        if analysis.settings.get("mode") == "sustained" and reading.power_w and (tflops := row.get("tflops")):
+            row["pj_per_flop"] = reading.power_w / tflops
         if reading.throttle_reasons:
             proof.flag(row, Flag.THROTTLED)
         if reading.other_processes:

@@ -6,8 +6,7 @@ from importlib.metadata import version
 
 from ..kernels.analysis import Analyst
 from ..kernels.errors import NoMeasurement
-from ..kernels.hardware import gpus
-from ..kernels.hardware.gpus import Gpu
+from ..kernels.hardware import Gpu, gpus
 from ..kernels.point import Point
 from ..kernels.row import Row, Status
 from ..kernels.toolchain import compiler

@@ -17,6 +17,7 @@ KEPT_SAMPLES = 400  # of a sustained run
 
 class Sampler(Protocol, Generic[S]):
     noise_target: float
+    draws_power: bool = True  # enough that a burst must first rest
 
     def figure(self, sample: S) -> float:
         """What has to repeat: cycles where they are counted, or else time."""

@@ -3,8 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ..hardware.dtypes import DTYPES
-from ..hardware.values import Bytes
+from ..hardware import DTYPES, Bytes
 
 
 def by_lane(rows: Bytes, word_bytes: int = 4) -> Bytes:

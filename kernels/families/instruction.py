@@ -11,9 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..axes import Shape
-from ..hardware.dtypes import DTYPES
-from ..hardware.gpus import Gpu
-from ..hardware.values import Bytes
+from ..hardware import DTYPES, Bytes, Gpu
 from . import fragments
 from .ptx import Registers
 

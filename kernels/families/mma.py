@@ -10,11 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..axes import Shape
-from ..hardware.constants import constant
-from ..hardware.dtypes import DTYPES, FP8
-from ..hardware.gpus import PARTITIONS, Gpu
-from ..hardware.occupancy import ceil_div
-from ..hardware.values import Bytes
+from ..hardware import DTYPES, FP8, PARTITIONS, Bytes, Gpu, ceil_div, constant
 from . import fragments
 from .instruction import Instruction, TensorOpcode
 from .ptx import Asm

@@ -9,10 +9,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from ..axes import Shape
-from ..hardware.constants import constant
-from ..hardware.dtypes import DTYPES
-from ..hardware.gpus import Gpu
-from ..hardware.values import Bytes
+from ..hardware import DTYPES, Bytes, Gpu, constant
 from . import fragments
 from .instruction import Instruction
 from .ptx import Asm

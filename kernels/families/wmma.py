@@ -7,8 +7,7 @@ from typing import ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ..hardware.dtypes import DTYPES
-from ..hardware.values import Bytes
+from ..hardware import DTYPES, Bytes
 from .mma import Mma
 from .ptx import Asm, Registers
 

@@ -5,12 +5,22 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ..axes import Axis, Choice, Integer, Settings, Value
-from ..hardware.gpus import Gpu
+from ..families import INPUT_TYPES
+from ..hardware import TYPE_ALIASES, Gpu
 from ..plan import Analysis, Plan
 from ..point import Point, Timing
 from ..row import Row
-from ..toolchain.audit import Audit
+from ..toolchain import Audit
 
+INPUT_TYPE = Choice(
+    "input_type", "The type of A and B.", choices=INPUT_TYPES, aliases=TYPE_ALIASES, default="f16"
+)
+ACCUMULATE_TYPE = Choice(
+    "accumulate_type",
+    "The accumulator's type. By default f32, s32 for integers, and f64 for f64.",
+    choices=("f16", "f32", "f64", "s32"),
+    aliases=TYPE_ALIASES,
+)
 FILL = Choice(
     "fill",
     "Operand values, seeded. Uniform is -0.5 to 0.5. Zeros draw less power, so the clock stays higher.",

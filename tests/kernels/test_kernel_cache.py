@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from dataclasses import replace
@@ -46,7 +47,7 @@ def test_a_cache_that_cannot_be_written_only_costs_time(builds):
 
 def test_concurrent_processes_share_one_build(builds):
     script = (
-        "from tcsweep.kernels import cache, compiler; from tcsweep.kernels.compiler import Kernel\n"
+        "from tcsweep.kernels.toolchain import Kernel, cache, compiler\n"
         "build = compiler.build; compiler.build = lambda kernel: print('built') or build(kernel)\n"
         f"print(cache.build({KERNEL!r}).sass_hash)"
     )
@@ -56,3 +57,19 @@ def test_concurrent_processes_share_one_build(builds):
     words = [word for process in processes for word in process.communicate()[0].split()]
     assert sorted(words) == sorted(["built", *[cache.build(KERNEL).sass_hash] * 3])
     assert builds == []
+
+
+def test_the_entries_used_longest_ago_go_first(builds, monkeypatch):
+    cache.build(KERNEL)
+    (used,) = cache.folder().glob("*.gz")
+    others = [
+        cache.folder() / name for name in ("0" * 16 + "-a.json.gz", "1" * 16 + "-a.json.gz", "my.json.gz")
+    ]
+    for age, path in enumerate([used, *others]):
+        if path != used:
+            path.write_bytes(bytes(600_000))
+        os.utime(path, (age, age))
+    cache.build(KERNEL)
+    monkeypatch.setenv("TCSWEEP_CACHE_MB", "1")
+    cache.trim()
+    assert set(cache.folder().glob("*.gz")) == {used, *others[1:]}

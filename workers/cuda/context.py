@@ -11,8 +11,7 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
-from ...kernels.hardware import gpus
-from ...kernels.hardware.gpus import Gpu, Limits
+from ...kernels.hardware import Gpu, Limits, gpus
 
 # These compiled modules have no stubs.
 driver: Any = cupy.cuda.driver
@@ -86,10 +85,6 @@ class Context:
             attribute = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             driver.funcSetAttribute(function.ptr, attribute, dynamic_smem_bytes)
         return function
-
-    def max_blocks(self, function: Function, threads: int, dynamic_smem_bytes: int) -> int:
-        """The driver's own answer to the occupancy question."""
-        return driver.occupancyMaxActiveBlocksPerMultiprocessor(function.ptr, threads, dynamic_smem_bytes)
 
     def scratch(self, name: str, size: int) -> Buffer:
         """A buffer that later points reuse. It holds whatever they left."""

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable
 from itertools import pairwise
-from typing import Protocol
 
 from ...kernels.point import Timing
 from ...kernels.row import Flag, Row
@@ -16,11 +15,6 @@ MOST_LAUNCHES = 100  # in a sample, which keeps three samples well inside the dr
 # The power controller remembers the last tens of milliseconds, so a burst waits out what came before it.
 REST_S = 0.1
 BUSY_US = 1_000  # shorter samples draw too little energy to matter
-
-
-class WholeSampler(timing.Sampler[float], Protocol):
-    @property
-    def draws_power(self) -> bool: ...
 
 
 class EventSampler:
@@ -39,10 +33,7 @@ class EventSampler:
         last.record()
         self._device_us = elapsed_us(first, last)
         self._batch = max(1, min(MOST_LAUNCHES, round(SAMPLE_US[mode] / self._device_us)))
-
-    @property
-    def draws_power(self) -> bool:
-        return self._device_us * self._batch > BUSY_US
+        self.draws_power = self._device_us * self._batch > BUSY_US
 
     def figure(self, sample: float) -> float:
         return sample
@@ -85,7 +76,9 @@ def time_launches(
     time_samples(EventSampler(tools, launch, mode), flops, mode, fixed, row)
 
 
-def time_samples(sampler: WholeSampler, flops: float, mode: str, fixed: Timing | None, row: Row) -> None:
+def time_samples(
+    sampler: timing.Sampler[float], flops: float, mode: str, fixed: Timing | None, row: Row
+) -> None:
     if mode == "burst" and sampler.draws_power:
         time.sleep(REST_S)
     samples = timing.collect(sampler, mode, fixed)
@@ -106,4 +99,4 @@ def bound_by_clock(tools: Tools, row: Row, input_type: str | None, sparsity: int
     gpu = tools.context.gpu
     ceiling = gpu.ceiling(input_type)
     ceiling_tflops = ceiling and 2 * ceiling * sparsity * gpu.sm_count * tools.highest_clock_mhz / 1e6
-    proof.bound(row, row["tflops"], ceiling_tflops, "TFLOP/s")
+    proof.bound(row, row["tflops"] or 0.0, ceiling_tflops, "TFLOP/s")

@@ -1,6 +1,6 @@
 """Buffers between guard bands, which show a write that missed them."""
 
-from ...kernels.hardware.occupancy import round_up
+from ...kernels.hardware import round_up
 from ...kernels.row import Row
 from .. import proof
 from .context import Buffer, set_bytes

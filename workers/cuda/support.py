@@ -7,9 +7,9 @@ import numpy as np
 
 from ...kernels.analysis import Analyst
 from ...kernels.axes import Shape
-from ...kernels.hardware.dtypes import DTYPES
-from ...kernels.hardware.occupancy import ceil_div
-from ...kernels.toolchain.compiler import CUDA_DIR, Kernel
+from ...kernels.hardware import DTYPES, ceil_div
+from ...kernels.toolchain import Kernel
+from ...kernels.toolchain.compiler import CUDA_DIR
 from ..proof import Comparison
 from .context import POISON, Buffer, Context, address, set_bytes
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...kernels.hardware.occupancy import ceil_div
+from ...kernels.hardware import ceil_div
 from ...kernels.plan import CHECKED_TRIPS, Analysis, LoopData, LoopPlan
 from ...kernels.row import Flag, Row
 from .. import proof, stamps, timing
@@ -58,7 +58,7 @@ class Sample(NamedTuple):
     stamps: NDArray[Any]
 
 
-class Loop:
+class Loop(timing.Sampler[Sample]):
     """One point's launches. As a sampler, each launch is a sample."""
 
     noise_target = 0.0002

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ...kernels.plan import Analysis
 from ...kernels.row import Flag, Row
 from .. import proof
-from .context import Context, Function
+from .context import Context, Function, driver
 from .support import Support
 
 
@@ -17,12 +17,10 @@ class Tools:
 
     def load(self, analysis: Analysis, row: Row) -> Function:
         """The point's kernel. Our occupancy is checked against the driver's on the way."""
-        plan, binary = analysis.plan, analysis.binary
+        plan, binary, smem_bytes = analysis.plan, analysis.binary, analysis.plan.dynamic_smem_bytes
         assert plan.kernel and binary
-        function = self.context.function(binary.cubin, plan.kernel.entry, plan.dynamic_smem_bytes)
-        if (
-            self.context.max_blocks(function, 32 * plan.warps, plan.dynamic_smem_bytes)
-            != row["max_blocks_per_sm"]
-        ):
+        function = self.context.function(binary.cubin, plan.kernel.entry, smem_bytes)
+        fitting = driver.occupancyMaxActiveBlocksPerMultiprocessor(function.ptr, 32 * plan.warps, smem_bytes)
+        if fitting != row["max_blocks_per_sm"]:
             proof.flag(row, Flag.OCCUPANCY_DIFFERS)
         return function

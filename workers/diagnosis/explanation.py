@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 from ...kernels.analysis import Analyst, footprint
 from ...kernels.errors import NoMeasurement
-from ...kernels.hardware import gpus, occupancy
-from ...kernels.hardware.gpus import PARTITIONS, Gpu
+from ...kernels.hardware import PARTITIONS, Gpu, gpus, occupancy
 from ...kernels.plan import Analysis
 from ...kernels.row import Row
 from ...kernels.toolchain import sass

@@ -1,1 +1,1 @@
-"""A runner verifies and times a workload's points. It is `run` in the module of the workload's name."""
+"""A runner verifies and times a workload's points. It and its module have the workload's name."""

@@ -1,6 +1,6 @@
 """The runner of the `ldmatrix` workload."""
 
-from ...kernels.hardware.constants import SMEM_BYTES_PER_CLK
+from ...kernels.hardware import SMEM_BYTES_PER_CLK
 from ...kernels.plan import Analysis
 from ...kernels.row import Row
 from ...kernels.workloads.ldmatrix import load_chains
@@ -9,7 +9,7 @@ from ..cuda import timed_loop
 from ..cuda.tools import Tools
 
 
-def run(tools: Tools, analysis: Analysis, row: Row) -> None:
+def ldmatrix(tools: Tools, analysis: Analysis, row: Row) -> None:
     plan = analysis.plan
     assert isinstance(plan, load_chains.LoadChainsPlan)
     table = timed_loop.inputs(tools, load_chains.data, plan.loads)

@@ -9,7 +9,7 @@ from ..cuda import timed_loop
 from ..cuda.tools import Tools
 
 
-def run(tools: Tools, analysis: Analysis, row: Row) -> None:
+def microbench(tools: Tools, analysis: Analysis, row: Row) -> None:
     plan = analysis.plan
     assert isinstance(plan, ChainsPlan) and analysis.audit
     chains, op = plan.chains, plan.chains.op

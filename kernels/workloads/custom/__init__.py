@@ -1,16 +1,15 @@
 """The `custom` workload: a user's kernel, as the spec's `kernel` section describes it."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from ... import arithmetic
-from ...axes import Choice, Settings
-from ...families import INPUT_TYPES
-from ...hardware.dtypes import TYPE_ALIASES
-from ...hardware.gpus import Gpu
+from ...axes import Settings
+from ...hardware import Gpu
 from ...plan import Plan
 from ...point import Point
-from ..base import BLOCKS, MODE, WARPS, Workload
+from ..base import ACCUMULATE_TYPE, BLOCKS, INPUT_TYPE, MODE, WARPS, Workload
 from . import planner
 
 
@@ -18,15 +17,10 @@ class Custom(Workload):
     name = "custom"
     has_kernel_section = True
     axes = (
-        Choice(
-            "input_type",
-            "The type that the kernel multiplies, for the peak and the bound. By default read from the SASS.",
-            choices=INPUT_TYPES,
-            aliases=TYPE_ALIASES,
+        replace(
+            INPUT_TYPE, description="For the peak and the bound. By default read from the SASS.", default=None
         ),
-        Choice(
-            "accumulate_type", "Its accumulator.", choices=("f16", "f32", "f64", "s32"), aliases=TYPE_ALIASES
-        ),
+        replace(ACCUMULATE_TYPE, description="Its accumulator."),
         WARPS,
         BLOCKS,
         MODE,

@@ -8,12 +8,9 @@ from typing import Any
 from ... import arithmetic
 from ...axes import Settings
 from ...errors import Failed, Infeasible
-from ...hardware.dtypes import DTYPES, natural_accumulator
-from ...hardware.gpus import Gpu
-from ...hardware.occupancy import ceil_div
+from ...hardware import DTYPES, Gpu, ceil_div, natural_accumulator
 from ...plan import Plan
-from ...toolchain.audit import Expected
-from ...toolchain.compiler import Kernel
+from ...toolchain import Expected, Kernel
 
 
 @dataclass(frozen=True)

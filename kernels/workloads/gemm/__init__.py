@@ -1,21 +1,22 @@
 """The `gemm` workload: a whole matrix product, by cuBLAS or by one of our kernels."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from math import ceil
 from typing import Any
 
 from ...axes import Choice, Integer, Settings, Shape, ShapeAxis, Switch, Value
 from ...errors import Infeasible, Unsupported
 from ...families import FAMILY_ALIASES
-from ...hardware.dtypes import TYPE_ALIASES, natural_accumulator
-from ...hardware.gpus import Gpu
+from ...hardware import TYPE_ALIASES, Gpu, natural_accumulator
 from ...plan import Analysis
 from ...point import Point
-from ..base import FILL, MODE, NEARLY_ALL, Workload
+from ..base import ACCUMULATE_TYPE, FILL, INPUT_TYPE, MODE, NEARLY_ALL, Workload
 from . import mma, wgmma, wmma
 from .layout import GemmPlan, Layout
 
 _OUTPUTS = {"f16": "f16", "bf16": "bf16", "tf32": "f32", "s8": "s32", "e4m3": "bf16"}
+_FORM = ("instruction", "input_type", "accumulate_type", "output_type")
 _TUNING = {
     "cublas": (),
     "wmma": ("tile", "warps_per_block", "blocks_per_sm"),
@@ -30,22 +31,10 @@ class Gemm(Workload):
     name = "gemm"
     axes = (
         ShapeAxis("shape", "The problem's M, N and K.", required=True),
-        Choice(
-            "input_type", "The type of A and B.", choices=tuple(_OUTPUTS), aliases=TYPE_ALIASES, default="f16"
-        ),
+        replace(INPUT_TYPE, choices=tuple(_OUTPUTS)),
         FILL,
-        Integer(
-            "fill_scale",
-            "A factor on the float operands, to find where f16 overflows.",
-            maximum=256,
-            default=1,
-        ),
-        Choice(
-            "accumulate_type",
-            "The accumulator, and cuBLAS's compute type. By default f32, and s32 for s8.",
-            choices=("f16", "f32", "s32"),
-            aliases=TYPE_ALIASES,
-        ),
+        Integer("fill_scale", "A factor on float operands, to find f16's overflow.", maximum=256, default=1),
+        replace(ACCUMULATE_TYPE, choices=("f16", "f32", "s32")),
         Choice(
             "output_type",
             "The type of D. By default the input type; bf16 for e4m3, f32 for tf32, s32 for s8.",
@@ -77,15 +66,7 @@ class Gemm(Workload):
         Integer("warps_per_block", "For wgmma, 4 for the producer and 4 for each consumer.", maximum=1024),
         Integer("blocks_per_sm", "Blocks that an SM holds at once.", maximum=1024),
     )
-    coupled = (
-        "instruction",
-        "input_type",
-        "accumulate_type",
-        "output_type",
-        "fast_accumulate",
-        *_TUNING["wgmma"],
-    )
-    compiled = coupled
+    coupled = compiled = (*_FORM, "fast_accumulate", *_TUNING["wgmma"])
     problem = (*Workload.problem, "output_type", "fast_accumulate")
     conditions = (*Workload.conditions, "fill_scale")
     baseline = ("cublas", "cuBLAS")
@@ -97,7 +78,7 @@ class Gemm(Workload):
         return super().defaults(axes) | types
 
     def why_not(self, settings: Settings) -> str | None:
-        name, input_type, accumulator, output = (settings[axis] for axis in self.coupled[:4])
+        name, input_type, accumulator, output = (settings[axis] for axis in _FORM)
         is_narrow = accumulator == "f16" and input_type in ("f16", "e4m3")
         if accumulator != natural_accumulator(input_type) and not is_narrow:
             return f"no tensor core accumulates {input_type} into {accumulator}"

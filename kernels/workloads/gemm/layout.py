@@ -10,12 +10,10 @@ from ...axes import Settings, Shape
 from ...errors import Infeasible, Unsupported
 from ...families import ptx
 from ...families.instruction import Instruction
-from ...hardware.dtypes import DTYPES
-from ...hardware.gpus import Gpu
-from ...hardware.occupancy import ceil_div, round_up
+from ...hardware import DTYPES, Gpu, ceil_div, round_up
 from ...plan import Plan
 from ...row import Row
-from ...toolchain.compiler import Kernel
+from ...toolchain import Kernel
 
 Form = TypeVar("Form", bound=Instruction)
 # The most that rounding to a type can cost, relative to the value.

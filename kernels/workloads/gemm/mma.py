@@ -3,10 +3,9 @@
 from ...axes import Settings, Shape
 from ...errors import Infeasible, Unsupported
 from ...families.mma import Mma
-from ...hardware.dtypes import DTYPES
-from ...hardware.gpus import PARTITIONS, Gpu
-from ...hardware.occupancy import MAX_WARPS_PER_BLOCK, REGISTERS_PER_PARTITION, ceil_div
-from ...toolchain.audit import Expected
+from ...hardware import DTYPES, PARTITIONS, Gpu, ceil_div
+from ...hardware.occupancy import MAX_WARPS_PER_BLOCK, REGISTERS_PER_PARTITION
+from ...toolchain import Expected
 from .layout import GemmPlan, Layout, asked_tile, kernel, require_stages, smem_for, tiling_columns
 
 _TILES = ((128, 256), (128, 128), (64, 128), (128, 64), (64, 64), (32, 64), (64, 32), (32, 32))

@@ -8,10 +8,9 @@ from math import sqrt
 from ...axes import Settings, Shape
 from ...errors import Infeasible, Unsupported
 from ...families.wgmma import Wgmma
-from ...hardware.dtypes import DTYPES
-from ...hardware.gpus import Gpu
-from ...hardware.occupancy import REGISTERS_PER_PARTITION, ceil_div, round_up
-from ...toolchain.audit import Expected
+from ...hardware import DTYPES, Gpu, ceil_div, round_up
+from ...hardware.occupancy import REGISTERS_PER_PARTITION
+from ...toolchain import Expected
 from .layout import GemmPlan, Layout, asked_tile, kernel, require_stages, smem_for, tiling_columns
 
 _CLUSTERS = {1: (1, 1), 2: (2, 1), 4: (2, 2)}  # blocks down and across

@@ -5,10 +5,9 @@ from math import isqrt, prod
 from ...axes import Settings, Shape
 from ...errors import Infeasible
 from ...families.wmma import Wmma
-from ...hardware.dtypes import DTYPES
-from ...hardware.gpus import Gpu
-from ...hardware.occupancy import MAX_WARPS_PER_BLOCK, ceil_div
-from ...toolchain.audit import Expected
+from ...hardware import DTYPES, Gpu, ceil_div
+from ...hardware.occupancy import MAX_WARPS_PER_BLOCK
+from ...toolchain import Expected
 from .layout import GemmPlan, Layout, asked_tile, kernel, smem_for, tiling_columns
 
 

@@ -4,8 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ...axes import Choice, Integer, Settings, Switch
-from ...hardware.constants import SMEM_BYTES_PER_CLK, conflict_ways
-from ...hardware.gpus import Gpu
+from ...hardware import SMEM_BYTES_PER_CLK, Gpu, conflict_ways
 from ...plan import Analysis, Plan
 from ...point import Point
 from ..base import BLOCKS, MODE, NEARLY_ALL, SMEM_PADDING, WARPS, Workload

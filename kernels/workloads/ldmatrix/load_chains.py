@@ -9,12 +9,9 @@ from numpy.typing import NDArray
 from ...axes import Settings
 from ...errors import Unsupported
 from ...families import ptx
-from ...hardware.constants import SMEM_BYTES_PER_CLK, SMEM_ROW_BYTES, conflict_ways
-from ...hardware.gpus import Gpu
-from ...hardware.values import SEED
+from ...hardware import SEED, SMEM_BYTES_PER_CLK, SMEM_ROW_BYTES, Gpu, conflict_ways
 from ...plan import CHECKED_TRIPS, LoopData, LoopPlan, choose_trips
-from ...toolchain.audit import Expected
-from ...toolchain.compiler import Kernel
+from ...toolchain import Expected, Kernel
 
 TILES = 8  # places that a lane can go to; all of one lane's are on the same banks
 _LANE = np.arange(32)

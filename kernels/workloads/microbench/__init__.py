@@ -5,14 +5,13 @@ from typing import Any
 
 from ... import families
 from ...axes import Choice, Integer, Settings, ShapeAxis, Switch, Value
-from ...families import FAMILIES, FAMILY_ALIASES, INPUT_TYPES, INSTRUCTIONS
-from ...hardware.dtypes import TYPE_ALIASES, natural_accumulator
-from ...hardware.gpus import Gpu
+from ...families import FAMILIES, FAMILY_ALIASES, INSTRUCTIONS
+from ...hardware import Gpu, natural_accumulator
 from ...plan import Analysis, Plan
 from ...point import Point
 from ...row import Row
-from ...toolchain.audit import Audit
-from ..base import BLOCKS, FILL, MODE, SMEM_PADDING, WARPS, Workload
+from ...toolchain import Audit
+from ..base import ACCUMULATE_TYPE, BLOCKS, FILL, INPUT_TYPE, MODE, SMEM_PADDING, WARPS, Workload
 from . import advice, chains, model
 
 
@@ -28,19 +27,8 @@ class Microbench(Workload):
             shapes=tuple(sorted({row.shape for row in INSTRUCTIONS})),
             required=True,
         ),
-        Choice(
-            "input_type",
-            "The type of A and B.",
-            choices=INPUT_TYPES,
-            aliases=TYPE_ALIASES,
-            default="f16",
-        ),
-        Choice(
-            "accumulate_type",
-            "The type of C and D. By default f32, s32 for integers, and f64 for f64.",
-            choices=("f16", "f32", "f64", "s32"),
-            aliases=TYPE_ALIASES,
-        ),
+        INPUT_TYPE,
+        ACCUMULATE_TYPE,
         Choice(
             "operands",
             "Where A and B come from in every step. For wgmma, registers is RS and shared is SS.",
@@ -49,12 +37,7 @@ class Microbench(Workload):
             default="registers",
         ),
         SMEM_PADDING,
-        Integer(
-            "ilp",
-            "Independent accumulators a warp. A step is one instruction on each.",
-            maximum=64,
-            default=1,
-        ),
+        Integer("ilp", "Independent accumulators a warp. A step is one MMA on each.", maximum=64, default=1),
         Switch(
             "warp_barriers",
             "Whether a lone 16-cycle chain on Hopper gets the barriers that keep it from reading 17.",

@@ -6,8 +6,8 @@ from typing import Any
 
 from ... import families
 from ...families.instruction import Instruction
-from ...hardware.gpus import PARTITIONS, Gpu
-from ...toolchain.audit import Audit
+from ...hardware import PARTITIONS, Gpu
+from ...toolchain import Audit
 from . import model
 from .chains import Chains
 

@@ -8,14 +8,11 @@ from ...axes import Settings
 from ...errors import Infeasible, Unsupported
 from ...families import ptx
 from ...families.instruction import Instruction
-from ...hardware.constants import SMEM_ROW_BYTES
-from ...hardware.dtypes import DTYPES
-from ...hardware.gpus import PARTITIONS, Gpu
-from ...hardware.occupancy import MAX_REGISTERS_PER_THREAD, ceil_div, round_up
+from ...hardware import DTYPES, PARTITIONS, SMEM_ROW_BYTES, Gpu, ceil_div, round_up
+from ...hardware.occupancy import MAX_REGISTERS_PER_THREAD
 from ...plan import LoopPlan, choose_trips
 from ...row import Flag
-from ...toolchain.audit import Expected
-from ...toolchain.compiler import Kernel
+from ...toolchain import Expected, Kernel
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,7 @@
 import numpy as np
 
 from ...families.mma import bit_operation
-from ...hardware.dtypes import DTYPES, FP8
-from ...hardware.values import SEED, Bytes, Values, draw, rounded, to_bytes
+from ...hardware import DTYPES, FP8, SEED, Bytes, Values, draw, rounded, to_bytes
 from ...plan import CHECKED_TRIPS, LoopData
 from .chains import Chains
 

@@ -7,10 +7,8 @@ its warps' instructions; and the time that memory needs to deliver the operands.
 from dataclasses import dataclass
 
 from ...axes import Shape
-from ...hardware.constants import SMEM_BYTES_PER_CLK, conflict_ways
-from ...hardware.gpus import PARTITIONS, Gpu
-from ...toolchain import sass
-from ...toolchain.audit import Audit
+from ...hardware import PARTITIONS, SMEM_BYTES_PER_CLK, Gpu, conflict_ways
+from ...toolchain import Audit, sass
 from .chains import Chains
 
 

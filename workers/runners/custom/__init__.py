@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 
 from ....kernels.errors import Failed
-from ....kernels.hardware.dtypes import DTYPES
+from ....kernels.hardware import DTYPES
 from ....kernels.plan import Analysis
 from ....kernels.row import Row
 from ....kernels.workloads.custom.planner import Argument, UserPlan
@@ -20,7 +20,7 @@ from .timer import SpanSampler
 MEMORY_MARGIN = 1.1  # by which new inputs may take longer than the same inputs, written again
 
 
-def run(tools: Tools, analysis: Analysis, row: Row) -> None:
+def custom(tools: Tools, analysis: Analysis, row: Row) -> None:
     plan, point, mode = analysis.plan, analysis.point, analysis.settings["mode"]
     assert isinstance(plan, UserPlan) and point.definition and analysis.audit
     tolerance = Tolerance(point.definition["tolerance"], point.has_default_tolerance)

@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ....kernels.errors import Failed
-from ....kernels.hardware.dtypes import DTYPES
-from ....kernels.hardware.values import SEED, draw
+from ....kernels.hardware import DTYPES, SEED, draw
 from ....kernels.workloads.custom.planner import Argument
 
 # By draw. An integer's right value may look like one poison, but not like both.

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import ml_dtypes
 from numpy.typing import NDArray
 
-from ....kernels.hardware.dtypes import DTYPES
+from ....kernels.hardware import DTYPES
 from ....kernels.row import Flag, Row
 from ....kernels.workloads.custom.planner import Argument
 from ... import proof

@@ -12,7 +12,7 @@ from functools import partial
 from itertools import cycle
 from typing import Any
 
-from ....kernels.hardware.occupancy import ceil_div
+from ....kernels.hardware import ceil_div
 from ...cuda import events
 from ...cuda.context import elapsed_us
 from ...cuda.support import Copies

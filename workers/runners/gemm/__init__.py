@@ -23,7 +23,7 @@ CACHE_MARGIN = 3  # the exact launches write to several Ds, where a warm point's
 VARIANCES = {"normal": 1.0, "uniform": 1 / 12}
 
 
-def run(tools: Tools, analysis: Analysis, row: Row) -> None:
+def gemm(tools: Tools, analysis: Analysis, row: Row) -> None:
     plan, settings = analysis.plan, analysis.settings
     assert isinstance(plan, GemmPlan)
     layout, fill, scale = plan.layout, settings["fill"], settings["fill_scale"]

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from ....kernels.hardware.dtypes import DTYPES
+from ....kernels.hardware import DTYPES
 from ....kernels.row import Row
 from ....kernels.workloads.gemm import exact
 from ....kernels.workloads.gemm.layout import Layout

@@ -1,0 +1,82 @@
+"""The shape of the package: its folders, the direction of its imports, and its former paths."""
+
+import ast
+import graphlib
+import re
+import subprocess
+import sys
+import tomllib
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+LAYERS = ["kernels", "sweeps", "results", "workers", "orchestrator"]
+FILES = {
+    ".".join(["tcsweep", *path.relative_to(ROOT).with_suffix("").parts]).removesuffix(".__init__"): path
+    for layer in LAYERS
+    for path in (ROOT / layer).rglob("*.py")
+}
+
+
+def imports(node, package):
+    """Also those inside functions, but not those for the type checker alone."""
+    if isinstance(node, ast.ImportFrom):
+        source = resolve_name("." * node.level + (node.module or ""), package)
+        for alias in node.names:
+            yield f"{source}.{alias.name}" if f"{source}.{alias.name}" in FILES else source
+    elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+        for child in ast.iter_child_nodes(node):
+            yield from imports(child, package)
+
+
+GRAPH = {
+    name: set(
+        imports(ast.parse(path.read_bytes()), ".".join(["tcsweep", *path.relative_to(ROOT).parent.parts]))
+    )
+    & FILES.keys() - {name}
+    for name, path in FILES.items()
+}
+
+
+def test_imports_point_one_way():
+    def height(name):
+        return LAYERS.index(name.split(".")[1])
+
+    assert [(name, used) for name in GRAPH for used in GRAPH[name] if height(used) > height(name)] == []
+
+
+def test_no_cycle_hides_in_a_function():
+    assert set(graphlib.TopologicalSorter(GRAPH).static_order()) == set(FILES)
+
+
+def test_results_compile_nothing():
+    used = {used for name in GRAPH if name.startswith("tcsweep.results") for used in GRAPH[name]}
+    assert not [name for name in used if re.search("toolchain|analysis", name)]
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_a_folder_has_few_loose_modules(layer):
+    assert len(list((ROOT / layer).glob("[!_]*.py"))) <= 10
+
+
+def test_every_folder_is_installed():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    assert {name for name, path in FILES.items() if path.name == "__init__.py"} <= set(listed)
+
+
+def test_former_paths_give_the_present_modules():
+    script = """
+from tcsweep.orchestrator.scheduler import Lane
+from tcsweep.kernels.gemm.layout import Layout
+from tcsweep.kernels import fragments, former_paths, gpus, instructions
+from tcsweep.kernels.hardware import GPUS
+from tcsweep.kernels.workloads.gemm import layout
+assert gpus.GPUS is GPUS and Layout is layout.Layout and gpus.__spec__.name.endswith("hardware.gpus")
+assert len(fragments.accumulator_order(instructions.find("mma", "m16n8k8", "f16", "f32"))) == 128
+for former in former_paths._TABLE["modules"]:
+    __import__(f"tcsweep.{former}")
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
