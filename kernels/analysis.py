@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
 
 from .errors import NoMeasurement, Rejected
@@ -25,11 +25,8 @@ class Analyst:
         self.gpu = gpu
         # NVRTC's binding releases the GIL, and nvdisasm is a process of its own.
         pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)), thread_name_prefix="build")
-        self._builds = lru_cache(KEPT_BUILDS)(partial(pool.submit, _build))
+        self.build = lru_cache(KEPT_BUILDS)(partial(pool.submit, _build))
         self._ready: dict[int, tuple[Point, Plan]] = {}  # the latest, which `examine` need not plan again
-
-    def build(self, kernel: Kernel, expected: Expected | None = None) -> Future[tuple[Binary, Audit]]:
-        return self._builds(kernel, expected)
 
     def _start(self, point: Point) -> Plan | None:
         with contextlib.suppress(NoMeasurement):  # `analyse` reports it
@@ -104,6 +101,6 @@ def footprint(plan: Plan, binary: Binary) -> Footprint:
     return Footprint(plan.warps, binary.registers_per_thread, binary.smem_bytes + plan.dynamic_smem_bytes)
 
 
-def _build(kernel: Kernel, expected: Expected | None) -> tuple[Binary, Audit]:
+def _build(kernel: Kernel, expected: Expected | None = None) -> tuple[Binary, Audit]:
     binary = cache.build(kernel)
     return binary, audit(binary.code, expected or Expected())

@@ -3,6 +3,7 @@
 import sys
 import tomllib
 from importlib import import_module
+from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from pkgutil import resolve_name
@@ -12,21 +13,18 @@ from typing import Any
 _TABLE = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
 
 
-class FormerPaths:
+class FormerPaths(Loader):
     """A former path gives the present module itself, to which the names that left it are added."""
 
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
         is_former = name.startswith("tcsweep.") and name.removeprefix("tcsweep.") in _TABLE["modules"]
-        return ModuleSpec(name, self) if is_former else None  # pyright: ignore[reportArgumentType]
+        return ModuleSpec(name, self) if is_former else None
 
-    def create_module(self, spec: ModuleSpec) -> None:
-        return None
-
-    def exec_module(self, placeholder: ModuleType) -> None:
-        former = placeholder.__name__.removeprefix("tcsweep.")
-        module = sys.modules[placeholder.__name__] = import_module(f"tcsweep.{_TABLE['modules'][former]}")
+    def exec_module(self, module: ModuleType) -> None:
+        former = module.__name__.removeprefix("tcsweep.")
+        present = sys.modules[module.__name__] = import_module(f"tcsweep.{_TABLE['modules'][former]}")
         for name, place in _TABLE["names"].get(former, {}).items():
-            vars(module).setdefault(name, _found(place))
+            vars(present).setdefault(name, _found(place))
 
 
 def _found(place: str) -> Any:

@@ -7,15 +7,7 @@ from difflib import get_close_matches
 from pathlib import Path, PurePath
 from typing import Annotated, Any, Self
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-    SerializerFunctionWrapHandler,
-    ValidationInfo,
-    field_validator,
-    model_serializer,
-    model_validator,
-)
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from ..kernels import arithmetic
 from ..kernels.axes import Choice, Integer, Switch, nearest
@@ -150,19 +142,14 @@ class Kernel(Section):
                 raise Fault(f"{opcode[:80]!r} is not a SASS opcode, such as HMMA or HMMA.16816", opcode)
         return expect
 
-    @model_serializer(mode="wrap")
-    def _without_default_tolerance(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        return {
-            key: value
-            for key, value in dump(self).items()
-            if key != "tolerance" or key in self.model_fields_set
-        }
+    @property
+    def has_default_tolerance(self) -> bool:
+        return "tolerance" not in self.model_fields_set
 
     def definition(self) -> dict[str, Any]:
         """What every point of the sweep carries as `Point.definition`."""
         return self.model_dump() | {
             "source": self.source.text,
-            "tolerance": self.tolerance,
             "arguments": [argument.definition() for argument in self.arguments],
             "reference": self.reference
             and {"source": self.reference.text, "function": self.reference.function},

@@ -99,7 +99,8 @@ class Sweep(Section):
 
     def to_data(self) -> dict[str, Any]:
         """JSON data that needs no file, and that `from_data` turns into the same points."""
-        return self.model_dump(mode="json", exclude_none=True)
+        unstated = {"kernel": {"tolerance"}} if self.kernel and self.kernel.has_default_tolerance else None
+        return self.model_dump(mode="json", exclude_none=True, exclude=unstated)
 
     def count(self) -> int:
         """The number of distinct points, without repeats."""
@@ -113,7 +114,7 @@ class Sweep(Section):
         """The point for canonical axis values, with this sweep's timing and kernel."""
         workload, timing, definition = self._shared
         point = workload.point(axes, timing, definition)
-        is_default = self.kernel and "tolerance" not in self.kernel.model_fields_set
+        is_default = self.kernel and self.kernel.has_default_tolerance
         return replace(point, has_default_tolerance=True) if is_default else point
 
     @cached_property

@@ -1,7 +1,6 @@
 """CUDA source to cubin with NVRTC, and cubin to SASS with nvdisasm. Neither needs a GPU."""
 
 import hashlib
-import os
 import re
 import shutil
 import subprocess
@@ -140,7 +139,7 @@ def disassemble(cubin: bytes, target: str) -> dict[str, list[sass.Line]]:
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(cubin)
         file.flush()
-        command = [_nvdisasm(target), "--print-code", "--no-dataflow", os.fspath(file.name)]
+        command = [_nvdisasm(target), "--print-code", "--no-dataflow", file.name]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode < 0:
         raise Unavailable(f"nvdisasm was ended by signal {-done.returncode}")

@@ -71,10 +71,8 @@ def _sections(cubin: bytes) -> tuple[dict[str, bytes], dict[str, int]]:
     table_at, header_bytes, count, names_index = struct.unpack_from("<Q10xHHH", cubin, 0x28)
     headers = [struct.unpack_from("<I20xQQ", cubin, table_at + i * header_bytes) for i in range(count)]
     named = {_text(cubin, headers[names_index][1] + name_at): (at, size) for name_at, at, size in headers}
-    return (
-        {name: cubin[at : at + size] for name, (at, size) in named.items()},
-        {name: size for name, (_, size) in named.items()},
-    )
+    contents = {name: cubin[at : at + size] for name, (at, size) in named.items()}
+    return contents, {name: size for name, (_, size) in named.items()}
 
 
 def _text(table: bytes, at: int) -> str:

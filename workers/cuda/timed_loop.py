@@ -31,10 +31,10 @@ STREAMED_L2S = 32
 
 @dataclass(frozen=True)
 class Inputs:
-    """A problem on the card."""
+    """A loop's data on the card."""
 
     key: Hashable
-    problem: LoopData
+    data: LoopData
     operands: Buffer
     initial: Buffer
     metadata: Buffer
@@ -43,10 +43,10 @@ class Inputs:
 
 def inputs(tools: Tools, make: Callable[..., LoopData], *arguments: Hashable) -> Inputs:
     def send() -> Inputs:
-        problem = make(*arguments)
-        answer = None if problem.answer is None else upload(problem.answer)
-        operands, initial, metadata = map(upload, (problem.operands, problem.initial, problem.metadata))
-        return Inputs(key, problem, operands, initial, metadata, answer)
+        data = make(*arguments)
+        answer = None if data.answer is None else upload(data.answer)
+        operands, initial, metadata = map(upload, (data.operands, data.initial, data.metadata))
+        return Inputs(key, data, operands, initial, metadata, answer)
 
     key = (make, *arguments)
     return tools.context.keep(key, send)
@@ -71,6 +71,7 @@ class Loop(timing.Sampler[Sample]):
         self._out = self.guarded[0]
         if is_streamed:  # memory refreshes and contends as it likes
             self.noise_target = 0.002
+        self._launch_bytes = STARTS_BYTES + self._plan.blocks * STAMP.itemsize
         self._arguments = np.zeros(1, ARGUMENTS)
         self._arguments["out"] = address(self._out)
         if not self._plan.fixed_grid:
@@ -101,10 +102,6 @@ class Loop(timing.Sampler[Sample]):
         set_bytes(self._room, 0)
         return self._room
 
-    @property
-    def _launch_bytes(self) -> int:
-        return STARTS_BYTES + self._plan.blocks * STAMP.itemsize
-
     def launch(self, index: int = 0) -> None:
         starts = self._room.data.ptr + index * self._launch_bytes
         self._arguments["starts"], self._arguments["stamps"] = starts, starts + STARTS_BYTES
@@ -113,7 +110,7 @@ class Loop(timing.Sampler[Sample]):
             self._arguments["first_slot"] += self._arguments["trips"]
 
     def compare(self, columns: int) -> proof.Comparison:
-        out_type = self._given.problem.out_type
+        out_type = self._given.data.out_type
         return self._tools.support.compare(self._out, out_type, columns, columns, self._given.answer)
 
     def figure(self, sample: Sample) -> float:
@@ -144,12 +141,12 @@ def measure(
 ) -> float:
     """Verifies, times and observes residency. Returns the steps that an SM's blocks made per cycle."""
     plan, mode = analysis.plan, analysis.settings["mode"]
-    assert isinstance(plan, LoopPlan) and checked.problem.answer is not None
-    columns = checked.problem.answer.size
+    assert isinstance(plan, LoopPlan) and checked.data.answer is not None
+    columns = checked.data.answer.size
     loop = Loop(tools, analysis, row, is_streamed)
     loop.use(checked, CHECKED_TRIPS)
     loop.warm_up(1)
-    proof.verify(row, loop.compare(columns), checked.problem.tolerance)
+    proof.verify(row, loop.compare(columns), checked.data.tolerance)
 
     loop.use(timed, plan.trips)
     if plan.fixed_grid:

@@ -50,9 +50,8 @@ def kernel(loads: LoadChains, target: str) -> Kernel:
         "UNROLL": loads.unroll,
     }
     entry = 'extern "C" __global__ void ldmatrix_walk(const Arguments args) { shared_loads<Op>(args); }\n'
-    return Kernel(
-        '#include "shared_loads.cuh"\n' + ptx.struct(None, constants) + entry, "ldmatrix_walk", target
-    )
+    source = '#include "shared_loads.cuh"\n' + ptx.struct(None, constants) + entry
+    return Kernel(source, "ldmatrix_walk", target)
 
 
 def plan(settings: Settings, gpu: Gpu) -> LoadChainsPlan:

@@ -78,9 +78,8 @@ def kernel(chains: Chains, target: str) -> Kernel:
     registers = min(MAX_REGISTERS_PER_THREAD, max(64, round_up(chains.registers + 32, 8)))
     cap = f"__maxnreg__({registers}) " * is_capped
     entry = f'extern "C" __global__ void {cap}microbench(const Arguments args) {{ {body}(args); }}\n'
-    return Kernel(
-        '#include "microbench.cuh"\n' + ptx.struct(op, constants, members) + entry, "microbench", target
-    )
+    source = '#include "microbench.cuh"\n' + ptx.struct(op, constants, members) + entry
+    return Kernel(source, "microbench", target)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -31,9 +31,8 @@ def gemm(tools: Tools, analysis: Analysis, row: Row) -> None:
     typical = sqrt(layout.shape.k) * VARIANCES[random_fill] * scale**2
 
     matrices = Matrices(tools, layout, random_fill, scale)
-    launch, stamped = (
-        own_launch(tools, analysis, row) if plan.kernel else (cublas_launch(tools, matrices, row), None)
-    )
+    own = plan.kernel and own_launch(tools, analysis, row)
+    launch, stamped = own or (cublas_launch(tools, matrices, row), None)
     matrices.run(launch)
     _verify(row, matrices.compare(), layout, typical)
     if (row.get("max_rel_error") or 0) > LARGE_ERROR:
@@ -41,9 +40,8 @@ def gemm(tools: Tools, analysis: Analysis, row: Row) -> None:
     exact_us = check_exactly(tools, layout, launch, row)
 
     matrices = Matrices(tools, layout, fill, scale)
-    events.time_launches(
-        tools, partial(matrices.run, launch), layout.flops, settings["mode"], analysis.point.timing, row
-    )
+    timed = partial(matrices.run, launch)
+    events.time_launches(tools, timed, layout.flops, settings["mode"], analysis.point.timing, row)
     for ago in range(min(proof.CHECKED_LAUNCHES, layout.copies, matrices.launches)):
         _verify(row, matrices.compare(ago), layout, typical)
     matrices.guarded.require_intact(row, "D")
@@ -51,7 +49,7 @@ def gemm(tools: Tools, analysis: Analysis, row: Row) -> None:
     if stamped is None:
         events.bound_by_clock(tools, row, layout.input_type)
     else:
-        _count_cycles(tools, plan, partial(matrices.run, launch), stamped, row)
+        _count_cycles(tools, plan, timed, stamped, row)
 
 
 def _verify(row: Row, found: proof.Comparison, layout: Layout, typical: float) -> None:

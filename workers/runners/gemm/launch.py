@@ -71,10 +71,9 @@ class Matrices:
         def multiply(to: Buffer) -> None:
             support.reference(to, self.a, self.b, layout.shape, layout.stride, layout.input_type)
 
-        is_zero = self._fill == "zeros"
-        answer = (
-            None if is_zero else self._tools.context.filled("answer", 8 * m * n, self._contents, multiply)
-        )
+        answer = None
+        if self._fill != "zeros":
+            answer = self._tools.context.filled("answer", 8 * m * n, self._contents, multiply)
         d = self.d[(self.launches - 1 - ago) % layout.copies * layout.d_bytes :][: m * layout.d_row_bytes]
         return support.compare(d, layout.output_type, n, layout.d_stride, answer)
 
