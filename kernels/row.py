@@ -34,6 +34,7 @@ class Flag(StrEnum):
     WARP_BARRIERS = auto()
     CHANGES_INPUT = auto()
     SMALL_VALUES_WRONG = auto()
+    INEXACT_INTEGERS = auto()
     LARGE_ERROR = auto()
     OVERFLOW = auto()
     INTERNAL_ERROR = auto()

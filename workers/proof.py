@@ -21,7 +21,7 @@ class Comparison(NamedTuple):
     largest_answer: float
     infinities: int
     nans: int  # which is what a float's poison reads as
-    poisoned: int = 0  # integers that hold the poison, and should not
+    poisoned: int = 0  # integers that differ from the answer, and hold the poison
     sizable: int = 0  # answers that are not as good as zero
     coarse: int = 0  # of those, the outputs that are off by over a tenth
     small: int = 0  # of those, the answers that a tolerance on the largest cannot see
@@ -40,10 +40,11 @@ def verify(
     require_finite(row, found, output)
     allowed = tolerance * max(found.largest_answer, least_scale)
     if found.largest_error > allowed:
+        unwritten = f", and {found.poisoned} values look unwritten" * bool(found.poisoned)
         refute(
             row,
             f"{output} is off by up to {found.largest_error:.4g} where the reference reaches "
-            f"{found.largest_answer:.4g}; {allowed:.4g} is allowed",
+            f"{found.largest_answer:.4g}; {allowed:.4g} is allowed{unwritten}",
         )
     row["verified"] = True
     if found.largest_answer or not found.largest_error:
@@ -52,8 +53,8 @@ def verify(
 
 
 def require_finite(row: Row, found: Comparison, output: str) -> None:
-    if unwritten := found.nans + found.poisoned:
-        refute(row, f"{output} has {unwritten} values that are unwritten or NaN")
+    if found.nans:
+        refute(row, f"{output} has {found.nans} values that are unwritten or NaN")
     if found.infinities:
         refute(row, f"{output} has {found.infinities} infinite values")
 

@@ -45,9 +45,13 @@ def typical(values: Sequence[float], mode: str) -> float:
 
 
 def is_steady(figures: Sequence[float], target: float) -> bool:
-    """Whether most samples lie within the target of the median, which one outlier then cannot move."""
+    """Whether most samples lie within the target of the median, which one outlier then cannot move.
+
+    A disturbance only ever adds time, so one much quicker sample puts the others in doubt.
+    """
     middle = statistics.median(figures)
-    return statistics.median(abs(figure - middle) for figure in figures) <= target * middle
+    is_close = statistics.median(abs(figure - middle) for figure in figures) <= target * middle
+    return is_close and min(figures) >= 0.8 * middle
 
 
 def collect(

@@ -224,10 +224,16 @@ extern "C" __global__ void compare(u64 (*tallies)[TALLIES], Copies out, int type
   if (threadIdx.x < TALLIES) gather(threadIdx.x, tallies[blockIdx.y] + threadIdx.x, block[threadIdx.x]);
 }
 
+__device__ __forceinline__ u64 now_ns() {
+  u64 ns;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(ns));
+  return ns;
+}
+
 // Keeps the stream busy while the host queues launches behind it, so that they then run back to back.
-extern "C" __global__ void hold(u64 ns) {
-  u64 first, now;
-  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(first));
-  do asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
-  while (now - first < ns);
+// It ends after `ns`, or as soon as the host has counted `opened` up to the ticket.
+extern "C" __global__ void hold(u64 ns, const volatile u64* opened, u64 ticket) {
+  const u64 first = now_ns();
+  while (!(opened && *opened >= ticket) && now_ns() - first < ns) {
+  }
 }

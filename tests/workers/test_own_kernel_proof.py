@@ -105,10 +105,25 @@ def test_without_a_reference_a_kernel_that_stops_writing_is_still_rejected():
 def test_integers_are_exact_and_written_unless_a_tolerance_allows_less():
     x, y = X | {"type": "s32"}, Y | {"type": "s64"}
     assert_refuted(each_element("y[i] = (1ll << 60) + x[i] / 2 * 2;", [x, y], "2**60 + x"), "off by up to")
-    assert outcome(each_element("y[i] = 100 * x[i] + 1;", [x, y], "100 * x", tolerance=0.01))[0] == "ok"
+    near = each_element("y[i] = 100 * x[i] + 1;", [x, y], "100 * x", tolerance=0.01)
+    assert outcome(near)[0] == "ok" and "inexact_integers" in near["flags"]
+    pixels = [x | {"type": "u8"}, y | {"type": "u8"}]  # a right value may equal a poison
+    assert outcome(each_element("y[i] = x[i] & ~1 | x[i] >> 7;", pixels, "x", tolerance=0.01))[0] == "ok"
     unwritten = each_element("if (x[i] > 0) y[i] = x[i];", [x, y], "np.where(x > 0, x, -1)", tolerance=0.5)
     assert_refuted(unwritten, "unwritten")
     assert outcome(each_element("y[i] = 255;", [x, Y | {"type": "u8"}], "0 * x + 255"))[:2] == ("ok", True)
+
+
+@pytest.mark.parametrize(("name", "reference"), [("Max", "x.max()"), ("Min", "x.min()")])
+def test_an_extreme_that_nobody_initialises_is_rejected(name, reference):
+    arguments = [X | {"type": "s32"}, Y | {"type": "s32", "size": 1}]
+    assert_refuted(each_element(f"atomic{name}(y, x[i]);", arguments, reference), "off by")
+
+
+def test_a_histogram_on_zeros_is_verified():
+    arguments = [X | {"type": "u8"}, Y | {"type": "s32", "size": 256, "fill": "zeros"}]
+    found = each_element("atomicAdd(y + x[i], 1);", arguments, "y + np.bincount(x, minlength=256)")
+    assert outcome(found)[:2] == ("ok", True)
 
 
 def test_a_stated_tolerance_keeps_its_meaning():

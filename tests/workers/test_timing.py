@@ -36,7 +36,12 @@ class Scripted:
 
 @pytest.mark.parametrize(
     ("values", "taken"),
-    [([100, 100, 150], 3), ([90, 100, 110, 100, 100], 5), (itertools.count(10, 10), timing.MOST_SAMPLES)],
+    [
+        ([100, 100, 150], 3),
+        ([40, *[100] * 20], timing.MOST_SAMPLES),
+        ([90, 100, 110, 100, 100], 5),
+        (itertools.count(10, 10), timing.MOST_SAMPLES),
+    ],
 )
 def test_a_burst_stops_when_its_median_is_steady(values, taken):
     assert len(timing.collect(Scripted(values), "burst")) == taken

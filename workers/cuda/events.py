@@ -1,7 +1,9 @@
 """Times whole launches by CUDA events."""
 
+import statistics
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
 
 from ...kernels.point import Timing
@@ -12,6 +14,7 @@ from .tools import Tools
 
 SAMPLE_US = {"burst": 2_000, "sustained": 30_000}
 MOST_LAUNCHES = 100  # in a sample, which keeps three samples well inside the driver's launch queue
+MOST_QUEUED = 500
 # The power controller remembers the last tens of milliseconds, so a burst waits out what came before it.
 REST_S = 0.1
 BUSY_US = 1_000  # shorter samples draw too little energy to matter
@@ -24,14 +27,8 @@ class EventSampler:
 
     def __init__(self, tools: Tools, launch: Callable[[], None], mode: str) -> None:
         self._tools, self._launch, self._mode = tools, launch, mode
-        first, last = tools.context.events(2)
-        tools.support.hold(100)
-        first.record()
-        began = time.perf_counter()
-        launch()
-        self._host_us = 1e6 * (time.perf_counter() - began)
-        last.record()
-        self._device_us = elapsed_us(first, last)
+        self._host_us = self._device_us = 0.0
+        self._time(1, 1)
         self._batch = max(1, min(MOST_LAUNCHES, round(SAMPLE_US[mode] / self._device_us)))
         self.draws_power = self._device_us * self._batch > BUSY_US
 
@@ -46,28 +43,34 @@ class EventSampler:
         return self._time(count, self._batch)
 
     def back_to_back(self, launches: int) -> list[float]:
-        return self._time(1, launches)
+        batches = split(launches, MOST_QUEUED)
+        return [statistics.fmean([self._time(1, batch)[0] for batch in batches], batches)]
 
     def _time(self, count: int, launches: int) -> list[float]:
-        head_start(self._tools, self._host_us, self._device_us, min(count * launches, 1000), self._mode)
         events = self._tools.context.events(count + 1)
-        events[0].record()
-        began = time.perf_counter()
-        for event in events[1:]:
-            for _ in range(launches):
-                self._launch()
-            event.record()
-        self._host_us = min(self._host_us, 1e6 * (time.perf_counter() - began) / (count * launches))
+        with head_start(self._tools, self._host_us, self._device_us, self._mode):
+            events[0].record()
+            began = time.perf_counter()
+            for event in events[1:]:
+                for _ in range(launches):
+                    self._launch()
+                event.record()
+        self._host_us = 1e6 * (time.perf_counter() - began) / (count * launches)
         samples = [elapsed_us(first, last) / launches for first, last in pairwise(events)]
         self._device_us = samples[-1]
         return samples
 
 
-def head_start(tools: Tools, host_us: float, device_us: float, count: int, mode: str) -> None:
-    """Holds the stream, so that `count` steps which are quicker than Python are not timed at its pace."""
-    # A burst can afford a generous wait. Under sustained load it is a rest, which would raise the clock.
-    cover = 1.0 if mode == "sustained" else 0.4
-    tools.support.hold(30 + 2 * host_us + count * max(0.0, 1.2 * host_us - cover * device_us))
+def split(total: int, most: int) -> list[int]:
+    return [min(most, left) for left in range(total, 0, -most)]
+
+
+def head_start(tools: Tools, host_us: float, device_us: float, mode: str) -> AbstractContextManager[None]:
+    """Under sustained load a gate is a rest, which raises the clock, so it is left out if Python keeps up."""
+    if mode == "sustained" and device_us > 1.5 * host_us:
+        tools.support.hold(30 + 2 * host_us)
+        return nullcontext()
+    return tools.support.gate()
 
 
 def time_launches(

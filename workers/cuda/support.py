@@ -1,8 +1,11 @@
 """The kernels of cuda/support.cu, as methods."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from math import inf
 from typing import Any, NamedTuple
 
+import cupy
 import numpy as np
 
 from ...kernels.analysis import Analyst
@@ -18,6 +21,7 @@ FILLS = ("normal", "uniform", "zeros")
 TALLIES = np.dtype("f8,f8" + ",u8" * (len(Comparison._fields) - 2))
 ANSWER = np.dtype("u8,u8,f8,f8,i4,i4")
 _SOURCE = (CUDA_DIR / "support.cu").read_text(encoding="utf-8")
+GATE_LIMIT_US = 100_000  # in case the host waits for the card, as it does when the launch queue is full
 _THREADS = 256
 u64 = np.uint64
 
@@ -45,6 +49,8 @@ class Support:
     def __init__(self, context: Context, analyst: Analyst) -> None:
         self._context = context
         self.built = analyst.build(Kernel(_SOURCE, "compare", context.gpu.target))
+        self._opened = np.frombuffer(cupy.cuda.alloc_pinned_memory(8), u64, 1)  # the card reads it too
+        self._opened[0] = 0
         self._functions: dict[str, Any] = {}
 
     def _launch(
@@ -130,7 +136,17 @@ class Support:
         return comparisons(room)[0]
 
     def hold(self, us: float) -> None:
-        self._launch("hold", u64(1e3 * us), grid=(1,), threads=1)
+        self._launch("hold", u64(1e3 * us), u64(0), u64(0), grid=(1,), threads=1)
+
+    @contextmanager
+    def gate(self) -> Iterator[None]:
+        """What is queued inside starts only when all of it is queued, so the host's pace is not timed."""
+        where = u64(self._opened.ctypes.data)
+        self._launch("hold", u64(1e3 * GATE_LIMIT_US), where, self._opened[0] + u64(1), grid=(1,), threads=1)
+        try:
+            yield
+        finally:
+            self._opened += u64(1)
 
 
 def comparisons(tallies: Buffer) -> list[Comparison]:

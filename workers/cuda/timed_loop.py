@@ -132,8 +132,7 @@ class Loop(timing.Sampler[Sample]):
         return [Sample(stamps.span(found), us, found) for found, us in zip(launches, times, strict=True)]
 
     def back_to_back(self, launches: int) -> list[Sample]:
-        batches = [min(LAUNCHES_AT_ONCE, left) for left in range(launches, 0, -LAUNCHES_AT_ONCE)]
-        return [sample for count in batches for sample in self.sample(count)]
+        return [sample for count in events.split(launches, LAUNCHES_AT_ONCE) for sample in self.sample(count)]
 
 
 def measure(

@@ -37,7 +37,9 @@ def custom(tools: Tools, analysis: Analysis, row: Row) -> None:
     if random:
         _prove(tools, launches, list(map(launches.upload, random)), row)
     says_nothing = zeroed and are_equal(drawn[0].answers, drawn[1].answers)
-    is_shown = len(random) > 0 if operands else not says_nothing
+    # A wide integer that the kernel changes is a sum or a count, which may stay zero.
+    untried = [one for one in operands if (not random if _may_be_random(one) else one in zeroed)]
+    is_shown = not untried and bool(random or not says_nothing)
     if any(_may_be_random(one) and (one in operands or not drawn[0].answers) for one in zeroed):
         row["fill"] = "zeros"
 
@@ -46,7 +48,7 @@ def custom(tools: Tools, analysis: Analysis, row: Row) -> None:
             sampler = SpanSampler(tools, launches, timed, mode, launch_us)
             events.time_samples(sampler, plan.flops or 0.0, mode, point.timing, row)
     launches.check_guards()
-    if not is_shown or not all(map(_may_be_random, operands)):
+    if not is_shown:
         row |= {"verified": None, "max_rel_error": None}
     input_type = analysis.settings.get("input_type") or analysis.audit.tensor_type
     events.bound_by_clock(tools, row, input_type, analysis.audit.sparsity)
@@ -75,10 +77,10 @@ def _prove(tools: Tools, launches: Launches, inputs: Sequence[Uploaded], row: Ro
     for number, (first, last) in enumerate(spans):
         launches.load(inputs[(number + 1) // 2 % 2])
         launches.put_back(1)
-        tools.support.hold(50)
-        first.record()
-        launches.launch(1)
-        last.record()
+        with tools.support.gate():
+            first.record()
+            launches.launch(1)
+            last.record()
         launches.check(1)
         launches.watch_inputs()
         if number in (0, proof.CHECKED_LAUNCHES):  # most wrong kernels are spared the rest

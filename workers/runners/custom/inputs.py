@@ -12,8 +12,6 @@ from ....kernels.errors import Failed
 from ....kernels.hardware import DTYPES, SEED, draw
 from ....kernels.workloads.custom.planner import Argument
 
-# By draw. An integer's right value may look like one poison, but not like both.
-INTEGER_POISONS = (0xFF, 0xA5)
 Arrays = Mapping[str, NDArray[Any]]
 
 

@@ -1,6 +1,6 @@
 """Launches of a user's kernel. Each starts from buffers that were put back, and is checked on the card."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,12 +16,15 @@ from ...cuda.guards import Guarded
 from ...cuda.support import Answer, comparisons
 from ...cuda.tools import Tools
 from ...proof import Comparison
-from .inputs import INTEGER_POISONS, Inputs
+from .inputs import Inputs
 
 Bind = Callable[[Mapping[str, Buffer]], Callable[[], None]]  # from the buffers to a launch on them
 
 SMALL = 0.01  # of the largest answer: what the default tolerance cannot see
 NEGLIGIBLE = 2.0**-40  # likewise: what is left of a zero when the reference's own sums cancel
+# The bytes that outputs are filled with, in turn: NaN, and each type's two ends. Every answer is far from
+# one of them, and no maximum or minimum can do without its first value.
+POISONS = {"float": (POISON, 0x7F, 0xFE), "s": (0x80, 0x7F), "u": (0xFF, 0x00)}
 MOST_CHECKS = 1024  # launches between two calls of `settle`
 
 
@@ -35,6 +38,13 @@ class Uploaded:
     draw: int
     values: Mapping[str, Buffer]
     answers: Mapping[str, Answer]
+
+
+class _Check(NamedTuple):
+    launch: int
+    output: Argument
+    poison: int
+    inputs: Uploaded
 
 
 class NewChange(Exception):
@@ -53,9 +63,9 @@ class Launches:
         set_bytes(self._changes, 0)
         self._guarded: dict[str, Guarded] = {}
         self._tallies = tools.support.tallies(MOST_CHECKS * len(self._outputs) or 1)
-        self._pending: list[tuple[int, Argument, Uploaded]] = []  # for each tally, with its launch's number
-        self._written: dict[tuple[str, Uploaded], int] = {}
-        self._count = 0
+        self._pending: list[_Check] = []
+        self._written: dict[Hashable, int] = {}
+        self._count, self._turn = 0, -1
         self.arrange(1)
 
     @property
@@ -93,6 +103,7 @@ class Launches:
                 self._tools.support.restore(guarded.copies, inputs.values[name])
 
     def put_back(self, count: int) -> None:
+        self._turn += 1
         for name in self.changed:
             source = self._inputs.values.get(name)
             self._tools.support.restore(self._guarded[name].first(count), source, self._poison(name))
@@ -110,7 +121,10 @@ class Launches:
             poison = -1 if output.fill or DTYPES[output.type].is_float else self._poison(name)
             to, copies = self._tallies[len(self._pending)], self._guarded[name].first(count)
             self._tools.support.tally(to, copies, output.type, size, size, answer, poison)
-            self._pending += [(self._count - ago, output, self._inputs) for ago in reversed(range(count))]
+            self._pending += [
+                _Check(self._count - ago, output, self._poison(name), self._inputs)
+                for ago in reversed(range(count))
+            ]
 
     def watch_inputs(self) -> None:
         for index, (name, guarded) in enumerate(self._guarded.items()):
@@ -135,23 +149,30 @@ class Launches:
         tallies = self._tallies[: len(pending)]
         found = comparisons(tallies)
         set_bytes(tallies, 0)
-        for (number, output, inputs), comparison in zip(pending, found, strict=True) if are_valid else ():
+        for (number, output, poison, inputs), comparison in (
+            zip(pending, found, strict=True) if are_valid else ()
+        ):
             if inputs.answers:
                 self._verify(comparison, output, f"{output.name}, after launch {number},")
             elif not output.fill:
-                self._require_as_much_written(comparison, output, inputs)
+                self._require_as_much_written(comparison, output, (output.name, poison, inputs))
 
     def check_guards(self) -> None:
         for name, guarded in self._guarded.items():
             guarded.require_intact(self._row, name)
 
     def _poison(self, name: str) -> int:
-        return POISON if DTYPES[self._buffers[name].type].is_float else INTEGER_POISONS[self._inputs.draw]
+        dtype = DTYPES[self._buffers[name].type]
+        poisons = POISONS["float" if dtype.is_float else dtype.name[0]]
+        # An untimed launch may go before each span, so every poison stands for two turns.
+        return poisons[self._turn // 2 % len(poisons)]
 
     def _verify(self, found: Comparison, output: Argument, words: str) -> None:
         tolerance, is_default = self._tolerance
         is_exact = is_default and not DTYPES[output.type].is_float
         proof.verify(self._row, found, 0.0 if is_exact else tolerance, output=words)
+        if found.largest_error and not DTYPES[output.type].is_float:
+            proof.flag(self._row, Flag.INEXACT_INTEGERS)
         if loss := proof.lost_small_values(found):
             if is_default or tolerance < SMALL:
                 proof.refute(
@@ -159,10 +180,10 @@ class Launches:
                 )
             proof.flag(self._row, Flag.SMALL_VALUES_WRONG)
 
-    def _require_as_much_written(self, found: Comparison, output: Argument, inputs: Uploaded) -> None:
+    def _require_as_much_written(self, found: Comparison, output: Argument, alike: Hashable) -> None:
         """Without a reference, a launch can still be held against the first one on the same inputs."""
         written = (output.size or 0) - found.nans - found.poisoned
-        first = self._written.setdefault((output.name, inputs), written)
+        first = self._written.setdefault(alike, written)
         if 2 * written < first:
             proof.refute(
                 self._row, f"one launch wrote {first} values of {output.name}, and a later one {written}"

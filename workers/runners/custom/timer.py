@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import cycle
+from math import inf
 from typing import Any
 
 from ....kernels.hardware import ceil_div
@@ -19,7 +20,7 @@ from ...cuda.support import Copies
 from ...cuda.tools import Tools
 from .launches import Launches, NewChange, Uploaded
 
-MOST_SPANS = {"burst": 8, "sustained": 24}  # in a sample, which keeps three inside the driver's launch queue
+MOST_SPANS = {"burst": 8, "sustained": 16}  # in a sample, which keeps three inside the driver's launch queue
 SPARE_L2 = 1 / 8  # that the copies may take, so that they push nothing out
 SPARE_BYTES = 2**31  # that they may take where nothing stays in the L2 anyway
 IDLE_SPANS, IDLE_LAUNCHES = 9, 8
@@ -42,8 +43,7 @@ class SpanSampler:
         self._in_a_row = max(1, min(wanted, int(spare // each)))
         self._batch = min(wanted, MOST_SPANS[mode] * self._in_a_row)
         self.draws_power = launch_us * self._batch > events.BUSY_US
-        # Of a span. The first sample replaces the guess at Python's time.
-        self._device_us, self._host_us = launch_us * self._in_a_row, 300.0 + 20 * self._in_a_row
+        self._device_us, self._host_us = launch_us * self._in_a_row, inf  # of a span
         self._is_brief = launch_us < events.SAMPLE_US["burst"]
         self._overhead_us = _span_overhead_us(tools)
         launches.arrange(self._in_a_row)
@@ -59,17 +59,17 @@ class SpanSampler:
         return self._time([self._batch] * count)
 
     def back_to_back(self, launches: int) -> list[float]:
-        batches = _split(launches, self._batch)
+        batches = events.split(launches, self._batch)
         times = [us for at in range(0, len(batches), 3) for us in self._time(batches[at : at + 3])]
         return [statistics.fmean(times, batches)]
 
     def _time(self, batches: Sequence[int]) -> list[float]:
         spans = sum(ceil_div(batch, self._in_a_row) for batch in batches)
         marks = iter(self._tools.context.events(2 * spans))
-        events.head_start(self._tools, self._host_us, self._device_us, spans + 1, self._mode)
-        began = time.perf_counter()
-        timed = [self._queue(batch, marks) for batch in batches]
-        self._host_us = min(self._host_us, 1e6 * (time.perf_counter() - began) / spans)
+        with events.head_start(self._tools, self._host_us, self._device_us, self._mode):
+            began = time.perf_counter()
+            timed = [self._queue(batch, marks) for batch in batches]
+        self._host_us = 1e6 * (time.perf_counter() - began) / spans
 
         is_spoilt = self._launches.notice_changes()
         self._launches.settle(are_valid=not is_spoilt)
@@ -81,7 +81,7 @@ class SpanSampler:
         ]
 
     def _queue(self, batch: int, marks: Iterator[Any]) -> list[Marks]:
-        launches, counts, spans = self._launches, _split(batch, self._in_a_row), []
+        launches, counts, spans = self._launches, events.split(batch, self._in_a_row), []
         launches.load(next(self._inputs))
         # A check is a rest for the tensor cores, so sustained load gets one in a sample.
         chosen = random.randrange(len(counts))
@@ -118,11 +118,7 @@ def _span_overhead_us(tools: Tools) -> float:
         tools.support.restore(Copies(room.data.ptr, room.size), None)  # a real span follows this kernel too
         return _span(marks, partial(idle, count))
 
-    tools.support.hold(30 * IDLE_SPANS * (IDLE_LAUNCHES + 5))
-    spans = [(span(1), span(1 + IDLE_LAUNCHES)) for _ in range(IDLE_SPANS)]
+    with tools.support.gate():
+        spans = [(span(1), span(1 + IDLE_LAUNCHES)) for _ in range(IDLE_SPANS)]
     one, many = (statistics.median(elapsed_us(*each) for each in some) for some in zip(*spans, strict=True))
     return one - (many - one) / IDLE_LAUNCHES
-
-
-def _split(total: int, most: int) -> list[int]:
-    return [min(most, left) for left in range(total, 0, -most)]

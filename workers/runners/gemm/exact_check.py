@@ -31,11 +31,11 @@ def check_exactly(tools: Tools, layout: Layout, launch: Launch, row: Row) -> lis
     for turn in range(proof.CHECKED_LAUNCHES // in_a_row):
         answer = _fill(tools, layout, a, b, turn)
         support.restore(d.copies, None)
-        support.hold(50 * in_a_row)
-        first.record()
-        for one in launches:
-            one()
-        last.record()
+        with support.gate():
+            first.record()
+            for one in launches:
+                one()
+            last.record()
         support.tally(tallies[turn * in_a_row], written, layout.output_type, n, layout.d_stride, answer)
         times.append(elapsed_us(first, last) / in_a_row)
     d.require_intact(row, "D")
