@@ -26,6 +26,9 @@ class Plan:
     warp_trips: int | None = None  # of the audited loop in one launch, summed over warps
     columns: Row = field(default_factory=Row)  # the choices and counts, for the row
 
+    def check(self, binary: Binary) -> None:
+        """Raises `Failed` if the kernel that was built cannot take this launch."""
+
     @property
     def blocks(self) -> int:
         return prod(self.grid)

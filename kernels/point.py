@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from .axes import Value
@@ -31,8 +31,9 @@ class Point:
     timing: Timing | None = None
     # The spec's `kernel` section as plain JSON data, with its files' text in place of their names.
     definition: Mapping[str, Any] | None = None
-    # The spec stated none. This decides only what is rejected, so it is no part of the id.
-    has_default_tolerance: bool = False
+    # What goes with it and is no part of the id: its file's name, its headers' text, of which the definition
+    # has a hash, and whether its tolerance is the default.
+    attached: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def id(self) -> str:

@@ -9,13 +9,16 @@ from typing import Any
 from ..kernels.axes import Axis, Choice, Integer, ShapeAxis, Switch
 from ..kernels.workloads import WORKLOADS, Workload
 from ..kernels.workloads.base import FILL
-from .kernel import ARGUMENT_TYPE
+from .arguments import ARGUMENT_TYPE, SWIZZLE
+from .kernel import ARRAYS, COMPILER
 from .reading.values import IDENTIFIER, RANGE_KEYS, Constant
 from .spec import Sweep
 
 Schema = dict[str, Any]
 
 _EXPRESSION = {"type": ["string", "number"]}
+_EXTENTS = {"anyOf": [_EXPRESSION, {"type": "array", "items": _EXPRESSION, "minItems": 1}]}
+_TEXTS = {"type": ["string", "array"], "items": {"type": "string"}}
 _RANGE = {
     "type": "object",
     "description": "An inclusive range, with step or times.",
@@ -54,19 +57,21 @@ def _as_written(definitions: Schema) -> None:
     forms = [
         (kernel, "source", {"anyOf": [{"type": "string"}, {"$ref": "#/$defs/Source"}]}),
         (kernel, "reference", {"anyOf": [{"type": "string"}, {"$ref": "#/$defs/Reference"}]}),
-        (kernel, "grid", dimensions),
-        (kernel, "block", dimensions),
+        *((kernel, key, dimensions) for key in ("grid", "block", "cluster")),
+        *((kernel, key, _TEXTS) for key in ("include", "options", "defines")),
+        *((kernel, axis.name, _one(axis)) for axis in (COMPILER, ARRAYS)),
         (kernel, "smem_bytes", _EXPRESSION),
         (kernel, "flops", _EXPRESSION),
         (kernel, "expect", {"type": "object", "additionalProperties": _EXPRESSION}),
-        (argument, "type", _one(ARGUMENT_TYPE)),
-        (argument, "fill", _one(FILL)),
+        *((argument, axis.name, _one(axis)) for axis in (ARGUMENT_TYPE, FILL, SWIZZLE)),
+        *((argument, key, _EXTENTS) for key in ("shape", "box", "strides")),
         (argument, "size", _EXPRESSION),
         (argument, "value", _EXPRESSION),
     ]
     for properties, key, form in forms:
         properties[key] = {"description": properties[key]["description"], **form}
-    definitions["Argument"]["oneOf"] = [{"required": ["size"]}, {"required": ["value"]}]
+    definitions["Argument"]["oneOf"] = [{"required": ["type", key]} for key in ("size", "shape", "value")]
+    definitions["Argument"]["oneOf"].append({"required": ["tensor_map", "box"]})
 
 
 def _when(workload: Workload, default: str, definitions: Schema) -> Schema:

@@ -1,84 +1,72 @@
 """A spec's `kernel` section: the user's own CUDA source, its arguments, its launch and its work."""
 
 import ast
+import os
 import re
+import shlex
 from collections.abc import Collection, Iterator, Mapping
 from difflib import get_close_matches
+from itertools import product
 from pathlib import Path, PurePath
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, cast
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from ..kernels import arithmetic
-from ..kernels.axes import Choice, Integer, Switch, nearest
-from ..kernels.hardware import DTYPES, TYPE_ALIASES
-from ..kernels.workloads.base import FILL
+from ..kernels.axes import Choice, Integer, nearest
+from ..kernels.errors import Failed
+from ..kernels.toolchain.compiler import digest
+from ..kernels.workloads.custom.arguments import Numbers, TensorMap
+from ..kernels.workloads.custom.planner import CACHE_MODES
+from .arguments import Argument, Expression, Identifier, listed
 from .expansion import Expansion
-from .reading.errors import Fault, Keys
+from .reading.errors import Fault, Keys, unknown
 from .reading.fields import ENTRIES, PAIRS, Section, decimal, read_as
 from .reading.files import plain_newlines, read_text
+from .reading.headers import gather
 from .reading.values import IDENTIFIER, text_of
 
 MAX_ARGUMENTS = 256
-ARGUMENT_TYPE = Choice(
-    "type",
-    "The type of a scalar, or of a buffer's elements.",
-    choices=tuple(name for name, dtype in DTYPES.items() if dtype.bits >= 8),
-    aliases=TYPE_ALIASES,
-)
+MOST_TRIED = 5_000  # points, in search of one whose tensor maps are right
+COMPILER = Choice("compiler", "nvcc takes a file that holds host code.", choices=("nvrtc", "nvcc"))
+ARRAYS = Choice("arrays", "What the reference is handed.", choices=("numpy", "cupy", "torch"))
+_LATER_KEYS = ("compiler", "options", "defines", "cluster", "arrays")  # no part of an id unless given
+# What an option may not do, since it is done for each point, or would bring in a file that is not hashed.
+_RESERVED = {
+    "-I|--include-path|-isystem": "name the folder under `include`",
+    "--?(pre-)?include|-optf|--options-file": "`#include` the file in the source",
+    "--?(arch|gpu-architecture|gencode|generate-code|code)": "each card gets its own architecture",
+    "-o$|-c$|--?ptx$|--?cubin": "a cubin is made, and kept in the kernel cache",
+}
 
 
-def _identifier(raw: object) -> str:
-    if not re.fullmatch(IDENTIFIER, text := text_of(raw)):
-        raise ValueError(f"{text!r} is not a C identifier")
+def _entry(raw: object) -> str:
+    if not re.fullmatch(
+        rf"(::)?{IDENTIFIER}(::{IDENTIFIER})* *(<[^;{{}}#\"]*>)?", text := " ".join(text_of(raw).split())
+    ):
+        raise ValueError(f"{text!r} is not a kernel's name, such as gemm, tiles::gemm or gemm<BM, 64>")
     return text
 
 
-def _expression(raw: object) -> str:
-    if not arithmetic.names(text := text_of(raw)):
-        arithmetic.evaluate(text, {})
-    return arithmetic.canonical(text)
+def _options(raw: object) -> list[str]:
+    options = [word for text in cast(list[object], listed(raw)) for word in shlex.split(text_of(text))]
+    for option, (pattern, instead) in product(options, _RESERVED.items()):
+        if re.match(pattern, option):
+            raise ValueError(f"leave {option} out: {instead}")
+    return options
 
 
 def _dimensions(raw: object) -> object:
-    dimensions = raw if isinstance(raw, list | tuple) else [raw]
+    dimensions = cast(list[object], listed(raw))
     if not 1 <= len(dimensions) <= 3:
         raise ValueError(f"a launch has 1 to 3 dimensions, not {len(dimensions)}")
     return dimensions
 
 
-Identifier = Annotated[str, BeforeValidator(_identifier)]
-Expression = Annotated[str, BeforeValidator(_expression)]
 Dimensions = Annotated[list[Expression], BeforeValidator(_dimensions)]
 
 
-class Argument(Section):
-    name: Identifier
-    type: Annotated[str, read_as(ARGUMENT_TYPE)] = Field(description=ARGUMENT_TYPE.description)
-    size: Expression | None = Field(None, description="Makes it a buffer of this many elements.")
-    fill: Annotated[str, read_as(FILL)] | None = Field(None, description="A buffer's seeded values.")
-    output: Annotated[bool, read_as(Switch("", ""))] = Field(
-        False, description="The kernel writes this buffer. Without a fill, it is poisoned before each launch."
-    )
-    value: Expression | None = Field(None, description="Makes it a scalar with this value.")
-
-    @model_validator(mode="after")
-    def _buffer_or_scalar(self) -> Self:
-        if (self.size is None) == (self.value is None):
-            raise Fault(f"{self.name} needs either a size (a buffer) or a value (a scalar)")
-        if self.value is not None and (self.fill or self.output):
-            key = "fill" if self.fill else "output"
-            raise Fault(f"{self.name} is a scalar, and only a buffer has {key}", key)
-        return self
-
-    def definition(self) -> dict[str, Any]:
-        if self.value is not None:
-            return {"name": self.name, "type": self.type, "value": self.value}
-        fill = self.fill or (None if self.output else FILL.default)
-        return {"name": self.name, "type": self.type, "size": self.size, "fill": fill, "output": self.output}
-
-
-class Source(Section):
+class Text(Section):
     """A file's text without its path, so that the sweep is whole and its ids join across machines."""
 
     text: str
@@ -89,7 +77,22 @@ class Source(Section):
         return plain_newlines(text.removeprefix("\ufeff"))
 
 
-class Reference(Source):
+class Source(Text):
+    """With the headers that it includes. Paths are under the one folder that holds them all."""
+
+    path: str = "kernel.cu"
+    headers: dict[str, str] = Field({})
+    search: list[str] = Field([])  # the folders that `#include` looks in
+
+    @model_validator(mode="after")
+    def _stays_in_its_tree(self) -> Self:
+        for path in map(PurePath, (self.path, *self.headers, *self.search)):
+            if path.is_absolute() or ".." in path.parts:
+                raise Fault(f"{path} is not within the source's tree")
+        return self
+
+
+class Reference(Text):
     function: Identifier = "reference"
 
     @model_validator(mode="after")
@@ -106,16 +109,29 @@ class Reference(Source):
 
 
 class Kernel(Section):
+    # Before `source`, whose reader looks there. Once it has, the folders are of no more use.
+    include: Annotated[list[Path], BeforeValidator(listed)] = Field(
+        [], exclude=True, description="Folders of headers, besides the source's own."
+    )
     source: Source = Field(description="A .cu file, relative to the spec.")
-    entry: Identifier = Field(description='An extern "C" __global__ function in it.')
+    entry: Annotated[str, BeforeValidator(_entry)] = Field(description="A kernel in it, as in gemm<BM, 64>.")
+    compiler: Annotated[str, read_as(COMPILER)] | None = Field(None, description=COMPILER.description)
+    options: Annotated[list[str], BeforeValidator(_options)] | None = Field(
+        None, description="For the compiler."
+    )
+    defines: Annotated[list[Identifier], BeforeValidator(listed)] | None = Field(
+        None, description="The axes that become macros. By default all of the kernel's own."
+    )
     arguments: Annotated[list[Argument], ENTRIES] = Field(
         [], max_length=MAX_ARGUMENTS, description="The entry's parameters, in order."
     )
     grid: Dimensions = Field(["sm_count * blocks_per_sm"], description="Blocks, in up to 3 dimensions.")
     block: Dimensions = Field(["32 * warps_per_block"], description="Threads, in up to 3 dimensions.")
+    cluster: Dimensions | None = Field(None, description="Blocks in a cluster, in up to 3 dimensions.")
     smem_bytes: Expression = Field("0", description="Dynamic shared memory for one block.")
     flops: Expression = Field(description="The work of one launch.")
     reference: Reference | None = Field(None, description="FILE.py or FILE.py:FUNCTION, the right answer.")
+    arrays: Annotated[str, read_as(ARRAYS)] | None = Field(None, description=ARRAYS.description)
     tolerance: Annotated[float, decimal(0, 1)] = Field(
         0.01, description="The largest error over the largest value. Unless it is stated, integers are exact."
     )
@@ -123,16 +139,34 @@ class Kernel(Section):
         {}, max_length=MAX_ARGUMENTS, description="How often each SASS opcode, by prefix, stands in the loop."
     )
 
-    @field_validator("source", "reference", mode="before")
+    @field_validator("include")
     @classmethod
-    def _read_file(cls, raw: object, info: ValidationInfo) -> object:
+    def _folders(cls, folders: list[Path], info: ValidationInfo) -> list[Path]:
+        found = [_beside_spec(str(folder), info) for folder in folders]
+        for index, folder in enumerate(found):
+            if not os.path.isdir(folder):  # noqa: PTH112 (False for a name that the system refuses)
+                raise Fault(f"there is no folder {folder}", index)
+        return found
+
+    @field_validator("source", mode="before")
+    @classmethod
+    def _read_source(cls, raw: object, info: ValidationInfo) -> object:
+        if isinstance(raw, str | PurePath):
+            path = _beside_spec(text_of(raw), info)
+            return gather(path, read_text(path), info.data.get("include", []))
+        if isinstance(raw, Mapping) and set(raw) == {"text"} and isinstance(raw["text"], str):
+            return gather(_beside_spec("kernel.cu", info), raw["text"], info.data.get("include", []))
+        return raw
+
+    @field_validator("reference", mode="before")
+    @classmethod
+    def _read_reference(cls, raw: object, info: ValidationInfo) -> object:
         if not isinstance(raw, str | PurePath):
             return raw
         name, data = text_of(raw), {}
-        if info.field_name == "reference" and (split := re.fullmatch(f"(.+?)::?({IDENTIFIER})", name)):
+        if split := re.fullmatch(f"(.+?)::?({IDENTIFIER})", name):
             name, data["function"] = split.groups()
-        folder: Path = (info.context or {}).get("folder", Path())
-        return data | {"text": read_text(folder / name.replace("\\", "/"))}
+        return data | {"text": read_text(_beside_spec(name, info))}
 
     @field_validator("expect")
     @classmethod
@@ -148,12 +182,19 @@ class Kernel(Section):
 
     def definition(self) -> dict[str, Any]:
         """What every point of the sweep carries as `Point.definition`."""
-        return self.model_dump() | {
-            "source": self.source.text,
+        source, unset = self.source, {key for key in _LATER_KEYS if getattr(self, key) is None}
+        return self.model_dump(exclude={"source", *unset}) | {
+            "source": source.text,
+            **({"headers": digest(repr((source.headers, source.search)))} if source.headers else {}),
             "arguments": [argument.definition() for argument in self.arguments],
             "reference": self.reference
             and {"source": self.reference.text, "function": self.reference.function},
         }
+
+    def attached(self) -> dict[str, Any]:
+        """And as `Point.attached`."""
+        tree = {"path": self.source.path, "headers": self.source.headers, "search": tuple(self.source.search)}
+        return tree | {"has_default_tolerance": self.has_default_tolerance}
 
     def check_names(self, expansion: Expansion) -> None:
         """Raises a `Fault` unless every name in an expression is a number at every point."""
@@ -166,12 +207,19 @@ class Kernel(Section):
                 raise Fault(f"the kernel never uses {name}; the nearest built-in axis is {typo[0]}", *keys)
         numbers = {"sm_count", *_numeric_axes(expansion)}
         taken = {"sm_count", *axes}
+        buffers = [argument.name for argument in self.arguments if argument.kind == "buffer"]
+        for index, name in enumerate(self.defines or ()):
+            if name not in axes:
+                raise Fault(unknown(name, axes, "axis"), "kernel", "defines", index)
         for index, argument in enumerate(self.arguments):
             keys = ("kernel", "arguments", index)
             if argument.name in taken:
                 raise Fault(f"the name {argument.name} is taken; give the argument another", *keys, "name")
-            key = "size" if argument.value is None else "value"
-            self._check(getattr(argument, key), numbers, axes, (*keys, key))
+            for inner, expression in argument.expressions():
+                self._check(expression, numbers, axes, (*keys, *inner))
+            if argument.tensor_map and argument.tensor_map not in buffers:
+                cause = f"there is no buffer {argument.tensor_map}; the buffers are {', '.join(buffers) or 'none'}"
+                raise Fault(cause, *keys, "tensor_map")
             taken.add(argument.name)
             if argument.value is not None:
                 numbers.add(argument.name)
@@ -179,21 +227,53 @@ class Kernel(Section):
             self._check(expression, numbers, axes, ("kernel", *keys))
         if self.reference and not any(argument.output for argument in self.arguments):
             raise Fault("nothing to check; mark a buffer with `output: true`", "kernel", "reference")
+        self._check_maps(expansion)
+
+    def _check_maps(self, expansion: Expansion) -> None:
+        """One that is wrong at every point is the spec's mistake. Otherwise those points are infeasible."""
+        given, objections = [argument.definition() for argument in self.arguments], []
+        if not any(argument.tensor_map for argument in self.arguments) or expansion.count > MOST_TRIED:
+            return
+        for asked in expansion:
+            try:
+                found = Numbers(expansion.workload.settings(asked)).arguments(given)
+            except Failed:  # it may need the card's sm_count
+                return
+            whys = [one.objection() if isinstance(one, TensorMap) else None for one in found]
+            if not any(whys):
+                return
+            objections = objections or [(index, why) for index, why in enumerate(whys) if why]
+        index, why = objections[0]
+        raise Fault(f"{self.arguments[index].name} cannot be made: {why}", "kernel", "arguments", index)
 
     def warnings(self, expansion: Expansion) -> list[Fault]:
-        unused = [(name, keys) for name, keys in expansion.own.items() if not self._uses(name)]
-        return [Fault(f"neither the source nor an expression uses {name}", *keys) for name, keys in unused]
+        # `cache: cold` is for tcsweep itself.
+        caches = {
+            *expansion.axes.get("cache", ()),
+            *(asked.get("cache", "warm") for asked in expansion.include),
+        }
+        ours = {"cache"} if all(str(value).lower() in CACHE_MODES for value in caches) else set()
+        return [
+            Fault(
+                f"neither the source nor an expression uses {name}"
+                + ", and it is not cold or warm" * (name == "cache"),
+                *keys,
+            )
+            for name, keys in expansion.own.items()
+            if name not in ours and not self._uses(name)
+        ]
 
     def _launch_expressions(self) -> Iterator[tuple[Keys, str]]:
-        for key in ("grid", "block"):
-            yield from (((key, index), text) for index, text in enumerate(getattr(self, key)))
+        for key in ("grid", "block", "cluster"):
+            yield from (((key, index), text) for index, text in enumerate(getattr(self, key) or ()))
         yield ("smem_bytes",), self.smem_bytes
         yield ("flops",), self.flops
         yield from ((("expect", opcode), text) for opcode, text in self.expect.items())
 
     def _uses(self, name: str) -> bool:
-        texts = [self.source.text, *(text for _, text in self._launch_expressions())]
-        texts += [argument.size or argument.value or "" for argument in self.arguments]
+        texts = [self.source.text, self.entry, *self.source.headers.values()]
+        texts += [text for _, text in self._launch_expressions()]
+        texts += [text for argument in self.arguments for _, text in argument.expressions()]
         return any(_mentions(text, name) for text in texts)
 
     def _check(self, expression: str, numbers: Collection[str], axes: Collection[str], keys: Keys) -> None:
@@ -205,6 +285,10 @@ class Kernel(Section):
             spellings = {number.lower(): number for number in sorted(numbers)}
             guess = spellings[nearest(name.lower(), spellings)]
             raise Fault(f"unknown name {name!r}; the nearest valid one is {guess}", *keys)
+
+
+def _beside_spec(name: str, info: ValidationInfo) -> Path:
+    return (info.context or {}).get("folder", Path()) / Path(name.replace("\\", "/")).expanduser()
 
 
 def _bound_by(node: ast.AST) -> list[str]:

@@ -112,15 +112,14 @@ class Sweep(Section):
 
     def point(self, axes: Mapping[str, Any]) -> Point:
         """The point for canonical axis values, with this sweep's timing and kernel."""
-        workload, timing, definition = self._shared
+        workload, timing, definition, attached = self._shared
         point = workload.point(axes, timing, definition)
-        is_default = self.kernel and self.kernel.has_default_tolerance
-        return replace(point, has_default_tolerance=True) if is_default else point
+        return replace(point, attached=attached) if attached else point
 
     @cached_property
-    def _shared(self) -> tuple[Workload, Timing | None, dict[str, Any] | None]:
-        timing, kernel = self.timing, self.kernel
-        return self.expansion.workload, timing and timing.fixed(), kernel and kernel.definition()
+    def _shared(self) -> tuple[Workload, Timing | None, dict[str, Any] | None, dict[str, Any] | None]:
+        timing, kernel = self.timing and self.timing.fixed(), self.kernel
+        return self.expansion.workload, timing, kernel and kernel.definition(), kernel and kernel.attached()
 
     @cached_property
     def expansion(self) -> Expansion:

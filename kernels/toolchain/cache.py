@@ -18,7 +18,7 @@ from . import compiler
 from .compiler import Binary, Kernel
 from .sass import Line
 
-FORMAT = 2
+FORMAT = 3
 DEFAULT_MB = 1000
 WRITES_PER_TRIM = 100
 _ENTRY = "[0-9a-f]" * 16 + "-*.json.gz"  # the folder may hold other files

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 from types import ModuleType
+from typing import NamedTuple
 
 from ..errors import Failed, Unavailable, Unsupported
 from . import cubin as elf
@@ -22,6 +23,12 @@ OPTIONS = ("--std=c++17", "--ptxas-options=-v")
 _INSTALL = 'install the CUDA extra that fits the driver: pip install ".[cuda13]" or ".[cuda12]"'
 
 
+class Compiled(NamedTuple):
+    cubin: bytes
+    log: str
+    symbol: str  # the entry's name in the cubin
+
+
 @dataclass(frozen=True)
 class Kernel:
     source: str
@@ -31,8 +38,11 @@ class Kernel:
     @cached_property
     def hash(self) -> str:
         """Of every input of the compiler."""
-        inputs = (self.source, self.entry, self.target, OPTIONS, _headers(), nvrtc_version())
-        return digest(repr(inputs))
+        return digest(repr((self.source, self.entry, self.target, *common_inputs())))
+
+    def compile(self) -> Compiled:
+        """Raises `Unsupported` or `Failed`."""
+        return run_nvrtc(self)
 
 
 @dataclass(frozen=True)
@@ -44,6 +54,7 @@ class Binary:
     smem_bytes: int  # static
     spill_bytes: int
     parameter_bytes: Sequence[int] = ()
+    symbol: str = ""
 
     @cached_property
     def sass_hash(self) -> str:
@@ -57,6 +68,10 @@ def digest(text: str) -> str:
 @cache
 def _headers() -> dict[str, str]:
     return {name: path.read_text(encoding="utf-8") for name, path in HEADERS.items()}
+
+
+def common_inputs() -> tuple[object, ...]:
+    return OPTIONS, _headers(), nvrtc_version()
 
 
 @cache
@@ -108,31 +123,52 @@ def nvdisasm_version(target: str = "sm_75") -> str:
 
 
 @cache
-def _include_options() -> tuple[str, ...]:
-    """Our headers, and the toolkit's so that users' kernels can include cuda_fp16.h and its like."""
+def _toolkit_folders() -> list[str]:
+    """Of the runtime's headers, of mma.h's helpers, and of libcu++."""
     from cuda.pathfinder import find_nvidia_header_directory
 
-    folders = [*{path.parent: None for path in HEADERS.values()}, find_nvidia_header_directory("cudart")]
-    return tuple(f"-I{folder}" for folder in folders if folder)
+    return list(dict.fromkeys(filter(None, map(find_nvidia_header_directory, ("cudart", "nvcc", "cccl")))))
 
 
-def compile_cubin(kernel: Kernel) -> tuple[bytes, str]:
-    """The cubin and the compiler's log. Raises `Unsupported` or `Failed`."""
-    nvrtc = _nvrtc()
-    sm = _sm(kernel.target)
+def with_defaults(options: Sequence[str], target: str) -> list[str]:
+    """Our options, less a standard that these replace, and our headers after theirs."""
+    has_standard = any(re.match("--?std", option) for option in options)
+    ours = [option for option in OPTIONS if not (has_standard and option.startswith("--std"))]
+    return [
+        f"-arch={target}",
+        *ours,
+        *options,
+        *dict.fromkeys(f"-I{path.parent}" for path in HEADERS.values()),
+    ]
+
+
+def run_nvrtc(
+    kernel: Kernel, name: str = "kernel.cu", options: Sequence[str] = (), expression: str = ""
+) -> Compiled:
+    """`expression` names the entry in C++, and makes an instance of a template."""
+    nvrtc, sm = _nvrtc(), _sm(kernel.target)
     if sm not in nvrtc.getSupportedArchs():
         extra = "cuda12" if sm < 75 else "cuda13"
         raise Unsupported(f"NVRTC {nvrtc_version()} cannot compile for sm_{sm}; install the {extra} extra")
-    program = nvrtc.createProgram(kernel.source, "kernel.cu", [], [])
+    program = nvrtc.createProgram(kernel.source, name, [], [])
     try:
-        nvrtc.compileProgram(program, [f"-arch={kernel.target}", *OPTIONS, *_include_options()])
+        if expression:
+            nvrtc.addNameExpression(program, expression)
+        toolkit = [f"-I{folder}" for folder in _toolkit_folders()]
+        nvrtc.compileProgram(program, with_defaults(options, kernel.target) + toolkit)
+        symbol = nvrtc.getLoweredName(program, expression) if expression else kernel.entry
         # The binding takes the last byte, a zero, for a string's end and drops it.
-        return nvrtc.getCUBIN(program) + b"\0", nvrtc.getProgramLog(program)
+        return Compiled(nvrtc.getCUBIN(program) + b"\0", nvrtc.getProgramLog(program), symbol)
     except nvrtc.NVRTCError as error:
         log = nvrtc.getProgramLog(program).strip("\0\n")
         raise Failed(f"compile error: {log or error}") from None
     finally:
         nvrtc.destroyProgram(program)
+
+
+def compile_cubin(kernel: Kernel) -> tuple[bytes, str]:
+    """The cubin and the compiler's log."""
+    return kernel.compile()[:2]
 
 
 def disassemble(cubin: bytes, target: str) -> dict[str, list[sass.Line]]:
@@ -156,12 +192,12 @@ def extract(entry: str, cubin: bytes, log: str, functions: dict[str, list[sass.L
     entries = elf.kernels(cubin)
     if entry not in entries:
         names = ", ".join(entries) or "none"
-        raise Failed(f'the source has no extern "C" __global__ function {entry}; its kernels are: {names}')
+        raise Failed(f"the source has no kernel {entry}; its kernels are: {names}")
     code, (registers, smem_bytes, spills, parameters) = functions[entry], entries[entry]
     spill_bytes = sum(sass.access_bytes(line.opcode) for line in code if line.address in spills)
-    return Binary(cubin, log, code, registers, smem_bytes, spill_bytes, parameters)
+    return Binary(cubin, log, code, registers, smem_bytes, spill_bytes, parameters, entry)
 
 
 def build(kernel: Kernel) -> Binary:
-    cubin, log = compile_cubin(kernel)
-    return extract(kernel.entry, cubin, log, disassemble(cubin, kernel.target))
+    cubin, log, symbol = kernel.compile()
+    return extract(symbol, cubin, log, disassemble(cubin, kernel.target))

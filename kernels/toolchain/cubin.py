@@ -26,19 +26,35 @@ class Resources(NamedTuple):
 def kernels(cubin: bytes) -> dict[str, Resources]:
     """Each `__global__` function, by its symbol."""
     sections, sizes = _sections(cubin)
-    symbols = list(struct.iter_unpack("<IxB18x", sections[".symtab"]))
     registers = dict(
         struct.unpack("<II", found) for found in _attributes(sections.get(".nv.info"), _REGCOUNT)
     )
     reserved = _RESERVED_SMEM_BYTES * any(name.startswith(".nv.shared.reserved") for name in sections)
     found = {}
-    for index, (name_at, other) in enumerate(symbols):
-        name = _text(sections[".strtab"], name_at)
+    for index, (name, other, _) in enumerate(_symbols(sections)):
         if other & _IS_ENTRY and f".text.{name}" in sections:
             info = sections.get(f".nv.info.{name}")
             smem_bytes = max(0, sizes.get(f".nv.shared.{name}", 0) - reserved)
             found[name] = Resources(registers[index], smem_bytes, _spills(info), _parameters(info))
     return found
+
+
+def pointed_at(cubin: bytes, variable: str) -> str | None:
+    """The symbol whose address a `__device__` pointer starts with."""
+    sections, _ = _sections(cubin)
+    symbols = _symbols(sections)
+    places = [place for name, _, place in symbols if name == variable]
+    relocations = (
+        *struct.iter_unpack("<Q4xI", sections.get(".rel.nv.global.init", b"")),
+        *struct.iter_unpack("<Q4xI8x", sections.get(".rela.nv.global.init", b"")),
+    )
+    return next((symbols[index][0] for place, index in relocations if place in places), None)
+
+
+def _symbols(sections: dict[str, bytes]) -> list[tuple[str, int, int]]:
+    """Each one's name, `st_other` and place in its section."""
+    entries = struct.iter_unpack("<IxB2xQ8x", sections[".symtab"])
+    return [(_text(sections[".strtab"], name_at), other, place) for name_at, other, place in entries]
 
 
 def _spills(info: bytes | None) -> frozenset[int]:

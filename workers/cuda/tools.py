@@ -18,8 +18,8 @@ class Tools:
     def load(self, analysis: Analysis, row: Row) -> Function:
         """The point's kernel. Our occupancy is checked against the driver's on the way."""
         plan, binary, smem_bytes = analysis.plan, analysis.binary, analysis.plan.dynamic_smem_bytes
-        assert plan.kernel and binary
-        function = self.context.function(binary.cubin, plan.kernel.entry, smem_bytes)
+        assert binary
+        function = self.context.function(binary.cubin, binary.symbol, smem_bytes)
         fitting = driver.occupancyMaxActiveBlocksPerMultiprocessor(function.ptr, 32 * plan.warps, smem_bytes)
         if fitting != row["max_blocks_per_sm"]:
             proof.flag(row, Flag.OCCUPANCY_DIFFERS)

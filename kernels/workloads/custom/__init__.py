@@ -1,15 +1,16 @@
 """The `custom` workload: a user's kernel, as the spec's `kernel` section describes it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from math import ceil
 from typing import Any
 
 from ... import arithmetic
 from ...axes import Settings
-from ...hardware import Gpu
-from ...plan import Plan
+from ...hardware import PARTITIONS, Gpu
+from ...plan import Analysis, Plan
 from ...point import Point
-from ..base import ACCUMULATE_TYPE, BLOCKS, INPUT_TYPE, MODE, WARPS, Workload
+from ..base import ACCUMULATE_TYPE, BLOCKS, INPUT_TYPE, MODE, NEARLY_ALL, WARPS, Workload
 from . import planner
 
 
@@ -31,7 +32,8 @@ class Custom(Workload):
         kernel = spec.get("kernel", {})
         arguments = kernel.get("arguments", [])
         inputs = [one for one in arguments if not one.get("output") and one.get("fill") != "zeros"]
-        texts = [kernel.get("flops"), *(one.get("size") for one in inputs)]
+        sizes = [one.get("shape") or [one.get("size")] for one in inputs if "tensor_map" not in one]
+        texts = [kernel.get("flops"), *(text for extents in sizes for text in extents)]
         used = {name for text in texts if text for name in arithmetic.names(str(text))}
         for scalar in reversed(arguments):  # its value may name the scalars before it
             if scalar["name"] in used:
@@ -46,4 +48,15 @@ class Custom(Workload):
         settings = self.settings(point.axes)
         built_in = {axis.name for axis in self.axes}
         constants = {name: value for name, value in settings.items() if name not in built_in}
-        return planner.plan(point.definition, settings, constants, gpu)
+        return planner.plan(point.definition, settings, constants, gpu, point.attached)
+
+    def advise(self, analysis: Analysis, gpu: Gpu, row: Mapping[str, Any]) -> Iterator[str]:
+        assert analysis.audit
+        if not (opcodes := analysis.audit.tensor_counts):
+            yield "This does not use the tensor cores."
+        elif gpu.sm == 90 and not any("GMMA" in opcode for opcode in opcodes):
+            yield "On Hopper only wgmma reaches the peak; mma and wmma stop at two thirds of it."
+        if (busy := row["waves"] / ceil(row["waves"])) < NEARLY_ALL:
+            yield f"{row['waves']:.2f} waves keep {busy:.0%} of the SMs' time busy: try another grid."
+        if row["warps_per_sm"] % PARTITIONS:
+            yield f"An SM has {PARTITIONS} partitions, which {row['warps_per_sm']} warps do not fill evenly."

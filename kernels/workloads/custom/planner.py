@@ -1,99 +1,158 @@
-"""Plans a user's kernel: its own axes become #defines, and its expressions become sizes and a launch."""
+"""Plans a user's kernel: its axes become macros and template arguments, and its expressions a launch."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from math import prod
 from typing import Any
 
-from ... import arithmetic
-from ...axes import Settings
-from ...errors import Failed, Infeasible
-from ...hardware import DTYPES, Gpu, ceil_div, natural_accumulator
+from ...axes import Settings, Shape
+from ...errors import Failed, Infeasible, Unsupported
+from ...hardware import Gpu, ceil_div, natural_accumulator
 from ...plan import Plan
-from ...toolchain import Expected, Kernel
+from ...row import Row
+from ...toolchain import Binary, Expected
+from ...toolchain.own_kernel import OwnKernel, without_comments
+from .arguments import Argument, Numbers, TensorMap
 
-
-@dataclass(frozen=True)
-class Argument:
-    name: str
-    type: str
-    value: float | None = None  # of a scalar
-    size: int | None = None  # of a buffer, in elements
-    fill: str | None = None
-    output: bool = False
-
-    @property
-    def bytes(self) -> int:
-        return (self.size or 0) * DTYPES[self.type].bits // 8
+CACHE_MODES = ("cold", "warm")
+MOST_CLUSTER = 16
 
 
 @dataclass(frozen=True, kw_only=True)
 class UserPlan(Plan):
-    arguments: tuple[Argument, ...]
+    arguments: tuple[Argument, ...]  # the buffers and scalars
+    parameters: tuple[Argument | TensorMap, ...] = ()  # what the kernel is passed, in order
+    cluster: tuple[int, ...] = ()
 
-
-def plan(definition: Mapping[str, Any], settings: Settings, constants: Settings, gpu: Gpu) -> UserPlan:
-    variables = {name: value for name, value in settings.items() if not isinstance(value, str)}
-    variables["sm_count"] = gpu.sm_count
-
-    def number(what: str, text: str) -> float:
-        try:
-            return arithmetic.evaluate(text, variables)
-        except ValueError as error:
-            raise Failed(f"{what}: {error}") from None
-
-    def whole(what: str, text: str, least: int = 1, most: int = 2**62) -> int:
-        value = number(what, text)
-        if value != int(value) or not least <= value <= most:
-            raise Failed(f"{what}: {text} is {value}, and must be a whole number from {least} to {most}")
-        return int(value)
-
-    arguments = []
-    for given in definition["arguments"]:
-        name, dtype = given["name"], DTYPES[given["type"]]
-        if "size" in given:
-            size = whole(f"the size of {name}", given["size"])
-            arguments.append(
-                Argument(name, dtype.name, size=size, fill=given["fill"], output=given["output"])
+    def check(self, binary: Binary) -> None:
+        taken, passed = list(binary.parameter_bytes), [one.parameter_bytes for one in self.parameters]
+        if taken == passed:
+            return
+        if len(taken) == len(passed):
+            one, size = next(
+                pair
+                for pair in zip(self.parameters, taken, strict=True)
+                if pair[0].parameter_bytes != pair[1]
             )
+            hint = f"{one.name} should have {size}" + ": see `pointer`" * isinstance(one, TensorMap)
+        elif len(taken) < len(passed) and any(isinstance(one, TensorMap) for one in self.parameters):
+            hint = "a buffer that only a tensor map leads to needs `passed: false`"
         else:
-            least = -(2 ** (dtype.bits - 1)) if dtype.name.startswith("s") else 0
-            text = given["value"]
-            value = (
-                number(name, text) if dtype.is_float else whole(name, text, least, least + 2**dtype.bits - 1)
-            )
-            variables[name] = value
-            arguments.append(Argument(name, dtype.name, value=value))
+            hint = f"it takes {len(taken)}"
+        raise Failed(f"the kernel's parameters have {taken} bytes, and the spec's arguments {passed}; {hint}")
 
-    needed = sum(argument.bytes for argument in arguments)
-    if gpu.memory_bytes and needed > gpu.memory_bytes:
-        raise Infeasible(
-            f"the buffers need {needed / 2**30:.1f} GiB, and the card has {gpu.memory_bytes / 2**30:.1f}"
-        )
-    grid = tuple(whole("grid", text, most=2**31 - 1) for text in definition["grid"])
-    block = tuple(whole("block", text) for text in definition["block"])
-    counts = tuple(
-        (prefix, whole(f"expect {prefix}", text, 0)) for prefix, text in definition["expect"].items()
-    )
+
+def plan(
+    definition: Mapping[str, Any],
+    settings: Settings,
+    constants: Settings,
+    gpu: Gpu,
+    attached: Mapping[str, Any] | None = None,
+) -> UserPlan:
+    """`constants` are the kernel's own axes."""
+    numbers = Numbers({**settings, "sm_count": gpu.sm_count})
+    given = numbers.arguments(definition["arguments"])
+    arguments = tuple(one for one in given if isinstance(one, Argument))
+    grid = numbers.wholes("grid", definition["grid"], most=2**31 - 1)
+    block = numbers.wholes("block", definition["block"])
+    cluster = numbers.wholes("cluster", definition.get("cluster", ()))
+    cluster = cluster if prod(cluster) > 1 else ()
+    _require_possible(given, grid, cluster, gpu)
+    expect = definition["expect"].items()
+    counts = tuple((prefix, numbers.whole(f"expect {prefix}", text, 0)) for prefix, text in expect)
+    flops = float(numbers.number("flops", definition["flops"]))
     input_type = settings.get("input_type")
     peak = input_type and gpu.peak(
         input_type, settings.get("accumulate_type") or natural_accumulator(input_type)
     )
-    # `#line` keeps the compiler's messages on the lines of the user's file.
-    defines = "".join(f"#define {name} {value}\n" for name, value in constants.items())
+    columns: Row = {
+        "warps_per_block": ceil_div(prod(block), 32),
+        "grid_blocks": prod(grid),
+        "cache": "cold" if str(settings.get("cache")).lower() == "cold" else "warm",
+        "peak_fma_per_clk_per_sm": peak,
+    }
+    if cluster:
+        columns["cluster"] = prod(cluster)
     fills_the_card = prod(grid) == gpu.sm_count * settings["blocks_per_sm"]
     return UserPlan(
-        kernel=Kernel(f"{defines}#line 1\n{definition['source']}", definition["entry"], gpu.target),
+        kernel=_kernel(definition, attached or {}, settings, constants, gpu),
         expected=Expected(input_type=input_type, opcodes=counts) if counts else None,
         grid=grid,
         block=block,
-        dynamic_smem_bytes=whole("smem_bytes", definition["smem_bytes"], 0),
+        cluster=cluster,
+        dynamic_smem_bytes=numbers.whole("smem_bytes", definition["smem_bytes"], 0),
         blocks_per_sm=settings["blocks_per_sm"] if fills_the_card else None,
-        flops=float(number("flops", definition["flops"])),
-        arguments=tuple(arguments),
-        columns={
-            "warps_per_block": ceil_div(prod(block), 32),
-            "grid_blocks": prod(grid),
-            "peak_fma_per_clk_per_sm": peak,
-        },
+        flops=flops,
+        arguments=arguments,
+        parameters=tuple(one for one in given if isinstance(one, TensorMap) or one.passed),
+        columns=columns | _as_product(numbers.variables, flops),
     )
+
+
+def _kernel(
+    definition: Mapping[str, Any],
+    attached: Mapping[str, Any],
+    settings: Settings,
+    constants: Settings,
+    gpu: Gpu,
+) -> OwnKernel:
+    texts = (definition["source"], *attached.get("headers", {}).values())
+    # `cache` is ours as well as a name that a kernel may use, so it is a macro only where the code has it.
+    macros = [name for name in constants if name != "cache" or any(map(_has_cache, texts))]
+    return OwnKernel(
+        definition["source"],
+        entry_of(definition, settings),
+        gpu.target,
+        macros=tuple(
+            (name, str(settings[name])) for name in definition.get("defines", macros) if name in settings
+        ),
+        options=tuple(definition.get("options", ())),
+        compiler=definition.get("compiler", "nvrtc"),
+        headers_hash=definition.get("headers", ""),
+        **{key: attached[key] for key in ("path", "search", "headers") if key in attached},
+    )
+
+
+def entry_of(definition: Mapping[str, Any], settings: Settings) -> str:
+    """With each axis's value in place of its name."""
+    return re.sub(
+        r"(?<![:\w])[A-Za-z_]\w*", lambda word: str(settings.get(word[0], word[0])), definition["entry"]
+    )
+
+
+@lru_cache(4096)
+def _has_cache(text: str) -> bool:
+    return bool(re.search(r"\bcache\b", without_comments(text)))
+
+
+def _require_possible(
+    given: Sequence[Argument | TensorMap], grid: tuple[int, ...], cluster: tuple[int, ...], gpu: Gpu
+) -> None:
+    maps = [one for one in given if isinstance(one, TensorMap)]
+    if (maps or cluster) and gpu.sm < 90:
+        raise Unsupported(
+            f"{'tensor maps' if maps else 'clusters'} need sm_90 or later; this GPU is {gpu.arch}"
+        )
+    for one in maps:
+        if objection := one.objection():
+            raise Infeasible(f"the tensor map {one.name} cannot be made: {objection}")
+    if prod(cluster) > MOST_CLUSTER or any(a % b for a, b in zip((*grid, 1, 1), cluster, strict=False)):
+        raise Infeasible(
+            f"clusters of {list(cluster)} must tile the grid {list(grid)}, with up to {MOST_CLUSTER} blocks"
+        )
+    needed = sum(one.bytes for one in given if isinstance(one, Argument))
+    if gpu.memory_bytes and needed > gpu.memory_bytes:
+        raise Infeasible(
+            f"the buffers need {needed / 2**30:.1f} GiB, and the card has {gpu.memory_bytes / 2**30:.1f}"
+        )
+
+
+def _as_product(variables: Mapping[str, Any], flops: float) -> Row:
+    """A kernel whose work is 2 × M × N × K gets that shape, and so a place beside the GEMMs."""
+    m, n, k = (variables.get(name.upper(), variables.get(name, 0)) for name in "mnk")
+    if not flops or flops != 2 * m * n * k:
+        return {}
+    shape = Shape(int(m), int(n), int(k))
+    return {"shape": str(shape), "m": shape.m, "n": shape.n, "k": shape.k}

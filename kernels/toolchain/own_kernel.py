@@ -1,0 +1,153 @@
+"""Compiles a user's kernel among its own headers, by NVRTC or nvcc, and says what went wrong."""
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
+from pathlib import Path
+
+from ..errors import Failed, Unavailable
+from . import compiler, standard_headers
+from . import cubin as elf
+from .compiler import Compiled, Kernel
+
+_POINTER = "tcsweep_entry"  # nvcc has no name expressions, so a variable points at the entry
+_ERROR = re.compile(r"^.*\b(?:error|fatal)\b.*(?:\n.*)?", re.MULTILINE)  # and the source line below it
+_KERNEL = re.compile(r"__global__\b[^;{]*?\b(?!__|void\b)(\w+)\s*\(")
+_HINTS = {
+    r"cannot open source file|could not open source file|No such file or directory": (
+        "name its folder under `include`, or for a header of the host's, use `compiler: nvcc`"
+    ),
+    r"host (function|variable)|execution space|__global__ function from a __host__": (
+        "a file with host code needs `compiler: nvcc`"
+    ),
+}
+
+
+@dataclass(frozen=True)
+class OwnKernel(Kernel):
+    """`entry` is any C++ expression that names a kernel. Paths are within the tree of the user's files."""
+
+    path: str = "kernel.cu"
+    macros: tuple[tuple[str, str], ...] = ()
+    options: tuple[str, ...] = ()
+    compiler: str = "nvrtc"
+    search: tuple[str, ...] = ()  # the folders that `#include` looks in
+    headers_hash: str = ""
+    headers: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
+
+    @cached_property
+    def hash(self) -> str:
+        tool = _nvcc()[1] if self.compiler == "nvcc" else standard_headers.TEXTS
+        return compiler.digest(repr((self, tool, compiler.common_inputs())))
+
+    def compile(self) -> Compiled:
+        try:
+            return self._compile()
+        except Failed as failure:
+            raise Failed(self._diagnosis(str(failure))) from None
+
+    def _compile(self) -> Compiled:
+        # `#line` keeps the compiler's messages on the lines of the user's file.
+        source = (
+            "".join(f"#define {name} {value}\n" for name, value in self.macros) + f"#line 1\n{self.source}\n"
+        )
+        with tempfile.TemporaryDirectory() as root:
+            for folder in self.search:
+                Path(root, folder).mkdir(parents=True, exist_ok=True)
+            for path, text in {**self.headers, self.path: source}.items():
+                Path(root, path).parent.mkdir(parents=True, exist_ok=True)
+                Path(root, path).write_text(text, encoding="utf-8")
+            options = [f"-I{Path(root, folder)}" for folder in self.search] + list(self.options)
+            try:
+                return (self._by_nvcc if self.compiler == "nvcc" else self._by_nvrtc)(
+                    Path(root, self.path), options
+                )
+            except Failed as failure:
+                raise Failed(str(failure).replace(f"{root}/", "")) from None
+
+    def _by_nvrtc(self, file: Path, options: list[str]) -> Compiled:
+        whole = Kernel(file.read_text(encoding="utf-8"), self.entry, self.target)
+        with standard_headers.provided([self.source, *self.headers.values()]) as more:
+            return compiler.run_nvrtc(whole, str(file), options + more, self.entry)
+
+    def _by_nvcc(self, file: Path, options: list[str]) -> Compiled:
+        if not (
+            shutil.which("g++") or re.search("ccbin|compiler-bindir", f"{options} {os.environ.keys()}", re.I)
+        ):
+            raise Unavailable("`compiler: nvcc` needs g++ on PATH, even for device code; install it")
+        if self.entry:
+            with file.open("a", encoding="utf-8") as source:
+                source.write(
+                    f'#line 1 "entry"\nextern "C" {{ __device__ void* {_POINTER} = (void*)&{self.entry}; }}\n'
+                )
+        cubin = file.with_name("tcsweep.cubin")
+        options = compiler.with_defaults(options, self.target)
+        # `-x cu` lets the file have any ending, as a header has.
+        command = [_nvcc()[0], "-cubin", "-x", "cu", *options, "-o", cubin, file]
+        done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace")
+        if done.returncode:
+            raise Failed(f"compile error: {done.stdout.strip()}")
+        built = cubin.read_bytes()
+        return Compiled(built, done.stdout, elf.pointed_at(built, _POINTER) or self.entry)
+
+    def _error(self) -> str | None:
+        try:
+            self._compile()
+        except Failed as failure:
+            return _first_error(str(failure))
+        return None
+
+    def _diagnosis(self, log: str) -> str:
+        """The cause first, since a summary shows only the start. It is found by compiling with less."""
+        error = _first_error(log)
+        log = "compile error: " + log[log.index(error) :].removeprefix("compile error: ")
+        place = error.partition(":")[0]
+        for name, value in self.macros:
+            if re.search(rf"\b{name}\b", error):
+                without = replace(self, macros=tuple(one for one in self.macros if one[0] != name))._error()
+                if not (without and without.startswith(place)):
+                    return (
+                        f"the axis {name} becomes the macro `#define {name} {value}`, which breaks {place}; "
+                        f"list the axes that are to be macros under `defines`, without {name}. {log}"
+                    )
+        if not replace(self, entry="")._error():
+            texts = (self.source, *self.headers.values())
+            names = dict.fromkeys(name for text in texts for name in _KERNEL.findall(without_comments(text)))
+            if kernel_name(self.entry) in names:
+                return f"the entry {self.entry} does not compile: {log.removeprefix('compile error: ')}"
+            return f"{self.path} has no kernel {self.entry}; its kernels are: {', '.join(names) or 'none'}"
+        hints = (hint for pattern, hint in _HINTS.items() if re.search(pattern, error))
+        hint = next(hints, None)
+        if hint and self.compiler == "nvcc":
+            hint = hint.partition(",")[0] if "include" in hint else None
+        return log.replace("\n", f"; {hint}\n", 1) if hint else log
+
+
+def kernel_name(entry: str) -> str:
+    """Without namespaces and template arguments."""
+    return entry.partition("<")[0].rpartition("::")[2].strip()
+
+
+def without_comments(text: str) -> str:
+    return re.sub(r'("(?:\\.|[^"\\\n])*")|//.*|/\*(?s:.*?)\*/', r"\1", text)
+
+
+def _first_error(log: str) -> str:
+    found = _ERROR.search(log.removeprefix("compile error: "))
+    return found[0] if found else log
+
+
+@cache
+def _nvcc() -> tuple[str, str]:
+    """Its path, and all that tells what it makes: its version, and the flags that it takes from outside."""
+    from cuda.pathfinder import find_nvidia_binary_utility
+
+    if not (path := find_nvidia_binary_utility("nvcc") or shutil.which("nvcc")):
+        raise Unavailable('`compiler: nvcc` needs nvcc; put your toolkit on PATH, or pip install ".[nvcc]"')
+    banner = subprocess.run([path, "--version"], capture_output=True, text=True, check=False).stdout
+    return path, f"{banner} {sorted(item for item in os.environ.items() if item[0].startswith('NVCC_'))}"

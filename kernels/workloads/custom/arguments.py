@@ -1,0 +1,127 @@
+"""A user's kernel's arguments at one point, with their expressions worked out."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+from ... import arithmetic
+from ...axes import Settings
+from ...errors import Failed
+from ...hardware import DTYPES
+
+MAP_BYTES = 128
+MOST_BOX = 256
+
+
+@dataclass(frozen=True)
+class Argument:
+    name: str
+    type: str
+    value: float | None = None  # of a scalar
+    size: int | None = None  # of a buffer, in elements
+    fill: str | None = None
+    output: bool = False
+    shape: tuple[int, ...] = ()
+    tolerance: float | None = None
+    passed: bool = True
+
+    @property
+    def bytes(self) -> int:
+        return (self.size or 0) * DTYPES[self.type].bits // 8
+
+    @property
+    def parameter_bytes(self) -> int:
+        return 8 if self.size else DTYPES[self.type].bits // 8
+
+
+@dataclass(frozen=True)
+class TensorMap:
+    """Dimensions go from the outermost to the contiguous one, and strides are in elements."""
+
+    name: str
+    buffer: Argument
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    box: tuple[int, ...]
+    swizzle: int
+    pointer: bool
+
+    @property
+    def parameter_bytes(self) -> int:
+        return 8 if self.pointer else MAP_BYTES
+
+    def objection(self) -> str | None:
+        """By the rules of cuTensorMapEncodeTiled, which itself says only that a value is invalid."""
+        element_bytes, rank = DTYPES[self.buffer.type].bits // 8, len(self.shape)
+        row_bytes = self.box[-1] * element_bytes
+        if not rank == len(self.box) == len(self.strides) <= 5:
+            return f"its box {list(self.box)} and shape {list(self.shape)} need as many extents, up to 5"
+        if max(self.box) > MOST_BOX:
+            return f"its box {list(self.box)} has an extent over {MOST_BOX}"
+        if row_bytes % 16:
+            return f"a row of its box has {row_bytes} bytes, and must have a multiple of 16"
+        if 0 < self.swizzle < row_bytes:
+            return (
+                f"a row of its box has {row_bytes} bytes, more than the swizzle's {self.swizzle}; "
+                f"a last extent of {self.swizzle // element_bytes} would fit"
+            )
+        if self.strides[-1] != 1 or any(stride * element_bytes % 16 for stride in self.strides[:-1]):
+            return f"its strides {list(self.strides)} must be multiples of 16 bytes, and the last must be 1"
+        reach = 1 + sum(
+            (extent - 1) * stride for extent, stride in zip(self.shape, self.strides, strict=True)
+        )
+        if reach > (self.buffer.size or 0):
+            return f"it reaches {reach} elements, and {self.buffer.name} has {self.buffer.size}"
+        return None
+
+
+class Numbers:
+    """Works out expressions over a point's axes, and over the scalars that have been read."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.variables = {name: value for name, value in settings.items() if not isinstance(value, str)}
+
+    def number(self, what: str, text: str) -> float:
+        try:
+            return arithmetic.evaluate(text, self.variables)
+        except ValueError as error:
+            raise Failed(f"{what}: {error}") from None
+
+    def whole(self, what: str, text: str, least: int = 1, most: int = 2**62) -> int:
+        value = self.number(what, text)
+        if value != int(value) or not least <= value <= most:
+            raise Failed(f"{what}: {text} is {value}, and must be a whole number from {least} to {most}")
+        return int(value)
+
+    def wholes(self, what: str, texts: Sequence[str], most: int = 2**62) -> tuple[int, ...]:
+        return tuple(self.whole(what, text, most=most) for text in texts)
+
+    def arguments(self, given: Sequence[Mapping[str, Any]]) -> list[Argument | TensorMap]:
+        plain = {one["name"]: self._plain(one) for one in given if "tensor_map" not in one}
+        return [plain.get(one["name"]) or self._map(one, plain) for one in given]
+
+    def _plain(self, given: Mapping[str, Any]) -> Argument:
+        name, dtype = given["name"], DTYPES[given["type"]]
+        if "value" not in given:
+            shape = self.wholes(f"the size of {name}", given.get("shape") or [given["size"]])
+            return Argument(**{**given, "size": prod(shape), "shape": shape})
+        least, text = -(2 ** (dtype.bits - 1)) if dtype.name.startswith("s") else 0, given["value"]
+        value = (
+            self.number(name, text)
+            if dtype.is_float
+            else self.whole(name, text, least, least + 2**dtype.bits - 1)
+        )
+        self.variables[name] = value
+        return Argument(name, dtype.name, value=value)
+
+    def _map(self, given: Mapping[str, Any], plain: Mapping[str, Argument]) -> TensorMap:
+        name, buffer = given["name"], plain[given["tensor_map"]]
+        shape, strides, box = (
+            self.wholes(f"the {key} of {name}", given.get(key, ())) for key in ("shape", "strides", "box")
+        )
+        shape = shape or buffer.shape
+        strides = strides or tuple(prod(shape[after:]) for after in range(1, len(shape) + 1))
+        return TensorMap(
+            name, buffer, shape, strides, box, int(given.get("swizzle", 0)), given.get("pointer", False)
+        )

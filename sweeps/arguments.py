@@ -1,0 +1,104 @@
+"""The arguments of a spec's kernel: scalars, buffers, and tensor maps of buffers."""
+
+import re
+from collections.abc import Iterator
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from ..kernels import arithmetic
+from ..kernels.axes import Choice, Switch
+from ..kernels.hardware import DTYPES, TYPE_ALIASES
+from ..kernels.workloads.base import FILL
+from .reading.errors import Fault, Keys
+from .reading.fields import Section, decimal, read_as
+from .reading.values import IDENTIFIER, text_of
+
+ARGUMENT_TYPE = Choice(
+    "type",
+    "The type of a scalar, or of a buffer's elements.",
+    choices=tuple(name for name, dtype in DTYPES.items() if dtype.bits >= 8),
+    aliases=TYPE_ALIASES,
+)
+SWIZZLE = Choice(
+    "swizzle",
+    "The bytes that a tensor map's swizzle spans.",
+    choices=("0", "32", "64", "128"),
+    aliases={"none": "0", "32b": "32", "64b": "64", "128b": "128"},
+)
+# The keys that each kind of argument may have, beside its name.
+_KEYS = {
+    "buffer": ("type", "size", "shape", "fill", "output", "tolerance", "passed"),
+    "tensor map": ("tensor_map", "box", "swizzle", "pointer", "shape", "strides"),
+    "scalar": ("type", "value"),
+}
+
+
+def _identifier(raw: object) -> str:
+    if not re.fullmatch(IDENTIFIER, text := text_of(raw)):
+        raise ValueError(f"{text!r} is not a C identifier")
+    return text
+
+
+def _expression(raw: object) -> str:
+    if not arithmetic.names(text := text_of(raw)):
+        arithmetic.evaluate(text, {})
+    return arithmetic.canonical(text)
+
+
+def listed(raw: object) -> object:
+    return raw if isinstance(raw, list | tuple) else [raw]
+
+
+Identifier = Annotated[str, BeforeValidator(_identifier)]
+Expression = Annotated[str, BeforeValidator(_expression)]
+Extents = Annotated[list[Expression], BeforeValidator(listed), Field(min_length=1, max_length=32)]
+YesOrNo = Annotated[bool, read_as(Switch("", ""))]
+
+
+class Argument(Section):
+    name: Identifier
+    type: Annotated[str, read_as(ARGUMENT_TYPE)] | None = Field(None, description=ARGUMENT_TYPE.description)
+    size: Expression | None = Field(None, description="Makes it a buffer of this many elements.")
+    shape: Extents | None = Field(None, description="Makes it a row-major buffer, or is a tensor map's view.")
+    fill: Annotated[str, read_as(FILL)] | None = Field(None, description="A buffer's seeded values.")
+    output: YesOrNo = Field(
+        False, description="The kernel writes this buffer. Without a fill, it is poisoned before each launch."
+    )
+    tolerance: Annotated[float, decimal(0, 1)] | None = Field(None, description="This output's own.")
+    passed: YesOrNo | None = Field(None, description="False for a buffer that only a tensor map leads to.")
+    value: Expression | None = Field(None, description="Makes it a scalar with this value.")
+    tensor_map: Identifier | None = Field(None, description="Makes it a TMA descriptor of this buffer.")
+    box: Extents | None = Field(None, description="What one copy moves, in the order of `shape`.")
+    strides: Extents | None = Field(None, description="Of a view, in elements. The last is 1.")
+    swizzle: Annotated[str, read_as(SWIZZLE)] | None = Field(None, description=SWIZZLE.description)
+    pointer: YesOrNo | None = Field(None, description="The descriptor is in memory, and not passed by value.")
+
+    @property
+    def kind(self) -> str:
+        return "tensor map" if self.tensor_map else "buffer" if self.value is None else "scalar"
+
+    @model_validator(mode="after")
+    def _of_one_kind(self) -> Self:
+        if not self.tensor_map and [self.size, self.shape, self.value].count(None) != 2:
+            raise Fault(f"{self.name} needs either a size (a buffer) or a value (a scalar), or a shape")
+        for key in self.model_dump(exclude_defaults=True):
+            if key not in ("name", *_KEYS[self.kind]):
+                owner = next(kind for kind, keys in _KEYS.items() if key in keys)
+                raise Fault(f"{self.name} is a {self.kind}, and only a {owner} has {key}", key)
+        if not getattr(self, key := "box" if self.tensor_map else "type"):
+            raise Fault(f"the key {key} is missing")
+        if self.tolerance is not None and not self.output:
+            raise Fault(f"{self.name} is no output, so it has no tolerance", "tolerance")
+        return self
+
+    def definition(self) -> dict[str, Any]:
+        given = self.model_dump(exclude_defaults=True)
+        if self.kind != "buffer":
+            return given
+        return given | {"fill": self.fill or (None if self.output else FILL.default), "output": self.output}
+
+    def expressions(self) -> Iterator[tuple[Keys, str]]:
+        yield from (((key,), text) for key in ("size", "value") if (text := getattr(self, key)))
+        for key in ("shape", "box", "strides"):
+            yield from (((key, index), text) for index, text in enumerate(getattr(self, key) or ()))
