@@ -36,6 +36,13 @@ def tangle() -> str:
     return MMA + axes + "exclude:\n" + "".join(rules)
 
 
+def tuning(sizes: int, count: int, *conditions: str) -> str:
+    """A user's kernel with `count` axes, A, B and so on, of `sizes` values each."""
+    kernel = "kernel: {source: {text: A B C D E F G H}, entry: k, flops: 1}"
+    axes = "".join(f"  {name}: {{from: 1, to: {sizes}}}\n" for name in "ABCDEFGH"[:count])
+    return f"workload: custom\n{kernel}\naxes:\n{axes}where:\n" + "".join(f"- {one}\n" for one in conditions)
+
+
 SPECS = {
     "one point": MMA,
     "a million points": MILLION,
@@ -43,6 +50,16 @@ SPECS = {
     "every instruction": EVERYTHING + "}",
     "10,000 single points": "include:\n"
     + "".join(f"- {{instruction: mma, shape: m16n8k16, iterations: {i + 1}}}\n" for i in range(10_000)),
+    "where on a million points": MILLION + "where: iterations % ilp == 0 or grid_blocks < 50",
+    "where on an axis of two million": tuning(2_000_000, 1, "A % 3 == 0"),
+    "where on 43 million, 8 axes": tuning(9, 8, "A * B == C * D", "E % F == 0", "64 <= A * E * G * H <= 512"),
+    "where on 49 million, 2 axes": tuning(7_000, 2, "A % B == 0"),
+    "where past 2**64, a million": tuning(100, 3, "A ** 5 * B ** 5 * C % 7 == 1"),
+    "where leaves too many": tuning(7_000, 2, "A != B"),
+    "where leaves none of 49 million": tuning(7_000, 2, "A * B < 0"),
+    "where on a billion": tuning(1_000, 3, "A == B == C"),
+    "where past 2**64, 49 million": tuning(7_000, 2, "A ** 4 * B ** 4 % 1001 == 1"),
+    "200 conditions on 49 million": tuning(7_000, 2, *["A % B + B % A >= 0"] * 199, "A == B"),
     "a billion points": MILLION + "  warps_per_block: {from: 1, to: 1000}\n",
     "a range of a billion": MMA + "  iterations: {from: 1, to: 1000000000}\n",
     "two ranges, twice": MMA
@@ -70,13 +87,14 @@ SPECS = {
 }
 
 
-def plan(path: Path) -> tuple[int, float, float]:
-    """The exit code, seconds and peak MB of one `tcsweep plan`."""
+def plan(path: Path) -> tuple[int, float, float, float]:
+    """The exit code, seconds, CPU seconds and peak MB of one `tcsweep plan`."""
     command = [str(Path(sys.executable).with_name("tcsweep")), "plan", str(path)]
     start = time.perf_counter()
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
-    return os.waitstatus_to_exitcode(status), time.perf_counter() - start, usage.ru_maxrss / 1024
+    seconds, cpu_s = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
+    return os.waitstatus_to_exitcode(status), seconds, cpu_s, usage.ru_maxrss / 1024
 
 
 def main() -> None:
@@ -84,7 +102,7 @@ def main() -> None:
         path = Path(folder, "spec.yaml")
         for name, text in SPECS.items():
             path.write_text(text)
-            print("{:32} exit {}  {:5.2f} s  {:4.0f} MB".format(name, *plan(path)))
+            print("{:32} exit {}  {:5.2f} s  {:5.2f} CPU s  {:4.0f} MB".format(name, *plan(path)))
         path.write_text(MILLION)
         start = time.perf_counter()
         count = sum(1 for _ in Sweep.load(path).points())

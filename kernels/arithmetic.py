@@ -1,10 +1,11 @@
-"""Plain arithmetic over named numbers, as a custom kernel's sizes use it. It is parsed, never executed."""
+"""Plain arithmetic over named numbers, as sizes and conditions use it. It is parsed, never executed."""
 
 import ast
 import math
 import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
@@ -17,11 +18,11 @@ MAX_DEPTH = 100
 MAX_BITS = 128  # far above any size or work count, and small enough that every step is instant
 
 
-def _divide(a: Number, b: Number) -> Number:
+def divide(a: Number, b: Number) -> Number:
     return a // b if isinstance(a, int) and isinstance(b, int) and a % b == 0 else a / b
 
 
-def _power(base: Number, exponent: Number) -> Number:
+def power(base: Number, exponent: Number) -> Number:
     if abs(base) > 1 and exponent * math.log2(abs(base)) > MAX_BITS:
         raise OverflowError
     if base < 0 and exponent != int(exponent):
@@ -33,10 +34,10 @@ _BINARY: dict[type, Callable[[Any, Any], Number]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
-    ast.Div: _divide,
+    ast.Div: divide,
     ast.FloorDiv: operator.floordiv,
     ast.Mod: operator.mod,
-    ast.Pow: _power,
+    ast.Pow: power,
 }
 _UNARY: dict[type, Callable[[Any], Number]] = {ast.USub: operator.neg, ast.UAdd: operator.pos}
 # Each with its number of arguments; None is two or more.
@@ -52,7 +53,7 @@ _ALLOWED = f"use numbers, names, + - * / // % **, parentheses and {', '.join(FUN
 
 def names(text: str) -> set[str]:
     """The variables in an expression. Raises ValueError if it is not plain arithmetic."""
-    return _variables(_parse(text))
+    return names_in(_parse(text))
 
 
 def canonical(text: str) -> str:
@@ -63,8 +64,15 @@ def canonical(text: str) -> str:
 def evaluate(text: str, variables: Mapping[str, Any]) -> Number:
     """An expression's value, or a ValueError with the cause. `/` gives an int where it is exact."""
     tree = _parse(text)
+    with explained(text):
+        return value_of(tree, variables)
+
+
+@contextmanager
+def explained(text: str) -> Iterator[None]:
+    """Turns what a step of this expression raises into a ValueError with the cause."""
     try:
-        return _value(tree, variables)
+        yield
     except ZeroDivisionError:
         raise ValueError(f"{text!r} divides by zero") from None
     except OverflowError:
@@ -73,23 +81,32 @@ def evaluate(text: str, variables: Mapping[str, Any]) -> Number:
         raise ValueError(f"{text!r} has no value: {error}") from None
 
 
-@lru_cache(maxsize=1024)
-def _parse(text: str) -> ast.expr:
+def as_python(text: str) -> str:
     if len(text) > MAX_CHARACTERS:
         raise ValueError(f"an expression has at most {MAX_CHARACTERS} characters, and this has {len(text)}")
     # Python refuses 010, which is ten everywhere else in a spec.
-    source = re.sub(r"(?<![\w.])0+(?=[0-9])", "", " ".join(text.replace("×", "*").split()))
+    return re.sub(r"(?<![\w.])0+(?=[0-9])", "", " ".join(text.replace("×", "*").split()))
+
+
+def syntax_tree(source: str) -> ast.expr | None:
     try:
-        if re.search(r"[#'\"]", source):  # Python would skip a comment, and warn about a string's escapes
-            raise SyntaxError
-        tree = ast.parse(source, mode="eval").body
+        return ast.parse(source, mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
-        raise ValueError(f"{text!r} is not arithmetic; {_ALLOWED}") from None
-    _variables(tree)
+        return None
+
+
+@lru_cache(maxsize=1024)
+def _parse(text: str) -> ast.expr:
+    source = as_python(text)
+    # Python would skip a comment, and warn about a string's escapes.
+    if re.search(r"[#'\"]", source) or not (tree := syntax_tree(source)):
+        raise ValueError(f"{text!r} is not arithmetic; {_ALLOWED}")
+    names_in(tree)
     return tree
 
 
-def _variables(node: ast.expr, depth: int = 0) -> set[str]:
+def names_in(node: ast.expr, depth: int = 0) -> set[str]:
+    """Raises ValueError unless the tree is plain arithmetic."""
     if depth > MAX_DEPTH:
         raise ValueError(f"an expression has at most {MAX_DEPTH} operations in a row")
     match node:
@@ -107,7 +124,7 @@ def _variables(node: ast.expr, depth: int = 0) -> set[str]:
             raise ValueError("^ is not an operator here; write a power as **")
         case _:
             raise ValueError(f"only plain arithmetic is allowed; {_ALLOWED}")
-    return set().union(*(_variables(operand, depth + 1) for operand in operands))
+    return set().union(*(names_in(operand, depth + 1) for operand in operands))
 
 
 def _check_call(name: str, given: int) -> None:
@@ -119,7 +136,7 @@ def _check_call(name: str, given: int) -> None:
         raise ValueError(f"{name} takes {count}, not {given}")
 
 
-def _value(node: ast.expr, variables: Mapping[str, Any]) -> Number:
+def value_of(node: ast.expr, variables: Mapping[str, Any]) -> Number:
     match node:
         case ast.Constant(int() | float() as value):
             pass
@@ -130,14 +147,25 @@ def _value(node: ast.expr, variables: Mapping[str, Any]) -> Number:
             value = variables[name]
             if not isinstance(value, int | float):
                 raise ValueError(f"{name} is {value!r}, not a number")
-        case ast.BinOp(left, op, right):
-            value = _BINARY[type(op)](_value(left, variables), _value(right, variables))
-        case ast.UnaryOp(op, operand):
-            value = _UNARY[type(op)](_value(operand, variables))
-        case ast.Call(ast.Name(name), arguments):
-            value = FUNCTIONS[name][0](*(_value(argument, variables) for argument in arguments))
         case _:
-            raise AssertionError("parsing admits nothing else")
+            function, operands = step_of(node)
+            value = function(*(value_of(operand, variables) for operand in operands))
+    return bounded(value)
+
+
+def step_of(node: ast.expr) -> tuple[Callable[..., Number], list[ast.expr]]:
+    """The function that an operator or a call stands for, and its operands."""
+    match node:
+        case ast.BinOp(left, op, right):
+            return _BINARY[type(op)], [left, right]
+        case ast.UnaryOp(op, operand):
+            return _UNARY[type(op)], [operand]
+        case ast.Call(ast.Name(name), arguments):
+            return FUNCTIONS[name][0], arguments
+    raise AssertionError("parsing admits nothing else")
+
+
+def bounded(value: Number) -> Number:
     if not abs(value) <= 2**MAX_BITS:
         raise OverflowError
     return value

@@ -1,14 +1,15 @@
-"""The crossing of a spec's axes, less what no GPU has and what is excluded, as an array of booleans.
+"""The crossing of a spec's axes, less what no GPU has and what rules and conditions remove, as booleans.
 
 An axis that has several values and is not coupled is free. It is one dimension of the array, with an index
 for each group of values that no rule tells apart. The rows are the combinations of the other axes that exist.
 So a cell stands for many points, a filter clears cells, and a large sweep is counted without a visit.
+A condition tells all the values of its axes apart.
 """
 
 import random
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cached_property, reduce
 from itertools import compress, groupby, product
 from math import prod
 
@@ -17,7 +18,9 @@ import numpy as np
 from ..kernels.axes import Value
 from ..kernels.workloads import Workload
 from .combinations import Axes, verdicts
+from .reading.conditions import Condition, axes_named
 from .reading.errors import Fault
+from .where import Columns, Where, blocks
 
 MAX_POINTS = 2_000_000
 TOO_MANY = f"the sweep expands past the limit of {MAX_POINTS:,} points; split it, or shorten an axis"
@@ -31,7 +34,9 @@ Values = tuple[Value, ...]
 
 
 class Crossing:
-    def __init__(self, workload: Workload, axes: Axes, exclude: Sequence[Axes]) -> None:
+    def __init__(
+        self, workload: Workload, axes: Axes, exclude: Sequence[Axes], where: Sequence[Condition] = ()
+    ) -> None:
         """`axes` is in the order of expansion."""
         self.workload = workload
         self.axes = axes
@@ -40,21 +45,35 @@ class Crossing:
         self.left_out: Counter[str] = Counter()  # crossings by the reason that no GPU has them
         each = prod(len(axes[name]) for name in self.free)
         self._rows = list(self._existing(each))
-        self._groups = {name: _groups(name, axes[name], exclude) for name in self.free}
+        related = axes_named(where)
+        self._groups: dict[str, Sequence[Sequence[Value]]] = {
+            name: list(zip(axes[name])) if name in related else _groups(name, axes[name], exclude)
+            for name in self.free
+        }
         shape = (len(self._rows), *map(len, self._groups.values()))
         _refuse_over(_MAX_FREE, len(self.free))
+        if where and prod(shape) > _MAX_CELLS:
+            cause = f"the conditions would be tried on {prod(shape):,} crossings"
+            raise Fault(
+                f"{cause}, and the limit is {_MAX_CELLS:,}; split the sweep, or shorten an axis", "where"
+            )
         _refuse_over(_MAX_CELLS, prod(shape))
 
         self._kept = np.ones(shape, dtype=bool)
         self._matches = self._clear_excluded(exclude)
-        self.combinations = list(compress(self._rows, self._live(0)))  # the rows that have points
+        self.combinations = list(compress(self._rows, self._live(0)))  # the rows that the rules leave
         self._row_of = self._clear_repeated_rows()
+        self._allowed = {name: self._live(dimension) for dimension, name in enumerate(self.free, 1)}
+        allowed = self.count_over(self.free) if where else 0
+        if allowed:
+            self._clear_failing(where)
 
         _refuse_over(MAX_POINTS, int(np.count_nonzero(self._kept)))
         self._sizes = self._points_in_kept_cells()
         self.count = int(self._sizes.sum())
         _refuse_over(MAX_POINTS, self.count)
-        self.excluded = len(self._row_of) * each - self.count
+        self.removed_by_where = allowed - self.count if where else 0
+        self.excluded = len(self._row_of) * each - self.removed_by_where - self.count
 
     def _existing(self, each: int) -> Iterator[Values]:
         may_be_too_large = prod(map(len, self.axes.values())) > MAX_POINTS
@@ -70,7 +89,7 @@ class Crossing:
     def _row_points(self) -> Iterator[Mapping[str, Value]]:
         return (self.workload.point(dict(zip(self.coupled, row, strict=True))).axes for row in self._rows)
 
-    def _columns(self, names: set[str]) -> Mapping[str, tuple[int, Sequence[Value | None]]]:
+    def _columns(self, names: set[str]) -> Columns:
         """For a filter on these axes, each one's dimension and its values along it, defaults included."""
         by_row: dict[str, list[Value | None]] = {name: [] for name in names.difference(self.free)}
         for settings in map(self.workload.settings, self._row_points()) if by_row else ():
@@ -79,6 +98,7 @@ class Crossing:
         return {name: (0, column) for name, column in by_row.items()} | {
             name: (dimension, [group[0] for group in self._groups[name]])
             for dimension, name in enumerate(self.free, 1)
+            if name in names
         }
 
     def _clear_excluded(self, rules: Sequence[Axes]) -> list[int]:
@@ -99,6 +119,17 @@ class Crossing:
             cells[np.ix_(*hits.values())] = False
         return matches
 
+    def _clear_failing(self, conditions: Sequence[Condition]) -> None:
+        where = Where(conditions, self._columns(axes_named(conditions)), self._kept.ndim)
+        cells = 0
+        for left in where.clear(self._kept):
+            _refuse_over(MAX_POINTS, cells := cells + left)
+        if not cells:
+            others = " that the conditions before it leave" if where.last.index else ""
+            raise where.last.fault(
+                f"no point is left: {where.last.text!r} is false at every crossing{others}"
+            )
+
     def _clear_repeated_rows(self) -> dict[tuple[Value | None, ...], int]:
         """Several rows are one point where the workload ignores an axis. Gives each point's first row."""
         row_of = {}
@@ -113,14 +144,30 @@ class Crossing:
         factors = np.ix_(np.ones(len(self._rows)), *lengths)
         return np.asarray(prod(np.broadcast_to(factor, self._kept.shape)[self._kept] for factor in factors))
 
+    def count_over(self, names: Collection[str]) -> int:
+        """The points that differ in their row or in these free axes. Exact, however many they are."""
+        others = tuple(dimension for dimension, name in enumerate(self.free, 1) if name not in names)
+        kept = np.asarray(self._kept.any(axis=others)) if others else self._kept
+        kind = np.int64 if prod(map(len, self.axes.values())) < 2**63 else object
+        lengths = [np.ones(len(self._rows), kind)]
+        lengths += [np.array(list(map(len, self._groups[name])), kind) for name in self.free if name in names]
+        return sum(
+            int(
+                reduce(
+                    np.dot, [one[part] for one, part in zip(lengths, block, strict=True)][::-1], kept[block]
+                )
+            )
+            for block in blocks(kept.shape)
+        )
+
     def _live(self, dimension: int) -> np.ndarray:
         """For each index along a dimension, whether it has points."""
         return np.any(self._kept, axis=tuple(set(range(self._kept.ndim)) - {dimension}))
 
     def unused(self, name: str) -> set[Value]:
-        """The values of an axis that are in no point."""
+        """The values of an axis that are in no point, even without the conditions."""
         if name in self.free:
-            return set().union(*compress(self._groups[name], ~self._live(1 + self.free.index(name))))
+            return set().union(*compress(self._groups[name], ~self._allowed[name]))
         position = self.coupled.index(name)
         return set(self.axes[name]) - {row[position] for row in self.combinations}
 
@@ -142,6 +189,13 @@ class Crossing:
             for name, groups in self._groups.items()
         }
 
+    @cached_property
+    def _group_at(self) -> dict[str, np.ndarray]:
+        """The group of each of an axis's values, in their order."""
+        return {
+            name: np.array([self._group_of[name][value] for value in self.axes[name]]) for name in self.free
+        }
+
     def __iter__(self) -> Iterator[dict[str, Value]]:
         # A last axis with one value or one group goes with any values of the others, and needs no walk.
         leading, tails = list(self.axes), []
@@ -159,10 +213,13 @@ class Crossing:
             yield head
         elif (name := names[0]) in self.free:
             has_points = np.any(kept[rows], axis=tuple(range(2, kept.ndim)))
-            rows_of = [list(compress(rows, column)) for column in has_points.T.tolist()]
-            for value in self.axes[name]:
-                group = self._group_of[name][value]
-                yield from self._heads((*head, value), names[1:], rows_of[group], kept[:, group])
+            groups = self._group_at[name]
+            # Conditions may leave few of a long axis's values, so only those are visited.
+            (places,) = has_points.any(axis=0)[groups].nonzero()
+            live = groups[places]
+            for place, group, column in zip(places.tolist(), live.tolist(), has_points.T[live], strict=True):
+                ahead = list(compress(rows, column.tolist()))
+                yield from self._heads((*head, self.axes[name][place]), names[1:], ahead, kept[:, group])
         else:
             position = self.coupled.index(name)
             for value, run in groupby(rows, lambda row: self._rows[row][position]):

@@ -1,4 +1,4 @@
-"""From a spec's `axes`, `exclude` and `include` to the axis values of its distinct points."""
+"""From a spec's `axes`, `exclude`, `where` and `include` to the axis values of its distinct points."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -9,6 +9,7 @@ from typing import Any
 from ..kernels.axes import Axis, Value
 from ..kernels.workloads import Workload
 from .crossing import MAX_POINTS, TOO_MANY, Crossing
+from .reading.conditions import read_conditions
 from .reading.errors import Fault, Keys, unknown
 from .reading.values import IDENTIFIER, Constant, ValueReader, Written, distinct, one_value
 
@@ -20,9 +21,9 @@ Raw = Mapping[str, Any]
 
 
 class Expansion:
-    """Reads the three sections into canonical values, and raises a `Fault` for the first thing wrong.
+    """Reads the sections into canonical values, and raises a `Fault` for the first thing wrong.
 
-    `axes` keeps only values that are in some point, so the sections read back as the same points.
+    `axes` keeps only values that exist and that the rules leave, so it reads back as the same points.
     """
 
     def __init__(
@@ -32,6 +33,7 @@ class Expansion:
         exclude: Sequence[Raw],
         include: Sequence[Raw],
         *,
+        where: Sequence[str] = (),
         own_axes: bool = False,
         overridden: Collection[str] = (),
     ) -> None:
@@ -46,10 +48,14 @@ class Expansion:
         written = self._read(reader, axes, ("axes",))
         self.axes = {name: distinct(written[name]) for name in self._known if name in written}
         self.exclude = self._rules(exclude)
+        if where and include and not axes:
+            raise Fault("conditions apply to `axes`, and this sweep has only single points", "where")
+        own_values = {name: self.axes.get(name, ()) for name in self.own}
+        self.where = read_conditions(where, self._known.values(), own_values, overridden)
         self.crossing: Crossing | None = None
         if axes or not include:
             self._require(axes, ("axes",))
-            self.crossing = Crossing(workload, dict(self.axes), self.exclude)
+            self.crossing = Crossing(workload, dict(self.axes), self.exclude, self.where)
         self.include = [self._single(raw, ("include", i)) for i, raw in enumerate(include)]
         self.beside = self._beside_crossing()
         self.count = len(self.beside) + (self.crossing.count if self.crossing else 0)
@@ -61,9 +67,14 @@ class Expansion:
     def __iter__(self) -> Iterator[Mapping[str, Value]]:
         return chain(self.crossing or (), self.beside)
 
+    def allows(self, asked: Raw) -> bool:
+        """Whether every condition holds for these canonical axis values. It needs no crossing."""
+        settings = self.workload.settings(asked)
+        return all(condition.holds(settings) for condition in self.where)
+
     @property
     def compiled(self) -> tuple[str, ...]:
-        """The axes that decide a point's kernel."""
+        """The axes that may decide a point's kernel."""
         return (*self.own, *self.workload.compiled)
 
     def kernel_of(self, asked: Raw) -> tuple[Value | None, ...]:

@@ -36,6 +36,7 @@ def json_schema() -> Schema:
     del keys["name"]["default"]
     for key in ("axes", "exclude", "include"):
         keys[key] = {"description": keys[key]["description"]}
+    keys["where"] = {"description": keys["where"]["description"], "anyOf": [_TEXTS, {"type": "null"}]}
     _as_written(definitions)
     definitions["Range"] = _RANGE
     return {

@@ -1,10 +1,14 @@
 """What a sweep would do: its points, rows and kernels, and roughly how long it would take."""
 
 import os
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 from statistics import fmean
 
+from ..kernels.axes import Settings, Value
+from ..kernels.workloads.custom.planner import CACHE_MODES
 from .crossing import Crossing
 from .expansion import Expansion
 from .spec import Sweep
@@ -37,22 +41,23 @@ class Estimate:
 class Preview:
     points: int
     rows_per_gpu: int  # for each GPU model, or for each card where the placement is every_gpu
-    kernels: int  # for one architecture. Where a large sweep has exclude rules, an upper bound
+    kernels: int  # for one architecture. In a large sweep, single points may be counted wrongly
     excluded: int
     left_out: dict[str, int]  # crossings that no GPU has, by reason, the commonest first
     estimate: Estimate
+    removed_by_where: int = 0  # of the crossings that exist and that no rule excludes
 
 
 def preview(sweep: Sweep) -> Preview:
     expansion, cores = sweep.expansion, os.cpu_count() or 1
-    crossing = expansion.crossing
+    crossing, compiled = expansion.crossing, _compiled(sweep)
     if crossing and crossing.count > VISITED:
-        visited, kernels = expansion.beside, _kernels(expansion, crossing)
+        visited, kernels = expansion.beside, _kernels(expansion, crossing, compiled)
         sampled = map(sweep.point, crossing.sample(SAMPLED))
         seconds = crossing.count * fmean(map(expansion.workload.estimate_s, sampled))
     else:
         visited = list(expansion)
-        kernels, seconds = len(set(map(expansion.kernel_of, visited))), 0.0
+        kernels, seconds = len({_kernel_of(expansion, asked, compiled) for asked in visited}), 0.0
     seconds += sum(expansion.workload.estimate_s(sweep.point(asked)) for asked in visited)
     return Preview(
         points=sweep.count(),
@@ -61,25 +66,40 @@ def preview(sweep: Sweep) -> Preview:
         excluded=crossing.excluded if crossing else 0,
         left_out=dict(crossing.left_out.most_common()) if crossing else {},
         estimate=Estimate(START_UP_S, seconds * sweep.repeats, kernels * COMPILE_CPU_S / cores, cores),
+        removed_by_where=crossing.removed_by_where if crossing else 0,
     )
 
 
-def _kernels(expansion: Expansion, crossing: Crossing) -> int:
+def _compiled(sweep: Sweep) -> Sequence[str]:
+    """The axes that decide a point's kernel. Of a user's, those that are macros or stand in its entry."""
+    expansion, kernel = sweep.expansion, sweep.kernel
+    if not kernel:
+        return expansion.compiled
+    caches = [*expansion.axes.get("cache", ()), *(asked.get("cache", "warm") for asked in expansion.include)]
+    is_ours = all(str(value).lower() in CACHE_MODES for value in caches)
+    own = [name for name in expansion.own if not (name == "cache" and is_ours)]
+    macros = own if kernel.defines is None else kernel.defines
+    return [*macros, *re.findall(r"(?<![:\w])\w+", kernel.entry), *expansion.workload.compiled]
+
+
+def _kernel_of(expansion: Expansion, asked: Settings, compiled: Sequence[str]) -> tuple[Value | None, ...]:
+    return tuple(map(expansion.workload.settings(asked).get, compiled))
+
+
+def _kernels(expansion: Expansion, crossing: Crossing, compiled: Sequence[str]) -> int:
     """Counts the kernels of a large sweep from the coupled combinations, which the free axes multiply."""
     free = {
-        name: set(crossing.axes[name]) - crossing.unused(name)
-        for name in crossing.free
-        if name in expansion.compiled
+        name: set(crossing.axes[name]) - crossing.unused(name) for name in crossing.free if name in compiled
     }
     blank = dict.fromkeys(free)
     bases = {
-        expansion.kernel_of(dict(zip(crossing.coupled, values, strict=True)) | blank)
+        _kernel_of(expansion, dict(zip(crossing.coupled, values, strict=True)) | blank, compiled)
         for values in crossing.combinations
     }
     others = set()
     for asked in expansion.beside:
         settings = expansion.workload.settings(asked)
         shares_values = all(settings.get(name) in values for name, values in free.items())
-        if not (shares_values and expansion.kernel_of({**asked, **blank}) in bases):
-            others.add(expansion.kernel_of(asked))
-    return min(len(bases) * prod(map(len, free.values())), crossing.count) + len(others)
+        if not (shares_values and _kernel_of(expansion, {**asked, **blank}, compiled) in bases):
+            others.add(_kernel_of(expansion, asked, compiled))
+    return min(len(bases) * prod(map(len, free.values())), crossing.count_over(free)) + len(others)

@@ -44,6 +44,16 @@ def _one_line(raw: object) -> str:
     return text
 
 
+def _conditions(raw: object) -> list[str] | None:
+    texts = []
+    for index, entry in enumerate(raw if isinstance(raw, list | tuple) else [] if raw is None else [raw]):
+        try:
+            texts.append(_one_line(entry))
+        except ValueError as error:
+            raise Fault(f"{error}; write a condition, such as ilp * warps_per_block <= 32", index) from None
+    return texts or None
+
+
 Line = Annotated[str, BeforeValidator(_one_line)]
 
 
@@ -65,6 +75,9 @@ class Sweep(Section):
     workload: Annotated[str, BeforeValidator(_workload)] = Field("microbench", description="What to measure.")
     axes: Annotated[dict[str, Any], PAIRS] = Field({}, description="The values to cross.")
     exclude: Annotated[list[dict[str, Any]], ENTRIES] = Field([], description="Crossings to leave out.")
+    where: Annotated[list[str] | None, BeforeValidator(_conditions)] = Field(
+        None, description="Conditions that every crossing must meet, such as BM * BN <= 16384."
+    )
     include: Annotated[list[dict[str, Any]], ENTRIES] = Field([], description="Single points to add.")
     repeats: Annotated[int, whole(1, 1_000_000)] = Field(1, description="How often each point is measured.")
     timeout_s: Annotated[float, decimal(0.001, 86_400)] = Field(60.0, description="The limit for one point.")
@@ -126,9 +139,9 @@ class Sweep(Section):
         return self._expand()
 
     def _expand(self, overridden: Sequence[str] = ()) -> Expansion:
-        sections = self.axes, self.exclude, self.include
+        sections = WORKLOADS[self.workload], self.axes, self.exclude, self.include
         own_axes = self.kernel is not None
-        return Expansion(WORKLOADS[self.workload], *sections, own_axes=own_axes, overridden=overridden)
+        return Expansion(*sections, where=self.where or (), own_axes=own_axes, overridden=overridden)
 
     @model_validator(mode="after")
     def _check_points(self, info: ValidationInfo) -> Self:
@@ -143,6 +156,7 @@ class Sweep(Section):
         vars(self).update(
             axes={name: list(values) for name, values in expansion.axes.items()},
             exclude=[{name: list(values) for name, values in rule.items()} for rule in expansion.exclude],
+            where=[condition.text for condition in expansion.where] or None,
             include=expansion.include,
         )
         return self

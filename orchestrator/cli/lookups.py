@@ -46,6 +46,7 @@ def plan(spec: SpecArgument, overrides: SetOption = None, format: FormatOption =
         "left_out": sum(counts.left_out.values()),
         "estimated_warm_s": round(counts.estimate.warm_s, 1),
         "estimated_cold_s": round(counts.estimate.cold_s, 1),
+        "removed_by_where": counts.removed_by_where,
     }
     if format == Format.json:
         print(json.dumps(row | {"left_out_reasons": counts.left_out}, indent=2))
@@ -84,6 +85,8 @@ def _in_words(sweep: "Sweep", counts: "Preview") -> list[str]:
     ]
     if counts.excluded:
         lines.append(f"  excluded   {counts.excluded:,}")
+    if sweep.where:
+        lines.append(f"  where      removes {counts.removed_by_where:,}")
     if counts.left_out:
         lines.append(f"  left out   {sum(counts.left_out.values()):,}, which no GPU has")
         shown = islice(counts.left_out.items(), REASONS_SHOWN)
