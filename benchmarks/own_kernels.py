@@ -13,9 +13,9 @@ from pathlib import Path
 from tcsweep.kernels.point import Point
 from tcsweep.sweeps import Sweep
 from tcsweep.workers.cuda import events
-from tcsweep.workers.cuda.context import address, upload
+from tcsweep.workers.cuda.context import address
 from tcsweep.workers.cuda_device import CudaDevice
-from tcsweep.workers.runners.custom.inputs import Reference, scalar
+from tcsweep.workers.runners.custom.inputs import Problem, scalar
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from measuring import own_points
@@ -63,9 +63,9 @@ def plain_us(device: CudaDevice, point: Point) -> float:
     row = {}
     analysis = device.analyst.analyse(point, row)
     plan, function = analysis.plan, device.tools.load(analysis, row)
-    filled = Reference(None, plan.arguments, {}).inputs(0).values
+    filled = Problem(device.tools, {"reference": None}, plan.arguments, {}).inputs(0).values
     buffers = {
-        one.name: upload(filled[one.name]) if one.fill else cupy.empty(one.bytes, "u1")
+        one.name: filled[one.name].copy() if one.fill else cupy.empty(one.bytes, "u1")
         for one in plan.arguments
     }
     values = tuple(address(buffers[one.name]) if one.size else scalar(one) for one in plan.arguments)

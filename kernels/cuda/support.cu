@@ -10,6 +10,8 @@ using u64 = unsigned long long;
 enum Type { F16, BF16, TF32, F32, F64, E4M3, E5M2, S8, U8, S32, U32, S64, U64 };
 enum Fill { NORMAL, UNIFORM, ZEROS };
 
+// The prefix tells these from a user's kernels in a profiler.
+#define KERNEL(name) extern "C" __global__ void tcsweep_##name
 #define GRID_STRIDE(i, count) \
   for (u64 i = u64(blockIdx.x) * blockDim.x + threadIdx.x; i < (count); i += u64(gridDim.x) * blockDim.x)
 
@@ -79,8 +81,8 @@ __device__ __forceinline__ u64 mix(u64 x) {
 }
 
 // Rows of `columns` random values, padded with zeros to `stride`.
-extern "C" __global__ void fill(void* data, u64 rows, u64 columns, u64 stride, int type, int kind, float scale,
-                                u64 seed) {
+KERNEL(fill)(void* data, u64 rows, u64 columns, u64 stride, int type, int kind, float scale,
+    u64 seed) {
   GRID_STRIDE(i, rows * stride) {
     u64 column = i % stride, bits = mix((seed << 48) + i / stride * columns + column);
     float u = ((bits >> 40) + 1) * 0x1p-24f, v = (bits & 0xffffff) * 0x1p-24f;
@@ -92,8 +94,8 @@ extern "C" __global__ void fill(void* data, u64 rows, u64 columns, u64 stride, i
 
 // Values of 1 or 2, by the row and the size of the column's entry in `pattern`. Their sign is the row's
 // times that entry's. kernels/workloads/gemm/exact.py makes the patterns.
-extern "C" __global__ void fill_exact(void* data, u64 rows, u64 columns, u64 stride, int type, const short* pattern,
-                                      u64 seed) {
+KERNEL(fill_exact)(void* data, u64 rows, u64 columns, u64 stride, int type, const short* pattern,
+    u64 seed) {
   GRID_STRIDE(i, rows * stride) {
     const u64 column = i % stride, row = (seed << 48) + (i / stride << 16);
     const int entry = column < columns ? pattern[column] : 0, size = 1 + (mix(row + abs(entry)) >> 63);
@@ -101,13 +103,13 @@ extern "C" __global__ void fill_exact(void* data, u64 rows, u64 columns, u64 str
   }
 }
 
-extern "C" __global__ void repeat(uint4* to, u64 count, const uint4* from, u64 period) {
+KERNEL(repeat)(uint4* to, u64 count, const uint4* from, u64 period) {
   GRID_STRIDE(i, count) to[i] = from[i % period];
 }
 
 // D = A x B in f64 on the CUDA cores. A block of 16 x 16 threads makes 64 x 64 elements.
-extern "C" __global__ void reference(void* d, int d_type, const void* a, const void* b, u64 m, u64 n, u64 k,
-                                     u64 stride, int type) {
+KERNEL(reference)(void* d, int d_type, const void* a, const void* b, u64 m, u64 n, u64 k,
+    u64 stride, int type) {
   __shared__ double a_tile[16][65], b_tile[16][65];
   const int x = threadIdx.x % 16, y = threadIdx.x / 16;
   const u64 across = (n + 63) / 64, top = blockIdx.x / across * 64, left = blockIdx.x % across * 64;
@@ -138,14 +140,14 @@ struct Copies {
 };
 
 // Without a source, every byte becomes `poison`.
-extern "C" __global__ void restore(Copies to, const u8* from, u32 poison) {
+KERNEL(restore)(Copies to, const u8* from, u32 poison) {
   const u32 word = poison * 0x01010101;
   GRID_STRIDE(i, to.bytes / 16)
     ((uint4*)to.mine())[i] = from ? __ldcs((const uint4*)from + i) : make_uint4(word, word, word, word);
   GRID_STRIDE(i, to.bytes % 16) to.mine()[to.bytes - 1 - i] = from ? from[to.bytes - 1 - i] : poison;
 }
 
-extern "C" __global__ void notice_change(u8* has_changed, Copies now, const u8* before) {
+KERNEL(notice_change)(u8* has_changed, Copies now, const u8* before) {
   GRID_STRIDE(i, now.bytes / 8)
     if (((const u64*)now.mine())[i] != __ldcs((const u64*)before + i)) *has_changed = 1;
   GRID_STRIDE(i, now.bytes % 8)
@@ -154,7 +156,7 @@ extern "C" __global__ void notice_change(u8* has_changed, Copies now, const u8* 
 
 // Writes the bands, or with `damage` counts their changed bytes: before the buffers, and after them.
 // A byte depends on its address, so that a copy from one band to another is seen.
-extern "C" __global__ void guard(u64* damage, Copies around, u64 band_bytes) {
+KERNEL(guard)(u64* damage, Copies around, u64 band_bytes) {
   GRID_STRIDE(i, around.pitch - around.bytes) {
     const bool is_after = i >= band_bytes;
     u8* at = around.mine() - band_bytes + i + (is_after ? around.bytes : 0);
@@ -176,8 +178,8 @@ struct Answer {
 };
 
 // `out` has rows of `columns` that stand `stride` apart. Each copy gets its own tallies.
-extern "C" __global__ void compare(u64 (*tallies)[TALLIES], Copies out, int type, u64 rows, u64 columns, u64 stride,
-                                   Answer answer) {
+KERNEL(compare)(u64 (*tallies)[TALLIES], Copies out, int type, u64 rows, u64 columns, u64 stride,
+    Answer answer) {
   const u64 poison_bytes = answer.poison * 0x0101010101010101;
   const long long poison = read_integer(&poison_bytes, 0, type);
   const bool are_integers = type >= S8 && answer.type >= S8 && answer.values;
@@ -232,8 +234,23 @@ __device__ __forceinline__ u64 now_ns() {
 
 // Keeps the stream busy while the host queues launches behind it, so that they then run back to back.
 // It ends after `ns`, or as soon as the host has counted `opened` up to the ticket.
-extern "C" __global__ void hold(u64 ns, const volatile u64* opened, u64 ticket) {
+KERNEL(hold)(u64 ns, const volatile u64* opened, u64 ticket) {
   const u64 first = now_ns();
   while (!(opened && *opened >= ticket) && now_ns() - first < ns) {
   }
+}
+
+// Each SM's cycle counter and the time. Two blocks on one SM write the same 16 bytes, whole.
+KERNEL(read_clocks)(ulonglong2* by_sm) {
+  constexpr u32 MOST_SMS = 256;  // mirrored in workers/cuda/clock.py
+  u32 sm;
+  asm("mov.u32 %0, %%smid;" : "=r"(sm));
+  const u64 ns = now_ns();
+  if (sm < MOST_SMS) by_sm[sm] = make_ulonglong2(clock64(), ns);
+}
+
+// Reads zeros until nothing else is left in the L2.
+KERNEL(evict)(uint4* zeros, u64 count) {
+  GRID_STRIDE(i, count)
+    if (zeros[i].x) zeros[i].y = 0;
 }

@@ -18,14 +18,8 @@ from .compiler import Compiled, Kernel
 _POINTER = "tcsweep_entry"  # nvcc has no name expressions, so a variable points at the entry
 _ERROR = re.compile(r"^.*\b(?:error|fatal)\b.*(?:\n.*)?", re.MULTILINE)  # and the source line below it
 _KERNEL = re.compile(r"__global__\b[^;{]*?\b(?!__|void\b)(\w+)\s*\(")
-_HINTS = {
-    r"cannot open source file|could not open source file|No such file or directory": (
-        "name its folder under `include`, or for a header of the host's, use `compiler: nvcc`"
-    ),
-    r"host (function|variable)|execution space|__global__ function from a __host__": (
-        "a file with host code needs `compiler: nvcc`"
-    ),
-}
+_NOT_FOUND = re.compile("open source file|No such file or directory")
+_HOST_CODE = re.compile(r"<<<|\bmain\s*\(|\bcuda[A-Z]\w*\s*\(|<(iostream|vector|string|stdexcept)>")
 
 
 @dataclass(frozen=True)
@@ -73,7 +67,8 @@ class OwnKernel(Kernel):
     def _by_nvrtc(self, file: Path, options: list[str]) -> Compiled:
         whole = Kernel(file.read_text(encoding="utf-8"), self.entry, self.target)
         with standard_headers.provided([self.source, *self.headers.values()]) as more:
-            return compiler.run_nvrtc(whole, str(file), options + more, self.entry)
+            # cuda.h, and much that users write, has functions that say neither __host__ nor __device__.
+            return compiler.run_nvrtc(whole, str(file), [*options, *more, "-default-device"], self.entry)
 
     def _by_nvcc(self, file: Path, options: list[str]) -> Compiled:
         if not (
@@ -95,12 +90,12 @@ class OwnKernel(Kernel):
         built = cubin.read_bytes()
         return Compiled(built, done.stdout, elf.pointed_at(built, _POINTER) or self.entry)
 
-    def _error(self) -> str | None:
+    def _errors(self) -> str:
         try:
             self._compile()
         except Failed as failure:
-            return _first_error(str(failure))
-        return None
+            return str(failure)
+        return ""
 
     def _diagnosis(self, log: str) -> str:
         """The cause first, since a summary shows only the start. It is found by compiling with less."""
@@ -108,24 +103,25 @@ class OwnKernel(Kernel):
         log = "compile error: " + log[log.index(error) :].removeprefix("compile error: ")
         place = error.partition(":")[0]
         for name, value in self.macros:
-            if re.search(rf"\b{name}\b", error):
-                without = replace(self, macros=tuple(one for one in self.macros if one[0] != name))._error()
-                if not (without and without.startswith(place)):
-                    return (
-                        f"the axis {name} becomes the macro `#define {name} {value}`, which breaks {place}; "
-                        f"list the axes that are to be macros under `defines`, without {name}. {log}"
-                    )
-        if not replace(self, entry="")._error():
-            texts = (self.source, *self.headers.values())
-            names = dict.fromkeys(name for text in texts for name in _KERNEL.findall(without_comments(text)))
+            # nvcc shows the line with the macro's value in it.
+            is_suspect = "expected" in error and re.search(rf"\b({name}|{re.escape(value)})\b", error)
+            others = tuple(one for one in self.macros if one[0] != name)
+            if is_suspect and f"{place}: error" not in replace(self, macros=others)._errors():
+                return (
+                    f"the axis {name} becomes the macro `#define {name} {value}`, which breaks {place}; "
+                    f"list the axes that are to be macros under `defines`, without {name}. {log}"
+                )
+        texts = [without_comments(text) for text in (self.source, *self.headers.values())]
+        if not replace(self, entry="")._errors():
+            names = dict.fromkeys(name for text in texts for name in _KERNEL.findall(text))
             if kernel_name(self.entry) in names:
                 return f"the entry {self.entry} does not compile: {log.removeprefix('compile error: ')}"
             return f"{self.path} has no kernel {self.entry}; its kernels are: {', '.join(names) or 'none'}"
-        hints = (hint for pattern, hint in _HINTS.items() if re.search(pattern, error))
-        hint = next(hints, None)
-        if hint and self.compiler == "nvcc":
-            hint = hint.partition(",")[0] if "include" in hint else None
-        return log.replace("\n", f"; {hint}\n", 1) if hint else log
+        hints = ["if it is yours, name its folder under `include`"] * bool(_NOT_FOUND.search(error))
+        if self.compiler != "nvcc" and any(map(_HOST_CODE.search, texts)):
+            hints.append("a file with host code needs `compiler: nvcc`")
+        head, newline, rest = log.partition("\n")
+        return "; ".join([head, *hints]) + newline + rest
 
 
 def kernel_name(entry: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-_INTEGERS = {"8": "char", "16": "short", "32": "int", "64": "long", "ptr": "long"}
+_INTEGERS = {"8": "char", "16": "short", "32": "int", "64": "long long", "ptr": "long long"}  # as libcu++'s
 _TYPEDEFS = "".join(
     f"typedef signed {kind} int{bits}_t; typedef unsigned {kind} uint{bits}_t;\n"
     for bits, kind in _INTEGERS.items()

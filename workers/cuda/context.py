@@ -26,6 +26,7 @@ CUDA_ERRORS = (runtime.CUDARuntimeError, driver.CUDADriverError)
 POISON = 0xFF  # a NaN in every float type
 CLOCK_RATE_KHZ = 13  # cudaDevAttrClockRate
 BOOST = 1.25  # GeForce cards run above the clock that CUDA reports as their peak
+REMEMBERED_SHARE = 0.25  # of the card's memory
 KEPT = 512  # modules and small inputs
 
 
@@ -61,6 +62,7 @@ class Context:
         self.gpu = gpu
         runtime.free(0)  # creates the context
         self._kept: OrderedDict[Hashable, Any] = OrderedDict()
+        self._remembered: OrderedDict[Hashable, tuple[int, Any]] = OrderedDict()
         self._scratch: dict[str, Buffer] = {}
         self._contents: dict[str, Hashable] = {}
         self._events: list[Any] = []
@@ -73,6 +75,16 @@ class Context:
                 self._kept.popitem(last=False)
         self._kept.move_to_end(key)
         return self._kept[key]
+
+    def remember(self, key: Hashable, size: int, make: Callable[[], T]) -> T:
+        """Something of `size` bytes on the card. What was used longest ago makes room for it."""
+        if key not in self._remembered:
+            room = REMEMBERED_SHARE * (self.gpu.memory_bytes or 0) - size
+            while self._remembered and sum(held for held, _ in self._remembered.values()) > room:
+                self._remembered.popitem(last=False)
+            self._remembered[key] = max(size, 2**20), make()  # which also bounds their number
+        self._remembered.move_to_end(key)
+        return self._remembered[key][1]
 
     def function(self, cubin: bytes, entry: str, dynamic_smem_bytes: int = 0) -> Function:
         def load() -> Any:
@@ -102,6 +114,7 @@ class Context:
         return self._scratch[name][:size]
 
     def release(self) -> None:
+        self._remembered.clear()
         self._scratch.clear()
         self._contents.clear()
         cupy.get_default_memory_pool().free_all_blocks()

@@ -48,7 +48,7 @@ class Answer(NamedTuple):
 class Support:
     def __init__(self, context: Context, analyst: Analyst) -> None:
         self._context = context
-        self.built = analyst.build(Kernel(_SOURCE, "compare", context.gpu.target))
+        self.built = analyst.build(Kernel(_SOURCE, "tcsweep_compare", context.gpu.target))
         self._opened = np.frombuffer(cupy.cuda.alloc_pinned_memory(8), u64, 1)  # the card reads it too
         self._opened[0] = 0
         self._functions: dict[str, Any] = {}
@@ -57,7 +57,7 @@ class Support:
         self, entry: str, *arguments: Any, grid: tuple[int, ...] = (), threads: int = _THREADS
     ) -> None:
         if entry not in self._functions:
-            self._functions[entry] = self._context.function(self.built.result()[0].cubin, entry)
+            self._functions[entry] = self._context.function(self.built.result()[0].cubin, f"tcsweep_{entry}")
         self._functions[entry](grid or (8 * self._context.gpu.sm_count,), (threads,), arguments)
 
     def _over(self, copies: Copies, items: int) -> tuple[Any, tuple[int, int]]:
@@ -134,6 +134,14 @@ class Support:
         room = self.tallies(1)
         self.tally(room, Copies(out.data.ptr, out.size), type_name, columns, stride, Answer(answer))
         return comparisons(room)[0]
+
+    def read_clocks(self, by_sm: Buffer) -> None:
+        self._launch("read_clocks", address(by_sm), grid=(self._context.gpu.sm_count,), threads=1)
+
+    def evict(self) -> None:
+        size = 2 * (self._context.gpu.l2_bytes or 16)
+        zeros = self._context.filled("zeros", size, None, lambda to: set_bytes(to, 0))
+        self._launch("evict", address(zeros), u64(size // 16))
 
     def hold(self, us: float) -> None:
         self._launch("hold", u64(1e3 * us), u64(0), u64(0), grid=(1,), threads=1)

@@ -2,19 +2,22 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+
+import numpy as np
 
 from ....kernels.errors import Failed
-from ....kernels.hardware import DTYPES
+from ....kernels.hardware import DTYPES, Gpu, natural_accumulator
 from ....kernels.plan import Analysis
 from ....kernels.row import Row
-from ....kernels.workloads.custom.planner import Argument, UserPlan
+from ....kernels.workloads.custom.arguments import Argument, TensorMap
+from ....kernels.workloads.custom.planner import UserPlan
 from ... import proof
 from ...cuda import events
-from ...cuda.context import Buffer, address, elapsed_us
+from ...cuda.context import Buffer, address, elapsed_us, upload
+from ...cuda.launch import Launcher, tensor_map
 from ...cuda.tools import Tools
-from .inputs import Inputs, Reference, are_equal, scalar
-from .launches import Bind, Launches, NewChange, Tolerance, Uploaded
+from .inputs import Inputs, Problem, scalar
+from .launches import Bind, Launches, NewChange, Tolerance
 from .timer import SpanSampler
 
 MEMORY_MARGIN = 1.1  # by which new inputs may take longer than the same inputs, written again
@@ -23,54 +26,74 @@ MEMORY_MARGIN = 1.1  # by which new inputs may take longer than the same inputs,
 def custom(tools: Tools, analysis: Analysis, row: Row) -> None:
     plan, point, mode = analysis.plan, analysis.point, analysis.settings["mode"]
     assert isinstance(plan, UserPlan) and point.definition and analysis.audit
-    tolerance = Tolerance(point.definition["tolerance"], point.has_default_tolerance)
-    launches = Launches(tools, plan.arguments, _binder(tools, analysis, row), tolerance, row)
+    tolerance = Tolerance(point.definition["tolerance"], point.attached.get("has_default_tolerance", False))
     known = {**analysis.settings, "sm_count": tools.context.gpu.sm_count}
-    reference = Reference(point.definition["reference"], plan.arguments, known)
-    drawn = [reference.inputs(draw) for draw in (0, 1)]
-    timed = list(map(launches.upload, drawn))
+    problem = Problem(tools, point.definition, plan.arguments, known)
+    timed = [problem.inputs(number) for number in (0, 1)]
+    launches = Launches(tools, plan.arguments, _binder(tools, analysis, row), tolerance, row)
     launch_us = _prove(tools, launches, timed, row)
 
     zeroed = [one for one in plan.arguments if one.fill == "zeros" and one.name not in launches.changed]
-    operands = reference.zeroed_operands(drawn[0])
-    random = _randomised(reference, operands)
-    if random:
-        _prove(tools, launches, list(map(launches.upload, random)), row)
-    says_nothing = zeroed and are_equal(drawn[0].answers, drawn[1].answers)
+    operands = problem.zeroed_operands()
+    if random := _randomised(problem, operands):
+        _prove(tools, launches, random, row)
+    says_nothing = zeroed and not random and problem.are_equal(timed[0].answers, timed[1].answers)
     # A wide integer that the kernel changes is a sum or a count, which may stay zero.
     untried = [one for one in operands if (not random if _may_be_random(one) else one in zeroed)]
-    is_shown = not untried and bool(random or not says_nothing)
-    if any(_may_be_random(one) and (one in operands or not drawn[0].answers) for one in zeroed):
+    if any(_may_be_random(one) and (one in operands or not timed[0].answers) for one in zeroed):
         row["fill"] = "zeros"
 
     while "time_us" not in row:
         with suppress(NewChange):
-            sampler = SpanSampler(tools, launches, timed, mode, launch_us)
+            sampler = SpanSampler(tools, launches, timed, mode, launch_us, row["cache"] == "cold")
             events.time_samples(sampler, plan.flops or 0.0, mode, point.timing, row)
+            row["sm_clock_mhz"] = sampler.clock_mhz
     launches.check_guards()
-    if not is_shown:
+    if untried or says_nothing:
         row |= {"verified": None, "max_rel_error": None}
     input_type = analysis.settings.get("input_type") or analysis.audit.tensor_type
     events.bound_by_clock(tools, row, input_type, analysis.audit.sparsity)
+    _per_cycle(analysis, tools.context.gpu, input_type, row)
+
+
+def _per_cycle(analysis: Analysis, gpu: Gpu, input_type: str | None, row: Row) -> None:
+    """Blocks are dealt out over the SMs, so as many SMs run as there are blocks, up to all of them."""
+    assert analysis.audit
+    if not (row["sm_clock_mhz"] and analysis.plan.flops):
+        return
+    cycles = row["time_us"] * row["sm_clock_mhz"] * min(analysis.plan.blocks, gpu.sm_count)
+    row["fma_per_clk_per_sm"] = analysis.plan.flops / 2 / cycles
+    if input_type in DTYPES and (opcodes := analysis.audit.tensor_counts):
+        is_narrow = all(".F16" in opcode and ".F32" not in opcode for opcode in opcodes)
+        accumulator = "f16" if is_narrow else natural_accumulator(input_type)
+        if peak := gpu.peak(input_type, analysis.settings.get("accumulate_type") or accumulator):
+            row["peak_fma_per_clk_per_sm"] = peak = peak * analysis.audit.sparsity
+            row["fraction_of_peak"] = row["fma_per_clk_per_sm"] / peak
 
 
 def _binder(tools: Tools, analysis: Analysis, row: Row) -> Bind:
     plan = analysis.plan
-    assert isinstance(plan, UserPlan) and analysis.binary
-    taken = list(analysis.binary.parameter_bytes)
-    passed = [8 if argument.size else scalar(argument).nbytes for argument in plan.arguments]
-    if taken != passed:
-        raise Failed(f"the kernel's parameters have {taken} bytes, and the spec's arguments {passed}")
-    function = tools.load(analysis, row)
+    assert isinstance(plan, UserPlan)
+    launcher = Launcher(tools.load(analysis, row), plan, plan.cluster)
 
     def bind(buffers: Mapping[str, Buffer]) -> Callable[[], None]:
-        values = tuple(address(buffers[one.name]) if one.size else scalar(one) for one in plan.arguments)
-        return partial(function, plan.grid, plan.block, values, plan.dynamic_smem_bytes)
+        parameters, in_memory = [], []
+        for one in plan.parameters:
+            if isinstance(one, TensorMap):
+                start = buffers[one.buffer.name].data.ptr
+                value = tensor_map(start, one.buffer.type, one.shape, one.strides, one.box, one.swizzle)
+                if one.pointer:
+                    in_memory.append(upload(value))
+                    value = np.array([address(in_memory[-1])])
+            else:
+                value = np.array([address(buffers[one.name])]) if one.size else scalar(one)
+            parameters.append(value)
+        return launcher.bind(parameters, keep=in_memory)
 
     return bind
 
 
-def _prove(tools: Tools, launches: Launches, inputs: Sequence[Uploaded], row: Row) -> float:
+def _prove(tools: Tools, launches: Launches, inputs: Sequence[Inputs], row: Row) -> float:
     """Lone launches with every buffer written anew, on each set of inputs twice in turn. Returns their µs."""
     marks = tools.context.events(2 * (proof.CHECKED_LAUNCHES + 1))
     spans = list(zip(marks[::2], marks[1::2], strict=True))
@@ -97,10 +120,10 @@ def _may_be_random(argument: Argument) -> bool:
     return DTYPES[argument.type].is_float or DTYPES[argument.type].bits == 8
 
 
-def _randomised(reference: Reference, operands: Sequence[Argument]) -> list[Inputs]:
+def _randomised(problem: Problem, operands: Sequence[Argument]) -> list[Inputs]:
     """Inputs with random values in place of zeros, unless the reference has no answer for those."""
     names = [operand.name for operand in operands if _may_be_random(operand)]
     try:
-        return [reference.inputs(draw, names) for draw in (0, 1)] if names else []
+        return [problem.inputs(number, names) for number in (0, 1)] if names else []
     except Failed:
         return []

@@ -1,121 +1,146 @@
-"""The values that a user's kernel is given, and what its reference makes of them. All on the host."""
+"""The values that a user's kernel is given, and their right answers. Both are kept for the next points."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import partial
 from typing import Any
 
+import cupy
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from ....kernels.errors import Failed
 from ....kernels.hardware import DTYPES, SEED, draw
-from ....kernels.workloads.custom.planner import Argument
+from ....kernels.workloads.custom.arguments import Argument
+from ...cuda.context import POISON, Buffer, set_bytes, upload
+from ...cuda.support import Answer, Copies
+from ...cuda.tools import Tools
+from .reference import Reference, to_card
 
-Arrays = Mapping[str, NDArray[Any]]
+SMALL = 0.01  # of the largest answer: what the default tolerance cannot see
+NEGLIGIBLE = 2.0**-40  # likewise: what is left of a zero when the reference's own sums cancel
+
+Answers = Mapping[str, Answer]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Inputs:
-    draw: int  # 0 or 1
-    values: Arrays  # of the buffers that have a fill; the others are poisoned
-    answers: Arrays  # empty without a reference
+    values: Mapping[str, Buffer]  # of the buffers that have a fill; the others are poisoned
+    answers: Answers  # empty without a reference
 
 
-class Reference:
-    """`known` is what the user's function gets beside the arguments."""
+class Problem:
+    """A point's arguments and reference. `known` is what the reference may read beside the arguments."""
 
     def __init__(
-        self, given: Mapping[str, str] | None, arguments: tuple[Argument, ...], known: Mapping[str, Any]
+        self,
+        tools: Tools,
+        definition: Mapping[str, Any],
+        arguments: tuple[Argument, ...],
+        known: Mapping[str, Any],
     ) -> None:
-        self._given, self._arguments, self._known = given, arguments, known
+        self._tools, self._arguments, self._known = tools, arguments, known
+        self._asked = given = definition["reference"] and (
+            definition["reference"]["source"],
+            definition["reference"]["function"],
+            definition.get("arrays", "numpy"),
+        )
+        self._reference = Reference(*given) if given else None
 
-    def inputs(self, draw: int, random: Collection[str] = ()) -> Inputs:
-        """Values by the spec's fills, except that the buffers in `random` are not zeros."""
-        values = {
-            argument.name: _drawn(
-                replace(argument, fill="normal") if argument.name in random else argument, i, draw
-            )
-            for i, argument in enumerate(self._arguments)
-            if argument.fill
-        }
-        return Inputs(draw, values, self._answers(values) if self._given else {})
+    def inputs(self, number: int, random: Collection[str] = ()) -> Inputs:
+        """Set 0 or 1 of values by the spec's fills, except that the buffers in `random` are not zeros."""
+        arguments = self._with_random(random)
+        values = {one.name: self._values(index, one, number) for index, one in arguments.items() if one.fill}
+        return Inputs(values, self._answers(arguments, number))
 
-    def zeroed_operands(self, timed: Inputs) -> list[Argument]:
+    def zeroed_operands(self) -> list[Argument]:
         """The zero-filled buffers that the answer depends on. The others are counters and workspaces."""
-        zeroed = {argument.name: argument for argument in self._arguments if argument.fill == "zeros"}
-        if not (zeroed and timed.answers):
-            return []
+        reference = self._reference
+        zeroed = {
+            one.name: one
+            for one in self._arguments
+            if one.fill == "zeros" and reference and reference.reads(one.name)
+        }
 
-        def answers(random: Collection[str]) -> Arrays | None:
+        def answers(random: Collection[str]) -> Answers | None:
             try:
-                return self.inputs(timed.draw, random).answers if random else timed.answers
+                return self._answers(self._with_random(random), 0)
             except Failed:
                 return None
 
-        full = answers(zeroed)
-        if full is not None and are_equal(full, timed.answers):
+        if not zeroed or self.are_equal(full := answers(zeroed), answers(())):
             return []
         # One at a time among random others, since a product of two zero matrices depends on neither alone.
-        return [zeroed[name] for name in zeroed if not are_equal(answers(zeroed.keys() - {name}), full)]
+        return [zeroed[name] for name in zeroed if not self.are_equal(answers(zeroed.keys() - {name}), full)]
 
-    def _answers(self, values: Arrays) -> Arrays:
-        assert self._given
-        outputs = [argument for argument in self._arguments if argument.output]
-        numbers = {argument.name: _as_numbers(argument, values) for argument in self._arguments}
-        try:
-            returned = _load(self._given["source"], self._given["function"])(**{**self._known, **numbers})
-            if not isinstance(returned, Mapping) and len(outputs) == 1:
-                returned = {outputs[0].name: returned}
-            answers = {output.name: _as_answer(output, returned[output.name]) for output in outputs}
-        except Exception as error:
-            raise Failed(f"the reference failed: {type(error).__name__}: {error}") from error
-        for output in outputs:
-            name, answer = output.name, answers[output.name]
-            if answer.size != output.size:
-                raise Failed(f"the reference gave {answer.size} values for {name}, which has {output.size}")
-            if not np.isfinite(answer).all():
-                raise Failed(f"the reference gave values for {name} that are not finite")
-        return answers
+    def are_equal(self, first: Answers | None, second: Answers | None) -> bool:
+        if not (first and second):
+            return False
+        differ = self._tools.context.scratch("differ", 1)
+        set_bytes(differ, 0)
+        for name in first:
+            one, other = first[name].values, second[name].values
+            assert one is not None
+            self._tools.support.notice_change(differ, Copies(one.data.ptr, one.size), other)
+        return not differ.get()[0]
 
+    def _with_random(self, names: Collection[str]) -> dict[int, Argument]:
+        return {
+            i: replace(one, fill="normal") if one.name in names else one
+            for i, one in enumerate(self._arguments)
+        }
 
-def are_equal(first: Arrays | None, second: Arrays | None) -> bool:
-    return bool(first and second and all(np.array_equal(first[name], second[name]) for name in first))
+    def _values(self, index: int, argument: Argument, number: int) -> Buffer:
+        if not argument.fill:
+            set_bytes(poisoned := cupy.empty(argument.bytes, np.uint8), POISON)
+            return poisoned
+        drawn = (index, argument.size, argument.type, argument.fill, number)
+        return self._tools.context.remember(drawn, argument.bytes, partial(_drawn, *drawn))
+
+    def _answers(self, arguments: Mapping[int, Argument], number: int) -> Answers:
+        """What the reference does not read, such as a tile's size, cannot make it run again."""
+        if not (reference := self._reference):
+            return {}
+        outputs = [one for one in self._arguments if one.output]
+        known = {name: value for name, value in self._known.items() if reference.reads(name)}
+        read = {index: one for index, one in arguments.items() if reference.reads(one.name)}
+
+        def work_out() -> Answers:
+            given = known | {
+                one.name: reference.handed(one, self._values(index, one, number))
+                if one.size
+                else _number(one)
+                for index, one in read.items()
+            }
+            answers = reference.answers(given, outputs)
+            return {output.name: _answer(output, answers[output.name]) for output in outputs}
+
+        key = repr((self._asked, known, read, outputs, number))
+        return self._tools.context.remember(key, sum(8 * (output.size or 0) for output in outputs), work_out)
 
 
 def scalar(argument: Argument) -> NDArray[Any]:
-    return np.array([argument.value], DTYPES[argument.type].numpy)  # CuPy passes one element by value
+    return np.array([argument.value], DTYPES[argument.type].numpy)
 
 
-@lru_cache(16)
-def _drawn(argument: Argument, index: int, number: int) -> NDArray[Any]:
-    assert argument.size and argument.fill
+def _number(argument: Argument) -> float:
+    """As the kernel gets it."""
+    return (
+        scalar(argument).astype(np.float64).item() if DTYPES[argument.type].is_float else argument.value or 0
+    )
+
+
+def _drawn(index: int, size: int, type_name: str, fill: str, number: int) -> Buffer:
     rng = np.random.default_rng([SEED, index, number])
-    return draw(rng, (argument.size,), argument.type, argument.fill).astype(DTYPES[argument.type].numpy)
+    return upload(draw(rng, (size,), type_name, fill).astype(DTYPES[type_name].numpy))
 
 
-def _as_numbers(argument: Argument, values: Arrays) -> Any:
-    """A copy for the reference, with floats in f64 so that its own rounding does not count."""
-    dtype = DTYPES[argument.type]
-    wide = np.float64 if dtype.is_float else np.int64
-    if not argument.size:
-        return scalar(argument).astype(wide).item()
-    if not argument.fill:
-        poison = np.nan if dtype.is_float else np.array(-1).astype(dtype.numpy).astype(wide)
-        return np.full(argument.size, poison, wide)
-    return values[argument.name].astype(wide)
-
-
-def _as_answer(output: Argument, returned: Any) -> NDArray[Any]:
-    """In f64, unless whole numbers are to be held against whole numbers."""
-    answer = np.asarray(returned).ravel()
-    if DTYPES[output.type].is_float or answer.dtype.kind not in "iub":
-        return answer.astype(np.float64, copy=False)
-    return answer.astype(np.uint64 if output.type == "u64" else np.int64, copy=False)
-
-
-@lru_cache(4)
-def _load(source: str, name: str) -> Callable[..., Any]:
-    namespace: dict[str, Any] = {"__name__": "reference"}
-    exec(compile(source, "reference.py", "exec"), namespace)
-    return namespace[name]
+def _answer(output: Argument, values: Any) -> Answer:
+    dtype = DTYPES[output.type]
+    if not dtype.is_float:
+        return Answer(to_card(values), {"f": "f64", "i": "s64", "u": "u64"}[values.dtype.kind])
+    largest = float(abs(values).max())
+    # Near its smallest numbers a type has no digits left, and f32's may be flushed to zero.
+    least = max(16 * float(ml_dtypes.finfo(dtype.numpy).smallest_subnormal), 1e-37)
+    return Answer(to_card(values), "f64", max(least, NEGLIGIBLE * largest), SMALL * largest)

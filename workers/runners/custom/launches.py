@@ -1,27 +1,21 @@
 """Launches of a user's kernel. Each starts from buffers that were put back, and is checked on the card."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
-
-import ml_dtypes
-from numpy.typing import NDArray
+from typing import NamedTuple
 
 from ....kernels.hardware import DTYPES
 from ....kernels.row import Flag, Row
-from ....kernels.workloads.custom.planner import Argument
+from ....kernels.workloads.custom.arguments import Argument
 from ... import proof
-from ...cuda.context import POISON, Buffer, set_bytes, upload
+from ...cuda.context import POISON, Buffer, set_bytes
 from ...cuda.guards import Guarded
 from ...cuda.support import Answer, comparisons
 from ...cuda.tools import Tools
 from ...proof import Comparison
-from .inputs import Inputs
+from .inputs import SMALL, Inputs
 
 Bind = Callable[[Mapping[str, Buffer]], Callable[[], None]]  # from the buffers to a launch on them
 
-SMALL = 0.01  # of the largest answer: what the default tolerance cannot see
-NEGLIGIBLE = 2.0**-40  # likewise: what is left of a zero when the reference's own sums cancel
 # The bytes that outputs are filled with, in turn: NaN, and each type's two ends. Every answer is far from
 # one of them, and no maximum or minimum can do without its first value.
 POISONS = {"float": (POISON, 0x7F, 0xFE), "s": (0x80, 0x7F), "u": (0xFF, 0x00)}
@@ -33,18 +27,11 @@ class Tolerance(NamedTuple):
     is_default: bool
 
 
-@dataclass(frozen=True, eq=False)
-class Uploaded:
-    draw: int
-    values: Mapping[str, Buffer]
-    answers: Mapping[str, Answer]
-
-
 class _Check(NamedTuple):
     launch: int
     output: Argument
     poison: int
-    inputs: Uploaded
+    inputs: Inputs
 
 
 class NewChange(Exception):
@@ -76,17 +63,15 @@ class Launches:
     def read_bytes(self) -> int:
         return sum(argument.bytes for argument in self._buffers.values()) - self.changed_bytes
 
-    def upload(self, inputs: Inputs) -> Uploaded:
-        values = {name: upload(array) for name, array in inputs.values.items()}
-        answers = {name: _answer(self._buffers[name], array) for name, array in inputs.answers.items()}
-        return Uploaded(inputs.draw, values, answers)
-
-    def arrange(self, in_a_row: int) -> None:
-        """Gives that many launches their own copies of the buffers that change."""
+    def arrange(self, in_a_row: int, is_cold: bool = False) -> None:
+        """Gives that many launches their own copies of the buffers that change, or if cold of all."""
         self.check_guards()
         self._guarded = {
             name: Guarded(
-                self._tools, f"argument {index}", argument.bytes, in_a_row if name in self.changed else 1
+                self._tools,
+                f"argument {index}",
+                argument.bytes,
+                in_a_row if is_cold or name in self.changed else 1,
             )
             for index, (name, argument) in enumerate(self._buffers.items())
         }
@@ -95,7 +80,7 @@ class Launches:
             for index in range(in_a_row)
         ]
 
-    def load(self, inputs: Uploaded) -> None:
+    def load(self, inputs: Inputs) -> None:
         """Writes the buffers that the kernel only reads."""
         self._inputs = inputs
         for name, guarded in self._guarded.items():
@@ -168,7 +153,7 @@ class Launches:
         return poisons[self._turn // 2 % len(poisons)]
 
     def _verify(self, found: Comparison, output: Argument, words: str) -> None:
-        tolerance, is_default = self._tolerance
+        tolerance, is_default = self._tolerance if output.tolerance is None else (output.tolerance, False)
         is_exact = is_default and not DTYPES[output.type].is_float
         proof.verify(self._row, found, 0.0 if is_exact else tolerance, output=words)
         if found.largest_error and not DTYPES[output.type].is_float:
@@ -188,13 +173,3 @@ class Launches:
             proof.refute(
                 self._row, f"one launch wrote {first} values of {output.name}, and a later one {written}"
             )
-
-
-def _answer(output: Argument, values: NDArray[Any]) -> Answer:
-    dtype = DTYPES[output.type]
-    if not dtype.is_float:
-        return Answer(upload(values), {"f": "f64", "i": "s64", "u": "u64"}[values.dtype.kind])
-    largest = float(max(values.max(), -values.min()))
-    # Near its smallest numbers a type has no digits left, and f32's may be flushed to zero.
-    least = max(16 * float(ml_dtypes.finfo(dtype.numpy).smallest_subnormal), 1e-37)
-    return Answer(upload(values), "f64", max(least, NEGLIGIBLE * largest), SMALL * largest)

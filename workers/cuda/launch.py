@@ -1,0 +1,81 @@
+"""What CuPy does not bind: tensor maps, and launches with attributes."""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...kernels.hardware import DTYPES
+from ...kernels.plan import Plan
+from .context import Function, bindings, driver
+
+MAP_BYTES = 128
+# The copy engine needs the type only for its size, and to add in a reduction.
+_ELEMENTS = {"f16": "FLOAT16", "bf16": "BFLOAT16", "f32": "FLOAT32", "tf32": "FLOAT32", "f64": "FLOAT64"}
+_ELEMENTS |= {"s32": "INT32", "u32": "UINT32", "s64": "INT64", "u64": "UINT64"}
+_PORTABLE_CLUSTER = 8
+
+
+def checked(result: tuple[Any, ...]) -> Any:
+    status, *values = result
+    if status != bindings.CUresult.CUDA_SUCCESS:
+        raise driver.CUDADriverError(int(status))
+    return values[0] if values else None
+
+
+def tensor_map(
+    address: int,
+    type_name: str,
+    shape: Sequence[int],
+    strides: Sequence[int],
+    box: Sequence[int],
+    swizzle: int,
+) -> NDArray[np.uint8]:
+    """Dimensions go from the outermost to the contiguous one, and strides are in elements."""
+    element_bytes = DTYPES[type_name].bits // 8
+    encoded = bindings.cuTensorMapEncodeTiled(
+        getattr(bindings.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{_ELEMENTS.get(type_name, 'UINT8')}"),
+        len(shape),
+        address,
+        [bindings.cuuint64_t(extent) for extent in reversed(shape)],
+        # With one dimension there is no stride, but the driver still wants an array.
+        [bindings.cuuint64_t(stride * element_bytes) for stride in reversed(strides[:-1] or [0])],
+        [bindings.cuuint32_t(extent) for extent in reversed(box)],
+        [bindings.cuuint32_t(1)] * len(shape),
+        bindings.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+        getattr(bindings.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{f'{swizzle}B' if swizzle else 'NONE'}"),
+        bindings.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+        bindings.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+    )
+    made = checked(encoded)
+    return np.frombuffer(ctypes.string_at(made.getPtr(), MAP_BYTES), np.uint8)
+
+
+class Launcher:
+    def __init__(self, function: Function, plan: Plan, cluster: Sequence[int] = ()) -> None:
+        self._function, self.handle = function, bindings.CUfunction(function.ptr)
+        config = self.config = bindings.CUlaunchConfig()
+        config.gridDimX, config.gridDimY, config.gridDimZ = (*plan.grid, 1, 1)[:3]
+        config.blockDimX, config.blockDimY, config.blockDimZ = (*plan.block, 1, 1)[:3]
+        config.sharedMemBytes = plan.dynamic_smem_bytes
+        if cluster:
+            attribute = bindings.CUlaunchAttribute()
+            attribute.id = bindings.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+            extents = attribute.value.clusterDim
+            extents.x, extents.y, extents.z = (*cluster, 1, 1)[:3]
+            config.attrs, config.numAttrs = [attribute], 1
+        if np.prod(cluster) > _PORTABLE_CLUSTER:
+            allowed = bindings.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
+            checked(bindings.cuFuncSetAttribute(self.handle, allowed, 1))
+
+    def bind(self, parameters: Sequence[NDArray[Any]], keep: object = None) -> Callable[[], None]:
+        """A launch with parameters that are each an array which holds its bytes. `keep` lives as long."""
+        places = np.array([parameter.ctypes.data for parameter in parameters], np.uint64)
+        where = places.ctypes.data
+
+        def launch(_kept: object = (parameters, places, keep)) -> None:
+            checked(bindings.cuLaunchKernelEx(self.config, self.handle, where, 0))
+
+        return launch

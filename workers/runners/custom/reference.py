@@ -1,0 +1,120 @@
+"""Calls a user's reference function, on NumPy's, CuPy's or torch's arrays."""
+
+import dis
+import inspect
+import traceback
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from importlib import import_module
+from typing import Any
+
+import cupy
+import numpy as np
+
+from ....kernels.errors import Failed, Unavailable
+from ....kernels.hardware import DTYPES
+from ....kernels.workloads.custom.arguments import Argument
+from ...cuda.context import Buffer, upload
+
+_FILE = "the reference"
+
+
+class Reference:
+    def __init__(self, source: str, name: str, arrays: str) -> None:
+        self.arrays = arrays
+        try:
+            self._torch = import_module("torch") if arrays == "torch" else None
+        except ImportError as error:
+            raise Unavailable(f"`arrays: torch` needs torch on every node: {error}") from None
+        self._function = _guarded(lambda: _load(source, name))
+        self._names = _names_read(self._function)
+
+    def reads(self, name: str) -> bool:
+        return self._names is None or name in self._names
+
+    def handed(self, argument: Argument, values: Buffer) -> Any:
+        """A copy of a buffer in its shape. NumPy's are f64 or int64, so their rounding does not count."""
+        dtype = DTYPES[argument.type]
+        if self._torch:
+            held = self._torch.from_dlpack(values.copy()).view(getattr(self._torch, dtype.numpy))
+        elif self.arrays == "numpy":
+            held = values.get().view(dtype.numpy).astype(np.float64 if dtype.is_float else np.int64)
+        elif dtype.is_float and dtype.bits == 8:  # CuPy has no fp8, and f16 holds every value of it
+            held = cupy.asarray(values.get().view(dtype.numpy).astype(np.float16))
+        else:
+            held = values.copy().view(np.dtype(dtype.numpy))
+        return held.reshape(argument.shape)
+
+    def answers(self, given: Mapping[str, Any], outputs: list[Argument]) -> dict[str, Any]:
+        """For each output, a flat array of NumPy's or CuPy's."""
+        returned = _guarded(lambda: self._function(**given))
+        if not isinstance(returned, Mapping) and len(outputs) == 1:
+            returned = {outputs[0].name: returned}
+        answers = {}
+        for output in outputs:
+            if not isinstance(returned, Mapping) or returned.get(output.name) is None:
+                raise Failed(
+                    f"the reference gave no {output.name}; return it, or a dict of the outputs by name"
+                )
+            answers[output.name] = _guarded(lambda output=output: _flat(output, returned[output.name]))
+        return answers
+
+
+def _flat(output: Argument, answer: Any) -> Any:
+    """In f64, unless whole numbers are to be held against whole numbers."""
+    if hasattr(answer, "detach"):  # torch's
+        answer = answer.detach().double() if answer.is_floating_point() else answer.detach().long()
+        answer = cupy.from_dlpack(answer.contiguous()) if answer.is_cuda else answer.numpy()
+    xp = cupy.get_array_module(answer)
+    answer = xp.asarray(answer)
+    if answer.size != output.size:
+        raise Failed(f"the reference gave {answer.size} values for {output.name}, which has {output.size}")
+    if answer.ndim == len(output.shape) and answer.shape != output.shape:
+        raise Failed(f"the reference gave {answer.shape} for {output.name}, whose shape is {output.shape}")
+    is_whole = not DTYPES[output.type].is_float and answer.dtype.kind in "iub"
+    answer = answer.astype(
+        (np.uint64 if output.type == "u64" else np.int64) if is_whole else np.float64
+    ).ravel()
+    if not xp.isfinite(answer).all():
+        raise Failed(f"the reference gave values for {output.name} that are not finite")
+    return answer
+
+
+def to_card(answer: Any) -> Buffer:
+    return answer.view(np.uint8) if isinstance(answer, cupy.ndarray) else upload(answer)
+
+
+def _guarded(step: Callable[[], Any]) -> Any:
+    try:
+        return step()
+    except Failed:
+        raise
+    except (Exception, SystemExit) as error:
+        lines = [
+            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == _FILE
+        ]
+        where = f" (on its line {lines[-1]})" if lines else ""
+        raise Failed(f"the reference failed: {type(error).__name__}: {error}{where}") from error
+
+
+@lru_cache(4)
+def _load(source: str, name: str) -> Callable[..., Any]:
+    namespace: dict[str, Any] = {"__name__": "reference"}
+    exec(compile(source, _FILE, "exec"), namespace)
+    return namespace[name]
+
+
+def _names_read(function: Callable[..., Any]) -> set[str] | None:
+    """The names that its answer can depend on, or None if it looks into its `**` parameter."""
+    if not inspect.isfunction(function):
+        return None
+    named, _, rest = inspect.getargs(function.__code__)
+    loaded = {
+        name
+        for step in dis.get_instructions(function)
+        if "LOAD" in step.opname
+        for name in (
+            step.argval if "FAST" in step.opname and isinstance(step.argval, tuple) else [step.argval]
+        )
+    }
+    return None if rest and loaded & {rest, "locals", "vars"} else set(named)
