@@ -44,7 +44,7 @@ def _entry(raw: object) -> str:
     if not re.fullmatch(
         rf"(::)?{IDENTIFIER}(::{IDENTIFIER})* *(<[^;{{}}#\"]*>)?", text := " ".join(text_of(raw).split())
     ):
-        raise ValueError(f"{text!r} is not a kernel's name, such as gemm, tiles::gemm or gemm<BM, 64>")
+        raise ValueError(f"{text!r} is not a C identifier, nor a name such as tiles::gemm<BM, 64>")
     return text
 
 
@@ -203,7 +203,7 @@ class Kernel(Section):
             if name == "sm_count":
                 raise Fault("sm_count is the GPU's own; give the axis another name", *keys)
             typo = get_close_matches(name.lower(), axes[len(expansion.own) :], n=1, cutoff=0.8)
-            if typo and not self._uses(name):
+            if typo and not self._uses(name, expansion):
                 raise Fault(f"the kernel never uses {name}; the nearest built-in axis is {typo[0]}", *keys)
         numbers = {"sm_count", *_numeric_axes(expansion)}
         taken = {"sm_count", *axes}
@@ -218,7 +218,7 @@ class Kernel(Section):
             for inner, expression in argument.expressions():
                 self._check(expression, numbers, axes, (*keys, *inner))
             if argument.tensor_map and argument.tensor_map not in buffers:
-                cause = f"there is no buffer {argument.tensor_map}; the buffers are {', '.join(buffers) or 'none'}"
+                cause = f"there is no buffer {argument.tensor_map} among: {', '.join(buffers)}"
                 raise Fault(cause, *keys, "tensor_map")
             taken.add(argument.name)
             if argument.value is not None:
@@ -230,7 +230,7 @@ class Kernel(Section):
         self._check_maps(expansion)
 
     def _check_maps(self, expansion: Expansion) -> None:
-        """One that is wrong at every point is the spec's mistake. Otherwise those points are infeasible."""
+        """One that is wrong at every point is the spec's mistake, and else makes points infeasible."""
         given, objections = [argument.definition() for argument in self.arguments], []
         if not any(argument.tensor_map for argument in self.arguments) or expansion.count > MOST_TRIED:
             return
@@ -260,7 +260,7 @@ class Kernel(Section):
                 *keys,
             )
             for name, keys in expansion.own.items()
-            if name not in ours and not self._uses(name)
+            if name not in ours and not self._uses(name, expansion)
         ]
 
     def _launch_expressions(self) -> Iterator[tuple[Keys, str]]:
@@ -270,7 +270,9 @@ class Kernel(Section):
         yield ("flops",), self.flops
         yield from ((("expect", opcode), text) for opcode, text in self.expect.items())
 
-    def _uses(self, name: str) -> bool:
+    def _uses(self, name: str, expansion: Expansion) -> bool:
+        if any(name in condition.variables for condition in expansion.where):
+            return True
         texts = [self.source.text, self.entry, *self.source.headers.values()]
         texts += [text for _, text in self._launch_expressions()]
         texts += [text for argument in self.arguments for _, text in argument.expressions()]
