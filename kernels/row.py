@@ -73,6 +73,13 @@ class PointColumns(TypedDict, total=False):
     n: Column[int, "N of `shape`."]
     k: Column[int, "K of `shape`."]
     params: Column[str, "The axes that have no column, and a fixed `timing` protocol.", "JSON"]
+    label: Column[str | None, "A case's free text. It is no part of `point_id`."]
+    layout: Column[str, "A GEMM's `tn`, `nn`, `nt` or `tt`, as in BLAS."]
+    batch: Column[int, "A GEMM's independent products of that shape."]
+    groups: Column[int, "The B matrices among which a GEMM's M rows are shared out."]
+    routing: Column[str, "How the rows are shared out: `even` or `skewed`."]
+    scaling: Column[str, "The scale factors of A and B, or `none`."]
+    split_k: Column[int, "Blocks that share one tile's K, as asked or as chosen.", "blocks"]
 
 
 class MachineColumns(TypedDict, total=False):
@@ -115,6 +122,8 @@ class KernelColumns(TypedDict, total=False):
     occupancy: Column[float, "`warps_per_sm` over the SM's limit.", "fraction"]
     waves: Column[float, "Blocks (tiles, for a persistent GEMM) over those resident at once."]
     useful_fraction: Column[float, "The share of issued tensor work that is not padding.", "fraction"]
+    kernel_name: Column[str | None, "The name of the kernel that was timed."]
+    kernel_count: Column[int | None, "The kernels that one timed call launches.", "kernels"]
 
 
 class ModelColumns(TypedDict, total=False):
@@ -141,6 +150,8 @@ class MeasuredColumns(TypedDict, total=False):
     pj_per_flop: Column[float, "The whole card's energy, in sustained mode.", "pJ/FLOP"]
     temperature_c: Column[float | None, "The GPU's temperature.", "°C"]
     throttle_reasons: Column[list[str] | None, "Why the driver held the clock down."]
+    gb_per_s: Column[float | None, "The least memory traffic over the time.", "GB/s"]
+    fraction_of_roof: Column[float | None, "The least time by compute or memory, over the time.", "fraction"]
 
 
 class Row(

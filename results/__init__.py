@@ -3,8 +3,19 @@
 from .queries import list_runs, query
 from .report import build_report
 from .store import load
+from .store.upgrade import upgrade
 from .verdicts.compare import Thresholds, compare
 from .verdicts.fleet import fleet
 from .verdicts.reproduce import judge_run
 
-__all__ = ["Thresholds", "build_report", "compare", "fleet", "judge_run", "list_runs", "load", "query"]
+__all__ = [
+    "Thresholds",
+    "build_report",
+    "compare",
+    "fleet",
+    "judge_run",
+    "list_runs",
+    "load",
+    "query",
+    "upgrade",
+]

@@ -1,15 +1,20 @@
 """SQL over a store, with DuckDB, and views for the common questions."""
 
 import glob
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import compress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..kernels.errors import BadInput
 from . import best
-from .store import Runs, Store, StoredRun, part_columns, read_part, read_run, select
+from .store import BucketPath, Folder, Runs, Store, StoredRun, counted_parts, select
+from .store.files import each
+from .store.lease import Status, status
+from .store.part import Part, across
 from .store.schema import STATUSES, arrow_schema
 
 if TYPE_CHECKING:
@@ -18,7 +23,6 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 T = TypeVar("T")
-_Files = dict[Path, list[str]]  # with the columns of each
 
 SATURATED = 0.95  # of the best rate
 
@@ -31,7 +35,7 @@ SELECT gpu_name, workload, instruction, shape, input_type, accumulate_type,
        warps_per_block, blocks_per_sm, warps_per_sm, ilp, operands, tile, stages, cluster,
        fill, mode, params, sweep, run_id, point_id,
        time_us, cache, output_type, grid_blocks, iterations,
-       CASE WHEN whole THEN 'time' ELSE 'work per cycle' END AS ranked_by
+       CASE WHEN whole THEN 'time' ELSE 'work per cycle' END AS ranked_by, verified, flags
 FROM ({best.winners("status = 'ok'")})
 ORDER BY gpu_name, workload, instruction, input_type, accumulate_type, m, n, k, on_zeros, is_warm, problem
 """
@@ -66,26 +70,36 @@ def query_table(sql: str, store: Store = "runs", runs: Runs = None) -> "pa.Table
     return ask(select(store, runs), partial(_table, sql))
 
 
-def ask(runs: Sequence[StoredRun], question: Callable[["duckdb.DuckDBPyConnection"], T]) -> T:
-    """Puts a question to the views of these runs, and again without the damaged parts if it meets one."""
+def ask(
+    runs: Sequence[StoredRun],
+    question: Callable[["duckdb.DuckDBPyConnection"], T],
+    *,
+    checked: bool | Sequence[str] = False,
+) -> T:
+    """Puts a question to the views of these runs, and again without the damaged parts if it meets one.
+
+    With `checked`, the checksums of all columns, or of those named, are verified however large the runs are.
+    """
     import duckdb
 
-    def attempt(files: _Files) -> T:
-        with _connect(runs, files) as connection:
+    def attempt(parts: list[Part]) -> T:
+        with TemporaryDirectory(prefix="tcsweep-") as spill, _connect(runs, parts, spill) as connection:
             return question(connection)
 
-    files = {path: names for run in runs for path, names in part_columns(run.path).items()}
-    if sum(path.stat().st_size for path in files) <= CHECKED_BYTES:
-        files = _whole(files)
+    parts = counted_parts(runs)
+    if checked is True or sum(part.size for part in parts) <= CHECKED_BYTES:
+        parts = _whole(parts)
+    elif checked:
+        parts = _whole(parts, checked)
     try:
         try:
-            return attempt(files)
+            return attempt(parts)
         except (duckdb.ParserException, duckdb.CatalogException, duckdb.BinderException):
             raise
         except (duckdb.Error, UnicodeDecodeError):
-            # Damage behind an intact footer shows only on reading.
-            whole = _whole(files)
-            if whole == files:
+            # Damage behind an intact footer shows only on reading, and `upgrade` may have replaced a part.
+            whole = _whole(counted_parts(runs))
+            if whole == parts:
                 raise
             return attempt(whole)
     except duckdb.Error as error:
@@ -94,30 +108,54 @@ def ask(runs: Sequence[StoredRun], question: Callable[["duckdb.DuckDBPyConnectio
 
 
 def list_runs(store: Store = "runs") -> list[dict[str, Any]]:
-    """Each run, oldest first, with how far it has come and its rows by status."""
-    listed = []
-    for run in select(store):
-        counts = Counter(read_run(run.path, ["status"])["status"].to_pylist())
-        models = Counter(card["gpu_name"] for card in run.cards)
-        listed.append(
-            {
-                "run_id": run.id,
-                "tag": run.tag,
-                "sweep": run.sweep,
-                "created_at": run.created_at.replace(microsecond=0),
-                "gpus": [name if count == 1 else f"{count} × {name}" for name, count in models.items()],
-                "rows": counts.total(),
-                "expected_rows": run.expected_rows,
-                # Rounded down, so that only a finished run reads 100%.
-                "progress": f"{100 * counts.total() // run.expected_rows}%" if run.expected_rows else None,
-                **{status: counts[status] for status in STATUSES},
-            }
-        )
-    return listed
+    """Each run, oldest first, with its state, how far it has come and its rows by status."""
+    runs = select(store)
+    # Asked before the rows are counted, so that a run that has just finished does not seem to lack some.
+    drivers = each(lambda run: status(run.path), runs)
+    owners = {folder: run.path for run in runs for folder in (run.path, *run.copies)}
+    counts = {run.path: Counter() for run in runs}
+    parts = counted_parts(runs)
+    for part, statuses in zip(parts, across(parts, _statuses), strict=True):
+        counts[owners[part.path.parent]] += statuses
+    return [_listed(run, counts[run.path], driver) for run, driver in zip(runs, drivers, strict=True)]
 
 
-def _whole(files: _Files) -> _Files:
-    return {path: names for path, names in files.items() if read_part(path) is not None}
+def _statuses(part: Part) -> Counter[str]:
+    table = part.read(["status"])
+    return Counter(() if table is None else table["status"].to_pylist())
+
+
+def _listed(run: StoredRun, counts: Counter[str], driver: Status | None) -> dict[str, Any]:
+    rows = counts.total()
+    models = Counter(card["gpu_name"] for card in run.cards)
+    return {
+        "run_id": run.id,
+        "tag": run.tag,
+        "sweep": run.sweep,
+        "created_at": run.created_at.replace(microsecond=0),
+        "gpus": [name if count == 1 else f"{count} × {name}" for name, count in models.items()],
+        "rows": rows,
+        "expected_rows": run.expected_rows,
+        # Rounded down, so that only a finished run reads 100%.
+        "progress": f"{100 * rows // run.expected_rows}%" if run.expected_rows else None,
+        **{name: counts[name] for name in STATUSES},
+        "state": _state(run, rows, driver),
+        "eta_s": None if driver is None or driver.eta_s is None else round(driver.eta_s),
+        "exit_code": driver and driver.exit_code,
+    }
+
+
+def _state(run: StoredRun, rows: int, driver: Status | None) -> str:
+    """Once no driver is at work, the rows have the last word: parts may have been added or lost since."""
+    said = driver.state if driver else "stopped"
+    if said in ("waiting", "running") or not run.expected_rows:
+        return said
+    return "finished" if rows >= run.expected_rows else "lost" if said == "lost" else "stopped"
+
+
+def _whole(parts: list[Part], columns: Sequence[str] | None = None) -> list[Part]:
+    sound = across(parts, lambda part: part.read(columns) is not None)
+    return list(compress(parts, sound))
 
 
 def _table(sql: str, connection: "duckdb.DuckDBPyConnection") -> "pa.Table":
@@ -128,24 +166,50 @@ def _table(sql: str, connection: "duckdb.DuckDBPyConnection") -> "pa.Table":
     return pa.table({}) if relation is None else relation.select("*").to_arrow_table()
 
 
-def _connect(runs: Sequence[StoredRun], files: _Files) -> "duckdb.DuckDBPyConnection":
+def _connect(runs: Sequence[StoredRun], parts: list[Part], spill: str) -> "duckdb.DuckDBPyConnection":
     import duckdb
 
-    connection = duckdb.connect(config={"autoinstall_known_extensions": False})
+    connection = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": spill})
     connection.execute(
         "SET TimeZone = 'UTC'; SET enable_progress_bar = false; SET python_enable_replacements = false"
     )
     # The empty table gives the view today's columns, whichever of them the files have.
     connection.from_arrow(arrow_schema().empty_table()).create("_columns")
-    results = "FROM _columns"
-    if files:
-        listed = ", ".join(best.literal(glob.escape(str(path.absolute()))) for path in files)
-        mixed = len(set(map(tuple, files.values()))) > 1  # only then is it worth reading every footer again
-        results += (
-            f" UNION ALL BY NAME FROM read_parquet([{listed}], union_by_name = {mixed}, "
-            "hive_partitioning = false)"
-        )
+    results = " UNION ALL BY NAME ".join(["FROM _columns", *_scans(connection, parts)])
     views = {"results": results, "_ranked": best.ranked(runs), "best": BEST, "saturation": SATURATION}
     for name, definition in views.items():
         connection.execute(f"CREATE VIEW {name} AS {definition}")
     return connection
+
+
+def _scans(connection: "duckdb.DuckDBPyConnection", parts: list[Part]) -> Iterator[str]:
+    """SQL for the rows that count. Parts of one schema go together, so that no footer is read again."""
+    import pyarrow as pa
+
+    names: dict[Folder, str] = {
+        part.path: str(part.path.absolute()) for part in parts if isinstance(part.path, Path)
+    }
+    if remote := [part for part in parts if isinstance(part.path, BucketPath)]:
+        from .store.bridge import Bridge
+
+        connection.register_filesystem(bridge := Bridge(remote))
+        names |= bridge.urls
+    alike: dict[tuple[tuple[str, ...], bool], list[Part]] = defaultdict(list)
+    for part in parts:
+        alike[part.columns, bool(part.repeated)].append(part)
+    for number, ((_, has_repeats), group) in enumerate(alike.items()):
+        listed = ", ".join(best.literal(glob.escape(names[part.path])) for part in group)
+        files = f"[{listed}], hive_partitioning = false"
+        if not has_repeats:
+            yield f"FROM read_parquet({files})"
+            continue
+        repeats = {
+            "filename": [names[part.path] for part in group for _ in part.repeated],
+            "file_row_number": [row for part in group for row in part.repeated],
+        }
+        connection.from_arrow(pa.table(repeats)).create(f"_repeats_{number}")
+        yield (
+            f"SELECT * EXCLUDE (filename, file_row_number) "
+            f"FROM read_parquet({files}, filename = true, file_row_number = true) "
+            f"ANTI JOIN _repeats_{number} USING (filename, file_row_number)"
+        )

@@ -20,7 +20,7 @@ def column_reference() -> str:
         "",
         f"Every row has these columns (schema version {SCHEMA_VERSION}). What is unknown or does not apply "
         "is null, never 0.",
-        "[results.md](results.md) shows how to read them. This page is made from `results/schema.py` by",
+        "[results.md](results.md) shows how to read them. This page is made from `kernels/row.py` by",
         "`python -m tcsweep.results.reference > docs/columns.md`.",
     ]
     for group, columns in groupby(COLUMNS, lambda column: column.group):

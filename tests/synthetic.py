@@ -13,7 +13,7 @@ from tcsweep.kernels.hardware.gpus import by_key
 from tcsweep.kernels.workloads import WORKLOADS
 from tcsweep.orchestrator.cli import main
 from tcsweep.results.store.manifest import Manifest
-from tcsweep.results.store.schema import MEASURED, arrow_schema, point_columns
+from tcsweep.results.store.schema import MEASURED, SCHEMA_VERSION, arrow_schema, point_columns
 from tcsweep.sweeps import Sweep
 
 H100 = {"gpu_name": "NVIDIA H100 80GB HBM3", "gpu_model": "h100", "arch": "sm_90", "sm_count": 132}
@@ -68,7 +68,7 @@ def gemm(instruction, size, tflops, on=None, **columns):
         **{"fill": "normal", "mode": "burst", "cache": "cold", "params": '{"fill_scale": 1}'},
     }
     measured = {"status": "ok", "tflops": tflops, "time_us": 2 * size**3 / tflops / 1e6, "noise": 0.005}
-    return {**point, **(on or card()), **measured, **columns}
+    return {**point, **(on or card()), **measured, "verified": True, **columns}
 
 
 def counted_gemm(size=4096, work=1.0, clock=1.0, sms=132, busy=1.0, **columns):
@@ -87,7 +87,7 @@ def own_run(store, run_id, axes, time_us, name="mine", tag=None, **kernel):
         settings = WORKLOADS["custom"].settings(point.axes)
         plan, taken = WORKLOADS["custom"].plan(point, by_key("h100")), time_us(**settings)
         measured = {"status": "ok", "time_us": taken, "tflops": plan.flops / taken / 1e6, "noise": 0.001}
-        rows.append({**point_columns(point), **plan.columns, **card(), **measured})
+        rows.append({**point_columns(point), **plan.columns, **card(), **measured, "verified": True})
     return write_run(store, run_id, rows, tag=tag, sweep=name, spec=sweep.to_data())
 
 
@@ -126,7 +126,13 @@ def write_run(store, run_id, rows, *, tag=None, sweep="test", parts=1, **manifes
         "expected_rows": len(rows),
     }
     Manifest(run_id, tag, sweep, created.isoformat(), **usual | manifest).write(folder)
-    identity = {"schema_version": 1, "run_id": run_id, "tag": tag, "sweep": sweep, "started_at": created}
+    identity = {
+        "schema_version": SCHEMA_VERSION,
+        "run_id": run_id,
+        "tag": tag,
+        "sweep": sweep,
+        "started_at": created,
+    }
     for index in range(parts if rows else 0):
         part = [{"repeat": 0, **identity, **row} for row in rows[index::parts]]
         pq.write_table(pa.Table.from_pylist(part, arrow_schema()), folder / f"part-{index:05}.parquet")

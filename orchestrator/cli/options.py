@@ -1,7 +1,6 @@
 """Options that several commands share."""
 
 from enum import StrEnum
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -13,8 +12,10 @@ class Format(StrEnum):
     json = "json"
 
 
-DEFAULT_STORE = Path("runs")
-StoreOption = Annotated[Path, typer.Option("--store", metavar="DIR", help="The folder that holds the runs.")]
+DEFAULT_STORE = ["runs"]
+# Text, since a Path spoils a URL. A list, since a second --store would else replace the first in silence.
+_STORE_HELP = "The folder that holds the runs, or s3://BUCKET/PATH. Commands that only read take several."
+StoreOption = Annotated[list[str], typer.Option("--store", metavar="DIR", help=_STORE_HELP)]
 FormatOption = Annotated[Format, typer.Option("--format", help="How to print the table.")]
 _ADDRESS_HELP = "Join the Ray cluster at HOST:PORT, or `auto`, instead of starting Ray."
 AddressOption = Annotated[str | None, typer.Option(metavar="RAY", help=_ADDRESS_HELP)]

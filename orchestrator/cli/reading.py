@@ -24,11 +24,15 @@ CHART_HELP = (
 @commands.command()
 @plain_warnings()
 def runs(store: StoreOption = DEFAULT_STORE, format: FormatOption = Format.table) -> None:
-    """List the stored runs, with their progress and their rows by status."""
+    """List the stored runs, with their state, progress and their rows by status."""
     listed = results.list_runs(store)
     if format == Format.table:
         brief = [run | {"statuses": tally(by_status(run))} for run in listed]
-        print_table(brief, format, ["run_id", "tag", "sweep", "gpus", "rows", "progress", "statuses"])
+        print_table(
+            brief,
+            format,
+            ["run_id", "tag", "sweep", "state", "eta_s", "gpus", "rows", "progress", "statuses"],
+        )
     else:
         print_table(listed, format)
 
@@ -83,7 +87,9 @@ def compare(
     ] = Thresholds.time,
     everything: Annotated[bool, typer.Option("--all", help="List the pairs that are `same` too.")] = False,
     store: StoreOption = DEFAULT_STORE,
-    store_a: Annotated[Path | None, typer.Option(metavar="DIR", help="A's store, if it is another.")] = None,
+    store_a: Annotated[
+        list[str] | None, typer.Option(metavar="DIR", help="A's store, if it is another.")
+    ] = None,
     format: FormatOption = Format.table,
     strict: Annotated[
         bool, typer.Option("--strict", help="Fail also for a point of A that B never asked for.")
@@ -123,7 +129,7 @@ def fleet(
         str | None, typer.Option(metavar="RUN", help="A run of known good cards, to hold every card against.")
     ] = None,
     store_a: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="The baseline's store, if it is another.")
+        list[str] | None, typer.Option(metavar="DIR", help="The baseline's store, if it is another.")
     ] = None,
 ) -> None:
     """Name the slow, failed or missing cards of a run. Exit 1 if there are any."""

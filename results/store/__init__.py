@@ -1,36 +1,54 @@
 """Reading a store: `STORE/<run_id>/part-*.parquet`, with a `_manifest.json` beside each run's parts."""
 
-import warnings
+import shlex
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...kernels.axes import nearest
-from ...kernels.errors import BadInput
-from .manifest import MANIFEST_NAME, Manifest
-from .schema import arrow_schema
+from ...kernels.errors import BadInput, Unavailable
+from . import places
+from .copies import CopiedRows, once
+from .files import BucketPath, Folder, each, entries, failing_as
+from .manifest import MANIFEST_NAME, Manifest, declared_version
+from .part import (
+    DamagedFile,
+    Part,
+    StoreWarning,
+    across,
+    part_columns,
+    part_files,
+    parts,
+    read_part,
+    schema_of,
+    sound_parts,
+    warn,
+    warn_damaged,
+)
+from .places import Store, named, run_folders
+from .schema import SCHEMA_VERSION, NewerSchema, check_version
 
 if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
 
-Store = str | Path
+__all__ = ["BucketPath", "CopiedRows", "DamagedFile", "Folder", "NewerSchema", "Store", "StoreWarning"]
+__all__ += ["named", "part_columns", "parts", "read_part"]
+
 Runs = str | Iterable[str] | None  # ids, prefixes, tags, `latest` or `previous`; None is the whole store
 
 BUILTIN = Path(__file__).parents[1] / "builtin"
-
-
-class DamagedFile(UserWarning):
-    """A file of the store cannot be read, and is left out."""
 
 
 @dataclass(frozen=True)
 class StoredRun:
     """A run's folder and what names it. A run that lost its manifest still has its rows."""
 
-    path: Path
+    path: Folder
     created_at: datetime
     tag: str | None = None
     sweep: str | None = None
@@ -40,13 +58,21 @@ class StoredRun:
     unopened: tuple[dict[str, Any], ...] = ()
     spec: dict[str, Any] = field(default_factory=dict, repr=False)
     is_prediction: bool = False
+    schema_version: int | None = None
+    given_id: str | None = None  # the id that it was made with, which a copy or a renamed folder keeps
+    copies: tuple[Folder, ...] = ()  # its other folders
 
     @property
     def id(self) -> str:
         return self.path.name
 
+    @property
+    def card_column(self) -> str:
+        """Cards that agree in this column share one row for each point and repeat."""
+        return "gpu_name" if self.placement == "per_model" else "gpu_uuid"
+
     @classmethod
-    def read(cls, path: Path) -> "StoredRun":
+    def read(cls, path: Folder) -> "StoredRun":
         try:
             manifest = Manifest.read(path)
             return cls(
@@ -60,44 +86,68 @@ class StoredRun:
                 tuple(manifest.unopened),
                 manifest.spec,
                 bool(manifest.predict),
+                manifest.schema_version,
+                manifest.run_id,
             )
         except (ValueError, TypeError) as error:
-            if (path / MANIFEST_NAME).exists():
-                _warn(path / MANIFEST_NAME, error.__cause__ or error)
-        return cls(path, datetime.fromtimestamp(path.stat().st_mtime, UTC))
+            cause = error.__cause__ or error
+            if not isinstance(cause, NewerSchema | FileNotFoundError):
+                warn_damaged(path / MANIFEST_NAME, cause)
+        with failing_as(f"read {path}"):
+            written = min((entry.modified for entry in entries(path)), default=0)
+        sound = sound_parts(part_files(path), quiet=True) if not isinstance(cause, NewerSchema) else []
+        given_id = next((part.run_id for part in sound if part.run_id), None)
+        return cls(
+            path,
+            datetime.fromtimestamp(written, UTC),
+            schema_version=declared_version(path),
+            given_id=given_id,
+        )
 
 
-def locate(store: Store) -> Path:
-    """The store's folder. `builtin` is the package's data set, unless a folder here has that name."""
-    path = Path(store).expanduser()
-    return BUILTIN if str(path) == "builtin" and not path.exists() else path
+def locate(store: Store) -> Folder:
+    """The one store's folder. `builtin` is the package's data set, unless a folder here has that name."""
+    first, *others = _roots(store)
+    if others:
+        raise BadInput(f"a command that writes takes one --store, but got {named(store)}")
+    return first
 
 
-def parts(run_dir: Path) -> list[Path]:
-    return sorted(run_dir.glob("part-*.parquet"))
+def writable_folder(store: Store) -> Folder:
+    root = locate(store)
+    if isinstance(root, Path) and root.resolve().is_relative_to(BUILTIN.resolve()):
+        raise BadInput("the store `builtin` is the package's own data set, and is read-only")
+    places.check_writable(root)
+    return root
+
+
+def writable(store: Store) -> Folder:
+    """The folder of a store that new rows may go into. Says so if they will lie beside older ones."""
+    root = writable_folder(store)
+    with suppress(BadInput, Unavailable):  # the store's other runs cannot keep this one out
+        versions = each(declared_version, run_folders(root, quiet=True))
+        if any(version and version < SCHEMA_VERSION for version in versions):
+            _warn_mixed(root)
+    return root
 
 
 def stored_runs(store: Store) -> list[StoredRun]:
-    """Oldest first. A store that is missing or holds no run is bad input."""
-    root = locate(store)
-    if not root.is_dir():
-        raise BadInput(f"there is no store at {root}; name one with --store, or try --store builtin")
-    try:
-        found = [StoredRun.read(path) for path in root.iterdir() if _is_run(path)]
-    except OSError as error:
-        raise BadInput(f"cannot read the store {root}: {error.strerror}") from None
-    if not found and _is_run(root):
-        raise BadInput(f"{root} is one run, not a store; use --store {root.resolve().parent}")
-    if not found:
-        raise BadInput(f"the store {root} holds no runs; make one with `tcsweep run quickstart`")
-    return sorted(found, key=lambda run: (run.created_at, run.id))
+    """Oldest first, each once. A store that is missing or holds no run is bad input."""
+    folders: dict[str, list[StoredRun]] = defaultdict(list)
+    for root in _roots(store):
+        found = each(StoredRun.read, run_folders(root))
+        if len({run.schema_version for run in found} & set(range(SCHEMA_VERSION + 1))) > 1:
+            _warn_mixed(root)
+        for run in found:
+            folders[run.given_id or run.id].append(run)
+    return sorted(map(_original, folders.values()), key=lambda run: (run.created_at, run.id))
 
 
-def run_dirs(store: Store) -> list[Path]:
+def run_dirs(store: Store) -> list[Folder]:
     return [run.path for run in stored_runs(store)]
 
 
-def find_run(store: Store, ref: str) -> Path:
+def find_run(store: Store, ref: str) -> Folder:
     """The run that an id, a prefix, a tag, `latest` or `previous` names. Of a tag's runs, the newest."""
     return select(store, ref)[-1].path
 
@@ -106,8 +156,11 @@ def select(store: Store, runs: Runs = None) -> list[StoredRun]:
     """The named runs, oldest first. A tag names every run that has it."""
     stored = stored_runs(store)
     refs = [runs] if isinstance(runs, str) else list(runs or ())
-    chosen = {run.id for ref in refs for run in _named(stored, ref)}
-    return [run for run in stored if run.id in chosen] if refs else stored
+    paths = {run.path for ref in refs for run in _named(stored, ref, store)}
+    chosen = [run for run in stored if run.path in paths] if refs else stored
+    for run in chosen:
+        check_version(run.schema_version, run.path)
+    return chosen
 
 
 def newest(store: Store, ref: str) -> list[StoredRun]:
@@ -115,48 +168,36 @@ def newest(store: Store, ref: str) -> list[StoredRun]:
     return list({run.sweep: run for run in select(store, ref)}.values())
 
 
-def read_part(path: Path, columns: Sequence[str] | None = None) -> "pa.Table | None":
-    """One part under today's schema, or None and a warning if it is damaged."""
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    schema = _schema(columns)
-    try:
-        with pq.ParquetFile(path, page_checksum_verification=True) as file:
-            present = set(_own_columns(file.schema_arrow.names))
-            table = file.read([name for name in schema.names if name in present])
-        arrays = [
-            table[name].cast(type) if name in present else pa.nulls(len(table), type)
-            for name, type in zip(schema.names, schema.types, strict=True)
-        ]
-        table = pa.table(arrays, schema=schema)
-        table.validate(full=True)
-    except (OSError, ValueError, pa.ArrowException) as error:
-        _warn(path, error)
-        return None
-    return table
+def counted_parts(runs: Iterable[StoredRun]) -> list[Part]:
+    """The parts that hold each row of these runs once. Warns of damaged parts and of copies."""
+    owners = {folder: run for run in runs for folder in (run.path, *run.copies)}
+    sound = sound_parts(file for files in each(part_files, owners) for file in files)
+    by_run: dict[str, list[Part]] = defaultdict(list)
+    for part in sound:  # by the rows' own word, since a part may have been copied into another run's folder
+        by_run[part.run_id or owners[part.path.parent].id].append(part)
+    for folder in {folder.parent: None for folder in owners}:
+        here = [part for part in sound if part.path.parent.parent == folder]
+        declared = {run.schema_version for run in owners.values() if run.path.parent == folder} - {None}
+        if len({part.columns for part in here}) > 1 and len(declared) < 2:  # else `stored_runs` has told
+            _warn_mixed(folder)
+    counted = []
+    for run_id, held in by_run.items():
+        held.sort(key=lambda part: owners[part.path.parent].given_id != run_id)
+        counted += once(held, owners[held[0].path.parent].card_column)
+    return counted
 
 
-def part_columns(run_dir: Path) -> dict[Path, list[str]]:
-    """The columns of each part whose footer can be read, as a truncated one's cannot. Warns of the others."""
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    intact = {}
-    for path in parts(run_dir):
-        try:
-            intact[path] = _own_columns(pq.read_schema(path).names)
-        except (OSError, ValueError, pa.ArrowException) as error:
-            _warn(path, error)
-    return intact
-
-
-def read_run(run_dir: Path, columns: Sequence[str] | None = None) -> "pa.Table":
+def read_run(run_dir: Folder, columns: Sequence[str] | None = None) -> "pa.Table":
     """A run's rows. A damaged part is named in a `DamagedFile` warning, and the rest is read."""
+    return read_table([StoredRun.read(run_dir)], columns)
+
+
+def read_table(runs: Iterable[StoredRun], columns: Sequence[str] | None = None) -> "pa.Table":
     import pyarrow as pa
 
-    tables = [table for path in parts(run_dir) if (table := read_part(path, columns)) is not None]
-    return pa.concat_tables(tables) if tables else _schema(columns).empty_table()
+    empty = schema_of(columns).empty_table()
+    tables = across(counted_parts(runs), lambda part: part.read(columns))
+    return pa.concat_tables([table for table in tables if table is not None] or [empty])
 
 
 def load(store: Store = "runs", runs: Runs = None, columns: Sequence[str] | None = None) -> "pd.DataFrame":
@@ -165,20 +206,37 @@ def load(store: Store = "runs", runs: Runs = None, columns: Sequence[str] | None
 
 
 def read_frame(runs: Iterable[StoredRun], columns: Sequence[str] | None = None) -> "pd.DataFrame":
-    import pyarrow as pa
-
-    return pa.concat_tables([read_run(run.path, columns) for run in runs]).to_pandas()
+    return read_table(runs, columns).to_pandas()
 
 
-def _is_run(path: Path) -> bool:
-    return path.is_dir() and ((path / MANIFEST_NAME).is_file() or bool(parts(path)))
+def _roots(store: Store) -> list[Folder]:
+    roots = [
+        BUILTIN if root == Path("builtin") and not root.exists() else root for root in places.folders(store)
+    ]
+    distinct = {root.resolve() if isinstance(root, Path) else root: root for root in roots}
+    return list(distinct.values())
 
 
-def _named(stored: list[StoredRun], ref: str) -> list[StoredRun]:
+def _original(folders: list[StoredRun]) -> StoredRun:
+    """Of one run's folders, that with a manifest and the given name. The rest are its copies."""
+    first, *rest = sorted(folders, key=lambda run: (run.sweep is None, run.id != run.given_id, len(run.id)))
+    newest_version = max((run.schema_version or 0 for run in folders), default=0) or None
+    return replace(first, schema_version=newest_version, copies=tuple(run.path for run in rest))
+
+
+def _warn_mixed(root: Folder) -> None:
+    warn(
+        f"the store {root} mixes schema versions; tcsweep reads it whole, but pandas and DuckDB by "
+        f"themselves need `{shlex.join(['tcsweep', 'upgrade', '--store', str(root)])}` first"
+    )
+
+
+def _named(stored: list[StoredRun], ref: str, store: Store) -> list[StoredRun]:
     if ref == "latest":
         return stored[-1:]
     # Older stores may have `previous` as a tag, which keeps its meaning.
-    if exact := [run for run in stored if run.id == ref] or [run for run in stored if run.tag == ref]:
+    by_id = [run for run in stored if ref in (run.id, run.given_id, *(copy.name for copy in run.copies))]
+    if exact := by_id or [run for run in stored if run.tag == ref]:
         return exact
     if ref == "previous":
         return [_previous(stored)]
@@ -189,7 +247,7 @@ def _named(stored: list[StoredRun], ref: str) -> list[StoredRun]:
     if not prefixed:
         names = ["latest", "previous", *(run.id for run in stored), *(run.tag for run in stored if run.tag)]
         raise BadInput(
-            f"the store {stored[0].path.parent} has no run {ref!r}; the nearest is {nearest(ref, names)!r}, "
+            f"the store {named(store)} has no run {ref!r}; the nearest is {nearest(ref, names)!r}, "
             "and `tcsweep runs` lists them all"
         )
     return prefixed
@@ -205,25 +263,3 @@ def _previous(stored: list[StoredRun]) -> StoredRun:
         f"there is no previous run: the latest, {last.id}, is the first of the sweep {last.sweep!r} "
         f"in {last.path.parent}"
     )
-
-
-def _own_columns(names: list[str]) -> list[str]:
-    if "point_id" not in names:
-        raise ValueError("it holds no tcsweep rows")
-    return names
-
-
-def _schema(columns: Sequence[str] | None) -> "pa.Schema":
-    import pyarrow as pa
-
-    schema = arrow_schema()
-    names = schema.names if columns is None else dict.fromkeys(columns)
-    for name in names:
-        if name not in schema.names:
-            raise BadInput(f"there is no column {name!r}; the nearest is {nearest(name, schema.names)}")
-    return pa.schema([schema.field(name) for name in names])
-
-
-def _warn(path: Path, error: BaseException) -> None:
-    cause = str(error).strip().partition("\n")[0]
-    warnings.warn(f"{path} is damaged and is left out: {cause}", DamagedFile, stacklevel=1)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from ...kernels.errors import BadInput
 from ...kernels.point import Point
 from ...sweeps import Sweep
-from . import Store, read_run, select
+from . import Store, named, read_table, select
 from .manifest import Manifest
 from .schema import Record
 
@@ -20,24 +20,25 @@ def find_point(store: Store, prefix: str, run: str | None = None) -> StoredPoint
     import pyarrow.compute as pc
 
     starts = pc.starts_with(pc.field("point_id"), prefix)  # pyright: ignore[reportAttributeAccessIssue]
+    runs = select(store, run)
     matches = [
-        (row["status"] == "ok", stored.created_at, stored.path, row["point_id"])
-        for stored in select(store, run)
-        for row in read_run(stored.path, ["point_id", "status"]).filter(starts).to_pylist()
+        (row["status"] == "ok", order, row["point_id"])
+        for order, stored in enumerate(runs)
+        for row in read_table([stored], ["point_id", "status"]).filter(starts).to_pylist()
     ]
     ids = sorted({point_id for *_, point_id in matches})
     if not ids:
         raise BadInput(
-            f"no point in {store} has an id that starts with {prefix!r}; "
+            f"no point in {named(store)} has an id that starts with {prefix!r}; "
             '`tcsweep query "SELECT point_id, instruction, shape FROM results"` lists them'
         )
     if len(ids) > 1:
         raise BadInput(
             f"{prefix!r} starts the ids of {len(ids)} points, such as {', '.join(ids[:3])}; give more of it"
         )
-    *_, path, point_id = max(matches)
+    _, order, point_id = max(matches)
     rows: dict[str, Record] = {}
-    for row in read_run(path).filter(pc.field("point_id") == point_id).to_pylist():
+    for row in read_table([runs[order]]).filter(pc.field("point_id") == point_id).to_pylist():
         rows.setdefault(row["gpu_name"], row)
-    points = Sweep.from_data(Manifest.read(path).spec).points()
+    points = Sweep.from_data(Manifest.read(runs[order].path).spec).points()
     return StoredPoint(next(point for point in points if point.id == point_id), list(rows.values()))

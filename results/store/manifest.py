@@ -1,13 +1,17 @@
 """A run's manifest: what was asked, and on which cards. With the rows it is enough to resume the run."""
 
 import json
-import os
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from ...kernels.errors import BadInput
-from .schema import SCHEMA_VERSION
+from .files import Folder, failing_as, patiently, put
+from .part import part_files, sound_parts
+from .schema import SCHEMA_VERSION, check_version
+
+if TYPE_CHECKING:
+    from .lease import Driver
 
 MANIFEST_NAME = "_manifest.json"
 
@@ -38,18 +42,46 @@ class Manifest:
     unopened: list[dict[str, Any]] = field(default_factory=list)
 
     @classmethod
-    def read(cls, run_dir: Path) -> Self:
-        path = Path(run_dir, MANIFEST_NAME)
+    def read(cls, run_dir: Folder) -> Self:
+        data = _data(run_dir)
+        check_version(data.get("schema_version"), run_dir)
         try:
-            data = json.loads(path.read_bytes())
             return cls(**{key.name: data[key.name] for key in fields(cls) if key.name in data})
-        except (OSError, ValueError, TypeError) as error:
-            raise BadInput(f"Cannot read the manifest {path}: {error}") from error
+        except TypeError as error:
+            raise _unreadable(run_dir, error) from error
 
-    def write(self, run_dir: Path) -> None:
-        draft = Path(run_dir, f"{MANIFEST_NAME}.tmp")
-        with draft.open("w", encoding="utf-8") as file:
-            json.dump(asdict(self), file, indent=2)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(Path(run_dir, MANIFEST_NAME))
+    def write(self, run_dir: Folder, driver: "Driver | None" = None) -> None:
+        store = driver.put if driver else put
+        data = json.dumps(asdict(self), indent=2).encode()
+        patiently(lambda: store(_path(run_dir), data, f"{MANIFEST_NAME}.tmp"))
+
+
+def declared_version(run_dir: Folder) -> int | None:
+    """The manifest's schema version, whatever else it holds. None if it is missing or damaged."""
+    try:
+        version = _data(run_dir).get("schema_version")
+    except BadInput:
+        return None
+    return version if isinstance(version, int) else None
+
+
+def refuse_newer(run_dir: Folder) -> None:
+    """The parts are asked too, since a later release may have resumed the run."""
+    check_version(declared_version(run_dir), run_dir)
+    sound_parts(part_files(run_dir), quiet=True)
+
+
+def _path(run_dir: Folder | str) -> Folder:
+    return (Path(run_dir) if isinstance(run_dir, str) else run_dir) / MANIFEST_NAME
+
+
+def _data(run_dir: Folder) -> dict[str, Any]:
+    with failing_as(f"read {_path(run_dir)}"):
+        try:
+            return {**json.loads(_path(run_dir).read_bytes())}
+        except (FileNotFoundError, ValueError, TypeError) as error:
+            raise _unreadable(run_dir, error) from error
+
+
+def _unreadable(run_dir: Folder, error: Exception) -> BadInput:
+    return BadInput(f"Cannot read the manifest {_path(run_dir)}: {error}")

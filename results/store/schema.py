@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, cast, get_args
 
 from ...kernels import row as rows
 from ...kernels.axes import Shape
+from ...kernels.errors import BadInput
 from ...kernels.point import Point
 from ...kernels.row import Flag, Microseconds, Row, Status
 from ...kernels.workloads import WORKLOADS
@@ -16,13 +17,25 @@ if TYPE_CHECKING:
     import pyarrow as pa
     from pydantic import TypeAdapter
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
 STATUSES = tuple(status.value for status in Status)
 
 Record = dict[str, Any]  # a row as it is read back: nulls are None, and a query may add columns
 
 _TYPES = {int: "int", float: "float", bool: "bool", str: "string", Status: "string"}
 _TYPES |= {Microseconds: "timestamp", list[str]: "strings", list[Flag]: "strings", list[float]: "floats"}
+
+
+class NewerSchema(BadInput):
+    """A later release wrote this. What its columns mean cannot be known here."""
+
+
+def check_version(version: int | None, where: object) -> None:
+    if isinstance(version, int) and version > SCHEMA_VERSION:
+        raise NewerSchema(
+            f"{where} has schema version {version}, and this tcsweep knows only up to {SCHEMA_VERSION}; "
+            "install a newer tcsweep"
+        )
 
 
 @dataclass(frozen=True)

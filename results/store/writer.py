@@ -1,23 +1,25 @@
 """Writes one run's rows. A part appears whole or not at all, so the store is readable at every moment."""
 
-import os
 import secrets
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import datetime
-from pathlib import Path
+from functools import partial
 
 import pyarrow as pa
-import pyarrow.parquet as pq
-from filelock import FileLock, Timeout
 
-from ...kernels.errors import Unavailable
 from ...kernels.row import Row, Status
-from . import parts, read_part
+from . import StoredRun
+from .copies import once
+from .files import Entry, Folder, failing_as, patiently, put
+from .lease import Driver, WriteError, sole_driver
 from .manifest import Manifest
+from .part import Corrupt, encode, parse, part_files, parts, rows_of, sound_parts, warn_damaged
 from .schema import SCHEMA_VERSION, arrow_schema
+
+__all__ = ["WriteError", "Writer", "flush_interval_s", "new_run_id", "salvage", "sole_driver", "to_batch"]
 
 _CONVERT_ROWS = 1024  # as dictionaries rows take ten times the memory, and a large batch stalls the driver
 _PART_ROWS = 50_000
@@ -33,40 +35,34 @@ def flush_interval_s(age_s: float) -> float:
     return min(max(age_s / 20, 1.0), 60.0)
 
 
-@contextmanager
-def sole_driver(run_dir: Path) -> Iterator[None]:
-    """Holds the run's lock, which the operating system lets go of when this process dies."""
-    lock = FileLock(run_dir / "_driver.lock", timeout=0)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise Unavailable(f"run {run_dir.name} is still going: its driver is alive") from None
-    except OSError as error:
-        raise Unavailable(f"cannot write to {run_dir}: {error.strerror}") from None
-    try:
-        yield
-    finally:
-        lock.release()
-
-
-def salvage(run_dir: Path) -> Iterator[pa.Table]:
-    """The intact parts. A damaged one is set aside, where no reader meets it, for its rows to be redone."""
-    for path in parts(run_dir):
-        if (table := read_part(path)) is None:
-            path.rename(path.with_name(f"_{path.stem}.damaged"))
-        else:
+def salvage(run_dir: Folder) -> Iterator[pa.Table]:
+    """Each stored row once. A corrupt part is set aside, out of readers' sight, to be measured again."""
+    files = patiently(lambda: part_files(run_dir))
+    patiently(lambda: sound_parts(files, quiet=True))  # refuses a newer schema before anything is moved
+    intact = [file for file in files if patiently(partial(_keep_or_set_aside, file))]
+    for part in patiently(lambda: once(sound_parts(intact), StoredRun.read(run_dir).card_column)):
+        if (table := patiently(part.read)) is not None:
             yield table
 
 
-class WriteError(Unavailable):
-    """The disk is full, or has failed. The parts so far are intact."""
+def _keep_or_set_aside(file: Entry) -> bool:
+    try:
+        parse(file.path, lambda parquet: rows_of(parquet, parquet.schema_arrow))
+    except Corrupt as error:
+        warn_damaged(file.path, error)
+        with failing_as(f"set {file.path} aside"):
+            aside = file.path.parent / f"_{file.path.name.removesuffix('.parquet')}.damaged"
+            file.path.replace(aside)  # pyright: ignore[reportArgumentType]
+        return False
+    return True
 
 
 class Writer:
-    """Use it under `sole_driver`."""
+    """Use it under `sole_driver`, whose `Driver` keeps it from writing to a bucket after it was replaced."""
 
-    def __init__(self, run_dir: Path, manifest: Manifest) -> None:
+    def __init__(self, run_dir: Folder, manifest: Manifest, driver: Driver | None = None) -> None:
         self._run_dir = run_dir
+        self._put = driver.put if driver else put
         self._identity: Row = {
             "schema_version": SCHEMA_VERSION,
             "run_id": manifest.run_id,
@@ -75,54 +71,69 @@ class Writer:
         }
         self._rows: list[Row] = []
         self._batches: list[pa.RecordBatch] = []
-        self._unstored: Counter[str] = Counter()
-        self.stored: Counter[str] = Counter()  # this writer's rows on disk, by status
+        self._unsealed: Counter[str] = Counter()
+        # A sealed part keeps its name and rows. A write that failed may have arrived, and is safe to repeat.
+        self._sealed: list[tuple[Folder, pa.Table, Counter[str]]] = []
+        self._background = ThreadPoolExecutor(1)
+        self._writing: Future[None] | None = None
+        self.stored: Counter[str] = Counter()  # this writer's rows in the store, by status
         self._began = self._flushed = time.monotonic()
-        self._session = secrets.token_hex(2)  # a resumed run never reuses the name of a lost part
-        self._number = len(parts(run_dir))
+        self._session = secrets.token_hex(4)  # a resumed run never reuses the name of a lost part
+        self._number = len(patiently(lambda: parts(run_dir)))
 
     def begin(self) -> None:
         """Gives a new run an empty part, since DuckDB refuses a pattern that matches no file."""
         if not self._number:
-            self._write_part()
+            self._seal()
+            self._write_sealed()
 
     def add(self, rows: Sequence[Row]) -> None:
         self._rows += rows
-        self._unstored.update(Status(row["status"]).value for row in rows)
+        self._unsealed.update(Status(row["status"]).value for row in rows)
         if len(self._rows) >= _CONVERT_ROWS:
             self._convert()
 
     def flush_if_due(self) -> None:
+        """Writes in a thread, so that the cards keep working while a bucket is slow or away."""
+        if self._writing and not self._writing.done():
+            return
+        self._collect()
         now = time.monotonic()
         overdue = now - self._flushed >= flush_interval_s(now - self._began)
-        if overdue or self._unstored.total() >= _PART_ROWS:
-            self.flush()
+        if self._unsealed and (overdue or self._unsealed.total() >= _PART_ROWS):
+            self._seal()
+            self._writing = self._background.submit(self._write_sealed)
 
     def flush(self) -> None:
-        if self._unstored:
-            self._convert()
-            self._write_part()
-            self.stored += self._unstored
-            self._batches, self._unstored, self._flushed = [], Counter(), time.monotonic()
+        self._collect()
+        if self._unsealed:
+            self._seal()
+        self._write_sealed()
+
+    def _collect(self) -> None:
+        """Waits for the thread's write, and raises its error."""
+        writing, self._writing = self._writing, None
+        if writing:
+            writing.result()
 
     def _convert(self) -> None:
         self._batches.append(to_batch([row | self._identity for row in self._rows]))
         self._rows = []
 
-    def _write_part(self) -> None:
-        draft = self._run_dir / "_part.tmp"
-        table = pa.Table.from_batches(self._batches, arrow_schema())
-        try:
-            with draft.open("wb") as file:
-                pq.write_table(table, file, compression="zstd", write_page_checksum=True)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.rename(self._run_dir / f"part-{self._number:06d}-{self._session}.parquet")
-        except OSError as error:
-            with suppress(OSError):
-                draft.unlink()
-            raise WriteError(f"cannot write to {self._run_dir}: {error.strerror or error}") from None
+    def _seal(self) -> None:
+        self._convert()
+        path = self._run_dir / f"part-{self._number:06d}-{self._session}.parquet"
+        self._sealed.append((path, pa.Table.from_batches(self._batches, arrow_schema()), self._unsealed))
+        self._batches, self._unsealed, self._flushed = [], Counter(), time.monotonic()
         self._number += 1
+
+    def _write_sealed(self) -> None:
+        while self._sealed:
+            path, table, counts = self._sealed[0]
+            with failing_as(f"write to {self._run_dir}", WriteError):
+                patiently(partial(self._put, path, encode(table), "_part.tmp"))
+            self.stored = self.stored + counts
+            del self._sealed[0]
 
 
 def to_batch(rows: Sequence[Row]) -> pa.RecordBatch:
