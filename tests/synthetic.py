@@ -12,8 +12,9 @@ import pyarrow.parquet as pq
 from tcsweep.kernels.hardware.gpus import by_key
 from tcsweep.kernels.workloads import WORKLOADS
 from tcsweep.orchestrator.cli import main
-from tcsweep.results.store.manifest import Manifest
+from tcsweep.results.store.manifest import MANIFEST_NAME, Manifest
 from tcsweep.results.store.schema import MEASURED, SCHEMA_VERSION, arrow_schema, point_columns
+from tcsweep.results.store.writer import Writer, sole_driver
 from tcsweep.sweeps import Sweep
 
 H100 = {"gpu_name": "NVIDIA H100 80GB HBM3", "gpu_model": "h100", "arch": "sm_90", "sm_count": 132}
@@ -136,6 +137,24 @@ def write_run(store, run_id, rows, *, tag=None, sweep="test", parts=1, **manifes
     for index in range(parts if rows else 0):
         part = [{"repeat": 0, **identity, **row} for row in rows[index::parts]]
         pq.write_table(pa.Table.from_pylist(part, arrow_schema()), folder / f"part-{index:05}.parquet")
+    return folder
+
+
+def manifest_of(run_id, placement="per_model"):
+    created = datetime(2030, 1, 1, tzinfo=UTC) + timedelta(minutes=next(_minutes))
+    return Manifest(run_id, None, "test", created.isoformat(), {}, placement, None, [card()], 16)
+
+
+def driven(folder, *batches, **manifest):
+    """Stores a part for each batch as a driver does: in a new run of 16 rows, or in one that it resumes."""
+    with sole_driver(folder) as driver:
+        if not (folder / MANIFEST_NAME).exists():
+            manifest_of(folder.name, **manifest).write(folder, driver)
+        writer = Writer(folder, Manifest.read(folder), driver)
+        writer.begin()
+        for batch in batches:
+            writer.add([{"repeat": 0, **row} for row in batch])
+            writer.flush()
     return folder
 
 

@@ -113,10 +113,14 @@ def locate(store: Store) -> Folder:
     return first
 
 
+def refuse_builtin(folder: Folder) -> None:
+    if isinstance(folder, Path) and folder.resolve().is_relative_to(BUILTIN.resolve()):
+        raise BadInput("the store `builtin` is the package's own data set, and is read-only")
+
+
 def writable_folder(store: Store) -> Folder:
     root = locate(store)
-    if isinstance(root, Path) and root.resolve().is_relative_to(BUILTIN.resolve()):
-        raise BadInput("the store `builtin` is the package's own data set, and is read-only")
+    refuse_builtin(root)
     places.check_writable(root)
     return root
 
@@ -124,8 +128,9 @@ def writable_folder(store: Store) -> Folder:
 def writable(store: Store) -> Folder:
     """The folder of a store that new rows may go into. Says so if they will lie beside older ones."""
     root = writable_folder(store)
-    with suppress(BadInput, Unavailable):  # the store's other runs cannot keep this one out
-        versions = each(declared_version, run_folders(root, quiet=True))
+    with suppress(OSError, Unavailable):  # the store's other runs cannot keep this one out
+        oldest = [entry.path for entry in entries(root) if entry.is_dir][:16]  # ids sort by time
+        versions = each(declared_version, oldest)
         if any(version and version < SCHEMA_VERSION for version in versions):
             _warn_mixed(root)
     return root
@@ -171,6 +176,8 @@ def newest(store: Store, ref: str) -> list[StoredRun]:
 def counted_parts(runs: Iterable[StoredRun]) -> list[Part]:
     """The parts that hold each row of these runs once. Warns of damaged parts and of copies."""
     owners = {folder: run for run in runs for folder in (run.path, *run.copies)}
+    for run in owners.values():
+        check_version(run.schema_version, run.path)
     sound = sound_parts(file for files in each(part_files, owners) for file in files)
     by_run: dict[str, list[Part]] = defaultdict(list)
     for part in sound:  # by the rows' own word, since a part may have been copied into another run's folder

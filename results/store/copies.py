@@ -6,12 +6,14 @@ run whose parts come from several origins needs its rows looked at.
 
 import hashlib
 import re
+from array import array
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from .part import Part, StoreWarning, warn
+from .files import Folder
+from .part import Part, StoreWarning, across, content, read_part, warn
 
 if TYPE_CHECKING:
     import numpy as np
@@ -33,12 +35,19 @@ def once(parts: Sequence[Part], card_column: str) -> list[Part]:
     filled = [part for part in parts if part.rows]
     # The names that a driver gave come first, so that the copy is the one to be named.
     filled.sort(key=lambda part: not _AS_WRITTEN.fullmatch(part.path.name))
-    if not any(part.repeated for part in _marked(filled, card_column)):
+    marked = _marked(filled, card_column)
+    if not any(part.repeated for part in marked):
         return list(parts)
+    counted = [part for part in marked if len(part.repeated) < part.rows]
     # A damaged part must not stand in for its sound copy.
-    marked = _marked([part for part in filled if part.read() is not None], card_column)
+    if damaged := {path for path in across(counted, _path_if_damaged) if path}:
+        return once([part for part in parts if part.path not in damaged], card_column)
     _name_copies(marked)
-    return [part for part in marked if len(part.repeated) < part.rows]
+    return counted
+
+
+def _path_if_damaged(part: Part) -> Folder | None:
+    return part.path if read_part(part.path) is None else None
 
 
 def _marked(parts: list[Part], card_column: str) -> list[Part]:
@@ -48,7 +57,8 @@ def _marked(parts: list[Part], card_column: str) -> list[Part]:
     if len(set(origins)) < 2:
         return parts
     columns = ["point_id", "repeat", "gpu_name", card_column]
-    keys = {at: _encoded(table) for at, part in enumerate(parts) if (table := part.read(columns)) is not None}
+    tables = across(parts, lambda part: _keys(part, columns))
+    keys = {at: table for at, table in enumerate(tables) if table is not None}
     if not keys:
         return []
     lengths = [len(table) for table in keys.values()]
@@ -58,7 +68,7 @@ def _marked(parts: list[Part], card_column: str) -> list[Part]:
     np.minimum.at(first, units, origin)
     repeats = np.split(origin != first[units], np.cumsum(lengths)[:-1])
     return [
-        replace(parts[at], repeated=tuple(np.flatnonzero(mask).tolist()))
+        replace(parts[at], repeated=array("q", np.flatnonzero(mask).tobytes()))
         for at, mask in zip(keys, repeats, strict=True)
     ]
 
@@ -73,20 +83,21 @@ def _origins(parts: list[Part]) -> list[int]:
         name = _AS_WRITTEN.fullmatch(part.path.name)
         origin = (part.path.parent, name["session"]) if name else part.path
         if alike[part.size, part.rows, part.least_point_id] > 1:
-            digest = hashlib.sha256(part.content()).digest()
+            digest = hashlib.sha256(content(part.path)).digest()
             origin = part.path if digest in contents else origin
             contents.add(digest)
         origins.append(numbers.setdefault(origin, len(numbers)))
     return origins
 
 
-def _encoded(keys: "pa.Table") -> "pa.Table":
-    """As dictionary codes, the keys of ten million rows take 160 MB."""
+def _keys(part: Part, columns: list[str]) -> "pa.Table | None":
+    """As dictionary codes, four bytes each."""
     import pyarrow as pa
 
-    return pa.table(
-        [column.cast("string").fill_null("").dictionary_encode() for column in keys], keys.column_names
-    )
+    if (table := part.read(columns)) is None:
+        return None
+    codes = [column.cast("string").fill_null("").dictionary_encode() for column in table]
+    return pa.table(codes, table.column_names)
 
 
 def _units(keys: list["pa.Table"]) -> "np.ndarray":

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import partial
@@ -43,16 +44,12 @@ class Part:
     version: int | None  # this and the next two are None in a part without rows
     run_id: str | None
     least_point_id: str | None
-    repeated: tuple[int, ...] = ()  # the places of the rows that another part has too
+    repeated: Sequence[int] = ()  # the places of the rows that another part has too
 
     @property
     def is_outdated(self) -> bool:
         lacks_columns = not set(self.columns).issuperset(arrow_schema().names)
         return lacks_columns or (self.version or SCHEMA_VERSION) < SCHEMA_VERSION
-
-    def content(self) -> bytes:
-        with failing_as(f"read {self.path}"):
-            return self.path.read_bytes()
 
     def read(self, columns: Sequence[str] | None = None) -> "pa.Table | None":
         """The rows that count, or None and a warning if the part is damaged."""
@@ -111,17 +108,23 @@ def parse(path: Folder, read: Callable[["pq.ParquetFile"], T]) -> T:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
+    # Not every ArrowException: a lack of memory or of threads says nothing about the file.
+    faults = (OSError, ValueError, pa.ArrowNotImplementedError, pa.ArrowTypeError, pa.ArrowIndexError)
     try:
         with open_file(path) as file:
             return read(pq.ParquetFile(file, page_checksum_verification=True))
-    except (OSError, ValueError):
+    except faults:
         # pyarrow raises OSError for both. Once the bytes are in memory, only they can be at fault.
-        with failing_as(f"read {path}"):
-            data = path.read_bytes()
+        data = content(path)
     try:
         return read(pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True))
-    except (OSError, ValueError) as error:
+    except faults as error:
         raise Corrupt(str(error)) from error
+
+
+def content(path: Folder) -> bytes:
+    with failing_as(f"read {path}"):
+        return path.read_bytes()
 
 
 def rows_of(file: "pq.ParquetFile", schema: "pa.Schema") -> "pa.Table":
@@ -189,5 +192,10 @@ def _footer(entry: Entry, file: "pq.ParquetFile") -> Part:
         statistics = footer.row_group(0).column(leaves.index(name)).statistics
         return statistics.min if statistics else None
 
-    facts = map(least, ("schema_version", "run_id", "point_id"))
-    return Part(entry.path, entry.size, footer.num_rows, tuple(file.schema_arrow.names), *facts)
+    version, run_id, point_id = map(least, ("schema_version", "run_id", "point_id"))
+    if isinstance(version, int) and version > SCHEMA_VERSION:
+        with suppress(OSError, ValueError):  # a footer has no checksum, so the rows must agree
+            version = file.read_row_group(0, ["schema_version"])[0][0].as_py()
+    return Part(
+        entry.path, entry.size, footer.num_rows, tuple(file.schema_arrow.names), version, run_id, point_id
+    )

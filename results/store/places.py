@@ -41,7 +41,7 @@ def check_writable(root: Folder) -> None:
         raise BadInput(f"cannot write to the store {root}: permission denied")
 
 
-def run_folders(root: Folder, *, quiet: bool = False) -> list[Folder]:
+def run_folders(root: Folder) -> list[Folder]:
     """The folders of the store that hold a run. Warns of rows that lie elsewhere in it, and are left out."""
     with failing_as(f"read the store {root}"):
         try:
@@ -56,9 +56,7 @@ def run_folders(root: Folder, *, quiet: bool = False) -> list[Folder]:
     if not runs and _is_run(top):
         parent = root.parent if isinstance(root, BucketPath) else root.resolve().parent
         raise BadInput(f"{root} is one run, not a store; use --store {parent}")
-    nested = (
-        [] if quiet else [store for folder in inner for store in _stores_in(folder, held[folder], _NESTING)]
-    )
+    nested = [store for folder in inner for store in _stores_in(folder, held[folder], _NESTING)]
     if not runs and nested:
         raise BadInput(f"the store {root} holds no runs, but has a store inside it; use --store {nested[0]}")
     if not runs:
@@ -68,7 +66,7 @@ def run_folders(root: Folder, *, quiet: bool = False) -> list[Folder]:
     strays = [entry for entry in top if is_part(entry)] + [
         e for run in runs for e in held[run] if _is_stray(e)
     ]
-    if strays and not quiet:
+    if strays:
         more = f" (and {len(strays) - 1} more)" * (len(strays) > 1)
         warn(
             f"{strays[0].path}{more} is no run's part-*.parquet, and is left out; a plain reader may count it"

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING
 
-from . import Store, run_folders, writable_folder
+from . import Store, refuse_builtin, run_folders, writable_folder
 from .files import Folder, failing_as, patiently
 from .lease import Busy, Driver, sole_driver
 from .manifest import MANIFEST_NAME, declared_version, refuse_newer
@@ -33,6 +33,7 @@ def upgrade(store: Store = "runs") -> Upgrade:
     """Brings every run to today's schema. A store that holds a newer one is refused unchanged."""
     folders = run_folders(writable_folder(store))
     for folder in folders:
+        refuse_builtin(folder)  # a run may be a link into it
         refuse_newer(folder)
     done = Upgrade()
     for folder in folders:
