@@ -40,6 +40,7 @@ class Manifest:
     schema_version: int = SCHEMA_VERSION
     # Each `unopened_card` that the run wanted and did not get.
     unopened: list[dict[str, Any]] = field(default_factory=list)
+    gpu_model: str | None = None  # as asked with `--gpu-model`
 
     @classmethod
     def read(cls, run_dir: Folder) -> Self:
