@@ -44,7 +44,7 @@ SATURATION = f"""
 WITH measured AS NOT MATERIALIZED (
     FROM _ranked WHERE status = 'ok' AND rate_column = 'fma_per_clk_per_sm' AND NOT whole),
 tops AS (
-    SELECT gpu_name, instruction, shape, input_type, accumulate_type, operands,
+    SELECT gpu_name, instruction, shape, input_type, accumulate_type, operands, unverified,
            max(fma_per_clk_per_sm) AS best_fma_per_clk_per_sm
     FROM measured
     GROUP BY ALL)
@@ -54,7 +54,7 @@ SELECT DISTINCT ON (gpu_name, instruction, shape, input_type, accumulate_type, o
        warps_per_block, blocks_per_sm, run_id, point_id
 FROM measured NATURAL JOIN tops
 WHERE fma_per_clk_per_sm >= {SATURATED} * best_fma_per_clk_per_sm
-ORDER BY gpu_name, instruction, input_type, accumulate_type, m, n, k, operands,
+ORDER BY gpu_name, instruction, input_type, accumulate_type, m, n, k, operands, unverified,
          warps_per_sm * ilp, warps_per_sm, fma_per_clk_per_sm DESC, point_id, run_id
 """
 

@@ -10,6 +10,7 @@ from array import array
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from .files import Folder
@@ -17,7 +18,6 @@ from .part import Part, StoreWarning, across, content, read_part, warn
 
 if TYPE_CHECKING:
     import numpy as np
-    import pyarrow as pa
 
 _AS_WRITTEN = re.compile(r"part-\d+(?P<session>(-[0-9a-f]+)?)\.parquet")
 _NAMED_AT_MOST = 5
@@ -30,7 +30,7 @@ class CopiedRows(StoreWarning):
 def once(parts: Sequence[Part], card_column: str) -> list[Part]:
     """One run's parts, without those that add nothing, and with the repeated rows of the rest marked.
 
-    Cards that agree in `card_column` share a row. Of a row's copies, that of the first origin counts.
+    Cards that agree in `card_column` share a row. Of a row's copies, that in the first part counts.
     """
     filled = [part for part in parts if part.rows]
     # The names that a driver gave come first, so that the copy is the one to be named.
@@ -56,21 +56,19 @@ def _marked(parts: list[Part], card_column: str) -> list[Part]:
     origins = _origins(parts)
     if len(set(origins)) < 2:
         return parts
-    columns = ["point_id", "repeat", "gpu_name", card_column]
-    tables = across(parts, lambda part: _keys(part, columns))
-    keys = {at: table for at, table in enumerate(tables) if table is not None}
-    if not keys:
-        return []
-    lengths = [len(table) for table in keys.values()]
-    origin = np.repeat(np.array([origins[at] for at in keys], np.int32), lengths)
-    units = _units(list(keys.values()))
-    first = np.full(units.max() + 1, len(parts), np.int32)
-    np.minimum.at(first, units, origin)
-    repeats = np.split(origin != first[units], np.cumsum(lengths)[:-1])
-    return [
-        replace(parts[at], repeated=array("q", np.flatnonzero(mask).tobytes()))
-        for at, mask in zip(keys, repeats, strict=True)
-    ]
+    hashes = across(parts, partial(_hashes, card_column=card_column))
+    shared = _twice(np.concatenate(hashes))
+    if not len(shared):
+        return parts
+    owners = np.full(len(shared), -1, np.int32)  # the origin that had each of them first
+    marked = []
+    for part, origin, keys in zip(parts, origins, hashes, strict=True):
+        places = np.searchsorted(shared[:-1], keys)
+        is_shared = shared[places] == keys
+        owners[places[is_shared & (owners[places] < 0)]] = origin
+        repeated = np.flatnonzero(is_shared & (owners[places] != origin)).astype(np.intc)
+        marked.append(replace(part, repeated=array("i", repeated.tobytes())))
+    return marked
 
 
 def _origins(parts: list[Part]) -> list[int]:
@@ -90,25 +88,21 @@ def _origins(parts: list[Part]) -> list[int]:
     return origins
 
 
-def _keys(part: Part, columns: list[str]) -> "pa.Table | None":
-    """As dictionary codes, four bytes each."""
-    import pyarrow as pa
-
-    if (table := part.read(columns)) is None:
-        return None
-    codes = [column.cast("string").fill_null("").dictionary_encode() for column in table]
-    return pa.table(codes, table.column_names)
-
-
-def _units(keys: list["pa.Table"]) -> "np.ndarray":
-    """For each row of the tables, a small number that rows with the same keys share."""
+def _hashes(part: Part, card_column: str) -> "np.ndarray":
+    """64 bits for each row's key, as many as `point_id` has. The keys themselves would take gigabytes."""
     import numpy as np
-    import pyarrow as pa
+    import pandas as pd
 
-    columns = [column.combine_chunks() for column in pa.concat_tables(keys).unify_dictionaries()]
-    sizes = [len(column.dictionary) for column in columns]
-    codes = np.ravel_multi_index([column.indices.to_numpy() for column in columns], sizes)
-    return pa.array(codes).dictionary_encode().indices.to_numpy()
+    if (table := part.read(["point_id", "repeat", "gpu_name", card_column])) is None:
+        return np.empty(0, np.uint64)
+    keys = pd.DataFrame({at: column.cast("string").to_pandas() for at, column in enumerate(table)})
+    return pd.util.hash_pandas_object(keys, index=False).to_numpy()  # pyright: ignore[reportAttributeAccessIssue]
+
+
+def _twice(values: "np.ndarray") -> "np.ndarray":
+    """Those that occur again, in order. Sorts in place."""
+    values.sort()
+    return values[1:][values[1:] == values[:-1]]
 
 
 def _name_copies(parts: list[Part]) -> None:

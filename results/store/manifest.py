@@ -1,7 +1,9 @@
 """A run's manifest: what was asked, and on which cards. With the rows it is enough to resume the run."""
 
 import json
+import secrets
 from dataclasses import asdict, dataclass, field, fields
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -14,6 +16,11 @@ if TYPE_CHECKING:
     from .lease import Driver
 
 MANIFEST_NAME = "_manifest.json"
+
+
+def new_run_id(now: datetime) -> str:
+    """Sorts by time, and differs between two runs that begin in the same second."""
+    return f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
 
 
 def unopened_card(

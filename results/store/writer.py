@@ -5,7 +5,6 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from datetime import datetime
 from functools import partial
 
 import pyarrow as pa
@@ -15,7 +14,7 @@ from . import StoredRun
 from .copies import once
 from .files import Entry, Folder, failing_as, patiently, put
 from .lease import Driver, WriteError, sole_driver
-from .manifest import Manifest
+from .manifest import Manifest, new_run_id
 from .part import Corrupt, encode, parse, part_files, parts, rows_of, sound_parts, warn_damaged
 from .schema import SCHEMA_VERSION, arrow_schema
 
@@ -23,11 +22,6 @@ __all__ = ["WriteError", "Writer", "flush_interval_s", "new_run_id", "salvage", 
 
 _CONVERT_ROWS = 1024  # as dictionaries rows take ten times the memory, and a large batch stalls the driver
 _PART_ROWS = 50_000
-
-
-def new_run_id(now: datetime) -> str:
-    """Sorts by time, and differs between two runs that begin in the same second."""
-    return f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
 
 
 def flush_interval_s(age_s: float) -> float:

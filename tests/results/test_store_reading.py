@@ -108,6 +108,7 @@ def test_a_run_with_a_damaged_manifest_keeps_its_rows(store):
         assert len(results.load(store, "b-first")) == 16
 
 
+@pytest.mark.filterwarnings("ignore:the store .* mixes schema versions")
 def test_a_part_without_a_later_column_reads_it_as_null(tmp_path):
     part = write_run(tmp_path, "old", grid()) / "part-00000.parquet"
     pq.write_table(pq.read_table(part).drop_columns("pj_per_flop"), part)
