@@ -6,9 +6,20 @@ from typing import TYPE_CHECKING, Any
 from ..kernels import former_paths  # noqa: F401 (it installs itself)
 
 if TYPE_CHECKING:
-    from .api import Interrupted, Run, Unfinished, cards, cluster, resume, run
+    from .api import Interrupted, Run, Unfinished, cancel, cards, cluster, resume, run, submit, wait
 
-__all__ = ["Interrupted", "Run", "Unfinished", "cards", "cluster", "resume", "run"]
+__all__ = [
+    "Interrupted",
+    "Run",
+    "Unfinished",
+    "cancel",
+    "cards",
+    "cluster",
+    "resume",
+    "run",
+    "submit",
+    "wait",
+]
 
 
 def __getattr__(name: str) -> Any:

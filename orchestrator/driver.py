@@ -1,113 +1,151 @@
-"""The driver's loop: orders out, reports in, rows to the store, until the run ends one way or another."""
+"""The driver's loop: rows to the store and its state to others, until the run ends one way or another."""
 
-import signal
-import threading
 import time
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import replace
-from functools import partial
-from pathlib import Path
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from statistics import fmean
 
-from ..kernels.row import Row
-from ..results.store.manifest import Manifest, unopened_card
+from ..results.store import Folder
+from ..results.store.files import failing_as
+from ..results.store.manifest import Manifest
 from ..results.store.writer import WriteError, Writer
 from ..sweeps import Sweep
-from .errors import CardWarning, Interrupted, Unfinished
+from .control import Control
+from .dispatcher import TICK_S, Dispatcher
+from .errors import Interrupted, Unfinished
 from .ledger import Ledger
 from .outcome import Run, Times
-from .progress import ProgressBar
-from .ray.crew import ActorSlot, RayCrew
+from .progress import Pace, ProgressBar
+from .ray import head
+from .ray.crew import ActorSlot
 from .ray.discovery import inventory
-from .scheduling.backlog import Backlog, group_of, units_of
-from .scheduling.scheduler import CardQueue, Scheduler, State
-
-_TICK_S = 0.1  # for signals, flushes and the progress bar; a report ends the wait at once
+from .ray.recruiter import Recruiter
+from .roster import Roster
+from .scheduling.backlog import group_column
 
 
 def drive(
     sweep: Sweep,
     manifest: Manifest,
-    run_dir: Path,
+    run_dir: Folder,
     seats: Sequence[ActorSlot],
     *,
     began: float,
     progress: bool,
     ledger: Ledger | None = None,
+    control: Control | None = None,
+    recruiter: Recruiter | None = None,
+    wait_s: float = 0.0,
 ) -> Run:
+    """A `ledger` is a resumed run's, which takes no new group. Without `control`, the caller has the run."""
+    grows = not (ledger or manifest.gpus)
     ledger = ledger or Ledger.read(run_dir, manifest, sweep)
-    backlogs = {group: Backlog(units_of(sweep, ledger.stored[group])) for group in ledger.open_groups}
-    cards = tuple(slot.card for slot in seats if slot.card)
-    queues = [
-        CardQueue(index, card, seats[index].node, backlogs[group_of(card, sweep.placement)])
-        for index, card in enumerate(cards)
-    ]
-    crew = RayCrew(seats, sweep.timeout_s)
-    title = f"{sweep.name} on {inventory(cards)}"
+    roster = Roster(sweep, manifest, ledger, grows=grows)
+    dispatcher = Dispatcher(sweep, roster, seats, recruiter, waits=wait_s > 0)
+    title = f"{sweep.name} on {inventory(roster.cards)}"
     title = f"run {manifest.run_id}: {'predicting ' * bool(manifest.predict)}{title}"
-    writer = Writer(run_dir, manifest)
-    disk_error = None
-
-    with _stop_requests() as stop, ProgressBar(title, manifest.expected_rows, ledger.counts, progress) as bar:
-
-        def store(rows: list[Row]) -> None:
-            writer.add(rows)
-            bar.add(rows)
-
-        warn = partial(warnings.warn, category=CardWarning)
-        scheduler = Scheduler(queues, crew, store, warn, together=sweep.placement == "every_gpu")
+    with ExitStack() as stack:
+        control = control or stack.enter_context(Control(run_dir).hear_signals())
+        bar = stack.enter_context(ProgressBar(title, manifest.expected_rows, ledger.counts, progress))
+        loop = _Loop(sweep, manifest, ledger, roster, dispatcher, control, bar)
         first_sent = time.monotonic()
+        cause = loop.run(wait_s)
+        times = Times(
+            startup_s=first_sent - began,
+            sweep_s=time.monotonic() - first_sent,
+            compiling_s=fmean(queue.compiling_s for queue in roster.queues),
+            measuring_s=fmean(queue.measuring_s for queue in roster.queues),
+        )
+    counts = dict(ledger.counts + loop.writer.stored)
+    rows = loop.manifest.expected_rows
+    run = Run(manifest.run_id, run_dir, counts, rows, roster.cards, roster.retired, times)
+    if not run.pending:
+        return run
+    if control.stop.is_set() and not isinstance(cause, WriteError):
+        interruption = Interrupted(run)
+        bar.say(str(interruption))  # now, since leaving a cluster that is going down too can take a while
+        raise interruption
+    waited = f" after {wait_s:g} s of waiting" if wait_s else ""
+    raise Unfinished(
+        str(cause or f"no card is left for the points of {', '.join(roster.starved())}{waited}"), run
+    )
+
+
+class _Loop:
+    def __init__(
+        self,
+        sweep: Sweep,
+        manifest: Manifest,
+        ledger: Ledger,
+        roster: Roster,
+        dispatcher: Dispatcher,
+        control: Control,
+        bar: ProgressBar,
+    ) -> None:
+        self.manifest = manifest  # as it is stored
+        self.writer = Writer(control.run_dir, manifest, control.driver)
+        self._roster, self._dispatcher, self._control, self._bar = roster, dispatcher, control, bar
+        self._column = group_column(manifest.placement, bool(manifest.predict))
+        done = {group: len(keys) for group, keys in ledger.stored.items()}
+        self._pace = Pace(sweep.count() * sweep.repeats, done)
+
+    def run(self, wait_s: float) -> Exception | None:
+        """Returns what cut the run short, if it was neither a request to stop nor a lack of cards."""
         try:
             try:
-                scheduler.dispatch()
-                writer.begin()
-                while not (scheduler.finished or stop.is_set()):
-                    writer.flush_if_due()
-                    bar.refresh()
-                    crew.deliver(scheduler, _TICK_S)
-                    scheduler.dispatch()
+                self._measure(wait_s)
             finally:
-                writer.flush()
-        except WriteError as error:
-            disk_error = error
-        ended = time.monotonic()
+                self.writer.flush()
+        except (WriteError, head.HeadLost) as error:
+            return error
+        finally:
+            self._roster.note_bugs()
+            with suppress(WriteError):  # a full disk must not hide how the run ended
+                self._store_manifest()
+        return None
 
-    # No row says why such a card stopped, and without a reason its missing rows would count against it.
-    if kept_out := [(queue.card, queue.trouble) for queue in queues if queue.blameless]:
-        bugs = [unopened_card(c.host, why, c.gpu_uuid, c.gpu_name, bug=True) for c, why in kept_out]
-        with suppress(OSError):  # a full disk must not hide how the run ended
-            replace(manifest, unopened=manifest.unopened + bugs).write(run_dir)
-    times = Times(
-        startup_s=first_sent - began,
-        sweep_s=ended - first_sent,
-        compiling_s=fmean(queue.compiling_s for queue in queues),
-        measuring_s=fmean(queue.measuring_s for queue in queues),
-    )
-    retired = tuple(queue.card for queue in queues if queue.state is State.RETIRED and not queue.blameless)
-    counts = dict(ledger.counts + writer.stored)
-    run = Run(manifest.run_id, run_dir, counts, manifest.expected_rows, cards, retired, times)
-    if disk_error:
-        raise Unfinished(str(disk_error), run)
-    if stop.is_set():
-        interruption = Interrupted(run)
-        bar.say(str(interruption))  # now, since leaving a cluster that is going down too can take a minute
-        raise interruption
-    if run.pending:
-        left = sorted(group for group, backlog in backlogs.items() if backlog or backlog.suspects)
-        raise Unfinished(f"no card is left for the points of {', '.join(left)}", run)
-    return run
+    def _measure(self, wait_s: float) -> None:
+        dispatcher, stop = self._dispatcher, self._control.stop
+        self.writer.begin()
+        idle_since = None
+        while not stop.is_set():
+            head.ask(dispatcher.tick, meanwhile=self._collect)
+            self._collect()
+            if not dispatcher.idle:
+                idle_since = None
+                self._publish("running")
+                continue
+            if not (starved := self._roster.starved()):
+                return
+            if idle_since is None:
+                idle_since = time.monotonic()
+                self.writer.flush()
+                self._pace.pause()
+                if wait_s:
+                    self._bar.say(f"waiting up to {wait_s:g} s for a card for {', '.join(starved)}")
+            if time.monotonic() - idle_since >= wait_s and not dispatcher.expects_cards:
+                return
+            self._publish("waiting")
+            stop.wait(TICK_S)
 
+    def _collect(self) -> None:
+        batches = [self._dispatcher.rows.popleft() for _ in range(len(self._dispatcher.rows))]
+        self._store_manifest()  # before any row of a card that it does not name yet
+        for rows in batches:
+            self.writer.add(rows)
+            self._bar.add(rows)
+            self._pace.add(rows[0][self._column], len(rows))
+        while self._dispatcher.notes:
+            self._bar.say(self._dispatcher.notes.popleft())
+        self.writer.flush_if_due()
+        self._bar.refresh()
 
-@contextmanager
-def _stop_requests() -> Iterator[threading.Event]:
-    """Turns Ctrl-C and SIGTERM into a flag, so that neither lands in the middle of a write."""
-    stop = threading.Event()
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, lambda *_: stop.set()) for number in numbers}
-    try:
-        yield stop
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+    def _store_manifest(self) -> None:
+        if (manifest := self._roster.manifest) is not self.manifest:
+            with failing_as(f"write to {self._control.run_dir}", WriteError):
+                manifest.write(self._control.run_dir, self._control.driver)
+            self.manifest, self._bar.total = manifest, manifest.expected_rows
+
+    def _publish(self, state: str) -> None:
+        eta_s = self._pace.eta_s(self._roster.backlogs) if state == "running" else None
+        self._control.publish(state=state, eta_s=eta_s, message=self._bar.line())

@@ -19,7 +19,7 @@ class Unfinished(Unavailable):
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C or SIGTERM came during a run, and the finished rows were stored."""
+    """Ctrl-C, SIGTERM, SIGHUP or `cancel` came during a run, and the finished rows were stored."""
 
     def __init__(self, run: Run) -> None:
         super().__init__(f"interrupted; {run.how_to_finish()}")

@@ -1,16 +1,18 @@
 """What a run has stored so far, and which cards may add to it. The rows themselves are the only record."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from ..kernels.errors import Unavailable
+from ..results.store import Folder
 from ..results.store.manifest import Manifest
 from ..results.store.writer import salvage
 from ..sweeps import Sweep
 from ..workers.device import Card
+from .request import Choice
 from .scheduling.backlog import group_column, group_of, unit_key
 
 if TYPE_CHECKING:
@@ -24,14 +26,14 @@ PINNED = ("kernels_hash", "nvrtc_version", "nvdisasm_version", "driver_version",
 @dataclass(frozen=True)
 class Ledger:
     manifest: Manifest
-    cards: tuple[Card, ...]  # that the run began with
+    cards: tuple[Card, ...]  # that the run has had
     stored: dict[str, set[str]]  # the keys of each group's units
     counts: Counter[str]  # by status
     open_groups: set[str]  # that lack rows
     has_cublas_rows: bool = False
 
     @classmethod
-    def read(cls, run_dir: Path, manifest: Manifest, sweep: Sweep) -> Self:
+    def read(cls, run_dir: Folder, manifest: Manifest, sweep: Sweep) -> Self:
         stored: dict[str, set[str]] = defaultdict(set)
         counts: Counter[str] = Counter()
         names = (group_column(manifest.placement, bool(manifest.predict)), "point_id", "repeat", "status")
@@ -50,6 +52,18 @@ class Ledger:
     def needs(self, card: Card) -> bool:
         return group_of(card, self.manifest.placement) in self.open_groups
 
+    def share(self, group: str) -> float:
+        """How many cards the group may have at once: under `--gpus`, as many as it began with."""
+        if not self.manifest.gpus:
+            return math.inf
+        first = self.cards[: self.manifest.gpus]
+        return sum(group_of(card, self.manifest.placement) == group for card in first)
+
+    def choice(self) -> Choice:
+        """One card is enough to go on with."""
+        most = int(sum(map(self.share, self.open_groups))) if self.manifest.gpus else None
+        return Choice(1, most, self.needs, " or ".join(sorted(self.open_groups)))
+
     def admit(self, seats: Sequence["ActorSlot"]) -> list["ActorSlot"]:
         """The slots to go on with. A run that was limited by `--gpus` takes no more than it had."""
         admitted = []
@@ -58,7 +72,7 @@ class Ledger:
             assert slot.card
             group = group_of(slot.card, self.manifest.placement)
             earlier = [card for card in self.cards if group_of(card, self.manifest.placement) == group]
-            if self.manifest.gpus and used[group] >= len(earlier):
+            if used[group] >= self.share(group):
                 slot.release()
                 continue
             self._check(slot.card, earlier)
@@ -67,11 +81,17 @@ class Ledger:
         return admitted
 
     def _check(self, card: Card, earlier: Sequence[Card]) -> None:
-        for name in PINNED + ("cublas_version",) * self.has_cublas_rows:
-            now, before = getattr(card, name), {getattr(other, name) for other in earlier}
-            if now not in before:
-                was = " or ".join(sorted(map(str, before)))
-                raise Unavailable(
-                    f"cannot resume {self.manifest.run_id}: {name} was {was} and is now {now} on "
-                    f"{card.host}, which can change a number; restore it, or begin a new run"
-                )
+        if found := difference(card, earlier, PINNED + ("cublas_version",) * self.has_cublas_rows):
+            raise Unavailable(
+                f"cannot resume {self.manifest.run_id}: {found} on {card.host}, "
+                "which can change a number; restore it, or begin a new run"
+            )
+
+
+def difference(card: Card, earlier: Sequence[Card], names: Sequence[str]) -> str | None:
+    """The first of these fields in which the card is like none of the earlier ones, in words."""
+    for name in names:
+        now, before = getattr(card, name), {getattr(other, name) for other in earlier}
+        if now not in before:
+            return f"{name} was {' or '.join(sorted(map(str, before)))} and is now {now}"
+    return None

@@ -1,12 +1,12 @@
-"""What `run` and `resume` return."""
+"""What `run`, `resume`, `wait` and `cancel` return."""
 
+import re
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Self
 
-from ..results.store import read_run
+from ..results.store import Folder, read_run
 from ..workers.device import Card
 
 if TYPE_CHECKING:
@@ -26,12 +26,15 @@ class Times:
 @dataclass(frozen=True)
 class Run:
     id: str
-    path: Path  # its folder in the store
+    path: Folder  # its folder in the store
     counts: Mapping[str, int]  # the stored rows by status, those from before a resume included
     expected_rows: int
     cards: tuple[Card, ...] = ()
     retired: tuple[Card, ...] = ()
     times: Times = Times()
+    # Of a run that another process drove, and that ended with rows pending: why, and that driver's exit code.
+    cause: str | None = None
+    stopped_with: int = 3
 
     @property
     def pending(self) -> int:
@@ -39,7 +42,14 @@ class Run:
 
     @property
     def exit_code(self) -> int:
-        return 3 if self.pending else 1 if self.counts.get("rejected") or self.counts.get("failed") else 0
+        if self.pending:
+            return self.stopped_with
+        return 1 if self.counts.get("rejected") or self.counts.get("failed") else 0
+
+    def stopped(self, exit_code: int, message: str | None) -> Self:
+        """`message` is the driver's last, which may end in `how_to_finish`."""
+        cause = re.sub(r"; [\d,]+ of [\d,]+ rows are pending\..*", "", message or "stopped", flags=re.DOTALL)
+        return replace(self, cause=cause, stopped_with=exit_code or 3)
 
     def to_pandas(self) -> "pd.DataFrame":
         return read_run(self.path).to_pandas()

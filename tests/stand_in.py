@@ -177,5 +177,6 @@ if __name__ == "__main__":
 
     device = StandIn(point_s=float(os.environ.get("STAND_IN_POINT_S", 0)))
     api.local_gpu_count = lambda: 2
-    api.run, api.resume = partial(api.run, device=device), partial(api.resume, device=device)
+    for name in ("run", "resume", "submit"):
+        setattr(api, name, partial(getattr(api, name), device=device))
     cli.main()

@@ -6,11 +6,13 @@ them, which keeps `--help` and `plan` quick.
 
 import signal
 import sys
+from typing import Any
 
 import typer
 
 from ...kernels.errors import TcsweepError
-from . import diagnose, lookups, published, reading, running
+from ..terminal import Forgiving, on_stop_signals
+from . import diagnose, lookups, published, reading, running, upgrading
 from .output import print_error
 
 app = typer.Typer(
@@ -19,14 +21,16 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for module in (running, lookups, reading, diagnose, published):
+for module in (running, lookups, reading, diagnose, published, upgrading):
     app.add_typer(module.commands)
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # typer ends either with exit 130
+    streams: list[Any] = [Forgiving(sys.stdout), Forgiving(sys.stderr)]
+    sys.stdout, sys.stderr = streams
     try:
-        app()
+        with on_stop_signals(signal.default_int_handler):  # typer ends each with exit 130
+            app()
     except TcsweepError as error:
         print_error(str(error))
         sys.exit(error.exit_code)

@@ -7,6 +7,7 @@ import typer
 
 from ...kernels.errors import BadInput
 from ...results.descriptions import counted, tally
+from ...results.store import named
 from ...results.verdicts.reproduce import NOT_MEASURED, Reproduction, judge_run
 from . import options
 from .options import Format
@@ -53,7 +54,7 @@ def reproduce(
         print_frame(outcome.figures, format)
     print_summary(f"{counted(len(outcome.figures), 'figure')}: {tally(outcome.counts)}.", format)
     if outcome.runs:
-        print_summary(f"Runs in {store}: {', '.join(outcome.runs)}", format)
+        print_summary(f"Runs in {named(store)}: {', '.join(outcome.runs)}", format)
     raise typer.Exit(0 if outcome.passed else 1)
 
 

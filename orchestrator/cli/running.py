@@ -1,13 +1,17 @@
-"""Commands that start Ray: `run` and `resume`."""
+"""Commands that start, follow and stop runs: `run`, `resume`, `submit`, `wait` and `cancel`."""
 
+import shlex
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
+from ...kernels.errors import Unavailable
+from ...results.descriptions import by_status, tally
+from ...results.store import named
 from . import options
-from .output import plain_warnings, print_summary, print_table
+from .output import plain_warnings, print_note, print_summary, print_table, print_warning
 from .reading import RUN_HELP
 
 if TYPE_CHECKING:
@@ -16,6 +20,15 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 PREDICT_HELP = "Compile and model for these GPUs, as in a100,h100; run nothing."
+WAIT_HELP = "Wait this long for GPUs, at the start and whenever none is left."
+SUBMIT_HELP = "A Ray head's job server, as in http://HEAD:8265. Without it, the driver runs on this machine."
+SERVER_HELP = "The job server, for a run whose store this machine cannot see."
+
+RunArgument = Annotated[str, typer.Argument(metavar="RUN", help=RUN_HELP)]
+PredictOption = Annotated[list[str] | None, typer.Option(metavar="MODELS", help=PREDICT_HELP)]
+TagOption = Annotated[str | None, typer.Option(metavar="TEXT", help="A name to find the run by.")]
+WaitOption = Annotated[float | None, typer.Option("--wait", metavar="SECONDS", help=WAIT_HELP)]
+ServerOption = Annotated[str | None, typer.Option(metavar="URL", help=SERVER_HELP)]
 
 
 @commands.command()
@@ -24,29 +37,79 @@ def run(
     address: options.AddressOption = None,
     gpus: options.GpusOption = None,
     gpu_model: options.GpuModelOption = None,
-    predict: Annotated[list[str] | None, typer.Option(metavar="MODELS", help=PREDICT_HELP)] = None,
+    predict: PredictOption = None,
     overrides: options.SetOption = None,
-    tag: Annotated[str | None, typer.Option(metavar="TEXT", help="A name to find the run by.")] = None,
+    tag: TagOption = None,
     store: options.StoreOption = options.DEFAULT_STORE,
+    wait_s: WaitOption = None,
 ) -> None:
     """Run a sweep and store its rows."""
     from .. import api
 
     models = ",".join(predict) if predict else None
-    start = partial(api.run, spec, store=store, overrides=overrides or (), tag=tag)
+    start = partial(api.run, spec, store=store, overrides=overrides or (), tag=tag, wait_s=wait_s)
     _finish(partial(start, address=address, gpus=gpus, gpu_model=gpu_model, predict=models))
 
 
 @commands.command()
 def resume(
-    run: Annotated[str, typer.Argument(metavar="RUN", help=RUN_HELP)],
+    run: RunArgument,
     address: options.AddressOption = None,
     store: options.StoreOption = options.DEFAULT_STORE,
+    wait_s: WaitOption = None,
 ) -> None:
     """Measure the rows that a run still lacks."""
     from .. import api
 
-    _finish(partial(api.resume, run, store=store, address=address))
+    _finish(partial(api.resume, run, store=store, address=address, wait_s=wait_s))
+
+
+@commands.command()
+@plain_warnings()
+def submit(
+    spec: options.SpecArgument,
+    address: Annotated[str | None, typer.Option(metavar="URL", help=SUBMIT_HELP)] = None,
+    gpus: options.GpusOption = None,
+    gpu_model: options.GpuModelOption = None,
+    predict: PredictOption = None,
+    overrides: options.SetOption = None,
+    tag: TagOption = None,
+    store: options.StoreOption = options.DEFAULT_STORE,
+    wait_s: WaitOption = None,
+) -> None:
+    """Start a run that goes on without this terminal, and print its id."""
+    from .. import api
+
+    models = ",".join(predict) if predict else None
+    start = partial(api.submit, spec, store=store, overrides=overrides or (), tag=tag, wait_s=wait_s)
+    run_id = start(address=address, gpus=gpus, gpu_model=gpu_model, predict=models)
+    print(run_id)
+    server = ["--address", address] if address and api.is_job_server(address) else []
+    print_note(f"Follow it with: {shlex.join(['tcsweep', 'wait', run_id, '--store', named(store), *server])}")
+
+
+@commands.command()
+def wait(
+    run: RunArgument, store: options.StoreOption = options.DEFAULT_STORE, address: ServerOption = None
+) -> None:
+    """Follow a run to its end, and exit with its code. Ctrl-C leaves it running."""
+    from .. import api
+
+    _finish(partial(api.wait, run, store=store, address=address))
+
+
+@commands.command()
+@plain_warnings()
+def cancel(
+    run: RunArgument, store: options.StoreOption = options.DEFAULT_STORE, address: ServerOption = None
+) -> None:
+    """Stop a run, with its rows stored."""
+    from .. import api
+
+    done = api.cancel(run, store=store, address=address)
+    print_summary(
+        f"Run {done.id} " + (f"is stopped: {done.how_to_finish()}" if done.pending else "has finished.")
+    )
 
 
 def print_run(run: "Run") -> None:
@@ -66,7 +129,20 @@ def _finish(work: Callable[[], "Run"]) -> NoReturn:
     try:
         done = work()
     except Unfinished as error:
-        print_run(error.run)
+        _print_rows(error.run)
         raise
-    print_run(done)
+    _print_rows(done)
+    if done.cause:
+        print_note(f"{done.cause}; {done.how_to_finish()}")
     raise typer.Exit(done.exit_code)
+
+
+def _print_rows(run: "Run") -> None:
+    """The store may be away, or on another machine, and that must not hide how the run ended."""
+    try:
+        if run.counts and run.cards:
+            print_run(run)
+        elif run.counts:
+            print_summary(f"Rows in {run.path}: {tally(by_status(run.counts))}")
+    except Unavailable as error:
+        print_warning(str(error))

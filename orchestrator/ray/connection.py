@@ -1,6 +1,5 @@
 """Connects this process to Ray: the caller's own session, a cluster at an address, or an embedded node."""
 
-import ctypes
 import logging
 import os
 import secrets
@@ -14,9 +13,16 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from ...kernels.errors import BadInput, Unavailable
+from . import head
+from .local_gpus import local_gpu_count, local_gpus  # noqa: F401
 from .node import LocalNode
 
 ANSWER_LIMIT_S = 5
+
+# A process has one Ray session, which its threads share: the first in opens it, and the last out closes it.
+_changing = threading.Lock()
+_users: list[object] = []
+_opened = ExitStack()
 
 
 def resolve_address(address: str | None, default: str | None = None) -> str | None:
@@ -29,57 +35,52 @@ def is_connected() -> bool:
     return "ray" in sys.modules and sys.modules["ray"].is_initialized()
 
 
-def local_gpu_count() -> int:
-    """Asks the driver as Ray would, without starting CUDA. Where NVML is missing, CUDA is asked."""
-    import pynvml
-
-    try:
-        pynvml.nvmlInit()
-        count = int(pynvml.nvmlDeviceGetCount())
-        pynvml.nvmlShutdown()
-    except pynvml.NVMLError:
-        return _cuda_gpu_count()
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if visible is None:
-        return count
-    return 0 if visible in ("", "-1", "NoDevFiles") else min(count, len(visible.split(",")))
-
-
-def _cuda_gpu_count() -> int:
-    count = ctypes.c_int(0)
-    try:
-        driver = ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return 0
-    if driver.cuInit(0) == 0:
-        driver.cuDeviceGetCount(ctypes.byref(count))
-    return count.value
+def is_job_server(address: str | None) -> bool:
+    return (address or "").lower().startswith(("http://", "https://"))
 
 
 @contextmanager
 def cluster(address: str | None = None, *, gpus: int | None = None, workers: int = 1) -> Iterator[None]:
     """Keeps one Ray session open, so that the runs inside share a start-up.
 
-    If Ray is already initialised, that session is used and left running. `gpus` overrides the number
-    of GPUs that an embedded node offers, and `workers` is how many actors it should expect.
+    Threads share it. If Ray is already initialised, that session is used and left running. `gpus`
+    overrides the number of GPUs that an embedded node offers, and `workers` is how many actors it
+    should expect.
     """
-    with ExitStack() as stack:
-        if is_connected():
-            pass
-        elif address := resolve_address(address):
-            stack.enter_context(_session(address, check=True))
-        else:
-            gpus = local_gpu_count() if gpus is None else gpus
-            _allow_for_read_only_home()
-            node = LocalNode(gpus=gpus, workers=max(gpus, workers))
-            stack.callback(node.stop)
-            import ray  # noqa: F401 (while the node starts)
+    user = object()
+    with _changing:
+        if not is_connected():
+            address = resolve_address(address)
+            _opened.enter_context(_session(address, check=True) if address else _embedded(gpus, workers))
+        if not _users:
+            head.lost.clear()
+        _users.append(user)
+    try:
+        yield
+    finally:
+        with _changing:
+            _users.remove(user)
+            if not _users:
+                _opened.close()
 
-            try:
-                address = node.address
-            except ChildProcessError as error:
-                raise Unavailable(f"the embedded Ray node did not start: {error}") from None
-            stack.enter_context(_session(address, check=False))
+
+@contextmanager
+def _embedded(gpus: int | None, workers: int) -> Iterator[None]:
+    with ExitStack() as stack:
+        cards = local_gpus()
+        gpus = len(cards) if gpus is None else gpus
+        _allow_for_read_only_home()
+        # Ray hands each actor one of these names.
+        env = {"CUDA_VISIBLE_DEVICES": ",".join(cards)} if any("MIG-" in card for card in cards) else None
+        node = LocalNode(gpus=gpus, workers=max(gpus, workers), env=env)
+        stack.callback(node.stop)
+        import ray  # noqa: F401 (while the node starts)
+
+        try:
+            address = node.address
+        except ChildProcessError as error:
+            raise Unavailable(f"the embedded Ray node did not start: {error}") from None
+        stack.enter_context(_session(address, check=False))
         yield
 
 
@@ -115,6 +116,8 @@ def _session(address: str, *, check: bool) -> Iterator[None]:
         with private.no_death_notices():
             yield
     finally:
+        if head.lost.is_set():
+            private.never_start_by_itself()  # a thread is still inside a call
         ray.shutdown()
 
 
@@ -128,7 +131,7 @@ def _greet(address: str) -> None:
     if not (host and port):
         raise BadInput(
             f"the Ray address {address!r} is not HOST:PORT, `auto` or `local`; "
-            "the driver runs on a node of the cluster, where `ray job submit` can put it"
+            "the driver runs on a node, where `tcsweep submit --address http://HEAD:8265` puts it"
         )
     with socket.create_connection((host, port), ANSWER_LIMIT_S) as link:
         if os.environ.get("RAY_USE_TLS", "0").lower() in ("1", "true"):

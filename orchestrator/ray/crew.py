@@ -7,13 +7,14 @@ from typing import Any
 
 import ray
 from ray.exceptions import RayError, RayTaskError
-from ray.util.placement_group import PlacementGroup, placement_group_table, remove_placement_group
+from ray.util.placement_group import PlacementGroup, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from ...kernels.workloads import WORKLOADS
 from ...workers.actor import Actor, Cause, DeviceFactory, Order, Report, Trouble, diagnose
 from ...workers.device import Card
 from ..scheduling.scheduler import Scheduler
+from .reservations import is_granted
 
 OPEN_LIMIT_S = 120.0  # importing CuPy from a cold network file system
 SILENCE_S = 10.0  # past the point's timeout, for an actor too stuck to report the timeout itself
@@ -38,7 +39,7 @@ class ActorSlot:
     failure: Trouble | None = None  # why it has no card
 
     def is_reserved(self) -> bool:
-        return self.reservation is not None and placement_group_table(self.reservation)["state"] == "CREATED"
+        return self.reservation is not None and is_granted(self.reservation)
 
     def open(self, timeout_s: float, *, control: bool = False) -> ray.ObjectRef:
         self._kill()
@@ -117,9 +118,7 @@ class RayCrew:
 
     def _watch(self, scheduler: Scheduler, now: float) -> None:
         """An actor for a lost node would wait for ever, and so would a call to a frozen process."""
-        lost = set()
-        if any(call.opening for call in self._calls.values()):
-            lost = {node["NodeID"] for node in ray.nodes() if not node["Alive"]}
+        lost = {node["NodeID"] for node in ray.nodes() if not node["Alive"]}
         for answer, call in list(self._calls.items()):
             if call.opening and self._slots[call.index].node in lost:
                 del self._calls[answer]

@@ -1,38 +1,61 @@
-"""Finds the cards of a cluster and puts an actor on each. Only an actor can say what a GPU is."""
+"""The cards that a run begins with: as many as it asked for, together, or else a refusal that says why."""
 
+import threading
 import time
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from typing import Any
 
 import ray
-from ray.exceptions import RayActorError, RayError, RayTaskError
-from ray.util import placement_group
 
 from ...kernels.errors import Unavailable
 from ...results.store.manifest import unopened_card
-from ...workers.actor import Cause, DeviceFactory, Trouble
+from ...workers.actor import Cause, DeviceFactory
 from ...workers.device import Card
 from ..errors import NO_GPU_HINT, CardWarning
-from .crew import OPEN_LIMIT_S, ActorSlot, cause_of, explain
+from . import head
+from .crew import OPEN_LIMIT_S, ActorSlot
+from .recruiter import NO_ACTOR, Recruiter, settle
 
 RESERVE_LIMIT_S = 8.0  # Ray takes a few seconds to free the GPUs of a job that has just ended
+WAIT_HINT = "--wait SECONDS waits for GPUs"
+
+_recruiters: set[Recruiter] = set()  # of all this process's runs
 
 
 @contextmanager
 def actors_for_models(factories: Sequence[DeviceFactory], timeout_s: float) -> Iterator[list[ActorSlot]]:
     slots = [ActorSlot(factory) for factory in factories]
     try:
-        _open(slots, timeout_s)
+        answers = [slot.open(timeout_s) for slot in slots]
+        ready, _ = ray.wait(answers, num_returns=len(answers), timeout=OPEN_LIMIT_S)
+        for slot, answer in zip(slots, answers, strict=True):
+            if answer in ready:
+                settle(slot, answer)
+            if not slot.card:
+                raise Unavailable((slot.failure or NO_ACTOR).message)
         _check_agreement([slot.card for slot in slots if slot.card])
-        if failure := next((slot.failure for slot in slots if slot.failure), None):
-            raise Unavailable(failure.message)
         yield slots
     finally:
-        _release(slots)
+        with suppress(head.HeadLost):
+            head.ask(lambda: [slot.release() for slot in slots])
+
+
+@contextmanager
+def recruiting(
+    factory: DeviceFactory, timeout_s: float, most: int | None, wanted: Callable[[Card], bool] | None
+) -> Iterator[Recruiter]:
+    recruiter = Recruiter(factory, timeout_s, most, wanted)
+    _recruiters.add(recruiter)
+    try:
+        yield recruiter
+    finally:
+        _recruiters.remove(recruiter)
+        with suppress(head.HeadLost):
+            head.ask(recruiter.close)
 
 
 @contextmanager
@@ -44,96 +67,85 @@ def actors_on_cards(
     asked: str,
     unopened: list[dict[str, Any]] | None = None,
 ) -> Iterator[list[ActorSlot]]:
-    """Actors on `count` of the `wanted` cards, or on all of them. `asked` words that for a refusal.
-
-    `unopened` is given the manifest's entry for each card that may have been wanted and did not open.
-    """
-    nodes = [node for node in ray.nodes() if node["Alive"]]
-    gpus = [node for node in nodes for _ in range(int(node["Resources"].get("GPU", 0)))]
-    if len(gpus) < (count or 1):
-        hint = "" if gpus else f"; {NO_GPU_HINT}"
-        raise Unavailable(f"asked for {asked}, but the cluster has {len(gpus)} on {len(nodes)} node(s){hint}")
-    slots = [_reserve(factory, node) for node in gpus]
-    try:
-        suitable = _open_enough(slots, timeout_s, count or len(slots), wanted)
-        found = [slot.card for slot in slots if slot.card]
-        _check_agreement(found)
-        failures = Counter((slot.host, slot.failure.message) for slot in slots if slot.failure)
-        problems = [f"{number} GPU(s) on {host}: {why}" for (host, why), number in failures.items()]
-        if len(suitable) < (count or 1):
-            refusal = f"asked for {asked}, but found {inventory(found) or 'none that works'}"
-            raise Unavailable("; ".join([refusal, *problems]))
-        for problem in problems:
-            warnings.warn(f"going on without {problem}", CardWarning, stacklevel=1)
+    """Actors on `count` of the `wanted` cards, or on all of them, for a caller that takes no more later."""
+    with recruiting(factory, timeout_s, count, wanted) as recruiter:
+        left_out = gather(recruiter, count or 1, asked)
         if unopened is not None:
-            unopened += _unopened(slots, suitable)
-        chosen = suitable[:count]
-        _release(slot for slot in slots if slot not in chosen)
-        for slot in {slot.node: slot for slot in chosen}.values():
-            slot.prepare_control()
-        yield chosen
-    finally:
-        _release(slots)
+            unopened += left_out
+        yield list(recruiter.taken)
+
+
+def gather(
+    recruiter: Recruiter,
+    least: int,
+    asked: str,
+    wait_s: float = 0.0,
+    stop: threading.Event | None = None,
+    on_wait: Callable[[], None] = lambda: None,
+) -> list[dict[str, Any]]:
+    """Waits until the recruiter has taken `least` cards or more. `asked` words that for a refusal.
+
+    Returns the manifest's entry for each card that may have been wanted and did not open.
+    """
+    began, stop = time.monotonic(), stop or threading.Event()
+    while not head.ask(lambda: _advance(recruiter, least, time.monotonic() - began, wait_s)):
+        if wait_s and not (recruiter.busy or recruiter.taken):
+            on_wait()
+        if stop.wait(0.01 if recruiter.busy else 0.1):
+            raise KeyboardInterrupt
+    taken = recruiter.taken
+    is_full = len(taken) == recruiter.most
+    slots = [*taken, *(slot for passed in recruiter.passed.values() for slot in passed)]
+    slots += [] if is_full else head.ask(recruiter.held)
+    found = [slot.card for slot in slots if slot.card]
+    if recruiter.lacking:
+        raise Unavailable(recruiter.lacking)
+    _check_agreement(found)
+    failures = Counter((slot.host, slot.failure.message) for slot in slots if slot.failure)
+    problems = [f"{number} GPU(s) on {host}: {why}" for (host, why), number in failures.items()]
+    if len(taken) < least:
+        waited = f" and waited {wait_s:g} s" if wait_s else ""
+        refusal = f"asked for {asked}{waited}, but {head.ask(lambda: _supply(recruiter, least, found))}"
+        raise Unavailable("; ".join([refusal, *problems, *([] if wait_s else [WAIT_HINT])]))
+    for problem in problems:
+        warnings.warn(f"going on without {problem}", CardWarning, stacklevel=1)
+    head.ask(lambda: [slot.prepare_control() for slot in {slot.node: slot for slot in taken}.values()])
+    return _unopened(slots, taken)
 
 
 def inventory(cards: Iterable[Card]) -> str:
     return ", ".join(f"{count} × {name}" for name, count in Counter(card.gpu_name for card in cards).items())
 
 
-def _reserve(factory: DeviceFactory, node: dict[str, Any]) -> ActorSlot:
-    reservation = placement_group([{"GPU": 1}], bundle_label_selector=[{"ray.io/node-id": node["NodeID"]}])
-    return ActorSlot(factory, node["NodeID"], node["NodeManagerHostname"], reservation)
+def _advance(recruiter: Recruiter, least: int, age_s: float, wait_s: float) -> bool:
+    """One step. True once the recruiter has what it is going to get."""
+    recruiter.poll()
+    taken = len(recruiter.taken)
+    will_do = taken >= least and (taken == recruiter.most or age_s > RESERVE_LIMIT_S)
+    if not (recruiter.busy or recruiter.lacking or will_do):
+        recruiter.reserve_together(least)
+    if recruiter.busy or recruiter.lacking:
+        return not recruiter.busy
+    untried = recruiter.untried().total()
+    if taken >= least:
+        return will_do or not untried
+    # Runs in threads of one program take turns, however long that is.
+    behind_sibling = any(other.taken or other.busy for other in _recruiters.copy() - {recruiter})
+    is_early = time.monotonic() - recruiter.last_opened <= RESERVE_LIMIT_S
+    could_be_freed = taken + untried >= least and (behind_sibling or is_early)
+    if age_s >= wait_s and not could_be_freed:
+        return True
+    recruiter.let_go()  # two runs that each held a part would wait for each other
+    recruiter.demand(least if wait_s else 0)
+    return False
 
 
-def _await_reservations(slots: Sequence[ActorSlot], enough: int) -> list[ActorSlot]:
-    deadline = time.monotonic() + RESERVE_LIMIT_S
-    while True:
-        free = [slot for slot in slots if slot.is_reserved()]
-        if len(free) >= enough or time.monotonic() > deadline:
-            return free
-        time.sleep(0.01)
-
-
-def _open_enough(
-    slots: Sequence[ActorSlot], timeout_s: float, count: int, wanted: Callable[[Card], bool] | None
-) -> list[ActorSlot]:
-    """The slots with a wanted card. Where any card will do, no more than `count` are opened."""
-    free = _await_reservations(slots, enough=len(slots) if wanted else count)
-    busy = [slot for slot in slots if slot not in free]
-    suitable: list[ActorSlot] = []
-    while free and len(suitable) < count:
-        batch = len(free) if wanted else count - len(suitable)
-        opening, free = free[:batch], free[batch:]
-        _open(opening, timeout_s)
-        suitable += [slot for slot in opening if slot.card and (not wanted or wanted(slot.card))]
-    for slot in busy if len(suitable) < count else ():
-        slot.failure = Trouble(Cause.MACHINE, "held by another Ray job")
-    return suitable
-
-
-def _open(slots: Sequence[ActorSlot], timeout_s: float) -> None:
-    """Gives each slot its card or its failure."""
-    answers = [slot.open(timeout_s) for slot in slots]
-    ready, _ = ray.wait(answers, num_returns=len(answers), timeout=OPEN_LIMIT_S)
-    for slot, answer in zip(slots, answers, strict=True):
-        if answer not in ready:
-            slot.failure = Trouble(Cause.DEATH, f"no actor started in {OPEN_LIMIT_S:g} s")
-            continue
-        try:
-            slot.card = ray.get(answer)
-        except RayError as error:
-            if _cannot_load(error):
-                ours = f"this driver has tcsweep {version('tcsweep')}"
-                cause = str(error).strip().splitlines()[-1]
-                raise Unavailable(f"{ours}, which {slot.host} lacks: {cause}") from None
-            slot.failure = Trouble(cause_of(error), explain(error))
-
-
-def _cannot_load(error: RayError) -> bool:
-    """Whether the node could not import the actor or its arguments."""
-    if isinstance(error, RayTaskError):
-        return not isinstance(error.cause, Unavailable) and "No module named 'tcsweep" in str(error)
-    return isinstance(error, RayActorError) and error.actor_init_failed
+def _supply(recruiter: Recruiter, least: int, found: Sequence[Card]) -> str:
+    if (gpus := sum(map(recruiter.gpus, recruiter.nodes))) < least:
+        return f"the cluster has {gpus} on {len(recruiter.nodes)} node(s){'' if gpus else f'; {NO_GPU_HINT}'}"
+    free = recruiter.free().total()
+    kinds = filter(None, [inventory(found), f"{free} free GPU(s)" if free else ""])
+    return f"found {' and '.join(kinds) or 'none that works'}"
 
 
 def _check_agreement(cards: Sequence[Card]) -> None:
@@ -161,8 +173,3 @@ def _unopened(slots: Sequence[ActorSlot], suitable: Sequence[ActorSlot]) -> list
         for slot in slots
         if slot.failure and slot.node not in unwanted
     ]
-
-
-def _release(slots: Iterable[ActorSlot]) -> None:
-    for slot in slots:
-        slot.release()

@@ -27,6 +27,7 @@ _ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
 }
+_TMPDIR_BYTES = 32  # Ray adds about 70 for its sockets, whose paths end at 107
 _KILL_LIMIT_S = 5  # a process inside a wedged GPU driver cannot be killed
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -43,7 +44,7 @@ class LocalNode:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `stop`)
         self._keeper = subprocess.Popen(
             [sys.executable, "-Pm", __name__, json.dumps({"gpus": gpus, "workers": workers, "head": head})],
-            env={**os.environ, **_ENVIRONMENT, **(env or {})},
+            env={**os.environ, **_ENVIRONMENT, "RAY_TMPDIR": _short_tmpdir(), **(env or {})},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
@@ -72,6 +73,11 @@ class LocalNode:
         self._log.close()
 
 
+def _short_tmpdir() -> str:
+    asked = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
+    return asked if len(os.fsencode(asked)) <= _TMPDIR_BYTES else "/tmp"
+
+
 def _kill_everything() -> None:
     """Workers move to process groups of their own, so a signal to this group would miss them."""
     import psutil
@@ -92,7 +98,9 @@ def _keep(options: dict[str, Any]) -> None:
 
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans stay this process's children
     # A batch system sends SIGTERM to every process of a job, and the driver needs Ray to wind up.
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])  # Ray's processes inherit the mask
+    signal.pthread_sigmask(
+        signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGHUP]
+    )  # Ray's processes inherit the mask
     watcher = threading.Thread(target=watch_starter)
     watcher.start()
     answer = os.fdopen(os.dup(1), "w")

@@ -1,16 +1,22 @@
 """Every private name of Ray that tcsweep uses. Each function says what the public interface lacks."""
 
+import json
+import os
 from contextlib import AbstractContextManager
 from typing import Any
 from unittest.mock import patch
 
-from ray._private import ray_constants, worker
+from ray._common.constants import HEAD_NODE_RESOURCE_NAME
+from ray._private import auto_init_hook, ray_constants, worker
 from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 from ray._private.node import Node
 from ray._private.parameter import RayParams
+from ray._private.runtime_env.constants import RAY_JOB_CONFIG_JSON_ENV_VAR
 from ray._private.services import get_node_to_connect_for_driver, get_ray_address_from_environment
+from ray._private.state import available_resources_per_node
 from ray._raylet import GcsClient  # pyright: ignore[reportAttributeAccessIssue]
 
+HEAD_RESOURCE = HEAD_NODE_RESOURCE_NAME  # the head has 1.0 of it, and no other node any
 _OBJECT_STORE_BYTES = 256 * 2**20  # it only ever holds a few batches
 
 
@@ -59,3 +65,38 @@ def require_own_node(address: str, limit_s: int) -> None:
         get_node_to_connect_for_driver(client, timeout_seconds=limit_s)
     except RuntimeError:
         raise ConnectionError("this machine is not one of its nodes; `ray start --address` adds it") from None
+
+
+def never_start_by_itself() -> None:
+    """A call that outlives its session would start stock Ray. The variable for this is read on import."""
+    auto_init_hook.enable_auto_connect = False
+
+
+def free_gpus() -> dict[str, int]:
+    """By node, and a moment out of date. `ray.available_resources` has only their sum."""
+    return {node: int(free.get("GPU", 0)) for node, free in available_resources_per_node().items()}
+
+
+def drop_job_environment() -> None:
+    """Else every node would download the job's folder, and start each actor in an environment of it."""
+    settings = json.loads(os.environ[RAY_JOB_CONFIG_JSON_ENV_VAR])
+    os.environ[RAY_JOB_CONFIG_JSON_ENV_VAR] = json.dumps(settings | {"runtime_env": {}})
+
+
+def job_client(address: str, limit_s: float) -> Any:
+    """Ray's own waits for an answer for ever, and lets RAY_ADDRESS override the address that it is given."""
+    from ray.job_submission import JobSubmissionClient
+
+    class Client(JobSubmissionClient):
+        def _do_request(self, *arguments: Any, **options: Any) -> Any:
+            return super()._do_request(*arguments, **options, timeout=limit_s)
+
+    with patch.dict(os.environ, RAY_API_SERVER_ADDRESS=address):
+        return Client(address)
+
+
+def quiet_uploads() -> AbstractContextManager[Any]:
+    """The job client sets its logger's level itself, and tells of each package that it sends."""
+    from ray.dashboard.modules import dashboard_sdk
+
+    return patch.object(dashboard_sdk.logger, "disabled", True)

@@ -151,6 +151,16 @@ class Scheduler:
         else:
             self._crew.restart(index)
 
+    def retire_if_idle(self, index: int) -> bool:
+        """For a card whose node is lost. One with a call under way is retired when that call fails."""
+        queue = self.queues[index]
+        if queue.state not in (State.IDLE, State.STAGED):
+            return False
+        self._idle.pop(queue, None)
+        self._give_back(queue, keep=0)
+        self._retire(queue, "its node was lost")
+        return True
+
     def _next_order(self, queue: CardQueue) -> Order | None:
         backlog = queue.backlog
         if queue.suspect or queue.rehearsing:

@@ -270,7 +270,8 @@ def test_resume_finishes_after_a_full_disk_and_a_damaged_part(head, tmp_path, mo
     writes, fsync = count(), os.fsync
 
     def filling(descriptor):
-        if next(writes) > 2:  # the manifest, the empty part and one with rows
+        is_part = os.path.realpath(f"/proc/self/fd/{descriptor}").endswith("_part.tmp")
+        if is_part and next(writes) > 1:  # the empty part and one with rows
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         fsync(descriptor)
 

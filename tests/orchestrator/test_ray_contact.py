@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 import ray
 from ray._private import services, worker
+from ray.dashboard.modules import dashboard_sdk
+from ray.job_submission import JobSubmissionClient
 from tcsweep.orchestrator.ray import private
 
 ROOT = Path(__file__).parents[2]
@@ -64,6 +66,12 @@ CHECKS = {
     "get_ray_address_from_environment": lambda: takes(
         private.get_ray_address_from_environment, "addr", "temp_dir"
     ),
+    "HEAD_NODE_RESOURCE_NAME": lambda: private.HEAD_RESOURCE == "node:__internal_head__",
+    "auto_init_hook": lambda: reads(private.auto_init_hook.auto_init_ray, "enable_auto_connect"),
+    "RAY_JOB_CONFIG_JSON_ENV_VAR": lambda: reads(ray.init, "RAY_JOB_CONFIG_JSON_ENV_VAR"),
+    "available_resources_per_node": lambda: not inspect.signature(private.available_resources_per_node).parameters,
+    "JobSubmissionClient": lambda: reads(JobSubmissionClient.get_job_info, "_do_request"),
+    "dashboard_sdk": lambda: reads(dashboard_sdk.SubmissionClient._upload_package, "logger"),
     "GcsClient": lambda: private.GcsClient is services.GcsClient,
 }
 

@@ -1,0 +1,81 @@
+"""A driver as a Ray job: sent to the head's job server, followed there, and stopped there."""
+
+import secrets
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from ray import cloudpickle
+from ray.exceptions import AuthenticationError
+
+from ...kernels.errors import Unavailable
+from . import private
+
+_PREFIX = "tcsweep-"
+_ANSWER_LIMIT_S = 30
+_STOP_LIMIT_S = 150  # to store the last rows, also in a bucket that is away; Ray's own is 3 s
+
+
+class Job:
+    def __init__(self, address: str, job_id: str | None = None, client: Any = None) -> None:
+        self.address, self.id = address, job_id or f"{_PREFIX}{secrets.token_hex(6)}"
+        self.log_place = shlex.join(["ray", "job", "logs", "--address", address, self.id])
+        self._client = client or _connect(address)
+
+    @classmethod
+    def all(cls, address: str) -> list["Job"]:
+        """tcsweep's jobs, newest first."""
+        client = _connect(address)
+        with _failures(address):
+            found = sorted(client.list_jobs(), key=lambda job: -(job.start_time or 0))
+        ids = [job.submission_id or "" for job in found]
+        return [cls(address, job_id, client) for job_id in ids if job_id.startswith(_PREFIX)]
+
+    def start(self, module: str, folder: Path) -> None:
+        """Runs the module on the head, in a copy of the folder."""
+        settings = {"RAY_JOB_STOP_WAIT_TIME_S": str(_STOP_LIMIT_S)}
+        with _failures(self.address), private.quiet_uploads():
+            self._client.submit_job(
+                entrypoint=f"exec python -Pm {module} .",
+                submission_id=self.id,
+                runtime_env={"working_dir": str(folder), "env_vars": settings},
+            )
+
+    def has_ended(self) -> bool:
+        with _failures(self.address):
+            return self._client.get_job_status(self.id).is_terminal()
+
+    def log(self) -> str:
+        """What the driver has printed, or else what Ray says of the job."""
+        with _failures(self.address):
+            return self._client.get_job_logs(self.id) or self._client.get_job_info(self.id).message or ""
+
+    def stop(self) -> None:
+        with _failures(self.address):
+            self._client.stop_job(self.id)
+
+
+def pack(value: object) -> bytes:
+    """As Ray would carry it, so that what `run` takes as a device, `submit` takes too."""
+    return cloudpickle.dumps(value)  # pyright: ignore[reportPrivateImportUsage]
+
+
+def _connect(address: str) -> Any:
+    if not find_spec("aiohttp"):
+        raise Unavailable('reaching a job server needs the extra `cluster`: pip install ".[cluster]"')
+    with _failures(address):
+        return private.job_client(address, _ANSWER_LIMIT_S)
+
+
+@contextmanager
+def _failures(address: str) -> Iterator[None]:
+    try:
+        yield
+    except AuthenticationError as error:
+        raise Unavailable(f"the Ray job server at {address} refused this machine: {error}") from None
+    except (OSError, RuntimeError, ValueError, KeyError) as error:
+        hint = "the head needs the extra `cluster`, and `--dashboard-host` to listen beyond itself"
+        raise Unavailable(f"no Ray job server answers at {address} ({error}); {hint}") from None
