@@ -60,7 +60,7 @@ def test_after_an_upgrade_plain_readers_read_it_whole(old, tmp_path):
     plain = pd.read_parquet(tmp_path)
     assert set(plain.pop("schema_version")) == {SCHEMA_VERSION} == {Manifest.read(old).schema_version}
     pd.testing.assert_frame_equal(plain, before)
-    assert duckdb.sql(f"SELECT count(label) FROM '{tmp_path}/*/*.parquet'").fetchone() == (16,)
+    assert duckdb.sql(f"SELECT count(label) FROM '{tmp_path}/*/*.parquet'").fetchall() == [(16,)]
     assert contents(new) == untouched and status(old) is None
     assert command("runs", store=tmp_path)[2] == ""
     assert "Nothing to do" in command("upgrade", store=tmp_path)[1]
