@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from ..results import best as ranking
 from ..results.descriptions import POINT_COLUMNS, by_status, conditions, counted, describe, subject, tally
 from ..results.queries import ask
+from ..results.scratch import bounded, fetch
 from ..results.store import StoredRun
 from ..results.store.schema import Record
 from .outcome import Run
@@ -29,7 +30,7 @@ _KINDS = (
 _COLUMNS = (
     *POINT_COLUMNS,
     *("tflops", "fma_per_clk_per_sm", "bytes_per_clk_per_sm", "model_fma_per_clk_per_sm", "time_us"),
-    *("gpu_name", "path", "fraction_of_peak", "peak_fma_per_clk_per_sm", "whole"),
+    *("gpu_name", "path", "fraction_of_peak", "peak_fma_per_clk_per_sm", "whole", "unverified"),
 )
 _NOT_COVERED = {
     "sm_100": "On sm_100 the peak needs tcgen05, which is not covered.",
@@ -57,10 +58,14 @@ def summarise(run: Run) -> Summary:
     )
 
     best = [(_predicted if predicted else _measured)(row) for row in winners]
+    all_unverified = bool(winners) and all(row["unverified"] for row in winners)
+    for line, row in zip(best, winners, strict=True):
+        line["proof"] = "unverified" if row["unverified"] and not all_unverified else None
     filled = [name for name in (best[0] if best else ()) if any(line[name] is not None for line in best)]
     heading = "Predicted by the model, not measured: the best settings" if predicted else "The best settings"
     if kind:
         heading += f" for each {', '.join(kind)}"
+    heading += " (all unverified: no answer was checked)" * all_unverified
     report = shlex.join(["tcsweep", "report", run.id, "--store", str(run.path.parent), "-o", "report.html"])
     notes = [
         *left_out,
@@ -76,15 +81,10 @@ def summarise(run: Run) -> Summary:
     return Summary(heading, [{name: line[name] for name in filled} for line in best], notes)
 
 
-def _records(connection: "Connection", sql: str) -> list[Record]:
-    relation = connection.sql(sql)
-    return [dict(zip(relation.columns, row, strict=True)) for row in relation.fetchall()]
-
-
 def _winners(connection: "Connection") -> tuple[list[Record], tuple[str, ...], list[str]]:
     """The table's rows, the kind that each stands for if not for one problem, and notes of what is left."""
     columns = ", ".join(dict.fromkeys([*_COLUMNS, *ranking.ORDER_COLUMNS, "problem"]))
-    connection.execute(f"CREATE TABLE winners AS SELECT {columns} FROM ({ranking.winners('true')})")
+    bounded(connection).execute(f"CREATE TABLE winners AS SELECT {columns} FROM ({ranking.winners('true')})")
     same = f"concat_ws(' ', gpu_name, {', '.join(_KINDS[0])})"
     [(zeros,)] = connection.execute(
         f"DELETE FROM winners WHERE on_zeros AND {same} IN (SELECT {same} FROM winners WHERE NOT on_zeros)"
@@ -97,7 +97,7 @@ def _winners(connection: "Connection") -> tuple[list[Record], tuple[str, ...], l
             lines = f"FROM ({ranking.firsts('winners', ', '.join(['gpu_name', 'whole', *kind]))})"
             [(count,)] = connection.sql(f"SELECT count(*) {lines}").fetchall()
     order = "gpu_name, instruction, len(shape), shape, input_type, accumulate_type, whole, problem"
-    shown = _records(connection, f"SELECT {', '.join(_COLUMNS)} {lines} ORDER BY {order} LIMIT {MAX_LINES}")
+    shown = fetch(connection, f"SELECT {', '.join(_COLUMNS)} {lines} ORDER BY {order} LIMIT {MAX_LINES}")
     notes = [f"... and {count - MAX_LINES} more"] * (count > MAX_LINES)
     if zeros:
         notes.append(f"Not shown: {counted(zeros, 'winner')} on zero-filled operands; see the `best` view.")
@@ -136,7 +136,7 @@ def _percent(fraction: float | None) -> str | None:
 
 
 def _reason_lines(connection: "Connection", statuses: list[str]) -> list[str]:
-    reasons = _records(
+    reasons = fetch(
         connection,
         f"""
         SELECT status, reason, count(*) AS rows, count(*) OVER () AS reasons,

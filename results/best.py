@@ -11,14 +11,24 @@ from ..kernels.workloads import WORKLOADS, Workload
 from .store import StoredRun
 from .store.schema import AXIS_COLUMNS
 
-_SCORE = "on_zeros, is_warm, whole, cost"
-# Zeros and a warm cache flatter a kernel, so they come last. Of equals, which the model gives often, the
-# largest shape into the widest type leads, and then the fewest chains. The ids make the order total.
+LOOP_RATES = ("fma_per_clk_per_sm", "bytes_per_clk_per_sm")
+
+# Zeros and a warm cache flatter a kernel, and a wrong one may skip its work, so such rows come last.
+_SCORE = "on_zeros, unverified, is_warm, whole, cost"
+# Of equals, which the model gives often, the largest shape into the widest type leads, and then the fewest
+# chains. The ids make the order total.
 ORDER = f"""{_SCORE}, CASE WHEN whole THEN time_us END, m DESC, n DESC, k DESC, accumulate_type DESC,
     warps_per_sm * ilp, warps_per_sm, blocks_per_sm, point_id, run_id, gpu_uuid, repeat"""
 ORDER_COLUMNS = (
-    *("on_zeros", "is_warm", "whole", "cost", "time_us", "m", "n", "k", "accumulate_type"),
+    *("on_zeros", "unverified", "is_warm", "whole", "cost", "time_us", "m", "n", "k", "accumulate_type"),
     *("warps_per_sm", "ilp", "blocks_per_sm", "point_id", "run_id", "gpu_uuid", "repeat"),
+)
+# The order as one value, for `arg_min`.
+PLACE = "create_sort_key({})".format(
+    ", ".join(
+        f"{term.removesuffix(' DESC')}, '{'DESC' if term.endswith(' DESC') else 'ASC'} NULLS LAST'"
+        for term in ORDER.split(",")
+    )
 )
 # No column holds a launch's flops. The rounded logarithm drops the error of multiplying back.
 _FLOPS = "round(1000 * ln(CASE WHEN tflops * time_us > 0 THEN tflops * time_us * 1e6 END))::INTEGER"
@@ -26,21 +36,35 @@ _FLOPS = "round(1000 * ln(CASE WHEN tflops * time_us > 0 THEN tflops * time_us *
 
 def ranked(runs: Sequence[StoredRun]) -> str:
     """`results` with the columns that rank it. `cost` is null on a row that has nothing to be ranked by."""
-    rates = " ".join(f"WHEN {literal(name)} THEN {literal(one.rate)}" for name, one in WORKLOADS.items())
     cases = " ".join(case for workload in WORKLOADS.values() for case in _cases(workload, runs))
     return f"""
     SELECT *,
         fill IS NOT DISTINCT FROM 'zeros' AS on_zeros,
+        status = 'ok' AND verified IS NOT TRUE AS unverified,
         cache IS NOT DISTINCT FROM 'warm' AS is_warm,
         CASE WHEN whole THEN coalesce(-tflops, time_us)
-             WHEN status = 'ok' THEN -coalesce(fma_per_clk_per_sm, bytes_per_clk_per_sm, tflops)
+             WHEN status = 'ok' THEN -coalesce(
+                 if(rate_column = 'bytes_per_clk_per_sm', bytes_per_clk_per_sm, NULL),
+                 fma_per_clk_per_sm, bytes_per_clk_per_sm, tflops)
              WHEN status = 'predicted' THEN -model_fma_per_clk_per_sm END AS cost,
         (gpu_name, status, workload, CASE {cases} ELSE [point_id] END) AS problem
+    FROM ({with_whole()})"""
+
+
+def with_whole() -> str:
+    """`results` with each workload's `rate_column`, and whether its time is that of `whole` launches."""
+    rates = " ".join(
+        f"WHEN workload = {literal(name)} THEN {literal(one.rate)}" for name, one in WORKLOADS.items()
+    )
+    return f"""
+    -- A loop was timed whole if events timed it, as they do a grid that is not one resident wave.
+    SELECT *, status = 'ok' AND coalesce(rate_column NOT IN {LOOP_RATES} OR time_us = event_time_us
+        OR grid_blocks <> blocks_per_sm * sm_count, false) AS whole
     FROM (
-        -- A loop was timed whole if events timed it, as they do a grid that is not one resident wave.
-        SELECT *, CASE workload {rates} ELSE 'tflops' END AS rate_column, status = 'ok' AND coalesce(
-            rate_column = 'tflops' OR time_us = event_time_us OR grid_blocks <> blocks_per_sm * sm_count,
-            false) AS whole
+        -- A workload that this program lacks is ranked by what its rows have.
+        SELECT *, CASE {rates} WHEN coalesce(tflops, time_us) IS NOT NULL THEN 'tflops'
+            WHEN fma_per_clk_per_sm IS NULL AND bytes_per_clk_per_sm IS NOT NULL THEN 'bytes_per_clk_per_sm'
+            ELSE 'fma_per_clk_per_sm' END AS rate_column
         FROM results)"""
 
 

@@ -6,12 +6,13 @@ from typing import Any
 
 from ..kernels.hardware.dtypes import DTYPES
 from ..kernels.workloads import traits
+from .best import LOOP_RATES
 from .store.schema import STATUSES, Record
 
 POINT_COLUMNS = (
     *("sweep", "workload", "instruction", "shape", "input_type", "accumulate_type", "output_type"),
     *("warps_per_block", "blocks_per_sm", "ilp", "operands", "smem_padding", "tile", "stages", "cluster"),
-    *("cache", "fill", "mode", "params"),
+    *("cache", "fill", "mode", "params", "grid_blocks", "sm_count"),
 )
 _USUAL = {
     **{"operands": "registers", "smem_padding": 16, "fill": "normal", "mode": "burst"},
@@ -49,7 +50,7 @@ def subject(row: Mapping[Any, Any]) -> str:
     """What was run: `mma m16n8k16 f16→f32`, `gemm cublas m4096n4096k4096 bf16→f32`."""
     workload = traits(row["workload"])
     prefix = row.get("sweep") if workload.has_kernel_section else row["workload"]
-    if workload.rate != "tflops" and row.get("instruction"):  # a loop goes by the name of its instruction
+    if workload.rate in LOOP_RATES and row.get("instruction"):  # a loop goes by the name of its instruction
         prefix = None
     types = "→".join(filter(None, (row.get("input_type"), row.get("accumulate_type"))))
     return " ".join(filter(None, (prefix, row.get("instruction"), row.get("shape"), types)))
@@ -58,12 +59,11 @@ def subject(row: Mapping[Any, Any]) -> str:
 def conditions(row: Mapping[Any, Any]) -> str:
     """How it was run, without the usual settings: `8 warps × 2 blocks, ilp 4, mode sustained`."""
     words = []
-    launch = [
-        counted(int(row[name]), noun)
-        for name, noun in (("warps_per_block", "warp"), ("blocks_per_sm", "block"))
-        if row.get(name)
-    ]
-    if launch:
+    warps, blocks, grid = (row.get(name) for name in ("warps_per_block", "blocks_per_sm", "grid_blocks"))
+    launch = [counted(int(count), noun) for count, noun in ((warps, "warp"), (blocks, "block")) if count]
+    if grid and blocks and grid < blocks * (row.get("sm_count") or 0):  # `blocks` is only what would fit
+        words += [*launch[:-1], f"a grid of {counted(int(grid), 'block')}"]
+    elif launch:
         words.append(" × ".join(launch))
     for name in ("ilp", "operands", "smem_padding", "tile", "stages", "cluster", "cache", "fill", "mode"):
         value = row.get(name)

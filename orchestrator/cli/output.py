@@ -6,10 +6,12 @@ import math
 import re
 import sys
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import date, datetime
 from decimal import Decimal
+from functools import cache
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
 from rich.cells import cell_len
@@ -57,7 +59,8 @@ def print_summary(message: str, format: Format | str = Format.table) -> None:
 def plain_warnings() -> Iterator[None]:
     """Prints the library's warnings, such as a damaged part's, as one line each."""
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_: print_warning(str(message))
+        once = cache(print_warning)  # a command may read a store twice
+        warnings.showwarning = lambda message, *_: once(str(message))
         yield
 
 
@@ -70,14 +73,28 @@ def print_table(
 ) -> None:
     """Prints `columns`, or every key of the rows. CSV and JSON keep every digit."""
     names = list(columns or dict.fromkeys(name for row in rows for name in row))
-    cells = [[_simple(row.get(name)) for name in names] for row in rows]
-    if format == Format.json:
-        print(json.dumps([dict(zip(names, row, strict=True)) for row in cells], indent=2))
-    elif format == Format.csv:
-        writer = csv.writer(sys.stdout, lineterminator="\n")
-        writer.writerows([_csv_cell(cell) for cell in row] for row in [names, *cells])
+    if format != Format.table:
+        print_batches([rows], format, names)
     elif names:
-        _print_aligned(names, cells)
+        _print_aligned(names, [[_simple(row.get(name)) for name in names] for row in rows])
+
+
+def print_batches(
+    batches: Iterable[Sequence[Mapping[Any, Any]]], format: Format | str, columns: Sequence[str] | None = None
+) -> None:
+    """CSV or JSON, with one batch of rows in memory at a time. By default, the first row's keys."""
+    rows = chain.from_iterable(batches)
+    first = list(islice(rows, 1))
+    names = list(first[0] if columns is None and first else columns or ())
+    cells = ([_simple(row.get(name)) for name in names] for row in chain(first, rows))
+    if format == Format.csv:
+        writer = csv.writer(sys.stdout, lineterminator="\n")
+        writer.writerows([_csv_cell(cell) for cell in row] for row in chain([names], cells))
+        return
+    for index, row in enumerate(cells):
+        text = json.dumps(dict(zip(names, row, strict=True)), indent=2).replace("\n", "\n  ")
+        print("," if index else "[", text, sep="\n  ", end="")
+    print("\n]" if first else "[]")
 
 
 def _print_aligned(names: list[str], cells: list[list[Any]]) -> None:

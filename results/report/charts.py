@@ -48,7 +48,7 @@ def _loads(rows: pd.DataFrame, chart: Selection) -> str:
     loads = where(rows, rate_column=BYTES, status="ok").dropna(subset=["ilp"])
     loads = chart.thin(loads.assign(value=loads[BYTES]), "ilp", MAX_LINES)
     for row in _curves(loads, [*GPU, "instruction", "params", "smem_padding"], chart):
-        words = [row["instruction"], *param_words(row["params"])]
+        words = [row["instruction"] or subject(row), *param_words(row["params"])]
         padding = "" if row["smem_padding"] is None else f", padding {row['smem_padding']:.0f}"
         chart.add(row, f"{gpu_label(row)}{padding}\n{', '.join(words)}", **_dot(row))
     return "Measured bytes per cycle against warps per SM."
@@ -104,14 +104,14 @@ def _accumulators(rows: pd.DataFrame, chart: Selection) -> str:
         (where(rows, rate_column=FMA), "rate", "Instructions, FMA/clk/SM", [*family, "shape", "operands"]),
         (contests(rows), "tflops", "GEMMs, TFLOP/s", [*family, "shape", "mode", "fill", "cache", "params"]),
     ):
-        best = best_of(source, [*same, "accumulate_type"], rate)
+        best = best_of(source, [*same, "accumulate_type"], rate).dropna(subset=["accumulate_type"])
         pairs = best.loc[best.duplicated(same, keep=False)]
         leads = pairs.drop_duplicates(family)[same]
         chart.thinned |= len(leads) > MAX_BARS // 2
         shown = leads.head(MAX_BARS // 2).merge(pairs, on=same).sort_values([*family, "accumulate_type"])
         for row in records(shown):
-            name = f"{row['instruction']} {row['shape']} {row['input_type']}"
-            name += ", zeros" * (row["whole"] and row["on_zeros"])
+            words = row["instruction"] or row["workload"], row["shape"], row["input_type"]
+            name = " ".join(filter(None, words)) + ", zeros" * (row["whole"] and row["on_zeros"])
             bar = {"label": f"{gpu_label(row)} · {name}", "series": f"into {row['accumulate_type']}"}
             chart.add(row, panel, **bar, value=row[rate], text=_rate_text(row, row[rate]))
     return "The same work into each accumulator, at its best. Hollow bars are predicted."
@@ -134,7 +134,7 @@ def _gemm(rows: pd.DataFrame, chart: Selection) -> str:
             base = next((row["tflops"] for row in group if row["instruction"] == row["baseline"]), None)
             for row in group:
                 is_rival = base and row["instruction"] != row["baseline"]
-                text = number(row["tflops"]) + (f" ({row['tflops'] / base:.0%})" if is_rival else "")
+                text = _rate_text(row, row["tflops"]) + (f" ({row['tflops'] / base:.0%})" if is_rival else "")
                 bar = {"label": f"{row['m']:.0f}×{row['n']:.0f}×{row['k']:.0f}", "series": row["instruction"]}
                 chart.add(row, _gemm_title(row), **bar, value=row["tflops"], text=text)
     return "Each implementation's best measured configuration by M×N×K, with its share of cuBLAS's rate."
@@ -178,7 +178,7 @@ def _gemm_title(row: Record) -> str:
 
 
 def _rate_text(row: Record, rate: float) -> str:
-    return "≈" * row["predicted"] + number(rate)
+    return "≈" * row["predicted"] + number(rate) + " unverified" * row["unverified"]
 
 
 _KINDS = {
@@ -193,12 +193,16 @@ _KINDS = {
 NAMES = tuple(_KINDS)
 
 
-def charts(rows: pd.DataFrame) -> dict[str, Chart]:
-    """The charts that these rows have something for."""
+def charts(
+    rows: pd.DataFrame, dots: pd.DataFrame | None = None, is_thinned: bool = False
+) -> dict[str, Chart]:
+    """The charts that these rows have something for. The other arguments are a `sample`'s."""
     made = {}
     for name, (title, select, draw) in _KINDS.items():
         selection = Selection()
-        caption = select(rows, selection)
+        source = dots if dots is not None and draw is scatter else rows
+        selection.thinned = is_thinned or source is dots
+        caption = select(source, selection)
         if selection.marks:
             caption += " Not every row is drawn: choose others with --where." * selection.thinned
             # Altair checks every object against the schema as it is made, which takes most of the time.

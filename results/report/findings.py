@@ -5,18 +5,24 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count
-from statistics import geometric_mean
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from ...kernels.workloads import traits
 from ..descriptions import conditions, counted, number, rate_unit, subject
 from ..queries import SATURATED
+from ..scratch import fetch
 from ..store.schema import Record
-from ..verdicts.readings import records
-from .rows import BYTES, FMA, GEMM_CONDITIONS, GPU, INSTRUCTION, best_of, contests, type_order, where
+from .rows import BYTES, CONTEST, FMA, GEMM_CONDITIONS, GPU, INSTRUCTION, as_view, best_rows, type_order
 
-_KIND = [*GPU, "workload", "kernel", "instruction", "input_type"]  # each gets one finding
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection as Connection
+
+_KIND = ", ".join([*GPU, "workload", "kernel", "instruction", "input_type"])  # each gets one finding
+_LOOP = f"rate_column = '{FMA}' AND NOT whole AND rate IS NOT NULL"
+_LOAD = f"rate_column = '{BYTES}' AND status = 'ok' AND {BYTES} IS NOT NULL"
+_LAUNCH = f"whole AND NOT {CONTEST}"
 _PATHS = {
     "emulated": " It is emulated with other tensor instructions.",
     "cuda_cores": " It runs on CUDA cores.",
@@ -39,8 +45,17 @@ class Finding:
 
 
 def findings(rows: pd.DataFrame) -> list[Finding]:
-    """Measured GPUs first. Within one, each instruction's most used type comes before any second type."""
-    found = [*_instructions(rows), *_contests(rows), *_launches(rows), *_loads(rows)]
+    with as_view(rows) as connection:
+        return find(connection)
+
+
+def find(connection: "Connection") -> list[Finding]:
+    """Of the view `rows`. Measured GPUs first. Within one, each instruction's most used type comes before any
+    second type. It leaves the table `leads`, with every row that could be a headline or a bar's best."""
+    keys = f"""{_KIND}, {_LOOP}, {_LOAD}, {CONTEST}, whole, accumulate_type, operands,
+        if(rate_column = '{FMA}', shape, NULL)"""
+    connection.execute(f"CREATE TABLE leads AS {best_rows('(FROM rows WHERE cost IS NOT NULL)', keys)}")
+    found = [one for kind in (_instructions, _contests, _launches, _loads) for one in kind(connection)]
     turns, workloads = defaultdict(count), list(dict.fromkeys(row["workload"] for row, _ in found))
     places = {}
     for row, finding in sorted(found, key=lambda pair: type_order(pair[0]["input_type"])):
@@ -52,16 +67,30 @@ def findings(rows: pd.DataFrame) -> list[Finding]:
 
 def _finding(row: Record, rate: str, rest: str, share: float | None = None) -> tuple[Record, Finding]:
     verb = "is predicted to reach" if row["predicted"] else "reaches"
+    rest += " Unverified: its answer was not checked." * row["unverified"]
     words = subject(row), verb, rate, rest
     return row, Finding(row["gpu_name"], row["predicted"], row["point_id"], *words, share)
 
 
-def _instructions(rows: pd.DataFrame) -> Iterator[tuple[Record, Finding]]:
-    rated = where(rows, rate_column=FMA, whole=False).dropna(subset=["rate"])
-    for _, group in rated.groupby(_KIND, dropna=False):
-        best = _first(group)
-        same = where(group, **{name: best[name] for name in (*INSTRUCTION, "operands") if best[name]})
-        enough = same.loc[same["rate"] >= SATURATED * best["rate"]].dropna(subset=["warps_per_sm", "ilp"])
+def _bests(condition: str) -> str:
+    return f"({best_rows(f'(FROM leads WHERE {condition})', _KIND)})"
+
+
+def _instructions(connection: "Connection") -> Iterator[tuple[Record, Finding]]:
+    same = f"hash({_KIND}, {', '.join(INSTRUCTION)}, operands, unverified) AS same"
+    sql = f"""
+        WITH bests AS (SELECT *, {same} FROM {_bests(_LOOP)}),
+        steps AS (
+            SELECT same, step.warps_per_sm AS warps, step.ilp AS chains,
+                bool_or(step.rate >= {SATURATED} * bests.rate) AND warps * chains > 0 AS is_enough
+            FROM (SELECT *, {same} FROM rows WHERE {_LOOP}) step JOIN bests USING (same)
+            GROUP BY same, warps, chains)
+        FROM bests JOIN (
+            SELECT same, count(*) AS tried,
+                arg_min((warps, chains), (warps * chains, warps)) FILTER (is_enough) AS least
+            FROM steps GROUP BY same) USING (same)
+        ORDER BY {_KIND}"""
+    for best in fetch(connection, sql):
         peak = best["peak_fma_per_clk_per_sm"]
         share = best["rate"] / peak if peak else None
         # Rounded down, so that only the peak itself reads 100%.
@@ -69,11 +98,9 @@ def _instructions(rows: pd.DataFrame) -> Iterator[tuple[Record, Finding]]:
         if best["tflops"]:
             rest += f" ({number(best['tflops'])} {rate_unit(best)}{_load(best)})"
         rest += "."
-        if len(enough):
-            least = enough.assign(chains=enough["warps_per_sm"] * enough["ilp"])
-            warps, ilp = least.sort_values(["chains", "warps_per_sm"])[["warps_per_sm", "ilp"]].iloc[0]
+        if best["least"]:
+            (warps, ilp), tried = best["least"], best["tried"]
             setting = f"{counted(int(warps), 'warp')}/SM × ilp {ilp:.0f}"
-            tried = len(same.drop_duplicates(["warps_per_sm", "ilp"]))
             if tried == 1:
                 rest += f" Only {setting} was tried."
             else:
@@ -82,47 +109,49 @@ def _instructions(rows: pd.DataFrame) -> Iterator[tuple[Record, Finding]]:
         yield _finding(best, f"{number(best['rate'])} FMA/clk/SM", rest, share)
 
 
-def _contests(rows: pd.DataFrame) -> Iterator[tuple[Record, Finding]]:
-    keys = [*GPU, "workload", "shape", *GEMM_CONDITIONS]
-    tuned = best_of(contests(rows), [*keys, "instruction"], "tflops")
-    bases = tuned.loc[tuned["instruction"] == tuned["baseline"]].rename(columns={"tflops": "base"})
-    for _, group in tuned.merge(bases[[*keys, "base"]], on=keys, how="left").groupby(_KIND, dropna=False):
-        best = _first(group)
-        cases = where(group, on_zeros=best["on_zeros"])
-        baseline, name = traits(best["workload"]).baseline or ("", "")
-        ratios = (
-            (cases["tflops"] / cases["base"]).dropna().tolist() if best["instruction"] != baseline else []
-        )
+def _contests(connection: "Connection") -> Iterator[tuple[Record, Finding]]:
+    """Cases may be millions, so they are grouped by hashes and plain numbers, which DuckDB can spill."""
+    kind = f"hash({_KIND}, on_zeros) AS kind"
+    sql = f"""
+        WITH tuned AS MATERIALIZED (
+            SELECT hash({", ".join([*GPU, "workload", "shape", *GEMM_CONDITIONS])}) AS problem, {kind},
+                instruction IS NOT DISTINCT FROM baseline AS is_base,
+                coalesce(max(tflops) FILTER (NOT unverified), max(tflops)) AS top
+            FROM rows WHERE {CONTEST} GROUP BY ALL),
+        ratios AS (
+            SELECT own.kind, own.top / base.top AS ratio
+            FROM tuned own JOIN tuned base USING (problem) WHERE base.is_base AND NOT own.is_base)
+        FROM (SELECT *, {kind} FROM {_bests(CONTEST)}) LEFT JOIN (
+            SELECT kind, count(*) AS cases, geomean(ratio) AS mean, min(ratio) AS low, max(ratio) AS high
+            FROM ratios WHERE ratio > 0 GROUP BY kind) USING (kind)
+        ORDER BY {_KIND}"""
+    for best in fetch(connection, sql):
+        _, name = traits(best["workload"]).baseline or ("", "")
         rest = f"{_load(best)}."
-        if len(ratios) == 1:
-            rest += f" On the one case that both ran, it is at {ratios[0]:.0%} of {name}."
-        elif ratios:
+        if best["cases"] == 1:
+            rest += f" On the one case that both ran, it is at {best['low']:.0%} of {name}."
+        elif best["cases"]:
             rest += (
-                f" Over {len(ratios)} cases it runs at {geometric_mean(ratios):.0%} of {name} "
-                f"(geometric mean; from {min(ratios):.0%} to {max(ratios):.0%})."
+                f" Over {best['cases']:,} cases it runs at {best['mean']:.0%} of {name} "
+                f"(geometric mean; from {best['low']:.0%} to {best['high']:.0%})."
             )
         yield _finding(best, f"{number(best['tflops'])} {rate_unit(best)}", rest)
 
 
-def _loads(rows: pd.DataFrame) -> Iterator[tuple[Record, Finding]]:
-    loads = where(rows, rate_column=BYTES, status="ok")
-    for best in records(best_of(loads, _KIND, BYTES)):
+def _loads(connection: "Connection") -> Iterator[tuple[Record, Finding]]:
+    for best in fetch(connection, f"FROM {_bests(_LOAD)} ORDER BY place"):
         rate = f"{number(best['bytes_per_clk_per_sm'])} bytes/clk/SM"
-        yield _finding(best, rate, f" with {conditions(best)}.")
+        yield _finding(best, rate, f" with {conditions(best) or 'its one setting'}.")
 
 
-def _launches(rows: pd.DataFrame) -> Iterator[tuple[Record, Finding]]:
+def _launches(connection: "Connection") -> Iterator[tuple[Record, Finding]]:
     """What was timed whole and has no baseline, such as own kernels."""
-    for best in records(best_of(where(rows.loc[rows["baseline"].isna()], whole=True), _KIND, "place")):
+    for best in fetch(connection, f"FROM {_bests(_LAUNCH)} ORDER BY place"):
         rate, unit = (best["tflops"], rate_unit(best)) if best["tflops"] else (best["time_us"], "µs")
-        timed = ", timed whole" * (best["rate_column"] != "tflops")
+        timed = ", timed whole" * (best["rate_column"] in (FMA, BYTES))
         yield _finding(
             best, f"{number(rate)} {unit}", f" with {conditions(best) or 'its one setting'}{timed}."
         )
-
-
-def _first(rows: pd.DataFrame) -> Record:
-    return records(rows.nsmallest(1, "place"))[0]
 
 
 def _load(row: Record) -> str:

@@ -1,42 +1,68 @@
 """The report: findings and charts, saved as one page that needs no network, or chart by chart as images."""
 
-from collections import Counter
+import mmap
+import warnings
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import altair as alt
 import jinja2
-import pandas as pd
 import vl_convert
 
 from ...kernels.axes import nearest
-from ...kernels.errors import BadInput
-from ..descriptions import by_status, counted, describe
+from ...kernels.errors import BadInput, Unavailable
+from ..queries import ask
+from ..scratch import OnDemand
 from ..store import Runs, Store, select
-from ..store.schema import Record
-from ..verdicts.readings import records
 from . import rows as report_rows
 from .charts import NAMES, Chart, charts
-from .findings import Finding, findings
+from .findings import Finding, find
+from .overview import MAX_PROBLEMS, MAX_REASON, Overview
+from .sample import sample
 
-MAX_PROBLEMS = 500
-MAX_REASON = 2000  # characters; a compiler's log can be far longer
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection as Connection
+
+__all__ = ["LEADING_FINDINGS", "MAX_PROBLEMS", "MAX_REASON", "Report"]
+
+ROWS_IN_MEMORY = 200_000  # the charts of more are drawn from a sample
 LEADING_FINDINGS = 8  # for each GPU; the rest fold away
 
 _VEGA_LITE = ".".join(alt.VEGALITE_VERSION.split(".")[:2])  # the renderer must be the one Altair writes for
+_V8_BYTES = 65 * 2**30  # of addresses, not of memory
+_NO_ROOM = (
+    "charts are made with V8, which reserves 65 GiB of address space, and this process may not have that "
+    "much; raise `ulimit -v`, or make the report on another machine"
+)
 
 
 @dataclass(frozen=True)
 class Report:
     findings: list[Finding]
     charts: dict[str, Chart]
-    rows: pd.DataFrame
+    rows: OnDemand = OnDemand()  # noqa: RUF009 (a descriptor)
+    overview: Overview | None = None  # by default, that of `rows`
 
     @classmethod
     def of(cls, store: Store, runs: Runs, where: str | None) -> "Report":
-        rows = report_rows.read(store, select(store, runs), where)
-        return cls(findings(rows), charts(rows), rows)
+        chosen = select(store, runs)
+
+        def question(connection: "Connection") -> "Report":
+            count = report_rows.define(connection, where)
+            if count > ROWS_IN_MEMORY:
+                found, rows = find(connection), partial(report_rows.read, store, chosen, where)
+                return cls(found, charts(*sample(connection, count)), rows, Overview.of(connection))
+            rows = report_rows.frame(connection)
+            with report_rows.as_view(rows) as held:
+                return cls(find(held), charts(rows), rows, Overview.of(held))
+
+        return ask(chosen, question)
+
+    @property
+    def row_count(self) -> int:
+        return sum(self._overview().counts.values())
 
     def save(self, path: str | Path, chart: str | None = None) -> None:
         """Writes the page to an `.html` file, or one chart (the first, unless named) to `.png` or `.svg`."""
@@ -58,6 +84,8 @@ class Report:
 
     def image(self, name: str | None, kind: str) -> bytes:
         chart = self._chart(name)
+        if not _v8_fits():
+            raise Unavailable(_NO_ROOM)
         title = {"text": chart.title, "subtitle": chart.caption, "subtitleFontSize": 12}
         spec = {**chart.spec, "title": title, "padding": 16}
         if kind == "svg":
@@ -73,18 +101,23 @@ class Report:
             lstrip_blocks=True,
         )
         environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-        problems = self.rows.loc[self.rows["status"].isin(["rejected", "failed"])]
+        can_draw = bool(self.charts) and _v8_fits()
+        if self.charts and not can_draw:
+            warnings.warn(f"the page has its findings and tables only: {_NO_ROOM}", stacklevel=2)
         return environment.get_template("page.html.j2").render(
-            sweeps=self.rows["sweep"].dropna().unique().tolist(),
-            counts=_counts(self.rows),
-            gpus=self._gpus(),
+            **vars(self._overview()),
+            findings=self.findings,
             leading=LEADING_FINDINGS,
-            charts=list(self.charts.values()),
-            problem_count=len(problems),
-            problems=[_problem(row) for row in records(problems.head(MAX_PROBLEMS))],
-            runs=[_run(group) for _, group in self.rows.groupby("run_id")],
-            vega=vl_convert.javascript_bundle(vl_version=_VEGA_LITE),  # pyright: ignore[reportCallIssue]
+            charts=list(self.charts.values()) if can_draw else [],
+            no_room=self.charts and not can_draw and _NO_ROOM,
+            vega=can_draw and vl_convert.javascript_bundle(vl_version=_VEGA_LITE),  # pyright: ignore[reportCallIssue]
         )
+
+    def _overview(self) -> Overview:
+        if self.overview:
+            return self.overview
+        with report_rows.as_view(self.rows) as connection:
+            return Overview.of(connection)
 
     def _chart(self, name: str | None) -> Chart:
         if not self.charts:
@@ -95,28 +128,12 @@ class Report:
             raise BadInput(f"these rows give no {name} chart; they give {', '.join(self.charts)}")
         return self.charts[name or next(iter(self.charts))]
 
-    def _gpus(self) -> list[Record]:
-        gpus = []
-        for gpu, group in self.rows.groupby(report_rows.GPU):
-            row = records(group.head(1))[0]
-            cards = len(group["gpu_uuid"].dropna().unique())
-            sms = row["sm_count"] and f"{row['sm_count']:.0f} SMs"
-            facts = row["arch"], sms, cards and counted(cards, "card")
-            own = [one for one in self.findings if (one.predicted, one.gpu_name) == gpu]
-            gpus.append({**row, "facts": " · ".join(fact for fact in facts if fact), "findings": own})
-        return gpus
 
-
-def _counts(rows: pd.DataFrame) -> dict[str, int]:
-    return by_status(Counter(rows["status"].tolist()))
-
-
-def _problem(row: Record) -> Record:
-    reason = row["reason"] or ""
-    return {**row, "point": describe(row), "reason": reason[:MAX_REASON] + "…" * (len(reason) > MAX_REASON)}
-
-
-def _run(rows: pd.DataFrame) -> dict[str, Any]:
-    listed = ("gpu_name", "driver_version", "nvrtc_version")
-    names = {name: ", ".join(rows[name].dropna().unique()) for name in listed}
-    return {**records(rows.head(1))[0], **names, "counts": _counts(rows)}
+@cache
+def _v8_fits() -> bool:
+    """V8 aborts the process if it cannot reserve its heap, so that is tried first. It keeps the heap."""
+    try:
+        mmap.mmap(-1, _V8_BYTES, mmap.MAP_PRIVATE, prot=0).close()
+    except OSError:
+        return False
+    return True

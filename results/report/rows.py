@@ -1,18 +1,26 @@
 """The rows that a report is made of, with the few derived columns that findings and charts share."""
 
-from collections.abc import Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TypeVar
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from ...kernels.errors import BadInput
 from ...kernels.hardware.dtypes import DTYPES
-from ...kernels.workloads import traits
-from ..best import ORDER
+from ...kernels.workloads import WORKLOADS
+from ..best import PLACE, literal
 from ..descriptions import POINT_COLUMNS, describe, gpu_label, number, rate_unit  # noqa: F401 (released here)
-from ..queries import query
+from ..queries import ask
+from ..scratch import Scratch, bounded
 from ..store import Store, StoredRun
 from ..store.schema import Record
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection as Connection
 
 T = TypeVar("T")
 
@@ -20,13 +28,14 @@ GPU = ["predicted", "gpu_name"]  # a model's predictions never share a group wit
 INSTRUCTION = ["instruction", "shape", "input_type", "accumulate_type"]
 FMA, BYTES = "fma_per_clk_per_sm", "bytes_per_clk_per_sm"  # a loop's `rate_column`
 GEMM_CONDITIONS = ["input_type", "accumulate_type", "output_type", "mode", "fill", "cache", "params"]
+CONTEST = "(status = 'ok' AND baseline IS NOT NULL AND tflops IS NOT NULL)"  # as GEMMs have cuBLAS
 
 _COLUMNS = (
     *POINT_COLUMNS,
-    *("run_id", "point_id", "m", "n", "k", "gpu_uuid", "gpu_name", "arch", "sm_count", "host"),
+    *("run_id", "point_id", "repeat", "m", "n", "k", "gpu_uuid", "gpu_name", "arch", "host"),
     *("tag", "driver_version", "nvrtc_version"),
     *("status", "reason", "path", "warps_per_sm", "occupancy", "bound", "tflops", "time_us"),
-    *("whole", "on_zeros", "rate_column"),
+    *("whole", "on_zeros", "unverified", "rate_column", "cost"),
     *("peak_fma_per_clk_per_sm", "model_fma_per_clk_per_sm", BYTES, "sm_clock_mhz", "power_w"),
 )
 _DERIVED = """
@@ -37,21 +46,52 @@ _DERIVED = """
 """
 
 
-def read(store: Store, runs: Sequence[StoredRun], where: str | None) -> pd.DataFrame:
-    """`rate` is FMA/clk/SM: the measurement, or the model's on a row that is `predicted`. Of any rows, the
-    one with the least `place` is the best."""
+def define(connection: "Connection", where: str | None) -> int:
+    """Makes the view `rows`, and counts them. `rate` is FMA/clk/SM: the measurement, or the model's on a row
+    that is `predicted`. Of any rows, the one with the least `place` is the best."""
+    bases = {name: one.baseline[0] for name, one in WORKLOADS.items() if one.baseline}
+    baselines = " ".join(f"WHEN {literal(name)} THEN {literal(base)}" for name, base in bases.items())
+    own = [literal(name) for name, one in WORKLOADS.items() if one.has_kernel_section]
     condition = f"WHERE (\n{where}\n)" if where else ""
-    sql = f"""
-        SELECT {", ".join(_COLUMNS)}, {_DERIVED}, row_number() OVER () AS stored
-        FROM (FROM _ranked AS results {condition})
-        ORDER BY {ORDER}"""
-    rows = query(sql, store, [run.id for run in runs])
-    if rows.empty:
+    bounded(connection).execute(
+        f"""CREATE VIEW rows AS
+        SELECT {", ".join(_COLUMNS)}, {_DERIVED}, CASE workload {baselines} END AS baseline,
+            if(workload IN ({", ".join(own)}), sweep, NULL) AS kernel, {PLACE} AS place
+        FROM (FROM _ranked AS results {condition})"""
+    )
+    [(count,)] = connection.sql("SELECT count(*) FROM rows").fetchall()
+    if not count:
         raise BadInput(f"no row matches {where!r}" if where else "these runs hold no rows yet")
-    workloads = rows["workload"].map(traits)
-    rows["baseline"] = workloads.map(lambda workload: workload.baseline and workload.baseline[0])
-    rows["kernel"] = rows["sweep"].where(workloads.map(lambda workload: workload.has_kernel_section))
-    return rows.assign(place=rows.index).sort_values("stored", ignore_index=True).drop(columns="stored")
+    return count
+
+
+def frame(connection: "Connection", source: str = "rows") -> pd.DataFrame:
+    """In their order, with `place` as a number."""
+    table = connection.sql(f"FROM {source}").to_arrow_table()
+    places = np.argsort(pc.call_function("array_sort_indices", [table["place"]]))
+    return table.drop_columns("place").to_pandas().assign(place=places)
+
+
+def read(store: Store, runs: Sequence[StoredRun], where: str | None) -> pd.DataFrame:
+    """Every row, in memory. The runs know their store."""
+
+    def question(connection: "Connection") -> pd.DataFrame:
+        define(connection, where)
+        return frame(connection)
+
+    return ask(runs, question)
+
+
+@contextmanager
+def as_view(rows: pd.DataFrame) -> Iterator["Connection"]:
+    """A connection in which these are the `rows`."""
+    with Scratch().connect() as connection:
+        yield connection.register("given", pa.table(rows)).execute("CREATE TABLE rows AS FROM given")
+
+
+def best_rows(source: str, keys: str) -> str:
+    """`best_of` in SQL, in one pass."""
+    return f"SELECT unnest(arg_min(one, place)) FROM {source} one GROUP BY {keys}"
 
 
 def best_of(rows: pd.DataFrame, keys: Sequence[str], rate: str = "rate") -> pd.DataFrame:
@@ -60,8 +100,8 @@ def best_of(rows: pd.DataFrame, keys: Sequence[str], rate: str = "rate") -> pd.D
 
 
 def contests(rows: pd.DataFrame) -> pd.DataFrame:
-    """The measurements of workloads that have a baseline, as GEMMs have cuBLAS."""
-    return where(rows, status="ok").dropna(subset=["baseline"])
+    """The rows of CONTEST that a chart can name."""
+    return where(rows, status="ok").dropna(subset=["baseline", "instruction", "shape", "m"])
 
 
 def where(rows: pd.DataFrame, **values: Any) -> pd.DataFrame:
@@ -89,6 +129,7 @@ def hover(row: Record) -> dict[str, str]:
         "GPU": row["gpu_name"],
         "conditions": describe(row),
         "status": "predicted, not measured" if row["status"] == "predicted" else row["status"],
+        "verified": row["unverified"] and "no",
         "reason": row["reason"] and row["reason"][:300],
         "measured": row["status"] == "ok" and row["rate"] and number(row["rate"]) + unit,
         "whole card": row["tflops"] and f"{number(row['tflops'])} {rate_unit(row)}",

@@ -50,7 +50,7 @@ class Selection:
         chosen = (telling if len(telling) else drawable).sort_values(
             ["size", "type", "accumulate_type", "k", "n"], ascending=[False, True, False, False, False]
         )
-        chosen["turn"] = chosen.groupby([*GPU, "instruction"]).cumcount()
+        chosen["turn"] = chosen.groupby([*GPU, "instruction"], dropna=False).cumcount()
         chosen = chosen.sort_values(["turn", "predicted"]).head(limit)
         self.thinned |= len(chosen) < len(drawable)
         order = [*GPU, "instruction", "type", "m", "n", "k", "accumulate_type", "operands", "params"]

@@ -1,74 +1,175 @@
 """Whether one run is slower than another, point by point, and why."""
 
-import math
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from ...kernels.errors import BadInput
-from ..descriptions import describe
+from ..descriptions import POINT_COLUMNS, describe
+from ..scratch import OnDemand, Scratch, fetch
 from ..store import Store, newest
-from .pairing import Pair, pairs, points
-from .readings import Reading, is_whole, read_rows, readings
+from . import pairing
+from .readings import NOISE_MARGIN, PLAIN, copy_rows, rows_view, slices
+from .rules import CHANGES, Thresholds, judged
 
 if TYPE_CHECKING:
     import pandas as pd
+    import pyarrow as pa
+    from duckdb import DuckDBPyConnection as Connection
+
+__all__ = ["ENVIRONMENT", "NOISE_MARGIN", "VERDICTS", "Comparison", "Thresholds", "compare"]
 
 VERDICTS = ("same", "faster", "slower", "inconclusive", "missing")
 ENVIRONMENT = (
     *("gpu_name", "driver_version", "nvrtc_version", "cublas_version", "tcsweep_version"),
     *("power_limit_w", "host", "gpu_uuid"),
 )
-NOISE_MARGIN = 3  # a change counts when it is this many times the noise of its two readings
-LAUNCH_JITTER_US = 0.25  # a whole launch's time moves by this much between healthy runs
-CANNOT_RUN = ("unsupported", "infeasible")
+CARD_COLUMNS = ("gpu_name_a", "gpu_name_b", "gpu_uuid_b")
+BATCH_PAIRS = 20_000
+
+_COLUMNS = (
+    *("point_id", "point", "verdict", "cause", "change", "work_change", "clock_change"),
+    *(f"{name}_{side}" for name in ("tflops", "status", "gpu_name", "gpu_uuid") for side in "ab"),
+    *(
+        "sass_changed",
+        "environment_changed",
+        "point_id_a",
+        "time_change",
+        "fails",
+        "verified_a",
+        "verified_b",
+    ),
+)
+_UNVERIFIED = "status_b = 'ok' AND verified_b IS NOT TRUE"
+_LOST_PROOF = f"status_a = 'ok' AND verified_a IS TRUE AND {_UNVERIFIED}"
+_NOTABLE = f"verdict <> 'same' OR {_LOST_PROOF}"
+_TOTALS = {
+    **{verdict: f"verdict = '{verdict}'" for verdict in VERDICTS},
+    "notable": _NOTABLE,
+    "failing": "fails",
+    "broken": "status_a = 'ok' AND status_b IN ('rejected', 'failed')",
+    "unmeasured": "fails AND verdict = 'missing'",
+    "measured": "status_a = 'ok' AND status_b = 'ok'",
+    "unverified": _UNVERIFIED,
+    "lost_proof": _LOST_PROOF,
+    "edited": "point_id_a <> point_id",
+    "other_flops": "point_id_a <> point_id AND abs((1 + change) * (1 + time_change) - 1) > 1e-6",
+    "with_sass": "sass_changed IS NOT NULL",
+    "other_sass": "sass_changed",
+}
+_TOTALS_SQL = ", ".join(
+    [
+        *(f"count(*) FILTER ({condition}) AS {name}" for name, condition in _TOTALS.items()),
+        *(f"(min({name}) < max({name})) IS TRUE AS several_{name}" for name in CARD_COLUMNS),
+    ]
+)
 
 
-@dataclass(frozen=True)
-class Thresholds:
-    """The smallest changes that count, as fractions."""
+class PairFiles:
+    """The judged pairs, on disk, with hashes for their texts. Only those that are read are put into words."""
 
-    work: float = 0.02  # work per cycle repeats within a fraction of a percent
-    clock: float = 0.10  # the clock wanders by several percent between healthy runs
-    time: float = 0.05  # for what no cycle count explains, as in rows that have none
+    def __init__(self, scratch: Scratch) -> None:
+        self._scratch = scratch
+        self._pairs = f"read_parquet({scratch.path('pairs-*.parquet')}, hive_partitioning = false)"
 
-    def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if not 0 < value < 1:
-                raise BadInput(f"the {name} threshold is {value}; give a fraction, such as 0.05 for 5%")
+    def __call__(self) -> "pd.DataFrame":
+        import pyarrow as pa
+
+        return pa.concat_tables(self.batches()).to_pandas()
+
+    def __reduce__(self) -> Any:
+        return self().__reduce_ex__(4)  # a copy may outlive the files
+
+    def totals(self) -> dict[str, int]:
+        with self._scratch.connect() as connection:
+            return fetch(connection, f"SELECT {_TOTALS_SQL} FROM {self._pairs}")[0]
+
+    def batches(self) -> Iterator["pa.Table"]:
+        """Every pair, with the points in the order of A's rows and then of B's."""
+        first = "min(least(place_a, place_b)) OVER (PARTITION BY point)"
+        return self._read(f"SELECT *, {first} AS turn FROM {self._pairs}")
+
+    def worst(self, limit: int, everything: bool) -> Iterator["pa.Table"]:
+        """By their change. Of more than `limit`, those that fail are kept first."""
+        return self._read(
+            f"""SELECT *, change AS turn FROM {self._pairs} WHERE {everything} OR {_NOTABLE}
+            ORDER BY fails DESC, change, place_a, place_b LIMIT {limit}"""
+        )
+
+    def _read(self, chosen: str) -> Iterator["pa.Table"]:
+        import pyarrow as pa
+
+        changed = ", ".join(f"if(a.{name} <> b.{name}, '{name}', NULL)" for name in ENVIRONMENT)
+        point = ", ".join(f"{name} := if(b.place IS NULL, a.{name}, b.{name})" for name in POINT_COLUMNS)
+        made = {
+            "point_id": "coalesce(b.point_id, a.point_id)",
+            "point_id_a": "a.point_id",
+            **{f"gpu_name_{side}": f"{side}.gpu_name" for side in "ab"},
+            **{f"gpu_uuid_{side}": f"if(gpu_uuid_{side} IS NULL, NULL, {side}.gpu_uuid)" for side in "ab"},
+            "point": f"struct_pack({point})",
+            "environment_changed": f"list_filter([{changed}], lambda name: name IS NOT NULL)",
+        }
+        columns = ", ".join(f"{made.get(name, f'chosen.{name}')} AS {name}" for name in _COLUMNS)
+        with self._scratch.connect() as connection:
+            connection.execute(f"{rows_view(self._scratch)}; CREATE TABLE chosen AS {chosen}")
+            lines = connection.sql(
+                f"""SELECT {columns} FROM chosen
+                LEFT JOIN (FROM rows WHERE side = 'a' AND place IN (SELECT place_a FROM chosen)) a
+                    ON a.place = place_a
+                LEFT JOIN (FROM rows WHERE side = 'b' AND place IN (SELECT place_b FROM chosen)) b
+                    ON b.place = place_b
+                ORDER BY turn, is_pooled, place_a, place_b"""
+            )
+            for batch in lines.to_arrow_reader(BATCH_PAIRS):
+                words = pa.array(map(describe, batch["point"].to_pylist()), pa.string())
+                yield pa.table(batch).set_column(_COLUMNS.index("point"), "point", words)
 
 
 @dataclass(frozen=True)
 class Comparison:
     runs_a: list[str]
     runs_b: list[str]
-    pairs: "pd.DataFrame"
-    environment: dict[str, tuple[list[Any], list[Any]]]  # what differs: its values in A, and in B
+    pairs: OnDemand = OnDemand()  # noqa: RUF009 (a descriptor)
+    environment: dict[str, tuple[list[Any], list[Any]]] = field(default_factory=dict)  # what differs, A and B
     pending: int = 0  # rows that B asked for and does not hold
     unopened: int = 0  # cards that B wanted to run every point on, and did not get
 
     @property
+    def files(self) -> PairFiles:
+        """The pairs on disk, until `pairs` is read."""
+        return vars(self)["pairs"]
+
+    @cached_property
+    def totals(self) -> dict[str, int]:
+        """How many pairs meet each condition of `_TOTALS`."""
+        if isinstance(self.files, PairFiles):
+            return self.files.totals()
+        with Scratch().connect() as connection:
+            return fetch(connection.register("pairs", self.pairs), f"SELECT {_TOTALS_SQL} FROM pairs")[0]
+
+    @property
     def counts(self) -> dict[str, int]:
-        return {verdict: self.pairs["verdict"].tolist().count(verdict) for verdict in VERDICTS}
+        return {verdict: self.totals[verdict] for verdict in VERDICTS}
 
     @property
     def broken(self) -> int:
         """Points that A measured, and that B rejected or failed."""
-        before, after = self.pairs["status_a"], self.pairs["status_b"]
-        return len(self.pairs.loc[(before == "ok") & after.isin(["rejected", "failed"])])
+        return self.totals["broken"]
 
     @property
     def unmeasured(self) -> int:
         """Pairs that fail for want of a measurement in B."""
-        return len(self.pairs.loc[self.pairs["fails"] & (self.pairs["verdict"] == "missing")])
+        return self.totals["unmeasured"]
 
     @property
     def measured(self) -> int:
         """Pairs in which both runs have a measurement."""
-        return len(self.pairs.loc[(self.pairs["status_a"] == "ok") & (self.pairs["status_b"] == "ok")])
+        return self.totals["measured"]
 
     @property
     def passed(self) -> bool:
-        return bool(self.measured) and not (any(self.pairs["fails"]) or self.pending or self.unopened)
+        return bool(self.measured) and not (self.totals["failing"] or self.pending or self.unopened)
 
 
 def compare(
@@ -82,130 +183,62 @@ def compare(
 ) -> Comparison:
     """Holds run `b` against run `a`, which may lie in another store.
 
-    With `strict`, a point of `a` that `b` never asked for fails too.
+    With `strict`, a point of `a` fails too if `b` never asked for it, or no longer verifies it.
     """
-    import pandas as pd
-
-    limits = thresholds or Thresholds()
     runs_a, runs_b = newest(store_a or store, a), newest(store, b)
-    rows_a, rows_b = read_rows(runs_a, ENVIRONMENT), read_rows(runs_b, ENVIRONMENT, may_be_empty=True)
-    points_a, points_b = points([*runs_a, *runs_b], readings(rows_a), readings(rows_b))
-    if points_b and points_a.keys().isdisjoint(points_b):
-        raise BadInput(f"the runs {a!r} and {b!r} share no point; compare two runs of one sweep")
-    values = {name: (_distinct(rows_a, name), _distinct(rows_b, name)) for name in ENVIRONMENT}
     on_every_gpu = [run for run in runs_b if run.placement == "every_gpu"]
-    lines = [
-        _line(pair, limits, strict and (bool(on_every_gpu) or not pair.elsewhere))
-        for pair in pairs(points_a, points_b)
-    ]
+    scratch = Scratch()
+    stored = copy_rows(scratch, {"a": runs_a, "b": runs_b}, (*POINT_COLUMNS, *ENVIRONMENT), True)
+    is_shared = False
+    with scratch.connect() as connection:
+        connection.execute(rows_view(scratch))
+        values = _environment(connection)
+        shared_models = sorted(set(values["gpu_name"][0]) & set(values["gpu_name"][1]))
+        pairing.match_versions(connection, [*runs_a, *runs_b])
+        for number in slices(scratch, connection, pairing.POINTS, sum(stored.values())):
+            is_shared = is_shared or bool(fetch(connection, _SHARED_POINT))
+            paired = pairing.pairs(connection, shared_models)
+            lines = _lines(paired, thresholds or Thresholds(), strict, bool(on_every_gpu))
+            connection.execute(f"COPY ({lines}) TO {scratch.path(f'pairs-{number}.parquet')} ({PLAIN})")
+    if stored["b"] and not is_shared:
+        raise BadInput(f"the runs {a!r} and {b!r} share no point; compare two runs of one sweep")
     return Comparison(
         [run.id for run in runs_a],
         [run.id for run in runs_b],
-        pd.DataFrame(lines),
+        PairFiles(scratch),
         {name: sides for name, sides in values.items() if sides[0] != sides[1]},
-        max(0, sum(run.expected_rows or 0 for run in runs_b if not run.is_prediction) - len(rows_b)),
+        max(0, sum(run.expected_rows or 0 for run in runs_b if not run.is_prediction) - stored["b"]),
         sum(len(run.unopened) for run in on_every_gpu),
     )
 
 
-def _distinct(rows: "pd.DataFrame", column: str) -> list[Any]:
-    return sorted(rows[column].dropna().unique().tolist())
+_SHARED_POINT = "SELECT point FROM readings GROUP BY ALL HAVING min(side) < max(side) LIMIT 1"
 
 
-def judge(a: Reading | None, b: Reading | None, limits: Thresholds) -> tuple[str, str | None]:
-    """The verdict on B against A, and its cause."""
-    if b is None:
-        return "missing", "no row in B"
-    if a is None:
-        return "missing", "no row in A" if b.status == "ok" else f"{b.status} in B, no row in A"
-    if a.status == b.status != "ok":
-        return "same" if a.status in CANNOT_RUN else "missing", f"{a.status} in both"
-    if a.status in CANNOT_RUN and b.status in CANNOT_RUN:
-        return "same", f"{a.status} in A, {b.status} in B"
-    if a.status != "ok" or b.status != "ok":
-        return "missing", f"{a.status} in A" if b.status == "ok" else f"{b.status} in B"
-    rate = _rate_change(a, b)
-    if rate is None:
-        return "inconclusive", "no common rate"
-    noise = math.hypot(a.noise, b.noise)
-    jitter = LAUNCH_JITTER_US / a.time_us if is_whole(a.row) and a.time_us else 0.0
-    floor = max(NOISE_MARGIN * noise, jitter)
-    if a.work and b.work:
-        return _judge_cycles(a, b, rate, noise, floor, limits)
-    return _judge_time(rate, noise, floor, limits)
+def _environment(connection: "Connection") -> dict[str, tuple[list[Any], list[Any]]]:
+    machines = fetch(connection, f"SELECT DISTINCT side, {', '.join(ENVIRONMENT)} FROM rows")
+
+    def values(name: str, side: str) -> list[Any]:
+        return sorted({machine[name] for machine in machines if machine["side"] == side} - {None})
+
+    return {name: (values(name, "a"), values(name, "b")) for name in ENVIRONMENT}
 
 
-def _judge_cycles(
-    a: Reading, b: Reading, rate: float, noise: float, floor: float, limits: Thresholds
-) -> tuple[str, str | None]:
-    """The rate decides the direction. Its factors say whether the change counts, and why."""
-    work, clock, sms = (_change(getattr(a, n), getattr(b, n)) or 0.0 for n in ("work", "clock", "sms"))
-    factors = {
-        "work per cycle": (work, max(limits.work, floor)),
-        "SM count" if a.sm_count != b.sm_count else "SMs used": (sms, limits.work),
-        "clock": (clock, limits.clock),
-        # What is left of the rate: launch overhead, and SMs that wait for the last block.
-        "idle time": ((1 + rate) / ((1 + work) * (1 + clock) * (1 + sms)) - 1, max(limits.time, floor)),
-    }
-    crossed = {name: change for name, (change, limit) in factors.items() if abs(change) > limit}
-    causes = [name for name, change in crossed.items() if change * rate > 0]
-
-    # What is left of the change once the clock's drift is excused, and never more than the change itself.
-    steady = rate if "clock" in crossed else (1 + rate) / (1 + clock) - 1
-    certain = min(abs(rate), abs(steady)) if rate * steady > 0 else 0.0
-    # A loop's cycles repeat, so any change that they cause counts. A whole kernel's scatter, and those of one
-    # that waits for memory rise and fall with the clock, so there the rate itself must have moved.
-    least = max(limits.work, floor) if is_whole(a.row) or causes != list(crossed) else 0.0
-    together = max(limits.work, limits.time, floor)  # for factors that are each within their limit
-    if certain > (least if causes else together) or abs(rate) > max(together, limits.clock):
-        sign = math.copysign(1, rate)
-        cause = " and ".join(causes) or max(factors, key=lambda name: sign * factors[name][0])
-        return "faster" if rate > 0 else "slower", cause
-    if crossed and (abs(rate) > least or not is_whole(a.row)) and not causes:
-        name, change = next(iter(crossed.items()))
-        return "inconclusive", f"{name} {'rose' if change > 0 else 'fell'}, but the rate did not"
-    doubt = certain if is_whole(a.row) else abs(work) * (not crossed)
-    return ("inconclusive", "noise") if max(doubt, noise) > limits.work else ("same", None)
-
-
-def _judge_time(change: float, noise: float, floor: float, limits: Thresholds) -> tuple[str, str | None]:
-    if abs(change) > max(limits.time, limits.clock, floor):
-        return "faster" if change > 0 else "slower", "time"
-    if max(abs(change), noise) <= limits.time:
-        return "same", None
-    if abs(change) <= floor:
-        return "inconclusive", "noise"
-    return "inconclusive", "time, within the clock's wander"
-
-
-def _rate_change(a: Reading, b: Reading) -> float | None:
-    """By the first measure that both have, since `speed` has the same unit only in like readings."""
-    if bool(a.tflops) == bool(b.tflops) and a.speed and b.speed:
-        return _change(a.speed, b.speed)
-    if a.work and b.work:
-        return _change(a.work * (a.sms or 1), b.work * (b.sms or 1))
-    return _change(b.time_us, a.time_us)
-
-
-def _line(pair: Pair, limits: Thresholds, is_required: bool) -> dict[str, Any]:
-    a, b, _ = pair
-    verdict, cause = judge(a, b, limits)
-    row = next(side.row for side in (b, a) if side)
-    line = {"point_id": row["point_id"], "point": describe(row), "verdict": verdict, "cause": cause}
-    line["change"] = _rate_change(a, b) if a and b else None
-    for name in ("work", "clock"):
-        line[f"{name}_change"] = _change(getattr(a, name), getattr(b, name)) if a and b else None
-    for name in ("tflops", "status", "gpu_name", "gpu_uuid"):
-        line |= {f"{name}_a": a and getattr(a, name), f"{name}_b": b and getattr(b, name)}
-    both = [name for name in (*ENVIRONMENT, "sass_hash") if a and b and a.row[name] and b.row[name]]
-    changed = [name for name in both if a and b and a.row[name] != b.row[name]]
-    line["sass_changed"] = "sass_hash" in changed if "sass_hash" in both else None
-    line["environment_changed"] = [name for name in changed if name != "sass_hash"]
-    line["point_id_a"] = a and a.point_id
-    line["time_change"] = _change(a.time_us, b.time_us) if a and b else None
-    line["fails"] = verdict == "slower" or (verdict == "missing" and (b.status != "ok" if b else is_required))
-    return line
-
-
-def _change(a: float | None, b: float | None) -> float | None:
-    return b / a - 1 if a and b else None
+def _lines(paired: str, limits: Thresholds, strict: bool, on_every_gpu: bool) -> str:
+    both = ("place", "tflops", "gpu_name", "gpu_uuid", "verified")
+    # Where points are shared out, B need not have one on A's card if it has it on another of that model.
+    nowhere = "(point, a.gpu_name) NOT IN (SELECT point, gpu_name FROM slice WHERE side = 'b')"
+    is_required = "true" if on_every_gpu else nowhere
+    changes = f"""(
+        SELECT point, is_pooled, coalesce(b.point_id, a.point_id) AS point_id, a.point_id AS point_id_a,
+            {", ".join(f"{side}.{name} AS {name}_{side}" for name in both for side in "ab")},
+            a.sass_hash <> b.sass_hash AS sass_changed,
+            {is_required if strict else "false"} AS is_required, {CHANGES}
+        FROM {paired})"""
+    made = ("point", "cause", "fails", "environment_changed")
+    return f"""
+        SELECT point, is_pooled, place_a, place_b, {", ".join(one for one in _COLUMNS if one not in made)},
+            if({_LOST_PROOF}, concat_ws('; ', cause, 'no longer verified'), cause) AS cause,
+            verdict = 'slower' OR verdict = 'missing' AND coalesce(status_b <> 'ok', is_required)
+                OR {strict} AND ({_LOST_PROOF}) IS TRUE AS fails
+        FROM ({judged(changes, limits)})"""

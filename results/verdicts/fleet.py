@@ -1,24 +1,26 @@
 """Which card of a fleet is bad: each is held against the median of its own model, and against a baseline."""
 
-from collections import Counter, defaultdict
-from collections.abc import Container, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ...kernels.errors import BadInput
 from ...kernels.row import Flag
 from ..descriptions import counted
+from ..scratch import Scratch
 from ..store import Store, StoredRun, newest
 from ..store.schema import Record
-from .readings import Reading, middle, read_rows, readings, records, spread
+from . import standings
+from .readings import copy_rows, rows_view
+from .standings import MIN_CARDS, SPREAD_MARGIN
 
 if TYPE_CHECKING:
     import pandas as pd
 
+__all__ = ["MIN_CARDS", "SPREAD_MARGIN", "THRESHOLD", "VERDICTS", "Fleet", "fleet"]
+
 THRESHOLD = 0.05
-MIN_CARDS = 3  # of two cards that disagree, neither is the norm
-SPREAD_MARGIN = 3
-BROKEN = ("rejected", "failed")
 VERDICTS = ("failed", "slow", "too_few", "ok")
 
 
@@ -36,17 +38,6 @@ class Fleet:
         return not (self.counts["slow"] or self.counts["failed"])
 
 
-@dataclass(frozen=True)
-class _Standing:
-    """One reading over the median of its point on the model's cards, in this run or in the baseline."""
-
-    point_id: str
-    speed: float
-    work: float | None
-    clock: float | None
-    sms: float | None
-
-
 @dataclass
 class _Card:
     uuid: str | None  # None for a card that could not be opened far enough to tell
@@ -55,12 +46,10 @@ class _Card:
     expected_rows: int = 0
     unopened: str | None = None  # the reason
     bug: str | None = None  # in tcsweep, which kept the card from opening or from a row
-    rows: list[Record] = field(default_factory=list)
-    among_peers: list[_Standing] = field(default_factory=list)
-    against_baseline: list[_Standing] = field(default_factory=list)
-
-
-_Points = dict[tuple[str, str], list[Reading]]  # the measurements of each GPU model and point
+    stored: Record | None = None  # these four are lines from `standings`
+    faults: Record | None = None
+    among_peers: Record | None = None
+    against_baseline: Record | None = None
 
 
 def fleet(
@@ -83,40 +72,40 @@ def fleet(
         raise BadInput("--store-a names the baseline's store, so it needs --baseline")
     runs = newest(store, run)
     has_cards = any(card["gpu_uuid"] for one in runs for card in one.cards)
-    rows = read_rows(runs, ["throttle_reasons", "flags"], may_be_empty=has_cards)
-    cards = _expected_cards(runs)
-    for row in records(rows):
-        uuid = row["gpu_uuid"]
-        card = cards.setdefault(uuid, _Card(uuid, row["host"], row["gpu_name"]))
-        if row["flags"] is not None and Flag.INTERNAL_ERROR in row["flags"]:
-            card.bug, card.expected_rows = row["reason"], max(card.expected_rows - 1, 0)
-        else:
-            card.rows.append(row)
-
     good_runs = [] if baseline is None else newest(store_a or store, baseline)
-    points, good = _points(readings(rows)), _points(readings(read_rows(good_runs)) if good_runs else [])
-    if good_runs and points and points.keys().isdisjoint(good):
+    scratch, cards = Scratch(), _expected_cards(runs)
+    sides = {"a": good_runs, "b": runs} if good_runs else {"b": runs}
+    count = sum(copy_rows(scratch, sides, standings.COLUMNS, has_cards).values())
+    with scratch.connect() as connection:
+        connection.execute(rows_view(scratch, sides))
+        for stored in standings.cards(connection):
+            uuid = stored["gpu_uuid"]
+            card = cards.setdefault(uuid, _Card(uuid, stored["host"], stored["gpu_name"]))
+            card.stored, card.expected_rows = stored, max(card.expected_rows - stored["bugs"], 0)
+            if stored["bugs"]:
+                card.bug = stored["bug"] or "no reason was given"
+        standings.survey(scratch, connection, count, threshold)
+        for faults in standings.faults(connection):
+            cards[faults["gpu_uuid"]].faults = faults
+        for standing in standings.quartiles(connection, threshold):
+            basis = "against_baseline" if standing["is_baseline"] else "among_peers"
+            setattr(cards[standing["gpu_uuid"]], basis, standing)
+
+    any_measured = any(card.stored and card.stored["measured"] for card in cards.values())
+    if good_runs and any_measured and not any(card.against_baseline for card in cards.values()):
         raise BadInput(
             f"the baseline {baseline!r} measured none of the points of {run!r} on the same GPU model; "
             "give a run of the same sweep on a good card of that model"
         )
-    for point, group in points.items():
-        for one, standing in _standings(group, group) if len(group) >= MIN_CARDS else ():
-            cards[one.gpu_uuid].among_peers.append(standing)
-        for one, standing in _standings(group, good[point]) if point in good else ():
-            cards[one.gpu_uuid].against_baseline.append(standing)
-
-    lines, runnable = [], points.keys() | good.keys()
-    for name in {card.gpu_name for card in cards.values()}:
-        peers = [card for card in cards.values() if card.gpu_name == name]
-        limits = (
-            _limit([card.among_peers for card in peers], threshold),
-            _limit([card.against_baseline for card in peers], threshold) if good_runs else None,
-        )
-        opened = sum(card.unopened is None for card in peers)
-        lines += [_line(card, _fault(card, runnable, bool(points)), opened, *limits) for card in peers]
+    opened = Counter(card.gpu_name for card in cards.values() if card.unopened is None)
+    lines = [
+        _line(card, _fault(card, any_measured), opened[card.gpu_name], bool(good_runs))
+        for card in cards.values()
+    ]
     lines.sort(key=lambda line: (VERDICTS.index(line["verdict"]), line["host"] or "", line["gpu_uuid"] or ""))
-    return Fleet(pd.DataFrame(lines), tuple(one.id for one in good_runs))
+    table = pd.DataFrame(lines)
+    unused = ["baseline_rate"] * (not good_runs) + ["unverified"] * (not any(table["unverified"]))
+    return Fleet(table.drop(columns=unused), tuple(one.id for one in good_runs))
 
 
 def _expected_cards(runs: Sequence[StoredRun]) -> dict[Any, _Card]:
@@ -134,57 +123,27 @@ def _expected_cards(runs: Sequence[StoredRun]) -> dict[Any, _Card]:
             nameless[host] += uuid is None
             known = cards.setdefault(uuid or (host, nameless[host]), _Card(uuid, host, card.get("gpu_name")))
             if Flag.INTERNAL_ERROR in card.get("flags", ()):
-                known.bug, known.expected_rows = card["reason"], 0
+                known.bug, known.expected_rows = card["reason"] or "no reason was given", 0
             else:
                 known.unopened = card["reason"] or "no reason was given"
     return cards
 
 
-def _points(all_readings: Sequence[Reading]) -> _Points:
-    points = defaultdict(list)
-    for reading in all_readings:
-        if reading.status == "ok" and reading.speed:
-            points[reading.gpu_name, reading.point_id].append(reading)
-    return dict(points)
-
-
-def _standings(group: Sequence[Reading], norm: Sequence[Reading]) -> Iterator[tuple[Reading, _Standing]]:
-    speed, work, clock, sms = (
-        middle(getattr(one, name) for one in norm) for name in ("speed", "work", "clock", "sms")
-    )
-    for one in group:
-        assert one.speed and speed
-        ratios = _over(one.work, work), _over(one.clock, clock), _over(one.sms, sms)
-        yield one, _Standing(one.point_id, one.speed / speed, *ratios)
-
-
-def _quartile(standings: Sequence[_Standing]) -> _Standing | None:
-    """The lower one: a weak card may show under the heaviest loads only, and one stray point among many is
-    no evidence."""
-    ranked = sorted(standings, key=lambda standing: standing.speed)
-    return ranked[(len(ranked) - 1) // 4] if ranked else None
-
-
-def _limit(cards: Sequence[Sequence[_Standing]], threshold: float) -> float:
-    """Healthy cards scatter, which widens the limit. The cap keeps many bad cards from hiding one another."""
-    scatter = spread([standing.speed for card in cards if (standing := _quartile(card))])
-    return min(max(threshold, SPREAD_MARGIN * scatter), 2 * threshold)
-
-
-def _line(
-    card: _Card, fault: str | None, peers: int, limit: float, baseline_limit: float | None
-) -> dict[str, Any]:
-    standing, against = _quartile(card.among_peers), _quartile(card.against_baseline)
+def _line(card: _Card, fault: str | None, peers: int, has_baseline: bool) -> dict[str, Any]:
+    standing, against = card.among_peers, card.against_baseline
+    known = [one for one in (standing, against) if one]
     if fault:
         verdict, cause = "failed", fault
-    elif standing and standing.speed < 1 - limit:
-        verdict, cause = "slow", _why_slow(card, standing, limit)
-    elif against and baseline_limit and against.speed < 1 - baseline_limit:
-        verdict, cause = "slow", f"against the baseline: {_why_slow(card, against, baseline_limit)}"
-    elif against or (standing and not baseline_limit):
-        verdict, cause = "ok", None
-    elif standing:
+    elif standing and _is_slow(standing):
+        verdict, cause = "slow", _why_slow(standing)
+    elif against and _is_slow(against):
+        verdict, cause = "slow", f"against the baseline: {_why_slow(against)}"
+    elif standing and has_baseline and not against:
         verdict, cause = "ok", "among its peers only: the baseline lacks this model"
+    elif known:
+        excused = max(one["excused"] for one in known)
+        verdict = "ok"
+        cause = f"lower on {counted(excused, 'point')}, but within noise or jitter" if excused else None
     elif card.bug:
         verdict, cause = "too_few", f"a bug in tcsweep, not in the card: {_first_line(card.bug)}"
     elif peers < MIN_CARDS:
@@ -196,32 +155,30 @@ def _line(
         "host": card.host,
         "gpu_name": card.gpu_name,
         "verdict": verdict,
-        "relative_rate": standing and standing.speed,
-        "relative_work": standing and standing.work,
-        "relative_clock": standing and standing.clock,
-        **({"baseline_rate": against and against.speed} if baseline_limit else {}),
-        "points": max(len(card.among_peers), len(card.against_baseline)),
+        **{f"relative_{name}": standing and standing[name] for name in ("rate", "work", "clock")},
+        "baseline_rate": against and against["rate"],
+        "points": max((one["points"] for one in known), default=0),
+        "unverified": card.stored["unverified"] if card.stored else 0,
         "cause": cause,
     }
 
 
-def _fault(card: _Card, runnable: Container[object], any_measured: bool) -> str | None:
-    """`runnable` has the points that some card of each model measured."""
+def _fault(card: _Card, any_measured: bool) -> str | None:
     if card.unopened:
         return f"not opened: {_first_line(card.unopened)}"
-    rows = counted(len(card.rows), "row")
-    lacking = [row for row in card.rows if row["status"] != "ok"]
-    bad = [row for row in lacking if row["status"] in BROKEN or (card.gpu_name, row["point_id"]) in runnable]
-    if wrong := sum(row["verified"] is False for row in bad):
-        return f"wrong answers in {wrong} of {rows}"
-    if bad:
-        return f"{bad[0]['status']} in {len(bad)} of {rows}: {_first_line(bad[0]['reason'])}"
-    if len(card.rows) < card.expected_rows:
-        return f"missing {card.expected_rows - len(card.rows)} of {counted(card.expected_rows, 'row')}"
+    stored = card.stored or {"rows": 0, "measured": 0, "first_lacking": None}
+    rows = counted(stored["rows"], "row")
+    if card.faults and card.faults["wrong"]:
+        return f"wrong answers in {card.faults['wrong']} of {rows}"
+    if card.faults:
+        status, bad, reason = (card.faults[name] for name in ("status", "bad", "reason"))
+        return f"{status} in {bad} of {rows}: {_first_line(reason)}"
+    if stored["rows"] < card.expected_rows:
+        return f"missing {card.expected_rows - stored['rows']} of {counted(card.expected_rows, 'row')}"
     # Where points are shared out, a sound card may get none that can run.
-    if len(lacking) == len(card.rows) and not card.bug and (card.expected_rows or not any_measured):
-        why = "".join(f", {row['status']}: {_first_line(row['reason'])}" for row in lacking[:1])
-        return f"measured nothing{why}"
+    if not stored["measured"] and not card.bug and (card.expected_rows or not any_measured):
+        lacking = stored["first_lacking"]
+        return "measured nothing" + (f", {lacking[0]}: {_first_line(lacking[1])}" if lacking else "")
     return None
 
 
@@ -229,22 +186,19 @@ def _first_line(reason: str | None) -> str:
     return (reason or "").partition("\n")[0]
 
 
-def _why_slow(card: _Card, standing: _Standing, limit: float) -> str:
-    rows = [row for row in card.rows if row["point_id"] == standing.point_id]
-    notes = Counter(
-        note for row in rows if row["throttle_reasons"] is not None for note in row["throttle_reasons"]
-    )
+def _is_slow(standing: Record) -> bool:
+    return standing["certain"] < 1 - standing["allowance"]
+
+
+def _why_slow(standing: Record) -> str:
+    notes = dict.fromkeys(standing["throttle_reasons"] or ())
     throttled = f" ({', '.join(notes)})" if notes else ""
-    if standing.work is None or standing.clock is None:
+    work, clock, sms = standing["work"], standing["clock"], standing["sms"] or 1
+    if work is None or clock is None:
         causes = [f"time{throttled}"]
     else:
-        losses = {f"clock{throttled}": 1 - standing.clock, "work per cycle": 1 - standing.work}
-        losses["SMs used"] = 1 - (standing.sms or 1)
-        worst = max(losses.values())
-        causes = [cause for cause, loss in losses.items() if loss == worst or loss > limit]
-    shared = any(row["flags"] is not None and "other_process" in row["flags"] for row in rows)
-    return " and ".join(causes) + "; another process used the card" * shared
-
-
-def _over(value: float | None, norm: float | None) -> float | None:
-    return value / norm if value and norm else None
+        factors = {f"clock{throttled}": clock, "work per cycle": work, "SMs used": sms}
+        factors["idle time"] = standing["rate"] / (work * clock * sms)
+        least, limit = min(factors.values()), 1 - standing["allowance"]
+        causes = [cause for cause, factor in factors.items() if factor == least or factor < limit]
+    return " and ".join(causes) + "; another process used the card" * standing["was_shared"]

@@ -1,13 +1,16 @@
 """The view, the summary and the report name the same winners."""
 
 import random
+from itertools import product
 
 import pytest
 from stand_in import card_of
-from synthetic import counted_gemm, gemm, grid, micro, own_run, write_run
+from synthetic import card, counted_gemm, gemm, grid, micro, own_run, write_run
+from tcsweep.kernels.workloads import WORKLOADS, Workload
 from tcsweep.orchestrator.outcome import Run
 from tcsweep.orchestrator.summary import summarise
-from tcsweep.results import query
+from tcsweep.results import compare, query
+from tcsweep.results.descriptions import conditions
 from tcsweep.results.report import rows as report_rows
 from tcsweep.results.report.charts import charts
 from tcsweep.results.report.findings import findings
@@ -123,3 +126,57 @@ def test_an_own_kernel_has_a_winner_for_each_size(tmp_path):
 def test_an_own_kernel_without_flops_is_ranked_by_time(tmp_path):
     view, summary, found = answers(own_run(tmp_path, "run", {"N": [7, 3, 5]}, lambda N, **_: N, flops="0"))
     assert (list(view["time_us"]), summary.best[0]["µs"], found[0].rate) == ([3], 3, "3 µs")
+
+
+def test_an_unverified_row_beats_no_verified_one_and_is_marked_where_it_leads(tmp_path):
+    rows = [
+        gemm("wgmma", 4096, 600.0, stages=3),
+        gemm("wgmma", 4096, 900.0, stages=4, verified=None),
+        gemm("mma", 4096, 400.0, verified=None, flags=["noisy"]),
+    ]
+    run = write_run(tmp_path, "run", rows)
+    view, summary, found = answers(run)
+    assert view[["tflops", "verified"]].values.tolist() == [[400, None], [600, True]]
+    assert list(view["flags"][0]) == ["noisy"]
+    assert [(line["TFLOP/s"], line["proof"]) for line in summary.best] == [(400, "unverified"), (600, None)]
+    assert ["Unverified" in str(finding) for finding in found] == [True, False]
+    [bars] = charts(rows_of(run))["gemm"].spec["datasets"].values()
+    assert [bar["text"] for bar in bars] == ["600", "400 unverified"]
+    assert "all unverified" in answers(write_run(tmp_path / "other", "run", rows[1:]))[1].heading
+
+
+@pytest.mark.parametrize(
+    ("grid_blocks", "words"), [(1, "8 warps, a grid of 1 block"), (8 * 132, "8 warps × 8 blocks")]
+)
+def test_blocks_that_would_only_fit_are_not_named(grid_blocks, words):
+    row = {"warps_per_block": 8, "blocks_per_sm": 8, "grid_blocks": grid_blocks, "sm_count": 132}
+    assert conditions(row) == words
+
+
+@pytest.mark.parametrize("is_known", [True, False])
+def test_workloads_from_outside_go_through_everything(tmp_path, monkeypatch, is_known):
+    measures = {
+        "tflops": lambda speed: {"tflops": speed, "time_us": 1000 / speed},
+        "gb_per_s": lambda speed: {"time_us": 1000 / speed},
+        "fma_per_clk_per_sm": lambda speed: {"fma_per_clk_per_sm": speed},
+        "bytes_per_clk_per_sm": lambda speed: {"bytes_per_clk_per_sm": speed},
+    }
+    facts = {"bare": {}, "some": {"ilp": 1, "shape": "m8n8k8", "warps_per_block": 4, "blocks_per_sm": 1}}
+    for rate, kind in product(measures, facts) if is_known else ():
+        traits = {"name": rate + kind, "rate": rate, "axes": (), "baseline": ("base", "it"), "plan": None}
+        monkeypatch.setitem(WORKLOADS, rate + kind, type("Outside", (Workload,), traits)())
+    for run_id, scale in (("a", 2), ("b", 1)):
+        rows = [
+            {"workload": rate + kind, "point_id": f"{rate}{kind}{step}", "status": "ok", "verified": True}
+            | {**card(), **facts[kind], **measures[rate](10.0 * step * scale), "warps_per_sm": step}
+            for rate, kind, step in product(measures, facts, (1, 2, 3))
+        ]
+        run = write_run(tmp_path, run_id, rows)
+    view, summary, found = answers(run)
+    winners = {f"{rate}{kind}3" for rate, kind in product(measures, facts)}
+    assert winners <= set(view["point_id"]) and len(view) == (8 if is_known else 24) and summary.best
+    assert {finding.point_id for finding in found} == winners
+    assert compare("a", "b", tmp_path).counts["slower"] == 24
+    assert "None" not in str(
+        [mark for chart in charts(rows_of(run)).values() for mark in chart.spec["concat"]]
+    )

@@ -1,5 +1,8 @@
 import json
+import pickle
 import random
+import shutil
+import tempfile
 
 import pytest
 from synthetic import (
@@ -17,8 +20,10 @@ from synthetic import (
     write_run,
 )
 from tcsweep.kernels.errors import BadInput
+from tcsweep.orchestrator.cli import comparing
 from tcsweep.results import Thresholds, compare
 from tcsweep.results.store import BUILTIN, find_run, stored_runs
+from tcsweep.results.verdicts import readings
 
 
 @pytest.fixture
@@ -317,3 +322,70 @@ def test_a_changed_claim_of_flops_is_pointed_out(tmp_path):
     own_run(tmp_path, "a", {"N": 64}, lambda **_: 50)
     own_run(tmp_path, "b", {"N": 64}, lambda **_: 50, flops="4 * N ** 3")
     assert "`flops` changed in 1 pair" in command("compare", "a", "b", store=tmp_path)[1]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_median_that_a_quick_sample_puts_in_doubt_is_inconclusive(compared, order):
+    steady = gemm("cublas", 512, 2 * 512**3 / 4.103e6)
+    disturbed = gemm("cublas", 512, 2 * 512**3 / 9.5742e6, noise=0.397, samples_us=[4.2254, 9.5921, 9.5742])
+    assert outcomes(compared(*[[steady], [disturbed]][::order])) == [("inconclusive", "noise")]
+
+
+def test_a_proof_that_is_lost_is_named_and_fails_when_strict(tmp_path):
+    unchecked = {"verified": None}
+    write_run(tmp_path, "a", [micro(), micro(ilp=2), micro(ilp=3, columns=unchecked)])
+    after = [micro(work=2, columns=unchecked), micro(ilp=2), micro(ilp=2, columns=unchecked)]
+    write_run(tmp_path, "b", [*after, micro(ilp=3, columns=unchecked)])
+    comparison = compare("a", "b", tmp_path, strict=True)
+    assert outcomes(comparison) == [
+        ("faster", "work per cycle; no longer verified"),
+        ("same", "no longer verified"),
+        ("same", ""),
+    ]
+    assert list(comparison.pairs["fails"]) == [True, True, False] and not comparison.passed
+    code, out, _ = command("compare", "a", "b", store=tmp_path)
+    assert (code, out.count("no longer verified")) == (0, 2)
+    assert "B is unverified in 3 pairs, of which A verified 2" in out
+
+
+def test_slices_give_the_pairs_of_the_whole(tmp_path, monkeypatch):
+    write_run(tmp_path, "a", grid() + grid(card(1))[:9] + grid(card(0, A100))[4:])
+    write_run(tmp_path, "b", grid(work=0.9)[2:] + grid(card(2)) * 2 + grid(card(0, H200))[:6])
+    whole = compare("a", "b", tmp_path, strict=True).pairs
+    monkeypatch.setattr(readings, "SLICE_ROWS", 40)
+    sliced = compare("a", "b", tmp_path, strict=True).pairs
+    assert sliced.map(str).equals(whole.map(str)) and len(set(whole["verdict"])) > 2
+
+
+def test_a_long_table_keeps_the_failures_and_says_what_it_leaves_out(tmp_path, monkeypatch):
+    write_run(tmp_path, "a", grid())
+    write_run(tmp_path, "b", [*grid(work=1.2)[1:], unmeasured(grid()[0], "failed")])
+    monkeypatch.setattr(comparing, "MAX_LINES", 3)
+    out = command("compare", "a", "b", store=tmp_path)[1]
+    assert "failed in B" in out and "... and 13 more" in out
+    assert len(command("compare", "a", "b", "--format", "csv", store=tmp_path)[1].splitlines()) == 17
+
+
+def test_a_comparison_outlives_its_store_and_leaves_no_files(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    write_run(tmp_path / "runs", "a", grid())
+    comparison = compare("a", "a", tmp_path / "runs")
+    shutil.rmtree(tmp_path / "runs")
+    copy = pickle.loads(pickle.dumps(comparison))
+    del comparison
+    assert (len(copy.pairs), copy.counts["same"], copy.passed) == (16, 16, True)
+    assert not list(tmp_path.iterdir())
+
+
+def test_readings_can_be_judged_one_by_one(tmp_path):
+    from tcsweep.results.comparison import judge
+    from tcsweep.results.readings import Reading, read_rows, readings, spread
+
+    write_run(tmp_path, "a", [micro(), micro(work=0.5), micro(), micro(card(1), work=0.9)])
+    first, second = readings(read_rows(stored_runs(tmp_path)))
+    assert (first.status, first.work) == ("ok", Reading.of(micro()).work)
+    assert judge(first, second, Thresholds()) == ("slower", "work per cycle")
+    assert judge(None, second, Thresholds()) == ("missing", "no row in A")
+    both = Reading.pooled([first, second])
+    assert (both.gpu_uuid, both.work) == (None, pytest.approx(0.95 * first.work))
+    assert spread([9.0, 10.0, 50.0]) == pytest.approx(0.14826)

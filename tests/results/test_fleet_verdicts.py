@@ -2,8 +2,9 @@ import json
 import random
 
 import pytest
-from synthetic import A100, card, command, gemm, micro, unmeasured, write_run
+from synthetic import A100, card, command, counted_gemm, gemm, micro, unmeasured, write_run
 from tcsweep.results import fleet
+from tcsweep.results.verdicts import readings
 
 
 def card_rows(number, rng=None, work=1.0, clock=1.0, model=None, **options):
@@ -172,3 +173,44 @@ def test_a_baseline_that_cannot_judge_is_refused(tmp_path):
     code, _, err = command("fleet", "run", "--baseline", "other", store=tmp_path)
     assert code == 2 and "measured none of the points" in err
     assert "needs --baseline" in command("fleet", "run", "--store-a", tmp_path, store=tmp_path)[2]
+
+
+@pytest.mark.parametrize(
+    ("size", "changes", "verdict", "cause"),
+    [
+        (1024, {"busy": 0.93}, "ok", "lower on 1 point, but within noise or jitter"),  # 0.1 µs more
+        (4096, {"busy": 0.9, "noise": 0.05}, "ok", "lower on 1 point, but within noise or jitter"),
+        (4096, {"busy": 0.9}, "slow", "against the baseline: idle time"),
+        (4096, {"sms": 100}, "slow", "against the baseline: SMs used"),
+    ],
+)
+def test_jitter_and_noise_are_allowed_for_and_the_cause_is_true(tmp_path, size, changes, verdict, cause):
+    write_run(tmp_path, "good", [counted_gemm(size)])
+    write_run(tmp_path, "run", [counted_gemm(size, **changes)])
+    [line] = fleet("run", tmp_path, baseline="good").cards.itertuples()
+    assert (line.verdict, line.cause) == (verdict, cause)
+
+
+def test_no_card_is_blamed_for_a_bug_in_tcsweep(judged):
+    bug = {"flags": ["internal_error"]}
+    rows = cards(range(4))
+    rows[0] = unmeasured(rows[0], "failed", "KeyError", **bug)
+    rows += [unmeasured(row, "failed", "KeyError: x\nTraceback", **bug) for row in card_rows(4)]
+    verdicts = judged(rows, unopened=[{**card(5), "reason": "TypeError", **bug}])
+    assert verdicts.passed and named(verdicts) == {
+        "h100-04": ("too_few", "a bug in tcsweep, not in the card: KeyError: x"),
+        "h100-05": ("too_few", "a bug in tcsweep, not in the card: TypeError"),
+    }
+
+
+def test_unverified_rows_are_counted_for_their_card(judged):
+    verdicts = judged(cards(range(2)) + card_rows(2, columns={"verified": None}))
+    assert list(verdicts.cards["unverified"]) == [0, 0, 4]
+
+
+def test_slices_give_the_verdicts_of_the_whole(judged, tmp_path, monkeypatch):
+    rows = cards(range(5), random.Random(3)) + card_rows(5, clock=0.8)
+    rows[0] = unmeasured(rows[0], "unsupported", "old nvdisasm")
+    whole = judged(rows)
+    monkeypatch.setattr(readings, "SLICE_ROWS", 8)
+    assert fleet("run", tmp_path).cards.equals(whole.cards) and len(named(whole)) == 2

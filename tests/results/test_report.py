@@ -3,13 +3,16 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from html import unescape
+from pathlib import Path
 
 import altair as alt
 import pytest
 from synthetic import A100, card, command, gemm, grid, micro, predicted, unmeasured, write_run
 from tcsweep.kernels.errors import BadInput
 from tcsweep.results import build_report
+from tcsweep.results.report import page, sample
 from tcsweep.results.report.charts import MAX_PANELS, NAMES
 
 HOSTILE = "</script><img src=x onerror=alert(1)><!-- {{ 7*7 }} ' + alert(2) + '"
@@ -179,3 +182,28 @@ def test_the_page_renders_without_a_message_or_a_request(report, tmp_path, is_me
     done = subprocess.run([*browser, (tmp_path / "report.html").as_uri()], capture_output=True, timeout=120)
     assert done.stdout.count(b'class="marks" width=') == len(report.charts)
     assert [line for line in done.stderr.splitlines() if b"CONSOLE" in line and b"report.html" in line] == []
+
+
+def test_a_store_too_large_for_memory_gives_the_same_findings_and_marks(report, store, monkeypatch):
+    monkeypatch.setattr(page, "ROWS_IN_MEMORY", 0)
+    large = build_report(store)
+    assert (large.findings, large.overview.runs) == (report.findings, report.overview.runs)
+    assert large.row_count == len(large.rows) == len(report.rows)
+    for name in NAMES:
+        assert marks(large, name) == marks(report, name)
+
+
+def test_a_sample_keeps_the_findings_and_says_that_it_is_one(report, store, monkeypatch):
+    monkeypatch.setattr(page, "ROWS_IN_MEMORY", 0)
+    monkeypatch.setattr(sample, "MAX_PANELS", 1)
+    large = build_report(store)
+    assert large.findings == report.findings and "--where" in large.charts["saturation"].caption
+    assert 0 < len(marks(large, "saturation")) < len(marks(report, "saturation"))
+
+
+def test_too_little_address_space_gives_a_page_that_says_why_it_has_no_charts(store, tmp_path):
+    limited = ["sh", "-c", 'ulimit -v 67108864; exec "$@"', "sh", Path(sys.executable).with_name("tcsweep")]
+    done = subprocess.run([*limited, "report", "gemms", "--store", store], cwd=tmp_path, capture_output=True)
+    text = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert done.returncode == 0 and b"ulimit -v" in done.stderr
+    assert "105% of cuBLAS" in text and "ulimit -v" in text

@@ -1,0 +1,73 @@
+"""What the page lists besides findings and charts: the GPUs, the runs, and the points that went wrong."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from ..descriptions import by_status, counted, describe
+from ..scratch import fetch
+from ..store.schema import Record
+from ..verdicts.readings import records
+from .rows import GPU
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection as Connection
+
+MAX_PROBLEMS = 500
+MAX_REASON = 2000  # characters; a compiler's log can be far longer
+
+_SOFTWARE = ("driver_version", "nvrtc_version")
+_GROUP = ("run_id", "sweep", "tag", *GPU, "arch", "sm_count", "gpu_uuid", *_SOFTWARE, "status")
+
+
+@dataclass(frozen=True)
+class Overview:
+    sweeps: list[str]
+    counts: dict[str, int]  # by status
+    gpus: list[Record]
+    runs: list[Record]
+    problems: list[Record]  # the first of them
+    problem_count: int
+
+    @classmethod
+    def of(cls, connection: "Connection") -> "Overview":
+        """Of the view `rows`, in the order of storing."""
+        groups = connection.sql(
+            f"""SELECT * EXCLUDE (stored), count(*) AS size
+            FROM (SELECT {", ".join(_GROUP)}, row_number() OVER () AS stored FROM rows)
+            GROUP BY ALL ORDER BY min(stored)"""
+        ).to_arrow_table()
+        groups = groups.to_pandas()
+        counts = _counts(groups)
+        wrong = counts.get("rejected", 0) + counts.get("failed", 0)
+        listed = f"FROM rows WHERE status IN ('rejected', 'failed') LIMIT {min(wrong, MAX_PROBLEMS)}"
+        return cls(
+            groups["sweep"].dropna().unique().tolist(),
+            counts,
+            [_gpu(group) for _, group in groups.groupby(GPU)],
+            [_run(group) for _, group in groups.groupby("run_id")],
+            [_problem(row) for row in fetch(connection, listed)],
+            wrong,
+        )
+
+
+def _counts(groups: pd.DataFrame) -> dict[str, int]:
+    return by_status(groups.groupby("status")["size"].sum().to_dict())
+
+
+def _gpu(groups: pd.DataFrame) -> Record:
+    row = records(groups.head(1))[0]
+    cards = len(groups["gpu_uuid"].dropna().unique())
+    facts = row["arch"], row["sm_count"] and f"{row['sm_count']:.0f} SMs", cards and counted(cards, "card")
+    return {**row, "facts": " · ".join(fact for fact in facts if fact)}
+
+
+def _run(groups: pd.DataFrame) -> Record:
+    names = {name: ", ".join(groups[name].dropna().unique()) for name in ("gpu_name", *_SOFTWARE)}
+    return {**records(groups.head(1))[0], **names, "counts": _counts(groups)}
+
+
+def _problem(row: Record) -> Record:
+    reason = row["reason"] or ""
+    return {**row, "point": describe(row), "reason": reason[:MAX_REASON] + "…" * (len(reason) > MAX_REASON)}
