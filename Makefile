@@ -6,7 +6,7 @@ INSTALLED := .venv/installed-$(CUDA)
 # The two extras cannot share an environment.
 OTHER_CUDA := $(filter-out $(INSTALLED),$(wildcard .venv/installed-*))
 
-.PHONY: install run test test-sm70 lint
+.PHONY: install run test test-hosts test-sm70 lint
 
 install: $(INSTALLED)
 
@@ -26,12 +26,16 @@ run: install
 test: install
 	$(BIN)/pytest
 
+# Stock Ray on separate test hosts. It needs root, iproute2, `minio` and Slurm, and skips what it cannot run.
+test-hosts: install
+	$(BIN)/pytest -m hosts
+
 # CUDA 13 dropped Volta, so its kernels are audited under the cuda12 extra, with a CUDA 12 nvdisasm on PATH.
 test-sm70:
 	nvdisasm --version | grep -q "release 12"
 	$(PYTHON) -m venv .venv-cuda12
 	.venv-cuda12/bin/python -m pip install --quiet --no-compile --editable ".[cuda12,test]"
-	.venv-cuda12/bin/pytest tests/test_table_audit.py -k sm_70
+	.venv-cuda12/bin/pytest tests/kernels/test_table_audit.py -k sm_70
 
 lint: install
 	$(BIN)/ruff check .

@@ -137,6 +137,8 @@ class _Loop:
             self._pace.add(rows[0][self._column], len(rows))
         while self._dispatcher.notes:
             self._bar.say(self._dispatcher.notes.popleft())
+        if self._control.stop.is_set():  # Ray may be going down too, and a kill may follow
+            self.writer.flush()
         self.writer.flush_if_due()
         self._bar.refresh()
 

@@ -96,6 +96,8 @@ def _follow(run_dir: Folder, while_going: Callable[[Status], None]) -> Run:
         while_going(now)
         time.sleep(_POLL_S)
     stored = patiently(partial(StoredRun.read, run_dir))
+    if stored.expected_rows is None and now and now.state != "finished":
+        raise Unavailable(f"run {stored.id} is {now.state}, and has no manifest to resume from")
     counts = Counter(patiently(partial(read_run, run_dir, ["status"]))["status"].to_pylist())
     cards = tuple(Card(**card) for card in stored.cards)
     run = Run(stored.id, run_dir, dict(counts), stored.expected_rows or counts.total(), cards)

@@ -12,7 +12,7 @@ from typing import Any
 
 from ..kernels.errors import BadInput
 from ..kernels.hardware.gpus import by_key
-from ..results.store.manifest import Manifest
+from ..results.store.manifest import Manifest, new_run_id
 from ..sweeps import Sweep
 from ..workers.device import Card
 
@@ -60,8 +60,6 @@ def new_manifest(
     if tag is not None and (not tag.strip() or not tag.isprintable() or tag in ("latest", "previous")):
         raise BadInput(f"{tag!r} cannot be a tag: it must be printable text, and not `latest` or `previous`")
     Choice.of(gpus, gpu_model)
-    from ..results.store.writer import new_run_id
-
     now = datetime.now(UTC)
     return Manifest(
         run_id=new_run_id(now),

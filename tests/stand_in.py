@@ -5,6 +5,7 @@ Run as a program, this is the `tcsweep` command with two stand-in cards.
 
 import os
 import signal
+import socket
 import sys
 import threading
 import time
@@ -85,7 +86,8 @@ class StandIn:
     nvml: bool = False
 
     def __call__(self):
-        host, _, models = os.environ.get(NODE_VARIABLE, "here:Alpha").partition(":")
+        unnamed = f"{os.environ.get('SLURMD_NODENAME', 'here')}:Alpha"
+        host, _, models = os.environ.get(NODE_VARIABLE, unnamed).partition(":")
         index = int(os.environ.get("CUDA_VISIBLE_DEVICES") or 0)
         model = models.split(",")[index % len(models.split(","))]
         if self.nvml:
@@ -176,6 +178,8 @@ if __name__ == "__main__":
     from tcsweep.orchestrator import api, cli
 
     device = StandIn(point_s=float(os.environ.get("STAND_IN_POINT_S", 0)))
+    if dead := os.environ.get("STAND_IN_DEAD"):  # a card's index
+        device.shut = {f"GPU-{socket.gethostname()}-{dead}": "lack"}
     api.local_gpu_count = lambda: 2
     for name in ("run", "resume", "submit"):
         setattr(api, name, partial(getattr(api, name), device=device))

@@ -117,9 +117,22 @@ def by_key(text: str) -> Gpu:
 
 
 def identify(driver_name: str, sm: int, sm_count: int, limits: Limits | None = None) -> Gpu:
-    """The record for a real card. One that is not in the table has no peaks."""
+    """The record for a real card. One that is not in the table has no peaks.
+
+    A MIG slice has its parent's peaks for each SM, but not its key, memory or whole-card figures.
+    """
     for key, gpu in GPUS.items():
         pattern = rf"\b{_TABLE['cards'][key]['driver_name']}\b"
-        if (gpu.sm, gpu.sm_count) == (sm, sm_count) and re.search(pattern, driver_name, re.IGNORECASE):
-            return replace(gpu, name=driver_name, limits=limits or gpu.limits)
+        if gpu.sm != sm or not re.search(pattern, driver_name, re.IGNORECASE):
+            continue
+        found = replace(gpu, name=driver_name, limits=limits or gpu.limits)
+        if is_slice(driver_name):
+            return replace(found, key=None, sm_count=sm_count, memory_gb_s=None, datasheet_tflops={})
+        if gpu.sm_count == sm_count:
+            return found
     return Gpu(None, driver_name, sm, sm_count, limits or LIMITS[sm])
+
+
+def is_slice(driver_name: str) -> bool:
+    """CUDA names one as in `NVIDIA A100-SXM4-40GB MIG 1g.5gb`."""
+    return " MIG " in driver_name

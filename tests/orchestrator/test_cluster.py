@@ -5,6 +5,7 @@ import os
 import random
 import socket
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 
@@ -13,12 +14,12 @@ import pytest
 import ray
 from stand_in import NODE_VARIABLE, StandIn, card_of, sweep_of, watts_of
 from tcsweep.kernels.errors import Unavailable
-from tcsweep.orchestrator import Unfinished, cards, cluster, resume, run
+from tcsweep.orchestrator import Unfinished, cancel, cards, cluster, resume, run
 from tcsweep.orchestrator.errors import CardWarning
 from tcsweep.orchestrator.ray import crew as crew_module
 from tcsweep.orchestrator.ray import discovery, private
 from tcsweep.orchestrator.ray.node import LocalNode
-from tcsweep.results import load
+from tcsweep.results import list_runs, load
 from tcsweep.results.store import DamagedFile, parts
 from tcsweep.results.store.manifest import Manifest
 
@@ -264,6 +265,54 @@ def test_two_runs_share_a_store_at_the_same_time(head, tmp_path):
     for thread in threads:
         thread.join()
     assert one_row_each(load(tmp_path), "run_id", groups=2, points=100)
+
+
+def groups_in(state):
+    """The bundles of each placement group that asks for GPUs."""
+    groups = [group for group in ray.util.placement_group_table().values() if group["state"] == state]
+    return [list(group["bundles"].values()) for group in groups if "GPU" in group["bundles"][0]]
+
+
+def state_of(store):
+    return list(store.glob("*/_manifest.json")) and list_runs(store)[-1]["state"]
+
+
+def test_runs_that_each_need_every_card_take_turns_and_hold_no_more_than_they_need(head, tmp_path):
+    options = {"store": tmp_path, "device": StandIn(), "progress": False}
+    with ThreadPoolExecutor() as pool:
+        both = [pool.submit(run, sweep_of(5), gpus=2, **options) for _ in range(2)]
+        assert [future.result().counts for future in both] == [{"ok": 10}] * 2
+        one, most = pool.submit(run, sweep_of(5), gpus=1, **options), 0
+        while not one.done():
+            most = max(most, len(groups_in("CREATED") + groups_in("PENDING")))
+    assert (most, one.result().counts) == (1, {"ok": 5})
+
+
+def test_a_run_that_waits_states_its_demand_and_can_be_cancelled_and_resumed(head, tmp_path):
+    options = {"store": tmp_path, "device": StandIn()}
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(run, sweep_of(5), gpus=3, wait_s=600, **options)
+        wait_until(lambda: groups_in("PENDING") == [[{"GPU": 1.0}] * 3])
+        assert (state_of(tmp_path), groups_in("CREATED")) == ("waiting", [])
+        stopped = cancel(store=tmp_path)
+        assert (stopped.exit_code, stopped.pending, waiting.exception().run.id) == (130, 5, stopped.id)
+    assert (state_of(tmp_path), groups_in("PENDING")) == ("stopped", [])
+    with pytest.raises(Unfinished, match=r"3 GPUs and waited 0\.1 s, but the cluster has 2 .*tcsweep resume"):
+        resume(wait_s=0.1, **options)
+
+
+def test_a_card_that_is_freed_joins_and_a_new_model_gets_the_whole_sweep(head, tmp_path, monkeypatch):
+    monkeypatch.setattr(discovery, "RESERVE_LIMIT_S", 0.5)
+    other = ray.util.placement_group([{"GPU": 1}])
+    assert other.wait(60)
+    with ThreadPoolExecutor() as pool, pytest.warns(CardWarning, match="held by another Ray job"):
+        going = pool.submit(run, sweep_of(300), store=tmp_path, device=StandIn(point_s=0.01))
+        wait_until(lambda: state_of(tmp_path))
+        ray.util.remove_placement_group(other)
+        done = going.result()
+    manifest = Manifest.read(done.path)
+    assert (manifest.expected_rows, len(manifest.cards), manifest.unopened) == (600, 2, [])
+    assert one_row_each(done.to_pandas(), "gpu_name", groups=2, points=300)
 
 
 def test_resume_finishes_after_a_full_disk_and_a_damaged_part(head, tmp_path, monkeypatch):

@@ -1,7 +1,8 @@
-"""The `run` and `resume` commands as processes, each with its own embedded Ray node."""
+"""The commands that run a sweep, as processes, each with its own embedded Ray node."""
 
 import ipaddress
 import os
+import pty
 import random
 import signal
 import socket
@@ -18,8 +19,9 @@ import pandas as pd
 import psutil
 import pytest
 from tcsweep.kernels.errors import BadInput, Unavailable
-from tcsweep.orchestrator import resume, run
+from tcsweep.orchestrator import cancel, resume, run, submit, wait
 from tcsweep.orchestrator.ray import connection
+from tcsweep.results import list_runs
 
 KILLS = int(os.environ.get("TCSWEEP_TEST_KILLS", 5))
 STAND_IN = [sys.executable, str(Path(__file__).parents[1] / "stand_in.py")]
@@ -85,6 +87,7 @@ def test_kill_9_at_random_moments_loses_and_doubles_nothing(tmp_path):
             time.sleep(chance.uniform(0, 2.5 if kill % 3 == 2 else 1.5))
             assert process.poll() is None
             process.kill()
+        assert wait(store=tmp_path / "runs").exit_code == 3
         numbers = stored_numbers(tmp_path)
         assert len(set(numbers)) == len(numbers) < points
         assert comes_true(lambda: not processes_in(tmp_path), limit_s=10), processes_in(tmp_path)
@@ -113,6 +116,72 @@ def test_a_signal_stores_the_rows_and_prints_the_resume_command(tmp_path, number
     assert f"{pending:,} of 100,000 rows are pending" in errors
     assert f"tcsweep resume {run_dir.name} --store runs" in errors
     assert "Traceback" not in errors
+    assert not processes_in(tmp_path)
+
+
+def test_a_closed_terminal_stops_the_run_as_sigterm_does(tmp_path):
+    write_spec(tmp_path, 100_000)
+    terminal, its_end = pty.openpty()
+    env = os.environ | {"STAND_IN_POINT_S": "0.01", "CUDA_VISIBLE_DEVICES": "0,1"}
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), its_end)
+    process = subprocess.Popen(
+        ["setsid", "--ctty", *STAND_IN, "run", "spec.yaml"], cwd=tmp_path, env=env, **streams
+    )
+    os.close(its_end)
+    while part_count(tmp_path) < 2:
+        os.read(terminal, 4096)
+    os.close(terminal)
+    assert process.wait() == 130
+    stopped = wait(store=tmp_path / "runs")
+    assert (stopped.exit_code, stopped.cause) == (130, "interrupted")
+    assert stopped.counts == {"ok": len(stored_numbers(tmp_path))}
+
+
+def test_a_submitted_run_outlives_its_command_and_its_spec(tmp_path):
+    write_spec(tmp_path, 100_000)
+    store = tmp_path / "runs"
+    with driver(tmp_path, "submit", "spec.yaml", point_s=0.01, env={"TMPDIR": str(tmp_path)}) as process:
+        output, errors = process.communicate()
+    (tmp_path / "spec.yaml").unlink()
+    try:
+        assert (process.returncode, output) == (0, f"{list_runs(store)[0]['run_id']}\n"), errors
+        assert comes_true(lambda: list_runs(store)[0]["eta_s"])
+        assert list_runs(store)[0]["state"] == "running"
+    finally:
+        stopped = cancel(store=store)
+    assert 0 < len(stored_numbers(tmp_path)) == 100_000 - stopped.pending
+    with driver(tmp_path, "wait", output.strip(), program=TCSWEEP) as process:
+        _, errors = process.communicate()
+    assert process.returncode == 130 and f"tcsweep resume {stopped.id} --store runs" in errors
+    assert comes_true(lambda: not processes_in(tmp_path), limit_s=20)
+
+
+def test_submit_tells_why_a_run_cannot_begin(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    with pytest.raises(Unavailable, match="found no NVIDIA GPU"):
+        submit(POINT, store=tmp_path / "runs")
+    with pytest.raises(BadInput, match="vanish with it"):
+        submit(POINT, store="runs", address="http://127.0.0.1:8265")
+    assert not (tmp_path / "runs").exists()
+
+
+OVERLAPPING = """
+import sys
+from concurrent.futures import ThreadPoolExecutor
+sys.path.insert(0, sys.argv[1])
+from stand_in import StandIn, sweep_of
+from tcsweep.orchestrator import api
+api.local_gpu_count = lambda: 1
+with ThreadPoolExecutor() as pool:
+    print([run.counts for run in pool.map(lambda n: api.run(sweep_of(n), device=StandIn()), (3, 4))])
+"""
+
+
+def test_runs_in_threads_share_the_embedded_node_and_take_turns_on_its_card(tmp_path):
+    with driver(tmp_path, Path(__file__).parents[1], program=[sys.executable, "-c", OVERLAPPING]) as process:
+        output, errors = process.communicate()
+    assert output == "[{'ok': 3}, {'ok': 4}]\n", errors
     assert not processes_in(tmp_path)
 
 
@@ -169,9 +238,10 @@ def test_predicting_stays_on_loopback_and_stores_no_measurement(tmp_path):
     assert frame[["tflops", "fma_per_clk_per_sm", "gpu_uuid"]].isna().all(axis=None)
 
 
-def test_ray_starts_where_the_home_folder_cannot_be_written(tmp_path):
+def test_ray_starts_where_the_home_folder_cannot_be_written_and_tmpdir_is_long(tmp_path):
     write_spec(tmp_path, 3)
-    with driver(tmp_path, "run", "spec.yaml", env={"HOME": "/dev/null/home"}) as process:
+    (long := tmp_path / ("x" * 100)).mkdir()
+    with driver(tmp_path, "run", "spec.yaml", env={"HOME": "/dev/null/home", "TMPDIR": str(long)}) as process:
         _, errors = process.communicate()
     assert process.returncode == 0, errors
     assert stored_numbers(tmp_path) == [1, 2, 3]
@@ -206,6 +276,7 @@ def test_an_address_that_does_not_answer_is_named(tmp_path, monkeypatch, listens
         ({"predict": "h1000"}, "nearest is h100"),
         ({"predict": " , "}, "at least one GPU model"),
         ({"predict": "h100", "gpus": 1}, "does not go with"),
+        ({"wait_s": -1}, "0 or more"),
         ({"gpus": 0}, "at least 1"),
         ({"tag": "latest"}, "cannot be a tag"),
         ({"tag": "previous"}, "cannot be a tag"),

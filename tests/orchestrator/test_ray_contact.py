@@ -69,7 +69,9 @@ CHECKS = {
     "HEAD_NODE_RESOURCE_NAME": lambda: private.HEAD_RESOURCE == "node:__internal_head__",
     "auto_init_hook": lambda: reads(private.auto_init_hook.auto_init_ray, "enable_auto_connect"),
     "RAY_JOB_CONFIG_JSON_ENV_VAR": lambda: reads(ray.init, "RAY_JOB_CONFIG_JSON_ENV_VAR"),
-    "available_resources_per_node": lambda: not inspect.signature(private.available_resources_per_node).parameters,
+    "available_resources_per_node": lambda: (
+        not inspect.signature(private.available_resources_per_node).parameters
+    ),
     "JobSubmissionClient": lambda: reads(JobSubmissionClient.get_job_info, "_do_request"),
     "dashboard_sdk": lambda: reads(dashboard_sdk.SubmissionClient._upload_package, "logger"),
     "GcsClient": lambda: private.GcsClient is services.GcsClient,

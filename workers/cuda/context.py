@@ -42,12 +42,14 @@ def describe_card() -> tuple[Gpu, str]:
     sm = 10 * found["major"] + found["minor"]
     gpu = gpus.identify(found["name"].decode(), sm, found["multiProcessorCount"], limits)
     gpu = replace(gpu, l2_bytes=found["l2CacheSize"], memory_bytes=found["totalGlobalMem"])
-    return gpu, f"GPU-{_uuid()}"
+    return gpu, f"{'MIG' if gpus.is_slice(gpu.name) else 'GPU'}-{_uuid()}"
 
 
 def _uuid() -> uuid.UUID:
     # CuPy reads the UUID in the device's properties as a C string, which a zero byte cuts short.
-    _, identifier = bindings.cuDeviceGetUuid(bindings.cuDeviceGet(0)[1])
+    # Before CUDA 13, the plain function gives all of a card's MIG slices that card's UUID.
+    read = getattr(bindings, "cuDeviceGetUuid_v2", bindings.cuDeviceGetUuid)
+    _, identifier = read(bindings.cuDeviceGet(0)[1])
     return uuid.UUID(bytes=bytes(identifier.bytes))
 
 

@@ -34,15 +34,20 @@ class Telemetry:
     """Every Ray actor sees its card as CUDA device 0 while NVML counts all of them, hence the UUID.
 
     Make it once this process holds its CUDA context: any further process on the card is another's.
+    A MIG slice has its own processes, and its parent's temperature, throttling and power limit. It has no
+    power: the parent's is that of all its slices.
     """
 
     def __init__(self, uuid: str) -> None:
-        self._handle = None
+        self._handle = self._slice = None
         self.driver_version: str | None = None
         try:
             pynvml.nvmlInit()
             self.driver_version = str(pynvml.nvmlSystemGetDriverVersion())
             self._handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
+            if uuid.startswith("MIG-"):
+                self._slice = self._handle
+                self._handle = pynvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(self._slice)
         except pynvml.NVMLError:
             pass
         self.power_limit_w = _from_milli(self._ask(pynvml.nvmlDeviceGetEnforcedPowerLimit))
@@ -59,9 +64,9 @@ class Telemetry:
         temperature = self._ask(pynvml.nvmlDeviceGetTemperature, pynvml.NVML_TEMPERATURE_GPU)
         bits = self._ask(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons)
         # Counted, not matched by id: inside a container NVML reports the host's process ids.
-        processes = self._ask(pynvml.nvmlDeviceGetComputeRunningProcesses)
+        processes = self._ask(pynvml.nvmlDeviceGetComputeRunningProcesses, of=self._slice)
         return Reading(
-            power_w=_from_milli(self._ask(pynvml.nvmlDeviceGetPowerUsage)),
+            power_w=None if self._slice else _from_milli(self._ask(pynvml.nvmlDeviceGetPowerUsage)),
             temperature_c=None if temperature is None else float(temperature),
             throttle_reasons=None if bits is None else [n for b, n in THROTTLE_REASONS.items() if bits & b],
             other_processes=None if processes is None else len(processes) > 1,
@@ -74,11 +79,11 @@ class Telemetry:
         while not self._closed.wait(SAMPLE_INTERVAL_S):
             self._latest = self.read()
 
-    def _ask(self, query: Callable[..., Any], *arguments: Any) -> Any:
+    def _ask(self, query: Callable[..., Any], *arguments: Any, of: Any = None) -> Any:
         if self._handle is None:
             return None
         try:
-            return query(self._handle, *arguments)
+            return query(of or self._handle, *arguments)
         except pynvml.NVMLError:
             return None
 
