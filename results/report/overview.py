@@ -7,7 +7,7 @@ import pandas as pd
 
 from ..descriptions import by_status, counted, describe
 from ..scratch import fetch
-from ..store.schema import Record
+from ..store.schema import STATUSES, Record
 from ..verdicts.readings import records
 from .rows import GPU
 
@@ -53,7 +53,7 @@ class Overview:
 
 
 def _counts(groups: pd.DataFrame) -> dict[str, int]:
-    return by_status(groups.groupby("status")["size"].sum().to_dict())
+    return by_status({one: sum(groups.loc[groups["status"] == one, "size"].tolist()) for one in STATUSES})
 
 
 def _gpu(groups: pd.DataFrame) -> Record:

@@ -79,7 +79,8 @@ class PairFiles:
         return pa.concat_tables(self.batches()).to_pandas()
 
     def __reduce__(self) -> Any:
-        return self().__reduce_ex__(4)  # a copy may outlive the files
+        pairs = self()  # a copy may outlive the files
+        return type(pairs), (pairs,)
 
     def totals(self) -> dict[str, int]:
         with self._scratch.connect() as connection:

@@ -21,24 +21,24 @@ POINTS = "SELECT *, coalesce(axes, point_id) AS point FROM rows LEFT JOIN versio
 
 
 def pairs(connection: "Connection", shared_models: Sequence[str]) -> str:
-    """Pairs the table `readings` as `a` and `b`, and gives the FROM clause: each point on the same card, else
+    """Pairs `readings` as `a` and `b`, and gives the FROM clause: each point on the same card, else
     on the same model, else on models that the other run lacks. Only the first is not `is_pooled`."""
     shared = ", ".join(["NULL", *(f"hash({literal(name)})" for name in shared_models)])
     connection.execute(
         f"""
-        CREATE OR REPLACE TABLE matched AS
-            SELECT point, gpu_uuid FROM readings GROUP BY ALL HAVING count(*) = 2;
-        CREATE OR REPLACE TABLE others AS FROM readings ANTI JOIN matched USING (point, gpu_uuid);
+        CREATE OR REPLACE TABLE lone AS
+            SELECT point, gpu_uuid, any_value(gpu_name) AS gpu_name, min(side) AS side
+            FROM readings GROUP BY point, gpu_uuid HAVING count(*) = 1;
         -- A card that is new in B is held against A's cards of its model, even if each has its own pair.
-        INSERT INTO others FROM readings
-            SEMI JOIN (SELECT point, gpu_name FROM others GROUP BY ALL HAVING min(side) = 'b')
+        CREATE OR REPLACE VIEW others AS FROM readings SEMI JOIN lone USING (point, gpu_uuid)
+            UNION ALL FROM readings
+            SEMI JOIN (SELECT point, gpu_name FROM lone GROUP BY ALL HAVING min(side) = 'b')
             USING (point, gpu_name) WHERE side = 'a';
-        CREATE OR REPLACE TABLE sides AS
+        {pooled("models", "others", "side, point, gpu_name")};
+        CREATE OR REPLACE VIEW sides AS
             SELECT *, false AS is_pooled, gpu_uuid AS meets
-            FROM readings SEMI JOIN matched USING (point, gpu_uuid)
-            UNION ALL
-            SELECT *, true, if(gpu_name IN ({shared}), gpu_name, 0)
-            FROM ({pooled("others", "side, point, gpu_name")})"""
+            FROM readings ANTI JOIN lone USING (point, gpu_uuid)
+            UNION ALL SELECT *, true, if(gpu_name IN ({shared}), gpu_name, 0) FROM models"""
     )
     return """(FROM sides WHERE side = 'a') a FULL JOIN (FROM sides WHERE side = 'b') b
         USING (point, is_pooled, meets)"""

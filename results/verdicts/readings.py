@@ -78,14 +78,13 @@ _CHECKED = (  # the columns whose checksums are verified in a store of any size
 MEASURED = ", ".join(f"CASE WHEN status = 'ok' THEN {sql} END AS {name}" for name, sql in _MEASURES.items())
 
 
-def pooled(rows: str, keys: str) -> str:
-    """A reading for each value of the keys: the medians, and the rest from the first row of the worst status,
-    so that one wrong answer or failure is not outvoted. The medians of lone rows are not worth their time."""
-    medians = ", ".join(f"median({name}) AS {name}" for name in MEASURES)
-    kept = ", ".join(
-        f"if(status = 'ok', pool.{name}, NULL) AS {name}" for name in MEASURES if name != "noise"
-    )
+def pooled(name: str, rows: str, keys: str) -> str:
+    """Makes a view with a reading for each value of the keys: the medians, and the rest from the first row of
+    the worst status, so that one wrong answer or failure is not outvoted. Lone rows pass straight through."""
+    medians = ", ".join(f"median({one}) AS {one}" for one in MEASURES)
+    kept = ", ".join(f"if(status = 'ok', pool.{one}, NULL) AS {one}" for one in MEASURES if one != "noise")
     return f"""
+    CREATE OR REPLACE TABLE {name}_pooled AS
     WITH several AS MATERIALIZED (SELECT {keys} FROM {rows} GROUP BY ALL HAVING count(*) > 1),
     pool AS (
         SELECT arg_min(place, list_position({_WORST_FIRST}, status) * {2 * _SIDE_ROWS} + place) AS place,
@@ -93,12 +92,12 @@ def pooled(rows: str, keys: str) -> str:
             min(gpu_uuid) = max(gpu_uuid) AS is_one_card,
             bool_and(verified IS TRUE) FILTER (status = 'ok') AS verified
         FROM {rows} SEMI JOIN several USING ({keys}) GROUP BY {keys})
-    FROM {rows} ANTI JOIN several USING ({keys})
-    UNION ALL
     SELECT lead.* REPLACE ({kept}, greatest(pool.noise, scatter) AS noise,
         if(is_one_card OR status <> 'ok', gpu_uuid, NULL) AS gpu_uuid,
         if(status = 'ok', nullif(pool.verified, false), lead.verified) AS verified)
-    FROM {rows} lead JOIN pool USING (place)"""
+    FROM {rows} lead JOIN pool USING (place);
+    CREATE OR REPLACE VIEW {name} AS
+    FROM {rows} ANTI JOIN {name}_pooled USING ({keys}) UNION ALL FROM {name}_pooled"""
 
 
 def copy_rows(
@@ -135,17 +134,20 @@ def rows_view(scratch: Scratch, sides: Iterable[str] = "ab") -> str:
 
 
 def slices(scratch: Scratch, connection: "Connection", rows: str, count: int) -> Iterator[int]:
-    """Makes `slice` some of the `count` rows at a time, and fills the table `readings` with their readings.
+    """Makes `slice` some of the `count` rows at a time, and `readings` their readings.
 
     `rows` must have a `point`, all of whose rows come in one slice. Texts are slow, so a slice has their
     hashes in their stead, and `place` leads back to them.
     """
     hashed = [f"if({name} IS NULL, NULL, hash({name})) AS {name}" for name in _HASHED]
     columns = ", ".join(["side", "place", *hashed, *(one for one in FACTS if one not in _HASHED), *MEASURES])
-    sources = [f"SELECT {columns} FROM ({rows})"]
-    if count > SLICE_ROWS:
+    sources = ["FROM whole"]
+    if count <= SLICE_ROWS:
+        connection.execute(f"CREATE TABLE whole AS SELECT {columns} FROM ({rows})")
+    else:
         connection.execute(
-            f"""COPY (SELECT *, point % {-(-count // SLICE_ROWS)} AS part FROM ({sources[0]}))
+            f"""COPY (SELECT *, point % {-(-count // SLICE_ROWS)} AS part
+                  FROM (SELECT {columns} FROM ({rows})))
             TO {scratch.path("slices")} ({PLAIN}, PARTITION_BY part)"""
         )
         sources = [
@@ -155,7 +157,7 @@ def slices(scratch: Scratch, connection: "Connection", rows: str, count: int) ->
     for number, source in enumerate(sources):
         connection.execute(
             f"""CREATE OR REPLACE VIEW slice AS {source};
-            CREATE OR REPLACE TABLE readings AS {pooled("slice", "side, point, gpu_uuid")}"""
+            {pooled("readings", "slice", "side, point, gpu_uuid")}"""
         )
         yield number
 

@@ -37,12 +37,14 @@ class Reading:
 
     @classmethod
     def pooled(cls, group: Sequence["Reading"]) -> "Reading":
-        sql = pooled("(SELECT *, 0 AS one FROM rows)", "one")
+        sql = f"{pooled('folded', '(SELECT *, 0 AS one FROM rows)', 'one')}; FROM folded"
         return _read([one.row for one in group], sql, group)[0]
 
 
 def readings(rows: "pd.DataFrame") -> list[Reading]:
-    return _read(records(rows), f"FROM ({pooled('rows', 'point_id, gpu_uuid')}) ORDER BY place")
+    return _read(
+        records(rows), f"{pooled('folded', 'rows', 'point_id, gpu_uuid')}; FROM folded ORDER BY place"
+    )
 
 
 def judge(a: Reading | None, b: Reading | None, limits: Thresholds) -> tuple[str, str | None]:
