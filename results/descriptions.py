@@ -71,7 +71,7 @@ def conditions(row: Mapping[Any, Any]) -> str:
             words.append(f"{name} {int(value) if isinstance(value, float) else value}")
     if row.get("output_type") not in (None, row.get("input_type")):
         words.append(f"{row['output_type']} out")
-    return ", ".join([*words, *param_words(row.get("params"))])
+    return ", ".join(dict.fromkeys([*words, *param_words(row.get("params"))]))  # an axis may be in both
 
 
 def param_words(params: str | None) -> list[str]:

@@ -13,7 +13,20 @@ from ..descriptions import gpu_label, number, param_words, subject
 from ..store.schema import Record
 from ..verdicts.readings import records
 from .drawing import Drawing, bars, curves, heat_maps, scatter
-from .rows import BYTES, FMA, GEMM_CONDITIONS, GPU, INSTRUCTION, best_of, contests, spaced, type_order, where
+from .guests import guests
+from .rows import (
+    BYTES,
+    FMA,
+    GEMM_CONDITIONS,
+    GPU,
+    INSTRUCTION,
+    as_view,
+    best_of,
+    contests,
+    spaced,
+    type_order,
+    where,
+)
 from .selection import Selection
 
 MAX_PANELS = 9
@@ -119,7 +132,7 @@ def _accumulators(rows: pd.DataFrame, chart: Selection) -> str:
 
 def _gemm(rows: pd.DataFrame, chart: Selection) -> str:
     keys = [*GPU, "workload", *GEMM_CONDITIONS]
-    best = best_of(contests(rows), [*keys, "shape", "instruction"], "tflops")
+    best = _with_guests(best_of(contests(rows), [*keys, "shape", "instruction"], "tflops"), rows)
     best = best.assign(work=1.0 * best["m"] * best["n"] * best["k"])
     panels = [panel for _, panel in best.groupby(keys, dropna=False)]
     panels.sort(key=lambda panel: (all(panel["on_zeros"]), -len(panel)))
@@ -133,11 +146,23 @@ def _gemm(rows: pd.DataFrame, chart: Selection) -> str:
             group = records(where(panel, shape=shape))
             base = next((row["tflops"] for row in group if row["instruction"] == row["baseline"]), None)
             for row in group:
+                own = row["guest"] or row
                 is_rival = base and row["instruction"] != row["baseline"]
-                text = _rate_text(row, row["tflops"]) + (f" ({row['tflops'] / base:.0%})" if is_rival else "")
+                text = _rate_text(own, row["tflops"]) + (f" ({row['tflops'] / base:.0%})" if is_rival else "")
                 bar = {"label": f"{row['m']:.0f}×{row['n']:.0f}×{row['k']:.0f}", "series": row["instruction"]}
-                chart.add(row, _gemm_title(row), **bar, value=row["tflops"], text=text)
+                chart.add(own, _gemm_title(row), **bar, value=row["tflops"], text=text)
     return "Each implementation's best measured configuration by M×N×K, with its share of cuBLAS's rate."
+
+
+def _with_guests(best: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
+    """Adds each own kernel under its host's conditions, with its own row as `guest`."""
+    added = []
+    if len(best) and len(rows.dropna(subset=["kernel", "shape"])):
+        with as_view(rows) as connection:
+            for one in guests(connection):
+                series = one["kernel"] + " (own)" * (one["kernel"] in set(best["instruction"]))
+                added.append({**one["host"], "instruction": series, "tflops": one["tflops"], "guest": one})
+    return pd.DataFrame([*records(best), *added]) if added else best.assign(guest=None)
 
 
 def _clock_power(rows: pd.DataFrame, chart: Selection) -> str:

@@ -5,6 +5,7 @@ A mark is a record with `panel`, `predicted` and `hover`, and the channels that 
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from itertools import cycle
 from typing import Any
 
 import altair as alt
@@ -109,7 +110,8 @@ def heat_maps(marks: Marks) -> Drawing:
 def bars(marks: Marks, unit: str | None, grouped: bool = False) -> Drawing:
     """A bar of `value` for each `label`, or if grouped for each `series` in it, ending in `text`."""
     series = sorted({mark["series"] for mark in marks})
-    colours = alt.Scale(domain=series, range=[SERIES_COLOURS.get(name, PALETTE[4]) for name in series])
+    spare = cycle(PALETTE[4:])
+    colours = alt.Scale(domain=series, range=[SERIES_COLOURS.get(name) or next(spare) for name in series])
     longest_label = max(len(mark["label"]) for mark in marks)
     columns = _columns(marks, 2) if longest_label <= 34 else 1
     width = 1080 // columns - 40 - 6 * min(longest_label, 55)

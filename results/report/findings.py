@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count
+from statistics import geometric_mean
 from typing import TYPE_CHECKING
 
 import pandas as pd
@@ -14,6 +15,7 @@ from ..descriptions import conditions, counted, number, rate_unit, subject
 from ..queries import SATURATED
 from ..scratch import fetch
 from ..store.schema import Record
+from .guests import any_guest, guests
 from .rows import BYTES, CONTEST, FMA, GEMM_CONDITIONS, GPU, INSTRUCTION, as_view, best_rows, type_order
 
 if TYPE_CHECKING:
@@ -126,16 +128,17 @@ def _contests(connection: "Connection") -> Iterator[tuple[Record, Finding]]:
             FROM ratios WHERE ratio > 0 GROUP BY kind) USING (kind)
         ORDER BY {_KIND}"""
     for best in fetch(connection, sql):
-        _, name = traits(best["workload"]).baseline or ("", "")
-        rest = f"{_load(best)}."
-        if best["cases"] == 1:
-            rest += f" On the one case that both ran, it is at {best['low']:.0%} of {name}."
-        elif best["cases"]:
-            rest += (
-                f" Over {best['cases']:,} cases it runs at {best['mean']:.0%} of {name} "
-                f"(geometric mean; from {best['low']:.0%} to {best['high']:.0%})."
-            )
+        shares = best["cases"], best["mean"], best["low"], best["high"]
+        rest = f"{_load(best)}.{_against(best, *shares) if best['cases'] else ''}"
         yield _finding(best, f"{number(best['tflops'])} {rate_unit(best)}", rest)
+
+
+def _against(host: Record, cases: int, mean: float, low: float, high: float) -> str:
+    _, name = traits(host["workload"]).baseline or ("", "")
+    if cases == 1:
+        return f" On the one case that both ran, it is at {low:.0%} of {name}."
+    span = f"from {low:.0%} to {high:.0%}"
+    return f" Over {cases:,} cases it runs at {mean:.0%} of {name} (geometric mean; {span})."
 
 
 def _loads(connection: "Connection") -> Iterator[tuple[Record, Finding]]:
@@ -146,12 +149,17 @@ def _loads(connection: "Connection") -> Iterator[tuple[Record, Finding]]:
 
 def _launches(connection: "Connection") -> Iterator[tuple[Record, Finding]]:
     """What was timed whole and has no baseline, such as own kernels."""
+    rivals = guests(connection) if any_guest(connection) else []
+    rivals = [one for one in rivals if one["host"]["instruction"] == one["host"]["baseline"]]
     for best in fetch(connection, f"FROM {_bests(_LAUNCH)} ORDER BY place"):
         rate, unit = (best["tflops"], rate_unit(best)) if best["tflops"] else (best["time_us"], "µs")
         timed = ", timed whole" * (best["rate_column"] in (FMA, BYTES))
-        yield _finding(
-            best, f"{number(rate)} {unit}", f" with {conditions(best) or 'its one setting'}{timed}."
-        )
+        rest = f" with {conditions(best) or 'its one setting'}{timed}."
+        kind = (*GPU, "kernel", "input_type", "on_zeros")
+        if own := [one for one in rivals if all(one[name] == best[name] for name in kind)]:
+            ratios = [one["tflops"] / one["host"]["tflops"] for one in own]
+            rest += _against(own[0]["host"], len(ratios), geometric_mean(ratios), min(ratios), max(ratios))
+        yield _finding(best, f"{number(rate)} {unit}", rest)
 
 
 def _load(row: Record) -> str:

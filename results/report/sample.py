@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import pandas as pd
 
 from ..best import LOOP_RATES
+from .guests import CANDIDATES, any_guest
 from .rows import BYTES, CONTEST, GEMM_CONDITIONS, GPU, INSTRUCTION, best_rows, frame
 
 if TYPE_CHECKING:
@@ -49,10 +50,11 @@ def sample(connection: "Connection", count: int) -> Sample:
         WINDOW queue AS (ORDER BY turn, cells DESC, panel)"""
     )
     kept = f"{_PLACED} JOIN (FROM panels WHERE is_kept) USING (panel) WHERE lot <= share"
-    bests = f"{best_rows(f'(SELECT * EXCLUDE (lot, share, is_kept) FROM {kept})', 'panel, cell')}"
+    bests = best_rows(f"(SELECT * EXCLUDE (lot, share, is_kept) FROM {kept})", "panel, cell")
+    more = "FROM leads" + f" UNION {CANDIDATES}" * any_guest(connection)
     stride = -(-count // DOTS)
     return Sample(
-        frame(connection, f"(SELECT * EXCLUDE (panel, cell) FROM ({bests}) UNION FROM leads ORDER BY place)"),
+        frame(connection, f"(SELECT * EXCLUDE (panel, cell) FROM ({bests}) UNION {more} ORDER BY place)"),
         frame(
             connection,
             f"rows WHERE status = 'ok' AND hash(point_id, run_id, gpu_uuid, repeat) % {stride} = 0",

@@ -207,3 +207,25 @@ def test_too_little_address_space_gives_a_page_that_says_why_it_has_no_charts(st
     text = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert done.returncode == 0 and b"ulimit -v" in done.stderr
     assert "105% of cuBLAS" in text and "ulimit -v" in text
+
+
+@pytest.mark.parametrize("in_memory", [0, 100])
+def test_an_own_product_stands_beside_cublas(tmp_path, monkeypatch, in_memory):
+    def own(size, tflops, **columns):
+        nulls = dict.fromkeys(("output_type", "fill", "accumulate_type"))
+        return gemm(None, size, tflops, workload="custom", params='{"cache": "cold"}', **nulls | columns)
+
+    monkeypatch.setattr(page, "ROWS_IN_MEMORY", in_memory)
+    narrow = gemm("cublas", 4096, 800.0, accumulate_type="f16")
+    write_run(tmp_path, "base", [gemm("cublas", 1024, 400.0), gemm("cublas", 4096, 700.0), narrow])
+    warm = own(1024, 300.0, cache="warm", stages=3)
+    write_run(
+        tmp_path, "own", [own(1024, 50.0), own(4096, 350.0), own(4096, 70.0, stages=2), warm], sweep="mine"
+    )
+    report = build_report(tmp_path)
+    bars = [mark for mark in marks(report, "gemm") if mark["series"] == "mine"]
+    assert [bar["text"] for bar in bars] == ["50 (12%)", "350 (50%)"]
+    assert "f16→f32" in bars[0]["panel"] and bars[0]["hover"]["conditions"].startswith("mine m1024")
+    assert str(report.findings[-1]).endswith(
+        "with cache cold. Over 2 cases it runs at 25% of cuBLAS (geometric mean; from 12% to 50%)."
+    )
