@@ -3,13 +3,16 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from html import unescape
+from pathlib import Path
 
 import altair as alt
 import pytest
 from synthetic import A100, card, command, gemm, grid, micro, predicted, unmeasured, write_run
 from tcsweep.kernels.errors import BadInput
 from tcsweep.results import build_report
+from tcsweep.results.report import page, sample
 from tcsweep.results.report.charts import MAX_PANELS, NAMES
 
 HOSTILE = "</script><img src=x onerror=alert(1)><!-- {{ 7*7 }} ' + alert(2) + '"
@@ -179,3 +182,50 @@ def test_the_page_renders_without_a_message_or_a_request(report, tmp_path, is_me
     done = subprocess.run([*browser, (tmp_path / "report.html").as_uri()], capture_output=True, timeout=120)
     assert done.stdout.count(b'class="marks" width=') == len(report.charts)
     assert [line for line in done.stderr.splitlines() if b"CONSOLE" in line and b"report.html" in line] == []
+
+
+def test_a_store_too_large_for_memory_gives_the_same_findings_and_marks(report, store, monkeypatch):
+    monkeypatch.setattr(page, "ROWS_IN_MEMORY", 0)
+    large = build_report(store)
+    assert (large.findings, large.overview.runs) == (report.findings, report.overview.runs)
+    assert large.row_count == len(large.rows) == len(report.rows)
+    for name in NAMES:
+        assert marks(large, name) == marks(report, name)
+
+
+def test_a_sample_keeps_the_findings_and_says_that_it_is_one(report, store, monkeypatch):
+    monkeypatch.setattr(page, "ROWS_IN_MEMORY", 0)
+    monkeypatch.setattr(sample, "MAX_PANELS", 1)
+    large = build_report(store)
+    assert large.findings == report.findings and "--where" in large.charts["saturation"].caption
+    assert 0 < len(marks(large, "saturation")) < len(marks(report, "saturation"))
+
+
+def test_too_little_address_space_gives_a_page_that_says_why_it_has_no_charts(store, tmp_path):
+    limited = ["sh", "-c", 'ulimit -v 67108864; exec "$@"', "sh", Path(sys.executable).with_name("tcsweep")]
+    done = subprocess.run([*limited, "report", "gemms", "--store", store], cwd=tmp_path, capture_output=True)
+    text = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert done.returncode == 0 and b"ulimit -v" in done.stderr
+    assert "105% of cuBLAS" in text and "ulimit -v" in text
+
+
+@pytest.mark.parametrize("in_memory", [0, 100])
+def test_an_own_product_stands_beside_cublas(tmp_path, monkeypatch, in_memory):
+    def own(size, tflops, **columns):
+        nulls = dict.fromkeys(("output_type", "fill", "accumulate_type"))
+        return gemm(None, size, tflops, workload="custom", params='{"cache": "cold"}', **nulls | columns)
+
+    monkeypatch.setattr(page, "ROWS_IN_MEMORY", in_memory)
+    narrow = gemm("cublas", 4096, 800.0, accumulate_type="f16")
+    write_run(tmp_path, "base", [gemm("cublas", 1024, 400.0), gemm("cublas", 4096, 700.0), narrow])
+    warm = own(1024, 300.0, cache="warm", stages=3)
+    write_run(
+        tmp_path, "own", [own(1024, 50.0), own(4096, 350.0), own(4096, 70.0, stages=2), warm], sweep="mine"
+    )
+    report = build_report(tmp_path)
+    bars = [mark for mark in marks(report, "gemm") if mark["series"] == "mine"]
+    assert [bar["text"] for bar in bars] == ["50 (12%)", "350 (50%)"]
+    assert "f16→f32" in bars[0]["panel"] and bars[0]["hover"]["conditions"].startswith("mine m1024")
+    assert str(report.findings[-1]).endswith(
+        "with cache cold. Over 2 cases it runs at 25% of cuBLAS (geometric mean; from 12% to 50%)."
+    )
