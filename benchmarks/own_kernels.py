@@ -15,7 +15,7 @@ from tcsweep.sweeps import Sweep
 from tcsweep.workers.cuda import events
 from tcsweep.workers.cuda.context import address
 from tcsweep.workers.cuda_device import CudaDevice
-from tcsweep.workers.runners.custom.inputs import Problem, scalar
+from tcsweep.workers.runners.custom.inputs import Problem
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from measuring import own_points
@@ -68,7 +68,7 @@ def plain_us(device: CudaDevice, point: Point) -> float:
         one.name: filled[one.name].copy() if one.fill else cupy.empty(one.bytes, "u1")
         for one in plan.arguments
     }
-    values = tuple(address(buffers[one.name]) if one.size else scalar(one) for one in plan.arguments)
+    values = tuple(address(buffers[one.name]) if one.size else one.scalar for one in plan.arguments)
     launch = partial(function, plan.grid, plan.block, values)
     launch()
     events.time_launches(device.tools, launch, 1, analysis.settings["mode"], None, row)

@@ -53,22 +53,10 @@ class Analyst:
         if not plan.kernel:
             return Analysis(point, settings, plan)
 
-        row["kernel_hash"] = plan.kernel.hash
+        row |= {"kernel_hash": plan.kernel.hash, "kernel_name": plan.kernel.entry, "kernel_count": 1}
         binary, found = self.build(plan.kernel, plan.expected).result()
-        block = footprint(plan, binary)
-        fitting, limiter = occupancy.max_blocks(self.gpu, block)
-        row |= {
-            "sass_hash": binary.sass_hash,
-            "path": found.path,
-            "tensor_opcode": " + ".join(found.tensor_counts) or None,
-            "registers_per_thread": binary.registers_per_thread,
-            "smem_bytes": block.smem_bytes,
-            "spill_bytes": binary.spill_bytes,
-            "max_blocks_per_sm": fitting,
-            "occupancy_limiter": limiter,
-            "max_occupancy": fitting * plan.warps / self.gpu.limits.warps_per_sm,
-            "flags": [*plan.columns.get("flags", ()), *[Flag.SPILLS] * bool(binary.spill_bytes)],
-        }
+        row |= code_columns(plan.kernel, binary, found, plan.columns.get("flags", ()))
+        row |= room_for(self.gpu, footprint(plan, binary))
         return Analysis(point, settings, plan, binary, found)
 
     def analyse(self, point: Point, row: Row) -> Analysis:
@@ -81,21 +69,53 @@ class Analyst:
         occupancy.require_resident(
             self.gpu, footprint(plan, analysis.binary), plan.blocks_per_sm or 1, plan.warp_multiple
         )
-        held = plan.blocks_per_sm or row["max_blocks_per_sm"]
-        warps = plan.warps * min(held, occupancy.ceil_div(plan.blocks, self.gpu.sm_count))
-        row |= {
-            "blocks_per_sm": held,
-            "warps_per_sm": warps,
-            "occupancy": warps / self.gpu.limits.warps_per_sm,
-        }
-        row.setdefault("waves", plan.blocks / (held * self.gpu.sm_count))
-
-        if plan.expected:
-            row["audited"] = found.objection is None
-            if found.objection:
-                raise Rejected(f"audit: {found.objection}")
-        row |= WORKLOADS[point.workload].model(plan, self.gpu, found, warps)
+        launched = as_launched(
+            self.gpu, plan.warps, plan.blocks, plan.blocks_per_sm or row["max_blocks_per_sm"]
+        )
+        row |= launched | {"waves": row.get("waves", launched["waves"])}
+        require_audited(row, plan.expected, found)
+        row |= WORKLOADS[point.workload].model(plan, self.gpu, found, row["warps_per_sm"])
         return analysis
+
+
+def code_columns(kernel: Kernel, binary: Binary, found: Audit, flags: Iterable[Flag]) -> Row:
+    return {
+        "kernel_hash": kernel.hash,
+        "sass_hash": binary.sass_hash,
+        "path": found.path,
+        "tensor_opcode": " + ".join(found.tensor_counts) or None,
+        "spill_bytes": binary.spill_bytes,
+        "flags": [*flags, *[Flag.SPILLS] * bool(binary.spill_bytes)],
+    }
+
+
+def room_for(gpu: Gpu, block: Footprint) -> Row:
+    fitting, limiter = occupancy.max_blocks(gpu, block)
+    return {
+        "registers_per_thread": block.registers_per_thread,
+        "smem_bytes": block.smem_bytes,
+        "max_blocks_per_sm": fitting,
+        "occupancy_limiter": limiter,
+        "max_occupancy": fitting * block.warps / gpu.limits.warps_per_sm,
+    }
+
+
+def as_launched(gpu: Gpu, warps_per_block: int, blocks: int, held: int) -> Row:
+    """For a grid of which an SM holds `held` blocks at once."""
+    warps = warps_per_block * min(held, occupancy.ceil_div(blocks, gpu.sm_count))
+    return {
+        "blocks_per_sm": held,
+        "warps_per_sm": warps,
+        "occupancy": warps / gpu.limits.warps_per_sm,
+        "waves": blocks / (held * gpu.sm_count),
+    }
+
+
+def require_audited(row: Row, expected: Expected | None, found: Audit) -> None:
+    if expected:
+        row["audited"] = found.objection is None
+        if found.objection:
+            raise Rejected(f"audit: {found.objection}")
 
 
 def footprint(plan: Plan, binary: Binary) -> Footprint:

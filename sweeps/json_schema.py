@@ -9,8 +9,8 @@ from typing import Any
 from ..kernels.axes import Axis, Choice, Integer, ShapeAxis, Switch
 from ..kernels.workloads import WORKLOADS, Workload
 from ..kernels.workloads.base import FILL
-from .arguments import ARGUMENT_TYPE, SWIZZLE
 from .kernel import ARRAYS, COMPILER
+from .kernel.arguments import ARGUMENT_TYPE, SWIZZLE
 from .reading.values import IDENTIFIER, RANGE_KEYS, Constant
 from .spec import Sweep
 

@@ -22,6 +22,7 @@ from ..kernels.row import Flag, Microseconds, Row, Status
 from ..kernels.workloads import WORKLOADS, Workload
 from ..results.store.schema import checked, point_columns
 from .device import Card, Device, DeviceFault
+from .python.compiling import is_compiling
 
 DeviceFactory = Callable[[], Device]
 
@@ -85,12 +86,14 @@ class Actor:
         self._low = 0
         self._report = Report()
         self._overdue = (float("inf"), "")  # when the step under way has taken too long, and what to say
+        self._compiled_at = 0.0  # when the thread was last seen in a compiler
 
     def open(self, factory: DeviceFactory, timeout_s: float, control: Point | None = None) -> Card:
         """Takes the card. After a fault, the sound point `control` shows whether the card still works."""
         self._timeout_s = timeout_s
         opened: Future[Device] = Future()
-        threading.Thread(target=self._work, args=(factory, control, opened), daemon=True).start()
+        self._worker = threading.Thread(target=self._work, args=(factory, control, opened), daemon=True)
+        self._worker.start()
         self._device = opened.result()
         return self._device.card
 
@@ -102,17 +105,23 @@ class Actor:
             self._changed.notify_all()
         self._prepare(order.upcoming)
         with self._changed:
-            wait_s = min(SLICE_S, self._timeout_s, self._overdue[0] - time.monotonic())
+            wait_s = min(SLICE_S, self._timeout_s, self._deadline() - time.monotonic())
             if not self._changed.wait_for(self._should_report, wait_s):
                 # These points are slower than the driver thought, and another card may be idle.
                 while len(self._queue) > 1:
                     self._queue.pop()
             report, self._report = self._report, Report()
             report.unfinished = len(self._queue)
-            deadline, complaint = self._overdue
-            if not report.trouble and time.monotonic() > deadline:
-                report.trouble = Trouble(Cause.FAULT, complaint)
+            if not report.trouble and time.monotonic() > self._deadline():
+                report.trouble = Trouble(Cause.FAULT, self._overdue[1])
             return report
+
+    def _deadline(self) -> float:
+        """A user's Python compiles when it is called, so the time starts again after that."""
+        deadline = self._overdue[0]
+        if is_compiling(self._worker.ident or 0):
+            self._compiled_at = time.monotonic()
+        return min(max(deadline, self._compiled_at + self._timeout_s), deadline + BUILD_LIMIT_S)
 
     def _prepare(self, points: Sequence[Point]) -> None:
         # This is only a head start: an error in it comes again at the point that it belongs to.

@@ -28,6 +28,7 @@ from .cuda.telemetry import Telemetry
 from .cuda.tools import Tools
 from .device import DeviceFault
 from .predictor import describe
+from .python.ahead import CompileAhead
 
 RUNNERS: dict[str, Callable[[Tools, Analysis, Row], None]] = {
     name: getattr(import_module(f"{runners.__name__}.{name}"), name)
@@ -44,7 +45,7 @@ class CudaDevice:
         except CUDA_ERRORS as error:
             raise Unavailable(f"CUDA cannot open the card: {error}") from error
         support = Support(context, self.analyst)
-        self._telemetry = Telemetry(uuid)
+        self._telemetry, self._ahead = Telemetry(uuid), CompileAhead(gpu)
         self.tools = self.bench = Tools(
             context, support, highest_clock_mhz(gpu)
         )  # `bench` is its former name
@@ -58,9 +59,11 @@ class CudaDevice:
 
     def prepare(self, points: Sequence[Point]) -> None:
         self.analyst.prepare(points)
+        self._ahead.prepare(points)
 
     def ready(self, point: Point) -> None:
         self.analyst.ready(point)
+        self._ahead.ready(point)
         self.tools.support.built.exception()
 
     def measure(self, point: Point) -> Row:

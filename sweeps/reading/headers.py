@@ -10,7 +10,10 @@ from ...kernels.toolchain.own_kernel import without_comments
 from .files import read_text
 
 MAX_CHARACTERS = 64 * 2**20
-_INCLUDE = re.compile(r'^\s*#\s*include\s*(?:"([^"\n]+)"|<([^>\n]+)>)', re.MULTILINE)
+_NAMED = r'(?:"([^"\n]+)"|<([^>\n]+)>)'
+# A macro that holds a header's name may be what an `#include` names.
+_MACRO = r'define\s+\w+\s+(?=["<][^">\n]+\.(?:cuh?|h|hh|hpp|hxx|inc|inl)[">])'
+_INCLUDE = re.compile(rf"(?:^\s*#\s*(?:include\s*|{_MACRO})|__has_include\s*\(\s*){_NAMED}", re.MULTILINE)
 
 
 def gather(path: Path, text: str, include: Sequence[Path]) -> dict[str, Any]:
@@ -21,6 +24,7 @@ def gather(path: Path, text: str, include: Sequence[Path]) -> dict[str, Any]:
     source, folders = _plain(path), [_plain(folder) for folder in (path.parent, *include)]
     texts, unread, size = {source: text}, [source], 0
     passed = {folders[0]}  # an `#include` may leave the tree by `..` and come back
+    reached: dict[Path, Path] = {}
     while unread:
         file = unread.pop()
         for quoted, angled in _INCLUDE.findall(without_comments(texts[file])):
@@ -36,6 +40,10 @@ def gather(path: Path, text: str, include: Sequence[Path]) -> dict[str, Any]:
                 folders.append(place)
             passed |= {place, *(_plain(place / step) for step in Path(name).parents)}
             if header not in texts:
+                # `#pragma once` knows a file by whichever link it is reached.
+                if (first := reached.setdefault((place / name).resolve(), header)) != header:
+                    texts[header] = f'#include "{os.path.relpath(first, header.parent)}"\n'
+                    continue
                 texts[header] = read_text(place / name)
                 unread.append(header)
                 if (size := size + len(texts[header])) > MAX_CHARACTERS:

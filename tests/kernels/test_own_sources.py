@@ -206,3 +206,28 @@ def test_descriptors_are_held_against_the_cubin_and_the_card(load):
 def test_a_wrong_key_is_refused(load, kernel, words):
     with pytest.raises(BadInput, match=words):
         load(**kernel)
+
+
+@BY_COMPILER
+def test_headers_that_a_macro_names_or_that_are_probed_travel_too(load, tmp_path, compiler):
+    source = f"""#define NAME "{tmp_path}/a/src/far.h"
+    #include NAME
+    #if !__has_include("probed.h")
+    #error
+    #endif
+    __global__ void k(float* y) {{ *y = FAR; }}"""
+    files = {"src/k.cu": source, "src/far.h": "#define FAR 1", "src/probed.h": ""}
+    sweep = load(files, entry="k", compiler=compiler, axes={"mode": "burst"})
+    (tmp_path / "a/src/far.h").write_text("#error")
+    assert troubles(rows(predictor("h100"), sweep.points()), ["predicted"]) == []
+
+
+@BY_COMPILER
+def test_parameter_types_pick_an_overload(load, compiler):
+    files = {"src/k.cu": "__global__ void k(float* y) { *y = 1; }\n__global__ void k(int n) {}"}
+    chosen, open_ended = (
+        first(load(files, entry=entry, compiler=compiler, axes={"mode": "burst"}))
+        for entry in ("k(float*)", "k")
+    )
+    assert chosen["status"] == "predicted"
+    assert "parameter types" in open_ended["reason"] and "k(int n)" in open_ended["reason"]

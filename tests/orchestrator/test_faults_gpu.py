@@ -1,15 +1,18 @@
 """A sweep on a real card goes on after a kernel that traps and one that never ends."""
 
+import importlib.util
 import json
 import os
 import sys
 import time
 from functools import partial
+from pathlib import Path
 
 import pytest
 from ray import cloudpickle
 from tcsweep.kernels.toolchain import compiler
 from tcsweep.orchestrator import run
+from tcsweep.results import query
 from tcsweep.workers.actor import open_card
 
 cloudpickle.register_pickle_by_value(sys.modules[__name__])  # the actors cannot import this folder
@@ -78,3 +81,15 @@ def test_a_trap_and_a_hang_cost_two_rows(tmp_path, capsys):
     assert rows.tflops.isna().tolist() == [warps in SABOTAGE for warps in range(1, 9)]
     assert rows.gpu_uuid.nunique() == 1
     assert [entry for entry, _ in found] == ["trapping"] * 2 + ["endless"] * 2
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs torch and Triton")
+def test_a_function_that_crashes_or_hangs_costs_one_point(tmp_path):
+    matrices = [{"name": name, "type": "tf32", "shape": [256, 256], "output": name == "d"} for name in "abd"]
+    source = Path(__file__).parents[1] / "cases/python-tricks/tricks.py"
+    kernel = {"source": source, "entry": "by_case", "arguments": matrices, "flops": 1}
+    axes = {"CASE": ["first", "crash", "hang", "last"]}
+    run({"workload": "custom", "kernel": kernel, "axes": axes, "timeout_s": TIMEOUT_S}, store=tmp_path)
+    found = query("SELECT params->>'CASE', status FROM results", tmp_path)
+    assert dict(found.values) == {"first": "ok", "crash": "failed", "hang": "failed", "last": "ok"}

@@ -10,6 +10,7 @@ from tcsweep.orchestrator.ray.crew import CONTROL
 from tcsweep.orchestrator.scheduling.backlog import units_of
 from tcsweep.workers.actor import Actor, Cause, Order, open_predictor
 from tcsweep.workers.device import DeviceFault
+from tcsweep.workers.python.modules import FOLDER_PREFIX
 
 UNITS = list(units_of(sweep_of(6)))
 
@@ -136,3 +137,20 @@ def test_every_gpu_has_the_control_point(model):
 @pytest.mark.parametrize("model", ["v100", "h100"])
 def test_a_predicting_actor_can_be_replaced(model):
     assert Actor().open(partial(open_predictor, model), 60.0, CONTROL).gpu_model == model
+
+
+@pytest.mark.parametrize(
+    ("place", "is_excused"), [("/site/triton/compiler/compiler.py", True), (None, False)]
+)
+def test_a_compiler_that_a_users_function_calls_is_not_timed(place, is_excused):
+    work = compile("import time; time.sleep(1)", place or f"/tmp/{FOLDER_PREFIX}x/mine.py", "exec")
+
+    class Compiling(StandInDevice):
+        def measure(self, point):
+            exec(work)
+            return super().measure(point)
+
+    rows, reports = drain(
+        opened(lambda: Compiling(StandIn(), StandIn()().card), timeout_s=0.3), Order(UNITS[:1])
+    )
+    assert (len(rows), reports[-1].trouble is None) == (int(is_excused), is_excused)

@@ -4,6 +4,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+import cupy
 import numpy as np
 from nvmath.bindings import cublasLt as lt
 
@@ -91,7 +92,8 @@ class Matmul:
     def launch(self, algorithm: int, a: int, b: int, d: int, workspace: int) -> None:
         inputs = self._alpha, b, self._b, a, self._a, self._beta
         output = d, self._d, d, self._d
-        lt.matmul(self._handle, self._operation, *inputs, *output, algorithm, workspace, WORKSPACE_BYTES, 0)
+        rest = algorithm, workspace, WORKSPACE_BYTES, cupy.cuda.get_current_stream().ptr
+        lt.matmul(self._handle, self._operation, *inputs, *output, *rest)
 
 
 def _set(setter: Callable[..., None], descriptor: int, attribute: int, value: np.generic) -> None:

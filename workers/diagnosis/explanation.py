@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ...kernels.analysis import Analyst, footprint
 from ...kernels.errors import NoMeasurement
-from ...kernels.hardware import PARTITIONS, Gpu, gpus, occupancy
+from ...kernels.hardware import PARTITIONS, Footprint, Gpu, gpus, occupancy
 from ...kernels.plan import Analysis
 from ...kernels.row import Row
 from ...kernels.toolchain import sass
@@ -31,7 +31,7 @@ def explain(point: str, store: Store = "runs", run: str | None = None, full: boo
         except NoMeasurement as end:
             lines += [f"  here: {end}"] * (str(end) != row["reason"])
         if analysis:
-            if row["sass_hash"] != rebuilt.get("sass_hash"):
+            if analysis.binary and row["sass_hash"] != rebuilt["sass_hash"]:
                 lines.append(
                     f"  The row's SASS (NVRTC {row['nvrtc_version']}) differs from what is built here."
                 )
@@ -84,9 +84,13 @@ def _folded(loop: list[sass.Line]) -> Iterator[str]:
 
 
 def _occupancy(analysis: Analysis, gpu: Gpu, row: Record) -> Iterator[str]:
-    if not analysis.binary:
+    if analysis.binary:
+        block = footprint(analysis.plan, analysis.binary)
+    elif row["registers_per_thread"]:  # the card saw what a library or a function launched
+        block = Footprint(row["warps_per_block"], row["registers_per_thread"], row["smem_bytes"])
+        yield f"{row['kernel_name']}: {row['grid_blocks']} blocks, the longest of {row['kernel_count']}"
+    else:
         return
-    block = footprint(analysis.plan, analysis.binary)
     fitting, limiter = occupancy.max_blocks(gpu, block)
     allowed = ", ".join(f"{name} {count}" for name, count in occupancy.block_limits(gpu, block).items())
     registers = f"{block.registers_per_thread} registers a thread"
@@ -108,7 +112,11 @@ def _rate(analysis: Analysis, gpu: Gpu, row: Record) -> Iterator[str]:
         ("measured", "cycles_per_instruction", "cycles an instruction, for one warp"),
         ("measured", "sm_clock_mhz", "MHz"),
     )
-    yield from (f"{label:<9}{row[name]:9.1f} {unit}" for label, name, unit in figures if row[name])
+    yield from (
+        f"{label:<9}{row[name]:9.{1 if row[name] >= 1 else 4}f} {unit}"
+        for label, name, unit in figures
+        if row[name]
+    )
     if analysis.audit and row["warps_per_sm"]:
         yield from WORKLOADS[analysis.point.workload].explain_model(analysis, gpu, row["warps_per_sm"])
 

@@ -56,7 +56,8 @@ class Custom(Workload):
             yield "This does not use the tensor cores."
         elif gpu.sm == 90 and not any("GMMA" in opcode for opcode in opcodes):
             yield "On Hopper only wgmma reaches the peak; mma and wmma stop at two thirds of it."
-        if (busy := row["waves"] / ceil(row["waves"])) < NEARLY_ALL:
-            yield f"{row['waves']:.2f} waves keep {busy:.0%} of the SMs' time busy: try another grid."
+        each = row["grid_blocks"] / gpu.sm_count
+        if (busy := each / ceil(each)) < NEARLY_ALL:
+            yield f"{row['grid_blocks']} blocks keep {gpu.sm_count} SMs {busy:.0%} busy: try another grid."
         if row["warps_per_sm"] % PARTITIONS:
             yield f"An SM has {PARTITIONS} partitions, which {row['warps_per_sm']} warps do not fill evenly."

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ... import arithmetic
 from ...axes import Settings
 from ...errors import Failed
@@ -29,6 +32,15 @@ class Argument:
     @property
     def bytes(self) -> int:
         return (self.size or 0) * DTYPES[self.type].bits // 8
+
+    @property
+    def scalar(self) -> NDArray[Any]:
+        return np.array([self.value], DTYPES[self.type].numpy)
+
+    @property
+    def number(self) -> float:
+        """A scalar's value, rounded as the kernel gets it."""
+        return self.scalar.astype(np.float64).item() if DTYPES[self.type].is_float else self.value or 0
 
     @property
     def parameter_bytes(self) -> int:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import prod
 from typing import Any
@@ -18,6 +18,7 @@ from .arguments import Argument, Numbers, TensorMap
 
 CACHE_MODES = ("cold", "warm")
 MOST_CLUSTER = 16
+MOST_THREADS = 1024
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +37,8 @@ class UserPlan(Plan):
                 for pair in zip(self.parameters, taken, strict=True)
                 if pair[0].parameter_bytes != pair[1]
             )
-            hint = f"{one.name} should have {size}" + ": see `pointer`" * isinstance(one, TensorMap)
+            see = "see `pointer`" if isinstance(one, TensorMap) else "see its type, and their order"
+            hint = f"{one.name} should have {size}: {see}"
         elif len(taken) < len(passed) and any(isinstance(one, TensorMap) for one in self.parameters):
             hint = "a buffer that only a tensor map leads to needs `passed: false`"
         else:
@@ -55,11 +57,6 @@ def plan(
     numbers = Numbers({**settings, "sm_count": gpu.sm_count})
     given = numbers.arguments(definition["arguments"])
     arguments = tuple(one for one in given if isinstance(one, Argument))
-    grid = numbers.wholes("grid", definition["grid"], most=2**31 - 1)
-    block = numbers.wholes("block", definition["block"])
-    cluster = numbers.wholes("cluster", definition.get("cluster", ()))
-    cluster = cluster if prod(cluster) > 1 else ()
-    _require_possible(given, grid, cluster, gpu)
     expect = definition["expect"].items()
     counts = tuple((prefix, numbers.whole(f"expect {prefix}", text, 0)) for prefix, text in expect)
     flops = float(numbers.number("flops", definition["flops"]))
@@ -68,27 +65,46 @@ def plan(
         input_type, settings.get("accumulate_type") or natural_accumulator(input_type)
     )
     columns: Row = {
-        "warps_per_block": ceil_div(prod(block), 32),
-        "grid_blocks": prod(grid),
         "cache": "cold" if str(settings.get("cache")).lower() == "cold" else "warm",
         "peak_fma_per_clk_per_sm": peak,
     }
+    work = UserPlan(
+        kernel=None,
+        expected=Expected(input_type=input_type, opcodes=counts) if counts else None,
+        flops=flops,
+        arguments=arguments,
+        columns=columns | _as_product(numbers.variables, flops),
+    )
+    if is_function(definition):  # which makes its own launches
+        _require_possible(given, (), (), gpu)
+        return work
+
+    grid = numbers.wholes("grid", definition["grid"], most=2**31 - 1)
+    block = numbers.wholes("block", definition["block"])
+    cluster = numbers.wholes("cluster", definition.get("cluster", ()))
+    cluster = cluster if prod(cluster) > 1 else ()
+    _require_possible(given, grid, cluster, gpu)
+    if prod(block) > MOST_THREADS and definition["block"] != ["32 * warps_per_block"]:
+        raise Infeasible(f"its block has {prod(block)} threads, and may have {MOST_THREADS}")
+    columns = work.columns | {"warps_per_block": ceil_div(prod(block), 32), "grid_blocks": prod(grid)}
     if cluster:
         columns["cluster"] = prod(cluster)
     fills_the_card = prod(grid) == gpu.sm_count * settings["blocks_per_sm"]
-    return UserPlan(
+    return replace(
+        work,
         kernel=_kernel(definition, attached or {}, settings, constants, gpu),
-        expected=Expected(input_type=input_type, opcodes=counts) if counts else None,
         grid=grid,
         block=block,
         cluster=cluster,
         dynamic_smem_bytes=numbers.whole("smem_bytes", definition["smem_bytes"], 0),
         blocks_per_sm=settings["blocks_per_sm"] if fills_the_card else None,
-        flops=flops,
-        arguments=arguments,
         parameters=tuple(one for one in given if isinstance(one, TensorMap) or one.passed),
-        columns=columns | _as_product(numbers.variables, flops),
+        columns=columns,
     )
+
+
+def is_function(definition: Mapping[str, Any]) -> bool:
+    return definition.get("language") == "python"
 
 
 def _kernel(
@@ -117,9 +133,28 @@ def _kernel(
 
 def entry_of(definition: Mapping[str, Any], settings: Settings) -> str:
     """With each axis's value in place of its name."""
-    return re.sub(
-        r"(?<![:\w])[A-Za-z_]\w*", lambda word: str(settings.get(word[0], word[0])), definition["entry"]
-    )
+
+    def value(word: re.Match[str]) -> str:
+        found = settings.get(word[2], word[2])
+        return (
+            f"{word[1]}{found if isinstance(found, str) or not word[1] else word[2]}"  # no number follows ::
+        )
+
+    return re.sub(r"(::|\b)([A-Za-z_]\w*)", value, definition["entry"])
+
+
+class _Truth(str):
+    """The word `true` or `false`, which is also what it says."""
+
+    def __bool__(self) -> bool:
+        return self == "true"
+
+
+def python_values(definition: Mapping[str, Any], settings: Settings, gpu: Gpu) -> dict[str, Any]:
+    """What a reference or a function may take beside the arguments."""
+    truth = (lambda word: word == "true") if is_function(definition) else _Truth
+    values = {name: truth(value) if value in ("true", "false") else value for name, value in settings.items()}
+    return values | {"sm_count": gpu.sm_count}
 
 
 @lru_cache(4096)

@@ -1,37 +1,52 @@
 """The runner of the `custom` workload."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-
-import numpy as np
+from collections.abc import Sequence
+from contextlib import closing, suppress
 
 from ....kernels.errors import Failed
 from ....kernels.hardware import DTYPES, Gpu, natural_accumulator
 from ....kernels.plan import Analysis
 from ....kernels.row import Row
-from ....kernels.workloads.custom.arguments import Argument, TensorMap
-from ....kernels.workloads.custom.planner import UserPlan
+from ....kernels.toolchain import Audit
+from ....kernels.workloads.custom.arguments import Argument
+from ....kernels.workloads.custom.planner import UserPlan, python_values
 from ... import proof
 from ...cuda import events
-from ...cuda.context import Buffer, address, elapsed_us, upload
-from ...cuda.launch import Launcher, tensor_map
+from ...cuda.context import elapsed_us
 from ...cuda.tools import Tools
-from .inputs import Inputs, Problem, scalar
-from .launches import Bind, Launches, NewChange, Tolerance
+from .function import PythonFunction
+from .inputs import Inputs, Problem
+from .kernel import CudaKernel
+from .launches import Launches, NewChange, Program, Tolerance
+from .precision import require_stated_precision
 from .timer import SpanSampler
 
 MEMORY_MARGIN = 1.1  # by which new inputs may take longer than the same inputs, written again
 
 
 def custom(tools: Tools, analysis: Analysis, row: Row) -> None:
-    plan, point, mode = analysis.plan, analysis.point, analysis.settings["mode"]
-    assert isinstance(plan, UserPlan) and point.definition and analysis.audit
+    plan = analysis.plan
+    assert isinstance(plan, UserPlan)
+    with closing((CudaKernel if plan.kernel else PythonFunction)(tools, analysis, plan, row)) as program:
+        _measure(tools, analysis, plan, program, row)
+    found = program.audit
+    input_type = analysis.settings.get("input_type") or (found and found.tensor_type)
+    events.bound_by_clock(tools, row, input_type, found.sparsity if found else 1)
+    _per_cycle(analysis, found, tools.context.gpu, input_type, row)
+
+
+def _measure(tools: Tools, analysis: Analysis, plan: UserPlan, program: Program, row: Row) -> None:
+    point, mode = analysis.point, analysis.settings["mode"]
+    assert point.definition
     tolerance = Tolerance(point.definition["tolerance"], point.attached.get("has_default_tolerance", False))
-    known = {**analysis.settings, "sm_count": tools.context.gpu.sm_count}
+    known = python_values(point.definition, analysis.settings, tools.context.gpu)
     problem = Problem(tools, point.definition, plan.arguments, known)
     timed = [problem.inputs(number) for number in (0, 1)]
-    launches = Launches(tools, plan.arguments, _binder(tools, analysis, row), tolerance, row)
+    launches = Launches(tools, plan.arguments, program, tolerance, row)
+    launches.begin(timed[0])
     launch_us = _prove(tools, launches, timed, row)
+    if not plan.kernel:
+        require_stated_precision(analysis.settings, plan.arguments, program.audit, tolerance, row)
 
     zeroed = [one for one in plan.arguments if one.fill == "zeros" and one.name not in launches.changed]
     operands = problem.zeroed_operands()
@@ -51,46 +66,20 @@ def custom(tools: Tools, analysis: Analysis, row: Row) -> None:
     launches.check_guards()
     if untried or says_nothing:
         row |= {"verified": None, "max_rel_error": None}
-    input_type = analysis.settings.get("input_type") or analysis.audit.tensor_type
-    events.bound_by_clock(tools, row, input_type, analysis.audit.sparsity)
-    _per_cycle(analysis, tools.context.gpu, input_type, row)
 
 
-def _per_cycle(analysis: Analysis, gpu: Gpu, input_type: str | None, row: Row) -> None:
+def _per_cycle(analysis: Analysis, found: Audit | None, gpu: Gpu, input_type: str | None, row: Row) -> None:
     """Blocks are dealt out over the SMs, so as many SMs run as there are blocks, up to all of them."""
-    assert analysis.audit
     if not (row["sm_clock_mhz"] and analysis.plan.flops):
         return
-    cycles = row["time_us"] * row["sm_clock_mhz"] * min(analysis.plan.blocks, gpu.sm_count)
-    row["fma_per_clk_per_sm"] = analysis.plan.flops / 2 / cycles
-    if input_type in DTYPES and (opcodes := analysis.audit.tensor_counts):
-        is_narrow = all(".F16" in opcode and ".F32" not in opcode for opcode in opcodes)
+    sms = min(row["grid_blocks"], gpu.sm_count) if row["kernel_count"] == 1 else gpu.sm_count
+    row["fma_per_clk_per_sm"] = analysis.plan.flops / 2 / (row["time_us"] * row["sm_clock_mhz"] * sms)
+    if input_type in DTYPES and (not found or found.tensor_counts):
+        is_narrow = found and all(".F16" in opcode and ".F32" not in opcode for opcode in found.tensor_counts)
         accumulator = "f16" if is_narrow else natural_accumulator(input_type)
         if peak := gpu.peak(input_type, analysis.settings.get("accumulate_type") or accumulator):
-            row["peak_fma_per_clk_per_sm"] = peak = peak * analysis.audit.sparsity
+            row["peak_fma_per_clk_per_sm"] = peak = peak * (found.sparsity if found else 1)
             row["fraction_of_peak"] = row["fma_per_clk_per_sm"] / peak
-
-
-def _binder(tools: Tools, analysis: Analysis, row: Row) -> Bind:
-    plan = analysis.plan
-    assert isinstance(plan, UserPlan)
-    launcher = Launcher(tools.load(analysis, row), plan, plan.cluster)
-
-    def bind(buffers: Mapping[str, Buffer]) -> Callable[[], None]:
-        parameters, in_memory = [], []
-        for one in plan.parameters:
-            if isinstance(one, TensorMap):
-                start = buffers[one.buffer.name].data.ptr
-                value = tensor_map(start, one.buffer.type, one.shape, one.strides, one.box, one.swizzle)
-                if one.pointer:
-                    in_memory.append(upload(value))
-                    value = np.array([address(in_memory[-1])])
-            else:
-                value = np.array([address(buffers[one.name])]) if one.size else scalar(one)
-            parameters.append(value)
-        return launcher.bind(parameters, keep=in_memory)
-
-    return bind
 
 
 def _prove(tools: Tools, launches: Launches, inputs: Sequence[Inputs], row: Row) -> float:

@@ -8,7 +8,6 @@ from typing import Any
 import cupy
 import ml_dtypes
 import numpy as np
-from numpy.typing import NDArray
 
 from ....kernels.errors import Failed
 from ....kernels.hardware import DTYPES, SEED, draw
@@ -42,8 +41,7 @@ class Problem:
     ) -> None:
         self._tools, self._arguments, self._known = tools, arguments, known
         self._asked = given = definition["reference"] and (
-            definition["reference"]["source"],
-            definition["reference"]["function"],
+            definition["reference"],
             definition.get("arrays", "numpy"),
         )
         self._reference = Reference(*given) if given else None
@@ -108,9 +106,7 @@ class Problem:
 
         def work_out() -> Answers:
             given = known | {
-                one.name: reference.handed(one, self._values(index, one, number))
-                if one.size
-                else _number(one)
+                one.name: reference.handed(one, self._values(index, one, number)) if one.size else one.number
                 for index, one in read.items()
             }
             answers = reference.answers(given, outputs)
@@ -118,17 +114,6 @@ class Problem:
 
         key = repr((self._asked, known, read, outputs, number))
         return self._tools.context.remember(key, sum(8 * (output.size or 0) for output in outputs), work_out)
-
-
-def scalar(argument: Argument) -> NDArray[Any]:
-    return np.array([argument.value], DTYPES[argument.type].numpy)
-
-
-def _number(argument: Argument) -> float:
-    """As the kernel gets it."""
-    return (
-        scalar(argument).astype(np.float64).item() if DTYPES[argument.type].is_float else argument.value or 0
-    )
 
 
 def _drawn(index: int, size: int, type_name: str, fill: str, number: int) -> Buffer:

@@ -1,10 +1,12 @@
 """Launches of a user's kernel. Each starts from buffers that were put back, and is checked on the card."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from ....kernels.hardware import DTYPES
 from ....kernels.row import Flag, Row
+from ....kernels.toolchain import Audit
 from ....kernels.workloads.custom.arguments import Argument
 from ... import proof
 from ...cuda.context import POISON, Buffer, set_bytes
@@ -14,12 +16,41 @@ from ...cuda.tools import Tools
 from ...proof import Comparison
 from .inputs import SMALL, Inputs
 
-Bind = Callable[[Mapping[str, Buffer]], Callable[[], None]]  # from the buffers to a launch on them
+Buffers = Mapping[str, Buffer]
 
 # The bytes that outputs are filled with, in turn: NaN, and each type's two ends. Every answer is far from
 # one of them, and no maximum or minimum can do without its first value.
 POISONS = {"float": (POISON, 0x7F, 0xFE), "s": (0x80, 0x7F), "u": (0xFF, 0x00)}
 MOST_CHECKS = 1024  # launches between two calls of `settle`
+
+
+class Series(NamedTuple):
+    """Launches in a row, and what has to be queued around them, untimed, for their outputs to be ours."""
+
+    launch: Callable[[], None]
+    before: Callable[[], None] = lambda: None
+    after: Callable[[], None] = lambda: None
+    keep: object = None
+
+
+class Program(ABC):
+    """What the user brought: a kernel or a function."""
+
+    audit: Audit | None = None  # where its machine code is known
+
+    def begin(self, buffers: Buffers, reset: Callable[[], None]) -> None:  # noqa: B027
+        """Before the first `bind`. It may run on the buffers, each time after `reset` has filled them."""
+
+    @abstractmethod
+    def bind(self, calls: Sequence[Buffers]) -> Series:
+        """One launch on each set of buffers."""
+
+    def queued(self, work: Callable[[], None]) -> Callable[[], None]:
+        """Launches of ours, reaching the card in the way that its own do."""
+        return work
+
+    def close(self) -> None:  # noqa: B027
+        """After the last launch."""
 
 
 class Tolerance(NamedTuple):
@@ -40,9 +71,9 @@ class NewChange(Exception):
 
 class Launches:
     def __init__(
-        self, tools: Tools, arguments: Sequence[Argument], bind: Bind, tolerance: Tolerance, row: Row
+        self, tools: Tools, arguments: Sequence[Argument], program: Program, tolerance: Tolerance, row: Row
     ) -> None:
-        self._tools, self._bind, self._tolerance, self._row = tools, bind, tolerance, row
+        self._tools, self.program, self._tolerance, self._row = tools, program, tolerance, row
         self._buffers = {argument.name: argument for argument in arguments if argument.size}
         self._outputs = [argument for argument in arguments if argument.output]
         self.changed = {output.name for output in self._outputs}
@@ -75,10 +106,20 @@ class Launches:
             )
             for index, (name, argument) in enumerate(self._buffers.items())
         }
-        self._launches = [
-            self._bind({name: guarded[index] for name, guarded in self._guarded.items()})
-            for index in range(in_a_row)
-        ]
+        self._series: dict[int, Series] = {}
+
+    def begin(self, inputs: Inputs) -> None:
+        def reset() -> None:
+            self.load(inputs)
+            self._restore(1)
+
+        self.program.begin(self._copy(0), reset)
+        self.prepare([1])
+
+    def prepare(self, counts: Collection[int]) -> None:
+        """Binds series of these lengths, which takes too long for a gate to wait."""
+        for count in set(counts) - self._series.keys():
+            self._series[count] = self.program.bind(list(map(self._copy, range(count))))
 
     def load(self, inputs: Inputs) -> None:
         """Writes the buffers that the kernel only reads."""
@@ -89,17 +130,16 @@ class Launches:
 
     def put_back(self, count: int) -> None:
         self._turn += 1
-        for name in self.changed:
-            source = self._inputs.values.get(name)
-            self._tools.support.restore(self._guarded[name].first(count), source, self._poison(name))
+        self._restore(count)
+        self._series[count].before()
 
     def launch(self, count: int) -> None:
-        for launch in self._launches[:count]:
-            launch()
+        self._series[count].launch()
         self._count += count
 
     def check(self, count: int) -> None:
         """Queues the comparisons of the latest launches."""
+        self._series[count].after()
         for output in self._outputs:
             name, size = output.name, output.size or 0
             answer = self._inputs.answers.get(name, Answer(None))
@@ -145,6 +185,14 @@ class Launches:
     def check_guards(self) -> None:
         for name, guarded in self._guarded.items():
             guarded.require_intact(self._row, name)
+
+    def _copy(self, index: int) -> Buffers:
+        return {name: guarded[index] for name, guarded in self._guarded.items()}
+
+    def _restore(self, count: int) -> None:
+        for name in self.changed:
+            source = self._inputs.values.get(name)
+            self._tools.support.restore(self._guarded[name].first(count), source, self._poison(name))
 
     def _poison(self, name: str) -> int:
         dtype = DTYPES[self._buffers[name].type]

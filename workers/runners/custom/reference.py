@@ -2,31 +2,25 @@
 
 import dis
 import inspect
-import traceback
 from collections.abc import Callable, Mapping
-from functools import lru_cache
-from importlib import import_module
 from typing import Any
 
 import cupy
 import numpy as np
 
-from ....kernels.errors import Failed, Unavailable
+from ....kernels.errors import Failed
 from ....kernels.hardware import DTYPES
 from ....kernels.workloads.custom.arguments import Argument
 from ...cuda.context import Buffer, upload
-
-_FILE = "the reference"
+from ...python import modules
+from .arrays import library
 
 
 class Reference:
-    def __init__(self, source: str, name: str, arrays: str) -> None:
-        self.arrays = arrays
-        try:
-            self._torch = import_module("torch") if arrays == "torch" else None
-        except ImportError as error:
-            raise Unavailable(f"`arrays: torch` needs torch on every node: {error}") from None
-        self._function = _guarded(lambda: _load(source, name))
+    def __init__(self, given: Mapping[str, Any], arrays: str) -> None:
+        self._library = None if arrays == "numpy" else library(arrays)
+        module = _guarded(lambda: modules.load("reference.py", given["source"], given.get("modules", {})))
+        self._function = _guarded(lambda: getattr(module, given["function"]))
         self._names = _names_read(self._function)
 
     def reads(self, name: str) -> bool:
@@ -35,14 +29,12 @@ class Reference:
     def handed(self, argument: Argument, values: Buffer) -> Any:
         """A copy of a buffer in its shape. NumPy's are f64 or int64, so their rounding does not count."""
         dtype = DTYPES[argument.type]
-        if self._torch:
-            held = self._torch.from_dlpack(values.copy()).view(getattr(self._torch, dtype.numpy))
-        elif self.arrays == "numpy":
+        if not self._library:
             held = values.get().view(dtype.numpy).astype(np.float64 if dtype.is_float else np.int64)
-        elif dtype.is_float and dtype.bits == 8:  # CuPy has no fp8, and f16 holds every value of it
-            held = cupy.asarray(values.get().view(dtype.numpy).astype(np.float16))
+        elif self._library.kind is cupy.ndarray and dtype.is_float and dtype.bits == 8:
+            held = cupy.asarray(values.get().view(dtype.numpy).astype(np.float16))  # which holds all of fp8
         else:
-            held = values.copy().view(np.dtype(dtype.numpy))
+            held = self._library.view(argument, values.copy())
         return held.reshape(argument.shape)
 
     def answers(self, given: Mapping[str, Any], outputs: list[Argument]) -> dict[str, Any]:
@@ -71,6 +63,8 @@ def _flat(output: Argument, answer: Any) -> Any:
         raise Failed(f"the reference gave {answer.size} values for {output.name}, which has {output.size}")
     if answer.ndim == len(output.shape) and answer.shape != output.shape:
         raise Failed(f"the reference gave {answer.shape} for {output.name}, whose shape is {output.shape}")
+    if answer.dtype.kind == "c":
+        raise Failed(f"the reference gave complex values for {output.name}")
     is_whole = not DTYPES[output.type].is_float and answer.dtype.kind in "iub"
     answer = answer.astype(
         (np.uint64 if output.type == "u64" else np.int64) if is_whole else np.float64
@@ -91,17 +85,10 @@ def _guarded(step: Callable[[], Any]) -> Any:
         raise
     except (Exception, SystemExit) as error:
         lines = [
-            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == _FILE
+            frame.lineno for frame in modules.own_frames(error) if frame.filename.endswith("/reference.py")
         ]
         where = f" (on its line {lines[-1]})" if lines else ""
         raise Failed(f"the reference failed: {type(error).__name__}: {error}{where}") from error
-
-
-@lru_cache(4)
-def _load(source: str, name: str) -> Callable[..., Any]:
-    namespace: dict[str, Any] = {"__name__": "reference"}
-    exec(compile(source, _FILE, "exec"), namespace)
-    return namespace[name]
 
 
 def _names_read(function: Callable[..., Any]) -> set[str] | None:

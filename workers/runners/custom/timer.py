@@ -19,7 +19,7 @@ from ...cuda.clock import Clock
 from ...cuda.context import elapsed_us
 from ...cuda.tools import Tools
 from .inputs import Inputs
-from .launches import Launches, NewChange
+from .launches import Launches, NewChange, Program
 
 MOST_SPANS = {"burst": 8, "sustained": 16}  # in a sample, which keeps three inside the driver's launch queue
 SPARE_L2 = 1 / 8  # that the copies may take, so that they push nothing out
@@ -54,7 +54,7 @@ class SpanSampler:
         self._device_us, self._host_us = launch_us * self._in_a_row, inf  # of a span
         self._is_cold, self._needs_lead_in = is_cold, not is_cold and launch_us < events.SAMPLE_US["burst"]
         self._clocks: list[float] = []  # of the calls since the warm-up
-        self._overhead_us = _span_overhead_us(tools)
+        self._overhead_us = _span_overhead_us(tools, launches.program)
         launches.arrange(self._in_a_row, is_cold)
 
     @property
@@ -80,6 +80,8 @@ class SpanSampler:
 
     def _time(self, batches: Sequence[int]) -> list[float]:
         spans = sum(ceil_div(batch, self._in_a_row) for batch in batches)
+        counts = {count for batch in batches for count in events.split(batch, self._in_a_row)}
+        self._launches.prepare(counts | {1})
         spanner = _Spanner(self._tools, spans)
         with events.head_start(self._tools, self._host_us, self._device_us, self._mode):
             began = time.perf_counter()
@@ -133,7 +135,7 @@ class _Spanner:
         return first, last
 
 
-def _span_overhead_us(tools: Tools) -> float:
+def _span_overhead_us(tools: Tools, program: Program) -> float:
     """What a span takes beyond its launches' time in a row, from spans of one and of many idle kernels."""
     spanner = _Spanner(tools, 2 * IDLE_SPANS)
 
@@ -141,9 +143,8 @@ def _span_overhead_us(tools: Tools) -> float:
         for _ in range(count):
             tools.support.hold(0)
 
+    series = [program.queued(partial(idle, count)) for count in (1, 1 + IDLE_LAUNCHES)]
     with tools.support.gate():
-        spans = [
-            [spanner(partial(idle, count)) for count in (1, 1 + IDLE_LAUNCHES)] for _ in range(IDLE_SPANS)
-        ]
+        spans = [list(map(spanner, series)) for _ in range(IDLE_SPANS)]
     one, many = (statistics.median(elapsed_us(*each) for each in some) for some in zip(*spans, strict=True))
     return one - (many - one) / IDLE_LAUNCHES

@@ -10,7 +10,7 @@ from ....kernels.plan import Analysis
 from ....kernels.row import Flag, Row
 from ....kernels.workloads.gemm.layout import GemmPlan, Layout
 from ... import proof, stamps
-from ...cuda import events
+from ...cuda import events, graphs
 from ...cuda.context import Buffer
 from ...cuda.tools import Tools
 from ...stamps import STAMP
@@ -47,6 +47,8 @@ def gemm(tools: Tools, analysis: Analysis, row: Row) -> None:
     matrices.guarded.require_intact(row, "D")
     proof.no_shortcut(row, exact_us, [row["time_us"]], CACHE_MARGIN)
     if stamped is None:
+        longest, row["kernel_count"] = graphs.longest_kernel(tools, timed)
+        row |= longest.columns(tools.context.gpu) if longest else {}
         events.bound_by_clock(tools, row, layout.input_type)
     else:
         _count_cycles(tools, plan, timed, stamped, row)

@@ -6,19 +6,19 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from ..kernels import arithmetic
-from ..kernels.axes import Choice, Switch
-from ..kernels.hardware import DTYPES, TYPE_ALIASES
-from ..kernels.workloads.base import FILL
-from .reading.errors import Fault, Keys
-from .reading.fields import Section, decimal, read_as
-from .reading.values import IDENTIFIER, text_of
+from ...kernels import arithmetic
+from ...kernels.axes import Choice, Switch
+from ...kernels.hardware import DTYPES, TYPE_ALIASES
+from ...kernels.workloads.base import FILL
+from ..reading.errors import Fault, Keys
+from ..reading.fields import Section, decimal, read_as
+from ..reading.values import IDENTIFIER, text_of
 
 ARGUMENT_TYPE = Choice(
     "type",
     "The type of a scalar, or of a buffer's elements.",
     choices=tuple(name for name, dtype in DTYPES.items() if dtype.bits >= 8),
-    aliases=TYPE_ALIASES,
+    aliases={**TYPE_ALIASES, "bool": "u8"},
 )
 SWIZZLE = Choice(
     "swizzle",

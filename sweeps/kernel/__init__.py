@@ -1,6 +1,5 @@
-"""A spec's `kernel` section: the user's own CUDA source, its arguments, its launch and its work."""
+"""A spec's `kernel` section: the user's own CUDA or Python source, its arguments, its launch and its work."""
 
-import ast
 import os
 import re
 import shlex
@@ -12,25 +11,31 @@ from typing import Annotated, Any, Self, cast
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
-from ..kernels import arithmetic
-from ..kernels.axes import Choice, Integer, nearest
-from ..kernels.errors import Failed
-from ..kernels.toolchain.compiler import digest
-from ..kernels.workloads.custom.arguments import Numbers, TensorMap
-from ..kernels.workloads.custom.planner import CACHE_MODES
+from ...kernels import arithmetic
+from ...kernels.axes import Choice, Integer, nearest
+from ...kernels.errors import Failed
+from ...kernels.toolchain.compiler import digest
+from ...kernels.workloads.custom.arguments import Numbers, TensorMap
+from ...kernels.workloads.custom.planner import CACHE_MODES
+from ..expansion import Expansion
+from ..reading.errors import Fault, Keys, unknown
+from ..reading.fields import ENTRIES, PAIRS, Section, decimal, read_as
+from ..reading.files import read_text
+from ..reading.functions import as_file
+from ..reading.headers import gather
+from ..reading.modules import gather_modules, imports, parse
+from ..reading.values import IDENTIFIER, text_of
 from .arguments import Argument, Expression, Identifier, listed
-from .expansion import Expansion
-from .reading.errors import Fault, Keys, unknown
-from .reading.fields import ENTRIES, PAIRS, Section, decimal, read_as
-from .reading.files import plain_newlines, read_text
-from .reading.headers import gather
-from .reading.values import IDENTIFIER, text_of
+from .sources import Reference, Source
 
 MAX_ARGUMENTS = 256
 MOST_TRIED = 5_000  # points, in search of one whose tensor maps are right
 COMPILER = Choice("compiler", "nvcc takes a file that holds host code.", choices=("nvrtc", "nvcc"))
-ARRAYS = Choice("arrays", "What the reference is handed.", choices=("numpy", "cupy", "torch"))
+ARRAYS = Choice(
+    "arrays", "What the reference, and a Python entry, are handed.", choices=("numpy", "cupy", "torch")
+)
 _LATER_KEYS = ("compiler", "options", "defines", "cluster", "arrays")  # no part of an id unless given
+_ONLY_CUDA = ("compiler", "options", "defines", "grid", "block", "cluster", "smem_bytes")
 # What an option may not do, since it is done for each point, or would bring in a file that is not hashed.
 _RESERVED = {
     "-I|--include-path|-isystem": "name the folder under `include`",
@@ -42,7 +47,8 @@ _RESERVED = {
 
 def _entry(raw: object) -> str:
     if not re.fullmatch(
-        rf"(::)?{IDENTIFIER}(::{IDENTIFIER})* *(<[^;{{}}#\"]*>)?", text := " ".join(text_of(raw).split())
+        rf"(::)?{IDENTIFIER}(::{IDENTIFIER})* *(<[^;{{}}#\"]*>)? *(\([^;{{}}#\"()]*\))?",
+        text := " ".join(text_of(raw).split()),
     ):
         raise ValueError(f"{text!r} is not a C identifier, nor a name such as tiles::gemm<BM, 64>")
     return text
@@ -66,55 +72,15 @@ def _dimensions(raw: object) -> object:
 Dimensions = Annotated[list[Expression], BeforeValidator(_dimensions)]
 
 
-class Text(Section):
-    """A file's text without its path, so that the sweep is whole and its ids join across machines."""
-
-    text: str
-
-    @field_validator("text")
-    @classmethod
-    def _normalised(cls, text: str) -> str:
-        return plain_newlines(text.removeprefix("\ufeff"))
-
-
-class Source(Text):
-    """With the headers that it includes. Paths are under the one folder that holds them all."""
-
-    path: str = "kernel.cu"
-    headers: dict[str, str] = Field({})
-    search: list[str] = Field([])  # the folders that `#include` looks in
-
-    @model_validator(mode="after")
-    def _stays_in_its_tree(self) -> Self:
-        for path in map(PurePath, (self.path, *self.headers, *self.search)):
-            if path.is_absolute() or ".." in path.parts:
-                raise Fault(f"{path} is not within the source's tree")
-        return self
-
-
-class Reference(Text):
-    function: Identifier = "reference"
-
-    @model_validator(mode="after")
-    def _defines_function(self) -> Self:
-        try:
-            tree = ast.parse(self.text)
-        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-            raise Fault(f"the file is not valid Python: {error}".replace("<unknown>, ", "")) from None
-        functions = [node.name for node in tree.body if isinstance(node, ast.FunctionDef)]
-        if not any(self.function in _bound_by(node) for node in ast.walk(tree)):
-            hint = f"; the nearest is {nearest(self.function, functions)}" if functions else ""
-            raise Fault(f"the file has no function {self.function}{hint}")
-        return self
-
-
 class Kernel(Section):
     # Before `source`, whose reader looks there. Once it has, the folders are of no more use.
     include: Annotated[list[Path], BeforeValidator(listed)] = Field(
-        [], exclude=True, description="Folders of headers, besides the source's own."
+        [], exclude=True, description="Folders of headers or modules, besides the source's own."
     )
-    source: Source = Field(description="A .cu file, relative to the spec.")
-    entry: Annotated[str, BeforeValidator(_entry)] = Field(description="A kernel in it, as in gemm<BM, 64>.")
+    source: Source = Field(description="A .cu or .py file, relative to the spec.")
+    entry: Annotated[str, BeforeValidator(_entry)] = Field(
+        description="A kernel in it, as in gemm<BM, 64>, or a function."
+    )
     compiler: Annotated[str, read_as(COMPILER)] | None = Field(None, description=COMPILER.description)
     options: Annotated[list[str], BeforeValidator(_options)] | None = Field(
         None, description="For the compiler."
@@ -139,6 +105,18 @@ class Kernel(Section):
         {}, max_length=MAX_ARGUMENTS, description="How often each SASS opcode, by prefix, stands in the loop."
     )
 
+    @model_validator(mode="before")
+    @classmethod
+    def _live_function(cls, raw: Any) -> Any:
+        """From Python, the function itself may stand as the entry or as the source."""
+        if not isinstance(raw, Mapping):
+            return raw
+        for key in ("entry", "source"):
+            if callable(raw.get(key)):
+                text, name = as_file(raw[key])
+                return {**raw, "source": {"text": text, "path": "function.py"}, "entry": name}
+        return raw
+
     @field_validator("include")
     @classmethod
     def _folders(cls, folders: list[Path], info: ValidationInfo) -> list[Path]:
@@ -152,21 +130,29 @@ class Kernel(Section):
     @classmethod
     def _read_source(cls, raw: object, info: ValidationInfo) -> object:
         if isinstance(raw, str | PurePath):
-            path = _beside_spec(text_of(raw), info)
-            return gather(path, read_text(path), info.data.get("include", []))
-        if isinstance(raw, Mapping) and set(raw) == {"text"} and isinstance(raw["text"], str):
-            return gather(_beside_spec("kernel.cu", info), raw["text"], info.data.get("include", []))
-        return raw
+            text = read_text(path := _beside_spec(text_of(raw), info))
+        elif isinstance(raw, Mapping) and set(raw) <= {"text", "path"} and isinstance(raw.get("text"), str):
+            text, path = raw["text"], _beside_spec(text_of(raw.get("path", "kernel.cu")), info)
+        else:
+            return raw
+        include = info.data.get("include", [])
+        if path.suffix.lower() != ".py":
+            return gather(path, text, include)
+        return {"text": text, "path": path.name, "modules": gather_modules(text, [path.parent, *include])}
 
     @field_validator("reference", mode="before")
     @classmethod
     def _read_reference(cls, raw: object, info: ValidationInfo) -> object:
-        if not isinstance(raw, str | PurePath):
+        if callable(raw):
+            (text, function), folder = as_file(raw), _beside_spec("", info)
+        elif isinstance(raw, str | PurePath):
+            split = re.fullmatch(f"(.+?)::?({IDENTIFIER})", text_of(raw))
+            name, function = split.groups() if split else (text_of(raw), "reference")
+            text, folder = read_text(path := _beside_spec(name, info)), path.parent
+        else:
             return raw
-        name, data = text_of(raw), {}
-        if split := re.fullmatch(f"(.+?)::?({IDENTIFIER})", name):
-            name, data["function"] = split.groups()
-        return data | {"text": read_text(_beside_spec(name, info))}
+        modules = gather_modules(text, [folder, *info.data.get("include", [])])
+        return {"text": text, "function": function, "modules": modules or None}
 
     @field_validator("expect")
     @classmethod
@@ -176,6 +162,28 @@ class Kernel(Section):
                 raise Fault(f"{opcode[:80]!r} is not a SASS opcode, such as HMMA or HMMA.16816", opcode)
         return expect
 
+    @model_validator(mode="after")
+    def _fits_a_function(self) -> Self:
+        if not self.source.is_python:
+            return self
+        self.source.require_function(self.entry, "entry")
+        if given := self.model_dump(include=set(_ONLY_CUDA), exclude_defaults=True):
+            raise Fault("only a CUDA kernel has this; a function makes its own launches", next(iter(given)))
+        for index, argument in enumerate(self.arguments):
+            if argument.tensor_map:
+                raise Fault("a function makes its own tensor maps", "arguments", index)
+        if self.arrays == "numpy":
+            raise Fault("a function is handed arrays on the GPU: those of torch or cupy", "arrays")
+        imported = self._imports()
+        vars(self)["arrays"] = self.arrays or (
+            "cupy" if imported & {"cupy", "torch"} == {"cupy"} else "torch"
+        )
+        return self
+
+    def _imports(self) -> set[str]:
+        texts = self.source.text, *self.source.others.values()
+        return {parts[0] for text in texts for parts in imports(parse(text))}
+
     @property
     def has_default_tolerance(self) -> bool:
         return "tolerance" not in self.model_fields_set
@@ -183,18 +191,24 @@ class Kernel(Section):
     def definition(self) -> dict[str, Any]:
         """What every point of the sweep carries as `Point.definition`."""
         source, unset = self.source, {key for key in _LATER_KEYS if getattr(self, key) is None}
+        reference = self.reference and self.reference.model_dump(exclude={"text"}, exclude_none=True)
         return self.model_dump(exclude={"source", *unset}) | {
             "source": source.text,
-            **({"headers": digest(repr((source.headers, source.search)))} if source.headers else {}),
+            **({"language": "python"} if source.is_python else {}),
+            **({"headers": digest(repr((source.others, source.search)))} if source.others else {}),
             "arguments": [argument.definition() for argument in self.arguments],
-            "reference": self.reference
-            and {"source": self.reference.text, "function": self.reference.function},
+            "reference": self.reference and {"source": self.reference.text, **(reference or {})},
         }
 
     def attached(self) -> dict[str, Any]:
         """And as `Point.attached`."""
-        tree = {"path": self.source.path, "headers": self.source.headers, "search": tuple(self.source.search)}
-        return tree | {"has_default_tolerance": self.has_default_tolerance}
+        source = self.source
+        tree = (
+            {"modules": source.others, "imports": self._imports()}
+            if source.is_python
+            else {"headers": source.headers, "search": tuple(source.search)}
+        )
+        return tree | {"path": source.path, "has_default_tolerance": self.has_default_tolerance}
 
     def check_names(self, expansion: Expansion) -> None:
         """Raises a `Fault` unless every name in an expression is a number at every point."""
@@ -213,7 +227,7 @@ class Kernel(Section):
                 raise Fault(unknown(name, axes, "axis"), "kernel", "defines", index)
         for index, argument in enumerate(self.arguments):
             keys = ("kernel", "arguments", index)
-            if argument.name in taken:
+            if argument.name in taken and argument.value != argument.name:
                 raise Fault(f"the name {argument.name} is taken; give the argument another", *keys, "name")
             for inner, expression in argument.expressions():
                 self._check(expression, numbers, axes, (*keys, *inner))
@@ -227,6 +241,10 @@ class Kernel(Section):
             self._check(expression, numbers, axes, ("kernel", *keys))
         if self.reference and not any(argument.output for argument in self.arguments):
             raise Fault("nothing to check; mark a buffer with `output: true`", "kernel", "reference")
+        if self.reference:
+            self.reference.require_parameters(self.reference.function, taken, "kernel", "reference")
+        if self.source.is_python:
+            self.source.require_parameters(self.entry, taken, "kernel", "entry")
         self._check_maps(expansion)
 
     def _check_maps(self, expansion: Expansion) -> None:
@@ -273,7 +291,8 @@ class Kernel(Section):
     def _uses(self, name: str, expansion: Expansion) -> bool:
         if any(name in condition.variables for condition in expansion.where):
             return True
-        texts = [self.source.text, self.entry, *self.source.headers.values()]
+        texts = [self.source.text, self.entry, *self.source.others.values()]
+        texts += [self.reference.text] if self.reference else []
         texts += [text for _, text in self._launch_expressions()]
         texts += [text for argument in self.arguments for _, text in argument.expressions()]
         return any(_mentions(text, name) for text in texts)
@@ -291,15 +310,6 @@ class Kernel(Section):
 
 def _beside_spec(name: str, info: ValidationInfo) -> Path:
     return (info.context or {}).get("folder", Path()) / Path(name.replace("\\", "/")).expanduser()
-
-
-def _bound_by(node: ast.AST) -> list[str]:
-    match node:
-        case ast.FunctionDef(name) | ast.Name(name, ast.Store()):
-            return [name]
-        case ast.alias(name, asname):
-            return [asname or name]
-    return []
 
 
 def _mentions(text: str, name: str) -> bool:

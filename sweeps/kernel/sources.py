@@ -1,0 +1,90 @@
+"""The texts that a spec's kernel brings: its source, its reference, and the user's files that they need."""
+
+import ast
+from collections.abc import Collection
+from pathlib import PurePath
+from typing import Self
+
+from pydantic import Field, field_validator, model_validator
+
+from ...kernels.axes import nearest
+from ..reading.errors import Fault
+from ..reading.fields import Section
+from ..reading.files import plain_newlines
+from ..reading.modules import parse
+from .arguments import Identifier
+
+
+class Text(Section):
+    """A file's text without its path, so that the sweep is whole and its ids join across machines."""
+
+    text: str
+    modules: dict[str, str] | None = None  # the user's own that a Python file imports
+
+    @field_validator("text")
+    @classmethod
+    def _normalised(cls, text: str) -> str:
+        return plain_newlines(text.removeprefix("\ufeff"))
+
+    def _paths(self) -> list[str]:
+        return list(self.modules or ())
+
+    @model_validator(mode="after")
+    def _stays_in_its_tree(self) -> Self:
+        for path in map(PurePath, self._paths()):
+            if path.is_absolute() or ".." in path.parts:
+                raise Fault(f"{path} is not within the source's tree")
+        return self
+
+    def require_function(self, name: str, *keys: str) -> None:
+        tree = parse(self.text)
+        functions = [node.name for node in tree.body if isinstance(node, ast.FunctionDef)]
+        if not any(name in _bound_by(node) for node in ast.walk(tree)):
+            hint = f"; the nearest is {nearest(name, functions)}" if functions else ""
+            raise Fault(f"the file has no function {name}{hint}", *keys)
+
+    def require_parameters(self, name: str, known: Collection[str], *keys: str) -> None:
+        """The function is called with `known` names only. What a decorator makes of it cannot be seen."""
+        for node in parse(self.text).body:
+            if isinstance(node, ast.FunctionDef) and node.name == name and not node.decorator_list:
+                for needed in node.args.args[: len(node.args.args) - len(node.args.defaults)]:
+                    if needed.arg not in known:
+                        hint = f"the nearest is {nearest(needed.arg, sorted(known))}"
+                        raise Fault(f"{name} takes {needed.arg}, which is no argument or axis; {hint}", *keys)
+
+
+class Source(Text):
+    """With the headers that it includes. Paths are under the one folder that holds them all."""
+
+    path: str = "kernel.cu"
+    headers: dict[str, str] = Field({})
+    search: list[str] = Field([])  # the folders that `#include` looks in
+
+    @property
+    def is_python(self) -> bool:
+        return self.path.lower().endswith(".py")
+
+    @property
+    def others(self) -> dict[str, str]:
+        return self.modules or self.headers
+
+    def _paths(self) -> list[str]:
+        return [self.path, *super()._paths(), *self.headers, *self.search]
+
+
+class Reference(Text):
+    function: Identifier = "reference"
+
+    @model_validator(mode="after")
+    def _defines_function(self) -> Self:
+        self.require_function(self.function)
+        return self
+
+
+def _bound_by(node: ast.AST) -> list[str]:
+    match node:
+        case ast.FunctionDef(name) | ast.Name(name, ast.Store()):
+            return [name]
+        case ast.alias(name, asname):
+            return [asname or name]
+    return []

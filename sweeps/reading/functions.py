@@ -1,0 +1,67 @@
+"""Writes a live function out as a file's text, so that a notebook's function is hashed, stored and sent."""
+
+import ast
+import inspect
+import sys
+import textwrap
+from collections.abc import Iterator
+from contextlib import suppress
+from types import FunctionType, ModuleType
+from typing import Any
+
+from .errors import Fault
+from .modules import parse
+
+
+def as_file(function: Any) -> tuple[str, str]:
+    """The text, which has all that the function names from around it, and the function's name in it."""
+    if not (plain := _beneath(function)) or plain.__name__ == "<lambda>":
+        raise Fault(f"{function!r} has no source of its own; pass a function that was made by `def`")
+    name = plain.__name__
+    return "\n".join(_statements(name, function, plain.__module__, {})), name
+
+
+def _beneath(thing: Any) -> FunctionType | None:
+    """Triton's decorators keep the function as `fn`, and Python's as `__wrapped__`."""
+    while inner := getattr(thing, "__wrapped__", None) or getattr(thing, "fn", None):
+        thing = inner
+    return thing if isinstance(thing, FunctionType) else None
+
+
+def _statements(name: str, value: Any, home: str, written: dict[str, Any]) -> Iterator[str]:
+    """What gives `name` its value in another process. Functions of the module `home` are written out."""
+    if name in written:
+        if written[name] is not value:
+            raise Fault(f"the function and those that it calls mean two things by {name}; rename one")
+        return
+    written[name] = value
+    if isinstance(value, ModuleType):
+        yield f"import {value.__name__} as {name}"
+    elif (plain := _beneath(value)) and plain.__module__ == home and plain.__name__ != "<lambda>":
+        try:
+            text = textwrap.dedent(inspect.getsource(plain))
+        except OSError:
+            raise Fault(f"Python has not kept the source of {name}; put it in a file") from None
+        around = plain.__globals__ | dict(inspect.getclosurevars(plain).nonlocals)
+        local = {*plain.__code__.co_varnames, *plain.__code__.co_cellvars}
+        named = {node.id for node in ast.walk(parse(text, name)) if isinstance(node, ast.Name)}
+        for used in sorted(around.keys() & named - local):
+            yield from _statements(used, around[used], home, written)
+        yield f"\n{text}"
+        if name != plain.__name__:
+            yield f"{name} = {plain.__name__}"
+    else:
+        yield _binding(name, value, home)
+
+
+def _binding(name: str, value: Any, home: str) -> str:
+    module, own_name = getattr(value, "__module__", None), getattr(value, "__name__", "")
+    if module and module != home and getattr(sys.modules.get(module), own_name, None) is value:
+        return f"from {module} import {own_name} as {name}"
+    with suppress(ValueError, SyntaxError):
+        ast.literal_eval(repr(value))
+        return f"{name} = {value!r}"
+    raise Fault(
+        f"the function uses {name}, a {type(value).__name__}, which cannot be written out; "
+        "make it inside the function, or put both in a file"
+    )

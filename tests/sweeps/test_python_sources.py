@@ -1,0 +1,116 @@
+"""A spec whose kernel is a Python function: what travels with it, and what is refused. No torch is needed."""
+
+import functools
+import json
+import math
+import sys
+from math import sqrt as root
+from pathlib import Path
+
+import pytest
+from measuring import predictor, row
+from tcsweep.kernels.errors import BadInput
+from tcsweep.kernels.workloads.custom.planner import python_values
+from tcsweep.sweeps import Sweep
+from tcsweep.workers.python import modules
+
+FILES = {
+    "src/main.py": "from . import near\nfrom tools.inner import ONE\ndef f(x, T): return T * near.TWO + ONE",
+    "src/near.py": "import os\nTWO = 2",
+    "src/unused.py": "not Python",
+    "lib/tools/__init__.py": "",
+    "lib/tools/inner.py": "from .deep import ONE",
+    "lib/tools/deep.py": "ONE = 1",
+}
+X = {"name": "x", "type": "f32", "size": 8, "output": True}
+SCALES = {"small": 2}
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def load(files=(), axes=None, **kernel):
+        for name, text in (FILES | dict(files)).items():
+            Path(name).parent.mkdir(parents=True, exist_ok=True)
+            Path(name).write_text(text)
+        usual = {"source": "src/main.py", "entry": "f", "include": "lib", "arguments": [X], "flops": 1}
+        return Sweep.from_data({"workload": "custom", "kernel": usual | kernel, "axes": axes or {"T": 3}})
+
+    return load
+
+
+def called(sweep, **given):
+    """As a node would, which has only the stored spec."""
+    (point,) = Sweep.from_data(json.loads(json.dumps(sweep.to_data()))).points()
+    assert point.id == next(sweep.points()).id
+    known = python_values(point.definition, point.axes, predictor("h100")._analyst.gpu)
+    return modules.entry(point.definition, point.attached)(**known, x=None, **given)
+
+
+def test_siblings_travel_and_are_hashed(load):
+    first, edited = load(), load({"lib/tools/deep.py": "ONE = 10"})
+    assert sorted(first.kernel.source.modules) == [
+        "near.py",
+        *(f"tools/{n}.py" for n in ("__init__", "deep", "inner")),
+    ]
+    assert next(first.points()).id != next(edited.points()).id
+    assert (called(first), called(edited)) == (7, 16)
+
+
+def test_a_truth_axis_is_a_bool_and_is_false_for_a_cuda_kernels_reference_too(load):
+    assert called(load({"src/main.py": "def f(T): return T"}, {"T": False})) is False
+    value = python_values({}, {"T": "false"}, predictor("h100")._analyst.gpu)["T"]
+    assert value == "false" and not value
+
+
+@pytest.mark.parametrize(
+    ("imported", "arrays"), [("cupy", "cupy"), ("cupy, torch", "torch"), ("triton", "torch")]
+)
+def test_the_arrays_follow_the_imports_and_planning_imports_nothing(load, imported, arrays):
+    (point,) = load({"src/main.py": f"import {imported}\nraise SystemExit\ndef f(T): pass"}).points()
+    assert point.definition["arrays"] == arrays
+    assert row(predictor("h100"), point)["status"] == "predicted"
+
+
+@pytest.mark.parametrize(
+    ("files", "kernel", "words"),
+    [
+        ({}, {"entry": "g"}, "no function g; the nearest is f"),
+        ({}, {"grid": 4}, "makes its own launches"),
+        ({}, {"arrays": "numpy"}, "torch or cupy"),
+        ({"src/near.py": "def"}, {}, "near.py is not valid Python"),
+        ({"src/main.py": "def f(xs): pass"}, {}, "takes xs, which is no argument or axis; the nearest is x"),
+        ({}, {"entry": lambda x: x}, "made by `def`"),
+    ],
+)
+def test_a_mistake_is_named(load, files, kernel, words):
+    with pytest.raises(BadInput, match=words):
+        load(files, **kernel)
+
+
+def test_a_traceback_starts_at_the_users_code(load):
+    with pytest.raises(ZeroDivisionError) as caught:
+        called(load({"src/main.py": "def f(T):\n    return T / 0"}))
+    lines = modules.described(caught.value).splitlines()
+    assert lines[0] == "ZeroDivisionError: division by zero" and lines[2] == '  File "main.py", line 2, in f'
+
+
+@functools.cache
+def helper(value):
+    return root(value) * SCALES["small"]
+
+
+def test_a_live_function_is_written_out_with_what_it_names(load):
+    offset, table = 0.5, object()
+
+    def live(T):
+        return helper(T * T) + math.floor(offset) + offset
+
+    def needy(T):
+        return table
+
+    assert called(load(entry=live)) == 6.5
+    with pytest.raises(BadInput, match="uses table"):
+        load(entry=needy)

@@ -1,0 +1,142 @@
+"""CUDA graphs: work that was captured on a stream, to be looked into and launched without its caller."""
+
+import ctypes
+import weakref
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, cached_property
+from math import prod
+from typing import Any, NamedTuple
+
+import cupy
+
+from ...kernels.analysis import as_launched, room_for
+from ...kernels.hardware import Footprint, Gpu, ceil_div
+from ...kernels.row import Row
+from .context import bindings, driver
+from .launch import checked
+from .tools import Tools
+
+RELAXED = bindings.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED  # which allows allocating
+
+
+class Launched(NamedTuple):
+    function: int  # its handle
+    grid: tuple[int, int, int]
+    block: tuple[int, int, int]
+    dynamic_smem_bytes: int
+
+    @property
+    def name(self) -> str | None:
+        with suppress(RuntimeError):  # drivers before CUDA 12.3 cannot say
+            return _demangled(checked(bindings.cuFuncGetName(self.function)))
+
+    def columns(self, gpu: Gpu) -> Row:
+        registers = driver.funcGetAttribute(driver.CU_FUNC_ATTRIBUTE_NUM_REGS, self.function)
+        static_bytes = driver.funcGetAttribute(driver.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, self.function)
+        warps, blocks = ceil_div(prod(self.block), 32), prod(self.grid)
+        row = room_for(gpu, Footprint(warps, registers, static_bytes + self.dynamic_smem_bytes))
+        row |= as_launched(gpu, warps, blocks, max(1, row["max_blocks_per_sm"]))
+        return row | {"kernel_name": self.name, "grid_blocks": blocks, "warps_per_block": warps}
+
+
+class Graph:
+    def __init__(self, handle: Any, owner: object = None) -> None:
+        """`owner` destroys the handle, and holds the memory that the work uses."""
+        self._handle, self._owner = handle, owner
+        if owner is None:
+            weakref.finalize(self, bindings.cuGraphDestroy, handle)
+        _, _, count = bindings.cuGraphGetNodes(handle, 0)
+        self._nodes = checked(bindings.cuGraphGetNodes(handle, count)) if count else []
+
+    @cached_property
+    def kernels(self) -> dict[Any, Launched]:
+        """By their nodes."""
+        return {node: _launched(node) for node in self._nodes if _kind(node) == "kernel"}
+
+    @cached_property
+    def work(self) -> Counter[Launched | str]:
+        """Each kernel, and each other kind of node, such as `memcpy`."""
+        return Counter(self.kernels.get(node) or _kind(node) for node in self._nodes)
+
+    def launcher(self) -> Callable[[], None]:
+        """For the default stream."""
+        executable = checked(bindings.cuGraphInstantiate(self._handle, 0))
+        checked(bindings.cuGraphUpload(executable, 0))
+
+        def launch(_kept: object = self) -> None:
+            checked(bindings.cuGraphLaunch(executable, 0))
+
+        weakref.finalize(launch, bindings.cuGraphExecDestroy, executable)
+        return launch
+
+    def durations_ms(self) -> dict[Launched, float]:
+        """Runs it once with an event after each node. A kernel lasts from the end of what it waits for."""
+        waits = {int(node): _dependencies(node) for node in self.kernels}
+        ends = {int(node): cupy.cuda.Event() for node in self._nodes}
+        for node in self._nodes:
+            checked(bindings.cuGraphAddEventRecordNode(self._handle, [node], 1, ends[int(node)].ptr))
+        self.launcher()()
+        cupy.cuda.Device().synchronize()
+        timed = [
+            (min(cupy.cuda.get_elapsed_time(ends[int(one)], ends[int(node)]) for one in before), kernel)
+            for node, kernel in self.kernels.items()
+            if (before := waits[int(node)])
+        ]
+        return {kernel: ms for ms, kernel in sorted(timed)}
+
+
+Capture = Callable[[Callable[[], object]], Graph]
+
+
+@cache
+def stream() -> Any:
+    """It is in order with the default stream, so a launch there during a capture is an error."""
+    return cupy.cuda.Stream()
+
+
+def capture(work: Callable[[], object]) -> Graph:
+    """What `work` queues on CuPy's current stream. None of it runs."""
+    with stream():
+        checked(bindings.cuStreamBeginCapture(stream().ptr, RELAXED))
+        try:
+            work()
+        finally:
+            ended = bindings.cuStreamEndCapture(stream().ptr)
+    return Graph(checked(ended))
+
+
+def longest_kernel(
+    tools: Tools, call: Callable[[], object], by: Capture = capture
+) -> tuple[Launched | None, int]:
+    """Of those that the call launches, and their number. If there are several, the call is run."""
+    graph = by(lambda: (tools.support.hold(20), call()))  # the others are timed from the first one's end
+    kernels = [kernel for node, kernel in graph.kernels.items() if _dependencies(node)]
+    if len(set(kernels)) < 2:
+        return next(iter(kernels), None), len(kernels)
+    durations = graph.durations_ms()
+    return max(durations, key=durations.__getitem__), len(kernels)
+
+
+def _kind(node: Any) -> str:
+    return checked(bindings.cuGraphNodeGetType(node)).name.removeprefix("CU_GRAPH_NODE_TYPE_").lower()
+
+
+def _dependencies(node: Any) -> list[Any]:
+    count = bindings.cuGraphNodeGetDependencies(node, 0)[-1]
+    return checked(bindings.cuGraphNodeGetDependencies(node, count)) if count else []
+
+
+def _launched(node: Any) -> Launched:
+    found = checked(bindings.cuGraphKernelNodeGetParams(node))
+    function = int(found.func) or int(checked(bindings.cuKernelGetFunction(found.kern)))
+    grid = found.gridDimX, found.gridDimY, found.gridDimZ
+    return Launched(function, grid, (found.blockDimX, found.blockDimY, found.blockDimZ), found.sharedMemBytes)
+
+
+@cache
+def _demangled(symbol: bytes) -> str:
+    demangle = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
+    demangle.restype = ctypes.c_char_p
+    return ((symbol.startswith(b"_Z") and demangle(symbol, None, None, None)) or symbol).decode()

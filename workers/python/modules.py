@@ -1,0 +1,80 @@
+"""Imports a user's Python file among the modules that came with it, and words its exceptions."""
+
+import importlib.util
+import inspect
+import re
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable, Mapping
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from ...kernels.toolchain.compiler import digest
+
+FOLDER_PREFIX = "tcsweep-user-"
+
+
+@cache
+def _temporary() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix=FOLDER_PREFIX)
+
+
+def folder() -> Path:
+    return Path(_temporary().name)
+
+
+def load(path: str, text: str, modules: Mapping[str, str]) -> ModuleType:
+    """Once for each content. They become real files, since Triton reads a kernel's source."""
+    package = f"tcsweep_user_{digest(repr((path, text, modules)))}"
+    if package in sys.modules:
+        return sys.modules[package]
+    root = folder() / package
+    for name, content in {**modules, path: text}.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(content, encoding="utf-8")
+    # Another sweep's module of the same name must not stand in for this one's.
+    brought = {Path(name).parts[0].removesuffix(".py") for name in modules}
+    for name in [name for name in sys.modules if name.partition(".")[0] in brought]:
+        if FOLDER_PREFIX in str(getattr(sys.modules[name], "__spec__", "")):
+            del sys.modules[name]
+    sys.path.insert(0, str(root))
+    # As a package, so that `from . import` finds the siblings too.
+    spec = importlib.util.spec_from_file_location(
+        package, root / path, submodule_search_locations=[str(root)]
+    )
+    assert spec and spec.loader
+    sys.modules[package] = module = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[package]
+        raise
+    return module
+
+
+def entry(definition: Mapping[str, Any], attached: Mapping[str, Any]) -> Callable[..., Any]:
+    """The point's function, which is passed those of the given names that it takes."""
+    module = load(attached.get("path", "kernel.py"), definition["source"], attached.get("modules", {}))
+    function = getattr(module, definition["entry"])
+    taken = inspect.signature(function).parameters
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in taken.values()):
+        return function
+    return lambda **given: function(**{name: given[name] for name in taken if name in given})
+
+
+def own_frames(error: BaseException) -> list[traceback.FrameSummary]:
+    return [frame for frame in traceback.extract_tb(error.__traceback__) if FOLDER_PREFIX in frame.filename]
+
+
+def described(error: BaseException) -> str:
+    """The error, then its traceback from the user's first frame on, under the user's names for the files."""
+    step = error.__traceback__
+    while step and FOLDER_PREFIX not in step.tb_frame.f_code.co_filename:
+        step = step.tb_next
+    text = f"{type(error).__name__}: {error}"
+    if step:
+        text += "\n" + "".join(traceback.format_exception(type(error), error, step))
+    return re.sub(rf"{re.escape(str(folder()))}/\w+/", "", text).rstrip()

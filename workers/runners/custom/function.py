@@ -1,0 +1,187 @@
+"""A user's Python function, as the program that is proved and timed.
+
+Its calls are captured in CUDA graphs, and only those are launched. So no Python is timed, and whatever a call
+does outside its graph is missing from the outputs that are checked.
+"""
+
+import sys
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from math import prod
+from typing import Any, NoReturn
+
+from ....kernels.analysis import code_columns, require_audited
+from ....kernels.errors import Failed, Infeasible, NoMeasurement, Rejected, Unavailable
+from ....kernels.plan import Analysis
+from ....kernels.row import Row
+from ....kernels.toolchain import Expected, cache
+from ....kernels.toolchain.audit import audit
+from ....kernels.workloads.custom.planner import UserPlan, python_values
+from ...cuda import graphs
+from ...cuda.context import is_usable, runtime
+from ...cuda.graphs import Graph, Launched
+from ...cuda.tools import Tools
+from ...device import DeviceFault
+from ...python import modules, triton_kernels
+from .arrays import library
+from .launches import Buffers, Program, Series
+
+THREAD_WAIT_S = 1.0
+_CAPTURE_ERRORS = {
+    "unjoined": "it leaves work on another stream that the current one does not wait for",
+    "implicit": "it uses the default stream, and not the current one",
+    "legacy stream": "it uses the default stream, and not the current one",
+    "captur": "it does what a CUDA graph cannot hold, such as waiting for the GPU or reading a value from it",
+}
+_TIMEABLE = {"memcpy", "memset", "empty", "mem_alloc", "mem_free"}  # beside kernels
+
+
+class PythonFunction(Program):
+    def __init__(self, tools: Tools, analysis: Analysis, plan: UserPlan, row: Row) -> None:
+        point = analysis.point
+        assert point.definition
+        self._tools, self._plan, self._row = tools, plan, row
+        self._arrays = library(point.definition["arrays"])
+        self._known = python_values(point.definition, analysis.settings, tools.context.gpu)
+        self._known |= {one.name: one.number for one in plan.arguments if not one.size}
+        self._one_call: Counter[Launched | str] = Counter()
+        self._graphs: list[Graph] = []  # a library may free its workspace with any of them
+        with self._blamed():
+            try:
+                self._function = modules.entry(point.definition, point.attached)
+                if "triton" in (*sys.modules, *point.attached["imports"]):
+                    triton_kernels.watch(tools.context.gpu.target)
+            except ModuleNotFoundError as error:
+                raise Unavailable(
+                    f"{point.attached['path']} needs {error.name}, which is not installed"
+                ) from None
+        self._threads = set(threading.enumerate())
+
+    def begin(self, buffers: Buffers, reset: Callable[[], None]) -> None:
+        """A call that is really run compiles, tunes and allocates. The next show what a call launches."""
+        call = partial(self._call, self._handed(buffers))
+        reset()
+        with self._blamed(), graphs.stream(), self._arrays.on_stream():
+            call()
+            runtime.deviceSynchronize()
+        self._one_call = self._capture(call).work
+        if not self._one_call:
+            self._refuse("a call queues nothing on the current stream, or on one that it waits for")
+        if others := [kind for kind in self._one_call if isinstance(kind, str) and kind not in _TIMEABLE]:
+            self._refuse(f"a call queues a {others[0]} node, whose work cannot be seen")
+        reset()
+        longest, self._row["kernel_count"] = graphs.longest_kernel(self._tools, call, self._capture)
+        self._describe(longest)
+
+    def bind(self, calls: Sequence[Buffers]) -> Series:
+        handed = list(map(self._handed, calls))
+        returned: list[Any] = []
+        graph = self._capture(lambda: returned.extend(self._call(arrays) for arrays in handed))
+        if graph.work != Counter({work: count * len(calls) for work, count in self._one_call.items()}):
+            self._refuse(
+                f"its calls differ: one launched {self._one_call.total()} kernels and copies, "
+                f"and the next {len(calls)} launched {graph.work.total()}, or others"
+            )
+        pairs = [pair for one in zip(handed, returned, strict=True) for pair in self._elsewhere(*one)]
+        if not pairs:
+            return Series(graph.launcher())
+        # An array that was returned is poisoned and checked through our buffer, outside the timed span.
+        inputs = {self._arrays.address(array) for arrays in handed for array in arrays.values()}
+        poisoned = [(theirs, ours) for ours, theirs in pairs if self._arrays.address(theirs) not in inputs]
+        before, after = (self.queued(partial(_copy, some)) for some in (poisoned, pairs))
+        return Series(graph.launcher(), before, after, keep=returned)
+
+    def queued(self, work: Callable[[], None]) -> Callable[[], None]:
+        return self._capture(work).launcher()
+
+    def close(self) -> None:
+        self._graphs.clear()
+        if is_usable():
+            self._arrays.release()
+
+    def _handed(self, buffers: Buffers) -> dict[str, Any]:
+        return {
+            one.name: self._arrays.view(one, buffers[one.name]) for one in self._plan.arguments if one.size
+        }
+
+    def _call(self, arrays: Mapping[str, Any]) -> Any:
+        return self._function(**self._known, **arrays)
+
+    def _describe(self, longest: Launched | None) -> None:
+        row, expected = self._row, self._plan.expected
+        row |= longest.columns(self._tools.context.gpu) if longest else {}
+        if kernel := longest and triton_kernels.LOADED.get(longest.function):
+            binary = cache.build(kernel)
+            self.audit = audit(binary.code, expected or Expected())
+            row |= code_columns(kernel, binary, self.audit, row["flags"])
+            require_audited(row, expected, self.audit)
+        elif expected:
+            name = row.get("kernel_name")
+            raise Failed(f"`expect` audits Triton's kernels, and the longest kernel, {name}, is not one")
+
+    def _capture(self, work: Callable[[], object]) -> Graph:
+        threads = set(threading.enumerate())
+        with self._blamed(is_capturing=True):
+            self._graphs.append(self._arrays.capture(work))
+        if set(threading.enumerate()) - threads:
+            self._refuse("it starts a thread, and does not wait for it")
+        return self._graphs[-1]
+
+    def _elsewhere(self, handed: Mapping[str, Any], returned: Any) -> Iterator[tuple[Any, Any]]:
+        """Our array and the function's, for each output that it returned and did not write in place."""
+        names = [one.name for one in self._plan.arguments if one.output]
+        if not isinstance(returned, Mapping):
+            returned = dict(
+                zip(names, returned if isinstance(returned, tuple | list) else [returned], strict=False)
+            )
+        for name in names:
+            ours, theirs = handed[name], returned.get(name)
+            if theirs is None or theirs is ours or not hasattr(theirs, "shape"):
+                continue
+            if type(theirs) is not self._arrays.kind or theirs.device != ours.device:
+                self._refuse(
+                    f"it returns {name} as a {type(theirs).__name__}, not as a plain array on the GPU"
+                )
+            is_shaped = theirs.ndim == ours.ndim
+            if theirs.dtype != ours.dtype or (
+                theirs.shape != ours.shape if is_shaped else prod(theirs.shape) != prod(ours.shape)
+            ):
+                raise Failed(
+                    f"the function returned {theirs.dtype} {list(theirs.shape)} for {name}, "
+                    f"which is {ours.dtype} {list(ours.shape)}"
+                )
+            yield ours.reshape(theirs.shape), self._arrays.plain(theirs)
+
+    def _refuse(self, why: str) -> NoReturn:
+        # Work that it has left behind must not land in the next point's buffers.
+        for thread in set(threading.enumerate()) - self._threads:
+            thread.join(THREAD_WAIT_S)
+        runtime.deviceSynchronize()
+        raise Rejected(f"the function cannot be timed honestly: {why}")
+
+    @contextmanager
+    def _blamed(self, is_capturing: bool = False) -> Iterator[None]:
+        """Makes an exception of the user's code the point's outcome."""
+        try:
+            yield
+        except (NoMeasurement, Unavailable):
+            raise
+        except (Exception, SystemExit) as error:
+            text, said = modules.described(error), str(error).lower()
+            if not is_usable():
+                raise DeviceFault(f"CUDA error: {text}") from error
+            if triton_kernels.is_out_of_resources(error) or type(error).__name__ == "OutOfMemoryError":
+                raise Infeasible(text.partition("\n")[0]) from error
+            if why := is_capturing and next(
+                (why for word, why in _CAPTURE_ERRORS.items() if word in said), None
+            ):
+                self._refuse(f"{why}. {text}")
+            raise Failed(f"the function failed: {text}") from error
+
+
+def _copy(pairs: Sequence[tuple[Any, Any]]) -> None:
+    for to, source in pairs:
+        to[...] = source
