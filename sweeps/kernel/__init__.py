@@ -25,7 +25,7 @@ from ..reading.functions import as_file
 from ..reading.headers import gather
 from ..reading.modules import gather_modules, imports, parse
 from ..reading.values import IDENTIFIER, text_of
-from .arguments import Argument, Expression, Identifier, listed
+from .arguments import ARGUMENT_TYPE, Argument, Expression, Identifier, listed  # noqa: F401 (a released name)
 from .sources import Reference, Source
 
 MAX_ARGUMENTS = 256
