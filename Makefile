@@ -2,6 +2,7 @@ PYTHON ?= python3
 CUDA ?= cuda13
 SPEC ?= quickstart
 BIN := .venv/bin
+NVCC_cuda13 := ,nvcc
 INSTALLED := .venv/installed-$(CUDA)
 # The two extras cannot share an environment.
 OTHER_CUDA := $(filter-out $(INSTALLED),$(wildcard .venv/installed-*))
@@ -12,7 +13,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv $(if $(OTHER_CUDA),--clear) .venv
-	$(BIN)/python -m pip install --quiet --editable ".[$(CUDA),test,lint]"
+	$(BIN)/python -m pip install --quiet --editable ".[$(CUDA)$(NVCC_$(CUDA)),test,lint]"
 	touch $@
 
 run: install
