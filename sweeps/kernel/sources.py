@@ -46,11 +46,16 @@ class Text(Section):
     def require_parameters(self, name: str, known: Collection[str], *keys: str) -> None:
         """The function is called with `known` names only. What a decorator makes of it cannot be seen."""
         for node in parse(self.text).body:
-            if isinstance(node, ast.FunctionDef) and node.name == name and not node.decorator_list:
-                for needed in node.args.args[: len(node.args.args) - len(node.args.defaults)]:
-                    if needed.arg not in known:
-                        hint = f"the nearest is {nearest(needed.arg, sorted(known))}"
-                        raise Fault(f"{name} takes {needed.arg}, which is no argument or axis; {hint}", *keys)
+            if not (isinstance(node, ast.FunctionDef) and node.name == name):
+                continue
+            if any(ast.unparse(one).startswith("triton.jit") for one in node.decorator_list):
+                raise Fault(f"{name} is a Triton kernel; name a function that launches it", *keys)
+            needed = node.args.args[: len(node.args.args) - len(node.args.defaults)]
+            if not node.decorator_list and (lacking := [one.arg for one in needed if one.arg not in known]):
+                names = ", ".join(sorted(known))
+                raise Fault(
+                    f"{name} takes {lacking[0]}, which is no argument or axis; there are {names}", *keys
+                )
 
 
 class Source(Text):

@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import pickle
 import sys
 import textwrap
 from collections.abc import Iterator
@@ -11,6 +12,8 @@ from typing import Any
 
 from .errors import Fault
 from .modules import parse
+
+MOST_PICKLED = 2**16
 
 
 def as_file(function: Any) -> tuple[str, str]:
@@ -61,7 +64,12 @@ def _binding(name: str, value: Any, home: str) -> str:
     with suppress(ValueError, SyntaxError):
         ast.literal_eval(repr(value))
         return f"{name} = {value!r}"
+    # Such as a dtype, or a list of Triton's configurations.
+    with suppress(pickle.PickleError, TypeError, AttributeError, RuntimeError):
+        pickled = b"" if hasattr(value, "nbytes") else pickle.dumps(value, protocol=4)
+        if 0 < len(pickled) < MOST_PICKLED and home.encode() not in pickled:
+            return f"{name} = __import__('pickle').loads({pickled!r})"
     raise Fault(
-        f"the function uses {name}, a {type(value).__name__}, which cannot be written out; "
-        "make it inside the function, or put both in a file"
+        f"the function uses {name}, which is or holds an array, a class of your own or the like, "
+        "and cannot be written out; put both in a file"
     )

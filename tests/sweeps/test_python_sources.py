@@ -4,6 +4,7 @@ import functools
 import json
 import math
 import sys
+import threading
 from math import sqrt as root
 from pathlib import Path
 
@@ -23,7 +24,7 @@ FILES = {
     "lib/tools/deep.py": "ONE = 1",
 }
 X = {"name": "x", "type": "f32", "size": 8, "output": True}
-SCALES = {"small": 2}
+SCALES = {"small": 2, "no literal": math.inf}
 
 
 @pytest.fixture
@@ -81,7 +82,8 @@ def test_the_arrays_follow_the_imports_and_planning_imports_nothing(load, import
         ({}, {"grid": 4}, "makes its own launches"),
         ({}, {"arrays": "numpy"}, "torch or cupy"),
         ({"src/near.py": "def"}, {}, "near.py is not valid Python"),
-        ({"src/main.py": "def f(xs): pass"}, {}, "takes xs, which is no argument or axis; the nearest is x"),
+        ({"src/main.py": "def f(xs): pass"}, {}, "takes xs, which is no argument or axis; there are T"),
+        ({"src/main.py": "@triton.jit\ndef f(x): pass"}, {}, "a function that launches it"),
         ({}, {"entry": lambda x: x}, "made by `def`"),
     ],
 )
@@ -103,7 +105,7 @@ def helper(value):
 
 
 def test_a_live_function_is_written_out_with_what_it_names(load):
-    offset, table = 0.5, object()
+    offset, table = 0.5, threading.Lock()
 
     def live(T):
         return helper(T * T) + math.floor(offset) + offset

@@ -18,7 +18,7 @@ from .function import PythonFunction
 from .inputs import Inputs, Problem
 from .kernel import CudaKernel
 from .launches import Launches, NewChange, Program, Tolerance
-from .precision import require_stated_precision
+from .precision import require_stated_precision, stated_type
 from .timer import SpanSampler
 
 MEMORY_MARGIN = 1.1  # by which new inputs may take longer than the same inputs, written again
@@ -31,7 +31,9 @@ def custom(tools: Tools, analysis: Analysis, row: Row) -> None:
         _measure(tools, analysis, plan, program, row)
     found = program.audit
     input_type = analysis.settings.get("input_type") or (found and found.tensor_type)
-    events.bound_by_clock(tools, row, input_type, found.sparsity if found else 1)
+    # A library's code is not seen, so its bound is that of the tensor cores for its inputs.
+    fastest = input_type if found else stated_type(analysis.settings, plan.arguments)
+    events.bound_by_clock(tools, row, "tf32" if fastest == "f32" else fastest, found.sparsity if found else 1)
     _per_cycle(analysis, found, tools.context.gpu, input_type, row)
 
 

@@ -14,13 +14,16 @@ DIGITS = {"f64": 53, "f32": 24, "tf32": 11, "f16": 11, "bf16": 8, "s8": 7, "u8":
 USUAL_ERRORS = {"f64": 1e-10, "f32": 1e-4, "tf32": 0.01, "f16": 0.01, "bf16": 0.02}
 
 
+def stated_type(settings: Settings, arguments: Sequence[Argument]) -> str | None:
+    """`input_type`, or else the coarsest type among the inputs."""
+    inputs = [one.type for one in arguments if one.fill and one.type in DIGITS]
+    return settings.get("input_type") or min(inputs, key=DIGITS.__getitem__, default=None)
+
+
 def require_stated_precision(
     settings: Settings, arguments: Sequence[Argument], found: Audit | None, tolerance: Tolerance, row: Row
 ) -> None:
-    """The spec states `input_type`, or else the coarsest type among its buffers."""
-    buffers = [one for one in arguments if one.size and one.type in DIGITS]
-    inputs = [one.type for one in buffers if one.fill]
-    if not (stated := settings.get("input_type") or min(inputs, key=DIGITS.__getitem__, default=None)):
+    if not (stated := stated_type(settings, arguments)):
         return
     if (seen := found and found.tensor_type) and DIGITS.get(seen, 0) < DIGITS.get(stated, 0):
         proof.refute(
@@ -28,7 +31,7 @@ def require_stated_precision(
             f"the tensor cores multiply {seen}, and the spec states {stated}; "
             f"add `input_type: {seen}` to its axes if that is meant",
         )
-    types = [stated, *(one.type for one in buffers if one.output)]
+    types = [stated, *(one.type for one in arguments if one.output and one.type in DIGITS)]
     error, usual = row.get("max_rel_error") or 0.0, max(USUAL_ERRORS.get(name, 1.0) for name in types)
     if error > usual:
         if tolerance.is_default and all(one.tolerance is None for one in arguments):

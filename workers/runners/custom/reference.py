@@ -3,6 +3,7 @@
 import dis
 import inspect
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import cupy
@@ -39,7 +40,10 @@ class Reference:
 
     def answers(self, given: Mapping[str, Any], outputs: list[Argument]) -> dict[str, Any]:
         """For each output, a flat array of NumPy's or CuPy's."""
-        returned = _guarded(lambda: self._function(**given))
+        with self._library.full_precision() if self._library else nullcontext():
+            returned = _guarded(lambda: self._function(**given))
+        if isinstance(returned, tuple) and len(returned) == len(outputs) > 1:
+            returned = {output.name: answer for output, answer in zip(outputs, returned, strict=True)}
         if not isinstance(returned, Mapping) and len(outputs) == 1:
             returned = {outputs[0].name: returned}
         answers = {}
