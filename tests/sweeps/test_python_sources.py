@@ -60,6 +60,11 @@ def test_siblings_travel_and_are_hashed(load):
     assert (called(first), called(edited)) == (7, 16)
 
 
+def test_a_late_import_gets_this_sweeps_sibling(load):
+    late = {"src/main.py": "def f(T):\n    import near\n    return near.TWO"}
+    assert [called(load(late | {"src/near.py": f"TWO = {n}"})) for n in (1, 2, 1)] == [1, 2, 1]
+
+
 def test_a_truth_axis_is_a_bool_and_is_false_for_a_cuda_kernels_reference_too(load):
     assert called(load({"src/main.py": "def f(T): return T"}, {"T": False})) is False
     value = python_values({}, {"T": "false"}, predictor("h100")._analyst.gpu)["T"]

@@ -15,6 +15,7 @@ from typing import Any
 from ...kernels.toolchain.compiler import digest
 
 FOLDER_PREFIX = "tcsweep-user-"
+_brought: dict[str, Mapping[str, str]] = {}  # for each top-level name, the modules that it last came with
 
 
 @cache
@@ -28,19 +29,15 @@ def folder() -> Path:
 
 def load(path: str, text: str, modules: Mapping[str, str]) -> ModuleType:
     """Once for each content. They become real files, since Triton reads a kernel's source."""
-    package = f"tcsweep_user_{digest(repr((path, text, modules)))}"
+    package = f"tcsweep_user_{digest(repr((text, modules)))}"
+    root = folder() / package
+    _put_first(root, modules)
     if package in sys.modules:
         return sys.modules[package]
-    root = folder() / package
     for name, content in {**modules, path: text}.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(content, encoding="utf-8")
-    # Another sweep's module of the same name must not stand in for this one's.
-    brought = {Path(name).parts[0].removesuffix(".py") for name in modules}
-    for name in [name for name in sys.modules if name.partition(".")[0] in brought]:
-        if FOLDER_PREFIX in str(getattr(sys.modules[name], "__spec__", "")):
-            del sys.modules[name]
-    sys.path.insert(0, str(root))
+    importlib.invalidate_caches()
     # As a package, so that `from . import` finds the siblings too.
     spec = importlib.util.spec_from_file_location(
         package, root / path, submodule_search_locations=[str(root)]
@@ -55,6 +52,16 @@ def load(path: str, text: str, modules: Mapping[str, str]) -> ModuleType:
     return module
 
 
+def _put_first(root: Path, modules: Mapping[str, str]) -> None:
+    """Another file's module of the same name must not stand in for this one's."""
+    sys.path[:] = [str(root), *(one for one in sys.path if one != str(root))]
+    for top in {Path(name).parts[0].removesuffix(".py") for name in modules}:
+        if _brought.setdefault(top, modules) != modules:
+            _brought[top] = modules
+            for name in [name for name in sys.modules if name.partition(".")[0] == top]:
+                del sys.modules[name]
+
+
 def entry(definition: Mapping[str, Any], attached: Mapping[str, Any]) -> Callable[..., Any]:
     """The point's function, which is passed those of the given names that it takes."""
     module = load(attached.get("path", "kernel.py"), definition["source"], attached.get("modules", {}))
@@ -63,10 +70,6 @@ def entry(definition: Mapping[str, Any], attached: Mapping[str, Any]) -> Callabl
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in taken.values()):
         return function
     return lambda **given: function(**{name: given[name] for name in taken if name in given})
-
-
-def own_frames(error: BaseException) -> list[traceback.FrameSummary]:
-    return [frame for frame in traceback.extract_tb(error.__traceback__) if FOLDER_PREFIX in frame.filename]
 
 
 def described(error: BaseException) -> str:

@@ -2,6 +2,7 @@
 
 import dis
 import inspect
+import traceback
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from typing import Any
@@ -88,9 +89,10 @@ def _guarded(step: Callable[[], Any]) -> Any:
     except Failed:
         raise
     except (Exception, SystemExit) as error:
-        lines = [
-            frame.lineno for frame in modules.own_frames(error) if frame.filename.endswith("/reference.py")
+        own = [
+            one for one in traceback.extract_tb(error.__traceback__) if modules.FOLDER_PREFIX in one.filename
         ]
+        lines = [frame.lineno for frame in own if frame.filename == own[0].filename]
         where = f" (on its line {lines[-1]})" if lines else ""
         raise Failed(f"the reference failed: {type(error).__name__}: {error}{where}") from error
 
