@@ -89,7 +89,7 @@ def pooled(name: str, rows: str, keys: str) -> str:
     pool AS (
         SELECT arg_min(place, list_position({_WORST_FIRST}, status) * {2 * _SIDE_ROWS} + place) AS place,
             {medians}, spread(if(whole, speed, coalesce(work, speed))) AS scatter,
-            min(gpu_uuid) = max(gpu_uuid) AS is_one_card,
+            min(gpu_uuid) FILTER (status = 'ok') = max(gpu_uuid) FILTER (status = 'ok') AS is_one_card,
             bool_and(verified IS TRUE) FILTER (status = 'ok') AS verified
         FROM {rows} SEMI JOIN several USING ({keys}) GROUP BY {keys})
     SELECT lead.* REPLACE ({kept}, greatest(pool.noise, scatter) AS noise,
