@@ -38,6 +38,7 @@ class Cluster:
         self.chance = random.Random(seed + 1)
         self.point_s = POINT_S
         self.drivers = 0
+        self.endings = Counter[int | None]()  # exit codes; None for a driver that was cut off
         self.finished = threading.Event()
         self._absent: set[object] = set()
 
@@ -52,7 +53,8 @@ class Cluster:
             driver = host.start(*TCSWEEP, *command, *options, env={"STAND_IN_POINT_S": str(self.point_s)})
             while driver.poll() is None and host not in self._absent:  # one that is cut off gets a rival
                 time.sleep(0.2)
-            if driver.poll() in (0, 1) and results.list_runs(self.store)[0]["state"] == "finished":
+            self.endings[driver.poll()] += 1
+            if driver.poll() in (0, 1) and self.point_s == 0:
                 self.finished.set()
 
     def inflict(self, kind: str) -> bool:
@@ -100,7 +102,7 @@ class Cluster:
 
 def main(faults: int = 200, seed: int = 0, apart_s: int = 3) -> None:
     folder, (head, spare, *nodes) = isolate(5)
-    points = faults * apart_s * 200
+    points = faults * apart_s * 300
     write_spec(points)
     with Bucket(folder / "bucket", OWN_IP) as bucket:
         os.environ |= bucket.env | {"TCSWEEP_LEASE_S": str(LEASE_S)}
@@ -116,7 +118,7 @@ def main(faults: int = 200, seed: int = 0, apart_s: int = 3) -> None:
         kinds, made, began = random.Random(seed), Counter[str](), time.monotonic()
         seen: set[tuple[str, pd.Timestamp]] = set()  # a row that was once stored must stay, as it was
         while made.total() < faults:
-            assert not cluster.finished.is_set(), "the run ended before the faults did"
+            assert not cluster.endings[0], "the run ended before the faults did"
             (kind,) = kinds.choices(list(WEIGHTS), list(WEIGHTS.values()))
             if kind in ("bucket", "driver") and cluster.is_whole():
                 stored = results.load(cluster.store, columns=["point_id", "started_at"])
@@ -140,7 +142,8 @@ def main(faults: int = 200, seed: int = 0, apart_s: int = 3) -> None:
     lost = len(set(range(1, points + 1)) - set(frame.iterations))
     vanished = len(seen - set(zip(frame.point_id, frame.started_at, strict=True)))
     doubled = int(frame.iterations.duplicated().sum())
-    print(f"seed {seed}: {made.total()} faults, {dict(made)}, and {cluster.drivers} drivers")
+    print(f"seed {seed}: {made.total()} faults, {dict(made)}")
+    print(f"{cluster.drivers} drivers, by exit code: {dict(cluster.endings)}")
     print(f"{len(frame):,} rows, {(frame.started_at < calm).sum():,} of them made under faults")
     print(f"{frame.status.value_counts().to_dict()}; {lost} missing, {vanished} vanished, {doubled} doubled")
     sys.exit(bool(lost or vanished or doubled))

@@ -3,7 +3,7 @@
 #
 #     sbatch examples/sweep.sbatch SPEC [STORE]
 #
-# Every node needs tcsweep on the PATH, and the same home folder, which holds Ray's token.
+# Every node needs tcsweep's environment on the PATH, and the same home folder, which holds Ray's token.
 #
 #SBATCH --nodes=2 --ntasks-per-node=1 --gpus-per-node=8 --exclusive --time=8:00:00
 #SBATCH --signal=B:USR1@180 --requeue --open-mode=append
@@ -19,12 +19,15 @@ out_of_time=
 driver=
 trap 'out_of_time=1; [ -z "$driver" ] || kill -TERM "$driver"' USR1
 
-# Slurm's count of GPUs, since Ray's own leaves out MIG slices.
+# Each node is a job step, so that Slurm ends it: a daemon may outlive the job, and keep the next one's port.
+# The count of GPUs is Slurm's, since Ray's own leaves out MIG slices.
+node=(ray start --block --num-gpus="$SLURM_GPUS_ON_NODE")
 ray get-auth-token --generate > /dev/null || exit 3
-ray start --head --port=6379 --num-gpus="$SLURM_GPUS_ON_NODE" --include-dashboard=false --disable-usage-stats || exit 3
+srun --nodes=1 --ntasks=1 --nodelist="$SLURMD_NODENAME" \
+    "${node[@]}" --head --port=6379 --include-dashboard=false --disable-usage-stats &
+timeout 300 python -c "import ray; ray.init('$head')" || exit 3
 if [ "$others" -gt 0 ]; then
-    srun --nodes="$others" --ntasks="$others" --exclude="$SLURMD_NODENAME" \
-        ray start --address="$head" --num-gpus="$SLURM_GPUS_ON_NODE" --block &
+    srun --nodes="$others" --ntasks="$others" --exclude="$SLURMD_NODENAME" "${node[@]}" --address="$head" &
 fi
 
 # `wait` exits with 2 if there is no such run, as when the job was requeued before the run began.

@@ -4,9 +4,9 @@ import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..kernels.errors import Unavailable
 from ..kernels.hardware.gpus import by_key
@@ -29,6 +29,8 @@ from .scheduling.backlog import group_of
 
 if TYPE_CHECKING:
     from .ledger import Ledger
+    from .ray.crew import ActorSlot
+    from .ray.recruiter import Recruiter
 
 
 def run(
@@ -54,7 +56,7 @@ def run(
     sweep = load(spec, overrides)
     manifest = new_manifest(sweep, address=address, gpus=gpus, gpu_model=gpu_model, predict=predict, tag=tag)
     control = Control(writable(store) / manifest.run_id)
-    return measure(sweep, manifest, control, address, wait_s, device, began=began, progress=progress)
+    return Launch(control, address, wait_s, device, progress, began).measure(sweep, manifest)
 
 
 def resume(
@@ -75,7 +77,7 @@ def resume(
         run_dir = patiently(partial(find_run, writable(store), run))
         address = resolve_address(address, patiently(lambda: Manifest.read(run_dir)).address) or "local"
         if not is_job_server(address):
-            return take_up(Control(run_dir), address, wait_s, device, progress=progress)
+            return Launch(Control(run_dir), address, wait_s, device, progress).resume()
         run = run_dir.name
     return resume_as_job(run, store, str(address), wait_s, device, progress=progress)
 
@@ -96,78 +98,99 @@ def cards(
             return [slot.card for slot in slots if slot.card]
 
 
-def take_up(
-    control: Control, address: str | None, wait_s: float, device: DeviceFactory, *, progress: bool
-) -> Run:
-    """`resume`, in this process."""
-    from .ledger import Ledger
+@dataclass(frozen=True)
+class Launch:
+    """A driver in this process, from joining Ray to the run's end."""
 
-    began, run_dir = time.monotonic(), control.run_dir
-    with control:
-        control.take()
-        manifest = patiently(lambda: Manifest.read(run_dir))
-        sweep = Sweep.from_data(manifest.spec)
-        ledger = Ledger.read(run_dir, manifest, sweep) if manifest.cards else None
-        if ledger and not ledger.open_groups:
+    control: Control
+    address: str | None
+    wait_s: float
+    device: DeviceFactory
+    progress: bool = True
+    began: float = field(default_factory=time.monotonic)
+
+    def resume(self) -> Run:
+        from .ledger import Ledger
+
+        run_dir = self.control.run_dir
+        with self.control:
+            self.control.take()
+            manifest = patiently(partial(Manifest.read, run_dir))
+            sweep = Sweep.from_data(manifest.spec)
+            ledger = Ledger.read(run_dir, manifest, sweep) if manifest.cards else None
+            if not ledger or ledger.open_groups:
+                return self.measure(sweep, manifest, ledger)
             done = Run(manifest.run_id, run_dir, dict(ledger.counts), manifest.expected_rows, ledger.cards)
+            return self.control.ending(done)
+
+    def measure(self, sweep: Sweep, manifest: Manifest, ledger: "Ledger | None" = None) -> Run:
+        """Without a ledger, the run has had no card yet."""
+        control = self.control
+        choice = ledger.choice() if ledger else Choice.of(manifest.gpus, manifest.gpu_model)
+        models = [
+            key for key in manifest.predict or () if not ledger or by_key(key).name in ledger.open_groups
+        ]
+        with _connected(self.address, choice, len(models)), control, ExitStack() as held:
+            if not ledger and (self.wait_s or control.job):  # others must see it while it has no card
+                control.store(manifest)
+            control.announce()
+            with self._resumable(manifest, ledger):
+                slots, recruiter, unopened = self._open(sweep, choice, models, held)
+            from .driver import drive
+
+            if ledger:
+                slots = ledger.admit(slots)
+            else:
+                manifest = _with_cards(replace(manifest, unopened=unopened), sweep, slots)
+                control.store(manifest)
+            driving = partial(
+                drive, began=self.began, progress=self.progress, wait_s=self.wait_s, ledger=ledger
+            )
+            done = driving(sweep, manifest, control.run_dir, slots, control=control, recruiter=recruiter)
             return control.ending(done)
-        return measure(
-            sweep, manifest, control, address, wait_s, device, ledger, began=began, progress=progress
-        )
 
+    def _open(
+        self, sweep: Sweep, choice: Choice, models: Sequence[str], held: ExitStack
+    ) -> "tuple[list[ActorSlot], Recruiter | None, list[dict[str, Any]]]":
+        """The first actors, what finds more of them, and the cards that did not open."""
+        from .ray.discovery import actors_for_models, gather, recruiting
 
-def measure(
-    sweep: Sweep,
-    manifest: Manifest,
-    control: Control,
-    address: str | None,
-    wait_s: float,
-    device: DeviceFactory,
-    ledger: "Ledger | None" = None,
-    *,
-    began: float,
-    progress: bool,
-) -> Run:
-    """Finds cards and drives them. Without a ledger, the run has had none yet."""
-    choice = ledger.choice() if ledger else Choice.of(manifest.gpus, manifest.gpu_model)
-    models = [key for key in manifest.predict or () if not ledger or by_key(key).name in ledger.open_groups]
-    opener = partial(partial, open_with, WORKLOADS[sweep.workload])
-    with _connected(address, choice, len(models)), control, ExitStack() as stack:
-        from .ray import discovery
+        def opener(factory: DeviceFactory) -> DeviceFactory:
+            return partial(open_with, WORKLOADS[sweep.workload], factory)
 
-        loading = stack.enter_context(ThreadPoolExecutor(1)).submit(_load_writer)  # while the actors start
-        if not ledger and (wait_s or control.job):  # others must see it while it has no card
-            control.store(manifest)
-        control.announce()
-        recruiter, unopened = None, []
-        with _resumable(manifest, control, ledger, progress):
+        with ThreadPoolExecutor(1) as background:
+            background.submit(_load_writer)  # while this thread waits for the actors
             if models:
                 factories = [opener(partial(open_predictor, key)) for key in models]
-                slots = stack.enter_context(discovery.actors_for_models(factories, sweep.timeout_s))
-            else:
-                recruiting = discovery.recruiting(opener(device), sweep.timeout_s, choice.most, choice.wanted)
-                recruiter = stack.enter_context(recruiting)
-                on_wait = cache(partial(say, f"waiting up to {wait_s:g} s for {choice.asked}", progress))
-                unopened = discovery.gather(
-                    recruiter, choice.least, choice.asked, wait_s, control.stop, on_wait
-                )
-                slots = list(recruiter.taken)
-        loading.result()
-        from .driver import drive
-
-        if ledger:
-            slots = ledger.admit(slots)
-        else:
-            found = [slot.card for slot in slots if slot.card]
-            rows = sweep.count() * sweep.repeats * len({group_of(card, sweep.placement) for card in found})
-            manifest = replace(
-                manifest, cards=list(map(asdict, found)), expected_rows=rows, unopened=unopened
+                return held.enter_context(actors_for_models(factories, sweep.timeout_s)), None, []
+            device, stop = opener(self.device), self.control.stop
+            recruiter = held.enter_context(recruiting(device, sweep.timeout_s, choice.most, choice.wanted))
+            on_wait = cache(
+                partial(say, f"waiting up to {self.wait_s:g} s for {choice.asked}", self.progress)
             )
-            control.store(manifest)
-        going = partial(drive, began=began, progress=progress, ledger=ledger, wait_s=wait_s)
-        return control.ending(
-            going(sweep, manifest, control.run_dir, slots, control=control, recruiter=recruiter)
-        )
+            unopened = gather(recruiter, choice.least, choice.asked, self.wait_s, stop, on_wait)
+            return list(recruiter.taken), recruiter, unopened
+
+    @contextmanager
+    def _resumable(self, manifest: Manifest, ledger: "Ledger | None") -> Iterator[None]:
+        """A run that is in the store and ends before it has a card says how to go on, as any other does."""
+        counts = dict(ledger.counts) if ledger else {}
+        run = Run(manifest.run_id, self.control.run_dir, counts, manifest.expected_rows)
+        try:
+            yield
+        except (Unavailable, KeyboardInterrupt) as error:
+            if not self.control.driver:
+                raise
+            if isinstance(error, Unavailable):
+                raise Unfinished(str(error), run) from None
+            say(str(Interrupted(run)), self.progress)
+            raise Interrupted(run) from None
+
+
+def _with_cards(manifest: Manifest, sweep: Sweep, slots: Sequence["ActorSlot"]) -> Manifest:
+    found = [slot.card for slot in slots if slot.card]
+    rows = sweep.count() * sweep.repeats * len({group_of(card, sweep.placement) for card in found})
+    return replace(manifest, cards=[asdict(card) for card in found], expected_rows=rows)
 
 
 @contextmanager
@@ -181,23 +204,6 @@ def _connected(address: str | None, choice: Choice, models: int = 0) -> Iterator
             raise Unavailable(f"asked for {choice.asked}, but this machine has {here}")
     with cluster(address, gpus=here, workers=models):
         yield
-
-
-@contextmanager
-def _resumable(
-    manifest: Manifest, control: Control, ledger: "Ledger | None", progress: bool
-) -> Iterator[None]:
-    """A run that is in the store and ends before its first card says how to go on, as any other does."""
-    run = Run(manifest.run_id, control.run_dir, dict(ledger.counts) if ledger else {}, manifest.expected_rows)
-    try:
-        yield
-    except Unavailable as error:
-        raise (Unfinished(str(error), run) if control.driver else error) from None
-    except KeyboardInterrupt:
-        if not control.driver:
-            raise
-        say(str(Interrupted(run)), progress)
-        raise Interrupted(run) from None
 
 
 def _load_writer() -> None:

@@ -7,9 +7,9 @@ import json
 import os
 import pickle
 import sys
-import time
 from dataclasses import asdict, dataclass
 from functools import cache, partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -57,11 +57,9 @@ def _tell(**event: Any) -> None:
 
 
 def _carry_out(folder: Path) -> Run:
-    from importlib.metadata import version
+    from .api import Launch
 
-    from . import api
-
-    began, data = time.monotonic(), json.loads((folder / _ORDER_NAME).read_bytes())
+    data = json.loads((folder / _ORDER_NAME).read_bytes())
     if data["version"] != version("tcsweep"):
         raise BadInput(f"tcsweep {data['version']} submitted this run, but the head has {version('tcsweep')}")
     order, device = JobOrder(**data), open_card
@@ -73,13 +71,10 @@ def _carry_out(folder: Path) -> Run:
         _leave_rays_folder(root)
     run_dir = root / order.run if order.manifest else find_run(root, order.run)
     control = Control(run_dir, order.job, cache(partial(_tell, began=run_dir.name, store=order.store)))
+    launch = Launch(control, order.address, order.wait_s, device)
     if not order.manifest:
-        return api.take_up(control, order.address, order.wait_s, device, progress=True)
-    manifest = Manifest(**order.manifest)
-    sweep = Sweep.from_data(manifest.spec)
-    return api.measure(
-        sweep, manifest, control, order.address, order.wait_s, device, began=began, progress=True
-    )
+        return launch.resume()
+    return launch.measure(Sweep.from_data(order.manifest["spec"]), Manifest(**order.manifest))
 
 
 def _leave_rays_folder(store: Folder) -> None:

@@ -28,7 +28,7 @@ def can_make_hosts():
 
 
 def isolate(count):
-    """Runs this program again, cut off from the machine. There it returns its scratch folder and its hosts."""
+    """Runs this program again, cut off from the machine. There it returns a scratch folder and the hosts."""
     if _INSIDE not in os.environ:
         with tempfile.TemporaryDirectory(prefix="hosts-") as folder:
             command = [*_UNSHARE, sys.executable, "-u", *sys.argv]

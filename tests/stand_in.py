@@ -136,6 +136,9 @@ class StandInDevice:
                 raise DeviceFault("an illegal instruction was encountered")
             case "hang":
                 time.sleep(3600)
+            case "pause":
+                while not (self.script.marks / "go on").exists():
+                    time.sleep(0.05)
             case "die":
                 os.kill(os.getpid(), signal.SIGKILL)
             case "freeze":

@@ -129,10 +129,9 @@ def _advance(recruiter: Recruiter, least: int, age_s: float, wait_s: float) -> b
     untried = recruiter.untried().total()
     if taken >= least:
         return will_do or not untried
-    # Runs in threads of one program take turns, however long that is.
-    behind_sibling = any(other.taken or other.busy for other in _recruiters.copy() - {recruiter})
-    is_early = time.monotonic() - recruiter.last_opened <= RESERVE_LIMIT_S
-    could_be_freed = taken + untried >= least and (behind_sibling or is_early)
+    if any(other.taken or other.busy for other in _recruiters.copy() - {recruiter}):
+        recruiter.hopeful_at = time.monotonic()  # runs in threads of one program take turns, however long
+    could_be_freed = taken + untried >= least and time.monotonic() - recruiter.hopeful_at <= RESERVE_LIMIT_S
     if age_s >= wait_s and not could_be_freed:
         return True
     recruiter.let_go()  # two runs that each held a part would wait for each other

@@ -10,13 +10,13 @@ from ...kernels.errors import Unavailable
 T = TypeVar("T")
 
 SILENCE_S = 30.0  # half of Ray's `gcs_rpc_server_reconnect_timeout_s`
+_LOST = "the Ray head is lost"
 
 lost = threading.Event()  # until the next session begins
 
 
 class HeadLost(Unavailable):
-    def __init__(self) -> None:
-        super().__init__("the Ray head is lost")
+    """This driver can do no more on its cluster."""
 
 
 def ask(work: Callable[[], T], meanwhile: Callable[[], None] = lambda: None) -> T:
@@ -24,7 +24,7 @@ def ask(work: Callable[[], T], meanwhile: Callable[[], None] = lambda: None) -> 
     from ray.exceptions import GetTimeoutError, RpcError
 
     if lost.is_set():
-        raise HeadLost
+        raise HeadLost(_LOST)
     answer = in_background(work)
     for _ in range(round(SILENCE_S)):  # counted, so that a driver that was suspended blames no head
         if wait([answer], timeout=1).done:
@@ -33,7 +33,7 @@ def ask(work: Callable[[], T], meanwhile: Callable[[], None] = lambda: None) -> 
             return answer.result()
         meanwhile()
     lost.set()
-    raise HeadLost
+    raise HeadLost(_LOST)
 
 
 def in_background(work: Callable[[], T]) -> "Future[T]":

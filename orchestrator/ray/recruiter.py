@@ -18,6 +18,7 @@ from ...workers.actor import Cause, DeviceFactory, Trouble
 from ...workers.device import Card
 from . import private, reservations
 from .crew import OPEN_LIMIT_S, ActorSlot, cause_of, explain
+from .head import HeadLost
 
 HELD = "held by another Ray job"
 NO_ACTOR = Trouble(Cause.DEATH, f"no actor started in {OPEN_LIMIT_S:g} s")
@@ -38,7 +39,7 @@ class Recruiter:
         self.taken: list[ActorSlot] = []
         self.passed: dict[str, list[ActorSlot]] = defaultdict(list)  # by node: unwanted, failed or retired
         self.lacking: str | None = None  # a node on which tcsweep could not be imported, in words
-        self.last_opened = time.monotonic()
+        self.hopeful_at = time.monotonic()  # when a GPU was last about to be freed, as far as is known
         self._reserving: dict[ActorSlot, float] = {}  # each with its deadline
         self._opening: dict[ActorSlot, tuple[ray.ObjectRef, float]] = {}
         self._demand = reservations.Demand()
@@ -50,6 +51,8 @@ class Recruiter:
     def poll(self) -> list[ActorSlot]:
         """Moves each slot on a step, and returns those that have just opened on a wanted card."""
         self.nodes = {node["NodeID"]: node for node in ray.nodes() if node["Alive"]}
+        if ray.get_runtime_context().get_node_id() not in self.nodes:
+            raise HeadLost("the Ray head has given up on this driver's own node")
         self._forget_the_gone()
         now = time.monotonic()
         for slot, deadline in list(self._reserving.items()):
@@ -69,7 +72,7 @@ class Recruiter:
                 continue
             del self._opening[slot]
             self.taken.append(slot)
-            self.last_opened = now
+            self.hopeful_at = now
             if not slot.card or (self._wanted and not self._wanted(slot.card)):
                 self.pass_over(slot)
             elif self.most and len(self.taken) > self.most:

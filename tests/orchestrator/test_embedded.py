@@ -137,10 +137,20 @@ def test_a_closed_terminal_stops_the_run_as_sigterm_does(tmp_path):
     assert stopped.counts == {"ok": len(stored_numbers(tmp_path))}
 
 
+TWO_GPUS = """
+import pynvml
+pynvml.nvmlInit = pynvml.nvmlShutdown = lambda: None
+pynvml.nvmlDeviceGetCount = lambda: 2
+pynvml.nvmlDeviceGetHandleByIndex = pynvml.nvmlDeviceGetMaxMigDeviceCount = lambda _: 0
+"""
+
+
 def test_a_submitted_run_outlives_its_command_and_its_spec(tmp_path):
     write_spec(tmp_path, 100_000)
     store = tmp_path / "runs"
-    with driver(tmp_path, "submit", "spec.yaml", point_s=0.01, env={"TMPDIR": str(tmp_path)}) as process:
+    (tmp_path / "sitecustomize.py").write_text(TWO_GPUS)  # for the driver, which is a program of its own
+    env = {"TMPDIR": str(tmp_path), "PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
+    with driver(tmp_path, "submit", "spec.yaml", point_s=0.01, env=env) as process:
         output, errors = process.communicate()
     (tmp_path / "spec.yaml").unlink()
     try:

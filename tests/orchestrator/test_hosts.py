@@ -1,4 +1,4 @@
-"""The scenarios on stock Ray on separate test hosts. Each is a program, since it needs namespaces of its own."""
+"""The scenarios on stock Ray on separate test hosts. Each is a program, as it needs its own namespaces."""
 
 import os
 import shutil

@@ -1,4 +1,4 @@
-"""examples/sweep.sbatch under a real Slurm: it is requeued at its time limit, and it gives up on a dead GPU."""
+"""examples/sweep.sbatch under a real Slurm: it is requeued at its time limit, and gives up on a dead GPU."""
 
 import os
 import re
@@ -72,8 +72,6 @@ def batch(*options, store):
         return fields.get("JobState") in ("COMPLETED", "FAILED", "TIMEOUT", "CANCELLED") and fields
 
     fields = until(ended, f"job {job}", limit_s=420)
-    for node in nodes:
-        node.kill("ray")  # without cgroups, Slurm misses daemons
     return fields, Path(f"slurm-{job}.out").read_text()
 
 
