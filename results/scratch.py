@@ -23,7 +23,7 @@ MAX_THREADS = 4
 
 
 def bounded(connection: "Connection", share: float = 1.0) -> "Connection":
-    threads = min(MAX_THREADS, os.cpu_count() or 1)
+    threads = max(1, int(share * min(MAX_THREADS, os.cpu_count() or 1)))
     return connection.execute(f"SET memory_limit = '{share * MEMORY_MB:.0f}MB'; SET threads = {threads}")
 
 
@@ -54,9 +54,7 @@ class Scratch:
                 yield bounded(connection.execute("SET enable_progress_bar = false"))
         except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
             cause = str(error).partition("\n")[0]
-            raise Unavailable(
-                f"cannot work in {self.folder.parent} (TMPDIR names another): {cause}"
-            ) from None
+            raise Unavailable(f"cannot work through the rows in {self.folder.parent}: {cause}") from None
 
 
 class OnDemand:

@@ -26,6 +26,7 @@ ENVIRONMENT = (
     *("power_limit_w", "host", "gpu_uuid"),
 )
 CARD_COLUMNS = ("gpu_name_a", "gpu_name_b", "gpu_uuid_b")
+JOINED_PAIRS = 100_000  # with their rows at a time, which must fit in memory
 BATCH_PAIRS = 20_000
 
 _COLUMNS = (
@@ -88,8 +89,8 @@ class PairFiles:
 
     def batches(self) -> Iterator["pa.Table"]:
         """Every pair, with the points in the order of A's rows and then of B's."""
-        first = "min(least(place_a, place_b)) OVER (PARTITION BY point)"
-        return self._read(f"SELECT *, {first} AS turn FROM {self._pairs}")
+        firsts = f"SELECT point, min(least(place_a, place_b)) AS turn FROM {self._pairs} GROUP BY point"
+        return self._read(f"FROM {self._pairs} JOIN ({firsts}) USING (point)")
 
     def worst(self, limit: int, everything: bool) -> Iterator["pa.Table"]:
         """By their change. Of more than `limit`, those that fail are kept first."""
@@ -112,19 +113,29 @@ class PairFiles:
             "environment_changed": f"list_filter([{changed}], lambda name: name IS NOT NULL)",
         }
         columns = ", ".join(f"{made.get(name, f'chosen.{name}')} AS {name}" for name in _COLUMNS)
-        with self._scratch.connect() as connection:
-            connection.execute(f"{rows_view(self._scratch)}; CREATE TABLE chosen AS {chosen}")
-            lines = connection.sql(
-                f"""SELECT {columns} FROM chosen
-                LEFT JOIN (FROM rows WHERE side = 'a' AND place IN (SELECT place_a FROM chosen)) a
-                    ON a.place = place_a
-                LEFT JOIN (FROM rows WHERE side = 'b' AND place IN (SELECT place_b FROM chosen)) b
-                    ON b.place = place_b
-                ORDER BY turn, is_pooled, place_a, place_b"""
-            )
-            for batch in lines.to_arrow_reader(BATCH_PAIRS):
-                words = pa.array(map(describe, batch["point"].to_pylist()), pa.string())
-                yield pa.table(batch).set_column(_COLUMNS.index("point"), "point", words)
+        work = Scratch()
+        ordered = f"read_parquet({work.path('ordered.parquet')}, hive_partitioning = false)"
+        with work.connect() as connection:
+            [(count,)] = connection.execute(
+                f"""{rows_view(self._scratch)};
+                COPY (FROM ({chosen}) ORDER BY turn, is_pooled, place_a, place_b)
+                TO {work.path("ordered.parquet")} ({PLAIN})"""
+            ).fetchall()
+            for start in range(0, count, JOINED_PAIRS):
+                lines = connection.sql(
+                    f"""WITH chosen AS MATERIALIZED (
+                        SELECT *, file_row_number AS line FROM {ordered}
+                        WHERE file_row_number BETWEEN {start} AND {start + JOINED_PAIRS - 1})
+                    SELECT {columns} FROM chosen
+                    LEFT JOIN (FROM rows WHERE side = 'a' AND place IN (SELECT place_a FROM chosen)) a
+                        ON a.place = place_a
+                    LEFT JOIN (FROM rows WHERE side = 'b' AND place IN (SELECT place_b FROM chosen)) b
+                        ON b.place = place_b
+                    ORDER BY line"""
+                )
+                for batch in lines.to_arrow_reader(BATCH_PAIRS):
+                    words = pa.array(map(describe, batch["point"].to_pylist()), pa.string())
+                    yield pa.table(batch).set_column(_COLUMNS.index("point"), "point", words)
 
 
 @dataclass(frozen=True)
