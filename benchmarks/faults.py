@@ -24,7 +24,12 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from bucket import Bucket
 from hosts import OWN_IP, TCSWEEP, Host, isolate, until, write_spec
 
-WEIGHTS = {"actor": 55, "driver": 10, "node": 7, "partition": 22, "driver's partition": 2, "bucket": 4}
+WEIGHTS = {"actor": 40, "node": 5, "partition": 25, "driver": 14, "driver's partition": 10, "bucket": 6}
+GRAVE = (
+    "driver",
+    "driver's partition",
+    "bucket",
+)  # these wait for new rows, or no driver would get to make any
 BUCKET_AWAY_S = 30
 CARDS_EACH = 2
 POINT_S = 0.02
@@ -71,7 +76,7 @@ class Cluster:
                 node.start_node(self.head, CARDS_EACH)
                 return True
             case "partition":  # Ray outlasts the shorter ones, and gives the node up in the longer
-                return self._remove(node, self.chance.choice([1, 2, 3, 15]), node.connect)
+                return self._remove(node, self.chance.choice([1, 1, 1, 2, 2, 15]), node.connect)
             case "driver's partition" if self.spare.processes("stand_in.py"):
                 return self._remove(self.spare, 3 * LEASE_S, self.spare.connect)
             case "bucket":
@@ -80,6 +85,9 @@ class Cluster:
 
     def kill_drivers(self) -> int:
         return self.head.kill("stand_in.py") + self.spare.kill("stand_in.py")
+
+    def lacks(self, what: object) -> bool:
+        return what in self._absent
 
     def is_whole(self) -> bool:
         return not self._absent
@@ -100,9 +108,14 @@ class Cluster:
         return True
 
 
-def main(faults: int = 200, seed: int = 0, apart_s: int = 3) -> None:
+def part_count(folder: Path) -> int:
+    """From the server's own disk, which answers also while the bucket is away."""
+    return len(list(folder.glob("bucket/data/*/runs/*/part-*")))
+
+
+def main(faults: int = 200, seed: int = 0, apart_s: int = 2) -> None:
     folder, (head, spare, *nodes) = isolate(5)
-    points = faults * apart_s * 300
+    points = faults * apart_s * 250
     write_spec(points)
     with Bucket(folder / "bucket", OWN_IP) as bucket:
         os.environ |= bucket.env | {"TCSWEEP_LEASE_S": str(LEASE_S)}
@@ -113,17 +126,21 @@ def main(faults: int = 200, seed: int = 0, apart_s: int = 3) -> None:
         cluster = Cluster(head, spare, nodes, bucket, seed)
         until(lambda: all(host.processes("raylet/raylet") for host in (spare, *nodes)), "the nodes")
         threading.Thread(target=cluster.keep_driving, daemon=True).start()
-        until(lambda: list(folder.glob("bucket/data/*/runs/*/part-000002*")), "the first rows")
+        until(lambda: part_count(folder) > 2, "the first rows")
 
         kinds, made, began = random.Random(seed), Counter[str](), time.monotonic()
         seen: set[tuple[str, pd.Timestamp]] = set()  # a row that was once stored must stay, as it was
+        parts_then = 0
         while made.total() < faults:
             assert not cluster.endings[0], "the run ended before the faults did"
             (kind,) = kinds.choices(list(WEIGHTS), list(WEIGHTS.values()))
-            if kind in ("bucket", "driver") and cluster.is_whole():
+            if kind in GRAVE:
+                if part_count(folder) < parts_then + 4 or cluster.lacks(bucket):
+                    continue
                 stored = results.load(cluster.store, columns=["point_id", "started_at"])
                 seen |= set(zip(stored.point_id, stored.started_at, strict=True))
             if cluster.inflict(kind):
+                parts_then = part_count(folder) if kind in GRAVE else parts_then
                 made[kind] += 1
                 if made.total() % 20 == 0:
                     print(

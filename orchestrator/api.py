@@ -74,7 +74,7 @@ def resume(
     """
     wait_s = checked_wait(wait_s)
     if not is_job_server(address):  # else this machine may not see the store
-        run_dir = patiently(partial(find_run, writable(store), run))
+        run_dir = patiently(lambda: find_run(writable(store), run))
         address = resolve_address(address, patiently(lambda: Manifest.read(run_dir)).address) or "local"
         if not is_job_server(address):
             return Launch(Control(run_dir), address, wait_s, device, progress).resume()

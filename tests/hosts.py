@@ -6,7 +6,6 @@ They share all other files. The program itself is the host h0, and everything en
 
 import os
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
@@ -108,10 +107,9 @@ class Host:
     def kill(self, title=""):
         """Returns how many processes that was. Without a title it is a power cut."""
         victims = self.processes(title)
-        for number in (signal.SIGSTOP, signal.SIGKILL):  # so that none reports another's end
-            for process in victims:
-                with suppress(psutil.Error):
-                    process.send_signal(number)
+        for process in victims:
+            with suppress(psutil.Error):
+                process.kill()
         return len(victims)
 
     def connect(self, connected=True):
