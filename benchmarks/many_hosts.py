@@ -3,6 +3,7 @@
     python benchmarks/many_hosts.py [HOSTS [CARDS_EACH [MILLISECONDS_A_POINT [SECONDS]]]]
 
 It needs root and `minio`. The hosts are test hosts, and the cards the tests' stand-ins, which sleep.
+The hosts join a run that is under way, and the time counts once all are at work.
 """
 
 import os
@@ -14,6 +15,8 @@ from pathlib import Path
 
 import pandas as pd
 import psutil
+from tcsweep.orchestrator import cancel
+from tcsweep.results.store import select
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from bucket import Bucket
@@ -32,31 +35,42 @@ def cpu_seconds() -> Counter[str]:
     return spent
 
 
-def main(hosts: int = 8, cards_each: int = 8, point_ms: int = 50, seconds: int = 60) -> None:
+def card_count(store: str) -> int:
+    time.sleep(1)  # reading the bucket takes from the cores too
+    return len(select(store)[0].cards)
+
+
+def main(hosts: int = 8, cards_each: int = 8, point_ms: int = 50, seconds: int = 20) -> None:
     folder, (head, *nodes) = isolate(hosts + 1)
-    print(f"{len(os.sched_getaffinity(0))} cores, load {os.getloadavg()[0]:.1f} before the start")
     cards, point_s = hosts * cards_each, point_ms / 1000
-    write_spec(points := round(cards * seconds / point_s))
+    write_spec(1_000_000)
     with Bucket(folder / "bucket", OWN_IP) as bucket:
         os.environ |= bucket.env | {"STAND_IN_POINT_S": str(point_s)}
-        head.start_head(missed_after_s=120)  # all the hosts start on the same few cores
-        for node in nodes:
+        head.start_head(missed_after_s=120)
+        driver = head.start(
+            *TCSWEEP, "run", "spec.yaml", "--store", bucket.url, "--address", "auto", "--wait", 300
+        )
+        until(lambda: list(folder.glob("bucket/data/*/*/_manifest.json")), "the run")
+        # A few hosts at a time: all their actors at once would not start in time on a few cores.
+        for number, node in enumerate(nodes):
             node.start_node(head, cards_each)
-        options = ["--store", bucket.url, "--address", "auto", "--gpus", cards, "--wait", 300]
-        driver = head.start(*TCSWEEP, "run", "spec.yaml", *options)
-        until(lambda: list(folder.glob("bucket/data/*/*/part-000002*")), "the first rows", limit_s=400)
-        before, began = cpu_seconds(), time.monotonic()
-        time.sleep(seconds / 2)
-        cores = {role: cpu_s / (time.monotonic() - began) for role, cpu_s in (cpu_seconds() - before).items()}
-        assert driver.wait() == 0
+            until(lambda least=number * cards_each: card_count(bucket.url) >= least, "the host before")
+        until(lambda: card_count(bucket.url) == cards, "the last host")
+        time.sleep(3)
+        before, began = cpu_seconds(), pd.Timestamp.now("UTC")
+        time.sleep(seconds)
+        spent, ended = cpu_seconds() - before, pd.Timestamp.now("UTC")
+        cancel(store=bucket.url)
+        assert driver.wait() == 130
         frame = pd.read_parquet(bucket.url, columns=["started_at", "gpu_uuid", "point_id"])
-    assert (len(frame), frame.point_id.nunique(), frame.gpu_uuid.nunique()) == (points, points, cards)
-    span_s = (frame.started_at.max() - frame.started_at.min()).total_seconds() + point_s
+    rows, span_s = frame[frame.started_at.between(began, ended)], (ended - began).total_seconds()
+    assert frame.point_id.is_unique and rows.gpu_uuid.nunique() == cards
     print(
-        f"{cards} cards on {hosts} hosts, {points:,} points of {point_ms} ms in {span_s:.2f} s: "
-        f"busy {points * point_s / cards / span_s:.1%} by the points' nominal time"
+        f"{cards} cards on {hosts} hosts, {len(rows):,} points of {point_ms} ms in {span_s:.2f} s: "
+        f"busy {len(rows) * point_s / cards / span_s:.1%} by the points' nominal time"
     )
-    print("cores in use:", ", ".join(f"{role} {share:.2f}" for role, share in cores.items()))
+    shares = ", ".join(f"{role} {cpu_s / span_s:.2f}" for role, cpu_s in spent.items())
+    print(f"of {len(os.sched_getaffinity(0))} cores: {shares}")
 
 
 if __name__ == "__main__":
