@@ -6,7 +6,6 @@ They share all other files. The program itself is the host h0, and everything en
 
 import os
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
@@ -28,7 +27,7 @@ def can_make_hosts():
 
 
 def isolate(count):
-    """Runs this program again, cut off from the machine. There it returns its scratch folder and its hosts."""
+    """Runs this program again, cut off from the machine. There it returns a scratch folder and the hosts."""
     if _INSIDE not in os.environ:
         with tempfile.TemporaryDirectory(prefix="hosts-") as folder:
             command = [*_UNSHARE, sys.executable, "-u", *sys.argv]
@@ -108,10 +107,9 @@ class Host:
     def kill(self, title=""):
         """Returns how many processes that was. Without a title it is a power cut."""
         victims = self.processes(title)
-        for number in (signal.SIGSTOP, signal.SIGKILL):  # so that none reports another's end
-            for process in victims:
-                with suppress(psutil.Error):
-                    process.send_signal(number)
+        for process in victims:
+            with suppress(psutil.Error):
+                process.kill()
         return len(victims)
 
     def connect(self, connected=True):
