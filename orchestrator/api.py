@@ -1,36 +1,21 @@
 """`run`, `resume` and `cards`. Input is checked first; Ray and pyarrow load while the node starts."""
 
 import time
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, dataclass, field, replace
-from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
 
-from ..kernels.errors import Unavailable
-from ..kernels.hardware.gpus import by_key
-from ..kernels.workloads import WORKLOADS
 from ..results.store import Store, find_run, writable
 from ..results.store.files import patiently
 from ..results.store.manifest import Manifest
-from ..sweeps import Sweep
-from ..workers.actor import DeviceFactory, open_card, open_predictor, open_with
+from ..workers.actor import DeviceFactory, open_card
 from ..workers.device import Card
-from .control import Control
-from .detached import resume_as_job, submit  # noqa: F401 (the package offers them)
-from .errors import NO_GPU_HINT, Interrupted, Unfinished
-from .following import cancel, wait  # noqa: F401
+from .detached.following import cancel, wait  # noqa: F401
+from .detached.submitting import resume_as_job, submit  # noqa: F401 (the package offers them)
+from .driving.control import Control
+from .driving.launch import Launch, connected
+from .errors import NO_GPU_HINT, Interrupted, Unfinished  # noqa: F401
 from .outcome import Run
-from .progress import say
-from .ray.connection import cluster, is_connected, is_job_server, local_gpu_count, resolve_address
+from .ray.connection import cluster, is_connected, is_job_server, local_gpu_count, resolve_address  # noqa: F401
 from .request import Choice, Spec, checked_wait, is_model, load, new_manifest  # noqa: F401
-from .scheduling.backlog import group_of
-
-if TYPE_CHECKING:
-    from .ledger import Ledger
-    from .ray.crew import ActorSlot
-    from .ray.recruiter import Recruiter
 
 
 def run(
@@ -91,122 +76,8 @@ def cards(
 ) -> list[Card]:
     """The cards that `run` would use with these arguments. Inside `cluster()` they share a start-up."""
     choice = Choice.of(gpus, gpu_model)
-    with _connected(address, choice):
+    with connected(address, choice):
         from .ray.discovery import actors_on_cards
 
         with actors_on_cards(device, 60.0, gpus, choice.wanted, choice.asked) as slots:
             return [slot.card for slot in slots if slot.card]
-
-
-@dataclass(frozen=True)
-class Launch:
-    """A driver in this process, from joining Ray to the run's end."""
-
-    control: Control
-    address: str | None
-    wait_s: float
-    device: DeviceFactory
-    progress: bool = True
-    began: float = field(default_factory=time.monotonic)
-
-    def resume(self) -> Run:
-        from .ledger import Ledger
-
-        run_dir = self.control.run_dir
-        with self.control:
-            self.control.take()
-            manifest = patiently(partial(Manifest.read, run_dir))
-            sweep = Sweep.from_data(manifest.spec)
-            ledger = Ledger.read(run_dir, manifest, sweep) if manifest.cards else None
-            if not ledger or ledger.open_groups:
-                return self.measure(sweep, manifest, ledger)
-            done = Run(manifest.run_id, run_dir, dict(ledger.counts), manifest.expected_rows, ledger.cards)
-            return self.control.ending(done)
-
-    def measure(self, sweep: Sweep, manifest: Manifest, ledger: "Ledger | None" = None) -> Run:
-        """Without a ledger, the run has had no card yet."""
-        control = self.control
-        choice = ledger.choice() if ledger else Choice.of(manifest.gpus, manifest.gpu_model)
-        models = [
-            key for key in manifest.predict or () if not ledger or by_key(key).name in ledger.open_groups
-        ]
-        with _connected(self.address, choice, len(models)), control, ExitStack() as held:
-            if not ledger and (self.wait_s or control.job):  # others must see it while it has no card
-                control.store(manifest)
-            control.announce()
-            with self._resumable(manifest, ledger):
-                slots, recruiter, unopened = self._open(sweep, choice, models, held)
-            from .driver import drive
-
-            if ledger:
-                slots = ledger.admit(slots)
-            else:
-                manifest = _with_cards(replace(manifest, unopened=unopened), sweep, slots)
-                control.store(manifest)
-            driving = partial(
-                drive, began=self.began, progress=self.progress, wait_s=self.wait_s, ledger=ledger
-            )
-            done = driving(sweep, manifest, control.run_dir, slots, control=control, recruiter=recruiter)
-            return control.ending(done)
-
-    def _open(
-        self, sweep: Sweep, choice: Choice, models: Sequence[str], held: ExitStack
-    ) -> "tuple[list[ActorSlot], Recruiter | None, list[dict[str, Any]]]":
-        """The first actors, what finds more of them, and the cards that did not open."""
-        from .ray.discovery import actors_for_models, gather, recruiting
-
-        def opener(factory: DeviceFactory) -> DeviceFactory:
-            return partial(open_with, WORKLOADS[sweep.workload], factory)
-
-        with ThreadPoolExecutor(1) as background:
-            background.submit(_load_writer)  # while this thread waits for the actors
-            if models:
-                factories = [opener(partial(open_predictor, key)) for key in models]
-                return held.enter_context(actors_for_models(factories, sweep.timeout_s)), None, []
-            device, stop = opener(self.device), self.control.stop
-            recruiter = held.enter_context(recruiting(device, sweep.timeout_s, choice.most, choice.wanted))
-            on_wait = cache(
-                partial(say, f"waiting up to {self.wait_s:g} s for {choice.asked}", self.progress)
-            )
-            unopened = gather(recruiter, choice.least, choice.asked, self.wait_s, stop, on_wait)
-            return list(recruiter.taken), recruiter, unopened
-
-    @contextmanager
-    def _resumable(self, manifest: Manifest, ledger: "Ledger | None") -> Iterator[None]:
-        """A run that is in the store and ends before it has a card says how to go on, as any other does."""
-        counts = dict(ledger.counts) if ledger else {}
-        run = Run(manifest.run_id, self.control.run_dir, counts, manifest.expected_rows)
-        try:
-            yield
-        except (Unavailable, KeyboardInterrupt) as error:
-            if not self.control.driver:
-                raise
-            if isinstance(error, Unavailable):
-                raise Unfinished(str(error), run) from None
-            say(str(Interrupted(run)), self.progress)
-            raise Interrupted(run) from None
-
-
-def _with_cards(manifest: Manifest, sweep: Sweep, slots: Sequence["ActorSlot"]) -> Manifest:
-    found = [slot.card for slot in slots if slot.card]
-    rows = sweep.count() * sweep.repeats * len({group_of(card, sweep.placement) for card in found})
-    return replace(manifest, cards=[asdict(card) for card in found], expected_rows=rows)
-
-
-@contextmanager
-def _connected(address: str | None, choice: Choice, models: int = 0) -> Iterator[None]:
-    """An embedded node offers its GPUs also to a prediction, since a run in another thread may share it."""
-    here = None if resolve_address(address) else local_gpu_count()
-    if here is not None and not (models or is_connected()):
-        if not here:
-            raise Unavailable(f"found no NVIDIA GPU on this machine; {NO_GPU_HINT}")
-        if choice.least > here:
-            raise Unavailable(f"asked for {choice.asked}, but this machine has {here}")
-    with cluster(address, gpus=here, workers=models):
-        yield
-
-
-def _load_writer() -> None:
-    from ..results.store.writer import to_batch
-
-    to_batch([{}])  # pyarrow's first conversion imports pandas, which takes longer than a short sweep

@@ -137,6 +137,7 @@ class Actor:
         try:
             device = factory()
             card = device.card.columns()
+            checked({"status": Status.OK})  # the first check builds its validator
             if control and device.card.gpu_uuid:  # a prediction has no card to doubt
                 self._check_health(device, control)
             opened.set_result(device)

@@ -24,8 +24,10 @@ class Span(NamedTuple):
 
 def _by_sm(stamps: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
     """The stamps in order of SM, and where each SM's begin. SM numbers can have gaps."""
-    ordered = stamps[np.argsort(stamps["sm"], kind="stable")]
-    return ordered, np.flatnonzero(np.diff(ordered["sm"], prepend=-1))
+    ordered = stamps.take(stamps["sm"].argsort(kind="stable"))
+    sms, is_first = ordered["sm"], np.ones(len(stamps), bool)
+    is_first[1:] = sms[1:] != sms[:-1]
+    return ordered, is_first.nonzero()[0]
 
 
 def span(stamps: NDArray[Any]) -> Span:

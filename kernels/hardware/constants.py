@@ -14,7 +14,7 @@ SMEM_ROW_BYTES = 128
 
 @cache
 def constants() -> list[dict[str, Any]]:
-    return yaml.safe_load(Path(__file__).with_name("model.yaml").read_text(encoding="utf-8"))
+    return yaml.load(Path(__file__).with_name("model.yaml").read_bytes(), yaml.CSafeLoader)
 
 
 @cache

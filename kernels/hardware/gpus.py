@@ -87,7 +87,7 @@ def rate_name(input_type: str, accumulate_type: str) -> str:
     return "s8" if input_type == "u8" else input_type
 
 
-_TABLE = yaml.safe_load(Path(__file__).with_name("gpus.yaml").read_text(encoding="utf-8"))
+_TABLE = yaml.load(Path(__file__).with_name("gpus.yaml").read_bytes(), yaml.CSafeLoader)
 CLASSES = _TABLE["classes"]
 SOURCES = _TABLE["sources"]
 

@@ -11,7 +11,7 @@ from typing import Any
 import typer
 
 from ...kernels.errors import TcsweepError
-from ..terminal import Forgiving, on_stop_signals
+from ..driving.terminal import Forgiving, on_stop_signals
 from . import diagnose, lookups, published, reading, running, upgrading
 from .output import print_error
 

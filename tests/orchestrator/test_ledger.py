@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 from tcsweep.kernels.errors import Unavailable
-from tcsweep.orchestrator.ledger import Ledger
+from tcsweep.orchestrator.driving.ledger import Ledger
 from tcsweep.orchestrator.ray.crew import ActorSlot
 from tcsweep.results.store import find_run, parts
 from tcsweep.results.store.manifest import Manifest

@@ -4,11 +4,11 @@ from dataclasses import asdict, replace
 
 import pytest
 from stand_in import card_of, sweep_of
-from tcsweep.orchestrator.ledger import Ledger
-from tcsweep.orchestrator.progress import Pace
+from tcsweep.orchestrator.driving.ledger import Ledger
+from tcsweep.orchestrator.driving.progress import Pace
+from tcsweep.orchestrator.driving.roster import Roster
 from tcsweep.orchestrator.ray.crew import ActorSlot
 from tcsweep.orchestrator.request import new_manifest
-from tcsweep.orchestrator.roster import Roster
 from tcsweep.orchestrator.scheduling.scheduler import State
 
 

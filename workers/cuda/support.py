@@ -19,6 +19,7 @@ from .context import POISON, Buffer, Context, address, set_bytes
 TYPES = ("f16", "bf16", "tf32", "f32", "f64", "e4m3", "e5m2", "s8", "u8", "s32", "u32", "s64", "u64")
 FILLS = ("normal", "uniform", "zeros")
 TALLIES = np.dtype("f8,f8" + ",u8" * (len(Comparison._fields) - 2))
+COPIES = np.dtype("u8,u8,u8")
 ANSWER = np.dtype("u8,u8,f8,f8,i4,i4")
 _SOURCE = (CUDA_DIR / "support.cu").read_text(encoding="utf-8")
 GATE_LIMIT_US = 100_000  # in case the host waits for the card, as it does when the launch queue is full
@@ -63,7 +64,7 @@ class Support:
     def _over(self, copies: Copies, items: int) -> tuple[Any, tuple[int, int]]:
         """The copies as a kernel's argument, and a grid for that many items in each."""
         blocks = min(ceil_div(items, _THREADS), ceil_div(8 * self._context.gpu.sm_count, copies.number))
-        return np.array([copies[:3]], "u8,u8,u8"), (max(blocks, 1), copies.number)
+        return np.array([copies[:3]], COPIES), (max(blocks, 1), copies.number)
 
     def fill(
         self, to: Buffer, columns: int, stride: int, type_name: str, fill: str, scale: float, seed: int

@@ -6,17 +6,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
-from ..kernels.errors import Unavailable
-from ..results.store import Folder
-from ..results.store.manifest import Manifest
-from ..results.store.writer import salvage
-from ..sweeps import Sweep
-from ..workers.device import Card
-from .request import Choice
-from .scheduling.backlog import group_column, group_of, unit_key
+from ...kernels.errors import Unavailable
+from ...results.store import Folder
+from ...results.store.manifest import Manifest
+from ...results.store.writer import salvage
+from ...sweeps import Sweep
+from ...workers.device import Card
+from ..request import Choice
+from ..scheduling.backlog import group_column, group_of, unit_key
 
 if TYPE_CHECKING:
-    from .ray.crew import ActorSlot
+    from ..ray.crew import ActorSlot
 
 # What can change a number. A run's rows are compared with each other, so these may not change between them.
 # The disassembler is among them because the model rests on its reading.

@@ -5,23 +5,23 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from statistics import fmean
 
-from ..results.store import Folder
-from ..results.store.files import failing_as
-from ..results.store.manifest import Manifest
-from ..results.store.writer import WriteError, Writer
-from ..sweeps import Sweep
+from ...results.store import Folder
+from ...results.store.files import failing_as
+from ...results.store.manifest import Manifest
+from ...results.store.writer import WriteError, Writer
+from ...sweeps import Sweep
+from ..errors import Interrupted, Unfinished
+from ..outcome import Run, Times
+from ..ray import head
+from ..ray.crew import ActorSlot
+from ..ray.discovery import inventory
+from ..ray.recruiter import Recruiter
+from ..scheduling.backlog import group_column
 from .control import Control
 from .dispatcher import TICK_S, Dispatcher
-from .errors import Interrupted, Unfinished
 from .ledger import Ledger
-from .outcome import Run, Times
 from .progress import Pace, ProgressBar
-from .ray import head
-from .ray.crew import ActorSlot
-from .ray.discovery import inventory
-from .ray.recruiter import Recruiter
 from .roster import Roster
-from .scheduling.backlog import group_column
 
 
 def drive(
@@ -106,6 +106,7 @@ class _Loop:
 
     def _measure(self, wait_s: float) -> None:
         dispatcher, stop = self._dispatcher, self._control.stop
+        head.ask(dispatcher.start)  # so that the cards work while the store is written
         self.writer.begin()
         idle_since = None
         while not stop.is_set():

@@ -8,18 +8,19 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-from ..kernels.errors import BadInput, Unavailable
-from ..results.store import Folder, Store, StoredRun, find_run, locate, read_run
-from ..results.store.files import failing_as, patiently
-from ..results.store.lease import Status, status
-from ..workers.device import Card
-from .control import CANCEL_NAME
-from .outcome import Run
-from .progress import LOG_INTERVAL_S, say
-from .ray.connection import is_job_server, resolve_address
+from ...kernels.errors import BadInput, Unavailable
+from ...results.store import Folder, Store, StoredRun, find_run, locate, read_run
+from ...results.store.files import failing_as, patiently
+from ...results.store.lease import Status, status
+from ...workers.device import Card
+from ..driving.control import CANCEL_NAME
+from ..driving.progress import LOG_INTERVAL_S, say
+from ..outcome import Run
+from ..ray.connection import is_job_server, resolve_address
+from .order import events
 
 if TYPE_CHECKING:
-    from .ray.jobs import Job
+    from ..ray.jobs import Job
 
 _POLL_S = 0.5
 _LOST = "the run's driver is lost: it was killed, or its machine or the Ray head went down"
@@ -77,14 +78,12 @@ def _find(run: str, store: Store, address: str | None) -> "Folder | Job":
     except (BadInput, Unavailable):
         if not (server and is_job_server(server)):
             raise
-    from .ray.jobs import Job
+    from ..ray.jobs import Job
 
     return _job_of(Job.all(server), run)
 
 
 def _job_of(jobs: "list[Job]", run: str) -> "Job":
-    from .job import events
-
     for job in jobs:
         if (began := events(job.log()).get("began")) and run in ("latest", began):
             return job
@@ -109,8 +108,6 @@ def _follow(run_dir: Folder, while_going: Callable[[Status], None]) -> Run:
 
 
 def _follow_job(job: "Job") -> Run:
-    from .job import events
-
     told = events(job.log())
     run_id, store = told["began"], told["store"]
     try:

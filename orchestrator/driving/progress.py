@@ -9,8 +9,8 @@ from typing import Any, Self
 from rich import progress
 from rich.console import Console
 
-from ..kernels.row import Row
-from ..results.descriptions import by_status, tally
+from ...kernels.row import Row
+from ...results.descriptions import by_status, tally
 from .terminal import Forgiving
 
 _BAR_INTERVAL_S = 0.1

@@ -6,13 +6,13 @@ from collections import deque
 from collections.abc import Sequence
 from functools import partial
 
-from ..kernels.row import Row
-from ..sweeps import Sweep
-from .errors import CardWarning
-from .ray.crew import ActorSlot, RayCrew
-from .ray.recruiter import Recruiter
+from ...kernels.row import Row
+from ...sweeps import Sweep
+from ..errors import CardWarning
+from ..ray.crew import ActorSlot, RayCrew
+from ..ray.recruiter import Recruiter
+from ..scheduling.scheduler import Scheduler, describe
 from .roster import Roster
-from .scheduling.scheduler import Scheduler, describe
 
 TICK_S = 0.1  # between the driver's looks at signals, flushes and the progress bar
 _LOOK_S = 1.0  # between looks for new cards
@@ -50,6 +50,9 @@ class Dispatcher:
     @property
     def expects_cards(self) -> bool:
         return bool(self._recruiter and self._recruiter.busy)
+
+    def start(self) -> None:
+        self._scheduler.dispatch()
 
     def tick(self) -> None:
         end = time.monotonic() + TICK_S

@@ -4,15 +4,15 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 
-from ..results.store.manifest import Manifest, unopened_card
-from ..sweeps import Sweep
-from ..workers.actor import Cause
-from ..workers.device import Card
+from ...results.store.manifest import Manifest, unopened_card
+from ...sweeps import Sweep
+from ...workers.actor import Cause
+from ...workers.device import Card
+from ..ray.crew import ActorSlot
+from ..ray.recruiter import HELD
+from ..scheduling.backlog import Backlog, group_of, units_of
+from ..scheduling.scheduler import CardQueue, State, describe
 from .ledger import PINNED, Ledger, difference
-from .ray.crew import ActorSlot
-from .ray.recruiter import HELD
-from .scheduling.backlog import Backlog, group_of, units_of
-from .scheduling.scheduler import CardQueue, State, describe
 
 
 class Roster:

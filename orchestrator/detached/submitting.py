@@ -11,18 +11,19 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..kernels.errors import BadInput, Unavailable
-from ..kernels.workloads import WORKLOADS
-from ..results.store import BucketPath, Store, locate, named, writable
-from ..workers.actor import DeviceFactory, open_card
-from .errors import Unfinished
+from ...kernels.errors import BadInput, Unavailable
+from ...kernels.workloads import WORKLOADS
+from ...results.store import BucketPath, Store, locate, named, writable
+from ...workers.actor import DeviceFactory, open_card
+from ..errors import Unfinished
+from ..outcome import Run
+from ..ray.connection import is_job_server, resolve_address
+from ..request import Spec, checked_wait, load, new_manifest
 from .following import wait
-from .outcome import Run
-from .ray.connection import is_job_server, resolve_address
-from .request import Spec, checked_wait, load, new_manifest
+from .order import JobOrder, events
 
 if TYPE_CHECKING:
-    from .ray.jobs import Job
+    from ..ray.jobs import Job
 
 _PROGRAM = f"{__package__}.job"
 _LOG_LINES = 5
@@ -94,13 +95,11 @@ def _start(
     wait_s: float,
     device: DeviceFactory,
 ) -> str:
-    from .job import JobOrder
-
     with tempfile.TemporaryDirectory() as name:
         folder, code, ours = Path(name), _code(device), version("tcsweep")
         if address and is_job_server(address):
             lasting = _lasting(store)
-            from .ray.jobs import Job
+            from ..ray.jobs import Job
 
             job = Job(address)
             about = {"server": address, "log": job.log_place}
@@ -134,15 +133,13 @@ def _code(device: DeviceFactory) -> bytes | None:
     }
     if device is open_card and not foreign:
         return None
-    from .ray.jobs import pack
+    from ..ray.jobs import pack
 
     return pack((device, foreign))
 
 
 def _await_beginning(driver: "Job | _Process") -> str:
     """So that what keeps a run from beginning is told to the caller, and not only to a log."""
-    from .job import events
-
     try:
         while True:
             has_ended, told = driver.has_ended(), events(log := driver.log())

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import Any, Self
 
-from ..results.store import Folder
-from ..results.store.files import failing_as
-from ..results.store.lease import Driver, WriteError, sole_driver
-from ..results.store.manifest import Manifest
-from .outcome import Run
+from ...results.store import Folder
+from ...results.store.files import failing_as
+from ...results.store.lease import Driver, WriteError, sole_driver
+from ...results.store.manifest import Manifest
+from ..outcome import Run
 from .terminal import on_stop_signals
 
 # `cancel` asks through the store, which it reaches wherever the driver runs.
