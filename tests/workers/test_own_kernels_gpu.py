@@ -58,6 +58,14 @@ def test_a_cluster_is_launched(hopper):
         assert (found["status"], found["cluster"]) == ("ok", size), found.get("reason")
 
 
+@pytest.mark.parametrize("name", ["template-kernel", "axis-named-like-parameter"])
+def test_a_case_runs_without_its_files(tmp_path, name):
+    folder = shutil.copytree(ROOT / "tests/cases" / name, tmp_path / name)
+    stored = Sweep.load(folder / "spec.yaml").to_data()
+    shutil.rmtree(folder)
+    assert [each["status"] for each in rows(card(), Sweep.from_data(stored).points())] == ["ok", "ok"]
+
+
 def test_a_cold_launch_is_verified():
     found = rows(card(), Sweep.load(ROOT / "tests/cases/no-cold-cache/spec.yaml").points())
     assert [(each["cache"], each["verified"]) for each in found] == [("cold", True), ("warm", True)]

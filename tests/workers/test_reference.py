@@ -1,0 +1,28 @@
+"""A user's reference on NumPy's arrays, which needs no card."""
+
+import numpy as np
+import pytest
+from tcsweep.kernels.errors import Failed
+from tcsweep.kernels.workloads.custom.arguments import Argument
+from tcsweep.workers.runners.custom.reference import Reference
+
+Y, Z = (Argument(name, "f32", size=2, shape=(2,), output=True) for name in "yz")
+
+
+def answers(body, outputs, modules=None):
+    given = {"source": f"def reference(x):\n    {body}", "function": "reference", "modules": modules or {}}
+    return Reference(given, "numpy").answers({"x": np.array([1.0, 2.0])}, outputs)
+
+
+def test_several_outputs_may_be_a_tuple_and_a_sibling_may_help():
+    found = answers("from scales import TWO; return x, TWO * x", [Y, Z], {"scales.py": "TWO = 2"})
+    assert {name: list(values) for name, values in found.items()} == {"y": [1, 2], "z": [2, 4]}
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [("return x[5]", r"IndexError.*\(on its line 2\)"), ("return x + 1j", "complex"), ("pass", "gave no y")],
+)
+def test_a_wrong_reference_is_named(body, words):
+    with pytest.raises(Failed, match=words):
+        answers(body, [Y])
