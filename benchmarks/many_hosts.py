@@ -45,7 +45,8 @@ def main(hosts: int = 8, cards_each: int = 8, point_ms: int = 50, seconds: int =
     cards, point_s = hosts * cards_each, point_ms / 1000
     write_spec(1_000_000)
     with Bucket(folder / "bucket", OWN_IP) as bucket:
-        os.environ |= bucket.env | {"STAND_IN_POINT_S": str(point_s)}
+        (joining := folder / "joining").touch()  # the first cards must leave the cores to those that start
+        os.environ |= bucket.env | {"STAND_IN_POINT_S": str(point_s), "STAND_IN_SLOW_WHILE": str(joining)}
         head.start_head(missed_after_s=120)
         driver = head.start(
             *TCSWEEP, "run", "spec.yaml", "--store", bucket.url, "--address", "auto", "--wait", 300
@@ -56,7 +57,8 @@ def main(hosts: int = 8, cards_each: int = 8, point_ms: int = 50, seconds: int =
             node.start_node(head, cards_each)
             until(lambda least=number * cards_each: card_count(bucket.url) >= least, "the host before")
         until(lambda: card_count(bucket.url) == cards, "the last host")
-        time.sleep(3)
+        joining.unlink()
+        time.sleep(8)
         before, began = cpu_seconds(), pd.Timestamp.now("UTC")
         time.sleep(seconds)
         spent, ended = cpu_seconds() - before, pd.Timestamp.now("UTC")

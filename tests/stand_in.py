@@ -75,6 +75,7 @@ class StandIn:
     """A device factory."""
 
     point_s: float = 0.0
+    slow_while: str = ""  # a file. While it exists, a point takes a second longer.
     compile_s: dict = field(default_factory=dict)  # by host, paid once
     acts: dict = field(default_factory=dict)  # by point number: a case of `_misbehave`
     once: dict = field(default_factory=dict)  # the same, but only the first time on any card
@@ -120,6 +121,8 @@ class StandInDevice:
         oddity = self._misbehave(self.script.acts.get(number) or self._first_time(number))
         if oddity:
             return _OUTCOME | {"reason": oddity}
+        if self.script.slow_while and Path(self.script.slow_while).exists():
+            time.sleep(1)
         if self.script.point_s:
             time.sleep(self.script.point_s)
         return _OUTCOME | {"tflops": 100.0 + number, "power_w": self.telemetry.latest().power_w}
@@ -179,11 +182,13 @@ if __name__ == "__main__":
     from functools import partial
 
     from tcsweep.orchestrator import api, cli
+    from tcsweep.orchestrator.driving import launch
 
     device = StandIn(point_s=float(os.environ.get("STAND_IN_POINT_S", 0)))
+    device.slow_while = os.environ.get("STAND_IN_SLOW_WHILE", "")
     if dead := os.environ.get("STAND_IN_DEAD"):  # a card's index
         device.shut = {f"GPU-{socket.gethostname()}-{dead}": "lack"}
-    api.local_gpu_count = lambda: 2
+    launch.local_gpu_count = lambda: 2
     for name in ("run", "resume", "submit"):
         setattr(api, name, partial(getattr(api, name), device=device))
     cli.main()
