@@ -61,3 +61,9 @@ def test_it_is_planned_run_queried_explained_and_reported(tmp_path):
 def test_its_runner_verifies_and_times():
     found = rows(card(), Sweep.from_data(SPEC).points())
     assert troubles(found) == [] and all(each["verified"] and each["tflops"] for each in found)
+
+
+@pytest.mark.parametrize("declared", [{"problem": ("grid_block",)}, {"rate": "tflop"}])
+def test_a_misspelt_declaration_is_refused(declared):
+    with pytest.raises(TypeError, match="no axis of it and no column"):
+        type("Misspelt", (type(WORKLOADS["ldmatrix"]),), declared)

@@ -118,8 +118,8 @@ class Mma(Instruction):
         name = f"{'mma.sp' if self.is_sparse else 'mma'} {issued} {input_type} {self.accumulate_type}"
         latency, issue = (constant(gpu.rate_class, kind, name) for kind in ("latency", "issue"))
         fma = issued.m * issued.n * issued.k
-        if not issue and (peak := gpu.peak(self.input_type, self.accumulate_type)):
-            issue = fma * PARTITIONS / (peak * self.sparsity)
+        if peak := gpu.peak(self.input_type, self.accumulate_type):
+            issue = max(issue or 0, fma * PARTITIONS / (peak * self.sparsity))
         if not latency or not issue:
             return None
         return {

@@ -72,6 +72,14 @@ class Workload(ABC):
     # Where tuning can change a launch's flops, rows that differ in them are different problems.
     tuning_changes_flops: bool = True
 
+    def __init_subclass__(cls) -> None:
+        """A misspelt name would let different problems compete, or match nothing, in silence."""
+        columns = Row.__annotations__.keys()
+        known = {axis.name for axis in getattr(cls, "axes", ())} | columns
+        named = (*cls.coupled, *cls.compiled, *cls.problem, *cls.conditions)
+        if unknown := [name for name in named if name not in known] + [cls.rate] * (cls.rate not in columns):
+            raise TypeError(f"{cls.__name__} names {unknown[0]}, which is no axis of it and no column")
+
     def problem_axes(self, spec: Mapping[str, Any]) -> set[str]:
         """The axes that state the problem in a sweep, given as `Sweep.to_data()`."""
         return set(self.problem)

@@ -117,7 +117,7 @@ def test_an_own_kernel_has_a_winner_for_each_size(tmp_path):
     view, summary, found = answers(run)
     assert len(view) == len(summary.best) == 4 and all('"stages": 3' in params for params in view["params"])
     assert [str(finding).partition(" with ")[2] for finding in found] == [
-        "4 warps × 1 block, M 512, n 512, stages 3."
+        "4 warps × 1 block, cache warm, M 512, n 512, stages 3."
     ]
     (run / "_manifest.json").unlink()
     assert len(query("FROM best", tmp_path)) == 3

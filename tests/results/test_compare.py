@@ -303,7 +303,7 @@ def test_two_versions_of_an_own_kernel_pair_by_their_axes(tmp_path):
     own_run(tmp_path, "b", axes, slow, name="v2", source={"text": "// N again"}, block="64 * warps_per_block")
     comparison = compare("a", "b", tmp_path, strict=True)
     assert (comparison.counts["same"], comparison.counts["slower"], len(comparison.pairs)) == (3, 1, 4)
-    assert "16 warps × 1 block, N 4096" in comparison.pairs.query("fails")["point"].item()
+    assert "16 warps × 1 block, cache warm, N 4096" in comparison.pairs.query("fails")["point"].item()
     out = command("compare", "a", "b", store=tmp_path)[1]
     assert "4 pairs met by axes" in out and "`flops` changed" not in out
 

@@ -149,7 +149,7 @@ def test_an_axis_that_nothing_uses_is_a_warning(load):
     [
         ("workload: custom", "name: x", 2, "only `workload: custom`"),
         ("chain.cu", "gone.cu", 3, "gone.cu: No such file"),
-        ("entry: chain", "entry: chain()", 4, "not a C identifier"),
+        ("entry: chain", "entry: chain-2", 4, "not a C identifier"),
         ("entry:", "entyr:", 4, "nearest valid one is entry"),
         ("half", "s4", 6, "is not one of"),
         ("size: 256", "fill: zeros", 6, "either a size"),
