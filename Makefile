@@ -7,7 +7,7 @@ INSTALLED := .venv/installed-$(CUDA)
 # The two extras cannot share an environment.
 OTHER_CUDA := $(filter-out $(INSTALLED),$(wildcard .venv/installed-*))
 
-.PHONY: install run test test-hosts test-sm70 lint
+.PHONY: install run test test-hosts test-recipes test-sm70 lint
 
 install: $(INSTALLED)
 
@@ -27,9 +27,14 @@ run: install
 test: install
 	$(BIN)/pytest
 
-# Stock Ray on separate test hosts. It needs root, iproute2, `minio` and Slurm, and skips what it cannot run.
+# Several Ray nodes. The test on separate hosts needs root, iproute2 and `minio`, or is skipped.
 test-hosts: install
 	$(BIN)/pytest -m hosts
+
+# The manual's two-node recipe and its Slurm script, run for real. They need root, iproute2 and Slurm.
+test-recipes: install
+	PYTHONPATH=$(CURDIR)/tests $(CURDIR)/$(BIN)/python tests/scenarios/two_nodes.py
+	PYTHONPATH=$(CURDIR)/tests $(CURDIR)/$(BIN)/python tests/scenarios/slurm.py
 
 # CUDA 13 dropped Volta, so its kernels are audited under the cuda12 extra, with a CUDA 12 nvdisasm on PATH.
 test-sm70:

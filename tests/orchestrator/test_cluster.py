@@ -23,6 +23,8 @@ from tcsweep.results import list_runs, load
 from tcsweep.results.store import DamagedFile, parts
 from tcsweep.results.store.manifest import Manifest
 
+pytestmark = pytest.mark.hosts
+
 HOST = socket.gethostname()  # Ray's name for every node here
 
 

@@ -75,6 +75,7 @@ def stored_numbers(folder):
     return numbers
 
 
+@pytest.mark.hosts
 def test_kill_9_at_random_moments_loses_and_doubles_nothing(tmp_path):
     points, chance = 1500 * KILLS, random.Random(9)
     write_spec(tmp_path, points)
