@@ -25,7 +25,7 @@ class Analyst:
         self.gpu = gpu
         # NVRTC's binding releases the GIL, and nvdisasm is a process of its own.
         pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)), thread_name_prefix="build")
-        self.build = lru_cache(KEPT_BUILDS)(partial(pool.submit, _build))
+        self.build = lru_cache(KEPT_BUILDS)(partial(pool.submit, build_and_audit))
         self._ready: dict[int, tuple[Point, Plan]] = {}  # the latest, which `examine` need not plan again
 
     def _start(self, point: Point) -> Plan | None:
@@ -122,6 +122,6 @@ def footprint(plan: Plan, binary: Binary) -> Footprint:
     return Footprint(plan.warps, binary.registers_per_thread, binary.smem_bytes + plan.dynamic_smem_bytes)
 
 
-def _build(kernel: Kernel, expected: Expected | None = None) -> tuple[Binary, Audit]:
+def build_and_audit(kernel: Kernel, expected: Expected | None = None) -> tuple[Binary, Audit]:
     binary = cache.build(kernel)
     return binary, audit(binary.code, expected or Expected())

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from ...kernels.hardware import DTYPES
 from ...kernels.plan import Plan
+from ...kernels.workloads.custom.arguments import MAP_BYTES
 from .context import Function, bindings, driver
 
-MAP_BYTES = 128
 # The copy engine needs the type only for its size, and to add in a reduction.
 _ELEMENTS = {"f16": "FLOAT16", "bf16": "BFLOAT16", "f32": "FLOAT32", "tf32": "FLOAT32", "f64": "FLOAT64"}
 _ELEMENTS |= {"s32": "INT32", "u32": "UINT32", "s64": "INT64", "u64": "UINT64"}

@@ -10,6 +10,7 @@ from typing import Any
 from ...axes import Settings, Shape
 from ...errors import Failed, Infeasible, Unsupported
 from ...hardware import Gpu, ceil_div, natural_accumulator
+from ...hardware.occupancy import MAX_WARPS_PER_BLOCK
 from ...plan import Plan
 from ...row import Row
 from ...toolchain import Binary, Expected
@@ -18,7 +19,7 @@ from .arguments import Argument, Numbers, TensorMap
 
 CACHE_MODES = ("cold", "warm")
 MOST_CLUSTER = 16
-MOST_THREADS = 1024
+MOST_THREADS = 32 * MAX_WARPS_PER_BLOCK
 
 
 @dataclass(frozen=True, kw_only=True)

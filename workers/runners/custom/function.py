@@ -13,12 +13,10 @@ from functools import partial
 from math import prod
 from typing import Any, NoReturn
 
-from ....kernels.analysis import code_columns, require_audited
+from ....kernels.analysis import build_and_audit, code_columns, require_audited
 from ....kernels.errors import Failed, Infeasible, NoMeasurement, Rejected, Unavailable
 from ....kernels.plan import Analysis
 from ....kernels.row import Row
-from ....kernels.toolchain import Expected, cache
-from ....kernels.toolchain.audit import audit
 from ....kernels.workloads.custom.planner import UserPlan, python_values
 from ...cuda import graphs
 from ...cuda.context import is_usable, runtime
@@ -114,8 +112,7 @@ class PythonFunction(Program):
         row, expected = self._row, self._plan.expected
         row |= longest.columns(self._tools.context.gpu) if longest else {}
         if kernel := longest and triton_kernels.LOADED.get(longest.function):
-            binary = cache.build(kernel)
-            self.audit = audit(binary.code, expected or Expected())
+            binary, self.audit = build_and_audit(kernel, expected)
             row |= code_columns(kernel, binary, self.audit, row["flags"])
             require_audited(row, expected, self.audit)
         elif expected:
