@@ -4,6 +4,7 @@ A thread works through a queue of points, and each `exchange` adds to the queue 
 rows away. The card so stays busy while the driver answers, and a hang is seen from outside the thread.
 """
 
+import ctypes
 import errno
 import os
 import threading
@@ -256,9 +257,18 @@ def open_with(workload: Workload, factory: DeviceFactory) -> Device:
 
 # The two factories import their device when called, which keeps CuPy out of the driver.
 def open_card() -> Device:
+    threading.Thread(target=_create_context, daemon=True).start()
     from .cuda_device import CudaDevice
 
     return CudaDevice()
+
+
+def _create_context() -> None:
+    """While CuPy loads, which then finds it. What goes wrong here comes again there."""
+    with suppress(OSError):
+        driver = ctypes.CDLL("libcuda.so.1")
+        if driver.cuInit(0) == 0:
+            driver.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), 0)
 
 
 def open_predictor(model: str) -> Device:

@@ -9,6 +9,7 @@ import atexit
 import gc
 import os
 import sys
+from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 from types import FrameType
 from typing import Any
@@ -40,9 +41,20 @@ def main() -> None:
     sys.stdout, sys.stderr = streams
     with on_stop_signals(_interrupt):
         try:
-            _run_command()
+            with _ray_ahead():
+                _run_command()
         except KeyboardInterrupt:
             sys.exit(INTERRUPTED)
+
+
+def _ray_ahead() -> AbstractContextManager[None]:
+    """The embedded node's Ray loads while this process does, which takes about as long."""
+    from ..ray.node import keeper_ahead
+
+    has_no_node = "RAY_ADDRESS" in os.environ or any(
+        word.startswith(("--address", "--help")) for word in sys.argv
+    )
+    return keeper_ahead() if sys.argv[1:2] == ["run"] and not has_no_node else nullcontext()
 
 
 def _run_command() -> None:

@@ -16,20 +16,63 @@ import tempfile
 import threading
 import time
 import traceback
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import cached_property
-from typing import Any
+from queue import SimpleQueue
 
 # Ray reads these when it is imported.
 _ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name: bind 127.0.0.1, on Linux too
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    # Workers start, and load the actor's code, while the driver joins.
+    "RAY_enable_worker_prestart": "1",
+    "RAY_preload_python_modules": "tcsweep.workers.actor",
 }
 _TMPDIR_BYTES = 32  # Ray adds about 70 for its sockets, whose paths end at 107
 _KILL_LIMIT_S = 5  # a process inside a wedged GPU driver cannot be killed
 _PR_SET_CHILD_SUBREAPER = 36
+
+
+class _Keeper:
+    """It imports Ray, and starts nothing until it is given a line of options."""
+
+    def __init__(self, env: dict[str, str]) -> None:
+        self.env, self.log = env, tempfile.TemporaryFile()  # noqa: SIM115 (closed by `stop`)
+        self.process = subprocess.Popen(
+            [sys.executable, "-Pm", __name__],
+            env=env,
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self.log,
+            start_new_session=True,  # a terminal's Ctrl-C is for the driver, which still has rows to store
+        )
+
+    def tell(self, line: str) -> None:
+        assert self.process.stdin
+        with suppress(BrokenPipeError, ValueError):
+            self.process.stdin.write(f"{line}\n".encode())
+
+    def stop(self) -> None:
+        # A line, not only the end of the file: a forked child of this process may hold the pipe too.
+        with self.process, self.log:
+            self.tell("")
+
+
+_ahead: list[_Keeper] = []
+
+
+@contextmanager
+def keeper_ahead() -> Iterator[None]:
+    """For a program that will probably want a node, once it has loaded and checked its input."""
+    _ahead.append(_Keeper(_environment({})))
+    try:
+        yield
+    finally:
+        while _ahead:
+            _ahead.pop().stop()
 
 
 class LocalNode:
@@ -41,36 +84,30 @@ class LocalNode:
     def __init__(
         self, *, gpus: int, workers: int, head: str | None = None, env: Mapping[str, str] | None = None
     ) -> None:
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `stop`)
-        self._keeper = subprocess.Popen(
-            [sys.executable, "-Pm", __name__, json.dumps({"gpus": gpus, "workers": workers, "head": head})],
-            env={**os.environ, **_ENVIRONMENT, "RAY_TMPDIR": _short_tmpdir(), **(env or {})},
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._log,
-            start_new_session=True,  # a terminal's Ctrl-C is for the driver, which still has rows to store
-        )
+        wanted = _environment(env or {})
+        self._keeper = _ahead.pop() if _ahead and _ahead[-1].env == wanted else _Keeper(wanted)
+        self._keeper.tell(json.dumps({"gpus": gpus, "workers": workers, "head": head}))
 
     @property
     def pid(self) -> int:
-        return self._keeper.pid
+        return self._keeper.process.pid
 
     @cached_property
     def address(self) -> str:
-        assert self._keeper.stdout
-        if line := self._keeper.stdout.readline():
+        answers, log = self._keeper.process.stdout, self._keeper.log
+        assert answers
+        if line := answers.readline():
             return line.decode().strip()
-        self._log.seek(0)
-        raise ChildProcessError(self._log.read().decode(errors="replace").strip().rpartition("\n")[2])
+        log.seek(0)
+        raise ChildProcessError(log.read().decode(errors="replace").strip().rpartition("\n")[2])
 
     def stop(self) -> None:
-        assert self._keeper.stdin and self._keeper.stdout
-        # A byte, not only the end of the file: a forked child of this process may hold the pipe too.
-        with suppress(BrokenPipeError, ValueError), self._keeper.stdin as pipe:
-            pipe.write(b"\n")
-        self._keeper.wait()
-        self._keeper.stdout.close()
-        self._log.close()
+        self._keeper.stop()
+
+
+def _environment(more: Mapping[str, str]) -> dict[str, str]:
+    """Ray limits an actor's threads only once it is one, which is after NumPy has loaded."""
+    return {"OMP_NUM_THREADS": "1", **os.environ, **_ENVIRONMENT, "RAY_TMPDIR": _short_tmpdir(), **more}
 
 
 def _short_tmpdir() -> str:
@@ -91,9 +128,14 @@ def _kill_everything() -> None:
     os.killpg(0, signal.SIGKILL)
 
 
-def _keep(options: dict[str, Any]) -> None:
+def _keep() -> None:
+    options: SimpleQueue[bytes] = SimpleQueue()
+
     def watch_starter() -> None:
-        os.read(0, 1)
+        with open(0, "rb", buffering=0, closefd=False) as starter:
+            if line := starter.readline().strip():
+                options.put(line)
+                starter.read(1)
         _kill_everything()
 
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans stay this process's children
@@ -108,7 +150,7 @@ def _keep(options: dict[str, Any]) -> None:
     try:
         from .private import start_node
 
-        node = start_node(**options)
+        node = start_node(**json.loads(options.get()))
         print(node.gcs_address, file=answer, flush=True)
         watcher.join()
     except Exception:
@@ -118,4 +160,4 @@ def _keep(options: dict[str, Any]) -> None:
 
 
 if __name__ == "__main__":
-    _keep(json.loads(sys.argv[1]))
+    _keep()

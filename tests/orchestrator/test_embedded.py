@@ -9,6 +9,7 @@ import socket
 import socketserver
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from contextlib import contextmanager, suppress
@@ -287,6 +288,14 @@ def test_no_gpu_is_exit_3_with_a_hint_and_no_store(tmp_path):
     assert process.returncode == 3
     assert "no NVIDIA GPU" in errors and "--predict" in errors
     assert not (tmp_path / "runs").exists()
+
+
+def test_a_bad_spec_starts_no_node_and_leaves_no_process(tmp_path):
+    (tmp_path / "spec.yaml").write_text("axes: {instruction: nothing}\n")
+    with tempfile.TemporaryDirectory(dir="/tmp") as sessions:  # short enough for Ray's sockets
+        with driver(tmp_path, "run", "spec.yaml", program=TCSWEEP, env={"RAY_TMPDIR": sessions}) as process:
+            assert process.wait() == 2
+        assert not os.listdir(sessions) and not processes_in(tmp_path)
 
 
 @pytest.mark.parametrize("listens", [False, True])
