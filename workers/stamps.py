@@ -1,6 +1,7 @@
 """What the blocks' stamps (cuda/timed.cuh) say of one launch: its cycles, its time, and who ran where."""
 
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,26 +24,23 @@ class Span(NamedTuple):
     clock_mhz: float | None  # None if the launch was shorter than a tick of the timer
 
 
-def _by_sm(stamps: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
-    """The stamps in order of SM, and where each SM's begin. SM numbers can have gaps."""
-    ordered = stamps.take(stamps["sm"].argsort(kind="stable"))
-    sms, is_first = ordered["sm"], np.ones(len(stamps), bool)
-    is_first[1:] = sms[1:] != sms[:-1]
+def _by_sm(stamps: NDArray[Any]) -> tuple[NDArray[np.int64], NDArray[np.intp]]:
+    """A row of words for each stamp, in order of SM, and where each SM's begin. SM numbers can have gaps."""
+    ordered = stamps.view(np.int64).reshape(len(stamps), -1).take(stamps["sm"].argsort(), axis=0)
+    sms, is_first = ordered[:, 0], np.empty(len(stamps), bool)
+    is_first[0], is_first[1:] = True, sms[1:] != sms[:-1]
     return ordered, is_first.nonzero()[0]
 
 
 def span(stamps: NDArray[Any]) -> Span:
+    """In few calls to NumPy, which otherwise take a tenth of a burst point's time."""
     ordered, starts = _by_sm(stamps)
-
-    def total(unit: str) -> int:
-        last = np.maximum.reduceat(ordered[f"last_{unit}"], starts)
-        return int((last - np.minimum.reduceat(ordered[f"first_{unit}"], starts)).sum())
-
-    cycles, ns = total("cycle"), total("ns")
+    firsts, lasts = ordered[:, 1::2], ordered[:, 2::2]  # each in cycles and ns
+    cycles, ns = (np.maximum.reduceat(lasts, starts) - np.minimum.reduceat(firsts, starts)).sum(0).tolist()
     return Span(
-        int(stamps["last_ns"].max() - stamps["first_ns"].min()) / 1e3,
+        int(lasts[:, 1].max() - firsts[:, 1].min()) / 1e3,
         cycles,
-        float((stamps["last_cycle"] - stamps["first_cycle"]).mean()),
+        int((lasts[:, 0] - firsts[:, 0]).sum()) / len(stamps),
         1e3 * cycles / ns if ns else None,
     )
 
@@ -55,16 +53,10 @@ def coarse_tick_ns(launches: Iterable[NDArray[Any]]) -> int:
 
 
 def placement(stamps: NDArray[Any]) -> Placement:
-    _, starts = _by_sm(stamps)
-    blocks = np.diff(starts, append=len(stamps))
+    ordered, starts = _by_sm(stamps)
+    blocks = [end - start for start, end in pairwise([*starts.tolist(), len(stamps)])]
     # Walk each SM's starts and ends in order. The count is back at 0 before the next SM's begin.
-    change = np.repeat([1, -1], len(stamps))
-    cycle = np.concatenate([stamps["first_cycle"], stamps["last_cycle"]])
-    running = change[np.lexsort((change, cycle, np.tile(stamps["sm"], 2)))].cumsum()
-    together = np.maximum.reduceat(running, 2 * starts)
-    return Placement(
-        len(starts),
-        float(together.mean()),
-        bool((blocks == blocks[0]).all()),
-        bool((together == blocks).all()),
-    )
+    change = 1 - 2 * (np.arange(2 * len(stamps)) & 1)
+    running = change[np.lexsort((change, ordered[:, 1:3].ravel(), ordered[:, 0].repeat(2)))].cumsum()
+    together = np.maximum.reduceat(running, 2 * starts).tolist()
+    return Placement(len(starts), sum(together) / len(starts), len(set(blocks)) == 1, together == blocks)

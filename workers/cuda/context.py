@@ -149,6 +149,11 @@ def address(buffer: Buffer | None) -> np.uint64:
     return np.uint64(0 if buffer is None else buffer.data.ptr)
 
 
+def by_value(record: NDArray[Any]) -> NDArray[np.void]:
+    """A struct as a kernel's argument. With its fields in sight, CuPy takes as long over it as to launch."""
+    return record.view(f"V{record.itemsize}")
+
+
 def set_bytes(buffer: Buffer, value: int) -> None:
     runtime.memsetAsync(buffer.data.ptr, value, buffer.size, 0)
 

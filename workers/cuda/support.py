@@ -13,7 +13,7 @@ from ...kernels.hardware import DTYPES, ceil_div
 from ...kernels.toolchain import Kernel
 from ...kernels.toolchain.compiler import CUDA_DIR
 from ..proof import Comparison
-from .context import POISON, Buffer, Context, address, set_bytes, upload
+from .context import POISON, Buffer, Context, address, by_value, set_bytes, upload
 
 TYPES = ("f16", "bf16", "tf32", "f32", "f64", "e4m3", "e5m2", "s8", "u8", "s32", "u32", "s64", "u64")
 FILLS = ("normal", "uniform", "zeros")
@@ -76,7 +76,7 @@ class Support:
     def _over(self, copies: Copies, items: int) -> tuple[Any, tuple[int, int]]:
         """The copies as a kernel's argument, and a grid for that many items in each."""
         blocks = min(ceil_div(items, _THREADS), ceil_div(8 * self._context.gpu.sm_count, copies.number))
-        return np.array([copies[:3]], COPIES), (max(blocks, 1), copies.number)
+        return by_value(np.array([copies[:3]], COPIES)), (max(blocks, 1), copies.number)
 
     def fill(
         self,
@@ -146,7 +146,7 @@ class Support:
         given = np.array([(address(values), columns * has_rows, *sizes, _code(answer_type), poison)], ANSWER)
         matrix = _matrix(out.size, type_name, columns, stride)
         copies, grid = self._over(out, int(matrix[0]) * columns)
-        self._launch("compare", address(to), copies, _code(type_name), *matrix, given, grid=grid)
+        self._launch("compare", address(to), copies, _code(type_name), *matrix, by_value(given), grid=grid)
 
     def tallies(self, count: int) -> Buffer:
         """Zeroed room for that many comparisons, one a row."""

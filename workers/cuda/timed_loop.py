@@ -14,7 +14,7 @@ from ...kernels.row import Flag, Row
 from .. import proof, stamps, timing
 from ..stamps import STAMP, Span
 from . import events
-from .context import POISON, Buffer, address, elapsed_us, set_bytes, upload
+from .context import POISON, Buffer, address, by_value, elapsed_us, set_bytes, upload
 from .guards import Guarded, require_no_damage
 from .support import TALLIES, Answer
 from .tools import Tools
@@ -72,6 +72,7 @@ class Loop(timing.Sampler[Sample]):
         self._out = self.guarded[0]
         if is_streamed:  # memory refreshes and contends as it likes
             self.noise_target = 0.002
+        self.meanwhile: Callable[[], None] = lambda: None  # queues more work behind each batch of samples
         self._launch_bytes = STARTS_BYTES + self._plan.blocks * STAMP.itemsize
         self._arguments = np.zeros(1, ARGUMENTS)
         self._arguments["out"] = address(self._out)
@@ -97,16 +98,16 @@ class Loop(timing.Sampler[Sample]):
             "stream", slots * slot_bytes, given.key, lambda to: self._tools.support.repeat(to, given.operands)
         )
 
-    def reserve(self, launches: int) -> Buffer:
+    def reserve(self, launches: int, name: str = "stamps") -> Buffer:
         """Zeroed room for the starts and stamps of that many launches."""
-        self._room = self._tools.context.scratch("stamps", launches * self._launch_bytes)
+        self._room = self._tools.context.scratch(name, launches * self._launch_bytes)
         set_bytes(self._room, 0)
         return self._room
 
     def launch(self, index: int = 0) -> None:
         starts = self._room.data.ptr + index * self._launch_bytes
         self._arguments["starts"], self._arguments["stamps"] = starts, starts + STARTS_BYTES
-        self._function(self._plan.grid, self._plan.block, (self._arguments,))
+        self._function(self._plan.grid, self._plan.block, (by_value(self._arguments),))
         if self._is_streamed:  # the next launch goes on where this one ends, away from what the L2 holds
             self._arguments["first_slot"] += self._arguments["trips"]
 
@@ -118,7 +119,7 @@ class Loop(timing.Sampler[Sample]):
         return sample.span.sm_cycles
 
     def warm_up(self, launches: int | None) -> None:
-        self.reserve(1)
+        self.reserve(1, "unread stamps")
         for _ in range(1 if launches is None else launches):
             self.launch()
 
@@ -128,6 +129,7 @@ class Loop(timing.Sampler[Sample]):
         for index in range(count):
             self.launch(index)
             marks[index + 1].record()
+        self.meanwhile()
         launches = [part[STARTS_BYTES:].view(STAMP) for part in room.get().reshape(count, -1)]
         times = [elapsed_us(first, last) for first, last in pairwise(marks)]
         return [Sample(stamps.span(found), us, found) for found, us in zip(launches, times, strict=True)]
@@ -144,12 +146,27 @@ def measure(
     assert isinstance(plan, LoopPlan) and checked.data.answer is not None
     columns = checked.data.answer.size
     loop = Loop(tools, analysis, row, is_streamed)
-    loop.use(checked, CHECKED_TRIPS)
-    loop.warm_up(1)
     # The checks are read together at the end, since a wait for the card takes as long as a launch.
     checks = tools.support.tallies(3)
-    loop.tally(checks[0], columns)
 
+    def check_answer() -> None:
+        loop.use(checked, CHECKED_TRIPS)
+        loop.warm_up(1)
+        loop.tally(checks[0], columns)
+
+    def check_all() -> None:
+        set_bytes(checks, 0)
+        loop.tally(checks[1], columns)
+        check_answer()
+        loop.guarded.count_damage(checks[2])
+        loop.use(timed, plan.trips)
+
+    # A plain burst's checks are queued while it runs. Anything else is disturbed by nothing between samples.
+    is_plain = mode == "burst" and not (analysis.point.timing or plan.fixed_grid or is_streamed)
+    if is_plain:
+        loop.meanwhile = check_all
+    else:
+        check_answer()
     loop.use(timed, plan.trips)
     if plan.fixed_grid:
         events.time_launches(tools, loop.launch, plan.flops or 0.0, mode, analysis.point.timing, row)
@@ -159,8 +176,9 @@ def measure(
         row |= _times(samples, plan, mode)
         if not timing.is_steady(list(map(loop.figure, samples)), 10 * loop.noise_target):
             proof.flag(row, Flag.NOISY)
-    loop.tally(checks[1], columns)
-    loop.guarded.count_damage(checks[2])
+    if not is_plain:
+        loop.tally(checks[1], columns)
+        loop.guarded.count_damage(checks[2])
 
     typical = sorted(samples, key=loop.figure)[len(samples) // 2]
     seen = stamps.placement(typical.stamps)
