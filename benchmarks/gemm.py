@@ -34,8 +34,9 @@ LARGE += ["8192x4096x14336", "2560x2560x2560"]
 EXPERTS = [(8, 28672, 4096), (8, 4096, 14336), (128, 1536, 2048), (128, 2048, 768), (32, 4096, 7168)]
 WORKS = ("decode", "middle", "prefill", "large", "sustained", "grouped", "scaled", "other")
 BURST_TURNS = 4
-SHORT_REST_S = 0.025  # for work that stays under the power limit
-HANDOVER_S = 0.3  # left out of a sustained turn, while the clock follows the change of kernel
+SHORT_RESTS_S = {128: 0.005, 2048: 0.025}  # up to so many rows, which draw less power
+TURN_S = SUSTAIN_S / 2  # one swing of the power controller
+HANDOVER_S = 0.2  # left out of a sustained turn, while the clock follows the change of kernel
 STREAMED_BYTES = 100e6
 
 Case = tuple[str, dict[str, Any]]  # its line in the table, and its axes
@@ -95,7 +96,7 @@ def measure(device: CudaDevice, point: Point, turns: int) -> dict[str, Any]:
     enter("ours", own_launch(tools, analysis, row)[0])
     rows = layout.shape.m / layout.groups
     us = burst(samplers, rows) if mode == "burst" else sustained(samplers, turns)
-    choices = ("tile", "swap", "warps_per_block", "cluster", "multicast", "split_k")
+    choices = ("tile", "swap", "warps_per_block", "cluster", "multicast", "split_k", "split_in")
     return (
         {
             "torch": None,
@@ -117,7 +118,7 @@ def in_turns(names: list[str], count: int) -> list[str]:
 def burst(samplers: dict[str, Replays], rows: float) -> dict[str, float]:
     times = defaultdict(list)
     for name in in_turns(list(samplers), BURST_TURNS):
-        time.sleep(REST_S if rows > 2048 else SHORT_REST_S)
+        time.sleep(next((rest_s for most, rest_s in SHORT_RESTS_S.items() if rows <= most), REST_S))
         samplers[name].warm_up(None)
         times[name] += samplers[name].sample(2)
     return {name: statistics.median(found) for name, found in times.items()}
@@ -129,7 +130,7 @@ def sustained(samplers: dict[str, Replays], turns: int) -> dict[str, float]:
     times = defaultdict(list)
     for name in in_turns(list(samplers), turns):
         timing.for_seconds(samplers[name], HANDOVER_S)
-        times[name] += timing.for_seconds(samplers[name], SUSTAIN_S)
+        times[name] += timing.for_seconds(samplers[name], TURN_S)
     return {name: statistics.fmean(found) for name, found in times.items()}
 
 

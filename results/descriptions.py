@@ -13,7 +13,7 @@ POINT_COLUMNS = (
     *("sweep", "workload", "instruction", "shape", "input_type", "accumulate_type", "output_type"),
     *("warps_per_block", "blocks_per_sm", "ilp", "operands", "smem_padding", "tile", "stages", "cluster"),
     *("cache", "fill", "mode", "params", "grid_blocks", "sm_count", "label", *FORM),
-    *("split_k", "swap", "multicast", "prefetch"),
+    *("split_k", "split_in", "swap", "multicast", "prefetch"),
 )
 _USUAL = {
     **{"operands": "registers", "smem_padding": 16, "fill": "normal", "mode": "burst"},
@@ -32,6 +32,7 @@ _SETTINGS = (
         "cluster",
         "multicast",
         "split_k",
+        "split_in",
     ),
     *("cache", "fill", "mode"),
 )

@@ -41,7 +41,7 @@ SELECT gpu_name, workload, instruction, shape, input_type, accumulate_type,
        time_us, cache, output_type, grid_blocks, iterations,
        CASE WHEN whole THEN 'time' ELSE 'work per cycle' END AS ranked_by, verified, flags,
        label, m, n, k, {_FORM}, split_k, swap, multicast, prefetch, smem_padding,
-       gb_per_s, fraction_of_roof, bound, config, gain, ties, confirmed
+       gb_per_s, fraction_of_roof, bound, config, gain, ties, confirmed, split_in
 FROM ({best.winners("status = 'ok'")})
 ORDER BY gpu_name, workload, instruction, input_type, accumulate_type, m, n, k, on_zeros, is_warm, problem
 """

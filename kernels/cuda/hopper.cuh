@@ -7,6 +7,20 @@ struct alignas(64) TensorMap {
   u64 opaque[16];
 };
 
+// True in one lane of a whole warp, always the same. Under any other test, the compiler wraps each of the
+// copy engine's instructions in a loop over the lanes.
+__device__ __forceinline__ bool is_elected() {
+  u32 elected;
+  asm volatile("{ .reg .pred is; elect.sync _|is, 0xffffffff; selp.u32 %0, 1, 0, is; }" : "=r"(elected));
+  return elected;
+}
+
+// The same place in a block of the cluster.
+__device__ __forceinline__ u32 twin(u32 address, u32 rank) {
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
+  return address;
+}
+
 struct Barrier {
   u32 address;
 
@@ -26,11 +40,8 @@ struct Barrier {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
   }
 
-  // Arrives at this barrier's twin in a block of the cluster.
   __device__ __forceinline__ void arrive_at(u32 rank) const {
-    asm volatile(
-        "{ .reg .b32 twin; mapa.shared::cluster.u32 twin, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [twin]; }"
-        :: "r"(address), "r"(rank) : "memory");
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(twin(address, rank)) : "memory");
   }
 };
 
@@ -38,10 +49,36 @@ __device__ __forceinline__ void publish_barriers() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
 
-// For barriers and lifetimes only: it does not wait for the block's stores to memory.
-__device__ __forceinline__ void cluster_sync() {
+__device__ __forceinline__ u32 cluster_rank() {
+  u32 rank;
+  asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
+  return rank;
+}
+
+// For barriers and lifetimes only: these do not wait for the block's stores to memory.
+__device__ __forceinline__ void cluster_arrive() {
   __syncwarp();
-  asm volatile("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+  asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
+}
+
+__device__ __forceinline__ void cluster_wait() {
+  __syncwarp();
+  asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
+}
+
+__device__ __forceinline__ void cluster_sync() { cluster_arrive(), cluster_wait(); }
+
+// Stores to a block of the cluster, and counts the bytes on a barrier there. Both addresses are twins.
+__device__ __forceinline__ void store_remote(u32 to, uint4 words, u32 barrier) {
+  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];"
+               :: "r"(to), "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w), "r"(barrier) : "memory");
+}
+
+__device__ __forceinline__ uint4 load_shared(u32 from) {
+  uint4 words;
+  asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w) : "r"(from) : "memory");
+  return words;
 }
 
 __device__ __forceinline__ void prefetch(const TensorMap& map) {
@@ -85,6 +122,12 @@ __device__ __forceinline__ void await_stores() {
 __device__ __forceinline__ void stmatrix(u32 to, const u32* words) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
                :: "r"(to), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]) : "memory");
+}
+
+// An 8×8 matrix of 16-bit values, of which each lane holds two neighbours in a row.
+__device__ __forceinline__ u32 transposed(u32 pair) {
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+  return pair;
 }
 
 // Programmatic dependent launch: the next kernel in the stream may set itself up while this one ends,

@@ -49,6 +49,19 @@ def test_few_rows_fill_the_card_by_swapping_or_splitting():
     assert asked.items() <= plan("wgmma", "m32n4096k4096", **asked).columns.items()
 
 
+def test_a_split_in_clusters_has_a_block_for_each_part_of_every_tile():
+    asked = {"tile": "m128n128k64", "cluster": 2, "split_k": 3}
+    in_cluster, in_l2 = (plan("wgmma", **asked, split_in=place).columns for place in ("cluster", "l2"))
+    assert (in_cluster["split_in"], in_cluster["grid_blocks"]) == ("cluster", 32 * 32 * 3)
+    assert (in_l2["split_in"], in_l2["grid_blocks"]) == ("l2", 132)
+    assert plan("wgmma", split_in="cluster").columns["split_k"] > 1
+    assert plan("wgmma", split_in="cluster", split_k=1).columns["split_in"] is None
+
+
+def test_a_consumer_beyond_the_edge_is_no_padding():
+    assert plan("wgmma", "m192n4096k4096", tile="m128n256k64", swap=False).columns["useful_fraction"] == 1
+
+
 @pytest.mark.parametrize("routing", ["even", "skewed"])
 @pytest.mark.parametrize(("rows", "groups"), [(1, 8), (333, 5), (4096, 128)])
 def test_groups_share_out_every_row_and_read_only_the_bs_they_use(rows, groups, routing):
@@ -67,7 +80,10 @@ def test_groups_share_out_every_row_and_read_only_the_bs_they_use(rows, groups, 
     [
         {"shape": "m16n4096k4096", "input_type": "e5m2", "scaling": "block", "groups": 8},
         {"input_type": "e4m3", "scaling": "row", "batch": 2},
-        {"layout": "nt", "split_k": 2},
+        {"layout": "nt", "split_k": 2, "split_in": "l2"},
+        {"input_type": "e4m3", "scaling": "row", "tile": "m256n192k128"},
+        {"groups": 3, "cluster": 2, "split_k": 3, "split_in": "cluster"},
+        {"shape": "m4096n4096k512", "split_k": 2, "split_in": "l2", "tile": "m128n256k64"},
         {"instruction": "mma", "layout": "nt", "batch": 2},
     ],
 )
@@ -110,6 +126,7 @@ def test_a_cold_cache_passes_twice_the_l2_between_two_uses_of_a_copy():
         ("wgmma", {"tile": "m128n128k32", "stages": 6}, "K of 64; tile m128n128k64 would fit"),
         ("wgmma", {"prefetch": 8, "stages": 4}, "prefetch 4 would fit"),
         ("wgmma", {"blocks_per_sm": 8}, "registers.*; blocks_per_sm 6 would fit"),
+        ("wgmma", {"cluster": 4, "split_k": 3, "split_in": "cluster"}, "up to 8.*; split_k 2 would fit"),
         ("wgmma", {"cluster": 3}, "cluster 1, 2 or 4"),
         ("mma", {"tile": "m128n128k64", "warps_per_block": 6}, "warps_per_block 4 would fit"),
         ("wmma", {"tile": "m64n64k16", "warps_per_block": 8}, "warps_per_block 16 would fit"),
@@ -129,7 +146,8 @@ def test_every_remedy_of_the_hopper_planner_fits():
         "stages": [2, 6, 26],
         "cluster": [1, 2, 3, 4],
         "multicast": ["a", "b", "both"],
-        "split_k": [2, 40, 200],
+        "split_k": [2, 5, 40, 200],
+        "split_in": ["l2", "cluster"],
         "swap": [False, True],
         "prefetch": [0, 14],
         "warps_per_block": [8, 10, 20],

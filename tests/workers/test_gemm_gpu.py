@@ -81,14 +81,15 @@ def test_every_form_is_right_at_awkward_shapes(instruction):
     assert all(each["kernel_count"] > 1 for each in several)
 
 
-def test_a_split_k_repeats_bit_for_bit():
+@pytest.mark.parametrize("place", ["l2", "cluster"])
+def test_a_split_k_repeats_bit_for_bit(place):
     from tcsweep.workers.runners.gemm.launch import own_launch
     from tcsweep.workers.runners.gemm.matrices import Matrices
 
     require("wgmma")
     found = {"flags": []}
     analysis = card().analyst.analyse(
-        gemm("wgmma", "m16n512k16384", split_k=7, output_type="f32", cache="warm"), found
+        gemm("wgmma", "m16n512k16384", split_k=7, split_in=place, output_type="f32", cache="warm"), found
     )
     matrices = Matrices(card().tools, analysis.plan.layout, "normal", 1)
     launch, _ = own_launch(card().tools, analysis, found)
@@ -110,6 +111,7 @@ def test_random_shapes_and_settings_are_right(instruction):
             settings |= {"swap": swap, "split_k": rng.choice([1, 2, 3, 7])}
             rare = {
                 "multicast": rng.choice("ab"),
+                "split_in": rng.choice(["l2", "cluster"]),
                 "prefetch": rng.choice([0, 3, 5]),
             }
             settings |= {name: value for name, value in rare.items() if rng.random() < 0.4}

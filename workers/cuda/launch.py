@@ -54,19 +54,31 @@ def tensor_map(
     return np.frombuffer(ctypes.string_at(made.getPtr(), MAP_BYTES), np.uint8)
 
 
+def _attribute(name: str) -> Any:
+    attribute = bindings.CUlaunchAttribute()
+    attribute.id = getattr(bindings.CUlaunchAttributeID, f"CU_LAUNCH_ATTRIBUTE_{name}")
+    return attribute
+
+
 class Launcher:
-    def __init__(self, function: Function, plan: Plan, cluster: Sequence[int] = ()) -> None:
+    def __init__(
+        self, function: Function, plan: Plan, cluster: Sequence[int] = (), starts_early: bool = False
+    ) -> None:
+        """A kernel that `starts_early` may begin before the one ahead ends, and must wait for it itself."""
         self._function, self.handle = function, bindings.CUfunction(function.ptr)
         config = self.config = bindings.CUlaunchConfig()
         config.gridDimX, config.gridDimY, config.gridDimZ = (*plan.grid, 1, 1)[:3]
         config.blockDimX, config.blockDimY, config.blockDimZ = (*plan.block, 1, 1)[:3]
         config.sharedMemBytes = plan.dynamic_smem_bytes
+        attributes = []
         if cluster:
-            attribute = bindings.CUlaunchAttribute()
-            attribute.id = bindings.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
-            extents = attribute.value.clusterDim
+            attributes.append(_attribute("CLUSTER_DIMENSION"))
+            extents = attributes[-1].value.clusterDim
             extents.x, extents.y, extents.z = (*cluster, 1, 1)[:3]
-            config.attrs, config.numAttrs = [attribute], 1
+        if starts_early:
+            attributes.append(_attribute("PROGRAMMATIC_STREAM_SERIALIZATION"))
+            attributes[-1].value.programmaticStreamSerializationAllowed = 1
+        config.attrs, config.numAttrs = attributes, len(attributes)
         if np.prod(cluster) > _PORTABLE_CLUSTER:
             allowed = bindings.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
             checked(bindings.cuFuncSetAttribute(self.handle, allowed, 1))

@@ -17,7 +17,7 @@ from .tiling import GemmPlan
 
 _OUTPUTS = {"f16": "f16", "bf16": "bf16", "tf32": "f32", "s8": "s32", "e4m3": "bf16", "e5m2": "bf16"}
 _FORM = ("instruction", "input_type", "accumulate_type", "output_type")
-_HOPPER = ("multicast", "split_k", "swap", "prefetch")
+_HOPPER = ("multicast", "split_k", "split_in", "swap", "prefetch")
 _TUNING = {
     "cublas": (),
     "wmma": ("tile", "warps_per_block", "blocks_per_sm"),
@@ -87,6 +87,11 @@ class Gemm(Workload):
         Integer("cluster", "Blocks that share their loads, for wgmma: 1, 2 or 4.", maximum=4),
         Choice("multicast", "What a cluster's blocks share. Both takes 4.", choices=("a", "b", "both")),
         Integer("split_k", "For wgmma: blocks that share the K of each tile of the last wave.", maximum=256),
+        Choice(
+            "split_in",
+            "For wgmma: where the parts of K are added up. In a cluster, every tile is split.",
+            choices=("l2", "cluster"),
+        ),
         Switch("swap", "For wgmma: B is the instruction's first operand, so a tile's M can be as low as 8."),
         Integer(
             "prefetch",

@@ -22,7 +22,8 @@ AT_PEAK = 0.7  # the power limit lets no GEMM on random data stay much nearer
 ALIGNMENT_BYTES = 16
 LITTLE_MORE = 1.25  # of the present bytes
 CLEAR_GAIN = 1.05  # by the planner's cost model, whose median error is 3%
-_PLANNED = ("tile", "swap", "stages", "cluster", "multicast", "split_k", "warps_per_block", "blocks_per_sm")
+_PLANNED = ("tile", "swap", "stages", "cluster", "multicast", "split_k", "split_in")
+_PLANNED += ("warps_per_block", "blocks_per_sm")
 
 
 def advise(plan: GemmPlan, gpu: Gpu, row: Record) -> Iterator[str]:

@@ -23,15 +23,16 @@ __device__ __forceinline__ u32 ceil_div(u32 value, u32 divisor) { return (value 
 
 struct Tile {
   u32 row, column;
+
+  __device__ __forceinline__ Tile transposed() const { return {column, row}; }
 };
 
-// Tiles that run together should share rows of A and of B in the L2, so they go down a band of BAND rows
+// Tiles that run together should share rows of A and of B in the L2, so they go down a band of that many rows
 // before they go along it. Every other band runs backwards, to begin where the last one ended.
-template <u32 BAND>
-__device__ __forceinline__ Tile tile_at(u32 index, u32 rows, u32 columns) {
-  const u32 band = index / (BAND * columns), within = index % (BAND * columns);
-  const u32 height = min(BAND, rows - band * BAND), column = within / height;
-  return {band * BAND + within % height, band % 2 ? columns - 1 - column : column};
+__device__ __forceinline__ Tile tile_at(u32 index, u32 rows, u32 columns, u32 band_rows) {
+  const u32 band = index / (band_rows * columns), within = index % (band_rows * columns);
+  const u32 height = min(band_rows, rows - band * band_rows), column = within / height;
+  return {band * band_rows + within % height, band % 2 ? columns - 1 - column : column};
 }
 
 // Where 16-byte chunk `chunk` of a row stands, so that 8 rows of one chunk fall on different banks.

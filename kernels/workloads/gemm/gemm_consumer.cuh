@@ -49,6 +49,21 @@ struct Consumer {
   Ring<Op> ring;
   const u32 warp;
 
+  // Such a consumer leaves the tensor cores, and the power, to the others.
+  __device__ __forceinline__ bool is_beyond_edge(const Gemm& gemm, const Unit& unit) const {
+    const u32 x = warp / 4 * Op::SLABS * 64;
+    return unit.row + (Op::SWAP ? 0 : x) >= unit.product.rows || unit.column + (Op::SWAP ? x : 0) >= gemm.n;
+  }
+
+  __device__ __forceinline__ void let_pass(const Unit& unit) {
+#pragma unroll 1
+    for (u32 done = 0; done < unit.k_tiles; done++, ring.advance()) {
+      ring.full().wait(ring.parity);
+      __syncwarp();  // a lane that lagged a lap behind would wait for ever
+      ring.release();
+    }
+  }
+
   template <bool ACROSS>
   static __device__ __forceinline__ u64 operand(u32 address, int step) {
     return ACROSS ? descriptor_across(address) + 128 * step : descriptor(address) + 2 * step;
@@ -64,9 +79,13 @@ struct Consumer {
   // One stage's wgmmas stay in flight while the next stage's are issued, and while `meanwhile` runs.
   template <class Meanwhile>
   __device__ __forceinline__ void accumulate(Sums<Op>& d, const Unit& unit, Meanwhile meanwhile) {
+    // For a block's last LEAD steps the first consumer goes ahead, and then stores while the second multiplies.
+    const bool staggers = Op::LEAD > 0 && unit.is_last && unit.k_tiles > Op::LEAD, is_first = warp < 4;
+    const u32 yields_at = staggers && !is_first ? unit.k_tiles - Op::LEAD : ~0u;
     Ring<Op> previous = ring;
 #pragma unroll 1
     for (u32 done = 0; done < unit.k_tiles; done++, ring.advance()) {
+      if (Op::LEAD > 0 && done == yields_at) asm volatile("bar.sync 1, 256;" ::: "memory");
       ring.full().wait(ring.parity);
       wgmma_fence();
 #pragma unroll
@@ -79,6 +98,7 @@ struct Consumer {
       previous = ring;
       meanwhile(done);
     }
+    if (staggers && is_first) asm volatile("bar.arrive 1, 256;" ::: "memory");
     wgmma_wait<0>();
     pin(d);
     previous.release();

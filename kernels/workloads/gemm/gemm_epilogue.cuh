@@ -1,58 +1,7 @@
-// The Hopper GEMM's epilogue: adding up a split K, row scales, and the stores. Each consumer warp does all
-// this for its own 16 rows of every slab, so no barrier stands between warps.
+// The Hopper GEMM's epilogue: row scales, and the stores. Each consumer warp does both for its own 16 rows of
+// every slab, so no barrier stands between warps.
 #pragma once
 #include "gemm_consumer.cuh"
-
-template <class Op>
-__device__ __forceinline__ void add_word(typename Op::Acc& sum, u32 word) {
-  if constexpr (Op::ACCUMULATOR == F16) asm("add.f16x2 %0, %0, %1;" : "+r"(sum) : "r"(word));
-  else if constexpr (Op::ACCUMULATOR == F32) sum += __uint_as_float(word);
-  else sum += word;
-}
-
-__device__ __forceinline__ u32 bits(float value) { return __float_as_uint(value); }
-__device__ __forceinline__ u32 bits(u32 value) { return value; }
-
-// The parts of a tile share out its warps. A warp's owner waits for the other parts, which send their sums
-// through the L2, and adds them in a fixed order, so that results repeat bit for bit. Returns whether this
-// warp is the owner. All blocks are resident and take their units in order, so the wait ends.
-template <class Op>
-__device__ __forceinline__ bool add_up_parts(Sums<Op>& d, const Schedule& schedule, const Unit& unit, u32 warp) {
-  constexpr int ACROSS = Op::D_REGISTERS / 4, QUADS = Op::SLABS * ACROSS, AT_ONCE = QUADS < 8 ? 8 / QUADS : 1;
-  const u32 slot = (unit.split_tile * Cluster<Op>::SIZE + Cluster<Op>::rank()) * 4 * Op::CONSUMERS + warp;
-  const u32 owner = warp % unit.parts, others = unit.parts - 1, lane = threadIdx.x % 32;
-  u32* arrivals = schedule.arrivals + slot;
-  auto room = [&](u32 other) { return schedule.partial_sums + (u64(slot) * others + other) * QUADS * 32 + lane; };
-
-  if (unit.part != owner) {
-    uint4* to = room(unit.part - (unit.part > owner));
-#pragma unroll
-    for (int quad = 0; quad < QUADS; quad++) {
-      const typename Op::Acc* sums = d[quad / ACROSS] + quad % ACROSS * 4;
-      __stcg(to + 32 * quad, make_uint4(bits(sums[0]), bits(sums[1]), bits(sums[2]), bits(sums[3])));
-    }
-    __syncwarp();
-    if (lane == 0) asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(arrivals) : "memory");
-    return false;
-  }
-
-  for (u32 arrived = 0; arrived != others;)
-    asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(arrived) : "l"(arrivals) : "memory");
-  __syncwarp();
-  if (lane == 0) *arrivals = 0;
-#pragma unroll 1
-  for (u32 first = 0; first < others; first += AT_ONCE)
-#pragma unroll
-    for (int i = 0; i < AT_ONCE * QUADS; i++) {
-      const u32 other = first + i / QUADS, quad = i % QUADS;
-      const uint4 sent = __ldcg(room(min(other, others - 1)) + 32 * quad);
-      const u32 words[] = {sent.x, sent.y, sent.z, sent.w};
-#pragma unroll
-      for (int word = 0; word < 4; word++)
-        add_word<Op>(d[quad / ACROSS][quad % ACROSS * 4 + word], i < QUADS || other < others ? words[word] : 0);
-    }
-  return true;
-}
 
 template <class Op>
 __device__ __forceinline__ void scale_rows(Sums<Op>& d, const Gemm& gemm, const Unit& unit, u32 warp) {
@@ -90,13 +39,14 @@ struct DirectStores {
     }
   }
 
+  // 16-bit pairs are turned round in registers first, to be neighbours in a row of D.
   static __device__ __forceinline__ void store_transposed(const Output& out, u32 top, u32 left, const typename Op::Acc* d) {
 #pragma unroll
     for (int pair = 0; pair < Op::N / 4; pair++) {
       const u32 row = top + pair_column(pair), column = left + pair_row(pair);
       const auto both = output_pair<Op>(d, pair);
       if constexpr (sizeof both == 8) out.put(row, column, both.x), out.put(row + 1, column, both.y);
-      else out.put<unsigned short>(row, column, both), out.put<unsigned short>(row + 1, column, both >> 16);
+      else out.put_pair(top + pair / 2 * 8 + pair_row(0), left + pair % 2 * 8 + pair_column(0), transposed(both));
     }
   }
 };
@@ -121,6 +71,7 @@ struct BoxStores {
 
   __device__ __forceinline__ void send(int box) {
     const u32 row = top + box / ACROSS * 64, column = left + box % ACROSS * Op::BOX_N;
+    if (row >= end_row || column >= gemm.n) return;
     // The copy engine stops only at the end of D, not at a product's.
     if ((Op::GROUPED || Op::BATCHED) && row + 16 > end_row) {
 #pragma unroll
@@ -129,14 +80,14 @@ struct BoxStores {
     }
     const u32 lane = threadIdx.x % 32, at = rooms + room * (16 * 2 * Op::BOX_N);
     room = room + 1 == Op::BOXES ? 0 : room + 1;
-    if (lane == 0) await_stores<Op::BOXES - 1>();  // a room is awaited only when it is needed again
+    await_stores<Op::BOXES - 1>();  // a room is awaited only when it is needed again
     __syncwarp();
 #pragma unroll
     for (int i = 0; i < WORDS / 4; i++)
       stmatrix(at + swizzled<2 * Op::BOX_N>(lane % 16, 2 * i + lane / 16), held[box] + 4 * i);
     publish_shared();
     __syncwarp();
-    if (lane == 0) store_box(at, map, column, row);
+    if (is_elected()) store_box(at, map, column, row);
   }
 
   // Registers cannot be indexed at run time, hence a branch for each box.

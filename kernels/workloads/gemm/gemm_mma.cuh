@@ -78,7 +78,7 @@ __device__ __forceinline__ void gemm_mma(const Gemm& gemm) {
 
   const u32 rows = ceil_div(gemm.m, Op::TILE_M), columns = ceil_div(gemm.n, Op::TILE_N);
   const u32 member = Op::BATCHED ? blockIdx.x / (rows * columns) : 0;
-  const Tile tile = tile_at<8>(blockIdx.x - member * rows * columns, rows, columns);
+  const Tile tile = tile_at(blockIdx.x - member * rows * columns, rows, columns, 8);
   const u32 top = tile.row * Op::TILE_M, left = tile.column * Op::TILE_N;
   const u32 warp = threadIdx.x / 32, lane = threadIdx.x % 32;
   const u32 warp_top = warp / (Op::TILE_N / Op::WARP_N) * Op::WARP_M;

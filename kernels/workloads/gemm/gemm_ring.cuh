@@ -2,12 +2,16 @@
 // warps' boxes of output, each stage's block scales, and the barriers. wgmma_config.py adds up the same.
 #pragma once
 #include "gemm_schedule.cuh"
-#include "hopper.cuh"
 
 enum Scaling { NONE, ROW, BLOCK };
 
+struct OperandMaps {
+  TensorMap whole, edge;  // they differ in their box's rows
+};
+
 struct Maps {
-  TensorMap a, b, d;
+  OperandMaps a, b;
+  TensorMap d;
 };
 
 template <class Op>
@@ -33,17 +37,26 @@ struct Ring {
   __device__ __forceinline__ u32 boxes(u32 warp) const { return start + BOXES_AT + warp * Op::BOXES * BOX_BYTES; }
   __device__ __forceinline__ Barrier full() const { return {start + BARRIERS_AT + 16 * stage}; }
   __device__ __forceinline__ Barrier empty() const { return {start + BARRIERS_AT + 16 * stage + 8}; }
+  __device__ __forceinline__ Barrier gathered(u32 warp) const { return {start + BARRIERS_AT + 16 * Op::STAGES + 8 * warp}; }
 
   __device__ __forceinline__ void init() const {
     for (Ring place = *this; place.parity == 0; place.advance()) {
-      place.full().init(1);
+      place.full().init(2);  // the producers
       place.empty().init(4 * Op::CONSUMERS * Cluster<Op>::SIZE);
     }
+    if constexpr (Op::IN_CLUSTER)
+      for (int warp = 0; warp < 4 * Op::CONSUMERS; warp++) gathered(warp).init(1);
     publish_barriers();
   }
 
   // Every block of the cluster writes into this one's stage, so each must learn that a warp has left it.
   __device__ __forceinline__ void release() const {
-    if (threadIdx.x % 32 < Cluster<Op>::SIZE) empty().arrive_at(threadIdx.x % 32);
+    if (threadIdx.x % 32 < Cluster<Op>::SIZE) empty().arrive_at(Cluster<Op>::first() + threadIdx.x % 32);
+  }
+
+  // From a producer's last place. A block must not end while another's release is on its way to it.
+  __device__ __forceinline__ void await_releases() {
+#pragma unroll 1
+    for (int i = 0; i < Op::STAGES; i++, advance()) empty().wait(parity ^ 1);
   }
 };

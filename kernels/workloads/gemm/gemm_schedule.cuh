@@ -2,6 +2,7 @@
 // turn. Each tile of the last wave may be split along K, so that the wave fills the card.
 #pragma once
 #include "gemm.cuh"
+#include "hopper.cuh"
 
 // Mirrored by SCHEDULE in workers/runners/gemm/hopper.py.
 struct Schedule {
@@ -9,8 +10,10 @@ struct Schedule {
   uint4* partial_sums;    // a tile for each unit that is a part
   u32* arrivals;          // a count for each warp of a split tile, zero between launches
   u32 units, whole_tiles, split;
-  u32 stage_bytes;  // that arrive in a stage; a box has no more rows than A
-  u32 prefetch;     // steps of B that are fetched before the launch ahead has ended
+  u32 edge_rows[2];  // of the shorter box of A, and of B
+  u32 prefetch;      // steps of B that are fetched before the launch ahead has ended
+  u32 band;          // see tile_at
+  u32 turns_back;    // every other tile runs K backwards, and so begins with what the last wave left in the L2
 };
 
 // A member of a batch, or a group.
@@ -26,17 +29,19 @@ struct Unit {
   u32 first_k_tile, k_tiles;
   u32 part, parts;
   u32 split_tile;  // its number among those that are split
-  bool backwards;
+  bool backwards, is_last;
 
   __device__ __forceinline__ u32 k_tile(u32 step) const {
     return first_k_tile + (backwards ? k_tiles - 1 - step : step);
   }
 };
 
+// The blocks that share their loads. With IN_CLUSTER, the hardware's cluster has one such set for each part of K.
 template <class Op>
 struct Cluster {
   static constexpr int SIZE = Op::CLUSTER_M * Op::CLUSTER_N;
   static __device__ __forceinline__ u32 rank() { return blockIdx.x % SIZE; }
+  static __device__ __forceinline__ u32 first() { return Op::IN_CLUSTER ? cluster_rank() / SIZE * SIZE : 0; }
   static __device__ __forceinline__ u32 down() { return rank() % Op::CLUSTER_M; }
   static __device__ __forceinline__ u32 across() { return rank() / Op::CLUSTER_M; }
 };
@@ -50,7 +55,6 @@ __device__ __forceinline__ void for_each_unit(const Gemm& gemm, const Schedule& 
   Product product = {0, 0, Op::GROUPED ? schedule.group_ends[0] : gemm.m, 0};
   auto rows = [&] { return ceil_div(product.rows, Op::CLUSTER_M * Op::TILE_M); };
   u32 first_tile = 0;  // of that product
-  // Every other tile runs K backwards, and so begins with what the last wave left in the L2.
   bool backwards = false;
 #pragma unroll 1
   for (u32 index = blockIdx.x / C::SIZE; index < schedule.units; index += gridDim.x / C::SIZE) {
@@ -79,9 +83,13 @@ __device__ __forceinline__ void for_each_unit(const Gemm& gemm, const Schedule& 
         product.rows = schedule.group_ends[++product.index] - product.first_row;
       }
     }
-    const Tile at = tile_at<Op::BAND>(tile - first_tile, rows(), columns);
+    // Clusters that follow one another have in common what their own blocks do not share.
+    constexpr bool IS_ALONG = Op::CLUSTER_M > Op::CLUSTER_N;
+    const Tile at = IS_ALONG ? tile_at(tile - first_tile, columns, rows(), schedule.band).transposed()
+                             : tile_at(tile - first_tile, rows(), columns, schedule.band);
     unit.product = product;
-    unit.backwards = backwards, backwards = !backwards;
+    unit.is_last = index + gridDim.x / C::SIZE >= schedule.units;
+    unit.backwards = backwards, backwards = !backwards && schedule.turns_back;
     unit.row = (at.row * Op::CLUSTER_M + C::down()) * Op::TILE_M;
     unit.column = (at.column * Op::CLUSTER_N + C::across()) * Op::TILE_N;
     work(unit);

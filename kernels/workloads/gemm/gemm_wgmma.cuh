@@ -1,9 +1,27 @@
-// A GEMM for Hopper. Blocks are persistent: each walks its share of the schedule. In a block, one producer
-// thread keeps a ring of stages full, and consumer warpgroups multiply them and store the tile.
+// A GEMM for Hopper. Blocks are persistent: each walks its share of the schedule. In a block, two producer
+// warps keep a ring of stages full, and consumer warpgroups multiply them and store the tile.
 #pragma once
 #include "gemm_consumer.cuh"
 #include "gemm_epilogue.cuh"
+#include "gemm_parts.cuh"
 #include "gemm_producer.cuh"
+
+// The warps of the first warpgroup.
+enum Job { LOADS_B, LOADS_A, SETS_UP, STAMPS };
+
+template <class Op>
+__device__ __forceinline__ void produce(const Gemm& gemm, const Maps& maps, const Schedule& schedule, Ring<Op> ring, u32 job) {
+  if (job == LOADS_B) Producer<Op, true>{gemm, schedule, maps.b, ring}.run();
+  else if (job == LOADS_A) Producer<Op, false>{gemm, schedule, maps.a, ring}.run();
+  else cluster_wait();
+  if (job == STAMPS && is_elected()) {
+    prefetch(maps.d);
+    await_previous_kernel(), admit_next_kernel(), stamp_first(gemm.stamps);
+  }
+  if constexpr (Op::IN_CLUSTER) cluster_arrive();  // the parts of K wait only for one another's consumers
+  if (Cluster<Op>::SIZE > 1 && job == LOADS_B) ring.await_releases();
+  if constexpr (Op::IN_CLUSTER) cluster_wait();
+}
 
 template <class Op>
 __device__ __forceinline__ auto stores_for(const Gemm& gemm, const TensorMap& map, u32 rooms) {
@@ -15,7 +33,14 @@ template <class Op>
 __device__ __forceinline__ void consume(const Gemm& gemm, const Maps& maps, const Schedule& schedule, Ring<Op> ring, u32 warp) {
   Consumer<Op> consumer{ring, warp};
   auto stores = stores_for<Op>(gemm, maps.d, ring.boxes(warp));
+  cluster_wait();
+  await_previous_kernel();
   for_each_unit<Op>(gemm, schedule, [&](const Unit& unit) {
+    if (consumer.is_beyond_edge(gemm, unit)) {
+      consumer.let_pass(unit);
+      if constexpr (Op::IN_CLUSTER) cluster_sync();
+      return;
+    }
     Sums<Op> d;
     // The warps take turns, so that the last tile leaves as a trickle.
     auto trickle = [&](u32 step) {
@@ -24,8 +49,12 @@ __device__ __forceinline__ void consume(const Gemm& gemm, const Maps& maps, cons
     if constexpr (Op::PROMOTE) consumer.accumulate_promoted(d, unit);
     else consumer.accumulate(d, unit, trickle);
     stores.send_rest();
-    const bool is_owner = unit.parts == 1 || add_up_parts<Op>(d, schedule, unit, warp);
-    if constexpr (Op::SCALING == ROW) scale_rows<Op>(d, gemm, unit, warp);
+    const Parts<Op> parts{d, unit, warp};
+    if constexpr (Op::IN_CLUSTER) parts.add_up_in_cluster(ring);
+    else if (unit.parts > 1) parts.add_up_in_l2(schedule);
+    const bool is_owner = unit.parts == 1 || parts.is_owner();
+    if constexpr (Op::SCALING == ROW)
+      if (is_owner) scale_rows<Op>(d, gemm, unit, warp);  // under a test, the compiler scales in place
     stores.take(d, unit, warp, is_owner);
   });
   stores.send_rest();
@@ -33,25 +62,21 @@ __device__ __forceinline__ void consume(const Gemm& gemm, const Maps& maps, cons
 }
 
 template <class Op>
-__device__ __forceinline__ void gemm_wgmma(const Gemm& gemm, const Maps& maps, const Schedule& schedule) {
+__device__ __forceinline__ void gemm_wgmma(const Gemm& gemm, const Schedule& schedule, const Maps& maps) {
   extern __shared__ __align__(1024) u8 memory[];
   const Ring<Op> ring{shared_address(memory)};
   // The shuffle tells the compiler that a warp's lanes agree, so descriptors stay in uniform registers.
   const u32 warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
-  if (threadIdx.x == 0) ring.init();
-  if (threadIdx.x == 32) prefetch(maps.b), prefetch(maps.a), prefetch(maps.d);
-  __syncthreads();
-  cluster_sync();
+  if (warp == SETS_UP && is_elected()) ring.init();
+  cluster_arrive();  // each warp waits before it first touches the ring
 
   if (warp < 4) {
     if constexpr (Op::CONSUMER_REGISTERS > 0) give_up_registers<Op::PRODUCER_REGISTERS>();
-    if (threadIdx.x == 0) Producer<Op>{gemm, maps, schedule}.run(ring);
-    if (threadIdx.x == 32) await_previous_kernel(), admit_next_kernel(), stamp_first(gemm.stamps);
+    produce<Op>(gemm, maps, schedule, ring, warp);
   } else {
     if constexpr (Op::CONSUMER_REGISTERS > 0) take_registers<Op::CONSUMER_REGISTERS>();
-    await_previous_kernel();
     consume<Op>(gemm, maps, schedule, ring, warp - 4);
   }
   __syncthreads();
-  if (threadIdx.x == 32) stamp_last(gemm.stamps);
+  if (threadIdx.x == 32 * STAMPS) stamp_last(gemm.stamps);
 }

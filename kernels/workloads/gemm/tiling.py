@@ -88,7 +88,7 @@ def kernel(
     *,
     threads: int,
     blocks_per_sm: int,
-    cluster: int | None = None,
+    is_hopper: bool = False,
 ) -> Kernel:
     """The shape is no part of the source, so one kernel serves every shape with its settings."""
     types = {"ACCUMULATOR": layout.accumulate_type.upper(), "OUTPUT": layout.output_type.upper()}
@@ -96,10 +96,9 @@ def kernel(
     struct = ptx.struct(op, {**types, **form, "THREADS": threads, **constants}, members)
     attributes = f"__launch_bounds__({threads}, {blocks_per_sm})"
     parameters, arguments = "const __grid_constant__ Gemm gemm", "gemm"
-    if cluster:
-        attributes += f" __cluster_dims__({cluster}, 1, 1)"
-        parameters += ", const __grid_constant__ Maps maps, const __grid_constant__ Schedule schedule"
-        arguments += ", maps, schedule"
+    if is_hopper:
+        parameters += ", const __grid_constant__ Schedule schedule, const __grid_constant__ Maps maps"
+        arguments += ", schedule, maps"
     source = (
         f'#include "{name}.cuh"\n{struct}'
         f'extern "C" __global__ void {attributes} gemm({parameters}) {{ {name}<Op>({arguments}); }}\n'

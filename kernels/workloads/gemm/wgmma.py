@@ -1,75 +1,59 @@
-"""Plans the Hopper GEMM of gemm_wgmma.cuh: the quickest configuration that agrees with the spec."""
+"""Plans the Hopper GEMM of gemm_wgmma.cuh: a configuration's kernel, launch and columns."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import lru_cache, partial
-from itertools import product
+from dataclasses import dataclass
 from math import sqrt
-from operator import attrgetter
-from typing import NamedTuple
 
-from ...axes import Settings, Shape
-from ...errors import Infeasible, Unsupported
+from ...axes import Settings
+from ...errors import Unsupported
 from ...families.wgmma import Wgmma
 from ...hardware import Gpu, ceil_div
 from ...toolchain import Expected
 from .layout import Layout
-from .tiling import GemmPlan, asked_tile, kernel, require_forms, smem_for, tiles_of, tiling_columns
+from .tiling import GemmPlan, kernel, require_forms, smem_for, tiles_of, tiling_columns
+from .wgmma_choice import choose
 from .wgmma_config import (
-    CLUSTERS,
+    FEW_ROWS,
     REGISTERS,
-    WARPS,
+    WHOLE,
     Config,
-    Misfit,
-    Options,
     Schedule,
+    Split,
     b_blocks,
-    configure,
-    tile_k,
-    tiles,
+    usual_prefetch,
+    usual_slots,
 )
-from .wgmma_cost import expected_us, usual_slots
-from .wgmma_remedy import Refusal
+from .wgmma_cost import expected_us
 
-_FEW_ROWS = 64  # up to which the memory alone sets the pace
-
-
-class Asked(NamedTuple):
-    """The axes that shape the kernel. None leaves one to the planner."""
-
-    tile: Shape | None
-    swap: bool | None
-    warps_per_block: int | None
-    cluster: int | None
-    multicast: str | None
-    blocks_per_sm: int | None
-    stages: int | None
-    prefetch: int | None
+_MOST_LEAD = 4  # steps
+_MANY_ROWS = 1024  # of a product, above which one wave's A is no longer in the L2 at the next
 
 
 @dataclass(frozen=True, kw_only=True)
 class HopperPlan(GemmPlan):
     config: Config
-    split_k: int = 1
+    split: Split = WHOLE
     prefetch: int = 0
+    band: int = 1
+    turns_back: bool = False
 
 
 def plan(layout: Layout, settings: Settings, gpu: Gpu) -> HopperPlan:
     if gpu.sm != 90:
         raise Unsupported(f"the wgmma GEMM needs sm_90; this GPU is {gpu.arch}")
     require_forms("wgmma", layout, has=("layout", "batch", "groups", "scaling"))
-    try:
-        config, split_k = _choose(layout, gpu, _asked(settings), settings.get("split_k"))
-    except Infeasible as error:
-        raise Refusal(str(error), settings, tile_k(layout), partial(_fits, layout, gpu)) from None
-    prefetch = settings.get("prefetch", _usual_prefetch(layout, config))
+    return plan_of(layout, gpu, *choose(layout, gpu, settings), settings.get("prefetch"))
 
+
+def plan_of(
+    layout: Layout, gpu: Gpu, config: Config, split: Split, prefetch: int | None = None
+) -> HopperPlan:
+    prefetch = usual_prefetch(layout, config) if prefetch is None else prefetch
     tile, (x, y), warps = config.tile, config.sides, 4 * (config.consumers + 1)
     op = layout.instruction(Wgmma, 64, y, gpu)
-    tile_count, slots = tiles_of(layout, config.cluster_tile), config.slots(gpu) // config.cluster
+    tile_count, k_tiles = tiles_of(layout, config.cluster_tile), ceil_div(layout.shape.k, tile.k)
     # A card's runner asks the driver how many clusters fit, and makes the schedule again.
-    resident, k_tiles = usual_slots(config, gpu), ceil_div(layout.shape.k, tile.k)
-    schedule = Schedule.of(tile_count, resident, split_k)
+    slots = usual_slots(config, gpu, split)
+    schedule = Schedule.of(tile_count, slots, *split)
     blocks = schedule.workers * config.cluster
     registers = REGISTERS.get(config.consumers, (0, 0)) if config.blocks_per_sm == 1 else (0, 0)
     constants = {
@@ -81,12 +65,12 @@ def plan(layout: Layout, settings: Settings, gpu: Gpu) -> HopperPlan:
         "CONSUMERS": config.consumers,
         "CLUSTER_M": config.cluster_sides[0],
         "CLUSTER_N": config.cluster_sides[1],
-        # The tiles that run together should form a square, which reads least.
-        "BAND": max(1, round(sqrt(slots * config.cluster_tile.n / config.cluster_tile.m))),
+        "IN_CLUSTER": split.in_cluster,
+        "LEAD": _lead(layout, config, split),
         "GROUPED": layout.groups > 1,
         "BOX_N": config.box_n,
         "BOXES": config.boxes,
-        "DEFER": config.defers and tile_count > slots,
+        "DEFER": config.defers and schedule.units > schedule.workers,
         "PROMOTE": not layout.fast_accumulate,
         "SCALING": ("none", "row", "block").index(layout.scaling),
         "B_BLOCKS": b_blocks(tile),
@@ -95,7 +79,7 @@ def plan(layout: Layout, settings: Settings, gpu: Gpu) -> HopperPlan:
     }
     a_across, b_across = layout.a.across > 1, layout.b.across > 1
     members = [op.issue(False, (b_across, a_across) if config.swap else (a_across, b_across))]
-    launch = {"threads": 32 * warps, "blocks_per_sm": config.blocks_per_sm, "cluster": config.cluster}
+    launch = {"threads": 32 * warps, "blocks_per_sm": config.blocks_per_sm, "is_hopper": True}
     return HopperPlan(
         kernel=kernel("gemm_wgmma", op, layout, constants, members, gpu, **launch),
         expected=Expected(tile.m * tile.n * tile.k // config.consumers, op.input_type),
@@ -106,117 +90,35 @@ def plan(layout: Layout, settings: Settings, gpu: Gpu) -> HopperPlan:
         warp_multiple=4,
         layout=layout,
         k_tiles=k_tiles,
-        expected_us=expected_us(layout, gpu, config, split_k),
+        expected_us=expected_us(layout, gpu, config, split),
         config=config,
-        split_k=split_k,
+        split=split,
         prefetch=prefetch,
-        columns=tiling_columns(layout, gpu, tile, config.cluster_tile, warps, blocks)
+        band=_band(config, tile_count, slots),
+        turns_back=max(layout.row_counts) > _MANY_ROWS,
+        columns=tiling_columns(layout, gpu, tile, config.consumer_tile, warps, blocks)
         | {
             "stages": config.stages,
             "cluster": config.cluster,
             "multicast": config.multicast,
-            "split_k": split_k,
+            "split_k": split.parts,
+            "split_in": split.place,
             "swap": config.swap,
             "prefetch": prefetch,
-            "waves": schedule.units / resident,
+            "waves": schedule.units / slots,
             "load_bytes_per_instruction": 32 * (64 + y),
         },
-        warp_trips=tile_count * config.cluster * 4 * config.consumers * k_tiles,
+        warp_trips=tiles_of(layout, config.consumer_tile) * 4 * k_tiles,
     )
 
 
-def _usual_prefetch(layout: Layout, config: Config) -> int:
-    """A's first step queues behind these, so some stages stay free to keep the memory busy meanwhile."""
-    if layout.groups > 1:
-        return 0
-    return config.stages * 3 // 4 if layout.shape.m <= _FEW_ROWS else min(3, config.stages // 2)
+def _lead(layout: Layout, config: Config, split: Split) -> int:
+    """It needs stages that have arrived early, as they have where the tensor cores set the pace."""
+    helps = config.consumers == 2 and layout.d_rows > 2 * FEW_ROWS * layout.row_counts.total()
+    return min(_MOST_LEAD, config.stages - 1) if helps and not split.in_cluster else 0
 
 
-def _asked(settings: Settings) -> Asked:
-    return Asked(asked_tile(settings), *map(settings.get, Asked._fields[1:]))
-
-
-def _fits(layout: Layout, gpu: Gpu, settings: Settings) -> bool:
-    try:
-        return any(candidates(layout, gpu, _asked(settings), settings.get("split_k")))
-    except Infeasible:
-        return False
-
-
-@lru_cache(4096)
-def _choose(layout: Layout, gpu: Gpu, asked: Asked, split_k: int | None) -> tuple[Config, int]:
-    if found := list(candidates(layout, gpu, asked, split_k)):
-        return min(found, key=lambda one: expected_us(layout, gpu, *one))
-    steps = ceil_div(layout.shape.k, tile_k(layout))
-    clusters = max(usual_slots(config, gpu) for config in _configs(_kind(layout), gpu, asked))
-    raise Infeasible(
-        f"each part of a split K takes at least a step of {tile_k(layout)}, and this K has {steps}"
-        if steps <= clusters
-        else f"the parts of a split K run at once, and this card holds {clusters} of them"
-    )
-
-
-def candidates(layout: Layout, gpu: Gpu, asked: Asked, split_k: int | None) -> Iterator[tuple[Config, int]]:
-    """Left open, K is not split, or split so that the last wave just fills the card."""
-    if layout.groups > 1 and asked.prefetch:
-        raise Infeasible("the launch ahead may share out the rows, so no B is known early")
-    for config in _configs(_kind(layout), gpu, asked):
-        most, slots = _most_parts(layout, gpu, config), usual_slots(config, gpu)
-        last_wave = (tiles_of(layout, config.cluster_tile) - 1) % slots + 1
-        filling = min(most, slots // last_wave)
-        for parts in [split_k] if split_k else sorted({1, ceil_div(filling, 2), filling}):
-            if parts <= most:
-                yield config, parts
-
-
-def _most_parts(layout: Layout, gpu: Gpu, config: Config) -> int:
-    return min(ceil_div(layout.shape.k, config.tile.k), usual_slots(config, gpu))
-
-
-def _kind(layout: Layout) -> Layout:
-    """All that a configuration depends on, so that every shape shares one list of them."""
-    return replace(layout, shape=Shape(1, 1, 1), copies=1, batch=1, groups=1, routing="even")
-
-
-@lru_cache(4096)
-def _configs(kind: Layout, gpu: Gpu, asked: Asked) -> list[Config]:
-    """One for each tile and cluster, with the first number of consumers that fits."""
-    warps, configs, refusals = asked.warps_per_block, [], []
-    if warps and warps not in WARPS:
-        raise Infeasible("a block is a producer and 1 to 4 consumers of 4 warps")
-    blocks_per_sm, prefetch = asked.blocks_per_sm or 1, asked.prefetch or 0
-    if asked.stages and prefetch > asked.stages:
-        raise Infeasible(f"only the {asked.stages} stages can get their B early")
-    for (tile, swap), (cluster, multicast) in product(_tiles(asked, tile_k(kind)), _clusters(asked)):
-        for consumers in [warps // 4 - 1] if warps else (2, 3, 1, 4):
-            options = Options(
-                tile, swap, consumers, cluster, multicast, blocks_per_sm, asked.stages, prefetch
-            )
-            try:
-                configs.append(configure(kind, gpu, options))
-                break
-            except Misfit as refusal:
-                refusals.append(refusal)
-    if not configs:
-        raise max(refusals, key=attrgetter("nearness"))  # the planner's own slips would only mislead
-    return configs
-
-
-def _tiles(asked: Asked, k: int) -> list[tuple[Shape, bool]]:
-    """Each with whether it is swapped. Left open, N is 32 or more, and only few rows are swapped."""
-    if asked.tile:
-        found = [(asked.tile, swap) for swap in (asked.tile.m < 64, asked.tile.m >= 64)]
-    else:
-        most_swapped = 256 if asked.swap else _FEW_ROWS
-        found = [
-            (tile, swap) for tile, swap in tiles(k) if (tile.m <= most_swapped if swap else tile.n >= 32)
-        ]
-    return [(tile, swap) for tile, swap in found if asked.swap in (None, swap)]
-
-
-def _clusters(asked: Asked) -> list[tuple[int, str | None]]:
-    if found := [
-        one for one in CLUSTERS if asked.cluster in (None, one[0]) and asked.multicast in (None, one[1])
-    ]:
-        return found
-    raise Infeasible("a cluster is 1 block, 2 that share A or B, or 4 that share either or both")
+def _band(config: Config, tile_count: int, slots: int) -> int:
+    """The tiles that run together should form a square, which reads least. One wave reads all anyway."""
+    (m, n, _), (down, across) = config.cluster_tile, config.cluster_sides
+    return slots if tile_count <= slots else max(1, round(sqrt(slots * (m / n if down > across else n / m))))

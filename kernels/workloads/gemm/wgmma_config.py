@@ -25,7 +25,11 @@ WARPS = (8, 12, 16, 20)  # of a block: a producer and 1 to 4 consumers
 # What setmaxnreg gives the producer and each consumer, by the number of consumers.
 REGISTERS = {2: (40, 232), 3: (32, 160), 4: (24, 112)}
 _SPARE_REGISTERS = 30  # for addresses, descriptors and counters
-_BARRIER_BYTES = 512  # two barriers of 8 bytes for each of up to 32 stages
+_BARRIER_BYTES = 640  # two barriers of 8 bytes for each of up to 32 stages, and one for each consumer warp
+MOST_IN_CLUSTER = 8  # blocks
+FEW_ROWS = 64  # up to which the memory alone sets the pace
+_GPC_SMS = 16  # a cluster stays within a GPC
+_FEW_STAGES = 4  # up to which a stage is worth more than a second box of output
 _MOST_STAGES = 12  # that the planner chooses: with more loads in flight, some SMs fall behind the others
 
 
@@ -60,6 +64,20 @@ class Options(NamedTuple):
     prefetch: int
 
 
+class Split(NamedTuple):
+    """Of K. The parts are added up in the L2, or in the shared memory of a cluster that holds them all."""
+
+    parts: int = 1
+    in_cluster: bool = False
+
+    @property
+    def place(self) -> str | None:
+        return "cluster" if self.in_cluster else "l2" if self.parts > 1 else None
+
+
+WHOLE = Split()
+
+
 class Schedule(NamedTuple):
     """Counted in clusters and their tiles. gemm_schedule.cuh walks it."""
 
@@ -68,7 +86,9 @@ class Schedule(NamedTuple):
     units: int  # whole tiles, and the parts of the others
 
     @classmethod
-    def of(cls, tiles: int, slots: int, split_k: int) -> "Schedule":
+    def of(cls, tiles: int, slots: int, split_k: int, in_cluster: bool = False) -> "Schedule":
+        if in_cluster:  # a worker for each unit, which the card starts when it has room
+            return cls(tiles * split_k, 0, tiles * split_k)
         waves = ceil_div(tiles, slots)
         if split_k == 1:
             # The fewest blocks that need no more waves: the SMs left idle leave their power to the others.
@@ -112,9 +132,42 @@ class Config:
         down, across = self.cluster_sides
         return self.tile.m // across, self.tile.n // down
 
+    @property
+    def consumer_tile(self) -> Shape:
+        m, n, k = self.tile
+        return Shape(m, n // self.consumers, k) if self.swap else Shape(m // self.consumers, n, k)
+
     def slots(self, gpu: Gpu) -> int:
         """Blocks that run at once."""
         return gpu.sm_count * self.blocks_per_sm // self.cluster * self.cluster
+
+    def launched_cluster(self, split: Split) -> int:
+        return self.cluster * (split.parts if split.in_cluster else 1)
+
+
+def usual_slots(config: Config, gpu: Gpu, split: Split = WHOLE) -> int:
+    """Units that run at once. Clusters of over 2 blocks find only 120 of an H100 SXM's 132 SMs."""
+    if (size := config.launched_cluster(split)) <= 2:
+        return config.slots(gpu) // size * size // config.cluster
+    gpcs, rest = divmod(gpu.sm_count * 10 // 11, _GPC_SMS)
+    clusters = gpcs * (_GPC_SMS * config.blocks_per_sm // size) + rest * config.blocks_per_sm // size
+    return max(1, clusters) * size // config.cluster
+
+
+def usual_prefetch(layout: Layout, config: Config) -> int:
+    """A's first step queues behind these, which matters only where the tensor cores set the pace."""
+    if layout.groups > 1:
+        return 0
+    m = layout.shape.m
+    return config.stages if m <= FEW_ROWS else min(4, config.stages) if m <= 2 * FEW_ROWS else 1
+
+
+def holds_parts(layout: Layout, config: Config, parts: int) -> bool:
+    """Whether a cluster can hold that many parts of K, and a block's ring the sums that the others send."""
+    (m, n, _), warps = config.tile, 4 * config.consumers
+    warp_bytes = m * n // warps * DTYPES[layout.accumulate_type].bits // 8
+    sent_bytes = ceil_div(warps, parts) * (parts - 1) * warp_bytes
+    return config.cluster * parts <= MOST_IN_CLUSTER and sent_bytes <= config.stages * 128 * (m + n)
 
 
 def tile_k(layout: Layout) -> int:
@@ -145,8 +198,9 @@ def configure(layout: Layout, gpu: Gpu, options: Options) -> Config:
     scale_bytes = (4 * tile.m + 16 * b_blocks(tile)) * (layout.scaling == "block")
     stage_bytes = 128 * (tile.m + tile.n) + scale_bytes
     room = smem_for(gpu, blocks_per_sm) - _BARRIER_BYTES
-    stages = stages or max(2, prefetch, min(_MOST_STAGES, (room - 2 * box_bytes) // stage_bytes))
     free = room - box_bytes
+    usual = max(min(_FEW_STAGES, free // stage_bytes), min(_MOST_STAGES, (free - box_bytes) // stage_bytes))
+    stages = stages or max(2, prefetch, usual)
     if (excess := stages * stage_bytes - free) > 0:
         reason = shortage(stages, stage_bytes, free, blocks_per_sm, f" for tile {tile}")
         raise Misfit(Check.STAGES, reason, excess)

@@ -15,6 +15,7 @@ Fits = Callable[[Settings], bool]
 _LEAST = {"split_k": 1, "prefetch": 0, "stages": 2, "blocks_per_sm": 1}
 _FEW = {
     "warps_per_block": WARPS,
+    "split_in": ("l2", "cluster"),
     "cluster": (1, 2, 4),
     "multicast": ("a", "b", "both"),
     "swap": (False, True),

@@ -17,7 +17,8 @@ from ...cuda.launch import Launcher, checked, tensor_map
 
 SCHEDULE = np.dtype(
     [(name, "<u8") for name in ("group_ends", "partial_sums", "arrivals")]
-    + [(name, "<u4") for name in ("units", "whole_tiles", "split", "stage_bytes", "prefetch")],
+    + [(name, "<u4") for name in ("units", "whole_tiles", "split", "a_edge_rows", "b_edge_rows")]
+    + [(name, "<u4") for name in ("prefetch", "band", "turns_back")],
     align=True,
 )
 OVERLAP_IN_GRAPHS = 12030  # the first driver that can capture a programmatic launch
@@ -25,61 +26,57 @@ OVERLAP_IN_GRAPHS = 12030  # the first driver that can capture a programmatic la
 
 class HopperLaunch:
     def __init__(self, function: Function, plan: HopperPlan, context: Context) -> None:
-        self._launcher, self._plan = Launcher(function, plan), plan
+        layout, config, (parts, in_cluster) = plan.layout, plan.config, plan.split
+        cluster = config.launched_cluster(plan.split)
+        starts_early = runtime.driverGetVersion() >= OVERLAP_IN_GRAPHS
+        self._launcher, self._plan = Launcher(function, plan, (cluster,), starts_early), plan
         self._launches: dict[bytes, Callable[[], None]] = {}
-        layout, config, launch = plan.layout, plan.config, self._launcher.config
+        launch = self._launcher.config
         # A cluster stays within a GPC, so fewer may fit than the SM count suggests.
         fitting = checked(bindings.cuOccupancyMaxActiveClusters(self._launcher.handle, launch))
-        slots = min(config.slots(context.gpu) // config.cluster, fitting)
-        if plan.split_k > slots:
+        slots = min(config.slots(context.gpu), fitting * cluster) // config.cluster
+        if parts > slots:
             raise Infeasible(f"this card runs {slots} such clusters at once; split_k {slots} would fit")
-        schedule = Schedule.of(tiles_of(layout, config.cluster_tile), slots, plan.split_k)
+        schedule = Schedule.of(tiles_of(layout, config.cluster_tile), slots, parts, in_cluster)
         self.blocks = launch.gridDimX = schedule.workers * config.cluster
         self.waves = schedule.units / slots
 
-        # A box that crosses the edge of its matrix is slow. The rows left out make nothing that is stored.
-        self._a_rows = config.load_rows[0]
-        if self._a_rows == config.tile.m and layout.a.across == 1:
-            self._a_rows = min(self._a_rows, layout.d_rows)
-        a_bytes = 128 * self._a_rows * config.cluster_sides[1]
-        stage_bytes = a_bytes + 128 * config.tile.n + config.scale_bytes
+        # Of groups, only the last can end at the edge of A.
+        ends = layout.products[-1].rows, layout.shape.n
+        sides = zip((layout.a, layout.b), ends, config.load_rows, strict=True)
+        self._edge_rows = [(rows - 1) % box + 1 if one.across == 1 else box for one, rows, box in sides]
 
-        split_tiles = (schedule.units - schedule.whole_tiles) // plan.split_k * config.cluster
+        in_l2 = 0 if in_cluster else (schedule.units - schedule.whole_tiles) // parts * config.cluster
         tile_bytes = config.tile.m * config.tile.n * DTYPES[layout.accumulate_type].bits // 8
         self._buffers = (
             upload(np.cumsum(layout.rows).astype(np.uint32)) if layout.groups > 1 else None,
-            context.scratch("partial sums", split_tiles * (plan.split_k - 1) * tile_bytes + 16),
-            arrivals := context.scratch("arrivals", split_tiles * 4 * config.consumers * 4 + 4),
+            context.scratch("partial sums", in_l2 * (parts - 1) * tile_bytes + 16),
+            arrivals := context.scratch("arrivals", in_l2 * 4 * config.consumers * 4 + 4),
         )
         set_bytes(arrivals, 0)
-        counts = schedule.units, schedule.whole_tiles, plan.split_k, stage_bytes, plan.prefetch
-        self._schedule = np.array([(*map(address, self._buffers), *counts)], SCHEDULE)
-
-        if runtime.driverGetVersion() >= OVERLAP_IN_GRAPHS:
-            overlap = bindings.CUlaunchAttribute()
-            overlap.id = bindings.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-            overlap.value.programmaticStreamSerializationAllowed = 1
-            launch.attrs, launch.numAttrs = [overlap], 1
+        counts = schedule.units, schedule.whole_tiles, parts, *self._edge_rows
+        order = plan.prefetch, plan.band, plan.turns_back
+        self._schedule = np.array([(*map(address, self._buffers), *counts, *order)], SCHEDULE)
 
     def __call__(self, gemm: NDArray[Any]) -> None:
         key = gemm.tobytes()
         if key not in self._launches:
             maps = np.concatenate(self._maps(gemm[0]))
-            self._launches[key] = self._launcher.bind([gemm.copy(), maps, self._schedule])
+            self._launches[key] = self._launcher.bind([gemm.copy(), self._schedule, maps])
         self._launches[key]()
 
     def _maps(self, gemm: Any) -> list[NDArray[np.uint8]]:
         """Each swizzle is as wide as its box."""
         layout, config, (m, n, _) = self._plan.layout, self._plan.config, self._plan.layout.shape
-        a = self._operand_map(int(gemm["a"]), layout.a, m, layout.d_rows, self._a_rows)
+        a_boxes, b_boxes = zip(config.load_rows, self._edge_rows, strict=True)
         b_rows = layout.b.rows - layout.b.pitch + n
-        b = self._operand_map(int(gemm["b"]), layout.b, n, b_rows, config.load_rows[1])
-        if not config.boxes:  # the kernel prefetches this map, and does not use it
-            return [a, b, b]
+        maps = [self._operand_map(int(gemm["a"]), layout.a, m, layout.d_rows, rows) for rows in a_boxes]
+        maps += [self._operand_map(int(gemm["b"]), layout.b, n, b_rows, rows) for rows in b_boxes]
+        if not config.boxes:  # the kernel prefetches D's map, and does not use it
+            return [*maps, maps[0]]
         shape, box = (layout.d_rows, n), (16, config.box_n)
         return [
-            a,
-            b,
+            *maps,
             tensor_map(int(gemm["d"]), layout.output_type, shape, (layout.d_stride, 1), box, 2 * box[1]),
         ]
 

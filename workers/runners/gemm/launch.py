@@ -6,7 +6,7 @@ from ....kernels.plan import Analysis
 from ....kernels.row import Row
 from ....kernels.workloads.gemm.tiling import GemmPlan
 from ....kernels.workloads.gemm.wgmma import HopperPlan
-from ...cuda.context import Buffer
+from ...cuda.context import Buffer, Context, Function
 from ...cuda.tools import Tools
 from ...stamps import STAMP
 from .hopper import HopperLaunch
@@ -21,13 +21,16 @@ GEMM = np.dtype(
 
 def own_launch(tools: Tools, analysis: Analysis, row: Row) -> tuple[Launch, Buffer]:
     """The launch of one of our kernels, and the stamps that its blocks write."""
-    plan = analysis.plan
-    assert isinstance(plan, GemmPlan)
-    layout, function = plan.layout, tools.load(analysis, row)
-    hopper = HopperLaunch(function, plan, tools.context) if isinstance(plan, HopperPlan) else None
+    assert isinstance(analysis.plan, GemmPlan)
+    return plan_launch(tools.context, tools.load(analysis, row), analysis.plan, row)
+
+
+def plan_launch(context: Context, function: Function, plan: GemmPlan, row: Row) -> tuple[Launch, Buffer]:
+    layout = plan.layout
+    hopper = HopperLaunch(function, plan, context) if isinstance(plan, HopperPlan) else None
     if hopper:
         row |= {"grid_blocks": hopper.blocks, "waves": hopper.waves}
-    stamps = tools.context.scratch("stamps", row["grid_blocks"] * STAMP.itemsize)
+    stamps = context.scratch("stamps", row["grid_blocks"] * STAMP.itemsize)
     a_scales, b_scales = layout.scales_at(layout.a), layout.scales_at(layout.b)
     sizes = layout.row_bytes, layout.d_stride, *layout.shape[:2], plan.k_tiles, layout.a.pitch, layout.b.pitch
     gemm = np.zeros(1, GEMM)
