@@ -295,7 +295,7 @@ def test_a_bad_spec_starts_no_node_and_leaves_no_process(tmp_path):
     with tempfile.TemporaryDirectory(dir="/tmp") as sessions:  # short enough for Ray's sockets
         with driver(tmp_path, "run", "spec.yaml", program=TCSWEEP, env={"RAY_TMPDIR": sessions}) as process:
             assert process.wait() == 2
-        assert not os.listdir(sessions) and not processes_in(tmp_path)
+        assert not any(Path(sessions).iterdir()) and not processes_in(tmp_path)
 
 
 @pytest.mark.parametrize("listens", [False, True])
