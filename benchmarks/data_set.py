@@ -21,7 +21,7 @@ SUSTAINED = {
     "name": "gemm-sustained",
     "workload": "gemm",
     "axes": {
-        "shape": ["4096x4096x4096", "8192x8192x8192"],
+        "shape": "8192x8192x8192",
         "input_type": ["bf16", "e4m3"],
         "instruction": ["cublas", "wgmma"],
         "mode": "sustained",

@@ -125,8 +125,7 @@ def burst(samplers: dict[str, Replays], rows: float) -> dict[str, float]:
 
 
 def sustained(samplers: dict[str, Replays], turns: int) -> dict[str, float]:
-    for sampler in samplers.values():  # after the first shape the card is hot already
-        timing.for_seconds(sampler, SETTLE_S / 3 / len(samplers))
+    timing.for_seconds(samplers["cublas"], SETTLE_S / 6)  # after the first shape the card is hot already
     times = defaultdict(list)
     for name in in_turns(list(samplers), turns):
         timing.for_seconds(samplers[name], HANDOVER_S)

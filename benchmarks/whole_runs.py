@@ -3,7 +3,8 @@
     python benchmarks/whole_runs.py [--quick] [--predict MODEL]
 
 It times `tcsweep run quickstart` beside the least that any Ray and CuPy program does: with an empty kernel
-cache, with a full one, and as a further run in one `cluster()`. A large sweep follows.
+cache, with a full one, and as a further run in one `cluster()`. A large sweep follows. Python's
+bytecode must be compiled first, that of NumPy and the other libraries too: `python -m compileall`.
 """
 
 import argparse

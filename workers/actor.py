@@ -6,6 +6,7 @@ rows away. The card so stays busy while the driver answers, and a hang is seen f
 
 import ctypes
 import errno
+import gc
 import os
 import threading
 import time
@@ -176,6 +177,7 @@ class Actor:
             checked({"status": Status.OK})  # the first check builds its validator
             if control and device.card.gpu_uuid:  # a prediction has no card to doubt
                 self._check_health(device, control)
+            gc.freeze()  # or some point would wait for a collection that walks all of Ray and CuPy
             opened.set_result(device)
             while True:
                 self._do_next(device)

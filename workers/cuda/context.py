@@ -70,7 +70,7 @@ def rated_clock_mhz() -> float:
 
 
 class Context:
-    """Everything runs on the default stream, in order."""
+    """Everything but `read` runs on the default stream, in order."""
 
     def __init__(self, gpu: Gpu) -> None:
         self.gpu = gpu
@@ -80,6 +80,7 @@ class Context:
         self._scratch: dict[str, Buffer] = {}
         self._contents: dict[str, Hashable] = {}
         self._events: list[Any] = []
+        self._aside = cupy.cuda.Stream(non_blocking=True)
 
     def keep(self, key: Hashable, make: Callable[[], T]) -> T:
         """Something small, made once for all the points that use it."""
@@ -126,6 +127,10 @@ class Context:
             fill(self.scratch(name, size))
             self._contents[name] = (size, contents)
         return self._scratch[name][:size]
+
+    def read(self, buffer: Buffer) -> NDArray[np.uint8]:
+        """Bytes whose writer is known to have ended. This does not wait for the work that is still queued."""
+        return buffer.get(self._aside)
 
     def forget(self) -> None:
         self._kept.clear()

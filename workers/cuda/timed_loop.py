@@ -130,9 +130,12 @@ class Loop(timing.Sampler[Sample]):
             self.launch(index)
             marks[index + 1].record()
         self.meanwhile()
-        launches = [part[STARTS_BYTES:].view(STAMP) for part in room.get().reshape(count, -1)]
-        times = [elapsed_us(first, last) for first, last in pairwise(marks)]
-        return [Sample(stamps.span(found), us, found) for found, us in zip(launches, times, strict=True)]
+        samples = []
+        for index, (first, last) in enumerate(pairwise(marks)):  # each is read while the next runs
+            event_us, at = elapsed_us(first, last), index * self._launch_bytes
+            found = self._tools.context.read(room[at + STARTS_BYTES : at + self._launch_bytes]).view(STAMP)
+            samples.append(Sample(stamps.span(found), event_us, found))
+        return samples
 
     def back_to_back(self, launches: int) -> list[Sample]:
         return [sample for count in events.split(launches, LAUNCHES_AT_ONCE) for sample in self.sample(count)]
