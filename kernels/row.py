@@ -87,7 +87,7 @@ class PointColumns(TypedDict, total=False):
     routing: Column[str, "How the rows are shared out: `even` or `skewed`."]
     scaling: Column[str, "The scale factors of A and B, or `none`."]
     split_k: Column[int, "Blocks that share one tile's K, as asked or as chosen.", "blocks"]
-    split_in: Column[str | None, "Where the parts of a split K are added up: `l2` or `cluster`."]
+    split_in: Column[str | None, "Where a split K is added up, `l2` or `cluster`, as asked or as chosen."]
     swap: Column[bool, "A GEMM's B is the instruction's first operand, as asked or as chosen."]
     multicast: Column[str | None, "The operands that a GEMM's cluster shares: `a`, `b` or `both`."]
     prefetch: Column[int, "A GEMM's stages that get their B before the launch ahead has ended."]

@@ -73,18 +73,20 @@ def _choose(
 ) -> tuple[Config, Split]:
     if found := list(_candidates(layout, gpu, asked, split_k, split_in)):
         return min(found, key=lambda one: expected_us(layout, gpu, *one))
+    raise Infeasible(_why_no_split(layout, gpu, _configs(_kind(layout), gpu, asked), split_k or 2, split_in))
+
+
+def _why_no_split(layout: Layout, gpu: Gpu, configs: list[Config], parts: int, split_in: str | None) -> str:
     steps = ceil_div(layout.shape.k, tile_k(layout))
-    clusters = max(usual_slots(config, gpu) for config in _configs(_kind(layout), gpu, asked))
-    if (split_k or 2) > steps and steps <= clusters:
-        raise Infeasible(
-            f"each part of a split K takes at least a step of {tile_k(layout)}, and this K has {steps}"
-        )
-    if split_in == "cluster":
-        raise Infeasible(
-            f"a split in a cluster takes cluster × split_k blocks, up to {MOST_IN_CLUSTER}, "
-            "and stages that have room for the parts' sums"
-        )
-    raise Infeasible(f"the parts of a split K run at once, and this card holds {clusters} of them")
+    clusters = max(usual_slots(config, gpu) for config in configs)
+    blocks = parts * min(config.cluster for config in configs)
+    if parts > steps and steps <= clusters:
+        return f"each part of a split K takes at least a step of {tile_k(layout)}, and this K has {steps}"
+    if split_in != "cluster":
+        return f"the parts of a split K run at once, and with these settings this card holds {clusters}"
+    if blocks > MOST_IN_CLUSTER:
+        return f"a cluster has at most {MOST_IN_CLUSTER} blocks, and these {parts} parts take {blocks}"
+    return f"the sums of {parts} parts need more stages, or a smaller tile, to fit in one block"
 
 
 def _candidates(
