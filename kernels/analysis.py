@@ -27,7 +27,7 @@ class Analyst:
         # NVRTC's binding releases the GIL, and nvdisasm is a process of its own.
         pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)), thread_name_prefix="build")
         self.build = lru_cache(KEPT_BUILDS)(partial(pool.submit, build_and_audit))
-        self._planned: dict[str, tuple[Point, Plan]] = {}  # by point id
+        self._planned: dict[str, tuple[Point, Plan]] = {}  # by point id, until `examine` takes them
         pool.submit(constants)  # or the first point would wait for them
 
     def forget(self) -> None:
@@ -36,16 +36,14 @@ class Analyst:
         self._planned.clear()
 
     def _take_plan(self, point: Point, key: str) -> Plan:
-        # A user's kernel may be large. Our own plans are kept, for repeats and later runs.
-        known = self._planned.pop(key, None) if point.definition else self._planned.get(key)
-        if known and known[0].attached == point.attached:
+        if (known := self._planned.pop(key, None)) and known[0].attached == point.attached:
             return known[1]
         return WORKLOADS[point.workload].plan(point, self.gpu)
 
     def _start(self, point: Point) -> Plan | None:
         with contextlib.suppress(NoMeasurement):  # `analyse` reports it
             plan = self._take_plan(point, key := point.id)
-            if len(self._planned) > KEPT_BUILDS:
+            if len(self._planned) > KEPT_BUILDS:  # of points that went to other cards
                 self._planned.clear()
             self._planned[key] = point, plan
             if plan.kernel:
