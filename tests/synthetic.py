@@ -5,6 +5,7 @@ import itertools
 from collections import Counter
 from contextlib import redirect_stderr, redirect_stdout
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from unittest.mock import patch
 
 import pyarrow as pa
@@ -17,6 +18,8 @@ from tcsweep.results.store.manifest import MANIFEST_NAME, Manifest
 from tcsweep.results.store.schema import MEASURED, SCHEMA_VERSION, arrow_schema, point_columns
 from tcsweep.results.store.writer import Writer, sole_driver
 from tcsweep.sweeps import Sweep
+
+STORE_V1 = Path(__file__).with_name("store_v1")  # real runs, and none made up
 
 H100 = {"gpu_name": "NVIDIA H100 80GB HBM3", "gpu_model": "h100", "arch": "sm_90", "sm_count": 132}
 H200 = {**H100, "gpu_name": "NVIDIA H200", "gpu_model": "h200"}

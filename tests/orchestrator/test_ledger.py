@@ -4,6 +4,7 @@ import shutil
 from dataclasses import replace
 
 import pytest
+from synthetic import STORE_V1
 from tcsweep.kernels.errors import Unavailable
 from tcsweep.orchestrator.driving.ledger import Ledger
 from tcsweep.orchestrator.ray.crew import ActorSlot
@@ -14,14 +15,14 @@ from tcsweep.sweeps import Sweep
 
 @pytest.fixture(scope="module")
 def ledger(tmp_path_factory):
-    run_dir = shutil.copytree(find_run("builtin", "h100-quickstart"), tmp_path_factory.mktemp("old") / "run")
+    run_dir = shutil.copytree(find_run(STORE_V1, "h100-quickstart"), tmp_path_factory.mktemp("old") / "run")
     parts(run_dir)[-1].unlink()
     manifest = Manifest.read(run_dir)
     return Ledger.read(run_dir, manifest, Sweep.from_data(manifest.spec))
 
 
 def test_a_finished_run_stays_finished_though_all_has_gained_values(tmp_path):
-    run_dir = shutil.copytree(find_run("builtin", "h100-instructions"), tmp_path / "run")
+    run_dir = shutil.copytree(find_run(STORE_V1, "h100-instructions"), tmp_path / "run")
     manifest = Manifest.read(run_dir)
     sweep = Sweep.from_data(manifest.spec)
     assert sweep.count() == manifest.expected_rows < Sweep.load("instructions").count()

@@ -12,10 +12,10 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from bucket import Bucket, needs_minio
-from synthetic import command, driven, grid, manifest_of
+from synthetic import STORE_V1, command, driven, grid, manifest_of
 from tcsweep import results
 from tcsweep.kernels.errors import BadInput, Unavailable
-from tcsweep.results.store import BUILTIN, BucketPath, CopiedRows, DamagedFile, lease, locate, parts, writable
+from tcsweep.results.store import BucketPath, CopiedRows, DamagedFile, lease, locate, parts, writable
 from tcsweep.results.store import part as part_module
 from tcsweep.results.store.files import entries
 from tcsweep.results.store.lease import Replaced, sole_driver, status
@@ -98,13 +98,13 @@ def test_what_is_missing_or_refused_is_named(remote, monkeypatch):
 
 @needs_minio
 def test_a_bucket_is_upgraded_in_place(remote):
-    old = min(BUILTIN.iterdir())
+    old = min(STORE_V1.iterdir())
     for path in old.iterdir():
         (remote / old.name / path.name).write_bytes(path.read_bytes())
     assert results.upgrade(remote).parts == len(parts(old))
     upgraded = plain(remote)
     assert set(upgraded.pop("schema_version")) == {2}
-    pd.testing.assert_frame_equal(upgraded, results.load(BUILTIN, old.name).drop(columns="schema_version"))
+    pd.testing.assert_frame_equal(upgraded, results.load(STORE_V1, old.name).drop(columns="schema_version"))
 
 
 def test_a_corrupt_part_is_set_aside(store):

@@ -1,4 +1,4 @@
-"""The package's data set. Its measured runs are the fixture for schema version 1, which must open whole."""
+"""The package's data set, and the runs of schema version 1, which must open whole."""
 
 import json
 import re
@@ -9,12 +9,14 @@ import duckdb
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
-from synthetic import command
+from synthetic import STORE_V1, command
 from tcsweep import results
 from tcsweep.kernels.hardware.gpus import LIMITS
 from tcsweep.results.store import BUILTIN
-from tcsweep.results.store.schema import arrow_schema, point_columns
+from tcsweep.results.store.schema import SCHEMA_VERSION, arrow_schema, point_columns
 from tcsweep.sweeps import Sweep
+
+BOTH = pytest.mark.parametrize("store", [BUILTIN, STORE_V1], ids=["builtin", "version 1"])
 
 
 @pytest.fixture(autouse=True)
@@ -38,13 +40,14 @@ def test_the_readmes_table_is_rows_of_it():
         assert int(rate) in [row[-1] for row in held if row[:3] == form]
 
 
-def test_it_opens_whole():
+@pytest.mark.parametrize(("store", "version"), [(BUILTIN, SCHEMA_VERSION), (STORE_V1, 1)])
+def test_it_opens_whole(store, version):
     with warnings.catch_warnings(action="error"):
-        rows = results.load("builtin")
-    runs = results.list_runs("builtin")
-    assert len(rows) == len(pd.read_parquet(BUILTIN)) == sum(run["expected_rows"] for run in runs)
-    assert set(rows.loc[rows["gpu_uuid"].notna(), "schema_version"]) == {1}
-    assert duckdb.sql(f"SELECT count(*) FROM (FROM '{BUILTIN}/*/*.parquet')").fetchall() == [(len(rows),)]
+        rows = results.load(store)
+    runs = results.list_runs(store)
+    assert len(rows) == len(pd.read_parquet(store)) == sum(run["expected_rows"] for run in runs)
+    assert set(rows["schema_version"]) == {version}
+    assert duckdb.sql(f"SELECT count(*) FROM (FROM '{store}/*/*.parquet')").fetchall() == [(len(rows),)]
     assert rows.loc[rows["status"] != "ok", ["tflops", "fma_per_clk_per_sm"]].isna().all().all()
     assert rows.loc[rows["status"] == "ok", "gpu_uuid"].notna().all()
 
@@ -55,15 +58,17 @@ def test_every_architecture_has_a_rate_and_only_hopper_a_measured_one():
     assert ((rows["status"] == "ok") == (rows["arch"] == "sm_90")).all()
 
 
-def test_its_columns_keep_their_types():
+@BOTH
+def test_its_columns_keep_their_types(store):
     today = {field.name: field.type for field in arrow_schema()}
-    for part in BUILTIN.glob("*/*.parquet"):
+    for part in store.glob("*/*.parquet"):
         assert all(today[field.name] == field.type for field in pq.read_schema(part)), part
 
 
-def test_its_specs_give_the_points_that_it_stored():
+@BOTH
+def test_its_specs_give_the_points_that_it_stored(store):
     """So the specs, the ids and the `params` of the release that measured it are unchanged."""
-    for manifest in BUILTIN.glob("*/_manifest.json"):
+    for manifest in store.glob("*/_manifest.json"):
         stored = pq.read_table(manifest.parent, columns=["point_id", "params"]).to_pylist()
         points = map(point_columns, Sweep.from_data(json.loads(manifest.read_bytes())["spec"]).points())
         found = {(row["point_id"], row.get("params")) for row in points}
@@ -74,8 +79,9 @@ def test_it_is_under_3_mb():
     assert sum(path.stat().st_size for path in BUILTIN.rglob("*")) < 3_000_000
 
 
-def test_the_commands_read_it(tmp_path):
-    code, out, _ = command("query", "SELECT gpu_name FROM best", store="builtin")
+@BOTH
+def test_the_commands_read_it(store, tmp_path):
+    code, out, _ = command("query", "SELECT gpu_name FROM best", store=store)
     assert code == 0 and "NVIDIA" in out
-    assert command("report", store="builtin")[0] == 0
+    assert command("report", store=store)[0] == 0
     assert "of peak" in (tmp_path / "report.html").read_text(encoding="utf-8")

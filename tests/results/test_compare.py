@@ -213,7 +213,7 @@ def test_no_verdict_goes_against_the_rate(compared):
 
 @pytest.mark.parametrize(("a", "b"), [("h100", "h200"), ("h200", "h100")])
 def test_real_runs_on_cards_with_the_same_tensor_cores_are_not_slower(a, b):
-    assert compare(f"{a}-quickstart", f"{b}-quickstart", BUILTIN).counts["same"] == 108
+    assert compare(f"{a}-quickstart", f"{b}-quickstart", BUILTIN).counts["same"] == 115
     pairs = compare(f"{a}-gemm", f"{b}-gemm", BUILTIN).pairs
     # The H200's memory is faster, which shows at the other shapes.
     assert not any(pairs.loc[pairs["point"].str.contains("m512|m4096|m8192n8192"), "fails"])

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from synthetic import command, driven, grid, write_run
+from synthetic import STORE_V1, command, driven, grid, write_run
 from tcsweep import results
 from tcsweep.kernels.errors import BadInput
 from tcsweep.results.store import BUILTIN, DamagedFile, StoreWarning, parts, writable
@@ -19,7 +19,7 @@ from tcsweep.results.store.lease import sole_driver, status
 from tcsweep.results.store.manifest import MANIFEST_NAME, Manifest
 from tcsweep.results.store.schema import SCHEMA_VERSION, arrow_schema
 
-OLD_RUN = min(BUILTIN.iterdir())
+OLD_RUN = min(STORE_V1.iterdir())
 
 
 @pytest.fixture
