@@ -48,7 +48,6 @@ KEPT = (
     "sm_clock_mhz",
 )
 
-# None of these went into the fit of the planner's cost model.
 SHAPES = (
     "24x3584x9472",
     "96x10240x4096",

@@ -110,7 +110,6 @@ class Config:
     defers: bool  # there are registers to keep a finished tile in, while it is stored during the next
     multicast: str | None = None
     swap: bool = False
-    scale_bytes: int = 0  # of a stage
 
     @property
     def sides(self) -> tuple[int, int]:
@@ -207,19 +206,7 @@ def configure(layout: Layout, gpu: Gpu, options: Options) -> Config:
     all_boxes = tile.m // 64 // consumers * tile.n // box_n
     boxes = min(all_boxes, (room - stages * stage_bytes) // box_bytes) if is_boxed else 0
     defers = is_boxed and layout.fast_accumulate and tile.m // consumers * tile.n // 256 <= spare_registers
-    return Config(
-        tile,
-        consumers,
-        cluster,
-        stages,
-        blocks_per_sm,
-        box_n,
-        boxes,
-        defers,
-        multicast,
-        swap,
-        scale_bytes,
-    )
+    return Config(tile, consumers, cluster, stages, blocks_per_sm, box_n, boxes, defers, multicast, swap)
 
 
 def _require_tile(layout: Layout, options: Options) -> None:
