@@ -57,8 +57,9 @@ class _Keeper:
 
     def stop(self) -> None:
         # A line, not only the end of the file: a forked child of this process may hold the pipe too.
-        with self.process, self.log:
+        with self.process:
             self.tell("")
+        self.log.close()
 
 
 _ahead: list[_Keeper] = []
