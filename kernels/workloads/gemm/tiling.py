@@ -88,7 +88,7 @@ def kernel(
     *,
     threads: int,
     blocks_per_sm: int,
-    is_hopper: bool = False,
+    cluster: int | None = None,
 ) -> Kernel:
     """The shape is no part of the source, so one kernel serves every shape with its settings."""
     types = {"ACCUMULATOR": layout.accumulate_type.upper(), "OUTPUT": layout.output_type.upper()}
@@ -96,7 +96,7 @@ def kernel(
     struct = ptx.struct(op, {**types, **form, "THREADS": threads, **constants}, members)
     attributes = f"__launch_bounds__({threads}, {blocks_per_sm})"
     parameters, arguments = "const __grid_constant__ Gemm gemm", "gemm"
-    if is_hopper:
+    if cluster:  # the Hopper GEMM, whose launch gives the size
         parameters += ", const __grid_constant__ Schedule schedule, const __grid_constant__ Maps maps"
         arguments += ", schedule, maps"
     source = (

@@ -79,7 +79,7 @@ def plan_of(
     }
     a_across, b_across = layout.a.across > 1, layout.b.across > 1
     members = [op.issue(False, (b_across, a_across) if config.swap else (a_across, b_across))]
-    launch = {"threads": 32 * warps, "blocks_per_sm": config.blocks_per_sm, "is_hopper": True}
+    launch = {"threads": 32 * warps, "blocks_per_sm": config.blocks_per_sm, "cluster": config.cluster}
     return HopperPlan(
         kernel=kernel("gemm_wgmma", op, layout, constants, members, gpu, **launch),
         expected=Expected(tile.m * tile.n * tile.k // config.consumers, op.input_type),
