@@ -49,12 +49,12 @@ def main() -> None:
 
 def _ray_ahead() -> AbstractContextManager[None]:
     """The embedded node's Ray loads while this process does, which takes about as long."""
+    has_no_node = any(word.startswith(("--address", "--help")) for word in sys.argv)
+    if sys.argv[1:2] != ["run"] or has_no_node or "RAY_ADDRESS" in os.environ:
+        return nullcontext()
     from ..ray.node import keeper_ahead
 
-    has_no_node = "RAY_ADDRESS" in os.environ or any(
-        word.startswith(("--address", "--help")) for word in sys.argv
-    )
-    return keeper_ahead() if sys.argv[1:2] == ["run"] and not has_no_node else nullcontext()
+    return keeper_ahead()
 
 
 def _run_command() -> None:

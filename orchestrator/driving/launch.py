@@ -93,8 +93,6 @@ class Launch:
 
         with ThreadPoolExecutor(1) as background:
             background.submit(_load_writer)  # while this thread waits for the actors
-            if self.progress:
-                background.submit(import_module, "duckdb")  # for the summary
             if sweep.search:
                 background.submit(import_module, "..searching.backlog", __package__)
             if models:
