@@ -22,6 +22,7 @@ from tcsweep.kernels.workloads import WORKLOADS
 from tcsweep.kernels.workloads.base import SETTLE_S, SUSTAIN_S
 from tcsweep.workers import proof, timing
 from tcsweep.workers.cuda.events import REST_S
+from tcsweep.workers.cuda.head_start import OUTLASTED_GATES
 from tcsweep.workers.cuda_device import CudaDevice
 from tcsweep.workers.runners.gemm.launch import cublas_launch, own_launch
 from tcsweep.workers.runners.gemm.matrices import Launch, Matrices, Replays
@@ -125,6 +126,9 @@ def burst(samplers: dict[str, Replays], rows: float) -> dict[str, float]:
 
 
 def sustained(samplers: dict[str, Replays], turns: int) -> dict[str, float]:
+    for sampler in samplers.values():  # whose first rounds may have rests in them
+        for _ in range(1 + OUTLASTED_GATES):
+            sampler.sample(timing.FIRST_SAMPLES)
     timing.for_seconds(samplers["cublas"], SETTLE_S / 6)  # after the first shape the card is hot already
     times = defaultdict(list)
     for name in in_turns(list(samplers), turns):

@@ -1,5 +1,6 @@
 import random
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 from measuring import card, point, predictor, row, rows, troubles
@@ -169,3 +170,14 @@ def test_zeros_are_timed_after_random_data_is_verified():
 def test_a_shape_beyond_the_memory_is_infeasible():
     found = row(card(), gemm("cublas", "m400000n400000k64"))
     assert found["status"] == "infeasible" and "GiB" in found["reason"]
+
+
+def test_sustained_load_has_no_rests_where_the_launch_queue_fills(monkeypatch):
+    """On Hopper, cuBLAS's graphs for this shape fill it."""
+    gate, tools = mock.Mock(wraps=card().tools.support.gate), card().tools
+    monkeypatch.setattr(tools.support, "gate", gate)
+    one = gemm("cublas", "m2560n2560k2560", input_type="bf16")
+    assert row(card(), one)["status"] == "ok"  # which also settles the algorithm
+    gate.reset_mock()
+    found = row(card(), gemm("cublas", "m2560n2560k2560", input_type="bf16", mode="sustained"))
+    assert found["status"] == "ok" and gate.call_count < 12

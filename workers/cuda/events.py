@@ -3,7 +3,6 @@
 import statistics
 import time
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
 from math import inf
 
@@ -11,6 +10,7 @@ from ...kernels.point import Timing
 from ...kernels.row import Flag, Row
 from .. import proof, timing
 from .context import elapsed_us
+from .head_start import HeadStart
 from .tools import Tools
 
 SAMPLE_US = {"burst": 2_000, "sustained": 30_000}
@@ -45,7 +45,7 @@ class EventSampler:
 
     def __init__(self, tools: Tools, launch: Callable[[], None], mode: str) -> None:
         self._tools, self._launch, self._mode = tools, launch, mode
-        self._host_us = self._device_us = 0.0
+        self._head_start, self._device_us = HeadStart(tools.support, mode), 0.0
         self._time(1, 1)
         self._batch = self._batch_near(max(1, round(SAMPLE_US[mode] / self._device_us)))
         self.draws_power = self._device_us * self._batch > BUSY_US
@@ -76,14 +76,12 @@ class EventSampler:
             self._tools.context.events(count + 1),
             [self._prepare(launches) for _ in range(count)],
         )
-        with head_start(self._tools, self._host_us, self._device_us, self._mode):
+        with self._head_start.queuing(count * launches, self._device_us):
             events[0].record()
-            began = time.perf_counter()
             for event, batch in zip(events[1:], batches, strict=True):
                 for call in batch:
                     call()
                 event.record()
-        self._host_us = 1e6 * (time.perf_counter() - began) / (count * launches)
         samples = [elapsed_us(first, last) / launches for first, last in pairwise(events)]
         self._device_us = samples[-1]
         return samples
@@ -91,14 +89,6 @@ class EventSampler:
 
 def split(total: int, most: int) -> list[int]:
     return [min(most, left) for left in range(total, 0, -most)]
-
-
-def head_start(tools: Tools, host_us: float, device_us: float, mode: str) -> AbstractContextManager[None]:
-    """Under sustained load a gate is a rest, which raises the clock, so it is left out if Python keeps up."""
-    if mode == "sustained" and device_us > 1.5 * host_us:
-        tools.support.hold(30 + 2 * host_us)
-        return nullcontext()
-    return tools.support.gate()
 
 
 def time_launches(

@@ -6,17 +6,16 @@ Putting back and checking happen between spans. The events' own cost is measured
 
 import random
 import statistics
-import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import cycle
-from math import inf
 from typing import Any
 
 from ....kernels.hardware import ceil_div
 from ...cuda import events
 from ...cuda.clock import Clock
 from ...cuda.context import elapsed_us
+from ...cuda.head_start import HeadStart
 from ...cuda.tools import Tools
 from .inputs import Inputs
 from .launches import Launches, NewChange, Program
@@ -51,7 +50,7 @@ class SpanSampler:
         self._in_a_row = max(1, min(wanted, int(spare // each)))
         self._batch = min(wanted, MOST_SPANS[mode] * self._in_a_row)
         self.draws_power = launch_us * self._batch > events.BUSY_US
-        self._device_us, self._host_us = launch_us * self._in_a_row, inf  # of a span
+        self._head_start, self._span_us = HeadStart(tools.support, mode), launch_us * self._in_a_row
         self._is_cold, self._needs_lead_in = is_cold, not is_cold and launch_us < events.SAMPLE_US["burst"]
         self._clocks: list[float] = []  # of the calls since the warm-up
         self._overhead_us = _span_overhead_us(tools, launches.program)
@@ -83,10 +82,8 @@ class SpanSampler:
         counts = {count for batch in batches for count in events.split(batch, self._in_a_row)}
         self._launches.prepare(counts | {1})
         spanner = _Spanner(self._tools, spans)
-        with events.head_start(self._tools, self._host_us, self._device_us, self._mode):
-            began = time.perf_counter()
+        with self._head_start.queuing(spans, self._span_us):
             timed = [self._queue(batch, spanner) for batch in batches]
-        self._host_us = 1e6 * (time.perf_counter() - began) / spans
 
         is_spoilt = self._launches.notice_changes()
         self._launches.settle(are_valid=not is_spoilt)
