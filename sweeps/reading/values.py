@@ -110,6 +110,8 @@ class ValueReader:
         if isinstance(raw, range) and raw:
             raw = {"from": raw[0], "to": raw[-1], "step": raw.step}
         if raw is None or (isinstance(raw, list | tuple | dict | range | str) and not raw):
+            if isinstance(keys[-1], int):
+                raise Fault(f"an entry is empty; give a value, such as {_example(axis)}, or remove it", *keys)
             raise Fault(f"no values; give one, such as {_example(axis)}, or remove the axis", *keys)
         if isinstance(raw, list | tuple):
             return [part for i, entry in enumerate(raw) for part in self.read(axis, entry, (*keys, i))]

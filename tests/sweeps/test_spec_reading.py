@@ -87,6 +87,7 @@ def test_spellings(load, old, new):
         ("  ilp", "\tilp", 6, "tab"),
         ("[1, 2]", "[]", 6, "no values"),
         ("[1, 2]", "", 6, "no values"),
+        ("[1, 2]", "[null, 2]", 6, "an entry is empty"),
         ("[1, 2]", "yes", 6, "'yes' is not a whole number"),
         ("[1, 2]", "1:8", 6, "{from: 1, to: 8}"),
         ("[1, 2]", "1, 2", 6, "write a list as [1, 2]"),
