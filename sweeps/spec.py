@@ -28,7 +28,7 @@ from .kernel import Kernel
 from .reading.errors import Fault
 from .reading.fields import ENTRIES, PAIRS, Section, decimal, read_as, whole
 from .reading.files import SpecFile
-from .reading.values import compact, text_of
+from .reading.values import compact, split_thousands, text_of
 from .search import Problems, Search
 
 CUSTOM = "custom"  # the bundled workload that has a `kernel` section
@@ -117,6 +117,10 @@ class Sweep(Section):
         # A rule that an override has made idle is not the spec's mistake.
         for warning in sweep._warnings() if file.path and not overrides else ():
             warnings.warn(file.locate(warning), stacklevel=3)
+        for name, raw in (file.data.get("axes") or {}).items():
+            for text in split_thousands(raw):
+                cause = f"{text} is read as two values; if it is one, write {text.replace(',', '')}"
+                warnings.warn(file.locate(Fault(cause, "axes", name)), stacklevel=3)
         return sweep
 
     def to_data(self) -> dict[str, Any]:

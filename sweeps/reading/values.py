@@ -96,6 +96,13 @@ def compact(values: Sequence[Value]) -> list[Any]:
     return [*parts, *values[done:]]
 
 
+def split_thousands(raw: object) -> Iterator[str]:
+    """What looks like one number with a separator, such as 4,096, which a list reads as 4 and 96."""
+    for first, second in pairwise(raw if isinstance(raw, list) else ()):
+        if re.fullmatch(r"[0-9]{1,3},0[0-9]{2}", joined := f"{first},{second}"):
+            yield joined
+
+
 class ValueReader:
     """Reads axes until they hold `limit` values in all, so that no range is too long to write out."""
 

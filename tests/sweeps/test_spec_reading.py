@@ -39,7 +39,7 @@ def test_encodings_and_crlf(load, encoding):
     [
         ("f16,", "FP16,"),
         ("mma", "mma.sync"),
-        ("8, 10", '"8", 010'),
+        ("8, 10", '"8", 0010'),
         ("8, 10", "8, 10, 8, 10.0"),
         ("[8, 10]", "{from: 8, to: 11, step: 2}"),
         ("[1, 2]", "{from: 1, to: 3, times: 2}"),
@@ -170,6 +170,13 @@ def test_a_folder_does_not_hide_a_bundled_sweep(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / name).mkdir()
     assert Sweep.load(name) == Sweep.load(path)
+
+
+def test_a_thousands_separator_in_a_list_is_a_warning(load):
+    with pytest.warns(UserWarning, match=r"spec.yaml:\d: axes.iterations: 4,096 is read as two values"):
+        load(CLEAN + "  iterations: [16, 4,096]")
+    with pytest.warns(UserWarning, match="--set iterations=1,024: 1,024 is read as two values"):
+        load(CLEAN, "iterations=1,024")
 
 
 def test_a_rule_that_matches_nothing_is_a_warning(load):
