@@ -36,6 +36,12 @@ if TYPE_CHECKING:
 MAX_LINES = 20
 MAX_REASONS = 5
 REASON_CHARS = 240
+_WHOLE_KERNELS = {
+    "instruction IS DISTINCT FROM 'cublas'": (
+        "A prediction compiles and audits a whole kernel, but only a card can give its time."
+    ),
+    "instruction = 'cublas'": "Only a card can tell whether cuBLAS takes a problem, and how long it needs.",
+}
 
 # A line for each problem, or else for each of the first of these that makes the table short enough.
 _KINDS = (
@@ -132,9 +138,10 @@ def _unmodelled(connection: "Connection") -> list[str]:
     where = ", ".join(f"{counted(rows, 'row')} of the {name}" for name, rows in found)
     cause = "emulated, or with constants that are not known"
     notes = [f"The model has no rate for {where}: {cause}."] * bool(found)
-    whole = "FROM results WHERE status = 'predicted' AND workload IN ('gemm', 'custom') LIMIT 1"
-    if connection.sql(whole).fetchall():
-        notes.append("A prediction compiles and audits a whole kernel, but only a card can give its time.")
+    whole = "FROM results WHERE status = 'predicted' AND workload IN ('gemm', 'custom')"
+    for condition, note in _WHOLE_KERNELS.items():
+        if connection.sql(f"{whole} AND {condition} LIMIT 1").fetchall():
+            notes.append(note)
     return notes
 
 

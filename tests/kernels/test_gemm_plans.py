@@ -99,6 +99,7 @@ def test_the_forms_compile_and_pass_the_audit(axes):
         ("mma", {"groups": 4}, "no `groups`; cublas and wgmma have"),
         ("wmma", {"batch": 4}, "no `batch`; cublas, mma and wgmma have"),
         ("cublas", {"groups": 4, "layout": "nn"}, "layout tn or tt"),
+        ("cublas", {"input_type": "e5m2"}, "e5m2 by e5m2"),
     ],
 )
 def test_what_an_implementation_lacks_is_unsupported(instruction, axes, words):

@@ -113,6 +113,16 @@ def test_predictions_without_a_rate_are_counted(summary):
     )
 
 
+@pytest.mark.parametrize("instruction", ["cublas", "wgmma"])
+def test_a_prediction_claims_no_audit_of_cublas(summary, instruction):
+    row = {"status": "predicted", "workload": "gemm", "instruction": instruction, "shape": "m8n8k8"}
+    printed = " ".join(summary([row], gpu_uuid=None))
+    assert ("audits" in printed, "whether cuBLAS" in printed) == (
+        instruction == "wgmma",
+        instruction == "cublas",
+    )
+
+
 def test_a_run_without_a_number_says_why(summary):
     assert "1 unsupported: needs sm_90" in summary([MMA | {"status": "unsupported", "reason": "needs sm_90"}])
 

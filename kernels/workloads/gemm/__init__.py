@@ -174,5 +174,7 @@ def plan(settings: Settings, gpu: Gpu) -> GemmPlan:
             f"and the card has {gpu.memory_bytes / 2**30:.1f}; a smaller shape would fit"
         )
     if settings["instruction"] == "cublas":
+        if layout.input_type == "e5m2":
+            raise Unsupported("cuBLAS does not multiply e5m2 by e5m2")
         return GemmPlan(kernel=None, layout=layout, columns=layout.columns(gpu))
     return _PLANNERS[settings["instruction"]](layout, settings, gpu)
