@@ -64,7 +64,11 @@ def test_a_text_config_leaves_out_the_defaults_of_its_class():
         (LLAMA | {"intermediate_size": None}, 1, "intermediate_size is missing"),
         (LLAMA | {"hidden_size": [1, 2]}, 1, "hidden_size is .* whole number"),
         (LLAMA | {"num_local_experts": 8}, 1, "names experts"),
-        (LLAMA, 3, "tensor_parallel 3 does not divide num_attention_heads, 32; these do: 1, 2, 4, 8, 16"),
+        (
+            LLAMA,
+            3,
+            "tensor_parallel 3 does not divide num_attention_heads, 32; up to 16, these do: 1, 2, 4, 8, 16",
+        ),
         (MODELS["mistralai/Mixtral-8x22B-v0.1"]["config"], 12, "does not divide num_key_value_heads"),
     ],
 )

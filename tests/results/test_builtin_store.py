@@ -79,6 +79,11 @@ def test_it_is_under_3_mb():
     assert sum(path.stat().st_size for path in BUILTIN.rglob("*")) < 3_000_000
 
 
+def test_an_image_says_which_chart_it_holds():
+    code, out, err = command("report", "h100-quickstart", "-o", "one.svg", store=BUILTIN)
+    assert code == 0 and "It holds the chart saturation. --chart chooses another" in out + err
+
+
 @BOTH
 def test_the_commands_read_it(store, tmp_path):
     code, out, _ = command("query", "SELECT gpu_name FROM best", store=store)

@@ -86,7 +86,8 @@ class Config:
         if (size := self[key] * times) % self.tensor_parallel:
             degrees = ", ".join(str(degree) for degree in range(1, 17) if size % degree == 0)
             raise BadInput(
-                f"tensor_parallel {self.tensor_parallel} does not divide {key}, {size}; these do: {degrees}"
+                f"tensor_parallel {self.tensor_parallel} does not divide {key}, {size}; "
+                f"up to 16, these do: {degrees}"
             )
         return size // self.tensor_parallel
 
