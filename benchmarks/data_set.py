@@ -11,7 +11,7 @@ data set in results/builtin is the runs of such stores.
 import argparse
 
 import pyarrow.parquet as pq
-from tcsweep.orchestrator import cards, cluster, run
+from tcsweep.orchestrator import cards, run
 from tcsweep.orchestrator.reproduce import reproduce
 from tcsweep.results.store import parts, read_run, run_dirs
 from tcsweep.sweeps import bundled
@@ -45,14 +45,14 @@ def predict(store: str, models: list[str]) -> None:
 
 
 def measure(store: str) -> None:
+    """Each run has a new actor, as a command has, so that none inherits the state of another's card."""
     options = {"store": store, "gpus": 1, "progress": False}
-    with cluster():
-        model = cards(gpus=1)[0].gpu_model
-        reproduce(tag=f"{model}-reproduce", **options)
-        # The sweeps that heat the card for seconds come last.
-        specs = {name: name for name in sorted(bundled(), key=lambda name: name == "fleet-check")}
-        for name, spec in (specs | {"gemm-sustained": SUSTAINED}).items():
-            print(name, dict(run(spec, tag=f"{model}-{name}", **options).counts), flush=True)
+    model = cards(gpus=1)[0].gpu_model
+    reproduce(tag=f"{model}-reproduce", **options)
+    # The sweeps that heat the card for seconds come last.
+    specs = {name: name for name in sorted(bundled(), key=lambda name: name == "fleet-check")}
+    for name, spec in (specs | {"gemm-sustained": SUSTAINED}).items():
+        print(name, dict(run(spec, tag=f"{model}-{name}", **options).counts), flush=True)
 
 
 def main() -> None:
