@@ -66,7 +66,7 @@ def report(
     made = results.build_report(store, runs, where=where)
     made.save(output, chart)
     print_summary(f"Wrote {output} from {counted(made.row_count, 'row')}.")
-    if not chart and output.suffix.lower() in (".png", ".svg", ".pdf") and len(made.charts) > 1:
+    if not chart and output.suffix.lower() in made.IMAGE_SUFFIXES and len(made.charts) > 1:
         first, *others = made.charts
         print_summary(f"It holds the chart {first}. --chart chooses another: {', '.join(others)}.")
 

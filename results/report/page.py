@@ -42,6 +42,8 @@ _NO_ROOM = (
 
 @dataclass(frozen=True)
 class Report:
+    IMAGE_SUFFIXES = (".png", ".svg", ".pdf")  # such a file holds one chart
+
     findings: list[Finding]
     charts: dict[str, Chart]
     rows: OnDemand = OnDemand()  # noqa: RUF009 (a descriptor)
@@ -70,7 +72,7 @@ class Report:
         """Writes the page to `.html`, or one chart, by default the first, to `.png`, `.svg` or `.pdf`."""
         path = expanded(path)
         kind = path.suffix.lower()
-        if kind in (".png", ".svg", ".pdf"):
+        if kind in self.IMAGE_SUFFIXES:
             content = self.image(chart, kind[1:])
         elif kind not in (".html", ".htm"):
             raise BadInput(f"cannot tell what to write to {path}; end its name in .html, .png, .svg or .pdf")
