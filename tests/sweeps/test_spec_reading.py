@@ -39,7 +39,7 @@ def test_encodings_and_crlf(load, encoding):
     [
         ("f16,", "FP16,"),
         ("mma", "mma.sync"),
-        ("8, 10", '"8", 0010'),
+        ("8, 10", '"8", 010'),
         ("8, 10", "8, 10, 8, 10.0"),
         ("[8, 10]", "{from: 8, to: 11, step: 2}"),
         ("[1, 2]", "{from: 1, to: 3, times: 2}"),
