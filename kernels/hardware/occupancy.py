@@ -10,6 +10,7 @@ MAX_REGISTERS_PER_THREAD = 255
 REGISTERS_PER_PARTITION = 16384
 REGISTER_GRANULE = 256  # a warp's registers are allocated in these
 TENSOR_MEMORY_COLUMNS = 512  # of an SM that has any
+PORTABLE_CLUSTER = 8  # the most blocks that a cluster has without the kernel's opting in
 
 
 def ceil_div(value: int, divisor: int) -> int:

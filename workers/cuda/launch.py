@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...kernels.hardware import DTYPES
+from ...kernels.hardware.occupancy import PORTABLE_CLUSTER
 from ...kernels.plan import Plan
 from ...kernels.workloads.custom.arguments import MAP_BYTES
 from .context import Function, bindings, driver
@@ -16,7 +17,6 @@ from .context import Function, bindings, driver
 # The copy engine needs the type only for its size, and to add in a reduction.
 _ELEMENTS = {"f16": "FLOAT16", "bf16": "BFLOAT16", "f32": "FLOAT32", "tf32": "FLOAT32", "f64": "FLOAT64"}
 _ELEMENTS |= {"s32": "INT32", "u32": "UINT32", "s64": "INT64", "u64": "UINT64"}
-_PORTABLE_CLUSTER = 8
 
 
 def checked(result: tuple[Any, ...]) -> Any:
@@ -79,7 +79,7 @@ class Launcher:
             attributes.append(_attribute("PROGRAMMATIC_STREAM_SERIALIZATION"))
             attributes[-1].value.programmaticStreamSerializationAllowed = 1
         config.attrs, config.numAttrs = attributes, len(attributes)
-        if np.prod(cluster) > _PORTABLE_CLUSTER:
+        if np.prod(cluster) > PORTABLE_CLUSTER:
             allowed = bindings.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
             checked(bindings.cuFuncSetAttribute(self.handle, allowed, 1))
 

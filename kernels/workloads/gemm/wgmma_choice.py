@@ -10,11 +10,11 @@ from typing import NamedTuple
 from ...axes import Settings, Shape
 from ...errors import Infeasible
 from ...hardware import Gpu, ceil_div
+from ...hardware.occupancy import PORTABLE_CLUSTER
 from .layout import Layout
 from .tiling import asked_tile, tiles_of
 from .wgmma_config import (
     CLUSTERS,
-    MOST_IN_CLUSTER,
     WARPS,
     WHOLE,
     Config,
@@ -84,8 +84,8 @@ def _why_no_split(layout: Layout, gpu: Gpu, configs: list[Config], parts: int, s
         return f"each part of a split K takes at least a step of {tile_k(layout)}, and this K has {steps}"
     if split_in != "cluster":
         return f"the parts of a split K run at once, and with these settings this card holds {clusters}"
-    if blocks > MOST_IN_CLUSTER:
-        return f"a cluster has at most {MOST_IN_CLUSTER} blocks, and these {parts} parts take {blocks}"
+    if blocks > PORTABLE_CLUSTER:
+        return f"a cluster has at most {PORTABLE_CLUSTER} blocks, and these {parts} parts take {blocks}"
     return f"the sums of {parts} parts need more stages, or a smaller tile, to fit in one block"
 
 
@@ -121,7 +121,7 @@ def _splits(
         yield from (Split(parts) for parts in counts if 1 < parts <= min(steps, slots))
     if split_in != "l2":
         filling = max(2 if split_in else 1, slots // tile_count)
-        counts = [split_k] if split_k else range(2, min(filling, MOST_IN_CLUSTER) + 1)
+        counts = [split_k] if split_k else range(2, min(filling, PORTABLE_CLUSTER) + 1)
         yield from (Split(n, True) for n in counts if 1 < n <= steps and holds_parts(layout, config, n))
 
 

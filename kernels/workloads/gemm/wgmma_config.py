@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ...axes import Shape
 from ...errors import Infeasible
 from ...hardware import DTYPES, Gpu, ceil_div
-from ...hardware.occupancy import REGISTERS_PER_PARTITION
+from ...hardware.occupancy import PORTABLE_CLUSTER, REGISTERS_PER_PARTITION
 from .layout import SCALE_BLOCK, Layout
 from .tiling import shortage, smem_for
 
@@ -26,7 +26,6 @@ WARPS = (8, 12, 16, 20)  # of a block: a producer and 1 to 4 consumers
 REGISTERS = {2: (40, 232), 3: (32, 160), 4: (24, 112)}
 _SPARE_REGISTERS = 30  # for addresses, descriptors and counters
 _BARRIER_BYTES = 640  # two barriers of 8 bytes for each of up to 32 stages, and one for each consumer warp
-MOST_IN_CLUSTER = 8  # blocks
 FEW_ROWS = 64  # up to which the memory alone sets the pace
 _GPC_SMS = 16  # a cluster stays within a GPC
 _FEW_STAGES = 4  # up to which a stage is worth more than a second box of output
@@ -166,7 +165,7 @@ def holds_parts(layout: Layout, config: Config, parts: int) -> bool:
     (m, n, _), warps = config.tile, 4 * config.consumers
     warp_bytes = m * n // warps * DTYPES[layout.accumulate_type].bits // 8
     sent_bytes = ceil_div(warps, parts) * (parts - 1) * warp_bytes
-    return config.cluster * parts <= MOST_IN_CLUSTER and sent_bytes <= config.stages * 128 * (m + n)
+    return config.cluster * parts <= PORTABLE_CLUSTER and sent_bytes <= config.stages * 128 * (m + n)
 
 
 def tile_k(layout: Layout) -> int:
