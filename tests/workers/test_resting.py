@@ -20,9 +20,8 @@ def as_a_new_process(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
     monkeypatch.setattr(modules, "_entered", set())
     monkeypatch.setattr("tcsweep.workers.staleness._LOADED_AT", float("inf"))
-    with mock.patch.dict(sys.modules):
-        sys.modules.pop("torch", None)
-        yield
+    # Only torch is put back: compiled modules, such as CuPy's, break when they are imported a second time.
+    monkeypatch.delitem(sys.modules, "torch", raising=False)
 
 
 def resting_device():
