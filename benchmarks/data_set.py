@@ -45,14 +45,19 @@ def predict(store: str, models: list[str]) -> None:
 
 
 def measure(store: str) -> None:
-    """Each run has a new actor, as a command has, so that none inherits the state of another's card."""
+    """Each run has a new actor, as a command has. What heats the card, or lowers its clock, comes last."""
     options = {"store": store, "gpus": 1, "progress": False}
     model = cards(gpus=1)[0].gpu_model
-    reproduce(tag=f"{model}-reproduce", **options)
-    # The sweeps that heat the card for seconds come last.
-    specs = {name: name for name in sorted(bundled(), key=lambda name: name == "fleet-check")}
-    for name, spec in (specs | {"gemm-sustained": SUSTAINED}).items():
+
+    def sweep(name: str, spec: str | dict) -> None:
         print(name, dict(run(spec, tag=f"{model}-{name}", **options).counts), flush=True)
+
+    for name in bundled():
+        if name != "fleet-check":
+            sweep(name, name)
+    reproduce(tag=f"{model}-reproduce", **options)
+    sweep("gemm-sustained", SUSTAINED)
+    sweep("fleet-check", "fleet-check")
 
 
 def main() -> None:
