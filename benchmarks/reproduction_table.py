@@ -7,7 +7,7 @@ import argparse
 
 from tcsweep.kernels.row import Row
 from tcsweep.results import judge_run
-from tcsweep.results.verdicts.readings import records
+from tcsweep.results.db import records
 
 HEADER = """\
 | Figure | Published | Measured | Unit | Ratio | Tolerance | Verdict |
@@ -16,6 +16,8 @@ HEADER = """\
 
 def line(row: Row) -> str:
     measured, ratio = (f"{row['measured']:.5g}", f"{row['ratio']:.3f}") if row["measured"] else ("", "")
+    if scaled := row["at_datasheet_clock"]:
+        ratio += f" ({scaled:.5g} at the datasheet's clock)"
     verdict = "**differs**" if row["verdict"] == "differs" else row["verdict"]
     if row["reason"]:
         verdict += ": " + row["reason"].replace("|", "\\|")

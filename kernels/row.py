@@ -159,7 +159,7 @@ class MeasuredColumns(TypedDict, total=False):
     sms_used: Column[int, "SMs that ran a block.", "SMs"]
     bytes_per_clk_per_sm: Column[float, "Operand bytes loaded per cycle.", "bytes/clk/SM"]
     cycles_per_instruction: Column[float, "As one warp sees it; the latency at ilp 1.", "cycles"]
-    power_w: Column[float | None, "The mean of the last second, which a burst does not fill.", "W"]
+    power_w: Column[float | None, "The mean of the last second, in sustained mode only.", "W"]
     pj_per_flop: Column[float, "The whole card's energy, in sustained mode.", "pJ/FLOP"]
     temperature_c: Column[float | None, "The GPU's temperature.", "°C"]
     throttle_reasons: Column[list[str] | None, "Why the driver held the clock down."]

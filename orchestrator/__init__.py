@@ -3,8 +3,6 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ..kernels import former_paths  # noqa: F401 (it installs itself)
-
 if TYPE_CHECKING:
     from .api import Interrupted, Run, Unfinished, cancel, cards, cluster, resume, run, submit, wait
 

@@ -14,7 +14,7 @@ from .driving.control import Control
 from .driving.launch import Launch, connected
 from .errors import NO_GPU_HINT, Interrupted, Unfinished  # noqa: F401
 from .outcome import Run
-from .ray.connection import cluster, is_connected, is_job_server, local_gpu_count, resolve_address  # noqa: F401
+from .ray.connection import cluster, is_connected, is_job_server, local_gpu_count, redact, resolve_address  # noqa: F401
 from .request import Choice, Spec, checked_wait, is_model, load, new_manifest  # noqa: F401
 
 

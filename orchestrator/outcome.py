@@ -4,13 +4,18 @@ import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
+from ..kernels.errors import Exit
+from ..kernels.row import Flag, Status
 from ..results.store import Folder, read_run
 from ..workers.device import Card
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_WITH_RESULT = {Status.OK, Status.PREDICTED}
 
 
 @dataclass(frozen=True)
@@ -32,25 +37,42 @@ class Run:
     cards: tuple[Card, ...] = ()
     retired: tuple[Card, ...] = ()
     times: Times = Times()
-    # Of a run that another process drove, and that ended with rows pending: why, and 130 or 3.
-    cause: str | None = None
-    stopped_with: int = 3
+    cause: str | None = None  # why rows are pending, in a run that another process drove
+    reported: Exit | None = None  # that process's exit code, where the rows cannot tell it
     was_followed: bool = False  # another process drove it, so its `times` are not known
 
     @property
     def pending(self) -> int:
         return self.expected_rows - sum(self.counts.values())
 
-    @property
-    def exit_code(self) -> int:
-        if self.pending:
-            return self.stopped_with
-        return 1 if self.counts.get("rejected") or self.counts.get("failed") else 0
+    @cached_property
+    def exit_code(self) -> Exit:
+        """A row that met a bug in tcsweep is no verdict on its point. Nor is one that could not run."""
+        if self.reported is not None or self.pending:
+            return Exit.UNAVAILABLE if self.reported is None else self.reported
+        faults = self.counts.get(Status.REJECTED, 0) + self.counts.get(Status.FAILED, 0)
+        if faults:
+            flags = read_run(self.path, ["flags"])["flags"].combine_chunks().flatten().to_pylist()
+            return Exit.UNAVAILABLE if flags.count(Flag.INTERNAL_ERROR) == faults else Exit.FAILED
+        return Exit.of(failed=False, unjudged=self.idle_models)
+
+    @cached_property
+    def idle_models(self) -> list[str]:
+        """The GPU models for which no point was measured or predicted."""
+        if self.counts.keys() <= _WITH_RESULT:
+            return []
+        rows = read_run(self.path, ["gpu_name", "status"]).group_by(["gpu_name", "status"]).aggregate([])
+        pairs = list(zip(rows["gpu_name"].to_pylist(), rows["status"].to_pylist(), strict=True))
+        return sorted(
+            {model for model, _ in pairs} - {model for model, status in pairs if status in _WITH_RESULT}
+        )
 
     def stopped(self, exit_code: int, message: str | None) -> Self:
         """`message` is the driver's last, which may end in `how_to_finish`."""
         cause = re.sub(r"; [\d,]+ of [\d,]+ rows are pending\..*", "", message or "stopped", flags=re.DOTALL)
-        return replace(self, cause=cause, stopped_with=130 if exit_code == 130 else 3)
+        return replace(
+            self, cause=cause, reported=Exit.INTERRUPTED if exit_code == Exit.INTERRUPTED else None
+        )
 
     def to_pandas(self) -> "pd.DataFrame":
         return read_run(self.path).to_pandas()

@@ -15,6 +15,7 @@ from ..kernels.hardware.gpus import by_key
 from ..results.store.manifest import Manifest, new_run_id
 from ..sweeps import Sweep
 from ..workers.device import Card
+from .ray.connection import redact
 
 Spec = str | os.PathLike[str] | Sweep | Mapping[str, Any]
 
@@ -71,7 +72,7 @@ def new_manifest(
         predict=models,
         cards=[],
         expected_rows=sweep.expected_rows(),  # whichever card comes
-        address=address,
+        address=redact(address),
         gpus=gpus,
         gpu_model=gpu_model,
     )

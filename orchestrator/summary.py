@@ -6,6 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ..results import best as ranking
+from ..results.db import fetch
 from ..results.descriptions import (
     POINT_COLUMNS,
     by_status,
@@ -18,7 +19,7 @@ from ..results.descriptions import (
 )
 from ..results.model_time import totals
 from ..results.queries import ask
-from ..results.scratch import bounded, fetch
+from ..results.sql import literal
 from ..results.store import StoredRun
 from ..results.store.schema import Record
 from ..sweeps import Sweep
@@ -147,31 +148,25 @@ def _unmodelled(connection: "Connection") -> list[str]:
 
 def _winners(connection: "Connection") -> tuple[list[Record], tuple[str, ...], list[str]]:
     """The table's rows, the kind that each stands for if not for one problem, and notes of what is left."""
-    columns = ", ".join(dict.fromkeys([*_COLUMNS, *ranking.ORDER_COLUMNS, "problem"]))
-    bounded(connection).execute(f"CREATE TABLE winners AS SELECT {columns} FROM ({ranking.winners('true')})")
-    same = f"concat_ws(' ', gpu_name, {', '.join(_KINDS[0])})"
-    [(zeros,)] = connection.execute(
-        f"DELETE FROM winners WHERE on_zeros AND {same} IN (SELECT {same} FROM winners WHERE NOT on_zeros)"
-    ).fetchall()
+    columns = ", ".join(dict.fromkeys([*_COLUMNS, "problem"]))
+    connection.execute(f"CREATE TABLE winners AS SELECT {columns}, {ranking.PLACE} AS place FROM _winners")
     kind, lines = (), "FROM winners"
     [(count,)] = connection.sql(f"SELECT count(*) {lines}").fetchall()
     for coarser in _KINDS:
         if count > MAX_LINES:
-            kind = coarser
-            lines = f"FROM ({ranking.firsts('winners', ', '.join(['gpu_name', 'whole', *kind]))})"
+            kind, keys = coarser, ", ".join(["gpu_name", "whole", *coarser])
+            lines = f"FROM (SELECT unnest(arg_min(one, place)) FROM winners one GROUP BY {keys})"
             [(count,)] = connection.sql(f"SELECT count(*) {lines}").fetchall()
     order = "gpu_name, instruction, len(shape), shape, input_type, accumulate_type, whole, problem"
     shown = fetch(connection, f"SELECT {', '.join(_COLUMNS)} {lines} ORDER BY {order} LIMIT {MAX_LINES}")
     notes = [f"... and {count - MAX_LINES} more"] * (count > MAX_LINES)
-    if zeros:
-        notes.append(f"Not shown: {counted(zeros, 'winner')} on zero-filled operands; see the `best` view.")
     return shown, kind, notes
 
 
 def _search_winners(
     problems: Problems, connection: "Connection"
 ) -> tuple[list[Record], tuple[str, ...], list[str]]:
-    rows, notes = standings.winners(bounded(connection), problems)
+    rows, notes = standings.winners(connection, problems)
     return rows, (), notes
 
 
@@ -217,7 +212,7 @@ def _reason_lines(connection: "Connection", statuses: list[str]) -> list[str]:
         f"""
         SELECT status, reason, count(*) AS rows, count(*) OVER () AS reasons,
                arg_min(struct_pack({", ".join(POINT_COLUMNS)}), point_id) AS example
-        FROM results WHERE status IN ({", ".join(map(ranking.literal, statuses))})
+        FROM results WHERE status IN ({", ".join(map(literal, statuses))})
         GROUP BY status, reason ORDER BY rows DESC, status, reason LIMIT {MAX_REASONS}""",
     )
     lines = []

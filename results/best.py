@@ -1,18 +1,25 @@
-"""What "best" means, as SQL: for the `best` view, a run's summary and the report.
+"""Ranks rows, by filling in sql/scored.sql and sql/best.sql with what the workloads and manifests say.
 
-Rows compete when they have the same `problem`, and one order ranks any set of rows. A whole kernel's score is
-its TFLOP/s, which among rows of one problem ranks them by time, and still holds across problems of any size.
+A whole kernel's speed is its TFLOP/s. Within one problem that ranks by time, and it still holds across sizes.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from ..kernels.workloads import WORKLOADS, Workload
-from . import searches
+from ..sweeps.search.problems import TURNS
+from . import sql
+from .sql import literal
 from .store import StoredRun
 from .store.schema import AXIS_COLUMNS
 
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection as Connection
+
+SATURATED = 0.95  # of the best rate
+LEAST_GAP = 0.01  # a search's points that are closer than this tie, however well they repeat
+STANDARD_ERRORS = 2.5  # and so do those within this many
 LOOP_RATES = ("fma_per_clk_per_sm", "bytes_per_clk_per_sm")
 # The columns that schema version 2 added to a problem, and what a row without them stands for.
 FORM = {"layout": "tn", "batch": 1, "groups": 1, "routing": "even", "scaling": "none"}
@@ -21,49 +28,75 @@ SPEED_COLUMNS = (  # that `speed_of` reads
     *("grid_blocks", "blocks_per_sm", "sm_count"),
 )
 
-# Zeros and a warm cache flatter a kernel, and a wrong one may skip its work, so such rows come last.
-_SCORE = "on_zeros, unverified, is_warm, whole, cost"
-# Of equals, which the model gives often, the largest shape into the widest type leads, and then the fewest
-# chains. The ids make the order total.
-ORDER = f"""{_SCORE}, CASE WHEN whole THEN time_us END, m DESC, n DESC, k DESC, accumulate_type DESC,
-    warps_per_sm * ilp, warps_per_sm, blocks_per_sm, point_id, run_id, gpu_uuid, repeat"""
-ORDER_COLUMNS = (
-    *("on_zeros", "unverified", "is_warm", "whole", "cost", "time_us", "m", "n", "k", "accumulate_type"),
-    *("warps_per_sm", "ilp", "blocks_per_sm", "point_id", "run_id", "gpu_uuid", "repeat"),
+# Zeros and a warm cache flatter a kernel, and an unchecked one may skip its work, so such rows come last.
+_SCORE = ("on_zeros", "unverified", "is_warm", "whole", "unconfirmed", "-speed")
+# Of equals, which the model gives often, a search's default leads, then the largest shape into the widest
+# type, and then the fewest chains. The ids make the order total.
+_ORDER = (
+    *("NOT counts", *_SCORE, "is_default IS NOT TRUE", "if(whole, time_us, NULL)", "-m", "-n", "-k"),
+    *("accumulate_type = 'f16'", "warps_per_sm * ilp", "warps_per_sm", "blocks_per_sm"),
+    *("point_id", "run_id", "gpu_uuid", "repeat"),
 )
-# The order as one value, for `arg_min`.
-PLACE = "create_sort_key({})".format(
-    ", ".join(
-        f"{term.removesuffix(' DESC')}, '{'DESC' if term.endswith(' DESC') else 'ASC'} NULLS LAST'"
-        for term in ORDER.split(",")
-    )
-)
+# Of any rows of `_ranked`, the best has the least value of this.
+PLACE = "create_sort_key({})".format(", ".join(f"{term}, 'ASC NULLS LAST'" for term in _ORDER))
+_NO_SEARCHES = """SELECT problem, problem_id, point_id, true AS confirmed, 0.0::DOUBLE AS gain, [''] AS ties
+    FROM _ranked WHERE false"""
 # No column holds a launch's flops. The rounded logarithm drops the error of multiplying back.
-_FLOPS = "round(1000 * ln(CASE WHEN tflops * time_us > 0 THEN tflops * time_us * 1e6 END))::INTEGER"
+_FLOPS = "round(1000 * ln(CASE WHEN tflops * time_us > 0 THEN tflops * time_us * 1e6 END))::INTEGER::VARCHAR"
 
 
-def ranked(runs: Sequence[StoredRun]) -> str:
-    """`results` with the columns that rank it. `cost` is null on a row that has nothing to be ranked by.
+def score(connection: "Connection", runs: Sequence[StoredRun], where: str | None = None) -> None:
+    """Defines `_scored` over `results`. The rows that meet `where` are the chosen ones."""
+    import pyarrow as pa
 
-    Of a search's rows for one problem, only the median row of the winner has one.
-    """
-    cases = " ".join(case for workload in WORKLOADS.values() for case in _cases(workload, runs))
-    scored = f"({_scored(cases)})"
-    if all(run.sweep and "search" not in run.spec for run in runs):  # their manifests spare them the join
-        return f"""
-        SELECT *, NULL::DOUBLE AS gain, NULL::VARCHAR[] AS ties, NULL::BOOLEAN AS confirmed,
-            (gpu_name, status, workload, problem_axes) AS problem
-        FROM {scored}"""
-    won = searches.winners(scored, _kernel_age(runs))
-    return f"""
-    SELECT one.* REPLACE (if(problem_id IS NULL OR NOT superseded, cost, NULL) AS cost),
-        gain, ties, confirmed,
-        (gpu_name, status, workload, problem_axes || if(stands_apart, [problem_id], [])) AS problem
-    FROM {scored} one LEFT JOIN ({won}) USING ({searches.PROBLEM}, point_id, repeat)"""
+    names = _kernel_names(runs)
+    versions: dict[str, str] = {}
+    facts = {
+        "run_id": [run.given_id or run.id for run in runs],
+        "kernel": [names.get(run.kernel) for run in runs],
+        "kernel_version": [
+            run.kernel and versions.setdefault(repr(run.spec["kernel"]), run.id) for run in runs
+        ],
+    }
+    table = pa.table(facts, pa.schema(dict.fromkeys(facts, pa.string())))
+    connection.from_arrow(table.append_column("run_number", pa.array(range(len(runs))))).create("_runs")
+    whens = {f"WHEN workload = {literal(name)}": one for name, one in WORKLOADS.items()}
+    problems = " ".join(f"{when} {case}" for when, one in whens.items() for case in _problems(one, runs))
+    conditions = " ".join(f"{when} THEN {_conditions(one)}" for when, one in whens.items())
+    view = sql.load(
+        "scored",
+        chosen=f"\n{where}\n" if where else "true",
+        problem_axes=f"CASE {problems} ELSE [point_id] END",
+        conditions=f"CASE {conditions} ELSE [] END",
+        rate_columns=" ".join(f"{when} THEN {literal(one.rate)}" for when, one in whens.items()),
+        custom=[name for name, one in WORKLOADS.items() if one.has_kernel_section],
+        loop_rates=LOOP_RATES,
+    )
+    connection.execute(view)
+
+
+def rank(connection: "Connection", runs: Sequence[StoredRun]) -> None:
+    """Works out the points' medians, and defines `_ranked`, `_winners`, `best` and `saturation`."""
+    has_search = any("search" in run.spec or not run.spec for run in runs)
+    searches = sql.load(
+        "searches", place=PLACE, turns=TURNS, min_gap=LEAST_GAP, standard_errors=STANDARD_ERRORS
+    )
+    views = sql.load(
+        "best",
+        gemm_form=", ".join(f"if(workload = 'gemm', {filled(name)}, {name}) AS {name}" for name in FORM),
+        has_search=has_search,
+        has_versions=len(runs) > 1,
+        searches=searches if has_search else _NO_SEARCHES,
+        score=", ".join(_SCORE),
+        place=PLACE,
+        saturated=SATURATED,
+        turns=TURNS,
+    )
+    connection.execute(views)
 
 
 def speed_of(row: Mapping[str, Any]) -> float:
-    """For a search in progress: a figure that rises as `cost` falls, and is 0 where that is null."""
+    """The `speed` of a row of a search in progress, or 0 if it has none."""
     rate, grid, blocks = WORKLOADS[row["workload"]].rate, row.get("grid_blocks"), row.get("blocks_per_sm")
     if row["status"] != "ok":
         return (row.get("model_fma_per_clk_per_sm") or 0.0) * (row["status"] == "predicted")
@@ -73,98 +106,44 @@ def speed_of(row: Mapping[str, Any]) -> float:
     return next(filter(None, map(row.get, (rate, *LOOP_RATES, "tflops"))), 0.0)
 
 
-def _kernel_age(runs: Sequence[StoredRun]) -> str:
-    """A term that counts the kernel sections that have been run since a run's own last was."""
-    ages: dict[str, int] = {}
-    newest_first = sorted(runs, key=lambda run: (run.created_at, run.id), reverse=True)
-    by_run = {run.id: ages.setdefault(repr(run.spec.get("kernel")), len(ages)) for run in newest_first}
-    return f"MAP {{{', '.join(f'{literal(key)}: {age}' for key, age in by_run.items())}}}[run_id]"
-
-
-def _scored(cases: str) -> str:
-    return f"""
-    SELECT *,
-        fill IS NOT DISTINCT FROM 'zeros' AS on_zeros,
-        status = 'ok' AND verified IS NOT TRUE AS unverified,
-        cache IS NOT DISTINCT FROM 'warm' AS is_warm,
-        CASE WHEN whole THEN coalesce(-tflops, time_us)
-             WHEN status = 'ok' THEN -coalesce(
-                 if(rate_column = 'bytes_per_clk_per_sm', bytes_per_clk_per_sm, NULL),
-                 fma_per_clk_per_sm, bytes_per_clk_per_sm, tflops)
-             WHEN status = 'predicted' THEN -model_fma_per_clk_per_sm END AS cost,
-        CASE {cases} ELSE [point_id] END AS problem_axes
-    FROM ({with_whole()})"""
-
-
-def with_whole() -> str:
-    """`results` with each workload's `rate_column`, and whether its time is that of `whole` launches."""
-    rates = " ".join(
-        f"WHEN workload = {literal(name)} THEN {literal(one.rate)}" for name, one in WORKLOADS.items()
-    )
-    return f"""
-    -- A loop was timed whole if events timed it, as they do a grid that is not one resident wave.
-    SELECT *, status = 'ok' AND coalesce(rate_column NOT IN {LOOP_RATES} OR time_us = event_time_us
-        OR grid_blocks <> blocks_per_sm * sm_count, false) AS whole
-    FROM (
-        -- A workload that this program lacks is ranked by what its rows have.
-        SELECT *, CASE {rates} WHEN coalesce(tflops, time_us) IS NOT NULL THEN 'tflops'
-            WHEN fma_per_clk_per_sm IS NULL AND bytes_per_clk_per_sm IS NOT NULL THEN 'bytes_per_clk_per_sm'
-            ELSE 'fma_per_clk_per_sm' END AS rate_column
-        FROM results)"""
-
-
-def winners(condition: str) -> str:
-    """One row for each problem, among the rows of `_ranked` that meet the condition."""
-    return firsts(f"(FROM _ranked WHERE cost IS NOT NULL AND {condition})", "problem")
-
-
-def firsts(rows: str, keys: str) -> str:
-    """The first of `rows` for each value of the keys. Only the rows that tie for a top score are sorted."""
-    return f"""
-    FROM {rows}
-    WHERE hash({keys}, ({_SCORE})) IN (SELECT hash({keys}, min(({_SCORE}))) FROM {rows} GROUP BY {keys})
-    QUALIFY row_number() OVER (PARTITION BY {keys} ORDER BY {ORDER}) = 1"""
-
-
-def literal(text: str) -> str:
-    """Text in a view's SQL, which takes no parameters."""
-    return "'{}'".format(text.replace("'", "''"))
-
-
 def filled(column: str) -> str:
-    """So that a row of schema version 1 and a later one of the same point are one problem."""
+    """A column as SQL, such that a row of schema version 1 and a later one of a point are one problem."""
     usual = FORM.get(column)
     if usual is None:
         return f'"{column}"'
     return f'coalesce("{column}", {literal(usual) if isinstance(usual, str) else usual})'
 
 
-def _cases(workload: Workload, runs: Sequence[StoredRun]) -> Iterable[str]:
-    """The branches of the CASE that says what the workload's rows must agree on."""
-    when = f"WHEN workload = {literal(workload.name)}"
-    sweeps: dict[str, set[str]] = defaultdict(set)
+def _kernel_names(runs: Sequence[StoredRun]) -> dict[str | None, str | None]:
+    """A custom kernel goes by its sweep's name, unless another kernel's sweep has that name too."""
+    sweeps = {run.kernel: run.sweep for run in runs if run.kernel}
+    uses = Counter(sweeps.values())
+    return {kernel: sweep if uses[sweep] == 1 else kernel for kernel, sweep in sweeps.items()}
+
+
+def _problems(workload: Workload, runs: Sequence[StoredRun]) -> Iterator[str]:
+    """The branches of the CASE that gives the values on which a workload's rows must agree."""
+    kernels: dict[str, set[str]] = defaultdict(set)
+    names = _kernel_names(runs)
     for run in runs:
-        if workload.has_kernel_section and run.sweep and run.spec.get("workload") == workload.name:
-            sweeps[run.sweep] |= workload.problem_axes(run.spec)
-    for sweep, axes in sweeps.items():
-        yield f"{when} AND whole AND sweep = {literal(sweep)} THEN {_whole_problem(workload, axes)}"
-    yield f"{when} AND whole THEN {_whole_problem(workload, set(workload.problem))}"
-    yield f"{when} THEN [{', '.join(_values(workload, workload.problem))}]"
+        if run.kernel and run.spec.get("workload") == workload.name:
+            kernels[str(names[run.kernel])] |= workload.problem_axes(run.spec)
+    for kernel, axes in kernels.items():
+        yield f"AND kernel = {literal(kernel)} THEN [{_values(workload, sorted(axes))}]"
+    yield f"THEN [{_values(workload, workload.problem)}]"
 
 
-def _whole_problem(workload: Workload, axes: set[str]) -> str:
-    values = [
-        *["sweep"] * workload.has_kernel_section,
-        *[f"{_FLOPS}::VARCHAR"] * workload.tuning_changes_flops,
-        *_values(workload, [*sorted(axes), *workload.conditions, "timing"]),
-    ]
-    return f"[{', '.join(values)}]"
+def _conditions(workload: Workload) -> str:
+    flops = _FLOPS if workload.tuning_changes_flops else "NULL"
+    return f"[{flops}, {_values(workload, [*workload.conditions, 'timing'])}]"
 
 
-def _values(workload: Workload, axes: Sequence[str]) -> Iterable[str]:
-    """An own axis is in `params` even where a column has its name, as `n` or `stages` may."""
+def _values(workload: Workload, axes: Sequence[str]) -> str:
+    """A custom kernel's axis is in `params` even where a column has its name, as `n` or `stages` may."""
+    values = []
     for name in axes:
         if name in AXIS_COLUMNS and name in (*workload.problem, *workload.conditions):
-            yield f"{filled(name)}::VARCHAR"
-        if name not in AXIS_COLUMNS or workload.has_kernel_section:
-            yield f"json_extract_string(params, {literal(name)})"
+            values.append(f"{filled(name)}::VARCHAR")
+        else:
+            values.append(f"json_extract_string(params, {literal(name)})")
+    return ", ".join(values)

@@ -1,12 +1,11 @@
 """A model's time in GEMMs: each layer's best time, as often as the model has it, for each count of tokens."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from . import best
-from .scratch import fetch
+from .db import fetch
 from .store.schema import AXIS_COLUMNS, Record
 
 if TYPE_CHECKING:
@@ -32,23 +31,25 @@ class Total:
 
 def totals(connection: "Connection", spec: Mapping[str, Any]) -> list[Total]:
     """Of one run's views and its manifest's spec. The cases that have `layers` are a model's."""
-    models: dict[str, dict[object, Record]] = defaultdict(dict)
+    # A layer stands once for each `m` that it is listed with. Equal ones with the same `m` are several.
+    listed: dict[tuple[str, Setup], Counter[int | None]] = defaultdict(Counter)
     for case in spec.get("cases") or ():
         if "layers" in case and "kernel" not in spec:
-            layer = {name: value for name, value in case.items() if name != "m"}
-            models[case.get("layer_of") or spec["name"]][frozenset(layer.items())] = layer
+            layer = frozenset(item for item in case.items() if item[0] != "m")
+            listed[case.get("layer_of") or spec["name"], layer][case.get("m")] += 1
+    models: dict[str, list[Record]] = defaultdict(list)
+    for (model, layer), counts in listed.items():
+        models[model] += [dict(layer)] * max(counts.values())
     if not models:
         return []
     searched = spec.get("search", {}).get("over", ())
     columns = [name for name in SETUP if name not in searched]
     asked = fetch(connection, f"SELECT DISTINCT {', '.join(columns)}, m, label FROM results")
-    winners = fetch(
-        connection, f"SELECT {', '.join(columns)}, m, label, time_us FROM ({best.winners('whole')})"
-    )
+    winners = fetch(connection, f"SELECT {', '.join(columns)}, m, label, time_us FROM _winners WHERE whole")
     found = []
     for model, layers in models.items():
-        run = [layer for layer in layers.values() if any(_rows_of(layer, asked, columns))]
-        if lacking := [layer.get("label", "a layer") for layer in layers.values() if layer not in run]:
+        run = [layer for layer in layers if any(_rows_of(layer, asked, columns))]
+        if lacking := [layer.get("label", "a layer") for layer in layers if layer not in run]:
             model += f" without {', '.join(lacking)}"
         times = _added(run, winners, columns)
         for setup in _added(run, asked, columns) if run else ():

@@ -7,15 +7,16 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import compress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..kernels.errors import BadInput
 from . import best
+from .db import Scratch
+from .sql import literal
 from .store import BucketPath, Folder, Runs, Store, StoredRun, counted_parts, select
 from .store.files import each
 from .store.lease import Status, status
-from .store.part import Part, across
+from .store.part import Part, across, is_remote
 from .store.schema import STATUSES, arrow_schema
 
 if TYPE_CHECKING:
@@ -24,45 +25,6 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 T = TypeVar("T")
-
-SATURATED = 0.95  # of the best rate
-
-# Parquet's page checksums catch a flipped bit, but DuckDB does not read them. Checking takes a full pass.
-CHECKED_BYTES = 16 * 2**20
-
-# A GEMM's row of schema version 1 lacks these columns, and `WHERE layout = 'tn'` should find it too.
-_FORM = ", ".join(f"if(workload = 'gemm', {best.filled(name)}, {name}) AS {name}" for name in best.FORM)
-
-BEST = f"""
-SELECT gpu_name, workload, instruction, shape, input_type, accumulate_type,
-       tflops, fma_per_clk_per_sm, fraction_of_peak, bytes_per_clk_per_sm,
-       warps_per_block, blocks_per_sm, warps_per_sm, ilp, operands, tile, stages, cluster,
-       fill, mode, params, sweep, run_id, point_id,
-       time_us, cache, output_type, grid_blocks, iterations,
-       CASE WHEN whole THEN 'time' ELSE 'work per cycle' END AS ranked_by, verified, flags,
-       label, m, n, k, {_FORM}, split_k, swap, multicast, prefetch, smem_padding,
-       gb_per_s, fraction_of_roof, bound, config, gain, ties, confirmed, split_in
-FROM ({best.winners("status = 'ok'")})
-ORDER BY gpu_name, workload, instruction, input_type, accumulate_type, m, n, k, on_zeros, is_warm, problem
-"""
-
-SATURATION = f"""
-WITH measured AS NOT MATERIALIZED (
-    FROM _ranked WHERE status = 'ok' AND rate_column = 'fma_per_clk_per_sm' AND NOT whole),
-tops AS (
-    SELECT gpu_name, instruction, shape, input_type, accumulate_type, operands, unverified,
-           max(fma_per_clk_per_sm) AS best_fma_per_clk_per_sm
-    FROM measured
-    GROUP BY ALL)
-SELECT DISTINCT ON (gpu_name, instruction, shape, input_type, accumulate_type, operands)
-       gpu_name, instruction, shape, input_type, accumulate_type, operands, warps_per_sm, ilp,
-       fma_per_clk_per_sm, best_fma_per_clk_per_sm, fraction_of_peak,
-       warps_per_block, blocks_per_sm, run_id, point_id
-FROM measured NATURAL JOIN tops
-WHERE fma_per_clk_per_sm >= {SATURATED} * best_fma_per_clk_per_sm
-ORDER BY gpu_name, instruction, input_type, accumulate_type, m, n, k, operands, unverified,
-         warps_per_sm * ilp, warps_per_sm, fma_per_clk_per_sm DESC, point_id, run_id
-"""
 
 
 def query(sql: str, store: Store = "runs", runs: Runs = None) -> "pd.DataFrame":
@@ -73,41 +35,43 @@ def query(sql: str, store: Store = "runs", runs: Runs = None) -> "pd.DataFrame":
 def query_table(sql: str, store: Store = "runs", runs: Runs = None) -> "pa.Table":
     if not sql.strip():
         raise BadInput('the query is empty; try "SELECT * FROM best"')
-    return ask(select(store, runs), partial(_table, sql))
+    return ask(select(store, runs), partial(_table, sql), ranks=_needs(sql, "best|saturation"), share=None)
 
 
 def ask(
     runs: Sequence[StoredRun],
     question: Callable[["duckdb.DuckDBPyConnection"], T],
     *,
-    checked: bool | Sequence[str] = False,
+    where: str | None = None,
+    ranks: bool = True,
+    share: float | None = 1.0,
 ) -> T:
-    """Puts a question to the views of these runs, and again without the damaged parts if it meets one.
+    """Puts a question to the views of these runs, whose damaged parts are left out.
 
-    With `checked`, the checksums of all columns, or of those named, are verified however large the runs are.
+    If it `ranks`, which takes some passes over the rows, that is among those that meet `where`.
+    `share` is that of `Scratch.connect`.
     """
     import duckdb
 
     def attempt(parts: list[Part]) -> T:
-        with TemporaryDirectory(prefix="tcsweep-") as spill, _connect(runs, parts, spill) as connection:
+        with Scratch().connect(share) as connection:
+            _create_results(connection, parts)
+            best.score(connection, runs, where)
+            if ranks:
+                best.rank(connection, runs)
             return question(connection)
 
-    parts = counted_parts(runs)
-    if checked is True or sum(part.size for part in parts) <= CHECKED_BYTES:
-        parts = _whole(parts)
-    elif checked:
-        parts = _whole(parts, checked)
+    parts = _intact(counted_parts(runs))
     try:
         try:
             return attempt(parts)
         except (duckdb.ParserException, duckdb.CatalogException, duckdb.BinderException):
             raise
         except (duckdb.Error, UnicodeDecodeError):
-            # Damage behind an intact footer shows only on reading, and `upgrade` may have replaced a part.
-            whole = _whole(counted_parts(runs))
-            if whole == parts:
+            now = _intact(counted_parts(runs))  # `upgrade` may have replaced a part
+            if now == parts:
                 raise
-            return attempt(whole)
+            return attempt(now)
     except duckdb.Error as error:
         cause = " ".join(str(error).partition("\nLINE ")[0].split())
         raise BadInput(f"the query failed: {cause}") from None
@@ -160,16 +124,20 @@ def _state(run: StoredRun, rows: int, driver: Status | None) -> str:
     return "finished" if rows >= run.expected_rows else "lost" if said == "lost" else "stopped"
 
 
-def _whole(parts: list[Part], columns: Sequence[str] | None = None) -> list[Part]:
-    sound = across(parts, lambda part: part.read(columns) is not None)
-    return list(compress(parts, sound))
+def _intact(parts: list[Part]) -> list[Part]:
+    """The parts whose pages match their checksums, which DuckDB does not read."""
+    return list(compress(parts, each(Part.is_intact, parts, remote=is_remote(parts))))
+
+
+def _needs(sql: str, views: str) -> bool:
+    """Whether the SQL may name or list these views, which take longer to make than most queries do."""
+    return bool(re.search(rf"{views}|\b(show|describe)\b|information_schema|duckdb_", sql, re.IGNORECASE))
 
 
 def _table(sql: str, connection: "duckdb.DuckDBPyConnection") -> "pa.Table":
     import pyarrow as pa
 
-    # Reading the figures takes longer than most queries do. Listing the views needs this one too.
-    if re.search(r"published|\b(show|describe)\b|information_schema|duckdb_", sql, re.IGNORECASE):
+    if _needs(sql, "published"):
         from .published.view import published_table
 
         connection.from_arrow(published_table()).create_view("published")
@@ -178,20 +146,11 @@ def _table(sql: str, connection: "duckdb.DuckDBPyConnection") -> "pa.Table":
     return pa.table({}) if relation is None else relation.select("*").to_arrow_table()
 
 
-def _connect(runs: Sequence[StoredRun], parts: list[Part], spill: str) -> "duckdb.DuckDBPyConnection":
-    import duckdb
-
-    connection = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": spill})
-    connection.execute(
-        "SET TimeZone = 'UTC'; SET enable_progress_bar = false; SET python_enable_replacements = false"
-    )
+def _create_results(connection: "duckdb.DuckDBPyConnection", parts: list[Part]) -> None:
     # The empty table gives the view today's columns, whichever of them the files have.
     connection.from_arrow(arrow_schema().empty_table()).create("_columns")
-    results = " UNION ALL BY NAME ".join(["FROM _columns", *_scans(connection, parts)])
-    views = {"results": results, "_ranked": best.ranked(runs), "best": BEST, "saturation": SATURATION}
-    for name, definition in views.items():
-        connection.execute(f"CREATE VIEW {name} AS {definition}")
-    return connection
+    scans = " UNION ALL BY NAME ".join(["FROM _columns", *_scans(connection, parts)])
+    connection.execute(f"CREATE VIEW results AS {scans}")
 
 
 def _scans(connection: "duckdb.DuckDBPyConnection", parts: list[Part]) -> Iterator[str]:
@@ -210,7 +169,7 @@ def _scans(connection: "duckdb.DuckDBPyConnection", parts: list[Part]) -> Iterat
     for part in parts:
         alike[part.columns, bool(part.repeated)].append(part)
     for number, ((_, has_repeats), group) in enumerate(alike.items()):
-        listed = ", ".join(best.literal(glob.escape(names[part.path])) for part in group)
+        listed = ", ".join(literal(glob.escape(names[part.path])) for part in group)
         files = f"[{listed}], hive_partitioning = false"
         if not has_repeats:
             yield f"FROM read_parquet({files})"

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from itertools import chain
+from itertools import chain, combinations
 from typing import Any
 
 from ..kernels.axes import Axis, Integer, Settings, Value
@@ -253,18 +253,33 @@ class Expansion:
         return rules
 
     def _single(self, raw: Raw, keys: Keys) -> Case:
-        given: dict[str, Any] = {
-            name: values[0]
-            for name, values in self.axes.items()
-            if len(values) == 1 and (self._known[name].required or name in self._sides)
-        }
-        given = (split(given) if self._sides else given) | self._values(raw, keys, self._labelled)
+        """An included point takes each axis that has one value and applies to it, unless it says null."""
+        stated = {name: raw[name] for name in raw if raw[name] is not None or name not in self._known}
+        shared = {name: values[0] for name, values in self.axes.items() if len(values) == 1}
+        needed = {name: shared[name] for name in shared if self._known[name].required or name in self._sides}
+        given: dict[str, Any] = split(needed) if self._sides else dict(needed)
+        given |= self._values(stated, keys, self._labelled)
         label = None if LABEL.name in self._known else given.pop(LABEL.name, None)
         self._require(given, keys)
-        point = self.with_shape(given)
+        offered = {name: shared[name] for name in shared if name not in needed and name not in raw}
+        point = self._with_applicable(self.with_shape(given), offered)
         if reason := self.workload.why_not(self.workload.settings(point)):
             raise Fault(f"no GPU has this point: {reason}", *keys)
         return Case({name: point[name] for name in self._of_point if name in point}, label)
+
+    def _with_applicable(self, point: Settings, offered: Settings) -> Settings:
+        """The point with as many of the offered values as some GPU has with it.
+
+        The input type always applies: a point of another type would answer another question.
+        """
+        optional = [name for name in offered if name in self.workload.coupled and name != "input_type"]
+        point = {name: offered[name] for name in offered if name not in optional} | dict(point)
+        for count in range(len(optional), 0, -1):
+            for names in combinations(optional, count):
+                wider = point | {name: offered[name] for name in names}
+                if not self.workload.why_not(self.workload.settings(wider)):
+                    return wider
+        return point
 
     def _labels_of_singles(self) -> dict[object, list[str | None]]:
         labels: dict[object, list[str | None]] = {}

@@ -85,7 +85,7 @@ def _when(workload: Workload, default: str, definitions: Schema) -> Schema:
     """The rule that gives the axes sections their form where a spec names this workload."""
     own = Constant("", "An axis of the kernel's own. It becomes a #define.")
     references, axes = [], (*workload.axes, *side_axes(workload))
-    kinds = [("values", _many, axes), ("rule", _many, (*axes, LABEL)), ("point", _one, (*axes, LABEL))]
+    kinds = [("values", _many, axes), ("rule", _many, (*axes, LABEL)), ("point", _or_null, (*axes, LABEL))]
     for kind, form, named in (*kinds, ("case", _one, case_axes(workload))):
         definitions[f"{workload.name}_{kind}"] = {
             "type": "object",
@@ -118,6 +118,10 @@ def _when(workload: Workload, default: str, definitions: Schema) -> Schema:
             **(kernel if workload.has_kernel_section else {"not": kernel}),
         },
     }
+
+
+def _or_null(axis: Axis) -> Schema:
+    return {"anyOf": [_one(axis), {"type": "null"}]}
 
 
 def _entries(entry: Schema) -> Schema:

@@ -1,6 +1,7 @@
 """A sweep: what a spec says, checked, and the points that it stands for."""
 
 import os
+import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -28,7 +29,8 @@ from .kernel import Kernel
 from .reading.errors import Fault
 from .reading.fields import ENTRIES, PAIRS, Section, decimal, read_as, whole
 from .reading.files import SpecFile
-from .reading.values import compact, split_thousands, text_of
+from .reading.thousands import resolve_commas
+from .reading.values import compact, text_of
 from .search import Problems, Search
 
 CUSTOM = "custom"  # the bundled workload that has a `kernel` section
@@ -53,13 +55,33 @@ def _conditions(raw: object) -> list[str] | None:
     texts = []
     for index, entry in enumerate(raw if isinstance(raw, list | tuple) else [] if raw is None else [raw]):
         try:
-            texts.append(_one_line(entry))
+            text = _one_line(entry)
         except ValueError as error:
             raise Fault(f"{error}; write a condition, such as ilp * warps_per_block <= 32", index) from None
+        try:
+            texts.append(resolve_commas(text))
+        except ValueError as error:
+            raise Fault(str(error), index) from None
     return texts or None
 
 
 Line = Annotated[str, BeforeValidator(_one_line)]
+
+
+def _complete(point: Mapping[str, Any], axes: Mapping[str, Any]) -> dict[str, Any]:
+    """An included point with a null for each axis that it does without, so that it takes none from `axes`."""
+    lacking = [name for name in axes if name not in point and not (name in SIDES and "shape" in point)]
+    return dict(point) | dict.fromkeys(lacking)
+
+
+def stored_spec(data: Mapping[str, Any]) -> dict[str, Any]:
+    """A manifest's spec, such that it gives the points that it gave when it was stored."""
+    spec = dict(data)
+    if spec.get("include"):
+        spec["include"] = [_complete(point, spec.get("axes", {})) for point in spec["include"]]
+    if spec.get("where"):
+        spec["where"] = [re.sub(",(?=[0-9])", ", ", condition) for condition in spec["where"]]
+    return spec
 
 
 class Protocol(Section):
@@ -117,16 +139,16 @@ class Sweep(Section):
         # A rule that an override has made idle is not the spec's mistake.
         for warning in sweep._warnings() if file.path and not overrides else ():
             warnings.warn(file.locate(warning), stacklevel=3)
-        for name, raw in (file.data.get("axes") or {}).items():
-            for text in split_thousands(raw):
-                cause = f"{text} is read as two values; if it is one, write {text.replace(',', '')}"
-                warnings.warn(file.locate(Fault(cause, "axes", name)), stacklevel=3)
         return sweep
 
     def to_data(self) -> dict[str, Any]:
         """JSON data that needs no file, and that `from_data` turns into the same points."""
         unstated = {"kernel": {"tolerance"}} if self.kernel and self.kernel.has_default_tolerance else None
         return self.model_dump(mode="json", exclude_none=True, exclude=unstated)
+
+    def stored_files(self) -> list[str]:
+        """The user's files whose text goes into the store with a run."""
+        return self.kernel.files() if self.kernel else []
 
     def count(self) -> int:
         """The number of distinct points, without repeats. Of a search, the most that it measures."""
@@ -199,7 +221,7 @@ class Sweep(Section):
             cases=[case.to_data() for case in expansion.cases] or None,
             exclude=[{name: list(values) for name, values in rule.items()} for rule in expansion.exclude],
             where=[condition.text for condition in expansion.where] or None,
-            include=[single.to_data() for single in expansion.singles],
+            include=[_complete(single.to_data(), expansion.axes) for single in expansion.singles],
         )
         return self
 

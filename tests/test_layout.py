@@ -1,10 +1,8 @@
-"""The shape of the package: its folders, the direction of its imports, and its former paths."""
+"""The shape of the package: its folders and the direction of its imports."""
 
 import ast
 import graphlib
 import re
-import subprocess
-import sys
 import tomllib
 from importlib.util import resolve_name
 from pathlib import Path
@@ -64,25 +62,3 @@ def test_a_folder_has_few_loose_modules(layer):
 def test_every_folder_is_installed():
     listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
     assert {name for name, path in FILES.items() if path.name == "__init__.py"} <= set(listed)
-
-
-def test_former_paths_give_the_present_modules():
-    script = """
-from tcsweep.orchestrator.scheduler import Lane
-from tcsweep.kernels.gemm.layout import Layout
-from tcsweep.kernels import fragments, former_paths, gpus, instructions
-from tcsweep.results.advice import MOST_ILP, MOST_WARPS, WORTH_A_CHANGE
-from tcsweep.workers.context import parameter_sizes
-from tcsweep.workers.runners.timed import Inputs
-from tcsweep.kernels.ptx import Registers
-from tcsweep.kernels.hardware import GPUS
-from tcsweep.kernels.workloads.gemm import layout
-assert gpus.GPUS is GPUS and Layout is layout.Layout and gpus.__spec__.name.endswith("hardware.gpus")
-assert len(fragments.accumulator_order(instructions.find("mma", "m16n8k8", "f16", "f32"))) == 128
-assert Registers.of(instructions.find("mma", "m16n8k8", "f16", "f32")).d == 4
-assert Inputs("key", "data", *[None] * 4).problem == "data"
-for former in former_paths._TABLE["modules"]:
-    __import__(f"tcsweep.{former}")
-"""
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")

@@ -127,13 +127,11 @@ class CudaDevice:
 
     def _add_telemetry(self, analysis: Analysis, row: Row) -> None:
         reading = self._telemetry.latest()
-        row |= {
-            "power_w": reading.power_w,
-            "temperature_c": reading.temperature_c,
-            "throttle_reasons": reading.throttle_reasons,
-        }
-        if analysis.settings.get("mode") == "sustained" and reading.power_w and (tflops := row.get("tflops")):
-            row["pj_per_flop"] = reading.power_w / tflops
+        row |= {"temperature_c": reading.temperature_c, "throttle_reasons": reading.throttle_reasons}
+        if analysis.settings.get("mode") == "sustained":  # a burst does not fill the sensor's second
+            row["power_w"] = reading.power_w
+            if reading.power_w and (tflops := row.get("tflops")):
+                row["pj_per_flop"] = reading.power_w / tflops
         if reading.throttle_reasons:
             proof.flag(row, Flag.THROTTLED)
         if reading.other_processes:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..kernels.toolchain.compiler import KERNELS_DIR, digest
 
-_ONLY_WORDS = {"advice.py", "diagnosis", "former_paths.py"}
+_ONLY_WORDS = {"advice.py", "diagnosis"}
 # Text in quotes is matched first, so that a comment's sign inside it is left alone.
 _QUOTED = r"""("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*')"""
 _HASHED, _SLASHED = rf'^ *"{{3}}(?s:.*?)"{{3}}|{_QUOTED}|#.*', rf"{_QUOTED}|//.*|/\*(?s:.*?)\*/"

@@ -8,15 +8,17 @@ CuPy, DuckDB, pandas and the chart libraries inside the commands that use them, 
 import atexit
 import gc
 import os
+import resource
 import sys
 from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 from types import FrameType
-from typing import Any
+from typing import Any, NoReturn
 
 from ..driving.terminal import Forgiving, on_stop_signals
 
-INTERRUPTED = 130
+UNAVAILABLE, INTERRUPTED = 3, 130  # of `Exit`, which is slow to import
+M_ARENA_MAX = -8  # of glibc's malloc.h
 
 
 def __getattr__(name: str) -> Any:
@@ -39,12 +41,36 @@ def main() -> None:
     atexit.register(gc.freeze)  # or the last collection would walk all of pandas and Ray, for 0.3 s
     streams: list[Any] = [Forgiving(sys.stdout), Forgiving(sys.stderr)]
     sys.stdout, sys.stderr = streams
+    _reserve_few_addresses()
     with on_stop_signals(_interrupt):
         try:
             with _ray_ahead():
                 _run_command()
         except KeyboardInterrupt:
             sys.exit(INTERRUPTED)
+        except Exception as error:
+            _end_with(error)
+
+
+def _reserve_few_addresses() -> None:
+    """Under `ulimit -v`, keeps allocators and thread pools from reserving gigabytes that they never use."""
+    if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
+        import ctypes
+
+        ctypes.CDLL(None).mallopt(M_ARENA_MAX, 1)
+        lean = {"ARROW_DEFAULT_MEMORY_POOL": "system", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+        os.environ.update(lean | dict(os.environ))
+
+
+def _end_with(error: Exception) -> NoReturn:
+    """Never exits 1, which says that something was judged. It imports nothing, since memory may be short."""
+    if isinstance(error, OSError | MemoryError | ImportError):
+        cause = " ".join(str(error).split()) or "out of memory"
+        print(f"error: this machine cannot do it: {cause}", file=sys.stderr)
+    else:
+        sys.excepthook(type(error), error, error.__traceback__)
+        print("error: tcsweep itself broke; please report the lines above", file=sys.stderr)
+    sys.exit(UNAVAILABLE)
 
 
 def _ray_ahead() -> AbstractContextManager[None]:
@@ -67,3 +93,5 @@ def _run_command() -> None:
     except TcsweepError as error:
         print_error(str(error))
         sys.exit(error.exit_code)
+    finally:
+        sys.stdout.flush()  # here, where a full disk still gets its message

@@ -6,7 +6,7 @@ import typer
 
 from ...kernels.errors import Unavailable
 from .options import DEFAULT_STORE, AddressOption, Format, FormatOption, StoreOption
-from .output import harmless, plain_warnings, print_table
+from .output import harmless, plain_warnings, print_table, reads_store
 
 commands = typer.Typer()
 
@@ -18,7 +18,7 @@ RunOption = Annotated[
 
 
 @commands.command()
-@plain_warnings()
+@reads_store()
 def explain(
     point: PointArgument,
     store: StoreOption = DEFAULT_STORE,

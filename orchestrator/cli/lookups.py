@@ -51,7 +51,11 @@ def plan(spec: SpecArgument, overrides: SetOption = None, format: FormatOption =
     if sweep.search:
         row |= {"problems": counts.problems, "space": counts.space, "budget": sweep.search.budget}
     if format == Format.json:
-        print(json.dumps(row | {"left_out_reasons": counts.left_out}, indent=2))
+        print(
+            json.dumps(
+                row | {"left_out_reasons": counts.left_out, "stored_files": sweep.stored_files()}, indent=2
+            )
+        )
     elif format == Format.csv:
         print_table([row], format)
     else:
@@ -103,6 +107,8 @@ def _in_words(sweep: "Sweep", counts: "Preview") -> list[str]:
         lines += [f"             {count:,}: {reason}" for reason, count in shown]
         if (others := len(counts.left_out) - REASONS_SHOWN) > 0:
             lines.append(f"             and {others:,} more, which --format json lists")
+    if files := sweep.stored_files():
+        lines.append(f"  stores     {', '.join(files)}")
     estimate = counts.estimate
     return [
         *lines,

@@ -14,11 +14,15 @@ from functools import cache
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
+import typer
 from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from ...results.verdicts.readings import records
+from ...kernels.errors import Exit
+from ...results.db import records
+from ...results.descriptions import counted
+from ...results.store.part import noting_damage
 from .options import Format
 
 if TYPE_CHECKING:
@@ -62,6 +66,21 @@ def plain_warnings() -> Iterator[None]:
         once = cache(print_warning)  # a command may read a store twice
         warnings.showwarning = lambda message, *_: once(str(message))
         yield
+
+
+@contextmanager
+def reads_store() -> Iterator[None]:
+    """For a command that answers from a store. If a file was damaged, the answer fails however it reads."""
+    with plain_warnings(), noting_damage() as damaged:
+        code = Exit.PASSED
+        try:
+            yield
+        except typer.Exit as end:
+            code = end.exit_code
+    if damaged:
+        print_error(f"this answer lacks {counted(len(damaged), 'damaged file')}; see `tcsweep resume`")
+    if code or damaged:
+        raise typer.Exit(Exit.FAILED if damaged else code)
 
 
 def print_frame(frame: "pd.DataFrame", format: Format | str, columns: Sequence[str] | None = None) -> None:

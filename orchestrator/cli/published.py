@@ -5,13 +5,13 @@ from typing import Annotated
 
 import typer
 
-from ...kernels.errors import BadInput
+from ...kernels.errors import BadInput, Exit
 from ...results.descriptions import counted, tally
 from ...results.store import named
 from ...results.verdicts.reproduce import NOT_MEASURED, Reproduction, judge_run
 from . import options
 from .options import Format
-from .output import plain_warnings, print_frame, print_summary
+from .output import print_frame, print_summary, reads_store
 
 commands = typer.Typer()
 
@@ -20,7 +20,7 @@ SOURCE_HELP = "Only this source: luo, sun, semianalysis, datasheet, mamf and so 
 
 
 @commands.command()
-@plain_warnings()
+@reads_store()
 def reproduce(
     source: Annotated[list[str] | None, typer.Option(metavar="NAME", help=SOURCE_HELP)] = None,
     run: Annotated[
@@ -55,7 +55,15 @@ def reproduce(
     print_summary(f"{counted(len(outcome.figures), 'figure')}: {tally(outcome.counts)}.", format)
     if outcome.runs:
         print_summary(f"Runs in {named(store)}: {', '.join(outcome.runs)}", format)
-    raise typer.Exit(0 if outcome.passed else 1)
+    if outcome.unjudged:
+        remedy = "measure them with `tcsweep reproduce`, or leave them out with --source"
+        print_summary(
+            f"{counted(outcome.unjudged, 'figure')} of these GPUs could not be judged: {remedy}.", format
+        )
+    elif outcome.exit_code == Exit.UNJUDGED:
+        remedy = "measure them with `tcsweep reproduce`, choose another --source, or give --figures"
+        print_summary(f"No figure could be compared: {remedy}.", format)
+    raise typer.Exit(outcome.exit_code)
 
 
 def _print_figures(outcome: Reproduction, everything: bool) -> None:
@@ -69,7 +77,19 @@ def _print_figures(outcome: Reproduction, everything: bool) -> None:
     shown = lines.drop(index=[index for some in folded.values() for index in some.index])
     if len(shown):
         gpu = ["gpu_name"] if len(set(lines["gpu_name"])) > 1 else []
-        columns = ["id", "source", *gpu, "published", "measured", "unit", "ratio", "tolerance", "verdict"]
+        scaled = ["at_datasheet_clock"] if any(shown["at_datasheet_clock"].notna()) else []
+        columns = [
+            "id",
+            "source",
+            *gpu,
+            "published",
+            "measured",
+            *scaled,
+            "unit",
+            "ratio",
+            "tolerance",
+            "verdict",
+        ]
         rounded = shown.assign(
             ratio=shown["ratio"].map("{:.3f}".format, na_action="ignore"),
             tolerance=shown["tolerance"].map("{:.1%}".format),

@@ -11,7 +11,7 @@ from ...results.queries import query_table
 from ...results.verdicts.fleet import THRESHOLD
 from .comparing import RUN_HELP, compare
 from .options import DEFAULT_STORE, Format, FormatOption, StoreOption
-from .output import plain_warnings, print_frame, print_summary, print_table
+from .output import print_frame, print_summary, print_table, reads_store
 
 commands = typer.Typer()
 
@@ -20,7 +20,7 @@ CHART_HELP = "The chart for an image, such as saturation, architectures, to-satu
 
 
 @commands.command()
-@plain_warnings()
+@reads_store()
 def runs(store: StoreOption = DEFAULT_STORE, format: FormatOption = Format.table) -> None:
     """List the stored runs, with their state, progress and their rows by status."""
     listed = results.list_runs(store)
@@ -36,7 +36,7 @@ def runs(store: StoreOption = DEFAULT_STORE, format: FormatOption = Format.table
 
 
 @commands.command()
-@plain_warnings()
+@reads_store()
 def query(
     sql: Annotated[str, typer.Argument(metavar="SQL", help='For example "SELECT * FROM best".')],
     store: StoreOption = DEFAULT_STORE,
@@ -48,7 +48,7 @@ def query(
 
 
 @commands.command()
-@plain_warnings()
+@reads_store()
 def report(
     runs: Annotated[
         list[str] | None, typer.Argument(metavar="RUN", help=f"{RUN_HELP} By default, every run.")
@@ -75,11 +75,11 @@ commands.command()(compare)
 
 
 @commands.command()
-@plain_warnings()
+@reads_store()
 def fleet(
     run: Annotated[str, typer.Argument(metavar="RUN", help=RUN_HELP)] = "latest",
     threshold: Annotated[
-        float, typer.Option(help="How far under its model's median a card is slow, as a fraction.")
+        float, typer.Option(help="How far under its model's norm a card is slow, as a fraction.")
     ] = THRESHOLD,
     store: StoreOption = DEFAULT_STORE,
     format: FormatOption = Format.table,
@@ -90,10 +90,10 @@ def fleet(
         list[str] | None, typer.Option(metavar="DIR", help="The baseline's store, if it is another.")
     ] = None,
 ) -> None:
-    """Name the slow, failed or missing cards of a run. Exit 1 if there are any."""
+    """Name the slow, failed or missing cards of a run. Exit 0 only if every card is judged `ok`."""
     verdicts = results.fleet(run, store, threshold=threshold, baseline=baseline, store_a=store_a)
     print_frame(verdicts.cards, format)
     if verdicts.baseline:
         print_summary(f"Baseline: {', '.join(verdicts.baseline)}", format)
     print_summary(f"{counted(len(verdicts.cards), 'card')}: {tally(verdicts.counts)}.", format)
-    raise typer.Exit(0 if verdicts.passed else 1)
+    raise typer.Exit(verdicts.exit_code)

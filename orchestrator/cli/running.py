@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
-from ...kernels.errors import Unavailable
+from ...kernels.errors import Exit, Unavailable
 from ...results.descriptions import by_status, tally
 from ...results.store import named
 from . import options
@@ -84,7 +84,7 @@ def submit(
     start = partial(api.submit, spec, store=store, overrides=overrides or (), tag=tag, wait_s=wait_s)
     run_id = start(address=address, gpus=gpus, gpu_model=gpu_model, predict=models)
     print(run_id)
-    server = ["--address", address] if address and api.is_job_server(address) else []
+    server = ["--address", str(api.redact(address))] if api.is_job_server(address) else []
     print_note(f"Follow it with: {shlex.join(['tcsweep', 'wait', run_id, '--store', named(store), *server])}")
 
 
@@ -92,10 +92,17 @@ def submit(
 def wait(
     run: RunArgument, store: options.StoreOption = options.DEFAULT_STORE, address: ServerOption = None
 ) -> None:
-    """Follow a run to its end, and exit with its code. Ctrl-C leaves it running."""
-    from .. import api
+    """Follow a run, or the runs of a tag, to the end, and exit with the worst code. Ctrl-C leaves it running."""
+    from ..detached.following import wait_for_all, worst
 
-    _finish(partial(api.wait, run, store=store, address=address))
+    def work() -> "Run":
+        runs = wait_for_all(run, store, address, progress=True)
+        for other in runs:
+            if other is not worst(runs):
+                print_summary(_ending(other))
+        return worst(runs)
+
+    _finish(work)
 
 
 @commands.command()
@@ -103,16 +110,19 @@ def wait(
 def cancel(
     run: RunArgument, store: options.StoreOption = options.DEFAULT_STORE, address: ServerOption = None
 ) -> None:
-    """Stop a run, with its rows stored."""
-    from .. import api
+    """Stop a run, or the runs of a tag, with their rows stored."""
+    from ..detached.following import cancel_all
 
-    done = api.cancel(run, store=store, address=address)
-    if not done.pending:
-        print_summary(f"Run {done.id} has finished.")
-    elif done.exit_code == 130:
-        print_summary(f"Run {done.id} is stopped: {done.how_to_finish()}")
-    else:
-        print_summary(f"Run {done.id} has ended: {done.cause}; {done.how_to_finish()}")
+    for done in cancel_all(run, store, address):
+        print_summary(_ending(done))
+
+
+def _ending(run: "Run") -> str:
+    if not run.pending:
+        return f"Run {run.id} has finished: {tally(by_status(run.counts))}."
+    if run.exit_code == Exit.INTERRUPTED:
+        return f"Run {run.id} is stopped: {run.how_to_finish()}"
+    return f"Run {run.id} has ended: {run.cause}; {run.how_to_finish()}"
 
 
 def print_run(run: "Run") -> None:
@@ -141,6 +151,8 @@ def _finish(work: Callable[[], "Run"]) -> NoReturn:
     _print_rows(done)
     if done.cause:
         print_note(f"{done.cause}; {done.how_to_finish()}")
+    elif done.exit_code == Exit.UNJUDGED and done.cards:
+        print_note(f"No point has a result on the {', '.join(done.idle_models)}; see `reason`.")
     raise typer.Exit(done.exit_code)
 
 

@@ -3,13 +3,13 @@
 import shlex
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
-from ...kernels.errors import BadInput, Unavailable
+from ...kernels.errors import BadInput, Exit, Unavailable
 from ...results.store import Store, StoredRun, locate, read_table, select
 from ...results.store.files import entries, failing_as, patiently
 from ...results.store.lease import Status, status
@@ -17,13 +17,15 @@ from ...workers.device import Card
 from ..driving.control import CANCEL_NAME
 from ..driving.progress import LOG_INTERVAL_S, say
 from ..outcome import Run
-from ..ray.connection import is_job_server, resolve_address
+from ..ray.connection import is_job_server, redact, resolve_address
 from .order import events
 
 if TYPE_CHECKING:
     from ..ray.jobs import Job
 
 _POLL_S = 0.5
+_QUIET_S = 5.0  # after which `cancel` says what it waits for
+_SEVERITY = (Exit.PASSED, Exit.UNJUDGED, Exit.INTERRUPTED, Exit.UNAVAILABLE, Exit.FAILED)
 _LOST = "the run's driver is lost: it was killed, or its machine or the Ray head went down"
 
 
@@ -32,10 +34,49 @@ def wait(
 ) -> Run:
     """Returns when the run has ended, however it did: see `exit_code` and `cause`. Ctrl-C leaves it running.
 
+    Of a tag's runs it waits for all, and returns the one that ended worst.
     A run that is not in the store, as this machine sees it, is followed at the job server `address`.
     """
-    if not isinstance(found := _find(run, store, address), StoredRun):
-        return _follow_job(found)
+    return worst(wait_for_all(run, store, address, progress=progress))
+
+
+def cancel(run: str = "latest", *, store: Store = "runs", address: str | None = None) -> Run:
+    """Stops the run as Ctrl-C would, and returns once its rows are stored. An ended run stays as it is."""
+    return worst(cancel_all(run, store, address))
+
+
+def worst(runs: Sequence[Run]) -> Run:
+    return max(reversed(runs), key=lambda run: _SEVERITY.index(run.exit_code))
+
+
+def wait_for_all(run: str, store: Store, address: str | None, *, progress: bool) -> list[Run]:
+    if not isinstance(found := _find(run, store, address), list):
+        return [_follow_job(found)]
+    return [_follow(one, _reporter(one, progress)) for one in found]
+
+
+def cancel_all(run: str, store: Store, address: str | None) -> list[Run]:
+    if not isinstance(found := _find(run, store, address), list):
+        found.stop()
+        return [_follow_job(found)]
+    for one in found:
+        if (now := patiently(partial(status, one.path))) and now.exit_code is None:
+            _request_stop(one)
+    runs = [_follow(one, _insister(one)) for one in found]
+    for one in found:
+        if (now := patiently(partial(status, one.path))) and now.exit_code is not None:
+            with suppress(OSError):
+                (one.path / CANCEL_NAME).unlink(missing_ok=True)
+    return runs
+
+
+def _request_stop(run: StoredRun) -> None:
+    """The request stays until the driver has ended, since one that seems lost may only be asleep."""
+    with failing_as(f"write to {run.path}"):
+        patiently(partial((run.path / CANCEL_NAME).write_bytes, b""))
+
+
+def _reporter(run: StoredRun, progress: bool) -> Callable[[Status], None]:
     said_at, state = 0.0, None
 
     def report(now: Status) -> None:
@@ -43,45 +84,51 @@ def wait(
         if now.state != state or time.monotonic() - said_at > LOG_INTERVAL_S:
             said_at, state = time.monotonic(), now.state
             left = f"about {now.eta_s:,.0f} s left" if now.eta_s is not None else None
-            say(f"run {found.id} is {'; '.join(filter(None, [now.state, now.message, left]))}", progress)
+            say(f"run {run.id} is {'; '.join(filter(None, [now.state, now.message, left]))}", progress)
 
-    return _follow(found, report)
+    return report
 
 
-def cancel(run: str = "latest", *, store: Store = "runs", address: str | None = None) -> Run:
-    """Stops the run as Ctrl-C would, and returns once its rows are stored. An ended run stays as it is."""
-    if not isinstance(found := _find(run, store, address), StoredRun):
-        found.stop()
-        return _follow_job(found)
-    request = found.path / CANCEL_NAME
+def _insister(run: StoredRun) -> Callable[[Status], None]:
+    """Repeats the request, which a driver that has just begun removes. It gives up on a silent driver."""
+    began = time.monotonic()
+    first_seen: dict[float, float] = {}  # each heartbeat
+    say_once = cache(say)
 
-    def ask(now: Status) -> None:
-        if now.pid is None:
+    def insist(now: Status) -> None:
+        _request_stop(run)
+        driver = f"the driver of {run.id} (process {now.pid} on {now.host})"
+        if time.monotonic() - began > _QUIET_S:
+            say_once(f"waiting for {driver} to stop")
+        if time.monotonic() - first_seen.setdefault(now.renewed_at, time.monotonic()) > now.lease_s:
             raise Unavailable(
-                f"the driver of {found.id} is of an older release; stop it with Ctrl-C or SIGTERM"
+                f"{driver} has been silent for {now.lease_s:g} s, and may be suspended; "
+                "it stops when it wakes, or you can kill it"
             )
-        with failing_as(f"write to {found.path}"):
-            patiently(partial(request.write_bytes, b""))
 
-    try:
-        return _follow(found, ask)
-    finally:
-        with suppress(OSError):
-            request.unlink(missing_ok=True)
+    return insist
 
 
-def _find(run: str, store: Store, address: str | None) -> "StoredRun | Job":
+def _find(run: str, store: Store, address: str | None) -> "list[StoredRun] | Job":
+    """Of a tag: the newest run of each sweep, and any other that is still going."""
     server = resolve_address(address)
     if address and not is_job_server(address):
-        raise BadInput(f"--address takes a job server here, as in http://HEAD:8265, not {address!r}")
+        raise BadInput(f"--address takes a job server here, as in http://HEAD:8265, not {redact(address)!r}")
     try:
-        return (select(store, run) if address else patiently(partial(select, store, run)))[-1]
+        named = select(store, run) if address else patiently(partial(select, store, run))
     except (BadInput, Unavailable):
         if not (server and is_job_server(server)):
             raise
-    from ..ray.jobs import Job
+        from ..ray.jobs import Job
 
-    return _job_of(Job.all(server), run)
+        return _job_of(Job.all(server), run)
+    newest = {one.subject: one.id for one in named}
+    return [one for one in named if newest[one.subject] == one.id or _may_be_alive(one)]
+
+
+def _may_be_alive(run: StoredRun) -> bool:
+    now = patiently(partial(status, run.path))
+    return bool(now and now.is_going)
 
 
 def _job_of(jobs: "list[Job]", run: str) -> "Job":
@@ -129,4 +176,6 @@ def _follow_job(job: "Job") -> Run:
         raise Unavailable(f"{end['message'] if end else _LOST}. Finish with: {resume}")
     rows = end["run"]
     run = Run(run_id, locate(rows["path"]), rows["counts"], rows["expected"], was_followed=True)
-    return run.stopped(end["code"], end["message"]) if run.pending else run
+    return (
+        run.stopped(end["code"], end["message"]) if run.pending else replace(run, reported=Exit(end["code"]))
+    )

@@ -4,11 +4,12 @@ import json
 import os
 import pickle
 import sys
+import traceback
 from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
 
-from ...kernels.errors import BadInput, TcsweepError
+from ...kernels.errors import BadInput, Exit, TcsweepError
 from ...kernels.workloads import WORKLOADS
 from ...results.store import Folder, find_run, writable
 from ...results.store.manifest import Manifest
@@ -62,6 +63,9 @@ def main(folder: Path) -> int:
     except (TcsweepError, KeyboardInterrupt) as error:
         run, message, code = getattr(error, "run", None), str(error), getattr(error, "exit_code", 130)
         print_error(message)
+    except Exception as error:
+        traceback.print_exc()
+        message, code = f"tcsweep itself broke: {error!r}", Exit.UNAVAILABLE
     rows = run and {"id": run.id, "path": str(run.path), "counts": run.counts, "expected": run.expected_rows}
     tell(ended={"code": code, "message": message, "run": rows})
     if run and not message:

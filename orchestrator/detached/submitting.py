@@ -15,10 +15,11 @@ from ...kernels.errors import BadInput, Unavailable
 from ...kernels.workloads import WORKLOADS
 from ...results.store import BucketPath, Store, locate, named, writable
 from ...workers.actor import DeviceFactory, open_card
+from ..driving.progress import say
 from ..errors import Unfinished
 from ..outcome import Run
 from ..ray import spares
-from ..ray.connection import is_job_server, resolve_address
+from ..ray.connection import is_job_server, redact, resolve_address
 from ..request import Spec, checked_wait, load, new_manifest
 from .following import wait
 from .order import JobOrder, events
@@ -50,6 +51,8 @@ def submit(
     wait_s, address = checked_wait(wait_s), resolve_address(address)
     sweep = load(spec, overrides)
     manifest = new_manifest(sweep, address=address, gpus=gpus, gpu_model=gpu_model, predict=predict, tag=tag)
+    if files := sweep.stored_files():
+        say(f"the store gets the text of {', '.join(files)}", True)
     return _start(manifest.run_id, asdict(manifest), store, address, wait_s, device)
 
 
@@ -104,14 +107,14 @@ def _start(
             from ..ray.jobs import Job
 
             job = Job(address)
-            about = {"server": address, "log": job.log_place}
+            about = {"server": job.address, "log": job.log_place}
             JobOrder(run, lasting, manifest, None, wait_s, about, ours).write(folder, code)
             job.start(_PROGRAM, folder)
             return _await_beginning(job)
         root = writable(store)
         lasting = str(root.absolute() if isinstance(root, Path) else root)
         log = Path(tempfile.gettempdir(), f"tcsweep-{run}.log")
-        JobOrder(run, lasting, manifest, address or "local", wait_s, {"log": str(log)}, ours).write(
+        JobOrder(run, lasting, manifest, redact(address) or "local", wait_s, {"log": str(log)}, ours).write(
             folder, code
         )
         return _await_beginning(_Process(folder, log))

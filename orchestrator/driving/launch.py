@@ -52,12 +52,16 @@ class Launch:
             ledger = Ledger.read(run_dir, manifest, sweep) if manifest.cards else None
             if not ledger or ledger.open_groups:
                 return self.measure(sweep, manifest, ledger)
+            if manifest.expected_rows != ledger.counts.total():  # a search's count was an estimate
+                self.control.store(manifest := replace(manifest, expected_rows=ledger.counts.total()))
             done = Run(manifest.run_id, run_dir, dict(ledger.counts), manifest.expected_rows, ledger.cards)
             return self.control.ending(done)
 
     def measure(self, sweep: Sweep, manifest: Manifest, ledger: "Ledger | None" = None) -> Run:
         """Without a ledger, the run has had no card yet."""
         control = self.control
+        if files := not ledger and sweep.stored_files():
+            say(f"the store gets the text of {', '.join(files)}", self.progress)
         choice = ledger.choice() if ledger else Choice.of(manifest.gpus, manifest.gpu_model)
         models = [
             key for key in manifest.predict or () if not ledger or by_key(key).name in ledger.open_groups

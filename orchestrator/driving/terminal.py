@@ -3,6 +3,7 @@
 import errno
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -65,7 +66,7 @@ class Forgiving:
         try:
             yield
         except OSError as error:
-            if error.errno not in (errno.EIO, errno.EPIPE):
-                raise
             with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
                 os.dup2(nowhere.fileno(), self._stream.fileno())  # else Python's last flush makes it exit 120
+            if error.errno not in (errno.EIO, errno.EPIPE) and self._stream is not sys.__stderr__:
+                raise

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import secrets
 import socket
 import threading
@@ -9,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from numbers import Real
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from ...kernels.errors import BadInput, Unavailable
 from ..driving.terminal import uninterrupted
@@ -45,6 +46,18 @@ def folder_for_actors() -> Path | None:
         return Path.cwd() if _is_embedded.is_set() else None
 
 
+def split_credentials(address: str) -> tuple[str, tuple[str, str] | None]:
+    """The address as it may be stored and printed, and the user and password that it held."""
+    if not (found := re.fullmatch(r"(\w+://)?(.*)@(.*)", address, re.DOTALL)):
+        return address, None
+    user, _, password = found[2].partition(":")
+    return (found[1] or "") + found[3], (unquote(user), unquote(password))
+
+
+def redact(address: str | None) -> str | None:
+    return address and split_credentials(address)[0]
+
+
 def is_job_server(address: str | None) -> bool:
     return (address or "").lower().startswith(("http://", "https://"))
 
@@ -65,7 +78,7 @@ def cluster(
     user = object()
     with _changing:
         if not is_connected():
-            address = resolve_address(address)
+            address = redact(resolve_address(address))  # only a job server asks for a password
             _opened.enter_context(_session(address, check=True) if address else _embedded(gpus, workers))
         if not _users:
             head.lost.clear()

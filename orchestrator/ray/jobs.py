@@ -13,6 +13,7 @@ from ray.exceptions import AuthenticationError
 
 from ...kernels.errors import Unavailable
 from . import private
+from .connection import split_credentials
 
 _PREFIX = "tcsweep-"
 _ANSWER_LIMIT_S = 30
@@ -21,8 +22,8 @@ _STOP_LIMIT_S = 150  # to store the last rows, also in a bucket that is away; Ra
 
 class Job:
     def __init__(self, address: str, job_id: str | None = None, client: Any = None) -> None:
-        self.address, self.id = address, job_id or f"{_PREFIX}{secrets.token_hex(6)}"
-        self.log_place = shlex.join(["ray", "job", "logs", "--address", address, self.id])
+        self.address, self.id = split_credentials(address)[0], job_id or f"{_PREFIX}{secrets.token_hex(6)}"
+        self.log_place = shlex.join(["ray", "job", "logs", "--address", self.address, self.id])
         self._client = client or _connect(address)
 
     @classmethod
@@ -67,15 +68,17 @@ def _connect(address: str) -> Any:
     if not find_spec("aiohttp"):
         raise Unavailable('reaching a job server needs the extra `cluster`: pip install "tcsweep[cluster]"')
     with _failures(address):
-        return private.job_client(address, _ANSWER_LIMIT_S)
+        return private.job_client(*split_credentials(address), _ANSWER_LIMIT_S)
 
 
 @contextmanager
 def _failures(address: str) -> Iterator[None]:
+    address, _ = split_credentials(address)
     try:
         yield
     except AuthenticationError as error:
-        raise Unavailable(f"cannot authenticate to a Ray job server at {address}: {error}") from None
+        hint = "a password is never stored, so give it in --address each time"
+        raise Unavailable(f"cannot authenticate to a Ray job server at {address} ({hint}): {error}") from None
     except (OSError, RuntimeError, ValueError, KeyError) as error:
         hint = "the head needs the extra `cluster`, and `--dashboard-host` to listen beyond itself"
         raise Unavailable(f"no Ray job server answers at {address} ({error}); {hint}") from None

@@ -126,13 +126,13 @@ def drop_job_environment() -> None:
     os.environ[RAY_JOB_CONFIG_JSON_ENV_VAR] = json.dumps(settings | {"runtime_env": {}})
 
 
-def job_client(address: str, limit_s: float) -> Any:
+def job_client(address: str, auth: tuple[str, str] | None, limit_s: float) -> Any:
     """Ray's own waits for an answer for ever, and lets RAY_ADDRESS override the address that it is given."""
     from ray.job_submission import JobSubmissionClient
 
     class Client(JobSubmissionClient):
         def _do_request(self, *arguments: Any, **options: Any) -> Any:
-            return super()._do_request(*arguments, **options, timeout=limit_s)
+            return super()._do_request(*arguments, **options, auth=auth, timeout=limit_s)
 
     with patch.dict(os.environ, RAY_API_SERVER_ADDRESS=address):
         return Client(address)

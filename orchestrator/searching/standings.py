@@ -4,8 +4,8 @@ import json
 from typing import TYPE_CHECKING
 
 from ...results import best
+from ...results.db import fetch
 from ...results.descriptions import counted, describe
-from ...results.scratch import fetch
 from ...results.store.schema import Record
 from ...sweeps.search import Problems
 from ...sweeps.search.problems import spelled
@@ -24,7 +24,9 @@ def winners(connection: "Connection", problems: Problems) -> tuple[list[Record],
         """WITH tried AS (
             SELECT gpu_name, problem_id, count(DISTINCT step) AS points FROM results
             WHERE problem_id IS NOT NULL GROUP BY ALL)
-        FROM tried LEFT JOIN (FROM _ranked WHERE confirmed IS NOT NULL) USING (gpu_name, problem_id)""",
+        FROM tried LEFT JOIN (FROM _ranked JOIN _searches USING (problem, problem_id, point_id)
+            WHERE counts QUALIFY row_number() OVER (PARTITION BY point_key, problem_id) = 1)
+        USING (gpu_name, problem_id)""",
     )
     order = {key: at for at, key in enumerate(problems.by_id)}
     found.sort(key=lambda row: (row["gpu_name"], order[row["problem_id"]]))
@@ -39,7 +41,11 @@ def winners(connection: "Connection", problems: Problems) -> tuple[list[Record],
     if early := sum(row["status"] == "ok" and not row["confirmed"] for row in won):
         notes.append(f"In {counted(early, 'problem')} the leaders have not been measured again yet.")
     notes += _about_default(won, problems)
-    singles = fetch(connection, f"{best.winners('problem_id IS NULL')} ORDER BY problem LIMIT {MAX_LINES}")
+    singles = fetch(
+        connection,
+        f"""SELECT DISTINCT ON (problem) * FROM _ranked WHERE counts AND problem_id IS NULL
+        ORDER BY problem, {best.PLACE} LIMIT {MAX_LINES}""",
+    )
     lines = [row | _words(row, names[row["problem_id"]], problems) for row in won[:MAX_LINES]]
     return lines + [row | _words_of_single(row) for row in singles], notes
 

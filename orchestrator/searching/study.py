@@ -7,7 +7,7 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import islice
+from itertools import count, islice
 from statistics import median
 
 from ...kernels.axes import Value
@@ -15,8 +15,7 @@ from ...kernels.errors import NoMeasurement
 from ...kernels.hardware import Gpu
 from ...kernels.point import Point
 from ...kernels.row import Row, Status
-from ...results.best import speed_of
-from ...results.searches import LEAST_GAP
+from ...results.best import LEAST_GAP, speed_of
 from ...sweeps import Sweep
 from ...sweeps.search import Config, Problem
 from ...sweeps.search.problems import MORE_TURNS, TURNS
@@ -99,7 +98,7 @@ class Study:
         trial.sent.add(row["repeat"])
         self.in_flight += 1
         self._finals += bool(row["turn"])
-        self._is_exploring &= not row["turn"]
+        trial.step = trial.step or row["step"]
         self._take(trial, row)
 
     def learn(self, row: Row) -> None:
@@ -118,7 +117,9 @@ class Study:
             self._charged -= not trial.is_included
             self._free += 1
         elif not trial.speeds:
-            trial.step = self.steps = self.steps + 1
+            self.steps += 1
+            taken = {other.step for other in self._trials.values()}  # lost rows leave gaps
+            trial.step = trial.step or next(step for step in count(1) if step not in taken)
         trial.speeds[row["repeat"]] = speed_of(row)
         if (config := self._config(trial)) is not None:
             self._speeds[config] = median(trial.speeds.values()) * trial.is_sound
@@ -236,17 +237,17 @@ class Study:
 
         Lucky samples may fill the leaders' places, so the points whose samples beat their turns follow.
         """
-        first, count = self._sweep.repeats, self._problems.leaders
+        first, top_k = self._sweep.repeats, self._problems.leaders
         samples, turns = range(first), range(first, first + TURNS)
         sound = [trial for trial in self._trials.values() if trial.is_sound and not self._is_predicted]
         sound.sort(key=lambda one: one.speed(samples), reverse=True)
-        leaders = [trial for at, trial in enumerate(sound) if at < count or trial is self._default]
+        leaders = [trial for at, trial in enumerate(sound) if at < top_k or trial is self._default]
         if (units := self._in_turns(leaders, turns)) or not leaders:
             return units
-        for at in range(count, _HEATS * count, count):
+        for at in range(top_k, _HEATS * top_k, top_k):
             bar = max(min(one.among(turns)) for one in leaders) * (1 + LEAST_GAP)
             leaders += [
-                one for one in sound[at : at + count] if one.speed(samples) > bar and one not in leaders
+                one for one in sound[at : at + top_k] if one.speed(samples) > bar and one not in leaders
             ]
             if units := self._in_turns(leaders, turns):
                 return units

@@ -8,11 +8,11 @@ import pandas as pd
 
 from ...kernels.families import INSTRUCTIONS
 from ...kernels.hardware import GPUS
+from ..best import SATURATED
+from ..db import records
 from ..descriptions import gpu_label, number, subject
 from ..published.view import published_rows
-from ..queries import SATURATED
 from ..store.schema import Record
-from ..verdicts.readings import records
 from .drawing import DASH, INK, MUTED, PALETTE, PREDICTED, Drawing, Marks, grid
 from .rows import FMA, GPU, INSTRUCTION, best_of, where
 from .selection import Selection

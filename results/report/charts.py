@@ -10,9 +10,9 @@ from altair.utils.schemapi import debug_mode
 
 from ...kernels.hardware.dtypes import DTYPES
 from ..best import FORM
+from ..db import records
 from ..descriptions import form_words, gpu_label, labelled, number, param_words, subject
 from ..store.schema import Record
-from ..verdicts.readings import records
 from . import architectures, roofs, searches
 from .drawing import Drawing, bars, curves, heat_maps, scatter, staircases
 from .filters import WideChart
@@ -197,11 +197,7 @@ def _clock_power(rows: pd.DataFrame, chart: Selection) -> str:
 
 def _add_clocks(measured: pd.DataFrame, width: int, chart: Selection) -> None:
     inputs = f"\n{width}-bit inputs" if width else ""
-    sustained = where(measured, mode="sustained").dropna(subset=["power_w"])
-    # A burst is over before the power sensor has followed it, so its reading is only a last resort.
-    power = (
-        (sustained, "Sustained power, W") if len(sustained) else (measured, "Power reading near a burst, W")
-    )
+    power = where(measured, mode="sustained"), "Sustained power, W"
     for column, (source, panel) in {"sm_clock_mhz": (measured, "SM clock, MHz"), "power_w": power}.items():
         modes = [group for _, group in source.dropna(subset=[column]).groupby("mode", dropna=False)]
         for group in modes:

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from ...kernels.workloads import traits
+from ..best import SATURATED
+from ..db import fetch
 from ..descriptions import conditions, counted, number, rate_unit, share_words, subject
-from ..queries import SATURATED
-from ..scratch import fetch
 from ..store.schema import Record
 from .filters import Facets, facets
 from .guests import any_guest, guests
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection as Connection
 
 _KIND = ", ".join([*GPU, "workload", "kernel", "instruction", "input_type"])  # each gets one finding
-_LOOP = f"rate_column = '{FMA}' AND NOT whole AND rate IS NOT NULL"
+_LOOP = f"counts AND rate_column = '{FMA}' AND NOT whole AND rate IS NOT NULL"
 _LOAD = f"rate_column = '{BYTES}' AND status = 'ok' AND {BYTES} IS NOT NULL"
 _LAUNCH = f"whole AND NOT {CONTEST}"
 _PATHS = {
@@ -57,7 +57,7 @@ def find(connection: "Connection") -> list[Finding]:
     second type. It leaves the table `leads`, with every row that could be a headline or a bar's best."""
     keys = f"""{_KIND}, {_LOOP}, {_LOAD}, {CONTEST}, whole, accumulate_type, operands,
         if(rate_column = '{FMA}', shape, NULL)"""
-    connection.execute(f"CREATE TABLE leads AS {best_rows('(FROM rows WHERE cost IS NOT NULL)', keys)}")
+    connection.execute(f"CREATE TABLE leads AS {best_rows('(FROM rows WHERE counts)', keys)}")
     found = [one for kind in (_instructions, _contests, _launches, _loads) for one in kind(connection)]
     turns, workloads = defaultdict(count), list(dict.fromkeys(row["workload"] for row, _ in found))
     places = {}

@@ -3,15 +3,15 @@
 from typing import TYPE_CHECKING
 
 from ...kernels.hardware.dtypes import DTYPES, natural_accumulator
-from ..best import literal
-from ..scratch import fetch
+from ..db import fetch
+from ..sql import literal
 from ..store.schema import Record
 from .rows import CONTEST, GEMM_CONDITIONS, GPU, best_rows
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection as Connection
 
-GUEST = "(status = 'ok' AND kernel IS NOT NULL AND shape IS NOT NULL AND tflops IS NOT NULL)"
+GUEST = "(counts AND status = 'ok' AND kernel IS NOT NULL AND shape IS NOT NULL AND tflops IS NOT NULL)"
 _MEETS = f"hash({', '.join(GPU)}, shape, input_type, cache, mode, on_zeros, batch, groups)"
 _NATURAL = " ".join(f"WHEN {literal(name)} THEN {literal(natural_accumulator(name))}" for name in DTYPES)
 

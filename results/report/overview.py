@@ -5,10 +5,9 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from ..db import fetch, records
 from ..descriptions import by_status, counted, describe
-from ..scratch import fetch
 from ..store.schema import STATUSES, Record
-from ..verdicts.readings import records
 from .filters import FACETS, Facets, facets
 from .rows import GPU, type_order
 

@@ -1,6 +1,8 @@
 """The report: findings and charts, saved as one page that needs no network, or chart by chart as images."""
 
+import errno
 import mmap
+import os
 import textwrap
 import warnings
 from dataclasses import dataclass
@@ -14,10 +16,10 @@ import vl_convert
 
 from ...kernels.axes import suggest
 from ...kernels.errors import BadInput, Unavailable
+from ..db import OnDemand
 from ..queries import ask
-from ..scratch import OnDemand
 from ..store import Runs, Store, select
-from ..store.files import expanded
+from ..store.files import expanded, put
 from . import rows as report_rows
 from .charts import NAMES, SEARCH_NAMES, THINNED, Chart, charts
 from .findings import Finding, find
@@ -62,7 +64,7 @@ class Report:
             with report_rows.as_view(rows) as held:
                 return cls(find(held), charts(rows), rows, Overview.of(held))
 
-        return ask(chosen, question)
+        return ask(chosen, question, where=where)
 
     @property
     def row_count(self) -> int:
@@ -82,9 +84,10 @@ class Report:
             content = self.html().encode()
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content)
+            put(path.resolve(), content, f".{path.name}.{os.getpid()}.tmp")
         except OSError as error:
-            raise BadInput(f"cannot write {path}: {error.strerror}") from None
+            is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
+            raise (Unavailable if is_full else BadInput)(f"cannot write {path}: {error.strerror}") from None
 
     def image(self, name: str | None, kind: str) -> bytes:
         chart = self._chart(name)

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 import altair as alt
 import pandas as pd
 
+from ..db import records
 from ..descriptions import form_words, gpu_label, param_words, rate_unit
 from ..store.schema import Record
-from ..verdicts.readings import records
 from .drawing import DASH, HOVER, INK, MUTED, Drawing, Marks, columns_for, grid, series_colours
 from .rows import GEMM_CONDITIONS, GPU, best_of, spaced, type_order, where
 from .selection import Selection

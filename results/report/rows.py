@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ...kernels.errors import BadInput
 from ...kernels.hardware.dtypes import DTYPES
 from ...kernels.workloads import WORKLOADS
-from ..best import FORM, PLACE, filled, literal
-from ..descriptions import POINT_COLUMNS, describe, gpu_label, number, rate_unit  # noqa: F401 (released here)
+from ..best import FORM, PLACE, filled
+from ..db import Scratch
+from ..descriptions import POINT_COLUMNS, describe, number, rate_unit
 from ..queries import ask
-from ..scratch import Scratch, bounded
+from ..sql import literal
 from ..store import Store, StoredRun
 from ..store.schema import Record
 
@@ -28,14 +28,14 @@ GPU = ["predicted", "gpu_name"]  # a model's predictions never share a group wit
 INSTRUCTION = ["instruction", "shape", "input_type", "accumulate_type"]
 FMA, BYTES = "fma_per_clk_per_sm", "bytes_per_clk_per_sm"  # a loop's `rate_column`
 GEMM_CONDITIONS = ["input_type", "accumulate_type", "output_type", "mode", "fill", "cache", "params", *FORM]
-CONTEST = "(status = 'ok' AND baseline IS NOT NULL AND tflops IS NOT NULL)"  # as GEMMs have cuBLAS
+CONTEST = "(counts AND status = 'ok' AND baseline IS NOT NULL AND tflops IS NOT NULL)"  # as GEMMs have cuBLAS
 
 _COLUMNS = (
     *POINT_COLUMNS,
     *("run_id", "point_id", "repeat", "m", "n", "k", "gpu_uuid", "gpu_name", "arch", "host"),
     *("gpu_model", "tag", "driver_version", "nvrtc_version"),
     *("status", "reason", "path", "warps_per_sm", "occupancy", "bound", "tflops", "time_us"),
-    *("whole", "on_zeros", "unverified", "rate_column", "cost"),
+    *("whole", "on_zeros", "unverified", "rate_column", "speed", "counts", "kernel"),
     *("peak_fma_per_clk_per_sm", "model_fma_per_clk_per_sm", BYTES, "sm_clock_mhz", "power_w"),
     *("problem_id", "config", "step"),
     *("gb_per_s", "fraction_of_roof", "roof_tflops", "roof_gb_per_s"),
@@ -53,14 +53,11 @@ def define(connection: "Connection", where: str | None) -> int:
     that is `predicted`. Of any rows, the one with the least `place` is the best."""
     bases = {name: one.baseline[0] for name, one in WORKLOADS.items() if one.baseline}
     baselines = " ".join(f"WHEN {literal(name)} THEN {literal(base)}" for name, base in bases.items())
-    own = [literal(name) for name, one in WORKLOADS.items() if one.has_kernel_section]
-    condition = f"WHERE (\n{where}\n)" if where else ""
     columns = ", ".join(f"{filled(name)} AS {name}" if name in FORM else name for name in _COLUMNS)
-    bounded(connection).execute(
+    connection.execute(
         f"""CREATE VIEW rows AS
-        SELECT {columns}, {_DERIVED}, CASE workload {baselines} END AS baseline,
-            if(workload IN ({", ".join(own)}), sweep, NULL) AS kernel, {PLACE} AS place
-        FROM (FROM _ranked AS results {condition})"""
+        SELECT {columns}, {_DERIVED}, CASE workload {baselines} END AS baseline, {PLACE} AS place
+        FROM _ranked"""
     )
     [(count,)] = connection.sql("SELECT count(*) FROM rows").fetchall()
     if not count:
@@ -69,10 +66,9 @@ def define(connection: "Connection", where: str | None) -> int:
 
 
 def frame(connection: "Connection", source: str = "rows") -> pd.DataFrame:
-    """In their order, with `place` as a number."""
-    table = connection.sql(f"FROM {source}").to_arrow_table()
-    places = np.argsort(pc.call_function("array_sort_indices", [table["place"]]))
-    return table.drop_columns("place").to_pandas().assign(place=places)
+    """The best first, with `place` as a number."""
+    table = connection.sql(f"FROM {source}").to_arrow_table().sort_by("place")
+    return table.drop_columns("place").to_pandas().assign(place=np.arange(len(table)))
 
 
 def read(store: Store, runs: Sequence[StoredRun], where: str | None) -> pd.DataFrame:
@@ -82,7 +78,7 @@ def read(store: Store, runs: Sequence[StoredRun], where: str | None) -> pd.DataF
         define(connection, where)
         return frame(connection)
 
-    return ask(runs, question)
+    return ask(runs, question, where=where)
 
 
 @contextmanager
@@ -99,7 +95,7 @@ def best_rows(source: str, keys: str) -> str:
 
 def best_of(rows: pd.DataFrame, keys: Sequence[str], rate: str = "rate") -> pd.DataFrame:
     """Each group's best row among those that have a `rate`, the best first."""
-    return rows.dropna(subset=[rate]).sort_values("place").drop_duplicates(keys)
+    return rows.loc[rows["counts"]].dropna(subset=[rate]).sort_values("place").drop_duplicates(keys)
 
 
 def contests(rows: pd.DataFrame) -> pd.DataFrame:

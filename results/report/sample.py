@@ -58,7 +58,7 @@ def sample(connection: "Connection", count: int) -> Sample:
         ORDER BY hash(run_id, gpu_name, problem_id) LIMIT {PROBLEMS}"""
     stride = -(-count // DOTS)
     return Sample(
-        frame(connection, f"(SELECT * EXCLUDE (panel, cell) FROM ({bests}) UNION {more} ORDER BY place)"),
+        frame(connection, f"(SELECT * EXCLUDE (panel, cell) FROM ({bests}) UNION {more})"),
         frame(
             connection,
             f"rows WHERE status = 'ok' AND hash(point_id, run_id, gpu_uuid, repeat) % {stride} = 0",

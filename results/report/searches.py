@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from ...sweeps.search.problems import spelled
+from ..db import records
 from ..descriptions import gpu_label, subject
 from ..store.schema import Record
-from ..verdicts.readings import records
 from .filters import FACETS, facets
-from .rows import BYTES, GPU, spaced
+from .rows import GPU, spaced
 from .selection import Selection
 
 MAX_PANELS = 6
@@ -72,9 +72,7 @@ def _panels(rows: pd.DataFrame, chart: Selection) -> Iterator[tuple[str, list[pd
 def _points(rows: pd.DataFrame) -> pd.DataFrame:
     """The first row of each that never failed, with its `speed`. A first sample counts only if alone."""
     rows = rows.loc[rows["step"].notna()]
-    whole = rows["tflops"].fillna(1 / rows["time_us"])
-    loop = rows[BYTES].where(rows["rate_column"] == BYTES, rows["rate"])
-    speeds = whole.where(rows["whole"], loop).astype(float).where(rows["status"].isin(["ok", "predicted"]))
+    speeds = rows["speed"].astype(float)
     point = [rows[name] for name in ("run_id", "gpu_name", "point_id")]
     again = speeds.where(rows["repeat"] > 0).groupby(point).transform("median")
     is_sound = speeds.notna().groupby(point).transform("all")

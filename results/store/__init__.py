@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
 
 from ...kernels.axes import near
@@ -66,6 +66,19 @@ class StoredRun:
     @property
     def id(self) -> str:
         return self.path.name
+
+    @property
+    def kernel(self) -> str | None:
+        """The custom kernel that it measured. Runs that agree in this measured versions of one kernel."""
+        if not (section := self.spec.get("kernel")):
+            return None
+        path = PurePath(section.get("source", {}).get("path", ""))
+        return f"{self.sweep} {path.name}:{section.get('entry', '').partition('<')[0].strip()}"
+
+    @property
+    def subject(self) -> str | None:
+        """What it measured. Two specs may have one name and unrelated kernels."""
+        return self.kernel or self.sweep
 
     @property
     def card_column(self) -> str:
@@ -177,7 +190,7 @@ def select(store: Store, runs: Runs = None) -> list[StoredRun]:
 
 def newest(store: Store, ref: str) -> list[StoredRun]:
     """One run, or for a tag the newest run of each sweep that has it: a tag can be used again."""
-    return list({run.sweep: run for run in select(store, ref)}.values())
+    return list({run.subject: run for run in select(store, ref)}.values())
 
 
 def counted_parts(runs: Iterable[StoredRun]) -> list[Part]:
@@ -200,6 +213,12 @@ def counted_parts(runs: Iterable[StoredRun]) -> list[Part]:
         held.sort(key=lambda part: owners[part.path.parent].given_id != run_id)
         counted += once(held, owners[held[0].path.parent].card_column)
     return counted
+
+
+def missing_rows(runs: Sequence[StoredRun]) -> int:
+    """How many rows these runs asked for and do not hold."""
+    stored = sum(part.rows - len(part.repeated) for part in counted_parts(runs))
+    return max(0, sum(run.expected_rows or 0 for run in runs) - stored)
 
 
 def read_run(run_dir: Folder, columns: Sequence[str] | None = None) -> "pa.Table":
@@ -271,12 +290,13 @@ def _named(stored: list[StoredRun], ref: str, store: Store) -> list[StoredRun]:
 
 
 def _previous(stored: list[StoredRun]) -> StoredRun:
-    """The run of the latest one's sweep before it. A prediction does not count as a measured run's."""
+    """The last finished run that measured, or predicted, what the latest one did."""
     *earlier, last = stored
     for run in reversed(earlier):
-        if (run.sweep, run.is_prediction) == (last.sweep, last.is_prediction):
+        is_alike = (run.subject, run.is_prediction) == (last.subject, last.is_prediction)
+        if is_alike and not missing_rows([run]):
             return run
     raise BadInput(
-        f"there is no previous run: the latest, {last.id}, is the first of the sweep {last.sweep!r} "
-        f"in {last.path.parent}"
+        f"there is no previous run: {last.path.parent} has no finished run of {last.subject!r} "
+        f"before the latest, {last.id}"
     )

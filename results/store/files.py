@@ -2,10 +2,12 @@
 
 import os
 import re
+import resource
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from contextvars import copy_context
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path, PurePosixPath
@@ -135,10 +137,18 @@ def put(path: Folder, data: bytes, draft: str) -> None:
             path.with_name(draft).unlink()
 
 
-def each(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """Side by side, since each request to a bucket is mostly waiting."""
-    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-        return list(pool.map(work, items))
+def each(work: Callable[[T], R], items: Iterable[T], *, remote: bool = True) -> list[R]:
+    """Maps in threads: many for requests to a bucket, which mostly wait, and else one for each core."""
+    if has_address_limit():
+        return list(map(work, items))
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE if remote else min(os.cpu_count() or 1, 8)) as pool:
+        futures = [pool.submit(copy_context().run, work, item) for item in items]
+        return [future.result() for future in futures]
+
+
+def has_address_limit() -> bool:
+    """Whether `ulimit -v` is set. Every thread reserves addresses, far more than it uses."""
+    return resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY
 
 
 def patiently(work: Callable[[], R], patience_s: float | None = None) -> R:

@@ -134,7 +134,7 @@ class Driver:
         try:
             yield
         except BaseException as error:
-            code = 130 if isinstance(error, KeyboardInterrupt) else getattr(error, "exit_code", 1)
+            code = 130 if isinstance(error, KeyboardInterrupt) else getattr(error, "exit_code", 3)
             message = str(error) or type(error).__name__
             raise
         finally:
@@ -144,7 +144,7 @@ class Driver:
             if self._status.exit_code is None:
                 self.publish(exit_code=code, message=message, state="stopped" if message else "finished")
             else:
-                self.publish(state="finished" if self._status.exit_code in (0, 1) else "stopped")
+                self.publish(state="finished" if self._status.exit_code in (0, 1, 4) else "stopped")
             with suppress(OSError):  # the run then looks lost, which must not hide how it ended
                 patiently(lambda: self._store(replace(self._status, eta_s=None)), self._status.lease_s)
 

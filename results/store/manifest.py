@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from ...kernels.errors import BadInput
+from ...sweeps.spec import stored_spec
 from .files import Folder, failing_as, patiently, put
 from .part import part_files, sound_parts
 from .schema import SCHEMA_VERSION, check_version
@@ -54,6 +55,7 @@ class Manifest:
         data = _data(run_dir)
         check_version(data.get("schema_version"), run_dir)
         try:
+            data["spec"] = stored_spec(data.get("spec") or {})
             return cls(**{key.name: data[key.name] for key in fields(cls) if key.name in data})
         except TypeError as error:
             raise _unreadable(run_dir, error) from error

@@ -1,8 +1,9 @@
 """One part of a run: what its footer says, its rows, and whether it is corrupt or merely out of reach."""
 
 import warnings
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import partial
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 F = TypeVar("F", Entry, "Part")
+
+_damage_notes: ContextVar[tuple[set[str], ...]] = ContextVar("damage_notes", default=())
 
 
 class StoreWarning(UserWarning):
@@ -50,6 +53,15 @@ class Part:
     def is_outdated(self) -> bool:
         lacks_columns = not set(self.columns).issuperset(arrow_schema().names)
         return lacks_columns or (self.version or SCHEMA_VERSION) < SCHEMA_VERSION
+
+    def is_intact(self) -> bool:
+        """Checks every page, and warns if the part is damaged."""
+        try:
+            parse(self.path, lambda file: file.read(use_threads=False).validate(full=True))
+        except Corrupt as error:
+            warn_damaged(self.path, error)
+            return False
+        return True
 
     def read(self, columns: Sequence[str] | None = None) -> "pa.Table | None":
         """The rows that count, or None and a warning if the part is damaged."""
@@ -87,8 +99,11 @@ def sound_parts(files: Iterable[Entry], *, quiet: bool = False) -> list[Part]:
 
 def across(files: Sequence[F], work: Callable[[F], T]) -> list[T]:
     """Side by side in a bucket. On a disk that would gain nothing, and hold more parts in memory."""
-    is_remote = any(isinstance(file.path, BucketPath) for file in files)
-    return each(work, files) if is_remote else [work(file) for file in files]
+    return each(work, files) if is_remote(files) else [work(file) for file in files]
+
+
+def is_remote(files: Sequence[F]) -> bool:
+    return any(isinstance(file.path, BucketPath) for file in files)
 
 
 def part_columns(run_dir: Folder) -> dict[Folder, list[str]]:
@@ -168,7 +183,20 @@ def warn(message: str, category: type[StoreWarning] = StoreWarning) -> None:
     warnings.warn(message, category, stacklevel=1)
 
 
+@contextmanager
+def noting_damage() -> Iterator[set[str]]:
+    """Collects the damaged files that are met inside. An answer that was given without them cannot pass."""
+    found: set[str] = set()
+    token = _damage_notes.set((*_damage_notes.get(), found))
+    try:
+        yield found
+    finally:
+        _damage_notes.reset(token)
+
+
 def warn_damaged(path: Folder, error: BaseException | str) -> None:
+    for found in _damage_notes.get():
+        found.add(str(path))
     cause = str(error).strip().partition("\n")[0]
     warn(f"{path} is damaged and is left out: {cause}", DamagedFile)
 

@@ -92,6 +92,11 @@ def _folder(name: str | Folder) -> Folder:
     if isinstance(name, BucketPath):
         return name
     text = os.fspath(name)
+    if re.match(r"(?i)(s3:/+|[a-z][\w+.-]+://)([^/]*@|[^/]*:.*@|.*\?.*=)", text):
+        raise BadInput(  # without the text, which may hold a secret
+            "a store's URL takes no credentials and no options; write s3://BUCKET/PATH, and set "
+            "AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_DEFAULT_REGION or AWS_ENDPOINT_URL"
+        )
     if url := re.match("(?i)s3:/+(.*)", text):  # a Path has made one slash of the two
         bucket, *prefix = [step for step in url[1].split("/") if step] or [""]
         if not re.fullmatch(r"[\w.-]+", bucket, re.ASCII) or {".", ".."} & {bucket, *prefix}:

@@ -1,41 +1,49 @@
-"""Which card of a fleet is bad: each is held against the median of its own model, and against a baseline."""
+"""Which card of a fleet is bad. Each point of each card is judged by the rules of sql/fleet.sql."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from ...kernels.errors import BadInput
+from ...kernels.errors import BadInput, Exit
 from ...kernels.row import Flag
-from ..descriptions import counted
-from ..scratch import Scratch
+from .. import sql
+from ..db import Scratch, fetch
+from ..descriptions import POINT_COLUMNS, counted, describe
 from ..store import Store, StoredRun, newest
+from ..store.part import noting_damage
 from ..store.schema import Record
-from . import standings
-from .readings import copy_rows, rows_view
-from .standings import MIN_CARDS, SPREAD_MARGIN
+from .readings import Verdict, copy_rows, require_fraction, rows_view, slices
 
 if TYPE_CHECKING:
     import pandas as pd
 
-__all__ = ["MIN_CARDS", "SPREAD_MARGIN", "THRESHOLD", "VERDICTS", "Fleet", "fleet"]
-
 THRESHOLD = 0.05
-VERDICTS = ("failed", "slow", "too_few", "ok")
+MIN_CARDS = 3  # two that agree may both be slow
+VERDICTS = ("failed", "slow", "inconclusive", "too_few", "ok")
+
+_IS_BUG = f"list_contains(flags, '{Flag.INTERNAL_ERROR}') IS TRUE"
+_TABLES = """
+CREATE TABLE standings (gpu_uuid UBIGINT, is_baseline BOOL, points BIGINT, worst STRUCT(
+    level INT, loss DOUBLE, place BIGINT, rate DOUBLE, work DOUBLE, clock DOUBLE, sms DOUBLE));
+CREATE TABLE faults (gpu_uuid UBIGINT, points BIGINT, bad BIGINT, wrong BIGINT, place BIGINT)"""
 
 
 @dataclass(frozen=True)
-class Fleet:
+class Fleet(Verdict):
     cards: "pd.DataFrame"  # one line a card, the worst first
-    baseline: tuple[str, ...] = ()  # its runs
+    baseline: tuple[str, ...]  # its runs
+    damaged: frozenset[str]  # files that were left out
 
     @property
     def counts(self) -> dict[str, int]:
         return {verdict: self.cards["verdict"].tolist().count(verdict) for verdict in VERDICTS}
 
     @property
-    def passed(self) -> bool:
-        return not (self.counts["slow"] or self.counts["failed"])
+    def exit_code(self) -> Exit:
+        counts = self.counts
+        failed = counts["slow"] or counts["failed"] or self.damaged
+        return Exit.of(failed=failed, unjudged=counts["ok"] < len(self.cards))
 
 
 @dataclass
@@ -44,12 +52,9 @@ class _Card:
     host: str
     gpu_name: str | None
     expected_rows: int = 0
-    unopened: str | None = None  # the reason
-    bug: str | None = None  # in tcsweep, which kept the card from opening or from a row
-    stored: Record | None = None  # these four are lines from `standings`
-    faults: Record | None = None
-    among_peers: Record | None = None
-    against_baseline: Record | None = None
+    absence: str | None = None  # why it took no part
+    bug: str | None = None  # in tcsweep, which is never held against a card
+    found: Record = field(default_factory=dict)  # its line of sql/fleet_cards.sql
 
 
 def fleet(
@@ -60,54 +65,55 @@ def fleet(
     baseline: str | None = None,
     store_a: Store | None = None,
 ) -> Fleet:
-    """A verdict on each card of a run. A card is slow when it is `threshold` under its model's median.
+    """A verdict on each card of a run. A card is slow if any point is `threshold` under its model's norm.
 
-    `baseline` is a run of known good cards, perhaps in `store_a`. Every card is held against its medians too.
+    `baseline` is a run of known good cards, perhaps in `store_a`. It gives a second norm.
     """
     import pandas as pd
 
-    if not 0 < threshold < 1:
-        raise BadInput(f"the threshold is {threshold}; give a fraction, such as 0.05 for 5%")
+    require_fraction("threshold", threshold)
     if store_a is not None and baseline is None:
         raise BadInput("--store-a names the baseline's store, so it needs --baseline")
-    runs = newest(store, run)
-    has_cards = any(card["gpu_uuid"] for one in runs for card in one.cards)
-    good_runs = [] if baseline is None else newest(store_a or store, baseline)
-    if [one.path for one in good_runs] == [one.path for one in runs]:
-        raise BadInput(f"the baseline {baseline!r} is the run {run!r} itself; name an earlier, good run")
-    scratch, cards = Scratch(), _expected_cards(runs)
-    sides = {"a": good_runs, "b": runs} if good_runs else {"b": runs}
-    count = sum(copy_rows(scratch, sides, standings.COLUMNS, has_cards).values())
-    with scratch.connect() as connection:
-        connection.execute(rows_view(scratch, sides))
-        for stored in standings.cards(connection):
-            uuid = stored["gpu_uuid"]
-            card = cards.setdefault(uuid, _Card(uuid, stored["host"], stored["gpu_name"]))
-            card.stored, card.expected_rows = stored, max(card.expected_rows - stored["bugs"], 0)
-            if stored["bugs"]:
-                card.bug = stored["bug"] or "no reason was given"
-        standings.survey(scratch, connection, count, threshold)
-        for faults in standings.faults(connection):
-            cards[faults["gpu_uuid"]].faults = faults
-        for standing in standings.quartiles(connection, threshold):
-            basis = "against_baseline" if standing["is_baseline"] else "among_peers"
-            setattr(cards[standing["gpu_uuid"]], basis, standing)
-
-    any_measured = any(card.stored and card.stored["measured"] for card in cards.values())
-    if good_runs and any_measured and not any(card.against_baseline for card in cards.values()):
+    with noting_damage() as damaged:
+        runs = newest(store, run)
+        good_runs = [] if baseline is None else newest(store_a or store, baseline)
+        if [one.path for one in good_runs] == [one.path for one in runs]:
+            raise BadInput(f"the baseline {baseline!r} is the run {run!r} itself; name an earlier, good run")
+        survey = _survey(runs, good_runs, threshold)
+    cards = _expected_cards(runs)
+    for found in survey:
+        card = cards.setdefault(found["gpu_uuid"], _Card(found["gpu_uuid"], found["host"], found["gpu_name"]))
+        card.found, card.bug = found, card.bug or found["bug"]
+    if not cards:
+        raise BadInput(f"the run {runs[-1].id} holds no rows, and a verdict needs measurements")
+    any_measured = any(found["points"] for found in survey)
+    if good_runs and any_measured and not any(found["baseline"] for found in survey):
         raise BadInput(
             f"the baseline {baseline!r} measured none of the points of {run!r} on the same GPU model; "
             "give a run of the same sweep on a good card of that model"
         )
-    opened = Counter(card.gpu_name for card in cards.values() if card.unopened is None)
-    lines = [
-        _line(card, _fault(card, any_measured), opened[card.gpu_name], bool(good_runs))
-        for card in cards.values()
-    ]
+    everyone = [*cards.values(), *_missing_cards(list(cards.values()), good_runs)]
+    lines = [_line(card, *_verdict(card, any_measured, bool(good_runs))) for card in everyone]
     lines.sort(key=lambda line: (VERDICTS.index(line["verdict"]), line["host"] or "", line["gpu_uuid"] or ""))
     table = pd.DataFrame(lines)
-    unused = ["baseline_rate"] * (not good_runs) + ["unverified"] * (not any(table["unverified"]))
-    return Fleet(table.drop(columns=unused), tuple(one.id for one in good_runs))
+    is_used = {"baseline_rate": bool(good_runs), "unverified": any(table["unverified"])}
+    table = table.drop(columns=[name for name, used in is_used.items() if not used])
+    return Fleet(table, tuple(one.id for one in good_runs), frozenset(damaged))
+
+
+def _survey(runs: Sequence[StoredRun], good_runs: Sequence[StoredRun], threshold: float) -> list[Record]:
+    scratch, sides = Scratch(), {"a": good_runs, "b": runs} if good_runs else {"b": runs}
+    counts = copy_rows(scratch, sides, (*POINT_COLUMNS, "host", "reason", "flags", "throttle_reasons"))
+    with scratch.connect() as connection:
+        connection.execute(f"{rows_view(scratch, sides)}; {_TABLES}")
+        rows = f"SELECT *, point_id AS point FROM rows WHERE NOT {_IS_BUG}"
+        for _ in slices(scratch, connection, rows, sum(counts.values())):
+            connection.execute(
+                sql.load("fleet", threshold=f"{float(threshold)}::DOUBLE", min_cards=MIN_CARDS)
+            )
+        return fetch(
+            connection, sql.load("fleet_cards", is_bug=_IS_BUG, point_columns=", ".join(POINT_COLUMNS))
+        )
 
 
 def _expected_cards(runs: Sequence[StoredRun]) -> dict[Any, _Card]:
@@ -121,86 +127,90 @@ def _expected_cards(runs: Sequence[StoredRun]) -> dict[Any, _Card]:
                     known.expected_rows += (run.expected_rows or 0) // len(run.cards)
         nameless: Counter[str] = Counter()  # counted on each host, so that several runs name the same ones
         for card in run.unopened:
-            uuid, host = card.get("gpu_uuid"), card["host"]
+            uuid, host, reason = card.get("gpu_uuid"), card["host"], card["reason"] or "no reason was given"
             nameless[host] += uuid is None
             known = cards.setdefault(uuid or (host, nameless[host]), _Card(uuid, host, card.get("gpu_name")))
             if Flag.INTERNAL_ERROR in card.get("flags", ()):
-                known.bug, known.expected_rows = card["reason"] or "no reason was given", 0
+                known.bug, known.expected_rows = reason, 0
             else:
-                known.unopened = card["reason"] or "no reason was given"
+                known.absence = f"not opened: {reason}"
     return cards
 
 
-def _line(card: _Card, fault: str | None, peers: int, has_baseline: bool) -> dict[str, Any]:
-    standing, against = card.among_peers, card.against_baseline
-    known = [one for one in (standing, against) if one]
-    if fault:
-        verdict, cause = "failed", fault
-    elif standing and _is_slow(standing):
-        verdict, cause = "slow", _why_slow(standing)
-    elif against and _is_slow(against):
-        verdict, cause = "slow", f"against the baseline: {_why_slow(against)}"
-    elif standing and has_baseline and not against:
-        verdict, cause = "ok", "among its peers only: the baseline lacks this model"
-    elif known:
-        excused = max(one["excused"] for one in known)
-        verdict = "ok"
-        cause = f"lower on {counted(excused, 'point')}, but within noise or jitter" if excused else None
-    elif card.bug:
-        verdict, cause = "too_few", f"a bug in tcsweep, not in the card: {_first_line(card.bug)}"
-    elif peers < MIN_CARDS:
-        verdict, cause = "too_few", f"{counted(peers, 'card')} of this model; a median needs {MIN_CARDS}"
-    else:
-        verdict, cause = "too_few", f"no point was measured on {MIN_CARDS} cards; use placement: every_gpu"
+def _missing_cards(cards: Sequence[_Card], good_runs: Sequence[StoredRun]) -> Iterator[_Card]:
+    """The baseline's cards that the run lacks, unless a new card on the same host has taken the place.
+
+    A baseline that shares no card and no host with the run is of another fleet, and only gives a norm.
+    """
+    known = {card["gpu_uuid"]: card for run in good_runs for card in run.cards}
+    hosts, present = {card["host"] for card in known.values()}, {card.uuid for card in cards}
+    if not any(card.uuid in known or card.host in hosts for card in cards):
+        return
+    newcomers = Counter(card.host for card in cards if card.uuid not in known)
+    for uuid, card in known.items():
+        if uuid not in present:
+            newcomers[card["host"]] -= 1
+            if newcomers[card["host"]] < 0:
+                yield _Card(uuid, card["host"], card["gpu_name"], absence="missing: it is in the baseline")
+
+
+def _verdict(card: _Card, any_measured: bool, has_baseline: bool) -> tuple[str, str | None, Record | None]:
+    """The verdict, its cause, and the standing of the point that decided it."""
+    if fault := _fault(card, any_measured):
+        return "failed", fault, None
+    standings = {"": card.found.get("peers"), "against the baseline: ": card.found.get("baseline")}
+    for verdict, level in (("slow", 2), ("inconclusive", 1)):
+        for norm, standing in standings.items():
+            if standing and standing["level"] == level:
+                cause = _why_slow(standing) if level == 2 else "noise; run it again with more `repeats`"
+                return verdict, norm + cause, standing
+    if card.bug is not None:
+        return "too_few", f"a bug in tcsweep, not in the card: {card.bug}", None
+    norm, points = card.found.get("baseline" if has_baseline else "peers"), card.found.get("points", 0)
+    if norm and norm["points"] == points:
+        return "ok", None, None
+    unjudged = counted(points - (norm["points"] if norm else 0), "point")
+    if has_baseline:
+        return "too_few", f"the baseline lacks {unjudged} on this GPU model; give one that has them", None
+    remedy = "give a --baseline, or run more cards with placement: every_gpu"
+    return "too_few", f"{unjudged} ran on fewer than {MIN_CARDS} cards of this model; {remedy}", None
+
+
+def _fault(card: _Card, any_measured: bool) -> str | None:
+    found = {"rows": 0, "points": 0, "bad": 0, "wrong": 0, "first_lacking": None} | card.found
+    rows = counted(found["rows"], "row")
+    if card.absence:
+        return card.absence
+    if found["wrong"]:
+        return f"wrong answers in {found['wrong']} of {rows}"
+    if found["bad"]:
+        return f"{found['fault_status']} in {found['bad']} of {rows}: {found['fault_reason']}"
+    if found["rows"] < card.expected_rows:
+        return f"missing {card.expected_rows - found['rows']} of {counted(card.expected_rows, 'row')}"
+    # Where points are shared out, a sound card may get none that can run.
+    if not found["points"] and card.bug is None and (card.expected_rows or not any_measured):
+        return ", ".join(filter(None, ("measured nothing", found["first_lacking"])))
+    return None
+
+
+def _why_slow(standing: Record) -> str:
+    reasons = standing["throttle_reasons"]
+    if reasons and ("clock" in standing["cause"] or standing["cause"] == "time"):
+        return f"{standing['cause']} ({', '.join(reasons)})"
+    return standing["cause"]
+
+
+def _line(card: _Card, verdict: str, cause: str | None, decisive: Record | None) -> dict[str, Any]:
+    peers, baseline = card.found.get("peers"), card.found.get("baseline")
     return {
         "gpu_uuid": card.uuid,
         "host": card.host,
         "gpu_name": card.gpu_name,
         "verdict": verdict,
-        **{f"relative_{name}": standing and standing[name] for name in ("rate", "work", "clock")},
-        "baseline_rate": against and against["rate"],
-        "points": max((one["points"] for one in known), default=0),
-        "unverified": card.stored["unverified"] if card.stored else 0,
-        "cause": cause,
+        **{f"relative_{name}": peers and peers[name] for name in ("rate", "work", "clock")},
+        "baseline_rate": baseline and baseline["rate"],
+        "points": max((one["points"] for one in (peers, baseline) if one), default=0),
+        "unverified": card.found.get("unverified", 0),
+        "cause": cause and cause.partition("\n")[0],
+        "point": decisive and describe(decisive["point"]),
     }
-
-
-def _fault(card: _Card, any_measured: bool) -> str | None:
-    if card.unopened:
-        return f"not opened: {_first_line(card.unopened)}"
-    stored = card.stored or {"rows": 0, "measured": 0, "first_lacking": None}
-    rows = counted(stored["rows"], "row")
-    if card.faults and card.faults["wrong"]:
-        return f"wrong answers in {card.faults['wrong']} of {rows}"
-    if card.faults:
-        status, bad, reason = (card.faults[name] for name in ("status", "bad", "reason"))
-        return f"{status} in {bad} of {rows}: {_first_line(reason)}"
-    if stored["rows"] < card.expected_rows:
-        return f"missing {card.expected_rows - stored['rows']} of {counted(card.expected_rows, 'row')}"
-    # Where points are shared out, a sound card may get none that can run.
-    if not stored["measured"] and not card.bug and (card.expected_rows or not any_measured):
-        lacking = stored["first_lacking"]
-        return "measured nothing" + (f", {lacking[0]}: {_first_line(lacking[1])}" if lacking else "")
-    return None
-
-
-def _first_line(reason: str | None) -> str:
-    return (reason or "").partition("\n")[0]
-
-
-def _is_slow(standing: Record) -> bool:
-    return standing["certain"] < 1 - standing["allowance"]
-
-
-def _why_slow(standing: Record) -> str:
-    notes = dict.fromkeys(standing["throttle_reasons"] or ())
-    throttled = f" ({', '.join(notes)})" if notes else ""
-    work, clock, sms = standing["work"], standing["clock"], standing["sms"] or 1
-    if work is None or clock is None:
-        causes = [f"time{throttled}"]
-    else:
-        factors = {f"clock{throttled}": clock, "work per cycle": work, "SMs used": sms}
-        factors["idle time"] = standing["rate"] / (work * clock * sms)
-        least, limit = min(factors.values()), 1 - standing["allowance"]
-        causes = [cause for cause, factor in factors.items() if factor == least or factor < limit]
-    return " and ".join(causes) + "; another process used the card" * standing["was_shared"]

@@ -1,96 +1,71 @@
-"""Which reading of one run stands against which of another."""
+"""Matches points whose ids differ between two runs: a kernel's two versions, and a search's problems."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from itertools import product
+from typing import Any, NamedTuple
 
+from ...kernels.axes import Settings
 from ...kernels.errors import BadInput
-from ...kernels.workloads import WORKLOADS
-from ..best import literal
-from ..scratch import fetch
+from ...sweeps import Sweep
 from ..store import StoredRun
-from ..store.schema import Record, point_columns
-from .readings import pooled
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection as Connection
 
 
-def points(contestants: str) -> str:
-    """The rows with their `point`, by which they meet. It needs the table `versions`."""
-    return f"""SELECT *, coalesce(contest, axes, point_id) AS point
-        FROM {contestants} LEFT JOIN versions USING (point_id)"""
+class Match(NamedTuple):
+    side: str
+    run_id: str
+    id: str  # of a point, or of a search's problem
+    key: str  # equal for what meets
+    is_contest: bool  # its winner stands for all points with this key
 
 
-def pairs(connection: "Connection", shared_models: Sequence[str], on_every_gpu: bool = False) -> str:
-    """Pairs `readings` as `a` and `b`, and gives the FROM clause: each point on the same card, else
-    on the same model, else on models that the other run lacks. Only the first is not `is_pooled`.
-
-    Where B ran `on_every_gpu`, each of its cards stands alone, or the sound ones would outvote a slow one.
-    """
-    shared = ", ".join(["NULL", *(f"hash({literal(name)})" for name in shared_models)])
-    is_alone = f"side = 'b' AND {on_every_gpu}"
-    connection.execute(
-        f"""
-        CREATE OR REPLACE TABLE lone AS
-            SELECT point, gpu_uuid, any_value(gpu_name) AS gpu_name, min(side) AS side
-            FROM readings GROUP BY point, gpu_uuid HAVING count(*) = 1;
-        -- A card that is new in B is held against A's cards of its model, even if each has its own pair.
-        CREATE OR REPLACE VIEW others AS FROM readings SEMI JOIN lone USING (point, gpu_uuid)
-            UNION ALL FROM readings
-            SEMI JOIN (SELECT point, gpu_name FROM lone GROUP BY ALL HAVING min(side) = 'b')
-            USING (point, gpu_name) WHERE side = 'a';
-        CREATE OR REPLACE VIEW alike AS FROM others WHERE NOT ({is_alone});
-        {pooled("models", "alike", "side, point, gpu_name")};
-        CREATE OR REPLACE VIEW sides AS
-            SELECT *, false AS is_pooled, gpu_uuid AS meets
-            FROM readings ANTI JOIN lone USING (point, gpu_uuid)
-            UNION ALL SELECT *, true, if(gpu_name IN ({shared}), gpu_name, 0)
-            FROM (FROM models UNION ALL FROM others WHERE {is_alone})"""
-    )
-    return """(FROM sides WHERE side = 'a') a FULL JOIN (FROM sides WHERE side = 'b') b
-        USING (point, is_pooled, meets)"""
+def counterparts(a: Sequence[StoredRun], b: Sequence[StoredRun]) -> list[tuple[StoredRun, StoredRun]]:
+    """Runs of one subject. Two lone runs need not share a name, if their kernels look like versions."""
+    if len(a) == len(b) == 1:
+        return [(a[0], b[0])] if _are_related(a[0].spec.get("kernel"), b[0].spec.get("kernel")) else []
+    return [(one, other) for one, other in product(a, b) if one.subject == other.subject]
 
 
-def match_versions(connection: "Connection", runs: Sequence[StoredRun]) -> None:
-    """Makes the table `versions`. An own kernel's id hashes its source, so versions meet by their axes."""
-    import pyarrow as pa
-
-    names = [literal(name) for name, workload in WORKLOADS.items() if workload.has_kernel_section]
-    own = f"(FROM rows WHERE workload IN ({', '.join(names)}) AND problem_id IS NULL)"
-    edited = fetch(
-        connection,
-        f"""SELECT DISTINCT ON (point_id) * FROM {own}
-        WHERE point_id IN (SELECT point_id FROM {own} GROUP BY ALL HAVING min(side) = max(side))
-        ORDER BY place""",
-    )
-    axes = []
-    if edited:
-        # Two lone kernels are versions of each other under any names. Among several, the name must match too.
-        by_name = bool(
-            fetch(connection, f"SELECT side FROM {own} GROUP BY ALL HAVING min(sweep) < max(sweep)")
-        )
-        asked = _asked(runs)
-        axes = [_axes(row | asked.get(row["point_id"], {}), by_name) for row in edited]
-    columns = {"point_id": [row["point_id"] for row in edited], "axes": axes}
-    connection.register("versions", pa.table(columns, pa.schema(dict.fromkeys(columns, pa.string()))))
+def _are_related(a: Any, b: Any) -> bool:
+    """Kernels are versions of each other if they share their entry's name or their arguments' names."""
+    if not (a and b):
+        return a == b
+    entries = {kernel["entry"].partition("<")[0] for kernel in (a, b)}
+    first, second = ([one["name"] for one in kernel.get("arguments", ())] for kernel in (a, b))
+    return len(entries) == 1 or first == second != []
 
 
-def _axes(row: Record, by_name: bool) -> str:
-    values = [row.get(axis.name) for axis in WORKLOADS[row["workload"]].axes]
-    return json.dumps([row["workload"], by_name and row["sweep"], row["params"], *values])
+def matches(pairs: Sequence[tuple[StoredRun, StoredRun]]) -> Iterator[Match]:
+    """For the runs whose ids may not pair by themselves. Points meet by their axes, less the searched."""
+    for number, runs in enumerate(pairs):
+        searched = {name for run in runs for name in run.spec.get("search", {}).get("over", ())}
+        if not all(run.spec for run in runs) or not (searched or runs[0].kernel):
+            continue
+        with suppress(BadInput):  # of a workload that this program lacks
+            sweeps = [Sweep.from_data(run.spec) for run in runs]
+            sides = [dict(_settings(sweep)) for sweep in sweeps]
+            ignored = searched | _added_axes(*sides) | _added_axes(*reversed(sides))
+            for side, run, sweep, points in zip("ab", runs, sweeps, sides, strict=True):
+                context = [number, sweep.workload, run.spec.get("timing")]
+                for id, settings in points.items():
+                    kept = {name: value for name, value in settings.items() if name not in ignored}
+                    key = json.dumps([context, kept], sort_keys=True)
+                    yield Match(side, run.given_id or run.id, id, key, bool(searched))
 
 
-def _asked(runs: Sequence[StoredRun]) -> dict[str, Record]:
-    """The axes of own kernels' points, from the specs: a row has the launch's warps and blocks instead."""
-    from ...sweeps import Sweep
+def _settings(sweep: Sweep) -> Iterator[tuple[str, Settings]]:
+    """Each point's, or each problem's. A custom kernel's cache is warm unless an axis says otherwise."""
+    workload, problems = sweep.expansion.workload, sweep.problems
+    usual = {"cache": "warm"} if sweep.kernel else {}
+    for key, problem in problems.by_id.items() if problems else ():
+        yield key, {**usual, **workload.settings(sweep.point(problem.axes).axes)}
+    for point in map(sweep.point, problems.singles) if problems else sweep.points():
+        yield point.id, {**usual, **workload.settings(point.axes)}
 
-    asked = {}
-    for run in runs:
-        if "kernel" in run.spec:
-            with suppress(BadInput):  # as without a manifest, the rows' columns stand in
-                for point in Sweep.from_data(run.spec).points():
-                    unset = dict.fromkeys(axis.name for axis in WORKLOADS[point.workload].axes)
-                    asked[point.id] = unset | point_columns(point)
-    return asked
+
+def _added_axes(points: dict[str, Settings], others: dict[str, Settings]) -> set[str]:
+    """The axes that have one value in `points`, and that no other point has."""
+    known = {name for settings in others.values() for name in settings}
+    added = {name for settings in points.values() for name in settings} - known
+    return {name for name in added if len({settings.get(name) for settings in points.values()}) == 1}

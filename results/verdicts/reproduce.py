@@ -4,12 +4,15 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 from typing import TYPE_CHECKING, Any
 
+from ...kernels.errors import Exit
 from ..published.figures import Figure, load_figures
-from ..store import Store, StoredRun, newest
+from ..store import Store, StoredRun, newest, read_table
+from ..store.part import noting_damage
 from ..store.schema import Record
-from .readings import middle, read_rows, records
+from .readings import Verdict, no_measurements
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,17 +25,21 @@ Model = tuple[str, str | None]  # a card's `gpu_name` and `gpu_model`
 
 
 @dataclass(frozen=True)
-class Reproduction:
+class Reproduction(Verdict):
     runs: list[str]
     figures: "pd.DataFrame"  # one line for each figure and GPU model
+    unjudged: int  # figures that were asked for, hold for these GPUs, and are not comparable
+    damaged: frozenset[str]  # files that were left out
 
     @property
     def counts(self) -> dict[str, int]:
         return {verdict: self.figures["verdict"].tolist().count(verdict) for verdict in VERDICTS}
 
     @property
-    def passed(self) -> bool:
-        return not self.counts["differs"]
+    def exit_code(self) -> Exit:
+        counts = self.counts
+        failed = counts["differs"] or self.damaged
+        return Exit.of(failed=failed, unjudged=self.unjudged or not counts["reproduced"])
 
 
 def judge_run(
@@ -44,27 +51,42 @@ def judge_run(
     last = runs[-1]
     if last.tag and last.tag != run and (last.sweep or "").startswith(SWEEP_PREFIX):
         runs = list({other.sweep: other for other in [*newest(store, last.tag), last]}.values())
-    return judge(chosen, runs)
+    return judge(chosen, runs, needs_all=figures is not None)
 
 
-def judge(figures: Sequence[Figure], runs: Sequence[StoredRun], models: Sequence[Model] = ()) -> Reproduction:
-    """Each figure on each GPU model of the runs, and on `models`, which may have no rows."""
+def judge(
+    figures: Sequence[Figure], runs: Sequence[StoredRun], models: Sequence[Model] = (), needs_all: bool = True
+) -> Reproduction:
+    """Each figure on each GPU model of the runs, and on `models`, which may have no rows.
+
+    Unless it `needs_all`, a figure whose point a finished run left out was not asked for.
+    """
     import pandas as pd
 
-    rows = records(read_rows(runs, ["gpu_model", "cycles_per_instruction"])) if runs else []
+    columns = ["point_id", "gpu_name", "gpu_model", "gpu_uuid", "status", "reason", "tflops"]
+    with noting_damage() as damaged:
+        stored = read_table(runs, [*columns, *(figure.metric.column for figure in figures)]).to_pylist()
+    rows = [row for row in stored if row["gpu_uuid"]]
+    if runs and not (rows or damaged):
+        raise no_measurements(runs[-1], bool(stored))
     points = defaultdict(list)
     for row in rows:
         points[row["gpu_name"], row["point_id"]].append(row)
+    cards = [card for run in runs for card in run.cards]
     lines = [
         _line(figure, model, points[model[0], figure.point.id])
-        for model in dict.fromkeys([*models, *((row["gpu_name"], row["gpu_model"]) for row in rows)])
+        for model in dict.fromkeys([*models, *((one["gpu_name"], one["gpu_model"]) for one in rows or cards)])
         for figure in figures
     ]
-    return Reproduction([run.id for run in runs], pd.DataFrame(lines))
+    needs_all |= len(stored) < sum(run.expected_rows or 0 for run in runs)
+    asked = [line for line in lines if line["applies"] and (needs_all or line["reason"] != NOT_MEASURED)]
+    unjudged = sum(line["verdict"] == "not_comparable" for line in asked)
+    return Reproduction([run.id for run in runs], pd.DataFrame(lines), unjudged, frozenset(damaged))
 
 
 def _line(figure: Figure, model: Model, rows: Sequence[Record]) -> dict[str, Any]:
-    verdict, reason, measured = _verdict(figure, model, rows)
+    verdict, reason, value = _verdict(figure, model, rows)
+    is_scaled = value is not None and figure.scale != 1
     return {
         "id": figure.id,
         "source": figure.source,
@@ -72,8 +94,9 @@ def _line(figure: Figure, model: Model, rows: Sequence[Record]) -> dict[str, Any
         "metric": figure.metric.name,
         "unit": figure.metric.unit,
         "published": figure.value,
-        "measured": measured,
-        "ratio": measured and measured / figure.value,
+        "measured": _median(rows, "tflops") if is_scaled else value,
+        "at_datasheet_clock": value if is_scaled else None,
+        "ratio": value and value / figure.value,
         "tolerance": figure.tolerance,
         "verdict": verdict,
         "reason": reason,
@@ -94,9 +117,14 @@ def _verdict(figure: Figure, model: Model, rows: Sequence[Record]) -> tuple[str,
         verdict = "not_comparable" if all(row["status"] == "unsupported" for row in bad) else "differs"
         reason = (bad[0]["reason"] or "").partition("\n")[0]
         return verdict, f"its point is {bad[0]['status']}: {reason}", None
-    value = middle(row[figure.metric.column] for row in rows)
+    value = _median(rows, figure.metric.column)
     if value is None:
         return "not_comparable", f"its rows have no {figure.metric.column}", None
     measured = value * figure.scale
     within = round(abs(measured / figure.value - 1) - figure.tolerance, 12) <= 0
     return "reproduced" if within else "differs", None, measured
+
+
+def _median(rows: Sequence[Record], column: str) -> float | None:
+    known = [row[column] for row in rows if row[column] is not None]
+    return median(known) if known else None

@@ -73,14 +73,14 @@ Dimensions = Annotated[list[Expression], BeforeValidator(_dimensions)]
 
 
 class Kernel(Section):
-    # Before `source`, whose reader looks there. Once it has, the folders are of no more use.
+    # These two come before `source`, whose reader needs them. Then the folders are of no more use.
     include: Annotated[list[Path], BeforeValidator(listed)] = Field(
         [], exclude=True, description="Folders of headers or modules, besides the source's own."
     )
-    source: Source = Field(description="A .cu or .py file, relative to the spec.")
     entry: Annotated[str, BeforeValidator(_entry)] = Field(
         description="A kernel in it, as in gemm<BM, 64>, or a function."
     )
+    source: Source = Field(description="A .cu or .py file, relative to the spec.")
     compiler: Annotated[str, read_as(COMPILER)] | None = Field(None, description=COMPILER.description)
     options: Annotated[list[str], BeforeValidator(_options)] | None = Field(
         None, description="For the compiler."
@@ -139,21 +139,22 @@ class Kernel(Section):
         include = info.data.get("include", [])
         if path.suffix.lower() != ".py":
             return gather(path, text, include)
-        return {"text": text, "path": path.name, "modules": gather_modules(text, [path.parent, *include])}
+        modules = gather_modules(text, info.data.get("entry", ""), [path.parent, *include])
+        return {"text": text, "path": path.name, "modules": modules}
 
     @field_validator("reference", mode="before")
     @classmethod
     def _read_reference(cls, raw: object, info: ValidationInfo) -> object:
         if callable(raw):
-            (text, function), folder = as_file(raw), _beside_spec("", info)
+            (text, function), path = as_file(raw), _beside_spec("reference.py", info)
         elif isinstance(raw, str | PurePath):
             split = re.fullmatch(f"(.+?)::?({IDENTIFIER})", text_of(raw))
             name, function = split.groups() if split else (text_of(raw), "reference")
-            text, folder = read_text(path := _beside_spec(name, info)), path.parent
+            text = read_text(path := _beside_spec(name, info))
         else:
             return raw
-        modules = gather_modules(text, [folder, *info.data.get("include", [])])
-        return {"text": text, "function": function, "modules": modules or None}
+        modules = gather_modules(text, function, [path.parent, *info.data.get("include", [])])
+        return {"text": text, "path": path.name, "function": function, "modules": modules or None}
 
     @field_validator("expect")
     @classmethod
@@ -192,7 +193,7 @@ class Kernel(Section):
     def definition(self) -> dict[str, Any]:
         """What every point of the sweep carries as `Point.definition`."""
         source, unset = self.source, {key for key in _LATER_KEYS if getattr(self, key) is None}
-        reference = self.reference and self.reference.model_dump(exclude={"text"}, exclude_none=True)
+        reference = self.reference and self.reference.model_dump(exclude={"text", "path"}, exclude_none=True)
         return self.model_dump(exclude={"source", *unset}) | {
             "source": source.text,
             **({"language": "python"} if source.is_python else {}),
@@ -200,6 +201,12 @@ class Kernel(Section):
             "arguments": [argument.definition() for argument in self.arguments],
             "reference": self.reference and {"source": self.reference.text, **(reference or {})},
         }
+
+    def files(self) -> list[str]:
+        names = [self.source.path, *self.source.others]
+        if self.reference:
+            names += [self.reference.path, *(self.reference.modules or ())]
+        return list(dict.fromkeys(names))
 
     def attached(self) -> dict[str, Any]:
         """And as `Point.attached`."""

@@ -12,6 +12,7 @@ from ...kernels.hardware import DTYPES, TYPE_ALIASES
 from ...kernels.workloads.base import FILL
 from ..reading.errors import Fault, Keys
 from ..reading.fields import Section, decimal, read_as
+from ..reading.thousands import resolve_commas
 from ..reading.values import IDENTIFIER, text_of
 
 ARGUMENT_TYPE = Choice(
@@ -41,7 +42,7 @@ def _identifier(raw: object) -> str:
 
 
 def _expression(raw: object) -> str:
-    if not arithmetic.names(text := text_of(raw)):
+    if not arithmetic.names(text := resolve_commas(text_of(raw))):
         arithmetic.evaluate(text, {})
     return arithmetic.canonical(text)
 

@@ -77,6 +77,7 @@ class Source(Text):
 
 
 class Reference(Text):
+    path: str = "reference.py"
     function: Identifier = "reference"
 
     @model_validator(mode="after")

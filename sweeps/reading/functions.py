@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import os
 import pickle
 import sys
 import textwrap
@@ -14,6 +15,7 @@ from .errors import Fault
 from .modules import parse
 
 MOST_PICKLED = 2**16
+MIN_WHOLE_SECRET, MIN_SECRET = 5, 10  # characters; shorter text is in the environment by chance
 
 
 def as_file(function: Any) -> tuple[str, str]:
@@ -54,7 +56,21 @@ def _statements(name: str, value: Any, home: str, written: dict[str, Any]) -> It
         if name != plain.__name__:
             yield f"{name} = {plain.__name__}"
     else:
-        yield _binding(name, value, home)
+        yield _without_secrets(name, _binding(name, value, home))
+
+
+def _without_secrets(name: str, binding: str) -> str:
+    """Refuses a constant that holds the text of an environment variable, since it would go into the store."""
+    for variable, text in os.environ.items() if " = " in binding else ():
+        spellings = {repr(text)[1:-1], repr(os.fsencode(text))[2:-1]}
+        is_whole = len(text) >= MIN_WHOLE_SECRET and binding == f"{name} = {text!r}"
+        is_within = len(text) >= MIN_SECRET and any(one in binding.partition(" = ")[2] for one in spellings)
+        if (is_whole or is_within) and not os.path.exists(text):  # noqa: PTH110 (a path is no secret)
+            raise Fault(
+                f"the function uses {name}, which holds the value of the environment variable {variable} "
+                f'and would be stored with the run; read os.environ["{variable}"] inside the function'
+            )
+    return binding
 
 
 def _binding(name: str, value: Any, home: str) -> str:

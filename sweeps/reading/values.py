@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from ...kernels.axes import Axis, Integer, Value
 from .errors import Fault, Keys, unknown
+from .thousands import resolve_commas
 
 IDENTIFIER = r"[A-Za-z_][A-Za-z0-9_]*"
 RANGE_KEYS = ("from", "to", "step", "times")
@@ -57,7 +58,7 @@ def one_value(axis: Axis, raw: object, keys: Keys) -> Value:
     except ValueError as error:
         raise Fault(str(error), *keys) from None
     try:
-        return axis.parse(text)
+        return axis.parse(resolve_commas(text) if isinstance(axis, Integer | Constant) else text)
     except ValueError as error:
         if re.search(r", |,[^0-9]", text):
             raise Fault(f"{text!r} is read as one value; write a list as [{text}]", *keys) from None
@@ -94,13 +95,6 @@ def compact(values: Sequence[Value]) -> list[Any]:
             done = end + 1
         start = end
     return [*parts, *values[done:]]
-
-
-def split_thousands(raw: object) -> Iterator[str]:
-    """What looks like one number with a separator, such as 4,096, which a list reads as 4 and 96."""
-    for first, second in pairwise(raw if isinstance(raw, list) else ()):
-        if re.fullmatch(r"[0-9]{1,3},0[0-9]{2}", joined := f"{first},{second}"):
-            yield joined
 
 
 class ValueReader:

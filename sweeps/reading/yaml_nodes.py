@@ -5,6 +5,7 @@ composed here from the parser's events: PyYAML's composer overflows the stack on
 on what aliases stand for, and refuses an anchor that is defined again.
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
@@ -14,11 +15,14 @@ import yaml
 
 from ...kernels.errors import BadInput
 from .errors import Keys
+from .thousands import resolve_commas
 
 MAX_DEPTH = 16
 MAX_SIZE = 100_000  # nodes once aliases are written out; a long scalar counts as several
 
 _Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_OPENING = (yaml.FlowSequenceStartToken, yaml.FlowMappingStartToken)
+_CLOSING = (yaml.FlowSequenceEndToken, yaml.FlowMappingEndToken)
 _TAGS = {None, "!", *(f"tag:yaml.org,2002:{tag}" for tag in ("str", "int", "float", "bool", "seq", "map"))}
 
 
@@ -46,7 +50,7 @@ def compose(text: str) -> Node:
     """The one document in `text`. Raises `Malformed`."""
     text = text.replace("\xa0", " ")  # text copied from a web page has non-breaking spaces
     try:
-        return _Composer(yaml.parse(text, _Parser)).document()
+        return _Composer(yaml.parse(_with_plain_numbers(text), _Parser)).document()
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text.split("\n")) from None
     except (yaml.YAMLError, UnicodeError):
@@ -54,6 +58,36 @@ def compose(text: str) -> Node:
         assert found, "the only other errors are about characters"
         line = text.count("\n", 0, found.start()) + 1
         raise Malformed(f"the character {found[0]!r} cannot stand in a YAML file", line) from None
+
+
+def _with_plain_numbers(text: str) -> str:
+    """Resolves the commas between the integers inside each `[ ]` and `{ }`, before YAML splits at them."""
+    if not re.search("[0-9],[0-9]", text):
+        return text
+    pieces, done, start, depth = [], 0, 0, 0
+    for token in yaml.scan(text, _Parser):
+        depth += isinstance(token, _OPENING) - isinstance(token, _CLOSING)
+        is_quoted = isinstance(token, yaml.ScalarToken) and not token.plain
+        if start and (is_quoted or not depth):
+            end = token.start_mark.index if is_quoted else token.end_mark.index
+            pieces += [text[done : start - 1], _resolved(text, start - 1, end)]
+            done, start = end, 0
+        elif depth and not (start or is_quoted):
+            start = token.start_mark.index + 1
+        if depth > MAX_DEPTH:
+            break
+    return "".join([*pieces, text[done:]])
+
+
+def _resolved(text: str, start: int, end: int) -> str:
+    """Line by line, without the comments."""
+    lines = []
+    for number, line in enumerate(text[start:end].split("\n"), text.count("\n", 0, start) + 1):
+        try:
+            lines.append(resolve_commas(re.sub(r"(^|\s)#.*", "", line)))
+        except ValueError as error:
+            raise Malformed(str(error), number) from None
+    return "\n".join(lines)
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, lines: list[str]) -> Malformed:

@@ -1,6 +1,7 @@
 """`wait` and `cancel` tell a run's true end, whatever was done to its folder. No Ray is started."""
 
 import shutil
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -10,10 +11,13 @@ from tcsweep.kernels.errors import Unavailable
 from tcsweep.orchestrator import cancel, wait
 from tcsweep.orchestrator.detached import following
 from tcsweep.orchestrator.driving.control import Control
+from tcsweep.orchestrator.ray.connection import split_credentials
+from tcsweep.orchestrator.request import new_manifest
 from tcsweep.results import list_runs
-from tcsweep.results.store import parts
+from tcsweep.results.store import lease, parts
 from tcsweep.results.store.lease import sole_driver
 from tcsweep.results.store.manifest import MANIFEST_NAME
+from tcsweep.sweeps import Sweep
 
 pytestmark = pytest.mark.filterwarnings("ignore::tcsweep.results.store.CopiedRows")
 
@@ -88,3 +92,35 @@ def test_neither_command_claims_what_it_does_not_know(run):
     code, out, _ = command("wait", "latest", store=run.parent)
     assert code == 3 and "5 rows" in out and "Nothing was left" not in out
     assert "has ended: no card is left; 11 of 16" in command("cancel", "latest", store=run.parent)[1]
+
+
+def test_a_tag_s_runs_are_all_followed_and_the_worst_decides(run):
+    for name, rows in (("cut", ROWS[:1]), ("whole", ROWS)):
+        write_run(run.parent, name, rows, tag="night", sweep=name, cards=CARDS, expected_rows=16)
+    assert wait("night", store=run.parent).id == "cut"
+    code, out, err = command("wait", "night", store=run.parent)
+    assert code == 3 and "Run whole has finished" in out and "tcsweep resume cut" in err
+    assert "Run cut has ended" in command("cancel", "night", store=run.parent)[1]
+
+
+def test_cancel_gives_up_on_a_frozen_driver_and_its_request_stays(run, monkeypatch):
+    monkeypatch.setenv("TCSWEEP_LEASE_S", "0.2")
+    monkeypatch.setattr(lease.Driver, "_beat", lambda _: None)
+    with sole_driver(run):
+        code, _, err = command("cancel", "latest", store=run.parent)
+    assert code == 3 and "has been silent" in err and (run / "_cancel").exists()
+
+
+def test_the_request_stays_for_a_driver_that_only_seems_lost(run):
+    (run / "_driver-000009-ab.json").write_text('{"state": "running"}')
+    assert "lost" in cancel(store=run.parent).cause and (run / "_cancel").exists()
+
+
+def test_a_password_in_an_address_is_neither_stored_nor_printed(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"http://alice:p%40ss/word@127.0.0.1:{probe.getsockname()[1]}"
+    choices = dict.fromkeys(("gpus", "gpu_model", "predict", "tag"))
+    assert "alice" not in repr(new_manifest(Sweep.load("quickstart"), address=address, **choices))
+    code, out, err = command("submit", "quickstart", "--address", address, store=tmp_path)
+    assert code == 3 and "no Ray job server answers at http://127" in err and "word" not in out + err
+    assert split_credentials(address)[1] == ("alice", "p@ss/word")

@@ -143,3 +143,11 @@ def test_the_planner_refuses_for_free_and_its_guess_comes_first(monkeypatch):
 def test_a_problem_that_the_planner_refuses_whole_gets_one_row_that_says_so():
     rows = replay(Sweep.from_data(GEMM), lambda _: {"status": "unsupported"}, card_named(model="a100"))
     assert [row["label"] for row in rows] == ["up", "down"]
+
+
+def test_a_finished_search_measures_its_lost_rows_again():
+    sweep = own_search(AXES, AXES, budget=14)
+    whole = [dict.fromkeys(("problem_id", "turn")) | row for row in replay(sweep, bowl)]
+    measured_again = {row["point_id"] for row in whole if row["turn"]}
+    rows = replay(sweep, bowl, stored=[row for row in whole if row["point_id"] in measured_again])
+    assert len(points(rows)) == 14 and {row["step"] for row in rows} == set(range(1, 15))

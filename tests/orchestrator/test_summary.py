@@ -22,7 +22,9 @@ def summary(tmp_path, capsys):
     def printed(rows, **card):
         card = card_of(**card)
         writer = Writer(tmp_path, Manifest("r", None, "mine", "", {}, "per_model", None, [], len(rows)))
-        writer.add([{"point_id": "p", "status": "ok"} | card.columns() | row for row in rows])
+        writer.add(
+            [{"point_id": f"p{at}", "status": "ok"} | card.columns() | row for at, row in enumerate(rows)]
+        )
         writer.flush()
         print_run(Run("r", tmp_path, writer.stored, len(rows), (card,), times=Times(3.0, 2.0, 0.5, 1.25)))
         return [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]

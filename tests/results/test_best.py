@@ -5,7 +5,7 @@ from itertools import product
 
 import pytest
 from stand_in import card_of
-from synthetic import card, counted_gemm, gemm, grid, micro, own_run, write_run
+from synthetic import card, counted_gemm, gemm, grid, micro, own_run, unmeasured, write_run
 from tcsweep.kernels.workloads import WORKLOADS, Workload
 from tcsweep.orchestrator.outcome import Run
 from tcsweep.orchestrator.summary import summarise
@@ -67,8 +67,8 @@ def test_no_headline_comes_from_zeros_or_a_warm_cache(tmp_path):
     ]
     run = write_run(tmp_path, "run", rows)
     view, summary, found = answers(run)
-    assert list(view["point_id"]) == ["cold", "warm", "zeros", micro()["point_id"]]
-    assert "zeros" not in str(summary.best) and "1 winner on zero-filled operands" in summary.notes[0]
+    assert list(view["point_id"]) == ["cold", "warm", micro()["point_id"]]
+    assert "zeros" not in str(summary.best)
     assert {finding.point_id for finding in found} == {"cold", micro()["point_id"]}
     [[bar]] = charts(rows_of(run))["architectures"].spec["datasets"].values()
     assert bar["hover"]["point"] == micro()["point_id"]
@@ -184,7 +184,7 @@ def test_workloads_from_outside_go_through_everything(tmp_path, monkeypatch, is_
 
 def test_a_gemm_without_the_form_s_columns_is_the_plain_one(tmp_path):
     plain = {"layout": "tn", "batch": 1, "groups": 1, "routing": "even", "scaling": "none"}
-    rows = [gemm("cublas", 64, 9), gemm("cublas", 64, 8, **plain), gemm("cublas", 32, 1)]
+    rows = [gemm("cublas", 64, 9), gemm("cublas", 64, 8, **plain, point_id="later"), gemm("cublas", 32, 1)]
     write_run(tmp_path, "run", rows)
     view = query("FROM best WHERE layout = 'tn' AND batch = 1 AND scaling = 'none'", tmp_path)
     assert view["tflops"].tolist() == [1, 9]
@@ -195,3 +195,41 @@ def test_a_gemm_s_tuning_is_named_where_it_is_in_use():
     assert conditions(off) == "tile m8n64k64, stages 4"
     on = off | {"swap": True, "prefetch": 3.0, "cluster": 2, "multicast": "b", "split_k": 6}
     assert conditions(on) == "tile m8n64k64, swap, stages 4, prefetch 3, cluster 2, multicast b, split_k 6"
+
+
+def repeated(stages, rates, **columns):
+    rows = [gemm("wgmma", 4096, rate or 1, stages=stages, **columns) for rate in rates]
+    rows = [row if rate else unmeasured(row, "rejected") for row, rate in zip(rows, rates, strict=True)]
+    return [row | {"repeat": repeat} for repeat, row in enumerate(rows)]
+
+
+@pytest.mark.parametrize("rival", [[900, 500, 500, 500, 500], [900, 500], [900, None, None]], ids=str)
+def test_neither_a_lucky_repeat_nor_a_point_that_was_wrong_wins(tmp_path, rival):
+    run = write_run(tmp_path, "run", repeated(2, rival) + repeated(3, [610, 600, 590]))
+    view, summary, found = answers(run)
+    assert view[["stages", "tflops"]].values.tolist() == [[3, 600]]
+    assert (summary.best[0]["TFLOP/s"], found[0].rate) == (600, "600 TFLOP/s")
+    [bars] = charts(rows_of(run))["gemm"].spec["datasets"].values()
+    assert [bar["text"] for bar in bars] == ["600"]
+
+
+def test_a_wrong_answer_bars_a_point_in_later_runs_until_its_code_changes(tmp_path):
+    write_run(tmp_path, "1", repeated(2, [None], kernel_hash="racy") + repeated(3, [600]))
+    write_run(tmp_path, "2", repeated(2, [900], kernel_hash="racy"))
+    assert query("FROM best", tmp_path)["tflops"].tolist() == [600]
+    write_run(tmp_path, "3", repeated(2, [700], kernel_hash="mended"))
+    assert query("FROM best", tmp_path)["tflops"].tolist() == [700]
+
+
+def test_only_the_newest_version_of_each_kernel_competes(tmp_path):
+    own_run(tmp_path, "old", {"N": 8, "T": [1, 2]}, lambda T, **_: 10 * T, source={"text": "// N T old"})
+    own_run(tmp_path, "new", {"N": 8, "T": [1, 2]}, lambda T, **_: 40 / T, source={"text": "// N T new"})
+    own_run(tmp_path, "unrelated", {"N": 8}, lambda **_: 90, entry="scan")
+    view = query("SELECT run_id, time_us FROM best ORDER BY ALL", tmp_path)
+    assert view.values.tolist() == [["new", 20], ["unrelated", 90]]
+
+
+def test_the_data_set_s_best_f16_gemm_is_not_one_on_zeros():
+    sql = "SELECT max(tflops), count(*) FILTER (fill = 'zeros') FROM best WHERE workload = 'gemm'"
+    [[tflops, zeros]] = query(f"{sql} AND input_type = 'f16' AND gpu_name LIKE '%H100%'", "builtin").values
+    assert (round(tflops), zeros) == (776, 0)

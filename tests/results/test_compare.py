@@ -47,8 +47,8 @@ def outcomes(comparison):
         (0.95, 1.0, "slower", "work per cycle"),
         (0.95, 1.04, "slower", "work per cycle"),
         (0.95, 1.08, "inconclusive", "work per cycle fell, but the rate did not"),
-        (1.025, 0.905, "inconclusive", "work per cycle rose, but the rate did not"),
-        (1.03, 0.89, "slower", "clock"),
+        (1.025, 0.905, "same", ""),
+        (1.03, 0.89, "same", ""),
         (0.985, 0.905, "slower", "clock"),
         (1.12, 0.89, "same", ""),
         (1.0, 0.85, "slower", "clock"),
@@ -61,7 +61,7 @@ def outcomes(comparison):
 def test_work_per_cycle_is_told_from_clock(compared, work, clock, verdict, cause):
     comparison = compared([micro()], [micro(work=work, clock=clock)])
     assert outcomes(comparison) == [(verdict, cause)]
-    assert comparison.passed == (verdict != "slower")
+    assert comparison.exit_code == {"slower": 1, "inconclusive": 4}.get(verdict, 0)
     assert comparison.pairs["change"][0] == pytest.approx(work * clock - 1)
 
 
@@ -85,7 +85,7 @@ def test_a_change_must_stand_out_of_the_noise(compared, work, verdict):
 
 
 @pytest.mark.parametrize(
-    ("tflops", "verdict"), [(680, "same"), (650, "inconclusive"), (600, "slower"), (800, "faster")]
+    ("tflops", "verdict"), [(680, "same"), (650, "slower"), (600, "slower"), (800, "faster")]
 )
 def test_rows_without_cycles_are_judged_by_time(compared, tflops, verdict):
     assert outcomes(compared([gemm("cublas", 4096, 700)], [gemm("cublas", 4096, tflops)]))[0][0] == verdict
@@ -145,7 +145,7 @@ def test_points_without_a_measurement(compared):
         ("same", "infeasible in both"),
         ("missing", "no row in A"),
     ]
-    assert (comparison.broken, comparison.passed) == (1, False)
+    assert comparison.exit_code == 1
 
 
 def test_runs_of_different_sweeps_are_refused(compared):
@@ -192,9 +192,9 @@ def test_a_whole_kernel_is_judged_by_its_rate(compared, changes, verdict, cause)
     assert outcomes(compared([counted_gemm()], [counted_gemm(**changes)])) == [(verdict, cause)]
 
 
-@pytest.mark.parametrize(("work", "passed"), [(0.96, True), (0.8, False)])
-def test_a_launch_of_microseconds_may_jitter(compared, work, passed):
-    assert compared([counted_gemm(1024)], [counted_gemm(1024, work=work)]).passed == passed
+@pytest.mark.parametrize(("work", "code"), [(0.975, 0), (0.96, 4), (0.8, 1)])
+def test_a_launch_of_microseconds_may_jitter(compared, work, code):
+    assert compared([counted_gemm(1024)], [counted_gemm(1024, work=work)]).exit_code == code
 
 
 def test_a_stray_sample_does_not_excuse_a_slowdown(compared):
@@ -220,25 +220,26 @@ def test_real_runs_on_cards_with_the_same_tensor_cores_are_not_slower(a, b):
 
 
 @pytest.mark.parametrize(
-    ("before", "after", "passed"),
+    ("before", "after", "code"),
     [
-        ("ok", "unsupported", False),
-        ("ok", "infeasible", False),
-        ("failed", "failed", False),
-        (None, "failed", False),
-        (None, "unsupported", False),
-        ("unsupported", "unsupported", True),
-        ("unsupported", "infeasible", True),
-        ("failed", "ok", True),
-        ("ok", None, True),
+        ("ok", "unsupported", 1),
+        ("ok", "infeasible", 1),
+        ("failed", "failed", 1),
+        (None, "failed", 1),
+        (None, "unsupported", 4),
+        (None, "ok", 4),
+        ("failed", "ok", 4),
+        ("unsupported", "unsupported", 0),
+        ("unsupported", "infeasible", 0),
+        ("ok", None, 0),
     ],
 )
-def test_a_point_that_b_asked_for_must_be_measured(compared, before, after, passed):
+def test_a_point_that_b_asked_for_must_be_measured_in_both(compared, before, after, code):
     def rows(status):
         point = micro(ilp=2)
         return [micro(), *[point if status == "ok" else unmeasured(point, status)] * bool(status)]
 
-    assert compared(rows(before), rows(after)).passed == passed
+    assert compared(rows(before), rows(after)).exit_code == code
 
 
 def test_runs_that_measured_nothing_do_not_pass(compared):
@@ -247,12 +248,11 @@ def test_runs_that_measured_nothing_do_not_pass(compared):
 
 
 @pytest.mark.parametrize("stored", [0, 5])
-def test_an_unfinished_b_fails(tmp_path, stored):
+def test_an_unfinished_b_cannot_be_judged(tmp_path, stored):
     write_run(tmp_path, "a", grid())
     write_run(tmp_path, "b", grid()[:stored], expected_rows=16)
     code, out, _ = command("compare", "a", "b", store=tmp_path)
-    assert code == 1 and f"B is unfinished: it lacks {16 - stored} rows" in out
-    assert not stored or compare("b", "a", tmp_path).passed
+    assert code == 4 and f"B is unfinished: it lacks {16 - stored} rows" in out
 
 
 def test_a_card_that_b_wanted_for_every_point_and_could_not_open_fails(tmp_path):
@@ -260,7 +260,7 @@ def test_a_card_that_b_wanted_for_every_point_and_could_not_open_fails(tmp_path)
     lost = {"host": "node0", "reason": "busy", "gpu_uuid": None, "gpu_name": None}
     write_run(tmp_path, "b", [micro(card(0))], placement="every_gpu", unopened=[lost])
     code, out, _ = command("compare", "a", "b", store=tmp_path)
-    assert code == 1 and "could not open 1 card" in out
+    assert code == 1 and "B lacks 1 card" in out
 
 
 def test_strict_fails_a_point_that_b_never_asked_for(tmp_path):
@@ -269,8 +269,8 @@ def test_strict_fails_a_point_that_b_never_asked_for(tmp_path):
     write_run(tmp_path, "c", grid())
     assert command("compare", "a", "b", store=tmp_path)[0] == 0
     code, out, _ = command("compare", "a", "b", "--strict", store=tmp_path)
-    assert code == 1 and "for want of a measurement in 11 pairs" in out
-    assert compare("a", "c", tmp_path, strict=True).passed and compare("b", "a", tmp_path, strict=True).passed
+    assert code == 1 and "no measurement in 11 pairs" in out
+    assert compare("a", "c", tmp_path, strict=True).passed
 
 
 def test_a_new_card_is_held_against_its_model(compared):
@@ -305,7 +305,7 @@ def test_two_versions_of_an_own_kernel_pair_by_their_axes(tmp_path):
     assert (comparison.counts["same"], comparison.counts["slower"], len(comparison.pairs)) == (3, 1, 4)
     assert "16 warps × 1 block, cache warm, N 4096" in comparison.pairs.query("fails")["point"].item()
     out = command("compare", "a", "b", store=tmp_path)[1]
-    assert "4 pairs met by axes" in out and "`flops` changed" not in out
+    assert "4 pairs, which met by their axes" in out and "Changed flops" not in out
 
 
 def test_several_own_kernels_pair_by_name(tmp_path):
@@ -321,7 +321,10 @@ def test_several_own_kernels_pair_by_name(tmp_path):
 def test_a_changed_claim_of_flops_is_pointed_out(tmp_path):
     own_run(tmp_path, "a", {"N": 64}, lambda **_: 50)
     own_run(tmp_path, "b", {"N": 64}, lambda **_: 50, flops="4 * N ** 3")
-    assert "`flops` changed in 1 pair" in command("compare", "a", "b", store=tmp_path)[1]
+    own_run(tmp_path, "c", {"N": 64}, lambda **_: 100, flops="4 * N ** 3")
+    code, out, _ = command("compare", "a", "b", store=tmp_path)
+    assert code == 0 and "Changed flops: 2 * N ** 3 -> 4 * N ** 3" in out
+    assert outcomes(compare("a", "c", tmp_path)) == [("slower", "time")]
 
 
 @pytest.mark.parametrize("order", [1, -1])
@@ -331,7 +334,7 @@ def test_a_median_that_a_quick_sample_puts_in_doubt_is_inconclusive(compared, or
     assert outcomes(compared(*[[steady], [disturbed]][::order])) == [("inconclusive", "noise")]
 
 
-def test_a_proof_that_is_lost_is_named_and_fails_when_strict(tmp_path):
+def test_a_proof_that_is_lost_is_named_and_fails(tmp_path):
     unchecked = {"verified": None}
     write_run(tmp_path, "a", [micro(), micro(ilp=2), micro(ilp=3, columns=unchecked)])
     after = [micro(work=2, columns=unchecked), micro(ilp=2), micro(ilp=2, columns=unchecked)]
@@ -344,8 +347,8 @@ def test_a_proof_that_is_lost_is_named_and_fails_when_strict(tmp_path):
     ]
     assert list(comparison.pairs["fails"]) == [True, True, False] and not comparison.passed
     code, out, _ = command("compare", "a", "b", store=tmp_path)
-    assert (code, out.count("no longer verified")) == (0, 2)
-    assert "B is unverified in 3 pairs, of which A verified 2" in out
+    assert (code, out.count("no longer verified")) == (1, 2)
+    assert "B is unverified in 3 pairs" in out and "A verified 2 of them" in out
 
 
 def test_slices_give_the_pairs_of_the_whole(tmp_path, monkeypatch):
@@ -377,20 +380,6 @@ def test_a_comparison_outlives_its_store_and_leaves_no_files(tmp_path, monkeypat
     assert not list(tmp_path.iterdir())
 
 
-def test_readings_can_be_judged_one_by_one(tmp_path):
-    from tcsweep.results.comparison import judge
-    from tcsweep.results.readings import Reading, read_rows, readings, spread
-
-    write_run(tmp_path, "a", [micro(), micro(work=0.5), micro(), micro(card(1), work=0.9)])
-    first, second = readings(read_rows(stored_runs(tmp_path)))
-    assert (first.status, first.work) == ("ok", Reading.of(micro()).work)
-    assert judge(first, second, Thresholds()) == ("slower", "work per cycle")
-    assert judge(None, second, Thresholds()) == ("missing", "no row in A")
-    both = Reading.pooled([first, second])
-    assert (both.gpu_uuid, both.work) == (None, pytest.approx(0.95 * first.work))
-    assert spread([9.0, 10.0, 50.0]) == pytest.approx(0.14826)
-
-
 def test_sound_new_cards_do_not_outvote_a_slow_one(tmp_path):
     write_run(tmp_path, "a", [micro(card(0))], placement="every_gpu")
     rows = [micro(card(number), work=0.3 if number == 5 else 1.0) for number in range(1, 6)]
@@ -401,18 +390,71 @@ def test_sound_new_cards_do_not_outvote_a_slow_one(tmp_path):
 
 
 @pytest.mark.parametrize(("a", "words"), [("cut", "is unfinished"), ("latest", "are the same run")])
-def test_a_baseline_that_proves_little_is_named_and_strictly_refused(tmp_path, a, words):
+def test_a_baseline_that_proves_little_is_refused(tmp_path, a, words):
     write_run(tmp_path, "cut", grid()[:1], expected_rows=len(grid()))
     write_run(tmp_path, "whole", grid())
-    assert any(words in line for line in comparing._summary(compare(a, "whole", tmp_path)))
     with pytest.raises(BadInput, match=words):
-        compare(a, "whole", tmp_path, strict=True)
+        compare(a, "whole", tmp_path)
 
 
 @pytest.mark.parametrize(("numbers", "short"), [((4, 5), 2), ((0, 1, 4), 1), ((0, 4, 5, 6), 0)])
-def test_a_new_card_strictly_stands_in_for_one_card_only(tmp_path, numbers, short):
+def test_a_new_card_stands_in_for_one_card_only(tmp_path, numbers, short):
     write_run(tmp_path, "a", [micro(card(number)) for number in range(4)], placement="every_gpu")
     write_run(tmp_path, "b", [micro(card(number)) for number in numbers], placement="every_gpu")
-    assert compare("a", "b", tmp_path).passed
-    code, out, _ = command("compare", "a", "b", "--strict", store=tmp_path)
+    code, out, _ = command("compare", "a", "b", store=tmp_path)
     assert (code, f"B lacks {short} card" in out) == (bool(short), bool(short))
+
+
+def test_a_shared_loss_is_one_finding(tmp_path):
+    def fleet_rows(clock):
+        return [micro(card(n), clock=clock(n), ilp=ilp) for n in range(64) for ilp in range(1, 6)]
+
+    write_run(tmp_path, "a", fleet_rows(lambda _: 1), placement="every_gpu")
+    write_run(tmp_path, "all", fleet_rows(lambda _: 0.91), placement="every_gpu")
+    write_run(tmp_path, "one", fleet_rows(lambda n: 0.93 if n == 9 else 1), placement="every_gpu")
+    code, out, _ = command("compare", "a", "all", store=tmp_path)
+    assert code == 1 and "320 of 320 pairs share a loss of 9.0%: clock." in out and out.count("\n") < 20
+    one = compare("a", "one", tmp_path)
+    assert one.shifts == ["5 of 5 pairs on GPU-h100-09 (node1) share a loss of 7.0%: clock."]
+    assert (one.counts["slower"], one.pairs["fails"].sum()) == (5, 5)
+
+
+def test_a_library_that_is_slower_on_every_shape_is_one_finding(compared):
+    def rows(cublas):
+        rates = {"cublas": cublas, "mma": 400, "wgmma": 700}
+        return [gemm(name, 4096 + size, rate) for name, rate in rates.items() for size in range(16)]
+
+    assert compared(rows(700), rows(637)).shifts == ["16 of 16 pairs of cublas share a loss of 9.0%: time."]
+
+
+def test_a_kernel_without_flops_is_judged_by_its_time_and_clock(compared):
+    def row(time_us):
+        return gemm("mine", 64, 1, workload="custom", sm_clock_mhz=1800) | {"tflops": 0, "time_us": time_us}
+
+    assert outcomes(compared([row(100)], [row(108.7)])) == [("slower", "work per cycle")]
+
+
+def test_half_the_speed_does_not_pass_for_noise(compared):
+    after = [gemm("cublas", 4096, 700 * share) for share in (0.3, 0.5, 0.7)]
+    assert compared([gemm("cublas", 4096, 700)] * 3, after).exit_code == 4
+
+
+def test_previous_is_a_finished_run_of_the_same_kernel(tmp_path):
+    own_run(tmp_path, "whole", {"N": 64}, lambda **_: 10)
+    cut = own_run(tmp_path, "cut", {"N": [64, 128]}, lambda **_: 10)
+    next(cut.glob("part-*")).unlink()
+    own_run(tmp_path, "other", {"N": 64}, lambda **_: 10, entry="scan")
+    own_run(tmp_path, "now", {"N": 64}, lambda **_: 10)
+    assert find_run(tmp_path, "previous").name == "whole"
+    with pytest.raises(BadInput, match=r"kernel.cu:scan.*share no point"):
+        compare("other", "now", tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("added", "pairs"), [({"UNROLL": 4}, True), ({"cache": "warm"}, True), ({"cache": "cold"}, False)]
+)
+def test_a_new_axis_with_one_value_keeps_versions_paired_unless_it_is_a_condition(tmp_path, added, pairs):
+    own_run(tmp_path, "a", {"N": [64, 128]}, lambda **_: 10)
+    own_run(tmp_path, "b", {"N": [64, 128]} | added, lambda **_: 20)
+    code, out, _ = command("compare", "a", "b", store=tmp_path)
+    assert (code, "2 pairs: 2 slower" in out) == ((1, True) if pairs else (2, False))

@@ -8,6 +8,8 @@ from tcsweep.kernels.errors import BadInput
 from tcsweep.results import fleet
 from tcsweep.results.verdicts import readings
 
+NOISE = "noise; run it again with more `repeats`"
+
 
 def card_rows(number, rng=None, work=1.0, clock=1.0, model=None, **options):
     on = card(number, model) if model else card(number)
@@ -72,8 +74,8 @@ def test_a_card_that_is_slow_under_one_load_only(judged):
 @pytest.mark.parametrize("count", [1, 2])
 def test_a_model_of_few_cards_is_not_held_against_another(judged, count):
     verdicts = judged(cards(range(4)) + cards(range(count), work=0.5, model=A100))
-    assert verdicts.counts == {"failed": 0, "slow": 0, "too_few": count, "ok": 4}
-    assert verdicts.passed
+    assert verdicts.counts == {"failed": 0, "slow": 0, "inconclusive": 0, "too_few": count, "ok": 4}
+    assert verdicts.exit_code == 4
 
 
 def test_points_shared_out_among_cards_say_nothing(judged):
@@ -151,7 +153,7 @@ def test_a_point_that_cannot_run_is_a_fault_only_where_the_peers_ran_it(judged):
 def test_a_baseline_finds_cards_that_are_all_slow(tmp_path, count, clock, verdict):
     write_run(tmp_path / "good", "golden", card_rows(99), placement="every_gpu")
     write_run(tmp_path / "now", "run", cards(range(count), clock=clock), placement="every_gpu")
-    assert fleet("run", tmp_path / "now").passed
+    assert fleet("run", tmp_path / "now").exit_code == (4 if count == 1 else 0)
     options = ("--baseline", "golden", "--store-a", tmp_path / "good", "--format", "json")
     code, out, _ = command("fleet", *options, store=tmp_path / "now")
     lines = json.loads(out)
@@ -165,7 +167,7 @@ def test_a_baseline_adds_to_the_peers_and_says_what_it_lacks(tmp_path):
     rows = cards(range(3)) + card_rows(3, clock=0.9) + cards(range(3), model=A100)
     write_run(tmp_path, "new", rows, placement="every_gpu")
     verdicts = fleet("latest", tmp_path, baseline="previous")
-    assert named(verdicts) == {"h100-03": ("slow", "clock")}
+    assert named(verdicts)["h100-03"] == ("slow", "clock") and verdicts.counts["too_few"] == 3
     assert verdicts.cards["cause"].str.contains("baseline lacks").sum() == 3
 
 
@@ -180,8 +182,8 @@ def test_a_baseline_that_cannot_judge_is_refused(tmp_path):
 @pytest.mark.parametrize(
     ("size", "changes", "verdict", "cause"),
     [
-        (1024, {"busy": 0.93}, "ok", "lower on 1 point, but within noise or jitter"),  # 0.1 µs more
-        (4096, {"busy": 0.9, "noise": 0.05}, "ok", "lower on 1 point, but within noise or jitter"),
+        (1024, {"busy": 0.93}, "ok", None),  # 0.1 µs more
+        (4096, {"busy": 0.91, "noise": 0.05}, "inconclusive", f"against the baseline: {NOISE}"),
         (4096, {"busy": 0.9}, "slow", "against the baseline: idle time"),
         (4096, {"sms": 100}, "slow", "against the baseline: SMs used"),
     ],
@@ -199,7 +201,8 @@ def test_no_card_is_blamed_for_a_bug_in_tcsweep(judged):
     rows[0] = unmeasured(rows[0], "failed", "KeyError", **bug)
     rows += [unmeasured(row, "failed", "KeyError: x\nTraceback", **bug) for row in card_rows(4)]
     verdicts = judged(rows, unopened=[{**card(5), "reason": "TypeError", **bug}])
-    assert verdicts.passed and named(verdicts) == {
+    assert verdicts.exit_code == 4 and named(verdicts) == {
+        "h100-00": ("too_few", "a bug in tcsweep, not in the card: KeyError"),
         "h100-04": ("too_few", "a bug in tcsweep, not in the card: KeyError: x"),
         "h100-05": ("too_few", "a bug in tcsweep, not in the card: TypeError"),
     }
@@ -249,3 +252,32 @@ def test_sound_cards_that_scatter_widen_the_limit(judged):
     clocks = [NormalDist(1, 0.03).inv_cdf((number + 0.5) / 64) for number in range(64)]
     rows = [row for number, clock in enumerate(clocks) for row in card_rows(number, clock=clock)]
     assert min(clocks) < 0.94 and judged(rows).passed
+
+
+@pytest.mark.parametrize("clocks", [[1, 0.5, 0.5, 0.5], [1, 1, 0.91, 0.91], [1, 0.25]], ids=str)
+def test_one_good_card_shows_that_the_others_are_slow(judged, clocks):
+    verdicts = judged([row for number, clock in enumerate(clocks) for row in card_rows(number, clock=clock)])
+    assert (verdicts.exit_code, verdicts.counts["slow"]) == (1, sum(clock < 1 for clock in clocks))
+
+
+def test_every_point_is_judged_and_the_worst_is_named(judged):
+    rows = [
+        micro(card(n), clock=0.4 if (n, ilp) == (7, 9) else 1, ilp=ilp)
+        for n in range(8)
+        for ilp in range(1, 17)
+    ]
+    worst = judged(rows).cards.iloc[0]
+    assert (worst["verdict"], worst["relative_rate"]) == ("slow", pytest.approx(0.4))
+    assert worst["point"].endswith("ilp 9")
+
+
+def test_a_baseline_of_the_same_fleet_names_the_cards_that_are_gone(tmp_path):
+    write_run(tmp_path, "good", cards(range(16)), placement="every_gpu")
+    replaced = [row | {"gpu_uuid": "GPU-new"} for row in card_rows(7)]
+    write_run(tmp_path, "run", cards(range(7)) + replaced, placement="every_gpu")
+    verdicts = fleet("run", tmp_path, baseline="good")
+    assert named(verdicts) == {
+        f"h100-{n:02}": ("failed", "missing: it is in the baseline") for n in range(8, 16)
+    }
+    write_run(tmp_path, "elsewhere", cards(range(32, 35)), placement="every_gpu")
+    assert fleet("elsewhere", tmp_path, baseline="good").passed

@@ -76,3 +76,11 @@ def test_best_tells_forms_apart_and_takes_an_older_row_as_the_plain_one(tmp_path
     write_run(tmp_path, "r", rows)
     best = results.query("SELECT tflops, label FROM best ORDER BY tflops DESC", tmp_path)
     assert best["tflops"].tolist() == [20.0, *[5.0] * 5] and best["label"][0] == "a"
+
+
+def test_equal_layers_without_labels_each_count(tmp_path):
+    cases = [{"n": 64, "k": 64, "layers": 32}] * 2
+    sweep = Sweep(name="toy", workload="gemm", cases=cases, axes={"m": 1, "instruction": "cublas"})
+    folder = gemm_run(tmp_path, "r", sweep, lambda _: 100.0)
+    [line] = summarise(Run("r", folder, {"ok": 1}, 1, (card_of(),))).models
+    assert line["cublas f16"] == 6.4

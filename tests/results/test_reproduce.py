@@ -11,7 +11,7 @@ from synthetic import A100, H200, card, command, unmeasured, write_run
 from tcsweep.kernels.errors import BadInput
 from tcsweep.kernels.hardware.gpus import GPUS
 from tcsweep.orchestrator.reproduce import sweeps_for
-from tcsweep.results import judge_run, load
+from tcsweep.results import judge_run, load, query
 from tcsweep.results.published.figures import load_figures
 from tcsweep.results.store.schema import point_columns
 from tcsweep.sweeps import Sweep
@@ -119,7 +119,7 @@ def test_tolerances_follow_from_the_kind_of_figure(figures, tmp_path, name, valu
     write_run(tmp_path, "run", [row_for(figures[name], value)])
     outcome = judge_run("run", tmp_path)
     assert outcome.figures.set_index("id").loc[name, "verdict"] == verdict
-    assert outcome.passed == (verdict != "differs")
+    assert outcome.exit_code == {"differs": 1, "not_comparable": 4}.get(verdict, 0)
 
 
 def test_a_figure_whose_point_breaks_is_a_miss(figures, tmp_path):
@@ -235,3 +235,16 @@ with cluster(gpus=2):
         ("near", "Stand-in Alpha", "reproduced"),
         ("other", "Stand-in Beta", "reproduced"),
     ]
+
+
+def test_a_rate_that_is_scaled_to_a_datasheet_s_clock_is_not_called_measured():
+    lines = judge_run("h100-reproduce", "builtin", sources=["datasheet"]).figures.set_index("id")
+    line = lines.loc["datasheet-h100-bf16"]
+    sql = f"SELECT tflops FROM results WHERE point_id = '{line['point_id']}' AND tag = 'h100-reproduce'"
+    assert line["measured"] == query(sql, "builtin")["tflops"].median() < 950
+    assert line["at_datasheet_clock"] == pytest.approx(989, abs=1)
+
+
+def test_nothing_comparable_is_not_a_pass():
+    code, out, _ = command("reproduce", "--run", "h100-ldmatrix", "--source", "mamf", store="builtin")
+    assert code == 4 and "No figure could be compared" in out

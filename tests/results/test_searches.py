@@ -70,7 +70,7 @@ def test_compare_holds_winner_against_winner(tmp_path):
     assert list(results.compare("a", "moved", tmp_path, strict=True).pairs["verdict"]) == ["same", "same"]
     assert sorted(results.compare("grid", "a", tmp_path).pairs["verdict"]) == ["same", "slower"]
     code, out, _ = command("compare", "a", "slow", store=tmp_path)
-    assert code == 1 and "2 pairs: 2 slower" in out and "Winner against winner" in out
+    assert code == 1 and "2 pairs: 2 slower" in out and "met by their axes" not in out
 
 
 def by_a(store, run_id, times, problems=(1,), version="", most=None):
@@ -107,10 +107,10 @@ def test_a_search_that_stopped_before_its_turns_beats_none_that_had_them(tmp_pat
     assert (list(comparison.pairs["verdict"]), comparison.unconfirmed) == (["inconclusive"], 1)
 
 
-def test_best_has_each_problem_once_and_for_the_newest_kernel_that_was_searched_on_it(tmp_path):
+def test_best_has_only_the_newest_version_of_a_searched_kernel(tmp_path):
     by_a(tmp_path, "old", {1: [10], 2: [20]}, problems=(1, 2))
     best = by_a(tmp_path, "new", {1: [40], 2: [30]}, version="edited")
-    assert [row[:2] for row in best] == [["new", 30], ["old", 10]]
+    assert [row[:2] for row in best] == [["new", 30]]
 
 
 def test_the_report_shows_the_best_so_far_and_the_axis_that_mattered(tmp_path, monkeypatch):

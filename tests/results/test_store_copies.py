@@ -141,7 +141,7 @@ def test_several_stores_are_read_together(run, tmp_path):
     (tmp_path / "link").symlink_to(run.parent)
     with warnings.catch_warnings(action="error"):
         assert counts([run.parent, tmp_path / "other", tmp_path / "link"]) == {26}
-    assert command("compare", "run", "later", "--store", run.parent, store=tmp_path / "other")[0] == 1
+    assert command("compare", "later", "run", "--store", run.parent, store=tmp_path / "other")[0] == 4
     shutil.copytree(run, tmp_path / "other" / "run")
     with pytest.warns(CopiedRows):
         assert counts([run.parent, tmp_path / "other"]) == {26}

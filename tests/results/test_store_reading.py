@@ -6,15 +6,17 @@ import subprocess
 import sys
 
 import duckdb
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from synthetic import A100, card, command, gemm, grid, micro, predicted, unmeasured, write_run
 from tcsweep import results
 from tcsweep.kernels.errors import BadInput
-from tcsweep.results import queries
 from tcsweep.results import store as stores
 from tcsweep.results.store import DamagedFile, find_run
+from tcsweep.results.store.part import encode
 from tcsweep.results.store.schema import arrow_schema
 
 
@@ -82,16 +84,20 @@ def test_a_damaged_part_is_named_and_the_rest_is_read(store, damage):
     with pytest.warns(DamagedFile, match="b-first.part-00001"):
         assert len(results.load(store)) == 40
     code, out, err = command("query", "SELECT count(DISTINCT (run_id, point_id)) FROM results", store=store)
-    assert (code, out.split()[-1]) == (0, "40")
-    assert err.startswith("warning:") and str(part) in err and err.count("\n") == 1
+    assert (code, out.split()[-1]) == (1, "40")
+    assert err.startswith("warning:") and str(part) in err and "lacks 1 damaged file" in err
+    with pytest.warns(DamagedFile):
+        assert results.compare("b-first", "b-first", store).exit_code == 1
 
 
-def test_a_large_store_finds_damage_when_a_query_meets_it(store, monkeypatch):
-    monkeypatch.setattr(queries, "CHECKED_BYTES", 0)
-    part = store / "b-first" / "part-00001.parquet"
-    part.write_bytes(overwritten(part.read_bytes()))
-    with pytest.warns(DamagedFile, match="part-00001"):
-        assert len(results.query("FROM results", store)) == 40
+def test_one_flipped_bit_is_found_in_a_store_of_any_size(tmp_path):
+    rates = np.random.default_rng(0).uniform(1, 2, 2_500_000)
+    part = write_run(tmp_path, "run", []) / "part-000000.parquet"
+    data = bytearray(encode(pa.table({"point_id": pa.repeat("p", len(rates)), "tflops": rates})))
+    data[len(data) // 2] ^= 0x40
+    part.write_bytes(data)
+    code, out, err = command("query", "SELECT count(tflops) FROM results", store=tmp_path)
+    assert len(data) > 16 * 2**20 and (code, out.split()[-1]) == (1, "0") and "damaged" in err
 
 
 def test_a_flipped_bit_is_not_read_as_a_number(tmp_path):
@@ -135,8 +141,9 @@ def test_best_is_the_fastest_measured_row(store):
     best = results.query("FROM best", store).set_index("workload")
     assert len(best) == 2
     assert best.loc["gemm", "stages"] == 4
-    assert best.loc["microbench", "run_id"] == "b-first"
-    assert best.loc["microbench", "fma_per_clk_per_sm"] == pytest.approx(1365.33, abs=0.01)
+    assert best.loc["microbench", "fma_per_clk_per_sm"] == pytest.approx(
+        682.67, abs=0.01
+    )  # the slower of two
 
 
 def test_saturation_is_the_least_warps_times_ilp_near_the_best(store):
@@ -220,4 +227,4 @@ print(results.compare("before", "a-second", store).passed, results.fleet("before
 print(len(results.build_report(store).findings))
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=tmp_path)
-    assert done.stdout.split() == ["False", "True", "2"], done.stderr
+    assert done.stdout.split() == ["False", "False", "2"], done.stderr

@@ -121,3 +121,36 @@ def test_a_live_function_is_written_out_with_what_it_names(load):
     assert called(load(entry=live)) == 6.5
     with pytest.raises(BadInput, match="uses table"):
         load(entry=needy)
+
+
+def test_only_the_modules_that_the_function_needs_are_stored(load):
+    main = """
+from typing import TYPE_CHECKING
+if TYPE_CHECKING:
+    import hints
+def helper():
+    import near
+def f(x, T):
+    helper()
+def upload():
+    import keys
+if __name__ == "__main__":
+    import settings
+    upload()
+"""
+    sweep = load(
+        {"src/main.py": main} | {f"src/{name}.py": "KEY = 1" for name in ("hints", "keys", "settings")}
+    )
+    assert sweep.stored_files() == ["main.py", "near.py"] and "KEY" not in json.dumps(sweep.to_data())
+
+
+@pytest.mark.parametrize("value", ["made-up-token", {"url": "https://made-up-token@hub"}, b"made-up-token"])
+def test_a_live_function_may_not_carry_a_value_of_the_environment(monkeypatch, value):
+    monkeypatch.setenv("HUB_TOKEN", "made-up-token")
+
+    def f(x):
+        return value
+
+    with pytest.raises(BadInput, match=r"uses value.*HUB_TOKEN") as refusal:
+        Sweep.from_data({"workload": "custom", "kernel": {"entry": f, "arguments": [X], "flops": 1}})
+    assert "made-up-token" not in str(refusal.value)

@@ -11,6 +11,7 @@ from tcsweep.kernels.errors import BadInput
 from tcsweep.kernels.point import Timing
 from tcsweep.kernels.workloads import WORKLOADS, Workload
 from tcsweep.sweeps import Sweep, preview
+from tcsweep.sweeps.spec import stored_spec
 
 MMA = {"instruction": "mma", "shape": "m16n8k16"}
 VALUES = {
@@ -72,10 +73,19 @@ def random_spec(draw):
     return {"workload": "toy", "axes": axes, "exclude": exclude, "include": singles[: draw.randint(0, 3)]}
 
 
+def with_lone_values(toy, axes, asked):
+    lone = [
+        (name, axes[name][0]) for name in VALUES if len(set(axes.get(name, ()))) == 1 and name not in asked
+    ]
+    subsets = (some for count in range(len(lone), -1, -1) for some in combinations(lone, count))
+    return next(wider for some in subsets if not toy.why_not(toy.settings(wider := asked | dict(some))))
+
+
 def visit(toy, spec):
     """The ids of the crossing in order, those of the single points, and whether every value is in a point."""
     names = [name for name in VALUES if name in spec["axes"]]
-    crossed, used = {}, {item for asked in spec["include"] for item in toy.settings(asked).items()}
+    included = [with_lone_values(toy, spec["axes"], asked) for asked in spec["include"]]
+    crossed, used = {}, {item for asked in included for item in toy.settings(asked).items()}
     for values in product(*(spec["axes"][name] for name in names)):
         asked = dict(zip(names, values, strict=True))
         settings = toy.settings(toy.point(asked).axes)
@@ -84,7 +94,7 @@ def visit(toy, spec):
             crossed[toy.point(asked).id] = None
             used |= asked.items()
     all_used = all((name, value) in used for name in names for value in spec["axes"][name])
-    return list(crossed), {toy.point(asked).id for asked in spec["include"]}, all_used
+    return list(crossed), {toy.point(asked).id for asked in included}, all_used
 
 
 def test_random_specs_agree_with_a_plain_visit(toy):
@@ -164,9 +174,13 @@ def test_a_stranded_value_gets_its_own_reason():
         Sweep.from_data({"axes": axes})
 
 
-def test_single_points_take_defaults_and_a_lone_required_value():
-    sweep = Sweep(axes=MMA | {"ilp": 4}, include=[{"warps_per_block": 6}])
-    assert [point.axes for point in sweep.points()] == [MMA | {"ilp": 4}, MMA | {"warps_per_block": 6}]
+def test_single_points_take_the_axes_that_have_one_value():
+    sweep = Sweep(axes=MMA | {"ilp": 4}, include=[{"warps_per_block": 6}, {"ilp": None}])
+    assert [point.axes for point in sweep.points()] == [
+        MMA | {"ilp": 4},
+        MMA | {"ilp": 4, "warps_per_block": 6},
+        MMA,
+    ]
     with pytest.raises(BadInput, match=r"shape is missing.*several values"):
         Sweep.from_data({"axes": MMA | {"shape": ["m16n8k8", "m16n8k16"]}, "include": [{"ilp": 2}]})
 
@@ -207,3 +221,18 @@ def test_preview_counts_kernels_and_estimates_the_length(sizes):
     assert found.estimate.measuring_s == pytest.approx(3 * (12 * sizes + 2), rel=0.04)
     compiling_s = found.kernels * preview.COMPILE_CPU_S / found.estimate.cores
     assert found.estimate.cold_s - found.estimate.warm_s == pytest.approx(compiling_s)
+
+
+def test_an_included_baseline_takes_the_types_and_conditions_but_not_the_tuning():
+    shared = {"shape": "m64n64k64", "input_type": "bf16", "mode": "sustained"}
+    axes = shared | {"instruction": "wgmma", "stages": 4, "tile": "m64n64k64"}
+    data = {"workload": "gemm", "axes": axes, "include": [{"instruction": "cublas"}]}
+    for sweep in (Sweep.from_data(data), Sweep.from_data(Sweep.from_data(data).to_data())):
+        assert list(sweep.points())[-1].axes == shared | {"instruction": "cublas"}
+
+
+def test_a_stored_spec_keeps_the_points_that_it_had():
+    axes = {"instruction": ["mma"], "shape": ["m16n8k16"], "ilp": [4], "iterations": [1, 536]}
+    stored = {"axes": axes, "include": [MMA], "where": ["iterations in [1,536]"]}
+    points = [point.axes for point in Sweep.from_data(stored_spec(stored)).points()]
+    assert points == [MMA | {"ilp": 4, "iterations": count} for count in (1, 536)] + [MMA]

@@ -172,11 +172,40 @@ def test_a_folder_does_not_hide_a_bundled_sweep(tmp_path, monkeypatch):
     assert Sweep.load(name) == Sweep.load(path)
 
 
-def test_a_thousands_separator_in_a_list_is_a_warning(load):
-    with pytest.warns(UserWarning, match=r"spec.yaml:\d: axes.iterations: 4,096 is read as two values"):
-        load(CLEAN + "  iterations: [16, 4,096]")
-    with pytest.warns(UserWarning, match="--set iterations=1,024: 1,024 is read as two values"):
-        load(CLEAN, "iterations=1,024")
+@pytest.mark.parametrize(
+    ("written", "values"),
+    [
+        ("[16, 4,096]", [16, 4096]),
+        ("4,096", [4096]),
+        ("[256,512,1,024,2,048]", None),
+        ("[512,1,024]", [512, 1024]),
+        ("[1,048,576]", [1048576]),
+        ("[64,128,256]", [64, 128, 256]),
+        ("[64,128]", [64, 128]),
+        ("[100,200,300]", [100, 200, 300]),
+        ("[16,32,96,160]", [16, 32, 96, 160]),
+        ("[8, 192]  # not 8,192", [8, 192]),
+        ("{from: 1,024, to: 2,048, times: 2}", [1024, 2048]),
+        *((text, None) for text in ("[1,536]", "[256, 8,192]", "[512,1,536]", "[4,194,304]", "8,192")),
+    ],
+)
+def test_a_thousands_separator_is_read_or_refused_and_never_split(load, written, values):
+    for spec, *overrides in (
+        [f"{CLEAN}  iterations: {written}"],
+        [CLEAN, f"iterations={written.partition('#')[0]}"],
+    ):
+        if values:
+            assert load(spec, *overrides).axes["iterations"] == values
+        else:
+            with pytest.raises(BadInput, match=r"may be one number or several; write \d+ or \d+, \d+"):
+                load(spec, *overrides)
+
+
+def test_so_is_one_in_a_condition(load):
+    spec = f"{CLEAN}  iterations: [16, 24, 1024]\nwhere: iterations in "
+    assert {point.axes["iterations"] for point in load(f"{spec}[16, 24, 1,024]").points()} == {16, 24, 1024}
+    with pytest.raises(BadInput, match="write 1536 or 1, 536"):
+        load(f"{spec}[16, 1,536]")
 
 
 def test_a_rule_that_matches_nothing_is_a_warning(load):

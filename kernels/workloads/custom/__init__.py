@@ -25,6 +25,7 @@ class Custom(Workload):
         BLOCKS,
         MODE,
     )
+    problem = ("input_type", "accumulate_type")
 
     def problem_axes(self, spec: Mapping[str, Any]) -> set[str]:
         """An own axis states the problem if `flops` or the size of a random input depends on it."""

@@ -1,4 +1,4 @@
-"""For more rows than memory holds: DuckDB within a limit, a temporary folder, and frames made on demand."""
+"""Opens DuckDB, within limits that suit a shared machine, and keeps its temporary files."""
 
 import os
 import shutil
@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..kernels.errors import Unavailable
-from .best import literal
+from .sql import literal
+from .store.files import has_address_limit
 from .store.schema import Record
 
 if TYPE_CHECKING:
@@ -20,17 +21,7 @@ if TYPE_CHECKING:
 # Python, the libraries and DuckDB's unmetered buffers come on top, and each thread has buffers of its own.
 MEMORY_MB = 900
 MAX_THREADS = 4
-
-
-def bounded(connection: "Connection", share: float = 1.0) -> "Connection":
-    threads = max(1, int(share * min(MAX_THREADS, os.cpu_count() or 1)))
-    return connection.execute(f"SET memory_limit = '{share * MEMORY_MB:.0f}MB'; SET threads = {threads}")
-
-
-def fetch(connection: "Connection", sql: str) -> list[Record]:
-    answer = connection.execute(sql)
-    names = [column[0] for column in answer.description]
-    return [dict(zip(names, row, strict=True)) for row in answer.fetchall()]
+_SETTINGS = "SET TimeZone = 'UTC'; SET enable_progress_bar = false; SET python_enable_replacements = false"
 
 
 class Scratch:
@@ -45,16 +36,38 @@ class Scratch:
         return literal(str(self.folder / name))
 
     @contextmanager
-    def connect(self) -> Iterator["Connection"]:
+    def connect(self, share: float | None = 1.0) -> Iterator["Connection"]:
+        """A new database with this share of the limits. With None, as for a user's SQL, DuckDB sets them."""
         import duckdb
 
-        config = {"autoinstall_known_extensions": False, "temp_directory": str(self.folder / "spilled")}
+        config: dict[str, Any] = {"autoinstall_known_extensions": False}
+        config["temp_directory"] = tempfile.mkdtemp(dir=self.folder)
+        if share:
+            config["memory_limit"] = f"{share * MEMORY_MB:.0f}MB"
+            config["threads"] = max(1, int(share * min(MAX_THREADS, os.cpu_count() or 1)))
+        if has_address_limit():
+            config["threads"] = 1
         try:
             with duckdb.connect(config=config) as connection:
-                yield bounded(connection.execute("SET enable_progress_bar = false"))
+                yield connection.execute(_SETTINGS)
         except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
             cause = str(error).partition("\n")[0]
+            if isinstance(error, duckdb.IOException) and str(self.folder.parent / "tcsweep-") not in cause:
+                raise  # about a file that the SQL names
             raise Unavailable(f"cannot work through the rows in {self.folder.parent}: {cause}") from None
+
+
+def fetch(connection: "Connection", sql: str) -> list[Record]:
+    answer = connection.execute(sql)
+    names = [column[0] for column in answer.description]
+    return [dict(zip(names, row, strict=True)) for row in answer.fetchall()]
+
+
+def records(frame: "pd.DataFrame") -> list[Record]:
+    """The rows as dictionaries, with None for every null."""
+    values = frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
+    names = list(frame.columns)
+    return [dict(zip(names, row, strict=True)) for row in values]
 
 
 class OnDemand:

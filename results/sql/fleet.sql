@@ -1,0 +1,39 @@
+-- Judges each reading of side B in one slice against two norms: that of B's own cards, and that of side A,
+-- the baseline. Adds each card's worst point and its faults to two tables.
+CREATE OR REPLACE VIEW rated AS FROM readings WHERE status = 'ok' AND rate IS NOT NULL;
+
+INSERT INTO standings BY NAME
+-- No fault makes a card fast. So the norm is the median of the fastest cards, down to the first gap of more
+-- than the threshold.
+WITH floors AS (
+    SELECT side, point, gpu_name, count(*) AS cards, max(rate) FILTER (next_rate < (1 - $threshold) * rate) AS floor
+    FROM (
+        SELECT side, point, gpu_name, rate,
+            lead(rate, 1, 0) OVER (PARTITION BY side, point, gpu_name ORDER BY rate DESC) AS next_rate
+        FROM rated)
+    GROUP BY ALL HAVING side = 'a' OR count(*) > 1),
+norms AS (
+    SELECT side, point, gpu_name, cards, median(COLUMNS(['rate', 'work', 'clock', 'sms', 'time_us', 'noise'])),
+        1.4826 * mad(rate) / median(rate) AS scatter
+    FROM rated JOIN floors USING (side, point, gpu_name) WHERE rate >= floor GROUP BY ALL),
+ratios AS (
+    SELECT one.gpu_uuid, norm.side = 'a' AS is_baseline, norm.side = 'a' OR cards >= $min_cards AS is_enough,
+        one.rate / norm.rate AS ratio, sqrt(one.noise ** 2 + norm.noise ** 2) AS joint_noise,
+        -- Sound cards that scatter widen the threshold as noise does. Twice the threshold is always slow.
+        greatest(least(uncertainty(joint_noise, one.whole, norm.time_us), 2 * $threshold),
+            least(5 * scatter, 1.5 * $threshold)) AS margin,
+        greatest(severity(1 - ratio, $threshold, margin), (joint_noise > $threshold)::INTEGER) AS level,
+        {level: level, loss: 1 - ratio, place: one.place, rate: ratio, work: one.work / norm.work,
+            clock: one.clock / norm.clock, sms: one.sms / norm.sms} AS standing
+    FROM rated one JOIN norms norm USING (point, gpu_name) WHERE one.side = 'b')
+SELECT gpu_uuid, is_baseline, count(*) FILTER (is_enough) AS points, max(standing) AS worst FROM ratios GROUP BY ALL;
+
+-- That a point cannot run is a fault only if another card of the model measured it.
+INSERT INTO faults BY NAME
+SELECT gpu_uuid, count(DISTINCT point) FILTER (status = 'ok') AS points, count(*) FILTER (is_fault) AS bad,
+    count(*) FILTER (is_fault AND NOT verified) AS wrong, min(place) FILTER (is_fault) AS place
+FROM (
+    SELECT *, status IN ('rejected', 'failed')
+        OR status <> 'ok' AND (point, gpu_name) IN (SELECT point, gpu_name FROM rated) AS is_fault
+    FROM slice WHERE side = 'b')
+GROUP BY ALL;
