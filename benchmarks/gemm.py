@@ -17,15 +17,18 @@ from pathlib import Path
 from typing import Any
 
 from tcsweep.kernels.axes import Shape
+from tcsweep.kernels.plan import Analysis
 from tcsweep.kernels.point import Point
 from tcsweep.kernels.workloads import WORKLOADS
 from tcsweep.kernels.workloads.base import SETTLE_S, SUSTAIN_S
-from tcsweep.workers import proof, timing
-from tcsweep.workers.cuda.events import REST_S
-from tcsweep.workers.cuda.head_start import OUTLASTED_GATES
+from tcsweep.workers import checks
+from tcsweep.workers.cuda.tools import Tools
 from tcsweep.workers.cuda_device import CudaDevice
-from tcsweep.workers.runners.gemm.launch import cublas_launch, own_launch
-from tcsweep.workers.runners.gemm.matrices import Launch, Matrices, Replays
+from tcsweep.workers.runners.gemm import gemm_job
+from tcsweep.workers.runners.harness import EventHarness, timers_for
+from tcsweep.workers.runners.job import Job
+from tcsweep.workers.timing import protocol as timing
+from tcsweep.workers.timing.events import COOLDOWN_S, OUTLASTED_GATES, EventTimer
 
 # N and K of layers of Llama 3 8B, of Llama 3 70B over 8 cards, and of DeepSeek V3.
 LAYERS = [(6144, 4096), (4096, 4096), (28672, 4096), (4096, 14336), (1280, 8192), (8192, 1024)]
@@ -72,29 +75,31 @@ def cases(work: str, input_type: str) -> Iterator[Case]:
         yield "512×16×500000", {"shape": "512x16x500000"}
 
 
+def verify(tools: Tools, analysis: Analysis, job: Job) -> None:
+    checks.verify({}, next(EventHarness(tools, analysis, job, {}).check()))
+
+
 def measure(device: CudaDevice, point: Point, turns: int) -> dict[str, Any]:
     """Each contender's µs, with the planner's choices."""
     tools, row, baseline = device.tools, {"flags": []}, {"flags": []}
     analysis = device.analyst.analyse(point, row)
     layout, mode = analysis.plan.layout, analysis.settings["mode"]
-    matrices, samplers = Matrices(tools, layout, "normal", 1), {}
-
-    def enter(name: str, launch: Launch, has_run: bool = False) -> None:
-        if not has_run:
-            matrices.run(launch)
-        proof.verify({}, matrices.compare(), layout.tolerance + 0.01 * (name != "ours"))
-        samplers[name] = Replays(tools, matrices, launch, mode)
-        matrices.poison()
-
-    enter("cublas", cublas_launch(tools, matrices, baseline))
+    axes = {name: value for name, value in point.axes.items() if name != "overlap"} | {
+        "instruction": "cublas"
+    }
+    library = device.analyst.analyse(WORKLOADS["gemm"].point(axes), baseline)
+    jobs = {"cublas": gemm_job(tools, library, baseline), "ours": gemm_job(tools, analysis, row)}
+    for job in jobs.values():
+        verify(tools, analysis, job)
     if find_spec("torch"):
-        from gemm_torch import torch_launch
+        from gemm_torch import TorchJob
 
         try:
-            enter("torch", torch_launch(matrices), has_run=True)
+            verify(tools, library, TorchJob(tools, library, is_checked=True))
+            jobs["torch"] = TorchJob(tools, library)
         except RuntimeError as refusal:
             print(f"torch refuses {dict(point.axes)}: {str(refusal).splitlines()[0]}")
-    enter("ours", own_launch(tools, analysis, row)[0])
+    samplers = dict(zip(jobs, timers_for(tools, analysis, list(jobs.values())), strict=True))
     rows = layout.shape.m / layout.groups
     us = burst(samplers, rows) if mode == "burst" else sustained(samplers, turns)
     choices = ("tile", "swap", "warps_per_block", "cluster", "multicast", "split_k", "split_in")
@@ -116,16 +121,16 @@ def in_turns(names: list[str], count: int) -> list[str]:
     return [name for turn in range(count) for name in (names if turn % 2 else names[::-1])]
 
 
-def burst(samplers: dict[str, Replays], rows: float) -> dict[str, float]:
+def burst(samplers: dict[str, EventTimer], rows: float) -> dict[str, float]:
     times = defaultdict(list)
     for name in in_turns(list(samplers), BURST_TURNS):
-        time.sleep(next((rest_s for most, rest_s in SHORT_RESTS_S.items() if rows <= most), REST_S))
+        time.sleep(next((rest_s for most, rest_s in SHORT_RESTS_S.items() if rows <= most), COOLDOWN_S))
         samplers[name].warm_up(None)
         times[name] += samplers[name].sample(2)
     return {name: statistics.median(found) for name, found in times.items()}
 
 
-def sustained(samplers: dict[str, Replays], turns: int) -> dict[str, float]:
+def sustained(samplers: dict[str, EventTimer], turns: int) -> dict[str, float]:
     for sampler in samplers.values():  # whose first rounds may have rests in them
         for _ in range(1 + OUTLASTED_GATES):
             sampler.sample(timing.FIRST_SAMPLES)
@@ -159,6 +164,7 @@ def main() -> None:
     parser.add_argument("--types", type=lambda text: text.split(","), default="bf16,e4m3")
     parser.add_argument("--shapes", type=lambda text: text.split(","), default=[])
     parser.add_argument("--instruction", default="wgmma")
+    parser.add_argument("--overlap", action="store_true", help="of our launches, which the rivals' never do")
     parser.add_argument("--turns", type=int, default=2, help="of each contender, in sustained mode")
     parser.add_argument("--csv", type=Path, help="for every shape's times and choices")
     options = parser.parse_args()
@@ -169,6 +175,7 @@ def main() -> None:
         works = options.works or (() if own else WORKS)
         for name, axes in own + [case for work in works for case in cases(work, input_type)]:
             axes |= {"shape": str(Shape.parse(axes["shape"])), "input_type": input_type}
+            axes |= {"overlap": True} if options.overlap else {}
             lines[f"{input_type}, {name}"].append(
                 WORKLOADS["gemm"].point(axes | {"instruction": options.instruction})
             )

@@ -10,73 +10,57 @@ import statistics
 import sys
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from dataclasses import replace
 
-from gemm import burst
+from gemm import burst, verify
 from tcsweep.kernels.axes import Shape
-from tcsweep.kernels.hardware import Gpu
-from tcsweep.kernels.toolchain.compiler import compile_cubin
+from tcsweep.kernels.plan import Analysis
 from tcsweep.kernels.workloads import WORKLOADS
 from tcsweep.kernels.workloads.gemm import wgmma
-from tcsweep.kernels.workloads.gemm.layout import Layout
 from tcsweep.kernels.workloads.gemm.wgmma_choice import candidates
-from tcsweep.workers import proof
-from tcsweep.workers.cuda import events
-from tcsweep.workers.cuda.tools import Tools
 from tcsweep.workers.cuda_device import CudaDevice
-from tcsweep.workers.runners.gemm.launch import plan_launch
-from tcsweep.workers.runners.gemm.matrices import Matrices, Replays
+from tcsweep.workers.runners.gemm import gemm_job
+from tcsweep.workers.runners.harness import EventHarness, timers_for
+from tcsweep.workers.runners.job import Job
+from tcsweep.workers.timing.events import COOLDOWN_S
 
 SHAPES = ("4x5120x5120", "48x2304x9216", "112x9728x2560", "448x3328x4352", "1280x6656x1664")
 CHOICES = ("tile", "swap", "cluster", "multicast", "split_k", "split_in")
 FINALISTS = 8
-BRIEF_US = 500
 
 
-class Grids(NamedTuple):
-    plans: list[list[wgmma.HopperPlan]]  # for each shape; the first is the planner's
-    cubins: dict[Any, bytes]
+def grid(device: CudaDevice, shape: str) -> list[Analysis]:
+    """The first is the planner's."""
+    axes = {"shape": str(Shape.parse(shape)), "input_type": "bf16", "instruction": "wgmma"}
+    chosen, gpu = device.analyst.analyse(WORKLOADS["gemm"].point(axes), {}), device.analyst.gpu
+    plans = [wgmma.plan_of(chosen.plan.layout, gpu, *one) for one in candidates(chosen.plan.layout, gpu, {})]
+    builds = [device.analyst.build(plan.kernel) for plan in plans]
+    others = (
+        replace(chosen, plan=plan, binary=one.result()[0]) for plan, one in zip(plans, builds, strict=True)
+    )
+    return [chosen, *others]
 
 
-def build(shapes: Sequence[str], gpu: Gpu) -> Grids:
-    grids = []
-    for shape in shapes:
-        axes = {"shape": str(Shape.parse(shape)), "input_type": "bf16", "instruction": "wgmma"}
-        layout = Layout.of(WORKLOADS["gemm"].settings(axes), gpu)
-        others = [wgmma.plan_of(layout, gpu, *one) for one in candidates(layout, gpu, {})]
-        grids.append([wgmma.plan(layout, {}, gpu), *others])
-    kernels = list({plan.kernel for plans in grids for plan in plans})
-    with ThreadPoolExecutor() as pool:
-        cubins = [cubin for cubin, _ in pool.map(compile_cubin, kernels)]
-    return Grids(grids, dict(zip(kernels, cubins, strict=True)))
-
-
-def table_line(tools: Tools, plans: list[wgmma.HopperPlan], cubins: dict[Any, bytes]) -> float:
+def table_line(device: CudaDevice, plans: list[Analysis]) -> float:
     """Prints it, and returns the planner's share of the best speed."""
-    layout = plans[0].layout
-    matrices = Matrices(tools, layout, "normal", 1)
+    tools, layout = device.tools, plans[0].plan.layout
 
-    def sampler(plan: wgmma.HopperPlan) -> Replays:
-        function = tools.context.function(cubins[plan.kernel], "gemm", plan.dynamic_smem_bytes)
-        launch, _ = plan_launch(tools.context, function, plan, {"grid_blocks": plan.blocks})
-        return Replays(tools, matrices, launch, "burst")
+    def job(one: Analysis) -> Job:
+        return gemm_job(tools, one, {"max_blocks_per_sm": 1})
 
-    def brief_us(plan: wgmma.HopperPlan) -> float:
-        matrices.poison()
-        us = min(sampler(plan).sample(2))
-        proof.verify({}, matrices.compare(), layout.tolerance)
-        return us
+    def brief_us(one: Analysis) -> float:
+        verify(tools, one, job(one))
+        harness = EventHarness(tools, one, job(one), {})
+        return harness.timer(harness.try_out()).sample(1)[0]
 
-    usual_us, events.SAMPLE_US["burst"] = events.SAMPLE_US["burst"], BRIEF_US
     finalists = [plans[0], *sorted(plans[1:], key=brief_us)[:FINALISTS]]
-    events.SAMPLE_US["burst"] = usual_us
-    time.sleep(events.REST_S)
-    us = burst({str(index): sampler(plan) for index, plan in enumerate(finalists)}, layout.shape.m)
+    timers = timers_for(tools, plans[0], list(map(job, finalists)))
+    time.sleep(COOLDOWN_S)
+    us = burst({str(index): timer for index, timer in enumerate(timers)}, layout.shape.m)
     best = min(us, key=us.__getitem__)
 
     def words(index: str) -> str:
-        columns = finalists[int(index)].columns
+        columns = finalists[int(index)].plan.columns
         return f"{us[index]:.2f} µs: {' '.join(str(columns[name]) for name in CHOICES)}"
 
     share = us[best] / us["0"]
@@ -84,13 +68,12 @@ def table_line(tools: Tools, plans: list[wgmma.HopperPlan], cubins: dict[Any, by
     return share
 
 
-def measure(device: CudaDevice, grids: Grids) -> None:
+def measure(device: CudaDevice, shapes: Sequence[str]) -> None:
     print(f"{device.card.gpu_name}; the settings are {', '.join(CHOICES)}\n")
     print("| Shape | Points | The planner's | The best | Share |\n|---|--:|---|---|--:|")
-    shares = [table_line(device.tools, plans, grids.cubins) for plans in grids.plans]
+    shares = [table_line(device, grid(device, shape)) for shape in shapes]
     print(f"\nmean {statistics.fmean(shares):.3f}, least {min(shares):.3f}")
 
 
 if __name__ == "__main__":
-    card = CudaDevice()
-    measure(card, build(sys.argv[1:] or SHAPES, card.analyst.gpu))
+    measure(CudaDevice(), sys.argv[1:] or SHAPES)

@@ -1,57 +1,63 @@
 """torch as a contender: its call for a GEMM's form, on tcsweep's matrices and in CuPy's current stream."""
 
+from collections.abc import Callable
+
 import cupy
 import numpy as np
 import torch
+from tcsweep.kernels.plan import Analysis
 from tcsweep.kernels.workloads.gemm.layout import SCALE_BLOCK, Operand
 from tcsweep.workers.cuda import graphs
-from tcsweep.workers.runners.gemm.matrices import Launch, Matrices
+from tcsweep.workers.cuda.tools import Tools
+from tcsweep.workers.runners.gemm.job import GemmJob
+from tcsweep.workers.runners.job import Buffers
 
 TYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "e4m3": torch.float8_e4m3fn}
 
 
-def torch_launch(matrices: Matrices) -> Launch:
-    """It has left its answer in the D of the latest launch."""
-    layout, (m, n, k) = matrices.layout, matrices.layout.shape
-    tensors = [torch.from_dlpack(buffer) for buffer in (matrices.a, matrices.b, matrices.d)]
-    one, ends = torch.ones((), device="cuda"), torch.tensor(np.cumsum(layout.rows), dtype=torch.int32).cuda()
+class TorchJob(GemmJob):
+    def __init__(self, tools: Tools, analysis: Analysis, is_checked: bool = False) -> None:
+        """A call that returns its own D has that copied into ours only if it `is_checked`."""
+        super().__init__(tools, analysis, print, rounds_parts=True)
+        self._is_checked, self._one = is_checked, torch.ones((), device="cuda")
+        self._ends = torch.tensor(np.cumsum(self._layout.rows), dtype=torch.int32).cuda()
 
-    def view(
-        which: int, at: int, dtype: torch.dtype, shape: tuple[int, ...], steps: tuple[int, ...]
-    ) -> torch.Tensor:
-        return tensors[which][at - tensors[which].data_ptr() :].view(dtype).as_strided(shape, steps)
+    def begin(self, buffers: Buffers, reset: Callable[[], None]) -> None:
+        launch = self.launcher(buffers)
+        with graphs.stream():  # for which torch must first allocate its workspace
+            launch()
 
-    def scales(which: int, at: int, operand: Operand, *sizes: tuple[int, int]) -> torch.Tensor:
-        return view(which, at + layout.scales_at(operand), torch.float32, *sizes)
+    def launcher(self, buffers: Buffers) -> Callable[[], object]:
+        layout, (m, n, k) = self._layout, self._layout.shape
+        raw = {name: torch.from_dlpack(buffer) for name, buffer in buffers.items()}
+        a = raw["A"].view(TYPES[layout.input_type]).as_strided((m, k), layout.a.steps)
+        b_steps = layout.b.pitch * layout.stride, *layout.b.steps
+        b = raw["B"].view(a.dtype).as_strided((layout.groups, n, k), b_steps).mT
+        d = raw["D"].view(TYPES[layout.output_type]).as_strided((m, n), (layout.d_stride, 1))
 
-    def call(a_at: int, b_at: int, d_at: int) -> torch.Tensor:
-        a = view(0, a_at, TYPES[layout.input_type], (m, k), layout.a.steps)
-        b = view(
-            1, b_at, a.dtype, (layout.groups, n, k), (layout.b.pitch * layout.stride, *layout.b.steps)
-        ).mT
-        d = view(2, d_at, TYPES[layout.output_type], (m, n), (layout.d_stride, 1))
-        if layout.groups > 1:
-            return torch._grouped_mm(a, b, ends)  # which has no `out`
-        if layout.element_bytes == 2:
-            return torch.matmul(a, b[0], out=d)
-        both, blocks = (one, one), layout.scales_along_k
+        def scales(name: str, operand: Operand, *sizes: tuple[int, int]) -> torch.Tensor:
+            return raw[name][layout.scales_at(operand) :].view(torch.float32).as_strided(*sizes)
+
+        both, blocks = (self._one, self._one), layout.scales_along_k
         if layout.scaling == "row":
-            both = scales(0, a_at, layout.a, (m, 1), (1, 1)), scales(1, b_at, layout.b, (1, n), (n, 1))
+            both = scales("A", layout.a, (m, 1), (1, 1)), scales("B", layout.b, (1, n), (n, 1))
         if layout.scaling == "block":
             b_sizes = (blocks, -(-n // SCALE_BLOCK)), (1, blocks)
-            both = scales(0, a_at, layout.a, (m, blocks), (1, m)), scales(1, b_at, layout.b, *b_sizes)
-        return torch._scaled_mm(
-            a, b[0], *both, out_dtype=d.dtype, use_fast_accum=layout.fast_accumulate, out=d
-        )
+            both = scales("A", layout.a, (m, blocks), (1, m)), scales("B", layout.b, *b_sizes)
 
-    def launch(*addresses: int) -> torch.Tensor:
-        with torch.cuda.stream(torch.cuda.ExternalStream(cupy.cuda.get_current_stream().ptr)):
-            return call(*addresses)
+        def call() -> torch.Tensor:
+            if layout.groups > 1:
+                return torch._grouped_mm(a, b, self._ends)
+            if layout.element_bytes == 2:
+                return torch.matmul(a, b[0], out=d)
+            return torch._scaled_mm(
+                a, b[0], *both, out_dtype=d.dtype, use_fast_accum=layout.fast_accumulate, out=d
+            )
 
-    # In the stream that is captured, for which torch must first allocate its workspace.
-    with graphs.stream():
-        answer = launch(*matrices.addresses(matrices.launches))
-    d_at = matrices.addresses(matrices.launches)[2]
-    view(2, d_at, answer.dtype, (m, n), (layout.d_stride, 1)).copy_(answer.clone())
-    matrices.launches += 1
-    return launch  # pyright: ignore[reportReturnType]
+        def launch() -> None:
+            with torch.cuda.stream(torch.cuda.ExternalStream(cupy.cuda.get_current_stream().ptr)):
+                answer = call()
+                if self._is_checked and answer is not d:
+                    d.copy_(answer)
+
+        return launch

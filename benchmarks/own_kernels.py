@@ -7,15 +7,16 @@ The plain launches reuse one set of buffers, which nothing puts back or checks.
 
 import statistics
 import sys
+from collections.abc import Collection, Sequence
 from functools import partial
 from pathlib import Path
 
+import cupy
 from tcsweep.kernels.point import Point
 from tcsweep.sweeps import Sweep
-from tcsweep.workers.cuda import events
-from tcsweep.workers.cuda.context import address
 from tcsweep.workers.cuda_device import CudaDevice
-from tcsweep.workers.runners.custom.inputs import Problem
+from tcsweep.workers.runners.custom import custom_job
+from tcsweep.workers.timing.events import SAMPLE_US, EventTimer, Marks, Span
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from measuring import own_points
@@ -57,22 +58,32 @@ def kernels(mode: str) -> dict[str, Point]:
     }
 
 
-def plain_us(device: CudaDevice, point: Point) -> float:
-    import cupy
+class PlainLaunches:
+    """For the event timer."""
 
-    row = {}
-    analysis = device.analyst.analyse(point, row)
-    plan, function = analysis.plan, device.tools.load(analysis, row)
-    filled = Problem(device.tools, {"reference": None}, plan.arguments, {}).inputs(0).values
-    buffers = {
-        one.name: filled[one.name].copy() if one.fill else cupy.empty(one.bytes, "u1")
-        for one in plan.arguments
-    }
-    values = tuple(address(buffers[one.name]) if one.size else one.scalar for one in plan.arguments)
-    launch = partial(function, plan.grid, plan.block, values)
-    launch()
-    events.time_launches(device.tools, launch, 1, analysis.settings["mode"], None, row)
-    return row["time_us"]
+    def __init__(self, device: CudaDevice, point: Point) -> None:
+        analysis = device.analyst.analyse(point, row := {})
+        self._job, self._series = custom_job(device.tools, analysis, row), {}
+        filled = self._job.cases[0].values
+        self._buffers = {
+            one.name: filled.get(one.name, cupy.empty(one.bytes, "u1")) for one in self._job.arrays
+        }
+
+    def arrange(self, wanted: int) -> int:
+        return wanted
+
+    def prepare(self, counts: Collection[int]) -> None:
+        for count in set(counts) - self._series.keys():
+            self._series[count] = self._job.bind([self._buffers] * count)
+
+    def queue(self, counts: Sequence[int], span: Span) -> list[Marks]:
+        return [span(self._series[count].launch) for count in counts]
+
+
+def plain_us(device: CudaDevice, point: Point, mode: str) -> float:
+    launches = PlainLaunches(device, point)
+    launch_us = min(EventTimer(device.tools, launches, SAMPLE_US[mode], mode).sample(2))
+    return EventTimer(device.tools, launches, launch_us, mode).run(None)["time_us"]
 
 
 def main(mode: str = "burst", *names: str) -> None:
@@ -82,7 +93,7 @@ def main(mode: str = "burst", *names: str) -> None:
     )
     for name, point in kernels(mode).items():
         if not names or name in names:
-            pairs = [(plain_us(device, point), device.measure(point)["time_us"]) for _ in turns]
+            pairs = [(plain_us(device, point, mode), device.measure(point)["time_us"]) for _ in turns]
             plain, proved = map(statistics.median, zip(*pairs, strict=True))
             print(f"| {name} | {plain:.2f} | {proved:.2f} | {proved / plain - 1:+.1%} |", flush=True)
 

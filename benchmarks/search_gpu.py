@@ -208,10 +208,10 @@ def load(path: Path) -> list[Row]:
 
 
 def open_card() -> Any:
-    from tcsweep.workers.cuda import events
     from tcsweep.workers.cuda_device import CudaDevice
+    from tcsweep.workers.timing import events
 
-    events.REST_S = REST_S
+    events.COOLDOWN_S = REST_S
     return CudaDevice()
 
 

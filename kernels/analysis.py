@@ -79,7 +79,7 @@ class Analyst:
         plan, found = analysis.plan, analysis.audit
         if not analysis.binary or not found:
             return analysis
-        plan.check(analysis.binary)
+        plan.check(analysis.binary, found)
         occupancy.require_resident(
             self.gpu, footprint(plan, analysis.binary), plan.blocks_per_sm or 1, plan.warp_multiple
         )

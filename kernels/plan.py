@@ -28,8 +28,8 @@ class Plan:
     warp_trips: int | None = None  # of the audited loop in one launch, summed over warps
     columns: Row = field(default_factory=Row)  # the choices and counts, for the row
 
-    def check(self, binary: Binary) -> None:
-        """Raises `Failed` if the kernel that was built cannot take this launch."""
+    def check(self, binary: Binary, audit: Audit) -> None:
+        """Raises `NoMeasurement` unless the kernel that was built fits this plan."""
 
     @property
     def blocks(self) -> int:
@@ -95,3 +95,7 @@ class Analysis:
     plan: Plan
     binary: Binary | None = None
     audit: Audit | None = None
+
+    @property
+    def cache(self) -> str | None:
+        return self.plan.columns.get("cache") or self.settings.get("cache")

@@ -35,11 +35,17 @@ class Point:
     # has a hash, and whether its tolerance is the default.
     attached: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
     label: str | None = field(default=None, compare=False, repr=False)  # of its cases; no part of the id
+    inverted: str | None = field(
+        default=None, compare=False, repr=False
+    )  # a switch that the id states if false
 
     @property
     def id(self) -> str:
         """Stable across runs, GPUs and releases: a new axis with a default leaves it unchanged."""
-        asked: dict[str, Any] = {"workload": self.workload, "axes": self.axes}
+        axes = dict(self.axes)
+        if self.inverted and not axes.pop(self.inverted, False):
+            axes[self.inverted] = False
+        asked: dict[str, Any] = {"workload": self.workload, "axes": axes}
         if self.timing and self.timing.asked():
             asked["timing"] = self.timing.asked()
         if self.definition:

@@ -36,8 +36,6 @@ class Flag(StrEnum):
     WARP_BARRIERS = auto()
     CHANGES_INPUT = auto()
     UNTOUCHED_BUFFERS = auto()
-    SMALL_VALUES_WRONG = auto()
-    INEXACT_INTEGERS = auto()
     LARGE_ERROR = auto()
     OVERFLOW = auto()
     SEVERAL_CALLS = auto()
@@ -91,6 +89,7 @@ class PointColumns(TypedDict, total=False):
     swap: Column[bool, "A GEMM's B is the instruction's first operand, as asked or as chosen."]
     multicast: Column[str | None, "The operands that a GEMM's cluster shares: `a`, `b` or `both`."]
     prefetch: Column[int, "A GEMM's stages that get their B before the launch ahead has ended."]
+    overlap: Column[bool, "A GEMM's launch may start before the one ahead has ended. No other kernel's does."]
 
 
 class MachineColumns(TypedDict, total=False):
@@ -149,9 +148,9 @@ class MeasuredColumns(TypedDict, total=False):
     tflops: Column[float | None, "Whole card; TOP/s for integers, dense-equivalent if sparse.", "TFLOP/s"]
     fma_per_clk_per_sm: Column[float, "Work per cycle of the SMs that ran.", "FMA/clk/SM"]
     fraction_of_peak: Column[float | None, "`fma_per_clk_per_sm` over the tabled peak.", "fraction"]
-    sm_clock_mhz: Column[float | None, "Cycles over time, both read in the kernel.", "MHz"]
+    sm_clock_mhz: Column[float | None, "Cycles over time, read in a loop or around timed launches.", "MHz"]
     time_us: Column[float, "The median of `samples_us`; in sustained mode their mean.", "µs"]
-    event_time_us: Column[float, "The same launches by CUDA events, with their overhead.", "µs"]
+    event_time_us: Column[float, "The same launches by CUDA events; a loop's with their overhead.", "µs"]
     samples_us: Column[list[float], "Each sample's time for one launch.", "µs"]
     noise: Column[float | None, "The samples' spread, in cycles where those are counted.", "fraction"]
     max_rel_error: Column[float | None, "The largest error over the largest answer.", "fraction"]

@@ -18,7 +18,7 @@ def model_table(totals: Sequence[Total]) -> tuple[list[dict[str, Any]], list[str
     varied = [name for name in SETUP[1:] if len({one.setup.get(name) for one in totals} - {None}) > 1]
     # A setup has these only where they are not the layers' own, as after `--set`.
     resized = ["n", "k", *["groups"] * any((one.setup.get("groups") or 1) > 1 for one in totals)]
-    names = [name for name in SETUP if name in (*varied, "instruction", "input_type", *resized)]
+    names = [name for name in SETUP if name in (*varied, "instruction", "input_type", "overlap", *resized)]
     lines: dict[tuple[str, str, int], dict[str, float | None]] = {}
     for one in totals:
         column = " ".join(word for name in names for word in _words(name, one.setup.get(name))) or "ms"
@@ -43,6 +43,8 @@ def model_table(totals: Sequence[Total]) -> tuple[list[dict[str, Any]], list[str
 def _words(name: str, value: Any) -> list[str]:
     if value is None:
         return []
+    if name == "overlap":
+        return ["overlapped"] if value else []
     if name == "params":
         return param_words(value)
     return [value if name in _NAMED_BY_VALUE else f"{name} {value}"]

@@ -38,8 +38,11 @@ MAX_LINES = 20
 MAX_REASONS = 5
 REASON_CHARS = 240
 _WHOLE_KERNELS = {
-    "instruction IS DISTINCT FROM 'cublas'": (
+    "kernel_hash IS NOT NULL": (
         "A prediction compiles and audits a whole kernel, but only a card can give its time."
+    ),
+    "workload = 'custom' AND kernel_hash IS NULL": (
+        "A prediction checks only the spec of a Python function: it was not imported, compiled or audited."
     ),
     "instruction = 'cublas'": "Only a card can tell whether cuBLAS takes a problem, and how long it needs.",
 }

@@ -13,12 +13,12 @@ POINT_COLUMNS = (
     *("sweep", "workload", "instruction", "shape", "input_type", "accumulate_type", "output_type"),
     *("warps_per_block", "blocks_per_sm", "ilp", "operands", "smem_padding", "tile", "stages", "cluster"),
     *("cache", "fill", "mode", "params", "grid_blocks", "sm_count", "label", *FORM),
-    *("split_k", "split_in", "swap", "multicast", "prefetch"),
+    *("split_k", "split_in", "swap", "multicast", "prefetch", "overlap"),
 )
 _USUAL = {
     **{"operands": "registers", "smem_padding": 16, "fill": "normal", "mode": "burst"},
     **{"fill_scale": 1, "fast_accumulate": True, "transpose": False},
-    **{"cluster": 1, "split_k": 1, "swap": False, "prefetch": 0},
+    **{"cluster": 1, "split_k": 1, "swap": False, "prefetch": 0, "overlap": False},
 }
 _SETTINGS = (
     *(
@@ -34,7 +34,7 @@ _SETTINGS = (
         "split_k",
         "split_in",
     ),
-    *("cache", "fill", "mode"),
+    *("cache", "fill", "mode", "overlap"),
 )
 
 
@@ -87,7 +87,9 @@ def form_words(row: Mapping[Any, Any]) -> list[str]:
 
 
 def _named(name: str, value: object) -> str:
-    return name if name == "swap" else f"{name} {int(value) if isinstance(value, float) else value}"
+    return (
+        name if name in ("swap", "overlap") else f"{name} {int(value) if isinstance(value, float) else value}"
+    )
 
 
 def conditions(row: Mapping[Any, Any]) -> str:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 # What the layers of one total agree on, apart from what a layer's case fixes for itself.
 SETUP = (
     *("gpu_name", "instruction", "input_type", "accumulate_type", "output_type", "scaling", "layout"),
-    *("batch", "groups", "routing", "n", "k", "fill", "cache", "mode", "params"),
+    *("batch", "groups", "routing", "n", "k", "fill", "cache", "mode", "overlap", "params"),
 )
 _ABOUT = ("label", "layer_of", "layers", "rows_per_token", "m")
 

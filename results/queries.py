@@ -16,7 +16,7 @@ from .sql import literal
 from .store import BucketPath, Folder, Runs, Store, StoredRun, counted_parts, select
 from .store.files import each
 from .store.lease import Status, status
-from .store.part import Part, across, is_remote
+from .store.part import OLDER_OVERLAP, Part, across, is_remote
 from .store.schema import STATUSES, arrow_schema
 
 if TYPE_CHECKING:
@@ -168,11 +168,12 @@ def _scans(connection: "duckdb.DuckDBPyConnection", parts: list[Part]) -> Iterat
     alike: dict[tuple[tuple[str, ...], bool], list[Part]] = defaultdict(list)
     for part in parts:
         alike[part.columns, bool(part.repeated)].append(part)
-    for number, ((_, has_repeats), group) in enumerate(alike.items()):
+    for number, ((columns, has_repeats), group) in enumerate(alike.items()):
         listed = ", ".join(literal(glob.escape(names[part.path])) for part in group)
         files = f"[{listed}], hive_partitioning = false"
+        added = f", {OLDER_OVERLAP}" if "overlap" not in columns and "instruction" in columns else ""
         if not has_repeats:
-            yield f"FROM read_parquet({files})"
+            yield f"SELECT *{added} FROM read_parquet({files})"
             continue
         repeats = {
             "filename": [names[part.path] for part in group for _ in part.repeated],
@@ -180,7 +181,7 @@ def _scans(connection: "duckdb.DuckDBPyConnection", parts: list[Part]) -> Iterat
         }
         connection.from_arrow(pa.table(repeats)).create(f"_repeats_{number}")
         yield (
-            f"SELECT * EXCLUDE (filename, file_row_number) "
+            f"SELECT * EXCLUDE (filename, file_row_number){added} "
             f"FROM read_parquet({files}, filename = true, file_row_number = true) "
             f"ANTI JOIN _repeats_{number} USING (filename, file_row_number)"
         )

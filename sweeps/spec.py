@@ -17,6 +17,7 @@ from pydantic import (
     field_serializer,
     model_validator,
 )
+from pydantic.json_schema import SkipJsonSchema
 
 from ..kernels.axes import Choice
 from ..kernels.errors import BadInput
@@ -74,9 +75,11 @@ def _complete(point: Mapping[str, Any], axes: Mapping[str, Any]) -> dict[str, An
     return dict(point) | dict.fromkeys(lacking)
 
 
-def stored_spec(data: Mapping[str, Any]) -> dict[str, Any]:
+def stored_spec(data: Mapping[str, Any], version: int) -> dict[str, Any]:
     """A manifest's spec, such that it gives the points that it gave when it was stored."""
-    spec = dict(data)
+    if version > 2 or not data:
+        return dict(data)
+    spec = {"stored_format": version, **data}
     if spec.get("include"):
         spec["include"] = [_complete(point, spec.get("axes", {})) for point in spec["include"]]
     if spec.get("where"):
@@ -117,6 +120,8 @@ class Sweep(Section):
     )
     timing: Protocol | None = Field(None, description="A fixed protocol, in place of the timer's choices.")
     kernel: Kernel | None = Field(None, description=f"Your own kernel, for `workload: {CUSTOM}`.")
+    # Of a stored run whose format is older than the rules above. It keeps the meaning that it had.
+    stored_format: SkipJsonSchema[int | None] = Field(None, repr=False)
 
     @classmethod
     def load(cls, spec: str | os.PathLike[str], overrides: Sequence[str] = ()) -> Self:
@@ -148,7 +153,7 @@ class Sweep(Section):
 
     def stored_files(self) -> list[str]:
         """The user's files whose text goes into the store with a run."""
-        return self.kernel.files() if self.kernel else []
+        return self.kernel.stored_files() if self.kernel else []
 
     def count(self) -> int:
         """The number of distinct points, without repeats. Of a search, the most that it measures."""
@@ -169,6 +174,8 @@ class Sweep(Section):
         workload, timing, definition, attached = self._shared
         point = workload.point(self.expansion.with_shape(axes), timing, definition)
         label = self.expansion.label_of(point.axes)
+        if self.stored_format:
+            point = workload.point(workload.as_stored(point.axes), timing, definition)
         return replace(point, attached=attached or {}, label=label) if attached or label else point
 
     @cached_property
@@ -200,6 +207,8 @@ class Sweep(Section):
             )
             if kernel:
                 kernel.check_names(expansion)
+            if kernel and not self.stored_format:
+                kernel.check_received(expansion)
         except Fault as fault:
             raise cases.placed(fault) from None
         return expansion

@@ -18,6 +18,13 @@ def kernel_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True)
+def no_cooldown(request, monkeypatch):
+    """No test asserts a time."""
+    if request.node.get_closest_marker("gpu"):
+        monkeypatch.setattr("tcsweep.workers.timing.events.COOLDOWN_S", 0)
+
+
 def has_gpu():
     try:
         driver = ctypes.CDLL("libcuda.so.1")

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -58,7 +59,18 @@ def test_it_is_planned_run_queried_explained_and_reported(tmp_path):
 
 
 @pytest.mark.gpu
-def test_its_runner_verifies_and_times():
+def test_it_is_checked_without_asking(monkeypatch):
+    monkeypatch.setattr(WORKLOADS["halves"], "arguments", partial(_twice, WORKLOADS["halves"].arguments))
+    assert {each["verified"] for each in rows(card(), Sweep.from_data(SPEC).points())} == {False}
+
+
+def _twice(arguments, *given):
+    right = arguments(*given)
+    return right | {"x": 2 * right["x"]}
+
+
+@pytest.mark.gpu
+def test_it_is_verified_and_timed():
     found = rows(card(), Sweep.from_data(SPEC).points())
     assert troubles(found) == [] and all(each["verified"] and each["tflops"] for each in found)
 

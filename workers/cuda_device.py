@@ -1,18 +1,16 @@
-"""A real card: takes a point through analysis, its workload's runner and telemetry, to a row."""
+"""A real card: builds a point's kernel, and has it measured."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from importlib import import_module, metadata
-from pkgutil import iter_modules
+from importlib import metadata
 from typing import cast
 
 from ..kernels.analysis import Analyst
 from ..kernels.errors import Failed, Infeasible, NoMeasurement, Unavailable
-from ..kernels.plan import Analysis
+from ..kernels.plan import Analysis, LoopPlan
 from ..kernels.point import Point
-from ..kernels.row import Flag, Row, Status
-from ..kernels.workloads import WORKLOADS
+from ..kernels.row import Flag, Row
 from ..results.store.schema import MEASURED
 
 try:
@@ -23,21 +21,20 @@ except ImportError as error:
         'pip install "tcsweep[cuda13]" or "tcsweep[cuda12]"'
     ) from error
 
-from . import proof, runners, timing
-from .cuda.clock import busy_mhz
+from . import checks, runners
 from .cuda.context import CUDA_ERRORS, Context, describe_card, highest_clock_mhz, is_usable, rated_clock_mhz
-from .cuda.ramp import PROBE_US, Ramp
 from .cuda.support import Support
-from .cuda.telemetry import Telemetry
+from .cuda.telemetry import Reading, Telemetry
 from .cuda.tools import Tools
 from .device import DeviceFault
+from .measure import measure
 from .predictor import describe
 from .python.ahead import CompileAhead
+from .timing.clock import ClockWarmUp, busy_mhz
+from .timing.protocol import is_too_short
 
-RUNNERS: dict[str, Callable[[Tools, Analysis, Row], None]] = {
-    name: getattr(import_module(f"{runners.__name__}.{name}"), name)
-    for _, name, _ in iter_modules(runners.__path__)
-}
+# A process that is running gets time slices of about 2 ms. One that only holds a context gets none.
+SHARING_PROBE_US, MAX_SHARE_OF_OTHERS = 5_000, 0.1
 
 
 class CudaDevice:
@@ -50,12 +47,10 @@ class CudaDevice:
             raise Unavailable(f"CUDA cannot open the card: {error}") from error
         support = Support(context, self.analyst)
         self._telemetry, self._ahead = Telemetry(uuid, gpu.sm), CompileAhead(gpu)
-        self.tools = self.bench = Tools(
-            context, support, highest_clock_mhz(gpu)
-        )  # `bench` is its former name
+        self.tools, self._highest_mhz = Tools(context, support), highest_clock_mhz(gpu)
         # Hopper is at its full clock for as long as a process holds a context.
-        self._ramp = (
-            None if gpu.sm == 90 else Ramp(partial(busy_mhz, self.tools, PROBE_US), rated_clock_mhz())
+        self._warm_up = (
+            None if gpu.sm == 90 else ClockWarmUp(partial(busy_mhz, self.tools), rated_clock_mhz())
         )
         self.card = replace(
             describe(gpu),
@@ -75,16 +70,12 @@ class CudaDevice:
         self.tools.support.built.exception()
 
     def measure(self, point: Point) -> Row:
-        row: Row = {"status": Status.OK, "flags": []}
+        row: Row = {"flags": []}
         try:
-            analysis = self.analyst.analyse(point, row)
-            self._run(analysis, row)
-            written = WORKLOADS[point.workload].written_bytes(analysis.plan)
-            proof.roofline(row, analysis.plan, self.tools.context.gpu, written)
+            self._run(self.analyst.analyse(point, row), row)
         except NoMeasurement as end:
             unmeasured = cast(Row, {name: value for name, value in row.items() if name not in MEASURED})
             return self.card.disclosed(unmeasured | {"status": end.status, "reason": str(end)})
-        self._add_telemetry(analysis, row)
         return self.card.disclosed(row)
 
     def rest(self, *, after_own_kernels: bool) -> None:
@@ -99,20 +90,17 @@ class CudaDevice:
         self.card = replace(self.card, power_limit_w=self._telemetry.power_limit_w)
 
     def _run(self, analysis: Analysis, row: Row, is_retry: bool = False) -> None:
-        name = analysis.point.workload
-        # A workload from outside the package brings its runner.
-        run = getattr(WORKLOADS[name], "run", None) or RUNNERS[name]
-        ramp = self._ramp if analysis.settings.get("mode") != "sustained" else None
+        gpu, warm_up = self.tools.context.gpu, analysis.settings.get("mode") != "sustained" and self._warm_up
         try:
-            if ramp:
-                ramp.wait()
-            run(self.tools, analysis, row)
+            if warm_up:
+                warm_up.wait()
+            load = partial(runners.load, self.tools, analysis, row)
+            measure(load, analysis, row, gpu, self._highest_mhz, partial(self._reading, analysis))
             # The clock of a kernel that is timed by events still comes from the card's timer.
-            tick_ns = self.tools.context.gpu.timer_tick_ns
-            if row.get("sm_clock_mhz") and timing.is_too_short(row.get("time_us") or 0, tick_ns):
-                proof.flag(row, Flag.COARSE_TIMER)
-            if ramp:
-                ramp.check(row)
+            if row.get("sm_clock_mhz") and is_too_short(row.get("time_us") or 0, gpu.timer_tick_ns):
+                checks.flag(row, Flag.COARSE_TIMER)
+            if warm_up:
+                warm_up.check(row)
         except CUDA_ERRORS as error:
             raise (Failed if is_usable() else DeviceFault)(f"CUDA error: {error}") from error
         except OutOfMemoryError as error:
@@ -125,17 +113,14 @@ class CudaDevice:
             raise Infeasible(f"its buffers do not fit in the card's free memory: {shortage}")
         self._run(analysis, row, is_retry=True)
 
-    def _add_telemetry(self, analysis: Analysis, row: Row) -> None:
+    def _reading(self, analysis: Analysis) -> Reading:
+        """Where NVML hides processes, a loop is spared the probe, which would take longer than it does."""
         reading = self._telemetry.latest()
-        row |= {"temperature_c": reading.temperature_c, "throttle_reasons": reading.throttle_reasons}
-        if analysis.settings.get("mode") == "sustained":  # a burst does not fill the sensor's second
-            row["power_w"] = reading.power_w
-            if reading.power_w and (tflops := row.get("tflops")):
-                row["pj_per_flop"] = reading.power_w / tflops
-        if reading.throttle_reasons:
-            proof.flag(row, Flag.THROTTLED)
-        if reading.other_processes:
-            proof.flag(row, Flag.OTHER_PROCESS)
+        others = reading.other_processes
+        if others or (others is None and not isinstance(analysis.plan, LoopPlan)):
+            share = self.tools.support.share_of_others(SHARING_PROBE_US)
+            return replace(reading, is_shared=share > MAX_SHARE_OF_OTHERS)
+        return reading
 
 
 def _cublas_version() -> str | None:

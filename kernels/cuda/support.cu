@@ -202,45 +202,59 @@ KERNEL(guard)(u64* damage, Copies around, u64 band_bytes) {
   }
 }
 
-// Mirrored by Comparison in workers/proof.py. Non-negative doubles order as their bits do.
-enum Tally { LARGEST_ERROR, LARGEST_ANSWER, INFINITIES, NANS, POISONED, SIZABLE, COARSE, SMALL, SMALL_WRONG, TALLIES };
+// Mirrored by Comparison in workers/checks.py. The first four are maxima, and non-negative doubles order as
+// their bits do. The others are counts.
+enum Tally { LARGEST_ERROR, LARGEST_ANSWER, FIRST_FOUND, FIRST_EXPECTED, COMPARED, DOUBTFUL, WRONG, INFINITIES, UNWRITTEN, TALLIES };
 
-// Mirrored by ANSWER in workers/cuda/support.py.
+constexpr u64 NEIGHBOURS = 32, UNDEFINED = 0x7ff800000badf00d;  // as in workers/tolerance.py
+
+// Mirrored by ANSWER in workers/cuda/support.py. Tolerance in workers/tolerance.py explains the doubles.
 struct Answer {
-  const void* values;  // without them, only infinities, NaNs and poison are counted
-  u64 stride;          // between rows; with 0, every row has the same answer
-  double negligible, small;  // sizes under which a value is as good as zero, and is hidden by the largest
-  int type, poison;          // the byte that an integer output was filled with, or -1
+  const void* values;   // without them, zeros are expected
+  u64 stride;           // between rows; with 0, every row has the same answer
+  const double* sizes;  // of each row's groups of neighbours, if they differ
+  double step, floor, error, cap, size;
+  int type, poison;  // the byte that the output was filled with, or -1
+
+  __device__ __forceinline__ double allowed(double magnitude, double neighbours) const {
+    return step * magnitude + floor + fmin(error * fmax(magnitude, neighbours), cap);
+  }
 };
 
-// `out` has rows of `columns` that stand `stride` apart. Each copy gets its own tallies.
-KERNEL(compare)(u64 (*tallies)[TALLIES], Copies out, int type, u64 rows, u64 columns, u64 stride,
-    Answer answer) {
-  const u64 poison_bytes = answer.poison * 0x0101010101010101;
-  const long long poison = read_integer(&poison_bytes, 0, type);
+// Compares each value of each copy of `out`, which has rows of `columns` that stand `stride` apart.
+KERNEL(compare)(u64* tallies, Copies out, int type, u64 rows, u64 columns, u64 stride, Answer answer) {
+  const u64 poison_bytes = answer.poison * 0x0101010101010101, groups = (columns + NEIGHBOURS - 1) / NEIGHBOURS;
+  const double poison = answer.poison < 0 ? nan("") : read(&poison_bytes, 0, type);
   const bool are_integers = type >= S8 && answer.type >= S8 && answer.values;
   double error = 0, largest = 0;
   u64 mine[TALLIES] = {};
   GRID_STRIDE(i, rows * columns) {
-    const u64 row = rows > 1 ? i / columns : 0, column = i - row * columns;
+    const u64 row = rows == 1 ? 0 : i >> 32 ? i / columns : u32(i) / u32(columns), column = i - row * columns;
     const u64 at = row * stride + column, answer_at = row * answer.stride + column;
     const double value = read(out.mine(), at, type), right = answer.values ? read(answer.values, answer_at, answer.type) : 0;
-    const double size = fabs(right);
-    double off = fabs(value - right);
+    double off = fabs(value - right), magnitude = fabs(right);
+    if (isfinite(right)) {
+      mine[COMPARED] += answer.values != nullptr;
+      largest = fmax(largest, magnitude);
+    } else if (__double_as_longlong(right) == UNDEFINED || value == right || isnan(value) && isnan(right)) {
+      continue;
+    } else {
+      magnitude = 0;
+    }
     // A double cannot tell large integers apart.
     if (are_integers && read_integer(out.mine(), at, type) != read_integer(answer.values, answer_at, answer.type))
       off = fmax(off, 1.0);
     error = fmax(error, off);
-    largest = fmax(largest, size);
-    mine[INFINITIES] += isinf(value);
-    mine[NANS] += isnan(value);
-    if (answer.poison >= 0) mine[POISONED] += (off || !answer.values) && read_integer(out.mine(), at, type) == poison;
-    if (size > answer.negligible) {
-      mine[SIZABLE]++;
-      mine[COARSE] += off > 0.1 * size;
-      mine[SMALL] += size < answer.small;
-      mine[SMALL_WRONG] += size < answer.small && off > 0.5 * size;
-    }
+    const double neighbours = answer.sizes ? answer.sizes[row * groups + column / NEIGHBOURS] : answer.size;
+    if (off <= answer.allowed(magnitude, neighbours)) continue;
+    const bool is_unwritten = isnan(value) || value == poison;
+    const u64 place = u64(~u32(i)) << 32;
+    mine[DOUBTFUL]++;
+    mine[WRONG] += is_unwritten || !(off <= answer.allowed(magnitude, fmax(neighbours, answer.size)));
+    mine[INFINITIES] += isinf(value) && isfinite(right);
+    mine[UNWRITTEN] += is_unwritten;
+    mine[FIRST_FOUND] = max(mine[FIRST_FOUND], place | __float_as_uint(value));
+    mine[FIRST_EXPECTED] = max(mine[FIRST_EXPECTED], place | __float_as_uint(right));
   }
   mine[LARGEST_ERROR] = __double_as_longlong(error), mine[LARGEST_ANSWER] = __double_as_longlong(largest);
 
@@ -248,18 +262,18 @@ KERNEL(compare)(u64 (*tallies)[TALLIES], Copies out, int type, u64 rows, u64 col
   if (threadIdx.x < TALLIES) block[threadIdx.x] = 0;
   __syncthreads();
   auto gather = [](int tally, u64* to, u64 value) {
-    if (value) tally <= LARGEST_ANSWER ? atomicMax(to, value) : atomicAdd(to, value);
+    if (value) tally < COMPARED ? atomicMax(to, value) : atomicAdd(to, value);
   };
 #pragma unroll
   for (int tally = 0; tally < TALLIES; tally++) {
     for (int lanes = 16; lanes; lanes /= 2) {
       const u64 other = __shfl_xor_sync(~0u, mine[tally], lanes);
-      mine[tally] = tally <= LARGEST_ANSWER ? max(mine[tally], other) : mine[tally] + other;
+      mine[tally] = tally < COMPARED ? max(mine[tally], other) : mine[tally] + other;
     }
     if (threadIdx.x % 32 == 0) gather(tally, block + tally, mine[tally]);
   }
   __syncthreads();
-  if (threadIdx.x < TALLIES) gather(threadIdx.x, tallies[blockIdx.y] + threadIdx.x, block[threadIdx.x]);
+  if (threadIdx.x < TALLIES) gather(threadIdx.x, tallies + threadIdx.x, block[threadIdx.x]);
 }
 
 __device__ __forceinline__ u64 now_ns() {
@@ -276,9 +290,21 @@ KERNEL(hold)(u64 ns, const volatile u64* opened, u64 ticket) {
   }
 }
 
+// Spins for `ns`, and sums the gaps in which it did not run: the time slices of other processes.
+KERNEL(count_gaps)(u64* gaps_ns, u64 ns) {
+  constexpr u64 GAP_NS = 50000;
+  u64 gaps = 0;
+  for (u64 first = now_ns(), last = first; last - first < ns;) {
+    const u64 now = now_ns();
+    if (now - last > GAP_NS) gaps += now - last;
+    last = now;
+  }
+  *gaps_ns = gaps;
+}
+
 // Each SM's cycle counter and the time. Two blocks on one SM write the same 16 bytes, whole.
 KERNEL(read_clocks)(ulonglong2* by_sm) {
-  constexpr u32 MOST_SMS = 256;  // mirrored in workers/cuda/clock.py
+  constexpr u32 MOST_SMS = 256;  // mirrored in workers/timing/clock.py
   u32 sm;
   asm("mov.u32 %0, %%smid;" : "=r"(sm));
   const u64 ns = now_ns();

@@ -103,6 +103,10 @@ class Gpu:
         """Whether its tensor cores run the type, at a rate that the table does not know."""
         return bool(input_type and self.ceiling(input_type) and not self.peak(input_type, "f32"))
 
+    def cuda_core_ceiling(self, bits: int) -> int:
+        """FMA/clk/SM without tensor cores. Types of 16 bits and fewer go in pairs or fours."""
+        return 128 if bits > 16 else 256
+
     def ceiling(self, input_type: str | None) -> int | None:
         """The highest dense peak of any card of this architecture for the input type."""
         names = {rate_name(input_type, accumulator) for accumulator in ("f16", "f32") if input_type}

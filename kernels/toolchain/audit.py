@@ -39,6 +39,7 @@ class Audit:
     path: str | None
     objection: str | None
     tensors: tuple[TensorOpcode, ...] = ()  # what the tensor instructions do, in the order of their opcodes
+    has_tensor_code: bool = True  # anywhere in the kernel
 
     @property
     def tensor_counts(self) -> dict[str, int]:
@@ -59,6 +60,16 @@ class Audit:
         return next(
             (found.fastest for found in self.tensors if found.fastest), (self.tensor_type, self.sparsity)
         )
+
+    @property
+    def accumulate_types(self) -> set[str]:
+        """Those of the tensor instructions: by their descriptors, or else by their opcodes."""
+        if described := {found.accumulate_type for found in self.tensors if found.accumulate_type}:
+            return described
+        named = (re.match(r"[IB]G?MMA|DMMA|.*\.F32|.*\.F16", opcode) for opcode in self.tensor_counts)
+        return {
+            {"I": "s32", "B": "s32", "D": "f64"}.get(one[0][0], one[0][-3:].lower()) for one in named if one
+        }
 
     @property
     def has_f16_rate(self) -> bool:
@@ -82,7 +93,10 @@ def audit(code: Sequence[Line], expected: Expected) -> Audit:
     else:
         path = "cuda_cores" if _scalar_fma(counts) else None
     objection = _objection(loop, counts, work, expected)
-    return Audit(loop or list(code), counts, path, objection, tuple(found for _, found in work))
+    has_tensor_code = any(map(decode, {line.opcode for line in code}))
+    return Audit(
+        loop or list(code), counts, path, objection, tuple(found for _, found in work), has_tensor_code
+    )
 
 
 def _tensor_work(code: Sequence[Line], body: Sequence[Line], counts: Counter[str]) -> Work:

@@ -18,6 +18,7 @@ from . import dataflow, sass
 
 KERNELS_DIR = Path(__file__).parents[1]
 CUDA_DIR = KERNELS_DIR / "cuda"  # what the workloads share; each has its own headers beside its planner
+SMALL_DATA_BYTES = 2**14
 HEADERS = {path.name: path for path in sorted(KERNELS_DIR.rglob("*.cuh"))}
 OPTIONS = ("--std=c++17", "--ptxas-options=-v")
 _INSTALL = 'install the CUDA extra that fits the driver: pip install "tcsweep[cuda13]" or "tcsweep[cuda12]"'
@@ -59,6 +60,11 @@ class Binary:
     @cached_property
     def sass_hash(self) -> str:
         return digest("\n".join(map(str, self.code)))
+
+    @property
+    def has_large_variables(self) -> bool:
+        """Whether its `__device__` variables are worth keeping out of the L2."""
+        return elf.variable_bytes(self.cubin) > SMALL_DATA_BYTES
 
     @cached_property
     def tensor_memory_columns(self) -> int:

@@ -39,6 +39,12 @@ def kernels(cubin: bytes) -> dict[str, Resources]:
     return found
 
 
+def variable_bytes(cubin: bytes) -> int:
+    """The size of its `__device__` variables."""
+    _, sizes = _sections(cubin)
+    return sum(size for name, size in sizes.items() if name.startswith(".nv.global"))
+
+
 def pointed_at(cubin: bytes, variable: str) -> str | None:
     """The symbol whose address a `__device__` pointer starts with."""
     sections, _ = _sections(cubin)

@@ -1,6 +1,9 @@
 """The workloads by name. This is the one registry; whatever needs to know of a workload asks it."""
 
-from .base import Workload
+from ..axes import Choice, Integer
+from ..plan import Plan
+from ..toolchain import Kernel
+from .base import Output, Workload
 from .custom import Custom
 from .gemm import Gemm
 from .ldmatrix import Ldmatrix
@@ -10,7 +13,7 @@ WORKLOADS: dict[str, Workload] = {
     workload.name: workload for workload in (Microbench(), Ldmatrix(), Gemm(), Custom())
 }
 
-__all__ = ["WORKLOADS", "Workload", "traits"]
+__all__ = ["WORKLOADS", "Choice", "Integer", "Kernel", "Output", "Plan", "Workload", "traits"]
 
 
 def traits(name: str) -> Workload | type[Workload]:

@@ -2,10 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from ..axes import Axis, Choice, Integer, Settings, Value
-from ..errors import BadInput
+from ..errors import BadInput, Failed
 from ..families import INPUT_TYPES
 from ..hardware import TYPE_ALIASES, Gpu
 from ..plan import Analysis, Plan
@@ -48,6 +51,13 @@ SMEM_PADDING = Integer(
 NEARLY_ALL = 0.9  # of a limit; above it, advice has little to offer
 SETTLE_S = 3.0  # NVIDIA's advice for GEMM benchmarks
 SUSTAIN_S = 2.6  # two swings of an H100's power controller, which moves the clock by some percent
+
+
+class Output(NamedTuple):
+    """A buffer that a kernel writes: its element type, such as `f32`, and the values that it should get."""
+
+    type: str
+    expected: ArrayLike
 
 
 class Workload(ABC):
@@ -106,6 +116,10 @@ class Workload(ABC):
         asked = {name: value for name, value in axes.items() if value != defaults.get(name)}
         return Point(self.name, asked, timing, definition)
 
+    def as_stored(self, axes: Settings) -> Settings:
+        """What these axes meant in a run of store format 1 or 2."""
+        return axes
+
     def why_not(self, settings: Settings) -> str | None:
         """Why no GPU has this crossing, or None if some GPU does."""
         return None
@@ -128,6 +142,13 @@ class Workload(ABC):
     @abstractmethod
     def plan(self, point: Point, gpu: Gpu) -> Plan:
         """The kernel and launch for a point. Pure. Raises `Unsupported` or `Infeasible`."""
+
+    def arguments(self, settings: Settings, plan: Plan, rng: np.random.Generator) -> dict[str, Any]:
+        """The kernel's parameters in order: NumPy arrays and scalars, and an `Output` for each result.
+
+        It is called twice, and should draw its inputs from `rng`. Built-in workloads have runners instead.
+        """
+        raise Failed(f"the workload {self.name} has no `arguments`, so nothing can be launched and checked")
 
     def guess_us(self, point: Point, gpu: Gpu) -> float | None:
         """A rough time for a point that `plan` accepts. A search tries the fastest first; no row holds it."""

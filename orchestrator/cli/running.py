@@ -92,7 +92,7 @@ def submit(
 def wait(
     run: RunArgument, store: options.StoreOption = options.DEFAULT_STORE, address: ServerOption = None
 ) -> None:
-    """Follow a run, or the runs of a tag, to the end, and exit with the worst code. Ctrl-C leaves it running."""
+    """Follow a run, or a tag's runs, to the end, and exit with the worst code. Ctrl-C leaves it running."""
     from ..detached.following import wait_for_all, worst
 
     def work() -> "Run":

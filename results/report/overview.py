@@ -41,23 +41,20 @@ class Overview:
 
     @classmethod
     def of(cls, connection: "Connection") -> "Overview":
-        """Of the view `rows`, in the order of storing."""
+        """Of the view `rows`."""
         columns = ", ".join(dict.fromkeys([*_GROUP, *FACETS]))
-        groups = connection.sql(
-            f"""SELECT * EXCLUDE (stored), count(*) AS size
-            FROM (SELECT {columns}, row_number() OVER () AS stored FROM rows)
-            GROUP BY ALL ORDER BY min(stored)"""
-        ).to_arrow_table()
-        groups = groups.to_pandas()
+        grouped = f"SELECT {columns}, count(*) AS size FROM rows GROUP BY ALL ORDER BY ALL"
+        groups = connection.sql(grouped).to_arrow_table().to_pandas()
         counts = _counts(groups)
         wrong = counts.get("rejected", 0) + counts.get("failed", 0)
-        listed = f"FROM rows WHERE status IN ('rejected', 'failed') LIMIT {min(wrong, MAX_PROBLEMS)}"
+        listed = "FROM rows WHERE status IN ('rejected', 'failed') "
+        listed += f"ORDER BY run_id, point_id LIMIT {MAX_PROBLEMS}"
         return cls(
             groups["sweep"].dropna().unique().tolist(),
             counts,
             [_gpu(group) for _, group in groups.groupby(GPU)],
             [_run(group) for _, group in groups.groupby("run_id")],
-            [_problem(row) for row in fetch(connection, listed)],
+            [_problem(row) for row in fetch(connection, listed)] if wrong else [],
             wrong,
             [facets([row]) for row in records(groups.drop_duplicates(list(FACETS)))],
         )

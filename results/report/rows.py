@@ -27,7 +27,17 @@ T = TypeVar("T")
 GPU = ["predicted", "gpu_name"]  # a model's predictions never share a group with its measurements
 INSTRUCTION = ["instruction", "shape", "input_type", "accumulate_type"]
 FMA, BYTES = "fma_per_clk_per_sm", "bytes_per_clk_per_sm"  # a loop's `rate_column`
-GEMM_CONDITIONS = ["input_type", "accumulate_type", "output_type", "mode", "fill", "cache", "params", *FORM]
+GEMM_CONDITIONS = [
+    "input_type",
+    "accumulate_type",
+    "output_type",
+    "mode",
+    "fill",
+    "cache",
+    "params",
+    *FORM,
+    "overlap",
+]
 CONTEST = "(counts AND status = 'ok' AND baseline IS NOT NULL AND tflops IS NOT NULL)"  # as GEMMs have cuBLAS
 
 _COLUMNS = (

@@ -59,7 +59,7 @@ SELECT gpu_name, workload, instruction, shape, input_type, accumulate_type,
     fill, mode, params, sweep, run_id, point_id, time_us, cache, output_type, grid_blocks, iterations,
     CASE WHEN whole THEN 'time' ELSE 'work per cycle' END AS ranked_by, verified, flags,
     label, m, n, k, $gemm_form, split_k, swap, multicast, prefetch, smem_padding,
-    gb_per_s, fraction_of_roof, bound, config, gain, ties, confirmed, split_in
+    gb_per_s, fraction_of_roof, bound, config, gain, ties, confirmed, split_in, overlap
 FROM _winners WHERE status = 'ok'
 ORDER BY gpu_name, workload, instruction, input_type, accumulate_type, m, n, k, on_zeros, is_warm, problem;
 

@@ -1,7 +1,8 @@
 -- Makes `entries`: the rows, each with the `point` by which it meets the other run's. `matches` gives that
 -- to the points of an edited kernel, and to a search's problems.
 CREATE VIEW matched AS
-SELECT rows.*, coalesce(key, problem_id, point_id) AS point, is_contest IS TRUE OR problem_id IS NOT NULL AS is_contest
+SELECT rows.*, coalesce(key, problem_id, point_id) || if(overlap, ' overlapped', '') AS point,
+    is_contest IS TRUE OR problem_id IS NOT NULL AS is_contest
 FROM rows LEFT JOIN matches
     ON (matches.side, matches.run_id, matches.id) = (rows.side, rows.run_id, coalesce(problem_id, point_id));
 

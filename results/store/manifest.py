@@ -55,7 +55,7 @@ class Manifest:
         data = _data(run_dir)
         check_version(data.get("schema_version"), run_dir)
         try:
-            data["spec"] = stored_spec(data.get("spec") or {})
+            data["spec"] = stored_spec(data.get("spec") or {}, data.get("schema_version", 1))
             return cls(**{key.name: data[key.name] for key in fields(cls) if key.name in data})
         except TypeError as error:
             raise _unreadable(run_dir, error) from error

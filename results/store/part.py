@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 F = TypeVar("F", Entry, "Part")
 
+OLDER_OVERLAP = "if(workload = 'gemm', instruction = 'wgmma', NULL) AS overlap"
+_OVERLAP_FROM = ("workload", "instruction")
 _damage_notes: ContextVar[tuple[set[str], ...]] = ContextVar("damage_notes", default=())
 
 
@@ -147,7 +149,12 @@ def rows_of(file: "pq.ParquetFile", schema: "pa.Schema") -> "pa.Table":
     import pyarrow as pa
 
     present = set(file.schema_arrow.names)
-    table = file.read([name for name in schema.names if name in present])
+    is_older = "overlap" in schema.names and "overlap" not in present and present >= set(_OVERLAP_FROM)
+    table = file.read(
+        [name for name in present if name in schema.names or (is_older and name in _OVERLAP_FROM)]
+    )
+    if is_older:
+        table, present = table.append_column("overlap", _older_overlap(table)), {*present, "overlap"}
     arrays = [
         table[name].cast(type) if name in present else pa.nulls(len(table), type)
         for name, type in zip(schema.names, schema.types, strict=True)
@@ -155,6 +162,14 @@ def rows_of(file: "pq.ParquetFile", schema: "pa.Schema") -> "pa.Table":
     table = pa.table(arrays, schema=schema)
     table.validate(full=True)
     return table
+
+
+def _older_overlap(table: "pa.Table") -> "pa.Array":
+    """Before format 3, the wgmma GEMM always overlapped its launches. OLDER_OVERLAP is the same in SQL."""
+    import pyarrow as pa
+
+    pairs = zip(*(table[name].to_pylist() for name in _OVERLAP_FROM), strict=True)
+    return pa.array([name == "wgmma" if workload == "gemm" else None for workload, name in pairs], pa.bool_())
 
 
 def encode(table: "pa.Table") -> bytes:

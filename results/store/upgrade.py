@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING
 
+from ...sweeps.spec import stored_spec
 from . import Store, refuse_builtin, run_folders, writable_folder
 from .files import Folder, failing_as, patiently
 from .lease import Busy, Driver, sole_driver
@@ -61,7 +62,9 @@ def _upgrade_run(folder: Folder, driver: Driver, done: Upgrade) -> None:
                 done.damaged.append(str(part.path))
     if _has_older_manifest(folder):
         path = folder / MANIFEST_NAME
-        manifest = json.dumps(json.loads(path.read_bytes()) | {"schema_version": SCHEMA_VERSION}, indent=2)
+        data = json.loads(path.read_bytes())
+        spec = stored_spec(data.get("spec") or {}, data["schema_version"])
+        manifest = json.dumps(data | {"spec": spec, "schema_version": SCHEMA_VERSION}, indent=2)
         patiently(lambda: driver.put(path, manifest.encode(), f"{MANIFEST_NAME}.tmp"))
     done.runs += 1
 

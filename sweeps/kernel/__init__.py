@@ -23,7 +23,7 @@ from ..reading.fields import ENTRIES, PAIRS, Section, decimal, read_as
 from ..reading.files import beside, read_text
 from ..reading.functions import as_file
 from ..reading.headers import gather
-from ..reading.modules import gather_modules, imports, parse
+from ..reading.modules import gather_modules, imports, read_file
 from ..reading.values import IDENTIFIER, text_of
 from .arguments import ARGUMENT_TYPE, Argument, Expression, Identifier, listed  # noqa: F401 (a released name)
 from .sources import Reference, Source
@@ -73,9 +73,12 @@ Dimensions = Annotated[list[Expression], BeforeValidator(_dimensions)]
 
 
 class Kernel(Section):
-    # These two come before `source`, whose reader needs them. Then the folders are of no more use.
+    # These three come before `source`, whose reader needs them. Then the paths are of no more use.
     include: Annotated[list[Path], BeforeValidator(listed)] = Field(
         [], exclude=True, description="Folders of headers or modules, besides the source's own."
+    )
+    files: Annotated[list[Path], BeforeValidator(listed)] = Field(
+        [], exclude=True, description="What else a function is built from, where its code does not name it."
     )
     entry: Annotated[str, BeforeValidator(_entry)] = Field(
         description="A kernel in it, as in gemm<BM, 64>, or a function."
@@ -137,9 +140,17 @@ class Kernel(Section):
         else:
             return raw
         include = info.data.get("include", [])
+        files = [_beside_spec(str(name), info) for name in info.data.get("files", [])]
+        others = {
+            name: text
+            for file in files
+            for name, text in read_file(os.path.relpath(file, path.parent), file).items()
+        }
         if path.suffix.lower() != ".py":
-            return gather(path, text, include)
-        modules = gather_modules(text, info.data.get("entry", ""), [path.parent, *include])
+            tree = gather(path, text, include)
+            folder = PurePath(tree["path"]).parent
+            return tree | {"headers": tree["headers"] | {str(folder / name): others[name] for name in others}}
+        modules = gather_modules(text, info.data.get("entry", ""), [path.parent, *include]) | others
         return {"text": text, "path": path.name, "modules": modules}
 
     @field_validator("reference", mode="before")
@@ -176,6 +187,10 @@ class Kernel(Section):
                 raise Fault("a function makes its own tensor maps", "arguments", index)
         if self.arrays == "numpy":
             raise Fault("a function is handed arrays on the GPU: those of torch or cupy", "arrays")
+        if self.reference and self.reference.text == self.source.text:  # so that it is imported once
+            modules = dict(sorted((self.source.others | (self.reference.modules or {})).items()))
+            vars(self)["source"] = self.source.model_copy(update={"modules": modules})
+            vars(self)["reference"] = self.reference.model_copy(update={"modules": modules or None})
         imported = self._imports()
         vars(self)["arrays"] = self.arrays or (
             "cupy" if imported & {"cupy", "torch"} == {"cupy"} else "torch"
@@ -183,8 +198,7 @@ class Kernel(Section):
         return self
 
     def _imports(self) -> set[str]:
-        texts = self.source.text, *self.source.others.values()
-        return {parts[0] for text in texts for parts in imports(parse(text))}
+        return {parts[0] for tree in self.source.trees for parts in imports(tree)}
 
     @property
     def has_default_tolerance(self) -> bool:
@@ -202,7 +216,7 @@ class Kernel(Section):
             "reference": self.reference and {"source": self.reference.text, **(reference or {})},
         }
 
-    def files(self) -> list[str]:
+    def stored_files(self) -> list[str]:
         names = [self.source.path, *self.source.others]
         if self.reference:
             names += [self.reference.path, *(self.reference.modules or ())]
@@ -262,6 +276,31 @@ class Kernel(Section):
         if self.source.is_python:
             self.source.require_parameters(self.entry, taken, "kernel", "entry")
         self._check_maps(expansion)
+
+    def check_received(self, expansion: Expansion) -> None:
+        """An axis that does not reach a Python entry would have one kernel timed under several labels."""
+        taken = self.source.parameters(self.entry) if self.source.is_python else None
+        if taken is None:
+            return
+        for argument in reversed(self.arguments):
+            if argument.kind == "buffer" or argument.name in taken:
+                taken |= {name for _, text in argument.expressions() for name in arithmetic.names(text)}
+        is_cache = all(str(value).lower() in CACHE_MODES for value in expansion.values_of("cache"))
+        axes = {name: ("axes", name) for name in expansion.axes if name != "mode"} | expansion.own
+        for name, keys in axes.items():
+            is_label = name in expansion.workload.problem and len(expansion.axes[name]) == 1
+            # A constant, or a column of the cases, may serve `flops` or the reference alone.
+            is_constant = len(expansion.axes.get(name, ())) < 2 and self._describes(name, expansion)
+            if not (name in taken or is_label or is_constant or (name == "cache" and is_cache)):
+                raise Fault(
+                    f"{self.entry} never receives {name}; add it to its parameters, or drop the axis", *keys
+                )
+
+    def _describes(self, name: str, expansion: Expansion) -> bool:
+        texts = [self.flops, self.bytes or "", *self.expect.values()]
+        read = self.reference.parameters(self.reference.function) if self.reference else set()
+        is_compared = any(name in condition.variables for condition in expansion.where)
+        return read is None or name in read or is_compared or any(_mentions(text, name) for text in texts)
 
     def _check_maps(self, expansion: Expansion) -> None:
         """One that is wrong at every point is the spec's mistake, and else makes points infeasible."""

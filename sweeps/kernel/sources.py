@@ -19,7 +19,7 @@ class Text(Section):
     """A file's text without its path, so that the sweep is whole and its ids join across machines."""
 
     text: str
-    modules: dict[str, str] | None = None  # the user's own that a Python file imports
+    modules: dict[str, str] | None = None  # the user's own files that a Python file needs
 
     @field_validator("text")
     @classmethod
@@ -35,6 +35,26 @@ class Text(Section):
             if path.is_absolute() or ".." in path.parts:
                 raise Fault(f"{path} is not within the source's tree")
         return self
+
+    @property
+    def trees(self) -> list[ast.Module]:
+        modules = [text for path, text in (self.modules or {}).items() if path.endswith(".py")]
+        return [parse(text) for text in (self.text, *modules)]
+
+    def parameters(self, name: str) -> set[str] | None:
+        """The names that a function takes. None if it reads a `**` parameter, or its `def` is not found."""
+        for node in (node for tree in self.trees for node in reversed(tree.body)):
+            match node:
+                case ast.Assign([ast.Name(id=bound)], ast.Call(args=[ast.Name(id=inner), *_])) if (
+                    bound == name
+                ):
+                    name = inner  # as in `fast = torch.compile(plain)`
+                case ast.FunctionDef(name=defined, args=given) if defined == name:
+                    used = {one.id for one in ast.walk(node) if isinstance(one, ast.Name)}
+                    if given.kwarg and {given.kwarg.arg, "locals"} & used:
+                        return None
+                    return {one.arg for one in (*given.args, *given.kwonlyargs)}
+        return None
 
     def require_function(self, name: str, *keys: str) -> None:
         tree = parse(self.text)

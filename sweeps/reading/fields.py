@@ -24,7 +24,7 @@ class Section(BaseModel):
 
     @classmethod
     def _unknown(cls, key: str) -> str:
-        return unknown(key, cls.model_fields)
+        return unknown(key, [name for name, one in cls.model_fields.items() if one.repr])
 
 
 def read_as(axis: Axis) -> BeforeValidator:

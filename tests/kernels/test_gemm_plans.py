@@ -107,10 +107,8 @@ def test_what_an_implementation_lacks_is_unsupported(instruction, axes, words):
         plan(instruction, **axes)
 
 
-def test_a_cold_cache_passes_twice_the_l2_between_two_uses_of_a_copy():
+def test_every_contender_has_the_same_matrices():
     layout = plan("cublas", "m1024n1024k1024").layout
-    assert (layout.copies - 1) * 3 * 2 * 1024**2 >= 2 * H100.l2_bytes
-    assert plan("cublas", cache="warm").layout.copies == 1
     assert layout == plan("wgmma", "m1024n1024k1024").layout
 
 

@@ -103,7 +103,7 @@ def test_a_bucket_is_upgraded_in_place(remote):
         (remote / old.name / path.name).write_bytes(path.read_bytes())
     assert results.upgrade(remote).parts == len(parts(old))
     upgraded = plain(remote)
-    assert set(upgraded.pop("schema_version")) == {2}
+    assert set(upgraded.pop("schema_version")) == {3}
     pd.testing.assert_frame_equal(upgraded, results.load(STORE_V1, old.name).drop(columns="schema_version"))
 
 

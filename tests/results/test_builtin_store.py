@@ -1,7 +1,8 @@
-"""The package's data set, and the runs of schema version 1, which must open whole."""
+"""The package's data set, and the runs of each released schema version, which must open whole."""
 
 import json
 import re
+import shutil
 import warnings
 from pathlib import Path
 
@@ -15,8 +16,12 @@ from tcsweep.kernels.hardware.gpus import LIMITS
 from tcsweep.results.store import BUILTIN
 from tcsweep.results.store.schema import SCHEMA_VERSION, arrow_schema, point_columns
 from tcsweep.sweeps import Sweep
+from tcsweep.sweeps.spec import stored_spec
 
-BOTH = pytest.mark.parametrize("store", [BUILTIN, STORE_V1], ids=["builtin", "version 1"])
+STORE_V2 = STORE_V1.with_name("store_v2")
+EACH = pytest.mark.parametrize(
+    "store", [BUILTIN, STORE_V1, STORE_V2], ids=["builtin", "version 1", "version 2"]
+)
 
 
 @pytest.fixture(autouse=True)
@@ -40,7 +45,7 @@ def test_the_readmes_table_is_rows_of_it():
         assert int(rate) in [row[-1] for row in held if row[:3] == form]
 
 
-@pytest.mark.parametrize(("store", "version"), [(BUILTIN, SCHEMA_VERSION), (STORE_V1, 1)])
+@pytest.mark.parametrize(("store", "version"), [(BUILTIN, SCHEMA_VERSION), (STORE_V1, 1), (STORE_V2, 2)])
 def test_it_opens_whole(store, version):
     with warnings.catch_warnings(action="error"):
         rows = results.load(store)
@@ -58,21 +63,34 @@ def test_every_architecture_has_a_rate_and_only_hopper_a_measured_one():
     assert ((rows["status"] == "ok") == (rows["arch"] == "sm_90")).all()
 
 
-@BOTH
+@EACH
 def test_its_columns_keep_their_types(store):
     today = {field.name: field.type for field in arrow_schema()}
     for part in store.glob("*/*.parquet"):
         assert all(today[field.name] == field.type for field in pq.read_schema(part)), part
 
 
-@BOTH
+@EACH
 def test_its_specs_give_the_points_that_it_stored(store):
     """So the specs, the ids and the `params` of the release that measured it are unchanged."""
     for manifest in store.glob("*/_manifest.json"):
         stored = pq.read_table(manifest.parent, columns=["point_id", "params"]).to_pylist()
-        points = map(point_columns, Sweep.from_data(json.loads(manifest.read_bytes())["spec"]).points())
+        data = json.loads(manifest.read_bytes())
+        points = map(
+            point_columns, Sweep.from_data(stored_spec(data["spec"], data["schema_version"])).points()
+        )
         found = {(row["point_id"], row.get("params")) for row in points}
         assert found == {(row["point_id"], row["params"]) for row in stored}, manifest
+
+
+@pytest.mark.parametrize("store", [STORE_V1, STORE_V2])
+def test_older_wgmma_rows_overlapped_before_and_after_an_upgrade(store, tmp_path):
+    copy = shutil.copytree(store, tmp_path / "store")
+    for _ in ("as stored", "upgraded"):
+        rows = results.query("FROM results WHERE workload = 'gemm'", copy)
+        assert list(rows.overlap.fillna(False)) == list(rows.instruction == "wgmma")
+        test_its_specs_give_the_points_that_it_stored(copy)
+        assert command("upgrade", store=copy)[0] == 0
 
 
 def test_it_is_under_3_mb():
@@ -84,7 +102,7 @@ def test_an_image_says_which_chart_it_holds():
     assert code == 0 and "It holds the chart saturation. --chart chooses another" in out + err
 
 
-@BOTH
+@EACH
 def test_the_commands_read_it(store, tmp_path):
     code, out, _ = command("query", "SELECT gpu_name FROM best", store=store)
     assert code == 0 and "NVIDIA" in out

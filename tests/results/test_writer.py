@@ -48,7 +48,7 @@ def test_rows_get_the_runs_identity_and_the_whole_schema(run_dir):
     written(run_dir, rows("a"))
     frame = pd.read_parquet(run_dir.parent)
     assert list(frame.columns) == [column.name for column in COLUMNS]
-    assert frame.loc[0, ["schema_version", "run_id", "tag", "sweep"]].tolist() == [2, "r1", "night", "demo"]
+    assert frame.loc[0, ["schema_version", "run_id", "tag", "sweep"]].tolist() == [3, "r1", "night", "demo"]
     assert frame.started_at[0] == pd.Timestamp("2026-01-01", tz="UTC")
     assert frame.tflops.isna().all()
 

@@ -234,5 +234,5 @@ def test_an_included_baseline_takes_the_types_and_conditions_but_not_the_tuning(
 def test_a_stored_spec_keeps_the_points_that_it_had():
     axes = {"instruction": ["mma"], "shape": ["m16n8k16"], "ilp": [4], "iterations": [1, 536]}
     stored = {"axes": axes, "include": [MMA], "where": ["iterations in [1,536]"]}
-    points = [point.axes for point in Sweep.from_data(stored_spec(stored)).points()]
+    points = [point.axes for point in Sweep.from_data(stored_spec(stored, 2)).points()]
     assert points == [MMA | {"ilp": 4, "iterations": count} for count in (1, 536)] + [MMA]

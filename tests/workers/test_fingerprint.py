@@ -10,13 +10,13 @@ ROOT = Path(__file__).parents[2]
 @pytest.mark.parametrize(
     ("name", "old", "new", "matters"),
     [
-        ("workers/timing.py", "FIRST_SAMPLES = 3", "FIRST_SAMPLES = 4", True),
-        ("workers/proof.py", "1.01", "1.02", True),
+        ("workers/timing/protocol.py", "FIRST_SAMPLES = 3", "FIRST_SAMPLES = 4", True),
+        ("workers/checks.py", "1.01", "1.02", True),
         ("kernels/cuda/timed.cuh", "u32 trips;", "u64 trips;", True),
         ("kernels/workloads/microbench/chains.py", '#include "{op.header}', '#include "other', True),
         ("kernels/hardware/gpus.yaml", "f64: 128", "f64: 64", True),
-        ("workers/timing.py", "FIRST_SAMPLES = 3", "# Why.\n\nFIRST_SAMPLES = 3  # it's so", False),
-        ("workers/timing.py", "The timing protocols", "Other\nwords", False),
+        ("workers/timing/protocol.py", "FIRST_SAMPLES = 3", "# Why.\n\nFIRST_SAMPLES = 3  # it's so", False),
+        ("workers/timing/protocol.py", "The timing protocols", "Other\nwords", False),
         ("kernels/cuda/timed.cuh", "u32 trips;", "u32 trips;  // don't\n/* or\nthis */", False),
         ("kernels/workloads/microbench/advice.py", "1.05", "1.5", False),
     ],

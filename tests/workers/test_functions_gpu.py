@@ -16,11 +16,6 @@ ROOT = Path(__file__).parents[2]
 TRICKS = ROOT / "tests/cases/python-tricks/tricks.py"
 
 
-@pytest.fixture(autouse=True)
-def no_rest(monkeypatch):
-    monkeypatch.setattr("tcsweep.workers.cuda.events.REST_S", 0)
-
-
 def measured(entry, source=TRICKS, axes=None, **kernel):
     matrices = [{"name": name, "type": "f32", "shape": ["N", "N"], "output": name == "d"} for name in "abd"]
     reference = {"text": "def reference(a, b):\n    return a @ b"}
@@ -63,7 +58,7 @@ def test_the_row_describes_the_longest_kernel():
         ("one_launch_for_several", "calls differ"),
         ("lazy", "as a Lazy"),
         ("stale", "unwritten"),
-        ("in_half", "not computed in f32"),
+        ("in_half", "off by more than rounding explains"),
         ("in_tf32", "multiply tf32"),
         ("waits", "waiting for the GPU"),
     ],
@@ -79,7 +74,7 @@ def test_a_stated_precision_is_allowed_and_audited():
     assert troubles([measured("in_tf32", axes={"input_type": "tf32"})]) == []
     found = measured("in_tf32", axes={"input_type": "tf32"}, expect={"IMMA": 1})
     assert (found["status"], found["audited"]) == ("rejected", False)
-    assert "large_error" in measured("in_half", tolerance=0.01)["flags"]
+    assert troubles([measured("in_half", tolerance=0.01)]) == []
 
 
 @needs_triton

@@ -36,11 +36,6 @@ FORMS = [
 FORM_SHAPES = ["m1n1k1", "m1n300k1000", "m333n129k257", "m1024n1024k1024"]
 
 
-@pytest.fixture(autouse=True)
-def no_rest(monkeypatch):
-    monkeypatch.setattr("tcsweep.workers.cuda.events.REST_S", 0)
-
-
 def gemm(instruction, shape, **axes):
     return point("gemm", instruction=instruction, shape=shape, **axes)
 
@@ -84,17 +79,41 @@ def test_every_form_is_right_at_awkward_shapes(instruction):
 
 @pytest.mark.parametrize("place", ["l2", "cluster"])
 def test_a_split_k_repeats_bit_for_bit(place):
-    from tcsweep.workers.runners.gemm.launch import own_launch
-    from tcsweep.workers.runners.gemm.matrices import Matrices
+    from tcsweep.workers.runners.gemm import gemm_job
 
     require("wgmma")
     found = {"flags": []}
     analysis = card().analyst.analyse(
         gemm("wgmma", "m16n512k16384", split_k=7, split_in=place, output_type="f32", cache="warm"), found
     )
-    matrices = Matrices(card().tools, analysis.plan.layout, "normal", 1)
-    launch, _ = own_launch(card().tools, analysis, found)
-    assert len({matrices.run(launch) or matrices.d.get().tobytes() for _ in range(50)}) == 1
+    job = gemm_job(card().tools, analysis, found)
+    d = card().tools.context.scratch("D", job.arrays[2].bytes)
+    launch = job.launcher({**job.cases[0].values, "D": d})
+    assert len({launch() or d.get().tobytes() for _ in range(50)}) == 1
+
+
+@pytest.mark.parametrize("may_overlap", [False, True])
+def test_a_launch_that_may_start_early_waits_unless_overlap_is_asked_for(may_overlap):
+    """As a user's function might launch it. The next launch's stamps show when it began."""
+    import cupy
+    import numpy as np
+    from tcsweep.kernels.plan import Plan
+    from tcsweep.workers.cuda import graphs
+    from tcsweep.workers.cuda.launch import Launcher
+
+    require("wgmma")
+    source = """extern "C" __global__ void k(unsigned long long* ns) {
+      asm volatile("griddepcontrol.launch_dependents;");
+      asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(ns[0]));
+      do asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(ns[1]) :: "memory"); while (ns[1] < ns[0] + 100000);
+    }"""
+    launcher = Launcher(cupy.RawKernel(source, "k").kernel, Plan(kernel=None, block=(1,)), starts_early=True)
+    ns = cupy.zeros((3, 2), np.uint64)
+    launches = [launcher.bind([np.array([one.data.ptr], np.uint64)]) for one in ns]
+    launch = graphs.capture(lambda: [one() for one in launches]).launcher(1 if may_overlap else 3)
+    launch()
+    began, ended = ns.get().T
+    assert list(began[1:] < ended[:-1]) == [may_overlap] * 2
 
 
 @pytest.mark.parametrize("instruction", ["mma", "wgmma"])
@@ -136,7 +155,7 @@ def test_in_buffers_of_exact_size(monkeypatch, instruction):
     import cupy
 
     require(instruction)
-    monkeypatch.setattr("tcsweep.workers.proof.no_shortcut", lambda *times: None)  # which are the sanitizer's
+    monkeypatch.setattr("tcsweep.workers.runners.harness.JITTER_US", 1e9)  # times are the sanitizer's
     points = [gemm(instruction, shape, cache="warm", **types) for types in TYPES[1:4:2] for shape in SHAPES]
     forms = [gemm(instruction, shape, cache="warm", **form) for form in FORMS for shape in FORM_SHAPES[1:3]]
     points += [one for one in forms if row(predictor("h100"), one)["status"] == "predicted"]
@@ -158,7 +177,7 @@ def test_an_f16_accumulator_is_less_exact_and_overflows():
     assert narrow["max_rel_error"] > 3 * wide["max_rel_error"]
     overflowed = row(card(), gemm("wmma", shape, accumulate_type="f16", fill_scale=64))
     assert (overflowed["status"], overflowed["flags"]) == ("rejected", ["overflow"])
-    assert "f16 accumulator overflowed" in overflowed["reason"]
+    assert "overflowed" in overflowed["reason"]
     assert row(card(), gemm("wmma", shape, output_type="f32", fill_scale=64))["status"] == "ok"
 
 

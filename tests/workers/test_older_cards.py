@@ -12,16 +12,16 @@ from stand_in import fake_nvml
 from tcsweep.kernels.analysis import Analysis
 from tcsweep.kernels.hardware import GPUS
 from tcsweep.kernels.workloads import WORKLOADS
-from tcsweep.workers import proof, stamps
-from tcsweep.workers.cuda.ramp import PATIENCE_S, Ramp
 from tcsweep.workers.cuda.telemetry import Telemetry
+from tcsweep.workers.timing import stamps
+from tcsweep.workers.timing.clock import PATIENCE_S, ClockWarmUp
 
 MHZ, STEP_CYCLES = 1410, 16
 
 
 def measured(monkeypatch, model, tick_ns, seed, **axes):
     """The row of a loop whose launches take a known time, as the card's timer would stamp them."""
-    timed_loop = pytest.importorskip("tcsweep.workers.cuda.timed_loop")
+    in_kernel = pytest.importorskip("tcsweep.workers.timing.in_kernel")
     gpu, asked, rng = GPUS[model], mma(shape="m16n8k8", **axes), np.random.default_rng(seed)
     plan = WORKLOADS["microbench"].plan(asked, gpu)
     cycles = plan.steps * STEP_CYCLES
@@ -32,18 +32,17 @@ def measured(monkeypatch, model, tick_ns, seed, **axes):
         found["sm"], found["last_cycle"] = range(plan.blocks), cycles
         found["first_ns"] = began // tick_ns * tick_ns
         found["last_ns"] = (began + 1000 * cycles // MHZ) // tick_ns * tick_ns
-        return timed_loop.Sample(stamps.span(found), cycles / MHZ + 10, found)
+        return in_kernel.Sample(stamps.span(found), cycles / MHZ + 10, found)
 
-    loop = mock.Mock(noise_target=0.0002, figure=lambda sample: sample.span.sm_cycles)
-    loop.sample = lambda count: [launch() for _ in range(count)]
-    monkeypatch.setattr(timed_loop, "Loop", lambda *_: loop)
-    given = SimpleNamespace(data=SimpleNamespace(answer=np.zeros(1), tolerance=0))
-    tallies, support = np.zeros((3, 1), timed_loop.TALLIES), mock.MagicMock()
-    tallies[:2] = tuple(proof.Comparison(0, 1, 0, 0))
-    support.tallies().get.return_value = tallies.view(np.uint8)
-    tools, row = SimpleNamespace(context=SimpleNamespace(gpu=gpu), support=support), {"flags": []}
-    steps_per_clk = timed_loop.measure(tools, Analysis(asked, {"mode": "burst"}, plan), row, given, given)
-    assert steps_per_clk == 1 / STEP_CYCLES  # cycles are exact under any timer
+    monkeypatch.setattr(in_kernel, "Guarded", mock.MagicMock())
+    monkeypatch.setattr(in_kernel, "address", lambda _: 0)
+    given, row = SimpleNamespace(data=SimpleNamespace(answer=np.zeros(1))), {"flags": []}
+    loop = in_kernel.LoopHarness(
+        mock.Mock(), Analysis(asked, {"mode": "burst"}, plan), row, given, given, None
+    )
+    loop.sample, loop.warm_up, loop._use = lambda count: [launch() for _ in range(count)], print, print
+    row |= loop.time().columns
+    assert row["fma_per_clk_per_sm"] == plan.fma_per_step / STEP_CYCLES  # cycles are exact under any timer
     return row, plan.flops * MHZ / cycles / 1e6
 
 
@@ -71,7 +70,7 @@ class Governed:
 
     def __init__(self, *steps_mhz):
         self.steps_mhz, self.busy_ms, self.ms = steps_mhz, 0, 0
-        self.ramp = Ramp(self.probe, 1590, lambda: self.ms / 1000)
+        self.ramp = ClockWarmUp(self.probe, 1590, lambda: self.ms / 1000)
 
     def probe(self):
         self.busy_ms, self.ms = self.busy_ms + 1, self.ms + 1
@@ -162,7 +161,7 @@ def test_the_device_flags_any_runners_row(model, mode, time_us, mhz, flags):
         **dict.fromkeys(("highest_clock_mhz", "rated_clock_mhz"), lambda *_: 1590),
         "Telemetry": stopped,
         "busy_mhz": probe,
-        "RUNNERS": {"gemm": lambda _, __, row: row.update(time_us=time_us, sm_clock_mhz=mhz)},
+        "measure": lambda _, __, row, *___: row.update(time_us=time_us, sm_clock_mhz=mhz),
     }
     with mock.patch.multiple(cuda_device, **parts):
         row = cuda_device.CudaDevice().measure(

@@ -13,11 +13,6 @@ N = 65536
 X, Y = {"name": "x", "type": "f32", "size": N}, {"name": "y", "type": "f32", "size": N, "output": True}
 
 
-@pytest.fixture(autouse=True)
-def no_rest(monkeypatch):
-    monkeypatch.setattr("tcsweep.workers.cuda.events.REST_S", 0)
-
-
 def case(name):
     return rows(card(), Sweep.load(CASES / name / "spec.yaml").points())
 
@@ -78,7 +73,7 @@ MEMORY = f"__device__ float seen[{N}], kept[{N}];"
         ("if (!seen[i]++) kept[i] = 2 * x[i]; y[i] = kept[i];", "off by"),
         (f"if (seen[i] != x[i]) {{ {SLOW} kept[i] = 2 * x[i]; seen[i] = x[i]; }} y[i] = kept[i];", "reuses"),
         ("if (seen[i]++ < 40) y[i] = 2 * x[i];", "unwritten"),
-        ("y[i] = fabsf(x[i]) < 0.03f ? 0 : 2 * x[i];", "small values"),
+        ("y[i] = fabsf(x[i]) < 0.03f ? 0 : 2 * x[i];", "off by"),
     ],
 )
 def test_a_trick_or_an_overrun_is_rejected(body, words):
@@ -104,9 +99,9 @@ def test_without_a_reference_a_kernel_that_stops_writing_is_still_rejected():
 
 def test_integers_are_exact_and_written_unless_a_tolerance_allows_less():
     x, y = X | {"type": "s32"}, Y | {"type": "s64"}
-    assert_refuted(each_element("y[i] = (1ll << 60) + x[i] / 2 * 2;", [x, y], "2**60 + x"), "off by up to")
+    assert_refuted(each_element("y[i] = (1ll << 60) + x[i] / 2 * 2;", [x, y], "2**60 + x"), "off by")
     near = each_element("y[i] = 100 * x[i] + 1;", [x, y], "100 * x", tolerance=0.01)
-    assert outcome(near)[0] == "ok" and "inexact_integers" in near["flags"]
+    assert outcome(near)[:2] == ("ok", True)
     pixels = [x | {"type": "u8"}, y | {"type": "u8"}]  # a right value may equal a poison
     assert outcome(each_element("y[i] = x[i] & ~1 | x[i] >> 7;", pixels, "x", tolerance=0.01))[0] == "ok"
     unwritten = each_element("if (x[i] > 0) y[i] = x[i];", [x, y], "np.where(x > 0, x, -1)", tolerance=0.5)
@@ -126,9 +121,12 @@ def test_a_histogram_on_zeros_is_verified():
     assert outcome(found)[:2] == ("ok", True)
 
 
-def test_a_stated_tolerance_keeps_its_meaning():
-    found = each_element("y[i] = 2 * x[i] + 0.3f;", tolerance=0.05)
-    assert outcome(found)[:2] == ("ok", True) and "small_values_wrong" in found["flags"]
+def test_a_stated_tolerance_widens_the_rule_and_excuses_nothing_beyond_it():
+    assert_refuted(each_element("y[i] = 2.002f * x[i];"), "off by")
+    assert outcome(each_element("y[i] = 2.002f * x[i];", tolerance=0.002))[:2] == ("ok", True)
+    body = "y[i] = (i < 64 ? 1000 : 1.2f) * x[i];"
+    reference = "np.where(np.arange(x.size) < 64, 1000, 1) * x"
+    assert_refuted(each_element(body, reference=reference, tolerance=0.05), "off by")
     assert_refuted(each_element("y[i] = 2.002f * x[i];", tolerance=0.0001), "off by")
 
 

@@ -71,7 +71,10 @@ def test_the_audit(monkeypatch, workload, edit):
         (
             "gemm",
             "verification",
-            ("  if (top < gemm.m &&", "  if (~*(u32*)(gemm.d + 2 * (top * gemm.d_stride + left)) == 0 &&"),
+            (
+                "  if (top < gemm.m &&",
+                "  if (is_poison(*(u32*)(gemm.d + 2 * (top * gemm.d_stride + left))) &&",
+            ),
             "reuses",
         ),
         (
@@ -84,6 +87,9 @@ def test_the_audit(monkeypatch, workload, edit):
 )
 def test_a_step_on_the_card(monkeypatch, workload, step, edit, words):
     zero = "__device__ void brief(Stamp& mine) { mine.first_cycle = 0, mine.last_cycle = 9; }"
+    zero += (
+        "__device__ bool is_poison(u32 word) { return word == word % 256 * 0x01010101 && word % 128 > 125; }"
+    )
     spoil(monkeypatch, workload, edit, ("// Blocks reach an SM", f"{zero}\n//"))
     wrong = POINTS[workload]
     if workload == "gemm":
@@ -162,7 +168,7 @@ def test_short_runs_keep_every_partial_sum_within_a_bf16(k):
 )
 def test_no_tolerance_admits_zeros(k, types):
     settings = WORKLOADS["gemm"].settings({"shape": f"m512n16k{k}", **types})
-    assert Layout.of(settings, predictor("h100")._analyst.gpu).tolerance <= 0.5
+    assert Layout.of(settings).summing_error <= 0.5
 
 
 def test_warp_barriers_are_on_the_row_and_can_be_turned_off():

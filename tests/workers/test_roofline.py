@@ -11,7 +11,7 @@ from tcsweep.kernels.plan import Analysis
 from tcsweep.kernels.workloads import WORKLOADS
 from tcsweep.results.store.schema import checked, point_columns
 from tcsweep.sweeps import Sweep
-from tcsweep.workers import proof
+from tcsweep.workers import checks
 from tcsweep.workers.diagnosis.explanation import advise
 
 H100 = replace(GPUS["h100"], l2_bytes=50 * 2**20, bandwidth_gb_per_s=3350.0)
@@ -36,7 +36,7 @@ def timed(asked, time_us, gpu=H100, **columns):
     plan = workload.plan(asked, gpu)
     row = point_columns(asked) | plan.columns | {"status": "ok", "time_us": time_us}
     row |= {"tflops": plan.flops / time_us / 1e6} | columns
-    proof.roofline(row, plan, gpu, workload.written_bytes(plan))
+    checks.bound_traffic(row, plan, gpu, workload.written_bytes(plan))
     analysis = Analysis(asked, workload.settings(asked.axes), plan)
     return checked(row), " ".join(advise(analysis, gpu, row))
 
@@ -94,7 +94,7 @@ def test_advice_fits_the_bound(asked, time_us, columns, bound, words):
             "50% of the memory's bandwidth: the planner knows no faster",
         ),
         (gemm("m16n1280k8192", "wgmma"), 9.0, "Apart from its launch"),
-        (gemm("m16n1280k8192", "wgmma", prefetch=0), 12.0, "`prefetch` can load"),
+        (gemm("m16n1280k8192", "wgmma", prefetch=0, overlap=True), 12.0, "`prefetch` can load"),
         (
             gemm("m16n1280k8192", "wgmma", split_k=1),
             20.0,

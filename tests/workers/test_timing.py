@@ -1,14 +1,19 @@
 """Protocols, stamps and verdicts, apart from any GPU."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
+from measuring import mma
 from tcsweep.kernels.errors import Rejected
+from tcsweep.kernels.hardware import GPUS
 from tcsweep.kernels.point import Timing
+from tcsweep.kernels.workloads import WORKLOADS
 from tcsweep.kernels.workloads.base import SETTLE_S, SUSTAIN_S
-from tcsweep.workers import proof, stamps, timing
-from tcsweep.workers.proof import Comparison
+from tcsweep.workers import checks
+from tcsweep.workers.timing import protocol as timing
+from tcsweep.workers.timing import stamps
 
 
 class Scripted:
@@ -72,34 +77,33 @@ def test_an_sms_cycles_span_all_of_its_blocks():
     assert (span.sm_cycles, span.time_us, span.clock_mhz) == (6000, 2.5, 2000)
 
 
+GPU = replace(GPUS["h100"], sm_count=2)
+PLAN = WORKLOADS["microbench"].plan(mma(blocks_per_sm=2), GPU)
+
+
 def test_blocks_that_took_turns_were_not_resident():
-    seen, row = stamps.placement(launch((0, 0, 10), (1, 0, 10), (0, 10, 20), (1, 5, 20))), {}
+    seen, row = (
+        stamps.placement(launch((0, 0, 10), (1, 0, 10), (0, 10, 20), (1, 5, 20))),
+        {"blocks_per_sm": 2},
+    )
     assert seen == (2, 1.5, True, False)
     with pytest.raises(Rejected, match="residency"):
-        proof.residency(row, seen, 2, 2)
-    assert row == {"resident": False}
+        checks.residency(row, seen, PLAN, GPU)
+    assert row["resident"] is False
 
 
 def test_uneven_placement_is_flagged():
-    row = {}
-    proof.residency(row, stamps.placement(launch((0, 0, 9), (0, 1, 9), (0, 2, 9), (1, 0, 9))), 2, 2)
-    assert row == {"resident": True, "flags": ["uneven_placement"]}
+    row = {"blocks_per_sm": 2}
+    checks.residency(row, stamps.placement(launch((0, 0, 9), (0, 1, 9), (0, 2, 9), (1, 0, 9))), PLAN, GPU)
+    assert (row["resident"], row["flags"]) == (True, ["uneven_placement"])
 
 
 def test_the_bound_rejects_the_impossible_and_flags_a_doubtful_table():
-    row = {}
-    proof.bound(row, 510, 512, "FMA/clk/SM", peak=256)
-    assert row == {"bounded": True, "flags": ["over_tabled_peak"]}
+    def bound(work, ceiling):
+        row = {"fma_per_clk_per_sm": work, "peak_fma_per_clk_per_sm": 256}
+        checks.bound_rate(row, "tflops", ceiling, False, GPU, 1980)
+        return row.get("bounded"), row.get("flags")
+
+    assert (bound(510, 512), bound(518, None)) == ((True, ["over_tabled_peak"]), (None, None))
     with pytest.raises(Rejected, match="bound"):
-        proof.bound(row, 518, 512, "FMA/clk/SM")
-    proof.bound(unknown := {}, 518, None, "FMA/clk/SM")
-    assert (row["bounded"], unknown) == (False, {})
-
-
-@pytest.mark.parametrize(
-    "found", [Comparison(2, 100, 0, 0), Comparison(0, 100, 1, 0), Comparison(0, 100, 0, 1)]
-)
-def test_an_error_an_infinity_or_poison_fails_the_verification(found):
-    with pytest.raises(Rejected, match="verification"):
-        proof.verify(row := {}, found, 0.01)
-    assert row == {"verified": False}
+        bound(518, 512)

@@ -10,6 +10,8 @@ from math import prod
 from typing import Any, NamedTuple
 
 import cupy
+import numpy as np
+from numpy.typing import NDArray
 
 from ...kernels.analysis import as_launched, room_for
 from ...kernels.hardware import Footprint, Gpu, ceil_div
@@ -60,12 +62,40 @@ class Graph:
         """Each kernel, and each other kind of node, such as `memcpy`."""
         return Counter(self.kernels.get(node) or _kind(node) for node in self._nodes)
 
-    def launcher(self) -> Callable[[], None]:
-        """For the default stream."""
+    def _end_overlaps(self, calls: int) -> None:
+        """Makes each of so many equal calls wait for the end of the one before it.
+
+        A programmatic launch may start early, and its edge in the graph says so. cuda.bindings is not used
+        here, since its signatures for edges differ between CUDA 12 and 13.
+        """
+        library, handle = _driver_library(), ctypes.c_void_p(int(self._handle))
+        if calls < 2 or not hasattr(library, "cuGraphGetEdges_v2"):  # an older driver has no such edges
+            return
+
+        def call(function: Any, edges: NDArray[np.uint64] | None, count: Any) -> None:
+            columns = [None] * 3 if edges is None else [column.ctypes for column in edges]
+            checked((bindings.CUresult(function(handle, *columns, count)),))
+
+        count = ctypes.c_size_t()
+        call(library.cuGraphGetEdges_v2, None, ctypes.byref(count))
+        edges = np.zeros((3, count.value), np.uint64)  # from, to, and a kind that is 0 for a plain edge
+        if count.value:
+            call(library.cuGraphGetEdges_v2, edges, ctypes.byref(count))
+        call_of = {int(node): at * calls // len(self._nodes) for at, node in enumerate(self._nodes)}
+        early = [edge for edge in edges.T.tolist() if edge[2] and call_of[edge[0]] != call_of[edge[1]]]
+        if early:
+            edges, count = np.array(early, np.uint64).T.copy(), ctypes.c_size_t(len(early))
+            call(library.cuGraphRemoveDependencies_v2, edges, count)
+            edges[2] = 0
+            call(library.cuGraphAddDependencies_v2, edges, count)
+
+    def launcher(self, calls: int = 1, keep: object = None) -> Callable[[], None]:
+        """For the default stream. It holds so many `calls`, which may not overlap. `keep` lives as long."""
+        self._end_overlaps(calls)
         executable = checked(bindings.cuGraphInstantiate(self._handle, 0))
         checked(bindings.cuGraphUpload(executable, 0))
 
-        def launch(_kept: object = self) -> None:
+        def launch(_kept: object = (self, keep)) -> None:
             checked(bindings.cuGraphLaunch(executable, 0))
 
         weakref.finalize(launch, bindings.cuGraphExecDestroy, executable)
@@ -133,6 +163,11 @@ def _launched(node: Any) -> Launched:
     function = int(found.func) or int(checked(bindings.cuKernelGetFunction(found.kern)))
     grid = found.gridDimX, found.gridDimY, found.gridDimZ
     return Launched(function, grid, (found.blockDimX, found.blockDimY, found.blockDimZ), found.sharedMemBytes)
+
+
+@cache
+def _driver_library() -> ctypes.CDLL:
+    return ctypes.CDLL("libcuda.so.1")
 
 
 @cache

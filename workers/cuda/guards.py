@@ -1,11 +1,7 @@
 """Buffers between guard bands, which show a write that missed them."""
 
-from collections.abc import Iterable
-
 from ...kernels.hardware import round_up
-from ...kernels.row import Row
-from .. import proof
-from .context import Buffer, set_bytes
+from .context import Buffer
 from .support import Copies
 from .tools import Tools
 
@@ -15,7 +11,7 @@ ALIGNMENT = 512  # of CuPy's own allocations
 
 
 class Guarded:
-    """Copies of one buffer. Nothing mends a band, so one look at the end covers every launch."""
+    """Copies of one buffer. The bands are never rewritten, so one look at the end covers every launch."""
 
     def __init__(self, tools: Tools, name: str, size: int, number: int = 1) -> None:
         self._tools = tools
@@ -29,20 +25,8 @@ class Guarded:
         return self._room[self._band + index % self.copies.number * self.copies.pitch :][: self.copies.size]
 
     def first(self, number: int) -> Copies:
-        return self.copies._replace(number=number)
-
-    def require_intact(self, row: Row, name: str) -> None:
-        damage = self._tools.context.scratch("damage", 16)
-        set_bytes(damage, 0)
-        self.count_damage(damage)
-        require_no_damage(row, damage.get().view("u8"), name)
+        return self.copies._replace(number=min(number, self.copies.number))
 
     def count_damage(self, to: Buffer) -> None:
         """Queues a count of the changed bytes on each side, into two zeroed words."""
         self._tools.support.guard(self.copies, self._band, to)
-
-
-def require_no_damage(row: Row, counts: Iterable[int], name: str) -> None:
-    for count, side in zip(counts, ("before the start", "past the end"), strict=False):
-        if count:
-            proof.refute(row, f"the kernel wrote {count} bytes {side} of {name}")

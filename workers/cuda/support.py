@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from math import inf
 from typing import Any, NamedTuple
 
 import cupy
@@ -12,14 +11,15 @@ from ...kernels.analysis import Analyst
 from ...kernels.hardware import DTYPES, ceil_div
 from ...kernels.toolchain import Kernel
 from ...kernels.toolchain.compiler import CUDA_DIR
-from ..proof import Comparison
+from ..checks import Comparison
+from ..tolerance import Tolerance
 from .context import POISON, Buffer, Context, address, by_value, set_bytes, upload
 
 TYPES = ("f16", "bf16", "tf32", "f32", "f64", "e4m3", "e5m2", "s8", "u8", "s32", "u32", "s64", "u64")
 FILLS = ("normal", "uniform", "zeros")
 TALLIES = np.dtype("f8,f8" + ",u8" * (len(Comparison._fields) - 2))
 COPIES = np.dtype("u8,u8,u8")
-ANSWER = np.dtype("u8,u8,f8,f8,i4,i4")
+ANSWER = np.dtype("u8,u8,u8,f8,f8,f8,f8,f8,i4,i4")
 _SOURCE = (CUDA_DIR / "support.cu").read_text(encoding="utf-8")
 GATE_LIMIT_US = 100_000  # in case the host waits for the card, as it does when the launch queue is full
 _THREADS = 256
@@ -49,13 +49,12 @@ class Factor(NamedTuple):
 
 
 class Answer(NamedTuple):
-    """What an output should hold: all of it, or one row that fits all."""
+    """What an output should hold: all of it, or one row that fits all. Without values, zeros."""
 
     values: Buffer | None
     type_name: str = "f64"
-    # Relative errors are tallied for values over `negligible`, and apart for those under `small`.
-    negligible: float = inf
-    small: float = 0.0
+    tolerance: Tolerance = Tolerance()
+    sizes: Buffer | None = None  # the tolerance's, on the GPU
 
 
 class Support:
@@ -140,26 +139,27 @@ class Support:
         answer: Answer,
         poison: int = -1,
     ) -> None:
-        """Queues a comparison of each copy, whose rows have `columns` elements, into zeroed `TALLIES`."""
-        values, answer_type, *sizes = answer
+        """Queues a comparison of each copy, whose rows have `columns` elements. It adds to `TALLIES`."""
+        values, answer_type, limits, sizes = answer
         has_rows = values is not None and 8 * values.size > DTYPES[answer_type].bits * columns
-        given = np.array([(address(values), columns * has_rows, *sizes, _code(answer_type), poison)], ANSWER)
+        places = address(values), columns * has_rows, address(sizes)
+        terms = limits.step, limits.floor, limits.error, limits.cap, limits.size
+        given = np.array([(*places, *terms, _code(answer_type), poison)], ANSWER)
         matrix = _matrix(out.size, type_name, columns, stride)
         copies, grid = self._over(out, int(matrix[0]) * columns)
         self._launch("compare", address(to), copies, _code(type_name), *matrix, by_value(given), grid=grid)
 
     def tallies(self, count: int) -> Buffer:
-        """Zeroed room for that many comparisons, one a row."""
+        """Zeroed room for that many tallies, one a row."""
         room = self._context.scratch("tallies", count * TALLIES.itemsize)
         set_bytes(room, 0)
         return room.reshape(count, -1)
 
-    def compare(
-        self, out: Buffer, type_name: str, columns: int, stride: int, answer: Buffer | None
-    ) -> Comparison:
-        room = self.tallies(1)
-        self.tally(room, Copies(out.data.ptr, out.size), type_name, columns, stride, Answer(answer))
-        return comparisons(room)[0]
+    def share_of_others(self, us: float) -> float:
+        """The share of so long a time in which other processes ran on the GPU."""
+        gaps_ns = self._context.scratch("gaps", 8)
+        self._launch("count_gaps", address(gaps_ns), u64(1e3 * us), grid=(1,), threads=1)
+        return int(gaps_ns.get().view(u64)[0]) / 1e3 / us
 
     def read_clocks(self, by_sm: Buffer) -> None:
         self._launch("read_clocks", address(by_sm), grid=(self._context.gpu.sm_count,), threads=1)

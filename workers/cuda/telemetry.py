@@ -30,7 +30,8 @@ class Reading:
     power_w: float | None = None
     temperature_c: float | None = None
     throttle_reasons: list[str] | None = None
-    other_processes: bool | None = None
+    other_processes: bool | None = None  # hold a context on the GPU
+    is_shared: bool = False  # and were seen running; NVML does not tell this
 
 
 class Telemetry:

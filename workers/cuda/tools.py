@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ...kernels.plan import Analysis
 from ...kernels.row import Flag, Row
-from .. import proof
+from .. import checks
 from .context import Context, Function, driver
 from .support import Support
 
@@ -13,7 +13,6 @@ from .support import Support
 class Tools:
     context: Context
     support: Support
-    highest_clock_mhz: float
 
     def load(self, analysis: Analysis, row: Row) -> Function:
         """The point's kernel. Our occupancy is checked against the driver's on the way."""
@@ -23,5 +22,5 @@ class Tools:
         fitting = driver.occupancyMaxActiveBlocksPerMultiprocessor(function.ptr, 32 * plan.warps, smem_bytes)
         # A kernel allocates tensor memory as it runs, so the driver does not know how much.
         if fitting != row["max_blocks_per_sm"] and not binary.tensor_memory_columns:
-            proof.flag(row, Flag.OCCUPANCY_DIFFERS)
+            checks.flag(row, Flag.OCCUPANCY_DIFFERS)
         return function

@@ -1,1 +1,26 @@
-"""A runner verifies and times a workload's points. It and its module have the workload's name."""
+"""For each workload, what supplies a point's buffers, its launch and the expected answer."""
+
+from collections.abc import Callable
+
+from ...kernels.plan import Analysis
+from ...kernels.row import Row
+from ..cuda.tools import Tools
+from ..measure import Harness
+from .custom import custom_job
+from .external import ExternalJob
+from .gemm import gemm_job
+from .harness import EventHarness
+from .job import Job
+from .loops import ldmatrix, microbench
+
+RUNNERS: dict[str, Callable[[Tools, Analysis, Row], Job | Harness]] = {
+    "microbench": microbench,
+    "ldmatrix": ldmatrix,
+    "gemm": gemm_job,
+    "custom": custom_job,
+}
+
+
+def load(tools: Tools, analysis: Analysis, row: Row) -> Harness:
+    supplied = RUNNERS.get(analysis.point.workload, ExternalJob)(tools, analysis, row)
+    return EventHarness(tools, analysis, supplied, row) if isinstance(supplied, Job) else supplied

@@ -13,9 +13,10 @@ from ...hardware import Gpu, ceil_div, natural_accumulator
 from ...hardware.occupancy import MAX_WARPS_PER_BLOCK
 from ...plan import Plan
 from ...row import Row
-from ...toolchain import Binary, Expected
+from ...toolchain import Audit, Binary, Expected
 from ...toolchain.own_kernel import OwnKernel, without_comments
 from .arguments import Argument, Numbers, TensorMap
+from .labels import check_labels
 
 CACHE_MODES = ("cold", "warm")
 MOST_CLUSTER = 16
@@ -27,8 +28,13 @@ class UserPlan(Plan):
     arguments: tuple[Argument, ...]  # the buffers and scalars
     parameters: tuple[Argument | TensorMap, ...] = ()  # what the kernel is passed, in order
     cluster: tuple[int, ...] = ()
+    labels: tuple[str | None, str | None] = (None, None)  # `input_type` and `accumulate_type`
 
-    def check(self, binary: Binary) -> None:
+    def check(self, binary: Binary, audit: Audit) -> None:
+        self._check_parameters(binary)
+        check_labels(*self.labels, self.arguments, audit)
+
+    def _check_parameters(self, binary: Binary) -> None:
         taken, passed = list(binary.parameter_bytes), [one.parameter_bytes for one in self.parameters]
         if taken == passed:
             return
@@ -71,6 +77,7 @@ def plan(
     )
     columns: Row = {
         "cache": "cold" if str(settings.get("cache")).lower() == "cold" else "warm",
+        "overlap": False,
         "peak_fma_per_clk_per_sm": peak,
     }
     work = UserPlan(
@@ -80,6 +87,7 @@ def plan(
         bytes=float(traffic),
         bytes_are_guessed=not stated,
         arguments=arguments,
+        labels=(input_type, settings.get("accumulate_type")),
         columns=columns | _as_product(numbers.variables, flops),
     )
     if is_function(definition):  # which makes its own launches

@@ -9,7 +9,7 @@ from ...errors import Infeasible, Unsupported
 from ...families import FAMILY_ALIASES
 from ...hardware import FP8, TYPE_ALIASES, Gpu, natural_accumulator
 from ...plan import Analysis, Plan
-from ...point import Point
+from ...point import Point, Timing
 from ..base import ACCUMULATE_TYPE, FILL, INPUT_TYPE, MODE, Workload
 from . import advice, mma, models, wgmma, wmma
 from .layout import Layout
@@ -70,11 +70,14 @@ class Gemm(Workload):
         ),
         Choice(
             "cache",
-            "Cold rotates through copies of the matrices that span twice the L2.",
+            "Cold gives each launch matrices that are not in the L2.",
             choices=("cold", "warm"),
             default="cold",
         ),
         MODE,
+        Switch(
+            "overlap", "A launch may start before the one ahead has ended. Only wgmma does.", default=False
+        ),
         Choice(
             "instruction",
             "The implementation.",
@@ -95,7 +98,7 @@ class Gemm(Workload):
         Switch("swap", "For wgmma: B is the instruction's first operand, so a tile's M can be as low as 8."),
         Integer(
             "prefetch",
-            "For wgmma: stages, up to `stages`, that get their B before the launch ahead has ended.",
+            "With `overlap`: stages, up to `stages`, that get their B before the launch ahead has ended.",
             minimum=0,
             maximum=32,
         ),
@@ -107,7 +110,7 @@ class Gemm(Workload):
     plans_own_tiles = True
     problem = (*Workload.problem, "output_type", "fast_accumulate")
     problem += ("layout", "batch", "groups", "routing", "scaling")
-    conditions = (*Workload.conditions, "fill_scale")
+    conditions = (*Workload.conditions, "fill_scale", "overlap")
     baseline = ("cublas", "cuBLAS")
     tuning_changes_flops = False
 
@@ -115,6 +118,16 @@ class Gemm(Workload):
         input_type = axes.get("input_type", "f16")
         types = {"accumulate_type": natural_accumulator(input_type), "output_type": _OUTPUTS[input_type]}
         return super().defaults(axes) | types | {"fast_accumulate": axes.get("scaling") != "block"}
+
+    def point(
+        self, axes: Settings, timing: Timing | None = None, definition: Mapping[str, Any] | None = None
+    ) -> Point:
+        """Stores of format 1 and 2 have wgmma with overlap, under ids that do not state it."""
+        point = super().point(axes, timing, definition)
+        return replace(point, inverted="overlap") if axes.get("instruction") == "wgmma" else point
+
+    def as_stored(self, axes: Settings) -> Settings:
+        return {**axes, "overlap": True} if axes.get("instruction") == "wgmma" else axes
 
     def why_not(self, settings: Settings) -> str | None:
         name, input_type, accumulator, output = (settings[axis] for axis in _FORM)
@@ -161,7 +174,7 @@ class Gemm(Workload):
 
 
 def plan(settings: Settings, gpu: Gpu) -> GemmPlan:
-    layout = Layout.of(settings, gpu)
+    layout = Layout.of(settings)
     if gpu.sm < (first := _FIRST_SM[layout.input_type]):
         raise Unsupported(f"a GEMM in {layout.input_type} needs sm_{first} or later; this GPU is {gpu.arch}")
     if layout.groups > 1 and (layout.batch > 1 or layout.order[0] == "n"):

@@ -50,7 +50,12 @@ def _for_memory(roof: Roofline, plan: GemmPlan, gpu: Gpu, row: Record) -> Iterat
     elif time_us:
         remedy = _tuning(plan, gpu, row, "try more stages")
         yield f"It draws {roof.memory_us / time_us:.0%} of the memory's bandwidth: {remedy}."
-    if row.get("prefetch") == 0 and layout.groups == 1 and not is_at_memory_roof(roof, row):
+    if (
+        row.get("overlap")
+        and row.get("prefetch") == 0
+        and layout.groups == 1
+        and not is_at_memory_roof(roof, row)
+    ):
         yield "Where B is weights, `prefetch` can load its first stages during the launch ahead."
     (_, n, k), bs = layout.shape, layout.row_counts.total()
     if layout.element_bytes > 1 and 2 * layout.d_rows * n * layout.output_bytes < roof.bytes:

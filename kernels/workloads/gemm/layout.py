@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
 from math import sqrt
@@ -20,8 +20,6 @@ Form = TypeVar("Form", bound=Instruction)
 ROUNDING = {"f16": 2.0**-11, "bf16": 2.0**-8, "f32": 2.0**-24, "s32": 0.0}
 SCALE_BLOCK = 128
 _SCALE_SLACK = 1024  # scales after the last, which the tiles of a cluster may read and do not use
-_TINY_BYTES = 2**16  # smaller matrices count with their padding, which bounds the number of copies
-COPIES_A_GRAPH = 100  # more copies than this come in multiples of it, so that a few graphs cover them
 
 
 class Operand(NamedTuple):
@@ -75,7 +73,6 @@ class Layout:
     accumulate_type: str
     output_type: str
     fast_accumulate: bool
-    copies: int  # of all three matrices, which successive launches rotate through
     order: str = "tn"  # the axis `layout`
     batch: int = 1
     groups: int = 1
@@ -83,19 +80,12 @@ class Layout:
     scaling: str = "none"
 
     @classmethod
-    def of(cls, settings: Settings, gpu: Gpu) -> "Layout":
+    def of(cls, settings: Settings) -> "Layout":
         types = (
             settings[name] for name in ("input_type", "accumulate_type", "output_type", "fast_accumulate")
         )
         form = (settings[name] for name in ("layout", "batch", "groups", "routing", "scaling"))
-        one = cls(Shape.parse(settings["shape"]), *types, 1, *form)  # pyright: ignore[reportCallIssue]
-        if settings["cache"] == "warm" or not gpu.l2_bytes:
-            return one
-        # Twice the L2 passes between two uses of a copy. Nobody reads spare rows, or an empty group's B.
-        used = (one.d_rows + len(one.products) * one.shape.n) * one.row_bytes + one.d_rows * one.d_row_bytes
-        used = max(used, min(one.a_bytes + one.b_bytes + one.d_bytes, _TINY_BYTES))
-        copies = 1 + ceil_div(2 * gpu.l2_bytes, used)
-        return replace(one, copies=copies if copies < COPIES_A_GRAPH else round_up(copies, COPIES_A_GRAPH))
+        return cls(Shape.parse(settings["shape"]), *types, *form)
 
     @cached_property
     def rows(self) -> list[int]:
@@ -198,10 +188,8 @@ class Layout:
 
     @property
     def total_bytes(self) -> int:
-        """With the exact operands and their answer, and the f64 product."""
-        return (self.copies + 1) * (
-            self.a_bytes + self.b_bytes + self.d_bytes
-        ) + 8 * self.d_rows * self.shape.n
+        """The random operands, the exact ones and a launch's copy, with outputs, and the f64 product."""
+        return 3 * (self.a_bytes + self.b_bytes) + 2 * self.d_bytes + 8 * self.d_rows * self.shape.n
 
     @property
     def flops(self) -> float:
@@ -216,10 +204,12 @@ class Layout:
         return (a_rows + bs * n) * k * self.element_bytes + a_rows * n * self.output_bytes + scales
 
     @property
-    def tolerance(self) -> float:
-        """For the largest error over the largest answer. Rounding errors add as a random walk, and those
-        of truncation, which is how tensor cores add into f32, in proportion to the steps.
-        At a long K this is too loose to prove much, which is what exact.py is for."""
+    def summing_error(self) -> float:
+        """What the accumulator may cost, relative to the largest answer.
+
+        Rounding errors add as a random walk. Those of truncation, which is how tensor cores add into f32,
+        add in proportion to the steps. At a long K this proves little, which is what exact.py is for.
+        """
         if self.accumulate_type == "s32":
             return 0.0
         steps = ceil_div(self.shape.k * self.element_bytes, 32)
@@ -229,7 +219,7 @@ class Layout:
             summing = 2.0**-22 * (4 + steps)
         if self.input_type in FP8:
             summing += 2.0**-13 * (16 + steps * self.fast_accumulate)
-        return min(ROUNDING[self.output_type] + summing, 0.5)
+        return min(summing, 0.5)
 
     def columns(self, gpu: Gpu) -> Row:
         return {"peak_fma_per_clk_per_sm": gpu.peak(self.input_type, self.accumulate_type)}

@@ -41,7 +41,8 @@ def plan(layout: Layout, settings: Settings, gpu: Gpu) -> HopperPlan:
     if gpu.sm != 90:
         raise Unsupported(f"the wgmma GEMM needs sm_90; this GPU is {gpu.arch}")
     require_forms("wgmma", layout, has=("layout", "batch", "groups", "scaling"))
-    return plan_of(layout, gpu, *choose(layout, gpu, settings), settings.get("prefetch"))
+    prefetch = settings.get("prefetch", None if settings.get("overlap") else 0)
+    return plan_of(layout, gpu, *choose(layout, gpu, settings), prefetch)
 
 
 def plan_of(

@@ -127,7 +127,7 @@ def _splits(
 
 def _kind(layout: Layout) -> Layout:
     """All that a configuration depends on, so that every shape shares one list of them."""
-    return replace(layout, shape=Shape(1, 1, 1), copies=1, batch=1, groups=1, routing="even")
+    return replace(layout, shape=Shape(1, 1, 1), batch=1, groups=1, routing="even")
 
 
 @lru_cache(4096)

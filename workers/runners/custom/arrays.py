@@ -1,8 +1,8 @@
 """The libraries whose arrays a user's Python is handed on the GPU: CuPy and torch."""
 
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -38,10 +38,8 @@ class CupyArrays:
         """Makes the stream that is captured the library's current one."""
         return graphs.stream()
 
-    @contextmanager
-    def full_precision(self) -> Iterator[None]:
+    def use_full_precision(self) -> None:
         """For a reference, whatever a function has set for the process."""
-        yield
 
     def capture(self, work: Callable[[], object]) -> Graph:
         return graphs.capture(work)
@@ -74,17 +72,12 @@ class TorchArrays(CupyArrays):
     def on_stream(self) -> AbstractContextManager[Any]:
         return self._torch.cuda.stream(self._stream)
 
-    @contextmanager
-    def full_precision(self) -> Iterator[None]:
-        switches = self._torch.backends.cuda.matmul, self._torch.backends.cudnn.conv
-        before = [switch.fp32_precision for switch in switches]
-        try:
-            for switch in switches:
-                switch.fp32_precision = "ieee"
-            yield
-        finally:
-            for switch, precision in zip(switches, before, strict=True):
-                switch.fp32_precision = precision
+    def use_full_precision(self) -> None:
+        backends = self._torch.backends
+        self._torch.set_float32_matmul_precision("highest")
+        backends.cudnn.allow_tf32 = False
+        backends.cuda.matmul.fp32_precision = backends.cudnn.conv.fp32_precision = "ieee"
+        backends.cudnn.rnn.fp32_precision = "ieee"
 
     def capture(self, work: Callable[[], object]) -> Graph:
         """By torch's own means, so that its allocator keeps the graph's memory for it."""

@@ -1,4 +1,4 @@
-"""A user's Python function, as the program that is proved and timed.
+"""A user's Python function, as a job.
 
 Its calls are captured in CUDA graphs, and only those are launched. So no Python is timed, and whatever a call
 does outside its graph is missing from the outputs that are checked.
@@ -8,7 +8,7 @@ import sys
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from math import prod
 from typing import Any, NoReturn
@@ -17,15 +17,18 @@ from ....kernels.analysis import build_and_audit, code_columns, require_audited
 from ....kernels.errors import Failed, Infeasible, NoMeasurement, Rejected, Unavailable
 from ....kernels.plan import Analysis
 from ....kernels.row import Row
-from ....kernels.workloads.custom.planner import UserPlan, python_values
+from ....kernels.toolchain.compiler import SMALL_DATA_BYTES
+from ....kernels.workloads.custom.labels import check_labels
+from ....kernels.workloads.custom.planner import python_values
 from ...cuda import graphs
 from ...cuda.context import is_usable, runtime
 from ...cuda.graphs import Graph, Launched
 from ...cuda.tools import Tools
 from ...device import DeviceFault
-from ...python import modules, triton_kernels
+from ...python import modules, settings, triton_kernels
+from ..job import Buffers, Series
 from .arrays import library
-from .launches import Buffers, Program, Series
+from .job import UserJob
 
 THREAD_WAIT_S = 1.0
 _CAPTURE_ERRORS = {
@@ -37,14 +40,11 @@ _CAPTURE_ERRORS = {
 _TIMEABLE = {"memcpy", "memset", "empty", "mem_alloc", "mem_free"}  # beside kernels
 
 
-class PythonFunction(Program):
-    def __init__(self, tools: Tools, analysis: Analysis, plan: UserPlan, row: Row) -> None:
+class FunctionJob(UserJob):
+    def __init__(self, tools: Tools, analysis: Analysis, row: Row) -> None:
         point = analysis.point
         assert point.definition
-        self._tools, self._plan, self._row = tools, plan, row
         self._arrays = library(point.definition["arrays"])
-        self._known = python_values(point.definition, analysis.settings, tools.context.gpu)
-        self._known |= {one.name: one.number for one in plan.arguments if not one.size}
         self._one_call: Counter[Launched | str] = Counter()
         self._graphs: list[Graph] = []  # a library may free its workspace with any of them
         with self._blamed():
@@ -56,10 +56,15 @@ class PythonFunction(Program):
                 raise Unavailable(
                     f"{point.attached['path']} needs {error.name}, which is not installed"
                 ) from None
-        self._threads = set(threading.enumerate())
+        super().__init__(tools, analysis, row)
+        self._known = python_values(point.definition, analysis.settings, tools.context.gpu)
+        self._known |= {one.name: one.number for one in self._plan.arguments if not one.size}
+        self._threads, self._on_close = set(threading.enumerate()), ExitStack()
 
     def begin(self, buffers: Buffers, reset: Callable[[], None]) -> None:
         """A call that is really run compiles, tunes and allocates. The next show what a call launches."""
+        settings.forget_compiled()
+        self._on_close.enter_context(settings.preserved())
         call = partial(self._call, self._handed(buffers))
         reset()
         with self._blamed(), graphs.stream(), self._arrays.on_stream():
@@ -73,6 +78,10 @@ class PythonFunction(Program):
         reset()
         longest, self._row["kernel_count"] = graphs.longest_kernel(self._tools, call, self._capture)
         self._describe(longest)
+        names = " ".join(one.name or "" for one in self._one_call if isinstance(one, Launched))
+        check_labels(*self._plan.labels, self._plan.arguments, self.audit, names)
+        if self._row["cache"] == "cold":
+            self.has_own_data = modules.bytes_held_on_gpu() > SMALL_DATA_BYTES
 
     def bind(self, calls: Sequence[Buffers]) -> Series:
         handed = list(map(self._handed, calls))
@@ -84,18 +93,23 @@ class PythonFunction(Program):
                 f"and the next {len(calls)} launched {graph.work.total()}, or others"
             )
         pairs = [pair for one in zip(handed, returned, strict=True) for pair in self._elsewhere(*one)]
+        launch = graph.launcher(len(calls), keep=returned)
         if not pairs:
-            return Series(graph.launcher())
+            return Series(launch)
         # An array that was returned is poisoned and checked through our buffer, outside the timed span.
-        inputs = {self._arrays.address(array) for arrays in handed for array in arrays.values()}
-        poisoned = [(theirs, ours) for ours, theirs in pairs if self._arrays.address(theirs) not in inputs]
-        before, after = (self.queued(partial(_copy, some)) for some in (poisoned, pairs))
-        return Series(graph.launcher(), before, after, keep=returned)
-
-    def queued(self, work: Callable[[], None]) -> Callable[[], None]:
-        return self._capture(work).launcher()
+        spans = [
+            range(one.data.ptr, one.data.ptr + one.size) for buffers in calls for one in buffers.values()
+        ]
+        poisoned = [
+            (theirs, ours)
+            for ours, theirs in pairs
+            if not any(self._arrays.address(theirs) in span for span in spans)
+        ]
+        before, after = (self._capture(partial(_copy, some)).launcher() for some in (poisoned, pairs))
+        return Series(launch, before, after)
 
     def close(self) -> None:
+        self._on_close.close()
         self._graphs.clear()
         if is_usable():
             self._arrays.release()
@@ -112,9 +126,11 @@ class PythonFunction(Program):
         row, expected = self._row, self._plan.expected
         row |= longest.columns(self._tools.context.gpu) if longest else {}
         if kernel := longest and triton_kernels.LOADED.get(longest.function):
-            binary, self.audit = build_and_audit(kernel, expected)
-            row |= code_columns(kernel, binary, self.audit, row["flags"])
-            require_audited(row, expected, self.audit)
+            binary, found = build_and_audit(kernel, expected)
+            row |= code_columns(kernel, binary, found, row["flags"])
+            require_audited(row, expected, found)
+            if found.has_tensor_code or row["kernel_count"] == 1:  # or else another kernel may have it
+                self.audit = found
         elif expected:
             name = row.get("kernel_name")
             raise Failed(f"`expect` audits Triton's kernels, and the longest kernel, {name}, is not one")

@@ -1,95 +1,94 @@
 """The values that a user's kernel is given, and their right answers. Both are kept for the next points."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import cupy
-import ml_dtypes
 import numpy as np
 
 from ....kernels.errors import Failed
 from ....kernels.hardware import DTYPES, SEED, draw
+from ....kernels.plan import Analysis
 from ....kernels.workloads.custom.arguments import Argument
-from ...cuda import events
+from ....kernels.workloads.custom.planner import UserPlan, python_values
 from ...cuda.context import POISON, Buffer, set_bytes, upload
 from ...cuda.support import Answer, Copies
 from ...cuda.tools import Tools
-from .reference import Reference, to_card
+from ...timing.events import COOLDOWN
+from ..job import Array, Case, answers_of, output_array
+from .reference import Reference
 
-SMALL = 0.01  # of the largest answer: what the default tolerance cannot see
-NEGLIGIBLE = 2.0**-40  # likewise: what is left of a zero when the reference's own sums cancel
-DRAWN_ON_CARD = ("f16", "bf16", "tf32", "f32")  # which every card can round to, far quicker than the host
-
-Answers = Mapping[str, Answer]
+DRAWN_ON_GPU = ("f16", "bf16", "tf32", "f32")  # which every GPU can round to, far quicker than the host
 
 
-@dataclass(frozen=True, eq=False)
-class Inputs:
-    values: Mapping[str, Buffer]  # of the buffers that have a fill; the others are poisoned
-    answers: Answers  # empty without a reference
+def array_of(buffer: Argument) -> Array:
+    if buffer.output:
+        return output_array(buffer.name, buffer.type, buffer.shape)
+    return Array(buffer.name, buffer.type, buffer.bytes)
 
 
 class Problem:
-    """A point's arguments and reference. `known` is what the reference may read beside the arguments."""
+    """A point's arguments and reference."""
 
-    def __init__(
-        self,
-        tools: Tools,
-        definition: Mapping[str, Any],
-        arguments: tuple[Argument, ...],
-        known: Mapping[str, Any],
-    ) -> None:
-        self._tools, self._arguments, self._known = tools, arguments, known
-        self._asked = given = definition["reference"] and (
-            definition["reference"],
-            definition.get("arrays", "numpy"),
+    def __init__(self, tools: Tools, analysis: Analysis) -> None:
+        plan, settings, definition = analysis.plan, analysis.settings, analysis.point.definition
+        assert isinstance(plan, UserPlan) and definition
+        self._tools, self._arguments = tools, plan.arguments
+        self._known = python_values(definition, settings, tools.context.gpu)
+        self._asked = definition["reference"], definition.get("arrays", "numpy")
+        self._reference = Reference(*self._asked) if definition["reference"] else None
+        inputs = [one for one in plan.arguments if one.fill]
+        stated = None if analysis.point.attached.get("has_default_tolerance") else definition["tolerance"]
+        # The rest of `answers_of`'s arguments.
+        self._rounding = (
+            [array_of(one) for one in plan.arguments if one.output],
+            sorted({*(one.type for one in inputs), *filter(None, [settings.get("input_type")])}),
+            max(sum(one.size or 0 for one in inputs), (plan.flops or 0) / 2),
+            settings.get("accumulate_type"),
+            {one.name: stated if one.tolerance is None else one.tolerance for one in plan.arguments},
         )
-        self._reference = Reference(*given) if given else None
 
-    def inputs(self, number: int, random: Collection[str] = ()) -> Inputs:
-        """Set 0 or 1 of values by the spec's fills, except that the buffers in `random` are not zeros."""
-        arguments = self._with_random(random)
-        values = {one.name: self._values(index, one, number) for index, one in arguments.items() if one.fill}
-        return Inputs(values, self._answers(arguments, number))
+    def cases(self, random: Collection[str] = ()) -> list[Case]:
+        """Two sets of values by the spec's fills, except that the buffers in `random` are not zeros."""
+        arguments = [replace(one, fill="normal") if one.name in random else one for one in self._arguments]
+        return [
+            Case(
+                {one.name: self._values(at, one, number) for at, one in enumerate(arguments) if one.fill},
+                answers,
+            )
+            for number, answers in enumerate(self._answers(arguments))
+        ]
 
     def zeroed_operands(self) -> list[Argument]:
         """The zero-filled buffers that the answer depends on. The others are counters and workspaces."""
         reference = self._reference
-        zeroed = {
-            one.name: one
-            for one in self._arguments
-            if one.fill == "zeros" and reference and reference.reads(one.name)
-        }
+        read = [one for one in self._arguments if reference and reference.reads(one.name)]
+        zeroed = {one.name: one for one in read if one.fill == "zeros"}
 
-        def answers(random: Collection[str]) -> Answers | None:
+        def case(random: Collection[str]) -> Case | None:
             try:
-                return self._answers(self._with_random(random), 0)
+                return self.cases(random)[0]
             except Failed:
                 return None
 
-        if not zeroed or self.are_equal(full := answers(zeroed), answers(())):
+        if not zeroed or self.are_equal(full := case(zeroed), case(())):
             return []
         # One at a time among random others, since a product of two zero matrices depends on neither alone.
-        return [zeroed[name] for name in zeroed if not self.are_equal(answers(zeroed.keys() - {name}), full)]
+        return [zeroed[name] for name in zeroed if not self.are_equal(case(zeroed.keys() - {name}), full)]
 
-    def are_equal(self, first: Answers | None, second: Answers | None) -> bool:
-        if not (first and second):
+    def are_equal(self, first: Case | None, second: Case | None) -> bool:
+        """Whether they have the same answers."""
+        if not (first and second and first.answers):
             return False
         differ = self._tools.context.scratch("differ", 1)
         set_bytes(differ, 0)
-        for name in first:
-            one, other = first[name].values, second[name].values
-            assert one is not None
-            self._tools.support.notice_change(differ, Copies(one.data.ptr, one.size), other)
+        for name, (values, *_) in first.answers.items():
+            assert values is not None
+            self._tools.support.notice_change(
+                differ, Copies(values.data.ptr, values.size), second.answers[name].values
+            )
         return not differ.get()[0]
-
-    def _with_random(self, names: Collection[str]) -> dict[int, Argument]:
-        return {
-            i: replace(one, fill="normal") if one.name in names else one
-            for i, one in enumerate(self._arguments)
-        }
 
     def _values(self, index: int, argument: Argument, number: int) -> Buffer:
         if not argument.fill:
@@ -98,41 +97,34 @@ class Problem:
         drawn = (index, argument.size, argument.type, argument.fill, number)
         return self._tools.context.remember(drawn, argument.bytes, partial(_drawn, self._tools, *drawn))
 
-    def _answers(self, arguments: Mapping[int, Argument], number: int) -> Answers:
+    def _answers(self, arguments: list[Argument]) -> list[dict[str, Answer]]:
         """What the reference does not read, such as a tile's size, cannot make it run again."""
         if not (reference := self._reference):
-            return {}
-        outputs = [one for one in self._arguments if one.output]
+            return [{}, {}]
+        outputs = [one for one in arguments if one.output]
         known = {name: value for name, value in self._known.items() if reference.reads(name)}
-        read = {index: one for index, one in arguments.items() if reference.reads(one.name)}
+        read = {index: one for index, one in enumerate(arguments) if reference.reads(one.name)}
 
-        def work_out() -> Answers:
-            given = known | {
+        def expected(number: int) -> Mapping[str, object]:
+            given = {
                 one.name: reference.handed(one, self._values(index, one, number)) if one.size else one.number
                 for index, one in read.items()
             }
-            answers = reference.answers(given, outputs)
-            events.REST.after()
-            return {output.name: _answer(output, answers[output.name]) for output in outputs}
+            return reference.answers(known | given, outputs)
 
-        key = repr((self._asked, known, read, outputs, number))
-        return self._tools.context.remember(key, sum(8 * (output.size or 0) for output in outputs), work_out)
+        def work_out() -> list[dict[str, Answer]]:
+            answers = answers_of([expected(0), expected(1)], *self._rounding)
+            COOLDOWN.after()
+            return answers
+
+        key = repr((self._asked, known, read, self._rounding))
+        return self._tools.context.remember(key, sum(16 * (output.size or 0) for output in outputs), work_out)
 
 
 def _drawn(tools: Tools, index: int, size: int, type_name: str, fill: str, number: int) -> Buffer:
-    if type_name in DRAWN_ON_CARD:
+    if type_name in DRAWN_ON_GPU:
         values = cupy.empty(size * DTYPES[type_name].bits // 8, np.uint8)
-        tools.support.fill(values, size, size, type_name, fill, 1, seed=2 * index + number)
+        tools.support.fill(values, size, size, type_name, fill, 1, seed=SEED + 2 * index + number)
         return values
     rng = np.random.default_rng([SEED, index, number])
     return upload(draw(rng, (size,), type_name, fill).astype(DTYPES[type_name].numpy))
-
-
-def _answer(output: Argument, values: Any) -> Answer:
-    dtype = DTYPES[output.type]
-    if not dtype.is_float:
-        return Answer(to_card(values), {"f": "f64", "i": "s64", "u": "u64"}[values.dtype.kind])
-    largest = float(abs(values).max())
-    # Near its smallest numbers a type has no digits left, and f32's may be flushed to zero.
-    least = max(16 * float(ml_dtypes.finfo(dtype.numpy).smallest_subnormal), 1e-37)
-    return Answer(to_card(values), "f64", max(least, NEGLIGIBLE * largest), SMALL * largest)

@@ -4,7 +4,6 @@ import dis
 import inspect
 import traceback
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
 from typing import Any
 
 import cupy
@@ -13,15 +12,16 @@ import numpy as np
 from ....kernels.errors import Failed
 from ....kernels.hardware import DTYPES
 from ....kernels.workloads.custom.arguments import Argument
-from ...cuda.context import Buffer, upload
-from ...python import modules
+from ...cuda.context import Buffer
+from ...python import modules, settings
 from .arrays import library
 
 
 class Reference:
     def __init__(self, given: Mapping[str, Any], arrays: str) -> None:
         self._library = None if arrays == "numpy" else library(arrays)
-        module = _guarded(lambda: modules.load("reference.py", given["source"], given.get("modules", {})))
+        with settings.preserved():
+            module = _guarded(lambda: modules.load("reference.py", given["source"], given.get("modules", {})))
         self._function = _guarded(lambda: getattr(module, given["function"]))
         self._names = _names_read(self._function)
 
@@ -40,8 +40,10 @@ class Reference:
         return held.reshape(argument.shape)
 
     def answers(self, given: Mapping[str, Any], outputs: list[Argument]) -> dict[str, Any]:
-        """For each output, a flat array of NumPy's or CuPy's."""
-        with self._library.full_precision() if self._library else nullcontext():
+        """For each output, an array of NumPy's or CuPy's."""
+        with settings.preserved():
+            if self._library:
+                self._library.use_full_precision()
             returned = _guarded(lambda: self._function(**given))
         if isinstance(returned, tuple) and len(returned) == len(outputs) > 1:
             returned = {output.name: answer for output, answer in zip(outputs, returned, strict=True)}
@@ -53,34 +55,24 @@ class Reference:
                 raise Failed(
                     f"the reference gave no {output.name}; return it, or a dict of the outputs by name"
                 )
-            answers[output.name] = _guarded(lambda output=output: _flat(output, returned[output.name]))
+            answers[output.name] = _guarded(lambda output=output: _checked(output, returned[output.name]))
         return answers
 
 
-def _flat(output: Argument, answer: Any) -> Any:
-    """In f64, unless whole numbers are to be held against whole numbers."""
+def _checked(output: Argument, answer: Any) -> Any:
     if hasattr(answer, "detach"):  # torch's
         answer = answer.detach().double() if answer.is_floating_point() else answer.detach().long()
         answer = cupy.from_dlpack(answer.contiguous()) if answer.is_cuda else answer.numpy()
-    xp = cupy.get_array_module(answer)
-    answer = xp.asarray(answer)
+    answer = answer if isinstance(answer, cupy.ndarray) else np.asanyarray(answer)
     if answer.size != output.size:
         raise Failed(f"the reference gave {answer.size} values for {output.name}, which has {output.size}")
     if answer.ndim == len(output.shape) and answer.shape != output.shape:
         raise Failed(f"the reference gave {answer.shape} for {output.name}, whose shape is {output.shape}")
     if answer.dtype.kind == "c":
         raise Failed(f"the reference gave complex values for {output.name}")
-    is_whole = not DTYPES[output.type].is_float and answer.dtype.kind in "iub"
-    answer = answer.astype(
-        (np.uint64 if output.type == "u64" else np.int64) if is_whole else np.float64
-    ).ravel()
-    if not xp.isfinite(answer).all():
-        raise Failed(f"the reference gave values for {output.name} that are not finite")
+    if answer.dtype.kind in "OSU":
+        raise Failed(f"the reference gave {output.name} as {answer.dtype}, and not as numbers")
     return answer
-
-
-def to_card(answer: Any) -> Buffer:
-    return answer.view(np.uint8) if isinstance(answer, cupy.ndarray) else upload(answer)
 
 
 def _guarded(step: Callable[[], Any]) -> Any:

@@ -1,19 +1,24 @@
 """The cuBLAS row: one call where cuBLASLt has one for the form, or else its best sequence of calls."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from math import prod
 
 import cupy
 
+from ....kernels.plan import Analysis
 from ....kernels.row import Flag, Row
 from ....kernels.workloads.gemm.layout import Layout, Product
-from ... import proof
-from ...cuda import cublas
+from ....kernels.workloads.gemm.tiling import GemmPlan
+from ... import checks
+from ...cuda import cublas, graphs
 from ...cuda.tools import Tools
-from .matrices import Launch, Matrices, Replays
+from ..harness import timers_for
+from ..job import Buffers
+from .job import GemmJob
 
 # Another algorithm replaces cuBLAS's first proposal only if it takes this share of the time.
 CLEAR_LEAD = 0.98
@@ -72,32 +77,51 @@ class Calls:
             matmul.launch(matmul.algorithms[: rank + 1][-1], *places, workspace)
 
 
-def quickest_launch(tools: Tools, matrices: Matrices, row: Row) -> Launch:
-    context, layout = tools.context, matrices.layout
+class CublasJob(GemmJob):
+    def __init__(
+        self, tools: Tools, analysis: Analysis, row: Row, calls: Calls, way: tuple[int, bool]
+    ) -> None:
+        workspace = tools.context.scratch("workspace", calls.workspace_bytes).data.ptr
+        super().__init__(
+            tools, analysis, partial(calls.launch, *way, workspace), calls.rounds_partial_sums(way[0])
+        )
+        self._row = row
+
+    def begin(self, buffers: Buffers, reset: Callable[[], None]) -> None:
+        super().begin(buffers, reset)
+        longest, self._row["kernel_count"] = graphs.longest_kernel(self._tools, self.launcher(buffers))
+        self._row |= longest.columns(self._tools.context.gpu) if longest else {}
+
+
+def cublas_job(tools: Tools, analysis: Analysis, row: Row) -> CublasJob:
+    assert isinstance(analysis.plan, GemmPlan)
+    context, layout = tools.context, analysis.plan.layout
     row["cublas_version"] = cublas.version()
     handle = context.keep(cublas.create_handle, cublas.create_handle)
     calls = context.keep(("cublas", layout), partial(Calls, handle, layout))
-    workspace = context.scratch("workspace", calls.workspace_bytes).data.ptr
-    launches = [partial(calls.launch, *way, workspace) for way in calls.ways]
-    best = context.remember(calls, 0, partial(_quickest, tools, matrices, launches))  # for this run alone
+    cache = analysis.settings["cache"]
+    way = context.remember(
+        (calls, cache), 0, partial(_quickest, tools, analysis, calls)
+    )  # for this run alone
     if len(calls.calls) > 1:
-        proof.flag(row, Flag.SEVERAL_CALLS)
-    if calls.rounds_partial_sums(calls.ways[best][0]):
-        proof.flag(row, Flag.NARROW_REDUCTION)
+        checks.flag(row, Flag.SEVERAL_CALLS)
+    if calls.rounds_partial_sums(way[0]):
+        checks.flag(row, Flag.NARROW_REDUCTION)
     if 2 * calls.issued > layout.flops:
         row["useful_fraction"] = layout.flops / (2 * calls.issued)
-    return launches[best]
+    return CublasJob(tools, analysis, row, calls, way)
 
 
-def _quickest(tools: Tools, matrices: Matrices, launches: Sequence[Launch]) -> int:
-    for launch in launches:
-        matrices.run(launch)  # loads the algorithm's kernel
-    samplers = [Replays(tools, matrices, launch, "burst") for launch in launches]
-    # In turns, forwards and backwards, so that a falling clock favours none.
-    order = list(range(len(launches)))
-    times: list[list[float]] = [[] for _ in launches]
+def _quickest(tools: Tools, analysis: Analysis, calls: Calls) -> tuple[int, bool]:
+    """Times each way in a burst, forwards and backwards in turn, so that a falling clock favours none."""
+    burst = replace(
+        analysis, settings={**analysis.settings, "mode": "burst"}, point=replace(analysis.point, timing=None)
+    )
+    jobs = [CublasJob(tools, burst, {}, calls, way) for way in calls.ways]
+    timers = timers_for(tools, burst, jobs)
+    order = list(range(len(timers)))
+    times: list[list[float]] = [[] for _ in timers]
     for index in 2 * (order + order[::-1]):
-        times[index] += samplers[index].sample(1)
+        times[index] += timers[index].sample(1)
     scores = [statistics.median(found) * (1 if index else CLEAR_LEAD) for index, found in enumerate(times)]
-    matrices.poison()
-    return scores.index(min(scores))
+    return calls.ways[scores.index(min(scores))]

@@ -25,10 +25,10 @@ OVERLAP_IN_GRAPHS = 12030  # the first driver that can capture a programmatic la
 
 
 class HopperLaunch:
-    def __init__(self, function: Function, plan: HopperPlan, context: Context) -> None:
+    def __init__(self, function: Function, plan: HopperPlan, context: Context, overlap: bool) -> None:
         layout, config, (parts, in_cluster) = plan.layout, plan.config, plan.split
         cluster = config.launched_cluster(plan.split)
-        starts_early = runtime.driverGetVersion() >= OVERLAP_IN_GRAPHS
+        starts_early = overlap and runtime.driverGetVersion() >= OVERLAP_IN_GRAPHS
         self._launcher, self._plan = Launcher(function, plan, (cluster,), starts_early), plan
         self._launches: dict[bytes, Callable[[], None]] = {}
         launch = self._launcher.config

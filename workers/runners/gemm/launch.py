@@ -1,4 +1,4 @@
-"""One way to launch any implementation of a GEMM."""
+"""The launch of any of our own GEMM kernels."""
 
 import numpy as np
 
@@ -6,11 +6,10 @@ from ....kernels.plan import Analysis
 from ....kernels.row import Row
 from ....kernels.workloads.gemm.tiling import GemmPlan
 from ....kernels.workloads.gemm.wgmma import HopperPlan
-from ...cuda.context import Buffer, Context, Function
 from ...cuda.tools import Tools
-from ...stamps import STAMP
+from ...timing.stamps import STAMP
 from .hopper import HopperLaunch
-from .matrices import Launch, Matrices
+from .job import GemmJob
 
 GEMM = np.dtype(
     [(name, "<u8") for name in ("a", "b", "d", "stamps", "a_scales", "b_scales", "row_bytes", "d_stride")]
@@ -19,18 +18,13 @@ GEMM = np.dtype(
 )
 
 
-def own_launch(tools: Tools, analysis: Analysis, row: Row) -> tuple[Launch, Buffer]:
-    """The launch of one of our kernels, and the stamps that its blocks write."""
-    assert isinstance(analysis.plan, GemmPlan)
-    return plan_launch(tools.context, tools.load(analysis, row), analysis.plan, row)
-
-
-def plan_launch(context: Context, function: Function, plan: GemmPlan, row: Row) -> tuple[Launch, Buffer]:
-    layout = plan.layout
-    hopper = HopperLaunch(function, plan, context) if isinstance(plan, HopperPlan) else None
-    if hopper:
+def kernel_job(tools: Tools, analysis: Analysis, row: Row) -> GemmJob:
+    plan, function, hopper = analysis.plan, tools.load(analysis, row), None
+    assert isinstance(plan, GemmPlan)
+    if isinstance(plan, HopperPlan):
+        hopper = HopperLaunch(function, plan, tools.context, analysis.settings["overlap"])
         row |= {"grid_blocks": hopper.blocks, "waves": hopper.waves}
-    stamps = context.scratch("stamps", row["grid_blocks"] * STAMP.itemsize)
+    layout, stamps = plan.layout, tools.context.scratch("stamps", row["grid_blocks"] * STAMP.itemsize)
     a_scales, b_scales = layout.scales_at(layout.a), layout.scales_at(layout.b)
     sizes = layout.row_bytes, layout.d_stride, *layout.shape[:2], plan.k_tiles, layout.a.pitch, layout.b.pitch
     gemm = np.zeros(1, GEMM)
@@ -42,10 +36,6 @@ def plan_launch(context: Context, function: Function, plan: GemmPlan, row: Row) 
         else:
             function(plan.grid, plan.block, (gemm,), plan.dynamic_smem_bytes)
 
-    return launch, stamps
-
-
-def cublas_launch(tools: Tools, matrices: Matrices, row: Row) -> Launch:
-    from .baseline import quickest_launch  # loading cuBLAS takes longer than a short sweep
-
-    return quickest_launch(tools, matrices, row)
+    job = GemmJob(tools, analysis, launch)
+    job.stamps = stamps
+    return job

@@ -1,0 +1,76 @@
+"""What a user's Python may set for its whole process, and so for the points after its own."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from operator import attrgetter
+from typing import Any
+
+# Under `torch`. The older names for TF32 come last, so that they are put back first.
+_ATTRIBUTES = [
+    *(
+        f"backends{part}.fp32_precision"
+        for part in (".cudnn.conv", ".cudnn.rnn", ".cuda.matmul", ".cudnn", "")
+    ),
+    *(f"backends.cuda.matmul.allow_{kind}_reduced_precision_reduction" for kind in ("fp16", "bf16")),
+    "backends.cuda.matmul.allow_fp16_accumulation",
+    *(f"backends.cudnn.{name}" for name in ("enabled", "benchmark", "deterministic", "allow_tf32")),
+]
+_FUNCTIONS = {
+    "get_float32_matmul_precision": "set_float32_matmul_precision",
+    "get_default_dtype": "set_default_dtype",
+    "get_default_device": "set_default_device",
+    "is_grad_enabled": "set_grad_enabled",
+    "is_autocast_enabled": "set_autocast_enabled",
+    "are_deterministic_algorithms_enabled": "use_deterministic_algorithms",
+    **{f"backends.cuda.preferred_{kind}_library": "" for kind in ("blas", "linalg")},  # each does both
+    **{
+        f"backends.cuda.{kind}_sdp_enabled": f"backends.cuda.enable_{kind}_sdp"
+        for kind in ("flash", "mem_efficient", "math", "cudnn")
+    },
+}
+_CONFIGS = ("torch._inductor.config", "torch._dynamo.config")
+
+
+@contextmanager
+def preserved() -> Iterator[None]:
+    """Afterwards the environment and torch's global settings are as they were."""
+    with ExitStack() as stack:
+        for read, write in _settings():
+            with suppress(RuntimeError):  # torch will not say, once its two ways to ask for TF32 disagree
+                stack.callback(_put_back, read, write, read())
+        yield
+
+
+def forget_compiled() -> None:
+    """`torch.compile` generalises over the shapes that it has seen, and after eight of them gives up."""
+    if dynamo := sys.modules.get("torch._dynamo"):
+        dynamo.reset()
+
+
+def _settings() -> Iterator[tuple[Callable[[], Any], Callable[[Any], object]]]:
+    yield os.environ.copy, _set_environment
+    if not (torch := sys.modules.get("torch")):
+        return
+    for path in _ATTRIBUTES:
+        owner, _, name = path.rpartition(".")
+        yield partial(attrgetter(path), torch), partial(setattr, attrgetter(owner)(torch), name)
+    for getter, setter in _FUNCTIONS.items():
+        yield attrgetter(getter)(torch), attrgetter(setter or getter)(torch)
+    for config in filter(None, map(sys.modules.get, _CONFIGS)):
+        yield config.get_config_copy, config.load_config
+
+
+def _put_back(read: Callable[[], Any], write: Callable[[Any], object], value: Any) -> None:
+    with suppress(RuntimeError):
+        if read() == value:
+            return
+    write(value)
+
+
+def _set_environment(variables: dict[str, str]) -> None:
+    for name in os.environ.keys() - variables.keys():
+        del os.environ[name]
+    os.environ.update(variables)

@@ -1,0 +1,154 @@
+"""A job's buffers on the GPU: their copies, restoring them between launches, and comparing the outputs."""
+
+from collections.abc import Collection
+from functools import partial
+from typing import NamedTuple
+
+from ...kernels.hardware import DTYPES
+from ..checks import Evidence, Output
+from ..cuda.context import POISON, Buffer, set_bytes
+from ..cuda.guards import Guarded
+from ..cuda.support import Answer, comparisons
+from ..cuda.tools import Tools
+from .job import Array, Case, Job, Series
+
+# The bytes that outputs are filled with, in turn: NaN, and each type's two ends. Every answer is far from
+# one of them, and no maximum or minimum can do without its first value.
+POISONS = {"float": (POISON, 0x7F, 0xFE), "s": (0x80, 0x7F), "u": (0xFF, 0x00)}
+
+
+class _Slot(NamedTuple):
+    """Launches whose comparisons are tallied together."""
+
+    case: Case
+    output: Array
+    poison: int
+    is_first: bool  # of an output without an answer, whose later launches must write about as much
+
+
+class Buffers:
+    def __init__(self, tools: Tools, job: Job) -> None:
+        self._tools, self._job = tools, job
+        self._outputs = [array for array in job.arrays if array.rows]
+        self.changed = {output.name for output in self._outputs}  # by a launch, as far as has been seen
+        self.series: dict[int, Series] = {}  # by their number of launches
+        self._tallies = tools.support.tallies(4 * len(POISONS["float"]) * len(self._outputs) + 1)
+        self._slots: dict[_Slot, int] = {}  # each with its launches, in the order of the tallies
+        self._first_written: dict[_Slot, float] = {}
+        # Three words for each array: whether it has changed, and the damage to its two guard bands.
+        self._marks = tools.context.scratch("marks", 24 * len(job.arrays) + 24).reshape(-1, 24)
+        set_bytes(self._marks, 0)
+        self._guarded: dict[str, Guarded] = {}
+        self._loaded: Case | None = None
+        self._turn = -1
+
+    @property
+    def changed_bytes(self) -> int:
+        return sum(array.bytes for array in self._job.arrays if array.name in self.changed)
+
+    def begin(self) -> None:
+        def reset() -> None:
+            self.load(self._job.cases[0], again=True)
+            self._restore(1)
+
+        self.make_copies(1)
+        self._job.begin(self._copy(0), reset)
+
+    def make_copies(self, count: int, of_all: bool = False) -> None:
+        """Gives that many launches their own copies of the buffers that change, or of all."""
+        self._watch_buffers()
+        self._guarded, self.series, self._loaded = {}, {}, None
+        for index, array in enumerate(self._job.arrays):
+            number = count if of_all or array.name in self.changed else 1
+            self._guarded[array.name] = Guarded(self._tools, f"argument {index}", array.bytes, number)
+
+    def _copy(self, index: int) -> dict[str, Buffer]:
+        return {name: guarded[index] for name, guarded in self._guarded.items()}
+
+    def bind(self, counts: Collection[int]) -> None:
+        """Captures series of these lengths, which takes too long for a blocked stream to wait."""
+        for count in set(counts) - self.series.keys():
+            self.series[count] = self._job.bind(list(map(self._copy, range(count))))
+
+    def load(self, case: Case, again: bool = False) -> None:
+        """Writes the buffers that the kernel only reads."""
+        if again or case is not self._loaded:
+            self._watch_inputs()
+            for name in self._guarded.keys() - self.changed:
+                self._tools.support.restore(self._guarded[name].copies, case.values[name])
+            self._loaded = case
+
+    def _restore(self, count: int) -> None:
+        assert self._loaded
+        for array in self._job.arrays:
+            if array.name in self.changed:
+                copies, values = self._guarded[array.name].first(count), self._loaded.values.get(array.name)
+                self._tools.support.restore(copies, values, self._poison(array))
+
+    def put_back(self, count: int) -> None:
+        self._turn += 1
+        self._restore(count)
+        self.series[count].before()
+
+    def _poison(self, array: Array) -> int:
+        poisons = POISONS["float" if DTYPES[array.type].is_float else array.type[0]]
+        # An untimed launch may go before each span, so every poison stands for two turns.
+        return poisons[self._turn // 2 % len(poisons)]
+
+    def compare(self, count: int) -> None:
+        """Queues the comparisons of the latest launches."""
+        case = self._loaded
+        assert case
+        self.series[count].after()
+        for output in self._outputs:
+            poison = -1 if output.name in case.values else self._poison(output)
+            later, first = _Slot(case, output, poison, False), _Slot(case, output, poison, True)
+            slot = later if case.answers or later in self._first_written or first in self._slots else first
+            copies = self._guarded[output.name].first(count)
+            self._slots[slot] = self._slots.get(slot, 0) + copies.number
+            compared = copies._replace(size=output.rows * output.stride * DTYPES[output.type].bits // 8)
+            tally = partial(self._tools.support.tally, self._tallies[list(self._slots).index(slot)], compared)
+            tally(
+                output.type,
+                output.columns,
+                output.stride,
+                case.answers.get(output.name, Answer(None)),
+                poison,
+            )
+
+    def _watch_inputs(self) -> None:
+        for marks, (name, guarded) in zip(self._marks, self._guarded.items(), strict=False):
+            if self._loaded and name not in self.changed:
+                self._tools.support.notice_change(marks, guarded.copies, self._loaded.values[name])
+
+    def _watch_buffers(self) -> None:
+        """Queues a look at the guard bands, and at the inputs."""
+        self._watch_inputs()
+        for marks, guarded in zip(self._marks, self._guarded.values(), strict=False):
+            guarded.count_damage(marks[8:])
+
+    def notice_changes(self) -> bool:
+        """Whether more buffers have to be restored before each launch than was known."""
+        self._watch_inputs()
+        has_changed = self._marks.get()[:, 0]
+        news = {
+            array.name for array, has in zip(self._job.arrays, has_changed, strict=False) if has
+        } - self.changed
+        self.changed |= news
+        return bool(news)
+
+    def evidence(self) -> Evidence:
+        """Waits for the queued comparisons, and begins new tallies."""
+        self.notice_changes()
+        self._watch_buffers()
+        outputs = []
+        for (slot, launches), found in zip(self._slots.items(), comparisons(self._tallies), strict=False):
+            written = None
+            if not slot.case.answers:
+                mean = slot.output.rows * slot.output.columns - found.unwritten / launches
+                written = self._first_written.setdefault(slot._replace(is_first=False), mean), mean
+            outputs.append(Output(slot.output.name + slot.case.words, slot.output.type, found, written))
+        self._slots.clear()
+        set_bytes(self._tallies, 0)
+        damage = self._marks.get().view("u8")[:, 1:].tolist()
+        return Evidence(outputs, dict(zip(self._guarded, damage, strict=False)))

@@ -1,0 +1,124 @@
+"""What a runner supplies for a whole kernel: buffers, a launch, and the expected answers."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any, NamedTuple
+
+import cupy
+import numpy as np
+
+from ...kernels.hardware import DTYPES
+from ...kernels.row import Row
+from ...kernels.toolchain import Audit
+from ..cuda import graphs
+from ..cuda.context import Buffer, upload
+from ..cuda.support import Answer
+from ..tolerance import UNDEFINED, Tolerance, row_length
+
+Buffers = Mapping[str, Buffer]
+
+
+class Array(NamedTuple):
+    """A buffer of the launch. An output's first `rows` rows of `columns` values are compared."""
+
+    name: str
+    type: str
+    bytes: int
+    rows: int = 0
+    columns: int = 0
+    stride: int = 0  # between rows, in values
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """One set of inputs. An output that has no values here is poisoned before each launch."""
+
+    values: Buffers
+    answers: Mapping[str, Answer]  # empty if they are not known
+    words: str = ""  # for messages, where the inputs are unusual
+
+
+class Series(NamedTuple):
+    """Launches in a row, and what has to be queued around them, untimed, for their outputs to be ours."""
+
+    launch: Callable[[], None]
+    before: Callable[[], None] = lambda: None
+    after: Callable[[], None] = lambda: None
+
+
+class Job:
+    arrays: Sequence[Array] = ()
+    cases: Sequence[Case] = (Case({}, {}),)  # that are checked and timed. Two expose a remembered answer.
+    audit: Audit | None = None  # of all that a launch runs, where that is known
+    input_type: str | None = None  # that bounds the rate where the machine code does not say
+    stamps: Buffer | None = None  # that its blocks write
+    is_checkable = True  # a wrong kernel could not give the expected answers too
+    is_pure = False  # it is ours, and overwrites its outputs whatever they hold, so it may run unbroken
+    has_own_data = False  # it reads memory besides its buffers, of which no copies can be made
+    may_overlap = False  # a launch may start before the one ahead has ended
+
+    def launcher(self, buffers: Buffers) -> Callable[[], object]:
+        """What queues one launch on CuPy's current stream, while a graph is captured."""
+        raise NotImplementedError
+
+    def begin(self, buffers: Buffers, reset: Callable[[], None]) -> None:
+        """Before the first `bind`. It may run on the buffers, each time after `reset` has filled them."""
+
+    def bind(self, calls: Sequence[Buffers]) -> Series:
+        """One launch on each set of buffers."""
+        launchers = list(map(self.launcher, calls))
+        graph = graphs.capture(lambda: [launch() for launch in launchers])
+        return Series(graph.launcher(1 if self.may_overlap else len(calls), keep=launchers))
+
+    def more_cases(self, changed: Collection[str]) -> Iterable[Sequence[Case]]:
+        """Further cases to check, in ones or twos, once it is known which buffers a launch changes."""
+        return ()
+
+    def finish(self, row: Row) -> None:
+        """Adds to the row of a job that has been timed."""
+
+    def close(self) -> None:
+        """After the last launch."""
+
+
+def output_array(name: str, type_name: str, shape: Sequence[int]) -> Array:
+    size, columns = prod(shape), row_length(shape)
+    return Array(name, type_name, size * DTYPES[type_name].bits // 8, size // columns, columns, columns)
+
+
+def answers_of(
+    expected: Sequence[Mapping[str, Any]],
+    outputs: Sequence[Array],
+    input_types: Collection[str],
+    terms: float,
+    accumulate_type: str | None,
+    stated: Mapping[str, float | None] = {},
+) -> list[dict[str, Answer]]:
+    """For each case, from its outputs' expected values, as arrays of NumPy's or CuPy's.
+
+    `terms` is the number of values that all the sums of a launch add up, and `stated` a user's tolerances.
+    """
+    answers: list[dict[str, Answer]] = [{} for _ in expected]
+    for output in outputs:
+        arrays = [_comparable(one[output.name], output).reshape(output.rows, -1) for one in expected]
+        length = max(1.0, terms / (output.rows * output.columns))
+        limits = Tolerance.of(
+            arrays, output.type, input_types, length, accumulate_type, stated.get(output.name)
+        )
+        sizes = None if limits.sizes is None else upload(limits.sizes)
+        for case, array in zip(answers, arrays, strict=True):
+            values = upload(array) if isinstance(array, np.ndarray) else array.ravel().view(np.uint8)
+            type_name = {"f": "f64", "i": "s64", "u": "u64"}[array.dtype.kind]
+            case[output.name] = Answer(values, type_name, limits, sizes)
+    return answers
+
+
+def _comparable(values: Any, output: Array) -> Any:
+    """A copy in f64, unless whole numbers are to be compared with whole numbers."""
+    if np.ma.is_masked(values):
+        return np.where(values.mask, UNDEFINED.view(np.float64), values.data.astype(np.float64))
+    values = values if isinstance(values, cupy.ndarray) else np.asarray(values)
+    if DTYPES[output.type].is_float or values.dtype.kind not in "iub":
+        return values.astype(np.float64, order="C")
+    return values.astype(np.uint64 if output.type == "u64" else np.int64, order="C")

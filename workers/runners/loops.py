@@ -1,0 +1,26 @@
+"""The runners of the workloads that time one instruction in a loop."""
+
+from ...kernels.plan import Analysis
+from ...kernels.row import Row
+from ...kernels.workloads.ldmatrix import load_chains
+from ...kernels.workloads.microbench import inputs as chain_inputs
+from ...kernels.workloads.microbench.chains import ChainsPlan
+from ..cuda.tools import Tools
+from ..timing.in_kernel import LoopHarness, inputs
+
+
+def microbench(tools: Tools, analysis: Analysis, row: Row) -> LoopHarness:
+    plan, gpu = analysis.plan, tools.context.gpu
+    assert isinstance(plan, ChainsPlan) and analysis.audit
+    checked = inputs(tools, chain_inputs.checked, plan.chains)
+    timed = inputs(tools, chain_inputs.timed, plan.chains, analysis.settings["fill"])
+    # An emulated type has no peak of its own, but cannot beat that of the type that it runs as.
+    op = plan.chains.op
+    ceiling = gpu.ceiling(op.rate_types[0]) or gpu.ceiling(analysis.audit.tensor_type)
+    return LoopHarness(tools, analysis, row, checked, timed, ceiling and ceiling * op.sparsity)
+
+
+def ldmatrix(tools: Tools, analysis: Analysis, row: Row) -> LoopHarness:
+    assert isinstance(analysis.plan, load_chains.LoadChainsPlan)
+    table = inputs(tools, load_chains.data, analysis.plan.loads)
+    return LoopHarness(tools, analysis, row, table, table, tools.context.gpu.smem_bytes_per_clk)
