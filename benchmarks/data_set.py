@@ -10,10 +10,10 @@ data set in results/builtin is the runs of such stores.
 
 import argparse
 
-import pyarrow.parquet as pq
 from tcsweep.orchestrator import cards, run
 from tcsweep.orchestrator.reproduce import reproduce
 from tcsweep.results.store import parts, read_run, run_dirs
+from tcsweep.results.store.part import encode
 from tcsweep.sweeps import bundled
 
 PREDICTED = ("t4", "a100", "rtx3090", "orin", "rtx4090", "b200", "b300", "thor", "rtx5090", "gb10")
@@ -33,7 +33,7 @@ def compact(store: str) -> None:
     """One part a run, since each part spends 14 kB on its schema."""
     for run_dir in run_dirs(store):
         table, old = read_run(run_dir), parts(run_dir)
-        pq.write_table(table, run_dir / "part-000000.parquet", compression="zstd", write_page_checksum=True)
+        (run_dir / "part-000000.parquet").write_bytes(encode(table))
         for path in [*old, *run_dir.glob("_*.lock"), *run_dir.glob("_driver-*")]:
             path.unlink()
 

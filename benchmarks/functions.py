@@ -1,6 +1,7 @@
 """Python functions, beside the plain ways to time and to tune them.
 
     python benchmarks/functions.py graph       torch.matmul's row beside a replayed CUDA graph, in turns
+    python benchmarks/functions.py linear      cuBLAS's rows of decode shapes beside `F.linear`, likewise
     python benchmarks/functions.py autotune    the Triton example's 48 points beside triton.autotune
 
 Each tuner runs in a new process with empty caches, and then in another with those caches. Its clock starts
@@ -16,10 +17,13 @@ import sys
 import tempfile
 import time
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import torch
 import triton
+from gemm import LAYERS
+from tcsweep.kernels.workloads import WORKLOADS
 from tcsweep.sweeps import Sweep
 from tcsweep.workers.cuda_device import CudaDevice
 from tcsweep.workers.python.rehearsal import nothing
@@ -28,6 +32,7 @@ EXAMPLE = Path(__file__).parents[1] / "examples/triton"
 SWEEP = Sweep.load(EXAMPLE / "spec.yaml")
 CHOICES = ("BM", "BN", "BK", "STAGES", "warps_per_block")
 TURNS = 5
+COLD_BYTES = 2**30
 
 
 def matrix(rows: int, columns: int) -> torch.Tensor:
@@ -62,6 +67,20 @@ def graph() -> None:
         turns = [(device.measure(point)["time_us"], replayed_us(calls)) for _ in range(TURNS)]
         ours, plain = map(statistics.median, zip(*turns, strict=True))
         print(f"{m}x{n}x{k} cold: {ours:.2f} us, plain graph {plain:.2f} us, {ours / plain - 1:+.1%}")
+
+
+def linear() -> None:
+    device = CudaDevice()
+    print(device.card.gpu_name)
+    for m, (n, k) in product((1, 16), LAYERS):
+        point = WORKLOADS["gemm"].point(
+            {"instruction": "cublas", "shape": f"m{m}n{n}k{k}", "input_type": "bf16"}
+        )
+        weights = [matrix(n, k) for _ in range(max(8, COLD_BYTES // (2 * n * k)))]
+        calls = [partial(torch.nn.functional.linear, matrix(m, k), one) for one in weights]
+        row, plain = device.measure(point), replayed_us(calls)
+        ours = f"{row['time_us']:.2f} us at {row['sm_clock_mhz']:.0f} MHz"
+        print(f"{m}x{n}x{k}: {ours}, F.linear {plain:.2f} us, {row['time_us'] / plain - 1:+.1%}")
 
 
 def start_triton() -> None:

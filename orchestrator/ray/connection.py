@@ -49,9 +49,9 @@ def folder_for_actors() -> Path | None:
 def split_credentials(address: str) -> tuple[str, tuple[str, str] | None]:
     """The address as it may be stored and printed, and the user and password that it held."""
     if not (found := re.fullmatch(r"(\w+://)?(.*)@(.*)", address, re.DOTALL)):
-        return address, None
+        return address.partition("?")[0], None
     user, _, password = found[2].partition(":")
-    return (found[1] or "") + found[3], (unquote(user), unquote(password))
+    return (found[1] or "") + found[3].partition("?")[0], (unquote(user), unquote(password))
 
 
 def redact(address: str | None) -> str | None:

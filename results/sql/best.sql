@@ -4,7 +4,7 @@
 CREATE TABLE _barred AS
 SELECT DISTINCT if(status = 'rejected', point_key, hash(run_id, gpu_name, point_id)) AS key
 FROM _scored WHERE status IN ('rejected', 'failed');
--- Only a kernel's newest version competes: for each problem of a custom kernel, and each point of another.
+-- Only a kernel's newest version competes: that of a custom kernel as a whole, or of any other point.
 INSERT INTO _barred
 SELECT hash(lineage, version) FROM _scored WHERE $has_versions AND is_chosen AND version IS NOT NULL
 GROUP BY lineage, version QUALIFY max(run_number) < max(max(run_number)) OVER (PARTITION BY lineage);

@@ -62,7 +62,7 @@ COPY (
             WHEN loss = 2 AND rate_ratio < 1 THEN ('slower', NULL)
             WHEN gain = 2 AND rate_ratio > 1 THEN ('faster', NULL)
             WHEN loss = 2 THEN ('inconclusive', 'work per cycle fell, but the rate did not')
-            WHEN loss = 1 OR joint_noise > if(cycle_ratio IS NULL, $time, $work) THEN ('inconclusive', 'noise')
+            WHEN loss = 1 OR joint_noise > if(cycle_ratio IS NOT NULL AND both_follow_clock, $work, $time) THEN ('inconclusive', 'noise')
             ELSE ('same', NULL) END)
         FROM graded)
     SELECT point, is_pooled, kind, point_id, point_id_a, COLUMNS('^(place|status|verified|tflops|gpu_name|gpu_uuid)_[ab]$$'),

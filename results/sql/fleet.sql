@@ -4,9 +4,10 @@ CREATE OR REPLACE VIEW rated AS FROM readings WHERE status = 'ok' AND rate IS NO
 
 INSERT INTO standings BY NAME
 -- No fault makes a card fast. So the norm is the median of the fastest cards, down to the first gap of more
--- than the threshold.
+-- than the threshold, and no further than twice that.
 WITH floors AS (
-    SELECT side, point, gpu_name, count(*) AS cards, max(rate) FILTER (next_rate < (1 - $threshold) * rate) AS floor
+    SELECT side, point, gpu_name, count(*) AS cards,
+        greatest(max(rate) FILTER (next_rate < (1 - $threshold) * rate), (1 - 2 * $threshold) * max(rate)) AS floor
     FROM (
         SELECT side, point, gpu_name, rate,
             lead(rate, 1, 0) OVER (PARTITION BY side, point, gpu_name ORDER BY rate DESC) AS next_rate
@@ -14,14 +15,16 @@ WITH floors AS (
     GROUP BY ALL HAVING side = 'a' OR count(*) > 1),
 norms AS (
     SELECT side, point, gpu_name, cards, median(COLUMNS(['rate', 'work', 'clock', 'sms', 'time_us', 'noise'])),
-        1.4826 * mad(rate) / median(rate) AS scatter
-    FROM rated JOIN floors USING (side, point, gpu_name) WHERE rate >= floor GROUP BY ALL),
+        -- A norm that the run's own falls short of excuses no card by its scatter.
+        if(min(median(rate)) FILTER (side = 'b') OVER (PARTITION BY point, gpu_name) < (1 - $threshold) * median(rate),
+            0, 1.4826 * mad(rate) / median(rate)) AS scatter
+    FROM rated JOIN floors USING (side, point, gpu_name) WHERE rate >= floor GROUP BY side, point, gpu_name, cards),
 ratios AS (
     SELECT one.gpu_uuid, norm.side = 'a' AS is_baseline, norm.side = 'a' OR cards >= $min_cards AS is_enough,
         one.rate / norm.rate AS ratio, sqrt(one.noise ** 2 + norm.noise ** 2) AS joint_noise,
         -- Sound cards that scatter widen the threshold as noise does. Twice the threshold is always slow.
         greatest(least(uncertainty(joint_noise, one.whole, norm.time_us), 2 * $threshold),
-            least(5 * scatter, 1.5 * $threshold)) AS margin,
+            least(4 * scatter, 1.5 * $threshold)) AS margin,
         greatest(severity(1 - ratio, $threshold, margin), (joint_noise > $threshold)::INTEGER) AS level,
         {level: level, loss: 1 - ratio, place: one.place, rate: ratio, work: one.work / norm.work,
             clock: one.clock / norm.clock, sms: one.sms / norm.sms} AS standing

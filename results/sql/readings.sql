@@ -5,8 +5,8 @@ WITH several AS MATERIALIZED (SELECT $keys FROM $rows GROUP BY ALL HAVING count(
 pool AS (
     SELECT arg_min(place, (list_position(['rejected', 'failed', 'ok', 'infeasible', 'unsupported'], status), place)) AS place,
         median(COLUMNS($measures)),
-        -- The standard error of the repeats, from a deviation that one outlier does not move.
-        1.4826 * mad(steady) / median(steady) / sqrt(count(steady)) AS scatter,
+        -- The standard error of the repeats, from a deviation that one outlier does not move, but a slow third does.
+        greatest(1.4826 * mad(steady), median(steady) - quantile_disc(steady, 0.34)) / median(steady) / sqrt(count(steady)) AS scatter,
         min(gpu_uuid) FILTER (status = 'ok') = max(gpu_uuid) FILTER (status = 'ok') AS is_one_card,
         bool_and(verified IS TRUE) FILTER (status = 'ok') AS verified
     FROM (SELECT *, if(follows_clock, coalesce(per_cycle, rate), rate) AS steady FROM $rows)

@@ -15,7 +15,7 @@ SELECT *,
     if(whole, $conditions, []) AS conditions,
     coalesce(kernel_version, kernel_hash, cublas_version) AS version,
     hash(gpu_name, gpu_uuid IS NULL, workload, point_id, version) AS point_key,
-    if(kernel IS NULL, hash(gpu_name, gpu_uuid IS NULL, point_id), hash(task)) AS lineage,
+    hash(gpu_name, gpu_uuid IS NULL, coalesce(kernel, point_id)) AS lineage,
     ($chosen) IS TRUE AS is_chosen
 FROM (
     -- Events time whole launches: those of any kernel but a loop that fills one resident wave.

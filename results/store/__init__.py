@@ -110,13 +110,12 @@ class StoredRun:
         with failing_as(f"read {path}"):
             written = min((entry.modified for entry in entries(path)), default=0)
         sound = sound_parts(part_files(path), quiet=True) if not isinstance(cause, NewerSchema) else []
-        given_id = next((part.run_id for part in sound if part.run_id), None)
-        return cls(
-            path,
-            datetime.fromtimestamp(written, UTC),
-            schema_version=declared_version(path),
-            given_id=given_id,
+        first = next(
+            (part.read(["run_id", "tag", "sweep", "started_at"]) for part in sound if part.run_id), None
         )
+        given_id, tag, sweep, when = first[:1].to_pylist()[0].values() if first else [None] * 4
+        when = when or datetime.fromtimestamp(written, UTC)
+        return cls(path, when, tag, sweep, schema_version=declared_version(path), given_id=given_id)
 
 
 def locate(store: Store) -> Folder:
@@ -255,7 +254,7 @@ def _original(folders: list[StoredRun]) -> StoredRun:
 
     def rank(run: StoredRun) -> tuple[float, ...]:
         said = status(run.path) or Status("stopped")
-        return not said.is_going, run.sweep is None, run.id != run.given_id, -said.renewed_at, len(run.id)
+        return not said.is_going, run.placement is None, run.id != run.given_id, -said.renewed_at, len(run.id)
 
     first, *rest = sorted(folders, key=rank) if len(folders) > 1 else folders
     newest_version = max((run.schema_version or 0 for run in folders), default=0) or None

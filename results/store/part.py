@@ -1,6 +1,7 @@
 """One part of a run: what its footer says, its rows, and whether it is corrupt or merely out of reach."""
 
 import warnings
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -22,6 +23,8 @@ T = TypeVar("T")
 F = TypeVar("F", Entry, "Part")
 
 OLDER_OVERLAP = "if(workload = 'gemm', instruction = 'wgmma', NULL) AS overlap"
+# With a CRC-32 of the rest of the file, it stands before the footer, where no other reader looks.
+CHECKSUM_MARK = b"tcsweep.crc32"
 _OVERLAP_FROM = ("workload", "instruction")
 _damage_notes: ContextVar[tuple[set[str], ...]] = ContextVar("damage_notes", default=())
 
@@ -57,9 +60,10 @@ class Part:
         return lacks_columns or (self.version or SCHEMA_VERSION) < SCHEMA_VERSION
 
     def is_intact(self) -> bool:
-        """Checks every page, and warns if the part is damaged."""
+        """Warns if it is not. An older part has no checksum but those of its pages."""
         try:
-            parse(self.path, lambda file: file.read(use_threads=False).validate(full=True))
+            if not _has_checksum(data := content(self.path)):
+                _parse_bytes(data, lambda file: file.read(use_threads=False).validate(full=True))
         except Corrupt as error:
             warn_damaged(self.path, error)
             return False
@@ -115,28 +119,59 @@ def part_columns(run_dir: Folder) -> dict[Folder, list[str]]:
 def read_part(path: Folder, columns: Sequence[str] | None = None) -> "pa.Table | None":
     """One part under today's schema, or None and a warning if it is damaged."""
     try:
-        return parse(path, partial(rows_of, schema=schema_of(columns)))
+        # To count statuses is not worth fetching a bucket's every byte.
+        opened = peek if columns == ["status"] else parse
+        return opened(path, partial(rows_of, schema=schema_of(columns)))
     except Corrupt as error:
         return warn_damaged(path, error)
 
 
 def parse(path: Folder, read: Callable[["pq.ParquetFile"], T]) -> T:
     """Raises `Corrupt` for the file's own fault, and `Unavailable` for that of the disk or the bucket."""
+    _has_checksum(data := content(path))
+    return _parse_bytes(data, read)
+
+
+def _parse_bytes(data: bytes, read: Callable[["pq.ParquetFile"], T]) -> T:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    # Not every ArrowException: a lack of memory or of threads says nothing about the file.
-    faults = (OSError, ValueError, pa.ArrowNotImplementedError, pa.ArrowTypeError, pa.ArrowIndexError)
-    try:
-        with open_file(path) as file:
-            return read(pq.ParquetFile(file, page_checksum_verification=True))
-    except faults:
-        # pyarrow raises OSError for both. Once the bytes are in memory, only they can be at fault.
-        data = content(path)
     try:
         return read(pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True))
-    except faults as error:
+    except _faults() as error:
         raise Corrupt(str(error)) from error
+
+
+def peek(path: Folder, read: Callable[["pq.ParquetFile"], T]) -> T:
+    """As `parse`, but fetches only the footer and the pages that are read."""
+    import pyarrow.parquet as pq
+
+    # pyarrow raises OSError for a disk's faults too. Once the bytes are in memory, only they are at fault.
+    with suppress(*_faults()), open_file(path) as file:
+        return read(pq.ParquetFile(file, page_checksum_verification=True))
+    return parse(path, read)
+
+
+def _faults() -> tuple[type[Exception], ...]:
+    """Not every ArrowException: a lack of memory or of threads says nothing about the file."""
+    import pyarrow as pa
+
+    return OSError, ValueError, pa.ArrowNotImplementedError, pa.ArrowTypeError, pa.ArrowIndexError
+
+
+def _footer_start(data: bytes) -> int:
+    return len(data) - 8 - int.from_bytes(data[-8:-4], "little")
+
+
+def _has_checksum(data: bytes) -> bool:
+    """Raises `Corrupt` if it has a wrong one."""
+    footer, view = _footer_start(data), memoryview(data)
+    start = footer - 4 - len(CHECKSUM_MARK)
+    if data[start : footer - 4] != CHECKSUM_MARK:
+        return False
+    if zlib.crc32(view[footer:], zlib.crc32(view[:start])) != int.from_bytes(view[footer - 4 : footer]):
+        raise Corrupt("its bytes do not match their checksum")
+    return True
 
 
 def content(path: Folder) -> bytes:
@@ -178,7 +213,9 @@ def encode(table: "pa.Table") -> bytes:
 
     file = pa.BufferOutputStream()
     pq.write_table(table, file, compression="zstd", write_page_checksum=True)
-    return file.getvalue().to_pybytes()
+    data = file.getvalue().to_pybytes()
+    footer = _footer_start(data)
+    return data[:footer] + CHECKSUM_MARK + zlib.crc32(data).to_bytes(4) + data[footer:]
 
 
 def schema_of(columns: Sequence[str] | None) -> "pa.Schema":
@@ -219,7 +256,7 @@ def warn_damaged(path: Folder, error: BaseException | str) -> None:
 def _describe(file: Entry) -> Part | str:
     """The part, or what is wrong with it."""
     try:
-        part = parse(file.path, partial(_footer, file))
+        part = peek(file.path, partial(_footer, file))
     except Corrupt as error:
         return str(error)
     check_version(part.version, file.path)

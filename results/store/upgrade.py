@@ -39,7 +39,7 @@ def upgrade(store: Store = "runs") -> Upgrade:
     done = Upgrade()
     for folder in folders:
         files = part_files(folder)
-        sound = {part.path: part for part in sound_parts(files)}
+        sound = {part.path: part for part in sound_parts(files) if part.is_intact()}
         done.damaged += [str(file.path) for file in files if file.path not in sound]
         if not (_has_older_manifest(folder) or any(part.is_outdated for part in sound.values())):
             continue

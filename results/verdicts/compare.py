@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 VERDICTS = ("same", "faster", "slower", "inconclusive", "missing")
 CARD_COLUMNS = ("gpu_name_a", "gpu_name_b", "gpu_uuid_b")
-MIN_SHIFT_PAIRS = 4
+MIN_SHIFT_PAIRS = 3
 
 _SHARED_POINT = "SELECT point FROM entries GROUP BY ALL HAVING min(side) < max(side) LIMIT 1"
 _TOTALS = {
@@ -50,6 +50,13 @@ class Thresholds:
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             require_fraction(f"{name} threshold", value)
+
+    def in_order(self) -> "Thresholds":
+        """Those left at their defaults give way, so that `work` ≤ `time` ≤ `clock`."""
+        work, time, clock = self.work, self.time, self.clock
+        work = min(work, time, clock) if work == Thresholds.work else work
+        clock = max(work, time, clock) if clock == Thresholds.clock else clock
+        return Thresholds(work, clock, min(max(work, time), clock) if time == Thresholds.time else time)
 
 
 @dataclass(frozen=True)
@@ -99,7 +106,7 @@ def compare(
 
     With `strict`, a point of `a` fails too if `b` never asked for it.
     """
-    scratch, limits = Scratch(), thresholds or Thresholds()
+    scratch, limits = Scratch(), (thresholds or Thresholds()).in_order()
     with noting_damage() as damaged:
         sides = {"a": newest(store_a or store, a), "b": newest(store, b)}
         columns = (*POINT_COLUMNS, *ENVIRONMENT, "run_id", "problem_id", "turn", "speed")
@@ -123,8 +130,8 @@ def compare(
             judging = sql.load(
                 "compare",
                 work=float(limits.work),
-                time=float(max(limits.work, limits.time)),
-                clock=float(max(vars(limits).values())),
+                time=float(limits.time),
+                clock=float(limits.clock),
                 pool_models=pooled("models", "alike", "side, point, gpu_name"),
                 shared_models=", ".join(["NULL", *(f"hash({literal(name)})" for name in models)]),
                 on_every_gpu=bool(on_every_gpu),
@@ -170,9 +177,7 @@ def _with_shifts(
     """Fails the pairs that share a loss, and words each such finding."""
     files = PairFiles(scratch, "pairs-*.parquet")
     connection.execute(f"CREATE VIEW pairs AS FROM {files.source}")
-    connection.execute(
-        sql.load("shifts", time=float(max(limits.work, limits.time)), min_pairs=MIN_SHIFT_PAIRS)
-    )
+    connection.execute(sql.load("shifts", time=float(limits.time), min_pairs=MIN_SHIFT_PAIRS))
     if not fetch(connection, "FROM shifts LIMIT 1"):
         return files, []
     connection.execute(f"COPY shifted TO {scratch.path('shifted.parquet')} ({PLAIN})")

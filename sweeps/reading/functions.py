@@ -4,6 +4,7 @@ import ast
 import inspect
 import os
 import pickle
+import re
 import sys
 import textwrap
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ from .errors import Fault
 from .modules import parse
 
 MOST_PICKLED = 2**16
-MIN_WHOLE_SECRET, MIN_SECRET = 5, 10  # characters; shorter text is in the environment by chance
+MIN_WHOLE_SECRET, MIN_PIECE, MIN_SECRET = 5, 7, 10  # characters; shorter text is in the environment by chance
 
 
 def as_file(function: Any) -> tuple[str, str]:
@@ -42,6 +43,8 @@ def _statements(name: str, value: Any, home: str, written: dict[str, Any]) -> It
     written[name] = value
     if isinstance(value, ModuleType):
         yield f"import {value.__name__} as {name}"
+    elif value is os.environ:
+        yield f"from os import environ as {name}"
     elif (plain := _beneath(value)) and plain.__module__ == home and plain.__name__ != "<lambda>":
         try:
             text = textwrap.dedent(inspect.getsource(plain))
@@ -65,7 +68,9 @@ def _without_secrets(name: str, binding: str) -> str:
         spellings = {repr(text)[1:-1], repr(os.fsencode(text))[2:-1]}
         is_whole = len(text) >= MIN_WHOLE_SECRET and binding == f"{name} = {text!r}"
         is_within = len(text) >= MIN_SECRET and any(one in binding.partition(" = ")[2] for one in spellings)
-        if (is_whole or is_within) and not os.path.exists(text):  # noqa: PTH110 (a path is no secret)
+        pieces = [one for one in re.split(r"[\s,;:@/=&?]", text) if len(one) >= MIN_PIECE and text[0] != "/"]
+        is_cut_out = any(repr(piece) in binding for piece in pieces)
+        if (is_whole or is_within or is_cut_out) and not os.path.exists(text):  # noqa: PTH110 (a path is no secret)
             raise Fault(
                 f"the function uses {name}, which holds the value of the environment variable {variable} "
                 f'and would be stored with the run; read os.environ["{variable}"] inside the function'

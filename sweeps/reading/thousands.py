@@ -4,7 +4,7 @@ import re
 from itertools import pairwise
 from math import gcd
 
-_TIGHT = re.compile(r"(?<![\w.])[0-9]+(?:,[0-9]+)+(?![\w.])")  # integers with bare commas between them
+_TIGHT = re.compile(r"(?<![\w.])[0-9]+(?:,[0-9]+)+(?!\w|\.(?![0-9]))")  # digits with bare commas between them
 _GROUPED = re.compile(r"(?<![0-9])[1-9][0-9]{0,2}(?:,[0-9]{3})+(?![0-9])")
 
 

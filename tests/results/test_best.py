@@ -222,7 +222,7 @@ def test_a_wrong_answer_bars_a_point_in_later_runs_until_its_code_changes(tmp_pa
 
 
 def test_only_the_newest_version_of_each_kernel_competes(tmp_path):
-    own_run(tmp_path, "old", {"N": 8, "T": [1, 2]}, lambda T, **_: 10 * T, source={"text": "// N T old"})
+    own_run(tmp_path, "old", {"N": [8, 9], "T": [1, 2]}, lambda T, **_: 10 * T, source={"text": "// N T old"})
     own_run(tmp_path, "new", {"N": 8, "T": [1, 2]}, lambda T, **_: 40 / T, source={"text": "// N T new"})
     own_run(tmp_path, "unrelated", {"N": 8}, lambda **_: 90, entry="scan")
     view = query("SELECT run_id, time_us FROM best ORDER BY ALL", tmp_path)

@@ -107,4 +107,4 @@ def test_the_commands_read_it(store, tmp_path):
     code, out, _ = command("query", "SELECT gpu_name FROM best", store=store)
     assert code == 0 and "NVIDIA" in out
     assert command("report", store=store)[0] == 0
-    assert "of peak" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "TFLOP/s" in (tmp_path / "report.html").read_text(encoding="utf-8")

@@ -102,8 +102,23 @@ def test_thresholds_are_options(compared):
     assert compared([micro()], [micro(work=0.95)], thresholds=Thresholds(work=0.06)).passed
 
 
+def test_a_lower_threshold_is_not_raised_to_a_default(compared):
+    assert compared([micro()], [micro(clock=0.96)], thresholds=Thresholds(clock=0.03)).exit_code == 1
+
+
 def test_repeats_are_folded_into_their_median(compared):
     assert outcomes(compared([micro()], [micro(), micro(work=0.5), micro()])) == [("same", "")]
+
+
+def test_two_slow_repeats_of_five_are_no_outliers(compared):
+    assert compared([micro()], [micro(work=work) for work in (1, 0.5, 1, 0.5, 1)]).exit_code == 4
+
+
+def test_a_tags_newest_run_counts_without_its_manifest(tmp_path):
+    write_run(tmp_path, "a", [micro()])
+    write_run(tmp_path, "b", [micro()], tag="nightly")
+    (write_run(tmp_path, "c", [micro(work=0.5)], tag="nightly") / "_manifest.json").unlink()
+    assert compare("a", "nightly", tmp_path).runs_b == ["c"]
 
 
 def test_each_card_is_held_against_itself(compared):

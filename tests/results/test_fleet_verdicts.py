@@ -249,9 +249,27 @@ def test_the_gap_between_slow_and_sound_cards_is_no_scatter(tmp_path, slow):
 
 
 def test_sound_cards_that_scatter_widen_the_limit(judged):
-    clocks = [NormalDist(1, 0.03).inv_cdf((number + 0.5) / 64) for number in range(64)]
+    clocks = [NormalDist(1, 0.025).inv_cdf((number + 0.5) / 64) for number in range(64)]
     rows = [row for number, clock in enumerate(clocks) for row in card_rows(number, clock=clock)]
     assert min(clocks) < 0.94 and judged(rows).passed
+
+
+@pytest.mark.parametrize(
+    "clocks",
+    [[1.02, 1.01, 1, 1, 1, 0.99, 0.98, 0.93], [1, 1, 0.955, 0.912, *[0.87] * 6], [1, 0.96, 0.92, 0.88]],
+)
+def test_cards_in_between_hide_no_slow_one(judged, clocks):
+    verdicts = judged([row for number, clock in enumerate(clocks) for row in card_rows(number, clock=clock)])
+    assert named(verdicts)[f"h100-{len(clocks) - 1:02}"][0] == "slow"
+
+
+def test_a_baselines_scatter_excuses_no_whole_fleet(tmp_path):
+    good = [row for n, clock in enumerate([0.97, 0.985, 1, 1.015, 1.03]) for row in card_rows(n, clock=clock)]
+    write_run(tmp_path, "good", good, placement="every_gpu")
+    write_run(
+        tmp_path, "run", [row for n in range(5) for row in card_rows(n, clock=0.93)], placement="every_gpu"
+    )
+    assert fleet("run", tmp_path, baseline="good").counts["slow"] == 5
 
 
 @pytest.mark.parametrize("clocks", [[1, 0.5, 0.5, 0.5], [1, 1, 0.91, 0.91], [1, 0.25]], ids=str)

@@ -100,6 +100,15 @@ def test_one_flipped_bit_is_found_in_a_store_of_any_size(tmp_path):
     assert len(data) > 16 * 2**20 and (code, out.split()[-1]) == (1, "0") and "damaged" in err
 
 
+def test_a_flipped_bit_in_a_footer_is_found_too(tmp_path):
+    part = write_run(tmp_path, "run", [gemm("cublas", 4096, 123.456)]) / "part-00000.parquet"
+    data = encode(pq.read_table(part))
+    for at in np.random.default_rng(0).integers(len(data) // 2, len(data), 40):
+        part.write_bytes(data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :])
+        with pytest.warns(DamagedFile, match="part-00000"):
+            assert results.query("SELECT tflops FROM results", tmp_path).empty
+
+
 def test_a_flipped_bit_is_not_read_as_a_number(tmp_path):
     part = write_run(tmp_path, "run", [gemm("cublas", 4096, 123.456)]) / "part-00000.parquet"
     pq.write_table(pq.read_table(part), part, compression="none", write_page_checksum=True)

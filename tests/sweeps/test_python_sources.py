@@ -131,10 +131,13 @@ if TYPE_CHECKING:
 def helper():
     import near
 def f(x, T):
-    helper()
+    upload = helper()
 def upload():
     import keys
-if __name__ == "__main__":
+class Uploader:
+    def send(self):
+        import keys
+if __name__ == "__main__" and TYPE_CHECKING:
     import settings
     upload()
 """
@@ -144,9 +147,11 @@ if __name__ == "__main__":
     assert sweep.stored_files() == ["main.py", "near.py"] and "KEY" not in json.dumps(sweep.to_data())
 
 
-@pytest.mark.parametrize("value", ["made-up-token", {"url": "https://made-up-token@hub"}, b"made-up-token"])
+@pytest.mark.parametrize(
+    "value", ["made-up-token", {"url": "https://made-up-token@hub"}, b"made-up-token", ["made-up"]]
+)
 def test_a_live_function_may_not_carry_a_value_of_the_environment(monkeypatch, value):
-    monkeypatch.setenv("HUB_TOKEN", "made-up-token")
+    monkeypatch.setenv("HUB_TOKEN", "made-up,other" if value == ["made-up"] else "made-up-token")
 
     def f(x):
         return value

@@ -69,7 +69,7 @@ def test_wrong_variants_are_rejected(monkeypatch, type_name):
 def test_cuda_kernels_are_verified(monkeypatch, type_name):
     points = []
     for entry, formula in FORMULAS.items():
-        if (entry, type_name) != ("special_values", "e4m3"):  # which has no infinity
+        if entry != "special_values" or type_name in FLOATS:  # conversions to fp8 saturate
             reference = {
                 "text": f"import numpy as np\nnp.seterr(all='ignore')\ndef reference(x): return {formula}"
             }
