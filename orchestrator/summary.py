@@ -38,7 +38,7 @@ MAX_LINES = 20
 MAX_REASONS = 5
 REASON_CHARS = 240
 _WHOLE_KERNELS = {
-    "kernel_hash IS NOT NULL": (
+    "kernel_hash IS NOT NULL OR instruction <> 'cublas'": (
         "A prediction compiles and audits a whole kernel, but only a card can give its time."
     ),
     "workload = 'custom' AND kernel_hash IS NULL": (

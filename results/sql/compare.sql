@@ -39,7 +39,8 @@ COPY (
             b.clock / a.clock AS clock_ratio, b.sms / a.sms AS sms_ratio,
             if(abs(rate_ratio * a.rate / b.rate - 1) < 1e-9, b.work / a.work, NULL) AS work_ratio,
             if(a.whole, rate_ratio / clock_ratio, b.per_cycle / a.per_cycle) AS cycle_ratio,
-            a.follows_clock AND b.follows_clock AS both_follow_clock,
+            -- Another kernel draws other power, and so sets its own clock.
+            a.follows_clock AND b.follows_clock AND (a.whole AND sass_changed) IS NOT TRUE AS both_follow_clock,
             sqrt(a.noise ** 2 + b.noise ** 2) AS joint_noise, uncertainty(joint_noise, a.whole, a.time_us) AS margin,
             if(a.sm_count = b.sm_count, 'SMs used', 'SM count') AS sms_name,
             -- Where points are shared out, B need not have one on A's card if it has it on another.

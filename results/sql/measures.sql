@@ -1,5 +1,6 @@
 -- What a verdict needs of each row that a real GPU wrote. Only an `ok` row has measures.
-SELECT $columns, nullif(tflops, 0) AS tflops, nullif(time_us, 0) AS time_us, clock, sms, work,
+SELECT $columns, coalesce(sass_hash, kernel_name) AS sass_hash,
+    nullif(tflops, 0) AS tflops, nullif(time_us, 0) AS time_us, clock, sms, work,
     if(whole, speed, coalesce(nullif(tflops, 0), speed * sms * clock, speed)) AS rate,
     if(whole, speed / clock, speed * coalesce(sms, 1)) AS per_cycle,
     -- Whether its rate moves with the clock. That of a kernel that waits for memory need not.

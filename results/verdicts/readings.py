@@ -26,7 +26,7 @@ PLAIN = """FORMAT parquet, COMPRESSION uncompressed, WRITE_BLOOM_FILTER false, R
 
 _SIDE_ROWS = 2**40  # B's rows are numbered from here, after A's
 _MEASURES = ("rate", "per_cycle", "work", "clock", "sms", "tflops", "time_us", "noise")
-_TEXTS = ("point_id", "gpu_uuid", "gpu_name", "sass_hash")
+_TEXTS = ("point_id", "gpu_uuid", "gpu_name")
 _FACTS = ("sm_count", "status", "verified", "whole")
 
 
@@ -97,7 +97,7 @@ def slices(
     `rows` must have a `point`, all of whose rows come in one slice. Texts are slow, so a slice has their
     hashes in their stead, and `place` leads back to them.
     """
-    hashed = [f"if({name} IS NULL, NULL, hash({name})) AS {name}" for name in ("point", *_TEXTS)]
+    hashed = [f"if({name} IS NULL, NULL, hash({name})) AS {name}" for name in ("point", "sass_hash", *_TEXTS)]
     columns = ", ".join(["side", "place", *hashed, *_FACTS, *_MEASURES, "follows_clock", *more])
     sources = ["FROM whole"]
     if count <= SLICE_ROWS:

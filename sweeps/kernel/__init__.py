@@ -103,7 +103,7 @@ class Kernel(Section):
     reference: Reference | None = Field(None, description="FILE.py or FILE.py:FUNCTION, the right answer.")
     arrays: Annotated[str, read_as(ARRAYS)] | None = Field(None, description=ARRAYS.description)
     tolerance: Annotated[float, decimal(0, 1)] = Field(
-        0.01, description="The largest error over the largest value. Unless it is stated, integers are exact."
+        0.01, description="If stated, it widens the rule for each value, and limits the largest error."
     )
     expect: Annotated[dict[str, Expression], PAIRS] = Field(
         {}, max_length=MAX_ARGUMENTS, description="How often each SASS opcode, by prefix, stands in the loop."

@@ -232,4 +232,4 @@ def test_only_the_newest_version_of_each_kernel_competes(tmp_path):
 def test_the_data_set_s_best_f16_gemm_is_not_one_on_zeros():
     sql = "SELECT max(tflops), count(*) FILTER (fill = 'zeros') FROM best WHERE workload = 'gemm'"
     [[tflops, zeros]] = query(f"{sql} AND input_type = 'f16' AND gpu_name LIKE '%H100%'", "builtin").values
-    assert (round(tflops), zeros) == (776, 0)
+    assert (round(tflops), zeros) == (817, 0)

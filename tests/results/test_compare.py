@@ -110,6 +110,12 @@ def test_repeats_are_folded_into_their_median(compared):
     assert outcomes(compared([micro()], [micro(), micro(work=0.5), micro()])) == [("same", "")]
 
 
+def test_a_librarys_other_kernel_may_set_another_clock(compared):
+    first = gemm("cublas", 4096, 700) | {"bound": "compute", "sm_clock_mhz": 1680.0, "kernel_name": "wide"}
+    other = first | {"sm_clock_mhz": 1740.0, "tflops": 695.0, "kernel_name": "tall"}
+    assert compared([first | {"sass_hash": None}], [other | {"sass_hash": None}]).passed
+
+
 def test_two_slow_repeats_of_five_are_no_outliers(compared):
     assert compared([micro()], [micro(work=work) for work in (1, 0.5, 1, 0.5, 1)]).exit_code == 4
 

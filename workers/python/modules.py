@@ -112,6 +112,7 @@ def bytes_held_on_gpu() -> int:
         thing = waiting.pop()
         kind = type(thing)
         is_foreign = issubclass(kind, type) and not _is_users(str(thing.__module__))
+        is_foreign |= str(kind.__module__).startswith("triton.")  # which holds only its compiled kernels
         if id(thing) in seen or is_foreign or issubclass(kind, ModuleType):
             continue
         seen.add(id(thing))

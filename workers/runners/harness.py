@@ -22,10 +22,10 @@ from ..timing.events import COOLDOWN, SAMPLE_US, EventTimer, Marks, Span
 from .buffers import Buffers
 from .job import Case, Job
 
-LONE_LAUNCHES = 17  # on two cases
+LONE_LAUNCHES = 9  # on two cases
 IN_A_ROW = 4  # on one case, since launches that follow one another closely can race where a lone one does not
 SPARE_L2 = 1 / 8  # that a span's copies may take, so that they push nothing out
-SPARE_BYTES = 2**31  # that they may take where nothing stays in the L2 anyway
+SPARE_BYTES = 2**30  # that they may take where nothing stays in the L2 anyway; twice as much misses the TLB
 MEMORY_MARGIN = 1.1  # by which new inputs may take longer than the same inputs, written again
 CACHE_MARGIN = 3  # likewise beside timed launches, whose buffers may stay in the L2
 JITTER_US = 3

@@ -21,7 +21,7 @@ from ..job import Buffers
 from .job import GemmJob
 
 # Another algorithm replaces cuBLAS's first proposal only if it takes this share of the time.
-CLEAR_LEAD = 0.98
+CLEAR_LEAD = 0.99
 STREAMS = 4  # that a sequence's calls may take in turn, so that small ones run side by side
 
 
