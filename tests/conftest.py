@@ -3,7 +3,12 @@ import os
 
 import pytest
 
-START_RAY = ("test_reproduce", "test_manual", "test_new_workload")  # beside those in orchestrator/
+START_RAY = (
+    "test_frozen",
+    "test_reproduce",
+    "test_manual",
+    "test_new_workload",
+)  # beside those in orchestrator/
 
 
 @pytest.fixture(scope="session", autouse=True)
