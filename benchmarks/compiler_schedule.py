@@ -12,9 +12,9 @@ import subprocess
 import sys
 import tempfile
 
-from tcsweep.kernels.families import INSTRUCTIONS
-from tcsweep.kernels.families.instruction import Instruction
 from tcsweep.kernels.hardware import Gpu, gpus
+from tcsweep.kernels.instructions import INSTRUCTIONS
+from tcsweep.kernels.instructions.base import Instruction
 from tcsweep.kernels.toolchain import compiler
 from tcsweep.kernels.workloads import WORKLOADS
 

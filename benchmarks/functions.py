@@ -26,7 +26,7 @@ from gemm import LAYERS
 from tcsweep.kernels.workloads import WORKLOADS
 from tcsweep.sweeps import Sweep
 from tcsweep.workers.cuda_device import CudaDevice
-from tcsweep.workers.python.rehearsal import nothing
+from tcsweep.workers.python.precompile_process import nothing
 
 EXAMPLE = Path(__file__).parents[1] / "examples/triton"
 SWEEP = Sweep.load(EXAMPLE / "spec.yaml")
@@ -90,7 +90,7 @@ def start_triton() -> None:
 
 def by_tcsweep() -> tuple[float, list[int]]:
     device, points = CudaDevice(), list(SWEEP.points())
-    device.tools.support.built.result()
+    device.tools.helpers.built.result()
     start_triton()
     # This starts the process that compiles ahead, and has no Triton kernel of its own.
     device.prepare([idle := next(Sweep.load(EXAMPLE / "torch.yaml").points())])

@@ -22,7 +22,7 @@ from tcsweep.kernels.point import Point
 from tcsweep.kernels.workloads import WORKLOADS
 from tcsweep.kernels.workloads.base import SETTLE_S, SUSTAIN_S
 from tcsweep.workers import checks
-from tcsweep.workers.cuda.tools import Tools
+from tcsweep.workers.cuda.run_context import RunContext
 from tcsweep.workers.cuda_device import CudaDevice
 from tcsweep.workers.runners.gemm import gemm_job
 from tcsweep.workers.runners.harness import EventHarness, timers_for
@@ -75,19 +75,19 @@ def cases(work: str, input_type: str) -> Iterator[Case]:
         yield "512×16×500000", {"shape": "512x16x500000"}
 
 
-def verify(tools: Tools, analysis: Analysis, job: Job) -> None:
+def verify(tools: RunContext, analysis: Analysis, job: Job) -> None:
     checks.verify({}, next(EventHarness(tools, analysis, job, {}).check()))
 
 
 def measure(device: CudaDevice, point: Point, turns: int) -> dict[str, Any]:
     """Each contender's µs, with the planner's choices."""
     tools, row, baseline = device.tools, {"flags": []}, {"flags": []}
-    analysis = device.analyst.analyse(point, row)
+    analysis = device.builder.analyse(point, row)
     layout, mode = analysis.plan.layout, analysis.settings["mode"]
     axes = {name: value for name, value in point.axes.items() if name != "overlap"} | {
         "instruction": "cublas"
     }
-    library = device.analyst.analyse(WORKLOADS["gemm"].point(axes), baseline)
+    library = device.builder.analyse(WORKLOADS["gemm"].point(axes), baseline)
     jobs = {"cublas": gemm_job(tools, library, baseline), "ours": gemm_job(tools, analysis, row)}
     for job in jobs.values():
         verify(tools, analysis, job)
@@ -190,7 +190,7 @@ def main() -> None:
             {"work": name, "shape": one.axes["shape"], **measure(device, one, options.turns)}
             for one in points
         ]
-        print(table_line(name, found, device.analyst.gpu.bandwidth_gb_per_s), flush=True)
+        print(table_line(name, found, device.builder.gpu.bandwidth_gb_per_s), flush=True)
         records += found
         if options.csv:
             with options.csv.open("w", newline="") as file:

@@ -16,8 +16,8 @@ from gemm import burst, verify
 from tcsweep.kernels.axes import Shape
 from tcsweep.kernels.plan import Analysis
 from tcsweep.kernels.workloads import WORKLOADS
-from tcsweep.kernels.workloads.gemm import wgmma
-from tcsweep.kernels.workloads.gemm.wgmma_choice import candidates
+from tcsweep.kernels.workloads.gemm import hopper
+from tcsweep.kernels.workloads.gemm.hopper.choice import candidates
 from tcsweep.workers.cuda_device import CudaDevice
 from tcsweep.workers.runners.gemm import gemm_job
 from tcsweep.workers.runners.harness import EventHarness, timers_for
@@ -32,9 +32,9 @@ FINALISTS = 8
 def grid(device: CudaDevice, shape: str) -> list[Analysis]:
     """The first is the planner's."""
     axes = {"shape": str(Shape.parse(shape)), "input_type": "bf16", "instruction": "wgmma"}
-    chosen, gpu = device.analyst.analyse(WORKLOADS["gemm"].point(axes), {}), device.analyst.gpu
-    plans = [wgmma.plan_of(chosen.plan.layout, gpu, *one) for one in candidates(chosen.plan.layout, gpu, {})]
-    builds = [device.analyst.build(plan.kernel) for plan in plans]
+    chosen, gpu = device.builder.analyse(WORKLOADS["gemm"].point(axes), {}), device.builder.gpu
+    plans = [hopper.plan_of(chosen.plan.layout, gpu, *one) for one in candidates(chosen.plan.layout, gpu, {})]
+    builds = [device.builder.build(plan.kernel) for plan in plans]
     others = (
         replace(chosen, plan=plan, binary=one.result()[0]) for plan, one in zip(plans, builds, strict=True)
     )

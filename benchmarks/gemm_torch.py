@@ -8,7 +8,7 @@ import torch
 from tcsweep.kernels.plan import Analysis
 from tcsweep.kernels.workloads.gemm.layout import SCALE_BLOCK, Operand
 from tcsweep.workers.cuda import graphs
-from tcsweep.workers.cuda.tools import Tools
+from tcsweep.workers.cuda.run_context import RunContext
 from tcsweep.workers.runners.gemm.job import GemmJob
 from tcsweep.workers.runners.job import Buffers
 
@@ -16,7 +16,7 @@ TYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "e4m3": torch.float8_e4m3
 
 
 class TorchJob(GemmJob):
-    def __init__(self, tools: Tools, analysis: Analysis, is_checked: bool = False) -> None:
+    def __init__(self, tools: RunContext, analysis: Analysis, is_checked: bool = False) -> None:
         """A call that returns its own D has that copied into ours only if it `is_checked`."""
         super().__init__(tools, analysis, print, rounds_parts=True)
         self._is_checked, self._one = is_checked, torch.ones((), device="cuda")

@@ -16,8 +16,8 @@ from pathlib import Path
 
 import torch
 import transformers
-from tcsweep.kernels.workloads.gemm.models import layers
-from tcsweep.kernels.workloads.gemm.models.config import families
+from tcsweep.kernels.workloads.gemm.llm import layers
+from tcsweep.kernels.workloads.gemm.llm.config import families
 
 FIXTURE = Path(__file__).parents[1] / "tests/kernels/model_configs.json"
 # Weights of one module that read the same input, and that an engine runs as one product.

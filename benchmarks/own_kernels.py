@@ -62,7 +62,7 @@ class PlainLaunches:
     """For the event timer."""
 
     def __init__(self, device: CudaDevice, point: Point) -> None:
-        analysis = device.analyst.analyse(point, row := {})
+        analysis = device.builder.analyse(point, row := {})
         self._job, self._series = custom_job(device.tools, analysis, row), {}
         filled = self._job.cases[0].values
         self._buffers = {

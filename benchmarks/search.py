@@ -23,7 +23,7 @@ from pathlib import Path
 from statistics import fmean
 
 import pandas as pd
-from tcsweep.orchestrator.searching.memory import Memory
+from tcsweep.orchestrator.search.warm_start import Memory
 from tcsweep.sweeps import Sweep
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))

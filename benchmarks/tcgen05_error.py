@@ -10,7 +10,7 @@ import statistics
 from collections import defaultdict
 
 from tcsweep.kernels.workloads import WORKLOADS
-from tcsweep.kernels.workloads.microbench.model import estimate_native
+from tcsweep.kernels.workloads.microbench.prediction import estimate_native
 from tcsweep.results.published.figures import load_figures
 
 

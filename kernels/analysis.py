@@ -8,7 +8,7 @@ from functools import lru_cache, partial
 
 from .errors import NoMeasurement, Rejected
 from .hardware import Footprint, Gpu, occupancy
-from .hardware.constants import constants
+from .hardware.latencies import constants
 from .plan import Analysis, Plan
 from .point import Point
 from .row import Flag, Row
@@ -19,7 +19,7 @@ from .workloads import WORKLOADS
 KEPT_BUILDS = 4096  # more than a scheduler looks ahead; older ones come back from the disk cache
 
 
-class Analyst:
+class KernelBuilder:
     """Builds and audits each distinct kernel once, on all cores, in the order of asking."""
 
     def __init__(self, gpu: Gpu) -> None:

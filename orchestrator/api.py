@@ -4,18 +4,18 @@ import time
 from collections.abc import Sequence
 
 from ..results.store import Store, find_run, writable
-from ..results.store.files import patiently
+from ..results.store.fs import with_retries
 from ..results.store.manifest import Manifest
 from ..workers.actor import DeviceFactory, open_card
 from ..workers.device import Card
-from .detached.following import cancel, wait  # noqa: F401
-from .detached.submitting import resume_as_job, submit  # noqa: F401 (the package offers them)
-from .driving.control import Control
-from .driving.launch import Launch, connected
+from .driver.launch import Launch, connected
+from .driver.run_lock import RunLock
 from .errors import NO_GPU_HINT, Interrupted, Unfinished  # noqa: F401
-from .outcome import Run
-from .ray.connection import cluster, is_connected, is_job_server, local_gpu_count, redact, resolve_address  # noqa: F401
+from .jobs.follow import cancel, wait  # noqa: F401
+from .jobs.submit import resume_as_job, submit  # noqa: F401 (the package offers them)
+from .ray.session import cluster, is_connected, is_job_server, local_gpu_count, redact, resolve_address  # noqa: F401
 from .request import Choice, Spec, checked_wait, is_model, load, new_manifest  # noqa: F401
+from .result import Run
 
 
 def run(
@@ -40,7 +40,7 @@ def run(
     began, wait_s = time.monotonic(), checked_wait(wait_s)
     sweep = load(spec, overrides)
     manifest = new_manifest(sweep, address=address, gpus=gpus, gpu_model=gpu_model, predict=predict, tag=tag)
-    control = Control(writable(store) / manifest.run_id)
+    control = RunLock(writable(store) / manifest.run_id)
     return Launch(control, address, wait_s, device, progress, began).measure(sweep, manifest)
 
 
@@ -59,10 +59,10 @@ def resume(
     """
     wait_s = checked_wait(wait_s)
     if not is_job_server(address):  # else this machine may not see the store
-        run_dir = patiently(lambda: find_run(writable(store), run))
-        address = resolve_address(address, patiently(lambda: Manifest.read(run_dir)).address) or "local"
+        run_dir = with_retries(lambda: find_run(writable(store), run))
+        address = resolve_address(address, with_retries(lambda: Manifest.read(run_dir)).address) or "local"
         if not is_job_server(address):
-            return Launch(Control(run_dir), address, wait_s, device, progress).resume()
+            return Launch(RunLock(run_dir), address, wait_s, device, progress).resume()
         run = run_dir.name
     return resume_as_job(run, store, str(address), wait_s, device, progress=progress)
 

@@ -15,9 +15,9 @@ from typing import Any, Literal, NamedTuple
 
 from ..kernels.errors import NoMeasurement, TcsweepError
 from ..results.store import Store
-from ..results.store.places import check_writable, folders
+from ..results.store.locations import check_writable, folders
 from ..workers.diagnosis import machine
-from .ray.connection import cluster, resolve_address, try_a_task
+from .ray.session import cluster, resolve_address, try_a_task
 
 LIMIT_S = 90  # for one check
 REPORT_IT = "Report it with this output"
@@ -93,8 +93,8 @@ def _check(
         child.join(5)
         answers.close()
     if isinstance(answer, machine.Fault):
-        return Check(name, miss, anonymous(answer.cause), anonymous(answer.remedy or remedy)), None
-    return Check(name, "ok", anonymous(str(answer))), answer
+        return Check(name, miss, redacted(answer.cause), redacted(answer.remedy or remedy)), None
+    return Check(name, "ok", redacted(str(answer))), answer
 
 
 def _answer(to_parent: Connection, ask: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
@@ -110,7 +110,7 @@ def _answer(to_parent: Connection, ask: Callable[..., Any], arguments: tuple[Any
         to_parent.send(machine.Fault(f"{type(error).__name__}: {error}"))
 
 
-def anonymous(text: str) -> str:
+def redacted(text: str) -> str:
     """Without the user's name and home, the host's name, or a secret of the environment or of a URL."""
     for name, value in os.environ.items():
         if _SECRET_NAME.search(name) and len(value) >= 6:

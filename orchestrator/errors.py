@@ -1,7 +1,7 @@
 """How a run ends early, or goes on with less than it was asked for."""
 
 from ..kernels.errors import Unavailable
-from .outcome import Run
+from .result import Run
 
 NO_GPU_HINT = "use --address to join a cluster, or --predict t4,a100,h100 to compile and model without a GPU"
 

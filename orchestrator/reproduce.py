@@ -13,7 +13,7 @@ from ..results.verdicts.reproduce import SWEEP_PREFIX, Model, Reproduction, judg
 from ..sweeps import Sweep
 from ..workers.actor import DeviceFactory, open_card
 from . import api
-from .ray.connection import cluster, is_connected, local_gpu_count, resolve_address
+from .ray.session import cluster, is_connected, local_gpu_count, resolve_address
 
 
 def reproduce(

@@ -15,7 +15,7 @@ from ..kernels.hardware.gpus import by_key
 from ..results.store.manifest import Manifest, new_run_id
 from ..sweeps import Sweep
 from ..workers.device import Card
-from .ray.connection import redact
+from .ray.session import redact
 
 Spec = str | os.PathLike[str] | Sweep | Mapping[str, Any]
 

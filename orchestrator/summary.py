@@ -25,11 +25,11 @@ from ..results.store.schema import Record
 from ..sweeps import Sweep
 from ..sweeps.search import Problems
 from ..workers.device import TRIED_ARCHITECTURES
-from .alternatives import proposals, way_to_peak
 from .model_table import model_table
-from .outcome import Run
+from .result import Run
 from .scheduling.scheduler import describe as describe_card
-from .searching import standings
+from .search import winners
+from .suggestions import proposals, way_to_peak
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection as Connection
@@ -169,7 +169,7 @@ def _winners(connection: "Connection") -> tuple[list[Record], tuple[str, ...], l
 def _search_winners(
     problems: Problems, connection: "Connection"
 ) -> tuple[list[Record], tuple[str, ...], list[str]]:
-    rows, notes = standings.winners(connection, problems)
+    rows, notes = winners.winners(connection, problems)
     return rows, (), notes
 
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection as Connection
 
 SATURATED = 0.95  # of the best rate
-LEAST_GAP = 0.01  # a search's points that are closer than this tie, however well they repeat
+MIN_GAP = 0.01  # a search's points that are closer than this tie, however well they repeat
 STANDARD_ERRORS = 2.5  # and so do those within this many
 LOOP_RATES = ("fma_per_clk_per_sm", "bytes_per_clk_per_sm")
 # The columns that schema version 2 added to a problem, and what a row without them stands for.
@@ -79,7 +79,7 @@ def rank(connection: "Connection", runs: Sequence[StoredRun]) -> None:
     """Works out the points' medians, and defines `_ranked`, `_winners`, `best` and `saturation`."""
     has_search = any("search" in run.spec or not run.spec for run in runs)
     searches = sql.load(
-        "searches", place=PLACE, turns=TURNS, min_gap=LEAST_GAP, standard_errors=STANDARD_ERRORS
+        "searches", place=PLACE, turns=TURNS, min_gap=MIN_GAP, standard_errors=STANDARD_ERRORS
     )
     views = sql.load(
         "best",

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..kernels.errors import Unavailable
 from .sql import literal
-from .store.files import has_address_limit
+from .store.fs import has_address_limit
 from .store.schema import Record
 
 if TYPE_CHECKING:

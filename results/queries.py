@@ -14,8 +14,8 @@ from . import best
 from .db import Scratch
 from .sql import literal
 from .store import BucketPath, Folder, Runs, Store, StoredRun, counted_parts, select
-from .store.files import each
-from .store.lease import Status, status
+from .store.fs import thread_map
+from .store.lock import Status, status
 from .store.part import OLDER_OVERLAP, Part, across, is_remote
 from .store.schema import STATUSES, arrow_schema
 
@@ -81,7 +81,7 @@ def list_runs(store: Store = "runs") -> list[dict[str, Any]]:
     """Each run, oldest first, with its state, how far it has come and its rows by status."""
     runs = select(store)
     # Asked before the rows are counted, so that a run that has just finished does not seem to lack some.
-    drivers = each(lambda run: status(run.path), runs)
+    drivers = thread_map(lambda run: status(run.path), runs)
     owners = {folder: run.path for run in runs for folder in (run.path, *run.copies)}
     by_id = {run.given_id: run.path for run in runs if run.given_id}
     counts = {run.path: Counter() for run in runs}
@@ -126,7 +126,7 @@ def _state(run: StoredRun, rows: int, driver: Status | None) -> str:
 
 def _intact(parts: list[Part]) -> list[Part]:
     """The parts whose pages match their checksums, which DuckDB does not read."""
-    return list(compress(parts, each(Part.is_intact, parts, remote=is_remote(parts))))
+    return list(compress(parts, thread_map(Part.is_intact, parts, remote=is_remote(parts))))
 
 
 def _needs(sql: str, views: str) -> bool:
@@ -161,7 +161,7 @@ def _scans(connection: "duckdb.DuckDBPyConnection", parts: list[Part]) -> Iterat
         part.path: str(part.path.absolute()) for part in parts if isinstance(part.path, Path)
     }
     if remote := [part for part in parts if isinstance(part.path, BucketPath)]:
-        from .store.bridge import Bridge
+        from .store.duckdb_bucket import Bridge
 
         connection.register_filesystem(bridge := Bridge(remote))
         names |= bridge.urls

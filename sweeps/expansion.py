@@ -8,13 +8,13 @@ from typing import Any
 from ..kernels.axes import Axis, Integer, Settings, Value
 from ..kernels.workloads import Workload
 from .cases.case import LABEL, Case
-from .cases.crossings import Crossings
-from .cases.sides import SIDES, joined, side_axes, split
+from .cases.crossings import Grids
+from .cases.dimensions import SIDES, joined, side_axes, split
 from .cases.sources import case_axes
-from .crossing import MAX_POINTS, TOO_MANY, Crossing
-from .reading.conditions import axes_named, read_conditions
-from .reading.errors import Fault, Keys, unknown
-from .reading.values import IDENTIFIER, Constant, ValueReader, Written, distinct, one_value
+from .grid import MAX_POINTS, TOO_MANY, Grid
+from .parsing.conditions import axes_named, read_conditions
+from .parsing.errors import Keys, SpecError, unknown
+from .parsing.values import IDENTIFIER, Constant, ValueReader, Written, distinct, one_value
 
 MAX_OWN_AXES = 64
 MAX_RULES = 2_000
@@ -24,7 +24,7 @@ Raw = Mapping[str, Any]
 
 
 class Expansion:
-    """Reads the sections into canonical values, and raises a `Fault` for the first thing wrong.
+    """Reads the sections into canonical values, and raises a `SpecError` for the first thing wrong.
 
     `axes` and `cases` keep only what exists and what the rules leave, so they read back as the same points.
     With `searched` axes, the crossing stands for a search's problems, and `Problems` makes points of it.
@@ -62,7 +62,7 @@ class Expansion:
         self._uncrossed = self._check_searched()
         self.exclude = self._rules(exclude)
         if where and not is_crossed:
-            raise Fault("conditions apply to `axes`, and this sweep has only single points", "where")
+            raise SpecError("conditions apply to `axes`, and this sweep has only single points", "where")
         own_values = {name: self.values_of(name) for name in self.own}
         self.where = read_conditions(where, self._of_point.values(), own_values, overridden)
         self.crossings = self._cross() if is_crossed else None
@@ -72,7 +72,7 @@ class Expansion:
         self.beside = self._beside_crossing()
         self.count = len(self.beside) + (self.crossings.count if self.crossings else 0)
         if self.count > MAX_POINTS:
-            raise Fault(TOO_MANY, "include")
+            raise SpecError(TOO_MANY, "include")
         if self.crossings:
             self._drop_impossible(self.crossings, overridden)
             self._drop_unused(self.crossings, written, overridden)
@@ -81,7 +81,7 @@ class Expansion:
         return chain(self.crossings or (), self.beside)
 
     @property
-    def crossing(self) -> Crossing | None:
+    def crossing(self) -> Grid | None:
         """That of a sweep without cases, which has at most one."""
         assert not self.cases, "use `crossings`"
         return self.crossings and self.crossings.parts[0].crossing
@@ -121,11 +121,11 @@ class Expansion:
     def kernel_of(self, asked: Raw) -> tuple[Value | None, ...]:
         return tuple(map(self.workload.settings(asked).get, self.compiled))
 
-    def warnings(self) -> list[Fault]:
+    def warnings(self) -> list[SpecError]:
         if self.searched:  # its crossing has seen only some of the rules
             return []
         idle = self.crossings.idle_rules() if self.crossings else range(len(self.exclude))
-        return [Fault("this rule matches no point of the crossing", "exclude", index) for index in idle]
+        return [SpecError("this rule matches no point of the crossing", "exclude", index) for index in idle]
 
     def _own_axes(self, axes: Raw, cases: Sequence[Raw], include: Sequence[Raw]) -> dict[str, Keys]:
         places: list[Keys] = [("axes", name) for name in axes]
@@ -138,17 +138,17 @@ class Expansion:
                 continue
             if not re.fullmatch(IDENTIFIER, name) or len(name) > 80:
                 cause = f"{name[:80]!r} becomes a #define, so it must be a C identifier, such as TILE_M"
-                raise Fault(cause, *keys)
+                raise SpecError(cause, *keys)
             if len(own) == MAX_OWN_AXES:
-                raise Fault(f"a kernel has at most {MAX_OWN_AXES} axes of its own", *keys)
+                raise SpecError(f"a kernel has at most {MAX_OWN_AXES} axes of its own", *keys)
             own[name] = keys
         return own
 
     def _axis(self, name: str, keys: Keys, known: Mapping[str, Axis]) -> Axis:
         if name == LABEL.name and name not in known:
-            raise Fault("a label is not an axis; give one to each entry of `cases`", *keys, name)
+            raise SpecError("a label is not an axis; give one to each entry of `cases`", *keys, name)
         if name not in known:
-            raise Fault(unknown(name, known, f"{self.workload.name} axis"), *keys, name)
+            raise SpecError(unknown(name, known, f"{self.workload.name} axis"), *keys, name)
         return known[name]
 
     def _read(
@@ -169,7 +169,7 @@ class Expansion:
     def _refuse_two_shapes(self, given: Collection[str], keys: Keys) -> None:
         for side in self._sides:
             if side in given and "shape" in given:
-                raise Fault("give either shape, or m, n and k in its place", *keys, side)
+                raise SpecError("give either shape, or m, n and k in its place", *keys, side)
 
     def _case(self, raw: Raw, keys: Keys, overridden: Collection[str]) -> Case:
         known = self._known | {axis.name: axis for axis in case_axes(self.workload)}
@@ -193,18 +193,18 @@ class Expansion:
         for side in sides:
             del self.axes[side]
 
-    def _cross(self) -> Crossings:
+    def _cross(self) -> Grids:
         for index, case in enumerate(self.cases):
             self._require({*self.axes, *case.axes}, ("cases", index), "in the case or under axes")
         if not self.cases:
             self._require(self.axes, ("axes",))
         if hidden := self._hidden_axes():
-            raise Fault(f"every case has its own {hidden[0]}, so this has no effect", "axes", hidden[0])
+            raise SpecError(f"every case has its own {hidden[0]}, so this has no effect", "axes", hidden[0])
         cases = self.cases or [Case({})]
         axes = {name: values for name, values in self.axes.items() if name not in self._uncrossed}
         rules = [rule for rule in self.exclude if self._uncrossed.isdisjoint(rule)]
         where = [one for one in self.where if self._uncrossed.isdisjoint(axes_named([one]))]
-        return Crossings(self.workload, list(self._of_point), axes, cases, rules, where)
+        return Grids(self.workload, list(self._of_point), axes, cases, rules, where)
 
     def _check_searched(self) -> set[str]:
         """Gives those that the crossing leaves out. One that decides which points exist has to stay in it."""
@@ -212,13 +212,13 @@ class Expansion:
             is_size = name in self._sides or (self._sides and name == "shape" and not self._known[name].every)
             is_count = name in self.workload.problem and isinstance(self._known.get(name), Integer)
             if is_size or is_count or name in self.workload.conditions:
-                raise Fault(f"{name} states the problem, so it cannot be searched", "search", "over")
+                raise SpecError(f"{name} states the problem, so it cannot be searched", "search", "over")
             if any(name in case.axes for case in self.cases):
-                raise Fault(f"a case gives {name}, so it cannot be searched", "search", "over")
+                raise SpecError(f"a case gives {name}, so it cannot be searched", "search", "over")
             if name in self._known and name not in self.axes:
-                raise Fault(f"{name} has no values to search; list them under axes", "search", "over")
+                raise SpecError(f"{name} has no values to search; list them under axes", "search", "over")
             if name not in self._known:
-                raise Fault(unknown(name, self.axes or self._known, "axis"), "search", "over")
+                raise SpecError(unknown(name, self.axes or self._known, "axis"), "search", "over")
         axes = [self._known[name] for name in self.searched]
         decides = {axis.name for axis in axes if axis.required or axis.default is not None}
         return set(self.searched) - decides.intersection(self.workload.coupled)
@@ -238,16 +238,18 @@ class Expansion:
             ]
         for name in missing:
             several = ", since `axes` has several values for it" if name in self.axes else ""
-            raise Fault(f"{name} is missing; {self.workload.name} needs it {place}{several}", *keys)
+            raise SpecError(f"{name} is missing; {self.workload.name} needs it {place}{several}", *keys)
 
     def _rules(self, exclude: Sequence[Raw]) -> list[dict[str, tuple[Value, ...]]]:
         if len(exclude) > MAX_RULES:
-            raise Fault(f"more than {MAX_RULES:,} rules; list the points to keep under include", "exclude")
+            raise SpecError(
+                f"more than {MAX_RULES:,} rules; list the points to keep under include", "exclude"
+            )
         reader = ValueReader(MAX_EXCLUDED_VALUES, f"the rules name more than {MAX_EXCLUDED_VALUES:,} values")
         rules = []
         for index, raw in enumerate(exclude):
             if not raw:
-                raise Fault("an empty rule would exclude everything; name an axis", "exclude", index)
+                raise SpecError("an empty rule would exclude everything; name an axis", "exclude", index)
             written = self._read(reader, raw, ("exclude", index), self._labelled)
             rules.append({name: distinct(parts) for name, parts in written.items()})
         return rules
@@ -264,7 +266,7 @@ class Expansion:
         offered = {name: shared[name] for name in shared if name not in needed and name not in raw}
         point = self._with_applicable(self.with_shape(given), offered)
         if reason := self.workload.why_not(self.workload.settings(point)):
-            raise Fault(f"no GPU has this point: {reason}", *keys)
+            raise SpecError(f"no GPU has this point: {reason}", *keys)
         return Case({name: point[name] for name in self._of_point if name in point}, label)
 
     def _with_applicable(self, point: Settings, offered: Settings) -> Settings:
@@ -298,24 +300,24 @@ class Expansion:
                 by_kernel.setdefault(self.kernel_of(asked), {})[frozenset(asked.items())] = asked
         return [asked for points in by_kernel.values() for asked in points.values()]
 
-    def _drop_impossible(self, crossings: Crossings, overridden: Collection[str]) -> None:
+    def _drop_impossible(self, crossings: Grids, overridden: Collection[str]) -> None:
         """Refuses a case that no GPU has, unless --set took its partners away."""
         impossible = crossings.impossible_cases() if self.cases else {}
         for index, case in enumerate(() if overridden else self.cases):
             if case in impossible:
-                raise Fault(f"no GPU has this case: {impossible[case]}", "cases", index)
+                raise SpecError(f"no GPU has this case: {impossible[case]}", "cases", index)
         self.cases = [case for case in self.cases if case not in impossible]
         for name in self._hidden_axes():
             del self.axes[name]
 
     def _drop_unused(
-        self, crossings: Crossings, written: Mapping[str, list[Written]], overridden: Collection[str]
+        self, crossings: Grids, written: Mapping[str, list[Written]], overridden: Collection[str]
     ) -> None:
         """Refuses a value that is in no point, unless `all` brought it or --set took its partners away."""
         if not crossings.count:
             blamed = [name for name in self._known if name in overridden]
             keys = ("axes", blamed[0]) if blamed else ("exclude",) if crossings.excluded else ("axes",)
-            raise Fault(f"no point is left: {crossings.why_unused()}", *keys)
+            raise SpecError(f"no point is left: {crossings.why_unused()}", *keys)
         included = [self.workload.settings(given) for given in self.include]
         included += map(split, included.copy() if self._sides else ())
         for name in (name for name in written if name in self.axes and name not in self._uncrossed):
@@ -324,5 +326,7 @@ class Expansion:
                 continue
             for part in written[name] if name in overridden or not overridden else ():
                 for value in () if part.is_all else filter(unused.__contains__, part.values):
-                    raise Fault(f"{value} is in no point: {crossings.why_unused(name, value)}", *part.keys)
+                    raise SpecError(
+                        f"{value} is in no point: {crossings.why_unused(name, value)}", *part.keys
+                    )
             self.axes[name] = tuple(value for value in self.axes[name] if value not in unused)

@@ -10,11 +10,11 @@ from ..kernels.axes import Axis, Choice, Integer, ShapeAxis, Switch
 from ..kernels.workloads import WORKLOADS, Workload
 from ..kernels.workloads.base import FILL
 from .cases.case import LABEL
-from .cases.sides import SIDES, side_axes
+from .cases.dimensions import SIDES, side_axes
 from .cases.sources import Model, case_axes
 from .kernel import ARRAYS, COMPILER
 from .kernel.arguments import ARGUMENT_TYPE, SWIZZLE
-from .reading.values import IDENTIFIER, RANGE_KEYS, Constant
+from .parsing.values import IDENTIFIER, RANGE_KEYS, Constant
 from .spec import Sweep
 
 Schema = dict[str, Any]

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from typing import Any
 
-from ..kernels.families import INSTRUCTIONS
-from ..kernels.families.instruction import Instruction
 from ..kernels.hardware import GPUS
-from .reading.files import bundled
+from ..kernels.instructions import INSTRUCTIONS
+from ..kernels.instructions.base import Instruction
+from .parsing.load import bundled
 from .spec import Sweep
 
 Row = dict[str, Any]

@@ -10,9 +10,9 @@ from statistics import fmean
 
 from ..kernels.axes import Settings, Value
 from ..kernels.workloads.custom.planner import CACHE_MODES
-from .cases.crossings import Crossings
-from .crossing import Crossing
+from .cases.crossings import Grids
 from .expansion import Expansion
+from .grid import Grid
 from .search import Problems
 from .spec import Sweep
 
@@ -121,7 +121,7 @@ def _kernel_of(expansion: Expansion, asked: Settings, compiled: Sequence[str]) -
     return tuple(map(expansion.workload.settings(asked).get, compiled))
 
 
-def _kernels(expansion: Expansion, crossings: Crossings, compiled: Sequence[str]) -> int:
+def _kernels(expansion: Expansion, crossings: Grids, compiled: Sequence[str]) -> int:
     """Of a large sweep. Cases that agree on what is compiled are taken to share their kernels."""
     counts: dict[object, int] = {}
     for part in crossings.parts:
@@ -132,7 +132,7 @@ def _kernels(expansion: Expansion, crossings: Crossings, compiled: Sequence[str]
 
 
 def _kernels_of(
-    expansion: Expansion, crossing: Crossing, singles: Sequence[Settings], compiled: Sequence[str]
+    expansion: Expansion, crossing: Grid, singles: Sequence[Settings], compiled: Sequence[str]
 ) -> int:
     """Counts from the coupled combinations, which the free axes multiply."""
     free = {

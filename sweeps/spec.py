@@ -23,15 +23,15 @@ from ..kernels.axes import Choice
 from ..kernels.errors import BadInput
 from ..kernels.point import Point, Timing
 from ..kernels.workloads import WORKLOADS, Workload
-from .cases.sides import SIDES
+from .cases.dimensions import SIDES
 from .cases.sources import read_entries
 from .expansion import Expansion
 from .kernel import Kernel
-from .reading.errors import Fault
-from .reading.fields import ENTRIES, PAIRS, Section, decimal, read_as, whole
-from .reading.files import SpecFile
-from .reading.thousands import resolve_commas
-from .reading.values import compact, text_of
+from .parsing.errors import SpecError
+from .parsing.fields import ENTRIES, PAIRS, Section, decimal, read_as, whole
+from .parsing.load import SpecFile
+from .parsing.thousands import resolve_commas
+from .parsing.values import compact, text_of
 from .search import Problems, Search
 
 CUSTOM = "custom"  # the bundled workload that has a `kernel` section
@@ -58,11 +58,13 @@ def _conditions(raw: object) -> list[str] | None:
         try:
             text = _one_line(entry)
         except ValueError as error:
-            raise Fault(f"{error}; write a condition, such as ilp * warps_per_block <= 32", index) from None
+            raise SpecError(
+                f"{error}; write a condition, such as ilp * warps_per_block <= 32", index
+            ) from None
         try:
             texts.append(resolve_commas(text))
         except ValueError as error:
-            raise Fault(str(error), index) from None
+            raise SpecError(str(error), index) from None
     return texts or None
 
 
@@ -140,7 +142,7 @@ class Sweep(Section):
         try:
             sweep = cls.model_validate(file.data, context=context)
         except ValidationError as error:
-            raise BadInput(file.locate(Fault.first_of(error))) from None
+            raise BadInput(file.locate(SpecError.first_of(error))) from None
         # A rule that an override has made idle is not the spec's mistake.
         for warning in sweep._warnings() if file.path and not overrides else ():
             warnings.warn(file.locate(warning), stacklevel=3)
@@ -209,7 +211,7 @@ class Sweep(Section):
                 kernel.check_names(expansion)
             if kernel and not self.stored_format:
                 kernel.check_received(expansion)
-        except Fault as fault:
+        except SpecError as fault:
             raise cases.placed(fault) from None
         return expansion
 
@@ -217,12 +219,14 @@ class Sweep(Section):
     def _check_points(self, info: ValidationInfo) -> Self:
         takers = [name for name, workload in WORKLOADS.items() if workload.has_kernel_section]
         if self.kernel and self.workload not in takers:
-            raise Fault(f"only `workload: {'` or `'.join(takers)}` has a kernel section", "kernel")
+            raise SpecError(f"only `workload: {'` or `'.join(takers)}` has a kernel section", "kernel")
         if self.workload in takers and not self.kernel:
-            raise Fault(f"{self.workload} needs a kernel section, with source, entry and flops", "workload")
+            raise SpecError(
+                f"{self.workload} needs a kernel section, with source, entry and flops", "workload"
+            )
         if self.search and self.placement != "per_model":
             cause = "a search shares its points among the cards of a model, so it cannot run on every card"
-            raise Fault(f"{cause}; run its winners as a sweep of their own", "placement")
+            raise SpecError(f"{cause}; run its winners as a sweep of their own", "placement")
         expansion = vars(self)["expansion"] = self._expand(**(info.context or {}))
         vars(self).update(
             problems=self.problems,
@@ -242,7 +246,7 @@ class Sweep(Section):
         """Checks and expands the copy, which pydantic would give this sweep's points."""
         return self.from_data(self.to_data() | dict(update or {}))
 
-    def _warnings(self) -> list[Fault]:
+    def _warnings(self) -> list[SpecError]:
         return self.expansion.warnings() + (self.kernel.warnings(self.expansion) if self.kernel else [])
 
     @classmethod

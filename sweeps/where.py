@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels import arithmetic
+from ..kernels import expressions
 from ..kernels.axes import Value
-from .reading.conditions import COMPARISONS, Condition
+from .parsing.conditions import COMPARISONS, Condition
 
 Block = tuple[slice, ...]
 Columns = Mapping[str, tuple[int, Sequence[Value | None]]]  # an axis's dimension, and its values along it
@@ -31,14 +31,14 @@ _DIVISION_WORK = 15
 _PYTHON_WORK = 300
 
 _IN_DOUBLES: dict[Callable[..., Any], Callable[..., Any]] = {
-    arithmetic.divide: np.divide,
-    arithmetic.power: np.float_power,  # C's pow, as in Python; np.power may differ in the last bit
+    expressions.divide: np.divide,
+    expressions.power: np.float_power,  # C's pow, as in Python; np.power may differ in the last bit
     min: lambda *operands: reduce(np.minimum, operands),
     max: lambda *operands: reduce(np.maximum, operands),
     math.ceil: np.ceil,
     math.floor: np.floor,
 }
-_DIVISIONS = (operator.floordiv, operator.mod, arithmetic.power, arithmetic.FUNCTIONS["ceil_div"][0])
+_DIVISIONS = (operator.floordiv, operator.mod, expressions.power, expressions.FUNCTIONS["ceil_div"][0])
 
 
 def blocks(shape: Sequence[int]) -> Iterator[Block]:
@@ -164,7 +164,7 @@ class Where:
                 number = value if exact else float(min(value, _EXACT_BELOW))
                 function, operands = operator.pos, [np.array([number], dtype=object if exact else float)]
             case _:
-                function, parts = arithmetic.step_of(node)
+                function, parts = expressions.step_of(node)
                 operands = [self._number(part, reached, exact) for part in parts]
                 work += _DIVISION_WORK * (function in _DIVISIONS) + len(parts)
         if exact:
@@ -186,8 +186,8 @@ def _require(is_sure: np.ndarray, reached: np.ndarray) -> None:
         raise _Unsure(unsure)
 
 
-def _or_nan(function: Callable[..., Any], *operands: Any) -> arithmetic.Number:
+def _or_nan(function: Callable[..., Any], *operands: Any) -> expressions.Number:
     try:
-        return arithmetic.bounded(function(*operands))
+        return expressions.bounded(function(*operands))
     except (ArithmeticError, TypeError, ValueError):
         return math.nan

@@ -2,8 +2,8 @@
 
 from collections import deque
 
-from tcsweep.orchestrator.searching.backlog import SearchBacklog
-from tcsweep.orchestrator.searching.memory import Memory
+from tcsweep.orchestrator.search.backlog import SearchBacklog
+from tcsweep.orchestrator.search.warm_start import Memory
 from tcsweep.results.store.schema import point_columns
 from tcsweep.sweeps import Sweep
 from tcsweep.workers.device import Card

@@ -18,7 +18,7 @@ import pynvml
 from ray import cloudpickle
 from tcsweep.kernels.errors import Rejected, Unavailable, Unsupported
 from tcsweep.sweeps import Sweep
-from tcsweep.workers.cuda.telemetry import Telemetry
+from tcsweep.workers.cuda.nvml import Telemetry
 from tcsweep.workers.device import Card, DeviceFault
 
 # The nodes cannot import this folder, as they could not a driver's own files.
@@ -188,7 +188,7 @@ if __name__ == "__main__":
     from functools import partial
 
     from tcsweep.orchestrator import api, cli
-    from tcsweep.orchestrator.driving import launch
+    from tcsweep.orchestrator.driver import launch
 
     device = StandIn(point_s=float(os.environ.get("STAND_IN_POINT_S", 0)))
     device.slow_while = os.environ.get("STAND_IN_SLOW_WHILE", "")

@@ -11,8 +11,8 @@ from unittest.mock import patch
 import pyarrow as pa
 import pyarrow.parquet as pq
 from tcsweep.kernels.hardware.gpus import by_key
+from tcsweep.kernels.roofline import Roofline
 from tcsweep.kernels.workloads import WORKLOADS
-from tcsweep.kernels.workloads.roofline import Roofline
 from tcsweep.orchestrator.cli import main
 from tcsweep.results.store.manifest import MANIFEST_NAME, Manifest
 from tcsweep.results.store.schema import MEASURED, SCHEMA_VERSION, arrow_schema, point_columns

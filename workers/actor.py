@@ -26,7 +26,7 @@ from ..kernels.row import Flag, Microseconds, Row, Status
 from ..kernels.workloads import WORKLOADS, Workload
 from ..results.store.schema import checked, point_columns
 from .device import Card, Device, DeviceFault, Resting
-from .python import modules
+from .python import loader
 from .python.compiling import is_compiling
 from .staleness import has_edited_code
 
@@ -36,7 +36,7 @@ SLICE_S = 0.5  # the longest that an exchange lasts, and so that a finished row 
 BUILD_LIMIT_S = 900.0  # a kernel may queue behind the whole look-ahead on a small node
 
 
-class Unit(NamedTuple):
+class Task(NamedTuple):
     """What becomes one row."""
 
     point: Point
@@ -50,35 +50,35 @@ class Cause(Enum):
     BUG = auto()  # in tcsweep, during any of its units; no card is to blame
 
 
-class Trouble(NamedTuple):
+class Failure(NamedTuple):
     cause: Cause
     message: str
 
 
 @dataclass(frozen=True)
-class Order:
-    units: Sequence[Unit] = ()
+class Batch:
+    units: Sequence[Task] = ()
     upcoming: Sequence[Point] = ()  # to compile now, for later orders
     low: int = 0  # report as soon as no more than this many units are unfinished
-    rehearse: bool = False  # only wait for the units' kernels, and make no rows
+    precompile: bool = False  # only wait for the units' kernels, and make no rows
 
 
 @dataclass
-class Report:
+class BatchResult:
     rows: list[Row] = field(default_factory=list)  # in the order of the units
     unfinished: int = 0  # the units after those that the actor still holds; it gives the rest back
     compiling_s: float = 0.0
     measuring_s: float = 0.0
-    trouble: Trouble | None = None  # after which the actor is of no more use
+    failure: Failure | None = None  # after which the actor is of no more use
     warning: str | None = None  # of a bug that no row tells of
 
 
-def diagnose(error: BaseException, trace: str | None = None) -> Trouble:
+def diagnose(error: BaseException, trace: str | None = None) -> Failure:
     """Whose fault an error is. `trace` is its traceback, if it was raised in another process."""
     if isinstance(error, DeviceFault | Unavailable | OSError | ImportError):
         cause = Cause.FAULT if isinstance(error, DeviceFault) else Cause.MACHINE
-        return Trouble(cause, str(error) or type(error).__name__)
-    return Trouble(Cause.BUG, _with_traceback(error, trace))
+        return Failure(cause, str(error) or type(error).__name__)
+    return Failure(Cause.BUG, _with_traceback(error, trace))
 
 
 def bug_outcome(reason: str) -> Row:
@@ -88,9 +88,9 @@ def bug_outcome(reason: str) -> Row:
 class Actor:
     def __init__(self) -> None:
         self._changed = threading.Condition()
-        self._queue: deque[tuple[Unit, bool]] = deque()  # its first is under way
+        self._queue: deque[tuple[Task, bool]] = deque()  # its first is under way
         self._low = 0
-        self._report = Report()
+        self._report = BatchResult()
         self._overdue = (float("inf"), "")  # when the step under way has taken too long, and what to say
         self._compiled_at = 0.0  # when the thread was last seen in a compiler
         self._rested: Future[None] | None = None  # asked of the thread
@@ -116,7 +116,7 @@ class Actor:
     def rest(self) -> bool:
         """Drops what a run has left behind. False if the next could tell this actor from a new one."""
         with self._changed:
-            if self._queue or not self._worker.is_alive() or not modules.forget():
+            if self._queue or not self._worker.is_alive() or not loader.forget():
                 return False
             self._rested = rested = Future()
             self._changed.notify_all()
@@ -128,17 +128,17 @@ class Actor:
             return None
         if isinstance(self._device, Resting):
             self._device.wake()
-        self._timeout_s, self._report = timeout_s, Report()
+        self._timeout_s, self._report = timeout_s, BatchResult()
         return self._card()
 
     def _card(self) -> Card:
         self._columns = self._device.card.columns()
         return self._device.card
 
-    def exchange(self, order: Order) -> Report:
+    def exchange(self, order: Batch) -> BatchResult:
         self._prepare([unit.point for unit in order.units])
         with self._changed:
-            self._queue.extend((unit, order.rehearse) for unit in order.units)
+            self._queue.extend((unit, order.precompile) for unit in order.units)
             self._low = order.low
             self._changed.notify_all()
         self._prepare(order.upcoming)
@@ -148,10 +148,10 @@ class Actor:
                 # These points are slower than the driver thought, and another card may be idle.
                 while len(self._queue) > 1:
                     self._queue.pop()
-            report, self._report = self._report, Report()
+            report, self._report = self._report, BatchResult()
             report.unfinished = len(self._queue)
-            if not report.trouble and time.monotonic() > self._deadline():
-                report.trouble = Trouble(Cause.FAULT, self._overdue[1])
+            if not report.failure and time.monotonic() > self._deadline():
+                report.failure = Failure(Cause.FAULT, self._overdue[1])
             return report
 
     def _deadline(self) -> float:
@@ -168,7 +168,7 @@ class Actor:
                 self._device.prepare(points)
 
     def _should_report(self) -> bool:
-        return len(self._queue) <= self._low or self._report.trouble is not None
+        return len(self._queue) <= self._low or self._report.failure is not None
 
     def _work(self, factory: DeviceFactory, control: Point | None, opened: "Future[Device]") -> None:
         # The device is made here because a CUDA context is current in one thread.
@@ -185,7 +185,7 @@ class Actor:
             if not opened.done():
                 opened.set_exception(error)
             with self._changed:
-                self._report.trouble = diagnose(error)
+                self._report.failure = diagnose(error)
                 self._changed.notify_all()
 
     def _check_health(self, device: Device, control: Point) -> None:
@@ -210,14 +210,14 @@ class Actor:
             self._changed.wait_for(lambda: self._queue or self._rested)
             if self._rested:
                 return self._rest(device, self._rested)
-            (point, repeat), rehearse = self._queue[0]
+            (point, repeat), precompile = self._queue[0]
         self._has_run_own_kernels |= point.definition is not None
         began = time.monotonic()
         self._overdue = (began + BUILD_LIMIT_S, f"its kernel was not built within {BUILD_LIMIT_S:g} s")
         outcome = _attempt(device.ready, point)
         built, started_at = time.monotonic(), Microseconds(time.time_ns() // 1000)
         self._overdue = (built + self._timeout_s, f"no result within timeout_s, {self._timeout_s:g} s")
-        if not rehearse:
+        if not precompile:
             outcome = outcome or _attempt(lambda one: checked(device.measure(one)), point)
         measured = time.monotonic()
         row = point_columns(point) | self._columns | (outcome or {})
@@ -227,7 +227,7 @@ class Actor:
             self._queue.popleft()
             self._report.compiling_s += built - began
             self._report.measuring_s += measured - built
-            if not rehearse:
+            if not precompile:
                 self._report.rows.append(row)
             if self._should_report():
                 self._changed.notify_all()

@@ -12,16 +12,16 @@ import numpy as np
 from ..kernels.errors import Rejected
 from ..kernels.hardware import Gpu
 from ..kernels.plan import LoopPlan, Plan
+from ..kernels.roofline import Roofline
 from ..kernels.row import Flag, Row
-from ..kernels.workloads.roofline import Roofline
-from .timing.stamps import Placement
+from .timing.timestamps import Placement
 from .tolerance import STRAGGLERS
 
 BOUND_MARGIN = 1.01
 
 
 class Comparison(NamedTuple):
-    """The tallies of `compare` in kernels/cuda/support.cu, over any number of launches."""
+    """The tallies of `compare` in kernels/cuda/helper_kernels.cu, over any number of launches."""
 
     largest_error: float = 0.0
     largest_answer: float = 0.0

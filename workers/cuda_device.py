@@ -6,7 +6,7 @@ from functools import partial
 from importlib import metadata
 from typing import cast
 
-from ..kernels.analysis import Analyst
+from ..kernels.analysis import KernelBuilder
 from ..kernels.errors import Failed, Infeasible, NoMeasurement, Unavailable
 from ..kernels.plan import Analysis, LoopPlan
 from ..kernels.point import Point
@@ -23,13 +23,13 @@ except ImportError as error:
 
 from . import checks, runners
 from .cuda.context import CUDA_ERRORS, Context, describe_card, highest_clock_mhz, is_usable, rated_clock_mhz
-from .cuda.support import Support
-from .cuda.telemetry import Reading, Telemetry
-from .cuda.tools import Tools
+from .cuda.helper_kernels import HelperKernels
+from .cuda.nvml import Reading, Telemetry
+from .cuda.run_context import RunContext
 from .device import DeviceFault
 from .measure import measure
 from .predictor import describe
-from .python.ahead import CompileAhead
+from .python.precompile import Precompiler
 from .timing.clock import ClockWarmUp, busy_mhz
 from .timing.protocol import is_too_short
 
@@ -41,13 +41,13 @@ class CudaDevice:
     def __init__(self) -> None:
         try:
             gpu, uuid = describe_card()
-            self.analyst = Analyst(gpu)
+            self.builder = KernelBuilder(gpu)
             context = Context(gpu)
         except CUDA_ERRORS as error:
             raise Unavailable(f"CUDA cannot open the card: {error}") from error
-        support = Support(context, self.analyst)
-        self._telemetry, self._ahead = Telemetry(uuid, gpu.sm), CompileAhead(gpu)
-        self.tools, self._highest_mhz = Tools(context, support), highest_clock_mhz(gpu)
+        helpers = HelperKernels(context, self.builder)
+        self._telemetry, self._ahead = Telemetry(uuid, gpu.sm), Precompiler(gpu)
+        self.tools, self._highest_mhz = RunContext(context, helpers), highest_clock_mhz(gpu)
         # Hopper is at its full clock for as long as a process holds a context.
         self._warm_up = (
             None if gpu.sm == 90 else ClockWarmUp(partial(busy_mhz, self.tools), rated_clock_mhz())
@@ -61,18 +61,18 @@ class CudaDevice:
         )
 
     def prepare(self, points: Sequence[Point]) -> None:
-        self.analyst.prepare(points)
+        self.builder.prepare(points)
         self._ahead.prepare(points)
 
     def ready(self, point: Point) -> None:
-        self.analyst.ready(point)
+        self.builder.ready(point)
         self._ahead.ready(point)
-        self.tools.support.built.exception()
+        self.tools.helpers.built.exception()
 
     def measure(self, point: Point) -> Row:
         row: Row = {"flags": []}
         try:
-            self._run(self.analyst.analyse(point, row), row)
+            self._run(self.builder.analyse(point, row), row)
         except NoMeasurement as end:
             unmeasured = cast(Row, {name: value for name, value in row.items() if name not in MEASURED})
             return self.card.disclosed(unmeasured | {"status": end.status, "reason": str(end)})
@@ -82,7 +82,7 @@ class CudaDevice:
         if not is_usable():
             raise DeviceFault("the context is beyond use")
         if after_own_kernels:  # their modules have variables, and they may have written anywhere
-            self.analyst.forget()
+            self.builder.forget()
             self.tools.context.forget()
         self.tools.context.release()
 
@@ -118,7 +118,7 @@ class CudaDevice:
         reading = self._telemetry.latest()
         others = reading.other_processes
         if others or (others is None and not isinstance(analysis.plan, LoopPlan)):
-            share = self.tools.support.share_of_others(SHARING_PROBE_US)
+            share = self.tools.helpers.share_of_others(SHARING_PROBE_US)
             return replace(reading, is_shared=share > MAX_SHARE_OF_OTHERS)
         return reading
 

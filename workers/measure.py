@@ -11,8 +11,8 @@ from ..kernels.row import Flag, Row, Status
 from ..kernels.workloads import WORKLOADS
 from . import checks
 from .checks import Evidence
-from .cuda.telemetry import Reading
-from .timing.stamps import Placement
+from .cuda.nvml import Reading
+from .timing.timestamps import Placement
 
 
 class Timed(NamedTuple):

@@ -4,7 +4,7 @@ import socket
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from ..kernels.analysis import Analyst
+from ..kernels.analysis import KernelBuilder
 from ..kernels.errors import NoMeasurement
 from ..kernels.hardware import Gpu, gpus
 from ..kernels.point import Point
@@ -34,26 +34,26 @@ def describe(gpu: Gpu) -> Card:
 
 class Predictor:
     def __init__(self, model: str) -> None:
-        self._analyst = Analyst(gpus.by_key(model))
-        self.card = describe(self._analyst.gpu)
+        self._builder = KernelBuilder(gpus.by_key(model))
+        self.card = describe(self._builder.gpu)
 
     def prepare(self, points: Sequence[Point]) -> None:
-        self._analyst.prepare(points)
+        self._builder.prepare(points)
 
     def ready(self, point: Point) -> None:
-        self._analyst.ready(point)
+        self._builder.ready(point)
 
     def measure(self, point: Point) -> Row:
         row: Row = {"status": Status.PREDICTED, "flags": []}
         try:
-            self._analyst.analyse(point, row)
+            self._builder.analyse(point, row)
         except NoMeasurement as end:
             row |= {"status": end.status, "reason": str(end)}
         return self.card.disclosed(row)
 
     def rest(self, *, after_own_kernels: bool) -> None:
         if after_own_kernels:
-            self._analyst.forget()
+            self._builder.forget()
 
     def wake(self) -> None:
         """A model does not change."""

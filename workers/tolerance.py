@@ -1,6 +1,6 @@
 """How far an output value may be from its expected value. docs/method.md states the rule.
 
-This works out the limits for one output, and `compare` in kernels/cuda/support.cu applies them to each value.
+This works out the limits for one output, and `compare` in helper_kernels.cu applies them to each value.
 """
 
 from collections.abc import Collection, Sequence
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ..kernels.hardware import DTYPES
 
-NEIGHBOURS = 32  # consecutive values of a row. Mirrored in support.cu.
+NEIGHBOURS = 32  # consecutive values of a row. Mirrored in helper_kernels.cu.
 MIN_ROW = 8  # shorter rows are taken together
 OUTLIER = 4  # times the next level of magnitudes, above which the largest neighbour does not count in full
 STRAGGLERS = 1e-3  # the share of values that may need the size of the output's largest neighbours

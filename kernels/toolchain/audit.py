@@ -9,9 +9,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..families import decode
-from ..families.instruction import TensorOpcode
 from ..hardware import FP8
+from ..instructions import decode
+from ..instructions.base import TensorOpcode
 from . import sass
 from .dataflow import Constants
 from .sass import Line

@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 
 from ..axes import Axis, Choice, Integer, Settings, Value
 from ..errors import BadInput, Failed
-from ..families import INPUT_TYPES
 from ..hardware import TYPE_ALIASES, Gpu
+from ..instructions import INPUT_TYPES
 from ..plan import Analysis, Plan
 from ..point import Point, Timing
 from ..row import Row

@@ -15,7 +15,7 @@ from importlib import import_module
 from types import FrameType
 from typing import Any, NoReturn
 
-from ..driving.terminal import Forgiving, on_stop_signals
+from ..driver.signals import Forgiving, on_stop_signals
 
 UNAVAILABLE, INTERRUPTED = 3, 130  # of `Exit`, which is slow to import
 M_ARENA_MAX = -8  # of glibc's malloc.h
@@ -78,7 +78,7 @@ def _ray_ahead() -> AbstractContextManager[None]:
     has_no_node = any(word.startswith(("--address", "--help")) for word in sys.argv)
     if sys.argv[1:2] != ["run"] or has_no_node or "RAY_ADDRESS" in os.environ:
         return nullcontext()
-    from ..ray.node import keeper_ahead
+    from ..ray.embedded import keeper_ahead
 
     return keeper_ahead()
 

@@ -6,7 +6,7 @@ import typer
 
 from ...kernels.errors import Unavailable
 from .options import DEFAULT_STORE, AddressOption, Format, FormatOption, StoreOption
-from .output import harmless, plain_warnings, print_table, reads_store
+from .output import escape_controls, plain_warnings, print_table, reads_store
 
 commands = typer.Typer()
 
@@ -28,7 +28,7 @@ def explain(
     """Show a point's timed loop, its occupancy, the model beside the measurement, and what to change."""
     from ...workers.diagnosis import explanation
 
-    print(harmless(explanation.explain(point, store, run, full)))
+    print(escape_controls(explanation.explain(point, store, run, full)))
 
 
 @commands.command()
@@ -40,7 +40,7 @@ def profile(
     format: FormatOption = Format.table,
 ) -> None:
     """Run a point again under Nsight Compute, and set its counters beside the audit's counts."""
-    from ...results.store.lookup import find_point
+    from ...results.store.point_lookup import find_point
     from ...workers.diagnosis import profiler
 
     counters = profiler.profile(find_point(store, point, run).point)
@@ -59,7 +59,7 @@ def doctor(
         checks.append(check)
         if format == Format.table:  # line by line, since a check may take long
             remedy = f"\n{'':23}{check.remedy}." if check.remedy else ""
-            print(harmless(f"{check.check:13} {check.state:8} {check.found}{remedy}"), flush=True)
+            print(escape_controls(f"{check.check:13} {check.state:8} {check.found}{remedy}"), flush=True)
     if format != Format.table:
         print_table([check._asdict() for check in checks], format)
     if any(check.state == "failed" for check in checks):

@@ -33,13 +33,13 @@ _CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\u
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
-def harmless(text: str) -> str:
+def escape_controls(text: str) -> str:
     """The text with its control characters spelled out."""
     return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def plain(text: object, style: str = "") -> Text:
-    return Text(harmless(str(text)), style=style)
+    return Text(escape_controls(str(text)), style=style)
 
 
 def print_error(message: str) -> None:
@@ -56,7 +56,7 @@ def print_note(message: str, styled_prefix: tuple[str, str] = ("", "")) -> None:
 
 def print_summary(message: str, format: Format | str = Format.table) -> None:
     """Words that go with a table. They go to stderr where stdout must stay whole CSV or JSON."""
-    print(harmless(message), file=sys.stdout if format == Format.table else sys.stderr)
+    print(escape_controls(message), file=sys.stdout if format == Format.table else sys.stderr)
 
 
 @contextmanager
@@ -121,7 +121,7 @@ def _print_aligned(names: list[str], cells: list[list[Any]]) -> None:
     columns = []
     for index, name in enumerate(names):
         values = [row[index] for row in cells]
-        texts = [harmless(_table_cell(value)).replace("\n", " ") for value in [name, *values]]
+        texts = [escape_controls(_table_cell(value)).replace("\n", " ") for value in [name, *values]]
         width = max(map(cell_len, texts))
         texts.insert(1, "-" * width)
         numeric = all(value is None or type(value) in (int, float) for value in values)
@@ -162,5 +162,5 @@ def _csv_cell(value: Any) -> Any:
         return json.dumps(value)
     if isinstance(value, str):
         # A spreadsheet reads a leading apostrophe as "this is text".
-        return "'" * bool(_FORMULA.match(value)) + harmless(value)
+        return "'" * bool(_FORMULA.match(value)) + escape_controls(value)
     return value

@@ -15,7 +15,7 @@ from .output import plain_warnings, print_note, print_summary, print_table, prin
 from .reading import RUN_HELP
 
 if TYPE_CHECKING:
-    from ..outcome import Run
+    from ..result import Run
 
 commands = typer.Typer()
 
@@ -93,7 +93,7 @@ def wait(
     run: RunArgument, store: options.StoreOption = options.DEFAULT_STORE, address: ServerOption = None
 ) -> None:
     """Follow a run, or a tag's runs, to the end, and exit with the worst code. Ctrl-C leaves it running."""
-    from ..detached.following import wait_for_all, worst
+    from ..jobs.follow import wait_for_all, worst
 
     def work() -> "Run":
         runs = wait_for_all(run, store, address, progress=True)
@@ -111,7 +111,7 @@ def cancel(
     run: RunArgument, store: options.StoreOption = options.DEFAULT_STORE, address: ServerOption = None
 ) -> None:
     """Stop a run, or the runs of a tag, with their rows stored."""
-    from ..detached.following import cancel_all
+    from ..jobs.follow import cancel_all
 
     for done in cancel_all(run, store, address):
         print_summary(_ending(done))

@@ -16,15 +16,15 @@ from ...results.store.manifest import unopened_card
 from ...workers.actor import Cause, DeviceFactory
 from ...workers.device import Card
 from ..errors import NO_GPU_HINT, CardWarning
-from . import head, spares
-from .connection import holding_s
-from .crew import OPEN_LIMIT_S, REOPEN_LIMIT_S, ActorSlot, rest
-from .recruiter import NO_ACTOR, Recruiter, settle
+from . import head, idle_actors
+from .allocator import NO_ACTOR, GpuAllocator, settle
+from .pool import OPEN_LIMIT_S, REOPEN_LIMIT_S, ActorSlot, rest
+from .session import holding_s
 
 RESERVE_LIMIT_S = 8.0  # Ray takes a few seconds to free the GPUs of a job that has just ended
 WAIT_HINT = "--wait SECONDS waits for GPUs"
 
-_recruiters: set[Recruiter] = set()  # of all this process's runs
+_recruiters: set[GpuAllocator] = set()  # of all this process's runs
 
 
 @contextmanager
@@ -37,7 +37,7 @@ def actors_for_models(factories: Sequence[DeviceFactory], timeout_s: float) -> I
             raise Unavailable((failed.failure or NO_ACTOR).message)
         _check_agreement([slot.card for slot in slots if slot.card])
         names = {slot.card.gpu_name for slot in slots if slot.card}
-        spares.release(lambda spare: not spare.reservation and spare.rests_as in names)  # superseded
+        idle_actors.release(lambda spare: not spare.reservation and spare.rests_as in names)  # superseded
         yield list(slots)
         _keep_for_next_run(slots)
     finally:
@@ -46,7 +46,7 @@ def actors_for_models(factories: Sequence[DeviceFactory], timeout_s: float) -> I
 
 
 def _slot_for_model(factory: DeviceFactory) -> ActorSlot:
-    return spares.take(lambda slot: not slot.reservation and slot.suits(factory)) or ActorSlot(factory)
+    return idle_actors.take(lambda slot: not slot.reservation and slot.suits(factory)) or ActorSlot(factory)
 
 
 def _open_together(slots: Sequence[ActorSlot], timeout_s: float) -> None:
@@ -62,14 +62,14 @@ def _keep_for_next_run(slots: list[ActorSlot]) -> None:
         with suppress(head.HeadLost):
             head.ask(lambda: rest(manned))
             slots[:] = [slot for slot in slots if slot not in manned]
-            spares.keep(manned, hold_s)
+            idle_actors.keep(manned, hold_s)
 
 
 @contextmanager
 def recruiting(
     factory: DeviceFactory, timeout_s: float, most: int | None, wanted: Callable[[Card], bool] | None
-) -> Iterator[Recruiter]:
-    recruiter = Recruiter(factory, timeout_s, most, wanted)
+) -> Iterator[GpuAllocator]:
+    recruiter = GpuAllocator(factory, timeout_s, most, wanted)
     _recruiters.add(recruiter)
     try:
         yield recruiter
@@ -98,7 +98,7 @@ def actors_on_cards(
 
 
 def gather(
-    recruiter: Recruiter,
+    recruiter: GpuAllocator,
     least: int,
     asked: str,
     wait_s: float = 0.0,
@@ -140,7 +140,7 @@ def inventory(cards: Iterable[Card]) -> str:
     return ", ".join(f"{count} × {name}" for name, count in Counter(card.gpu_name for card in cards).items())
 
 
-def _advance(recruiter: Recruiter, least: int, age_s: float, wait_s: float) -> bool:
+def _advance(recruiter: GpuAllocator, least: int, age_s: float, wait_s: float) -> bool:
     """One step. True once the recruiter has what it is going to get."""
     recruiter.poll()
     taken = len(recruiter.taken)
@@ -162,7 +162,7 @@ def _advance(recruiter: Recruiter, least: int, age_s: float, wait_s: float) -> b
     return False
 
 
-def _supply(recruiter: Recruiter, least: int, found: Sequence[Card]) -> str:
+def _supply(recruiter: GpuAllocator, least: int, found: Sequence[Card]) -> str:
     if (gpus := sum(map(recruiter.gpus, recruiter.nodes))) < least:
         return f"the cluster has {gpus} on {len(recruiter.nodes)} node(s){'' if gpus else f'; {NO_GPU_HINT}'}"
     free = recruiter.free().total()

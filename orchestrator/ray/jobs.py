@@ -13,7 +13,7 @@ from ray.exceptions import AuthenticationError
 
 from ...kernels.errors import Unavailable
 from . import private
-from .connection import split_credentials
+from .session import split_credentials
 
 _PREFIX = "tcsweep-"
 _ANSWER_LIMIT_S = 30

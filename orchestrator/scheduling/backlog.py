@@ -9,7 +9,7 @@ from itertools import islice
 from ...kernels.point import Point
 from ...kernels.row import Row
 from ...sweeps import Sweep
-from ...workers.actor import Unit
+from ...workers.actor import Task
 from ...workers.device import Card
 
 LOOK_AHEAD = 2048  # points; enough kernels for every core of a node
@@ -28,30 +28,30 @@ def unit_key(point_id: str, repeat: int) -> str:
     return f"{point_id}:{repeat}"
 
 
-def units_of(sweep: Sweep, stored: Container[str] = ()) -> Iterator[Unit]:
+def units_of(sweep: Sweep, stored: Container[str] = ()) -> Iterator[Task]:
     """One pass over the sweep for each repeat, so that a point's repeats lie apart in time."""
     for repeat in range(sweep.repeats):
         for point in sweep.points():
             if not (stored and unit_key(point.id, repeat) in stored):
-                yield Unit(point, repeat)
+                yield Task(point, repeat)
 
 
 @dataclass
-class Suspect:
+class Retry:
     """A unit that was there when an actor broke down. It runs alone, so the next breakdown is its own."""
 
-    unit: Unit
+    unit: Task
     failed_on: list[int] = field(default_factory=list)  # the card's index, for each try that failed
 
 
 class Backlog:
     grows = False  # whether rows lead to more units, as in a search
 
-    def __init__(self, units: Iterator[Unit]) -> None:
+    def __init__(self, units: Iterator[Task]) -> None:
         self._units = units
         self._window = deque(islice(units, LOOK_AHEAD))
         self._position = 0  # of the window's first unit in the whole sequence
-        self.suspects: deque[Suspect] = deque()
+        self.suspects: deque[Retry] = deque()
         self.cards = 1
 
     def __len__(self) -> int:
@@ -69,16 +69,16 @@ class Backlog:
     def learn(self, rows: Sequence[Row]) -> None:
         """Sees each row of its units before it is stored."""
 
-    def peek(self) -> Unit:
+    def peek(self) -> Task:
         return self._window[0]
 
-    def take(self, count: int) -> list[Unit]:
+    def take(self, count: int) -> list[Task]:
         taken = [self._window.popleft() for _ in range(min(count, len(self._window)))]
         self._position += len(taken)
         self._window.extend(islice(self._units, max(LOOK_AHEAD - len(self._window), 0)))
         return taken
 
-    def give_back(self, units: Sequence[Unit]) -> None:
+    def give_back(self, units: Sequence[Task]) -> None:
         self._window.extendleft(reversed(units))
         self._position -= len(units)
 

@@ -9,9 +9,9 @@ from typing import Protocol
 
 from ...kernels.row import Microseconds, Row, Status
 from ...results.store.schema import point_columns
-from ...workers.actor import Cause, Order, Report, Trouble, Unit, bug_outcome
+from ...workers.actor import Batch, BatchResult, Cause, Failure, Task, bug_outcome
 from ...workers.device import Card
-from .backlog import Backlog, Suspect
+from .backlog import Backlog, Retry
 
 QUEUE_S = 0.4  # work that an actor holds; it asks for more at half, which hides the driver's pauses
 FIRST_DEPTH = 64
@@ -39,11 +39,11 @@ class CardQueue:
     node: str
     backlog: Backlog
     state: State = State.IDLE
-    held: deque[Unit] = field(default_factory=deque)
+    held: deque[Task] = field(default_factory=deque)
     depth: int = FIRST_DEPTH
     rehearsing: bool = False
-    suspect: Suspect | None = None  # what it holds alone, or was holding when it broke down
-    trouble: str = ""  # its last breakdown, or why it left
+    suspect: Retry | None = None  # what it holds alone, or was holding when it broke down
+    failure: str = ""  # its last breakdown, or why it left
     compiles_ahead: bool = False
     seen: int = 0  # how far into the backlog it has been told to compile
     rows: int = 0
@@ -54,10 +54,10 @@ class CardQueue:
     blameless: bool = False  # it left the run because of a bug in tcsweep
 
 
-class Crew(Protocol):
+class ActorPool(Protocol):
     """The actors. They answer later, by a call on the scheduler."""
 
-    def send(self, index: int, order: Order) -> None:
+    def send(self, index: int, order: Batch) -> None:
         """Answered by `on_report`."""
 
     def restart(self, index: int) -> None:
@@ -71,7 +71,7 @@ class Scheduler:
     def __init__(
         self,
         lanes: Sequence[CardQueue],
-        crew: Crew,
+        crew: ActorPool,
         store: Callable[[list[Row]], None],
         warn: Callable[[str], None],
         *,
@@ -107,9 +107,9 @@ class Scheduler:
         if self._together and not any(queue.state in under_way for queue in self.queues.values()):
             for queue in self.queues.values():
                 if queue.state is State.STAGED:
-                    self._send(queue, Order(list(queue.held)))
+                    self._send(queue, Batch(list(queue.held)))
 
-    def on_report(self, index: int, report: Report) -> None:
+    def on_report(self, index: int, report: BatchResult) -> None:
         queue = self.queues[index]
         queue.compiling_s += report.compiling_s
         queue.measuring_s += report.measuring_s
@@ -117,8 +117,8 @@ class Scheduler:
             self._warn(f"going on with {describe(queue.card)}, though {report.warning}")
         if report.rows:
             self._accept(queue, report)
-        if report.trouble:
-            self._break_down(queue, report.trouble)
+        if report.failure:
+            self._break_down(queue, report.failure)
         elif queue.rehearsing and not report.unfinished:
             queue.rehearsing, queue.state = False, State.STAGED
         else:
@@ -138,7 +138,7 @@ class Scheduler:
             if len(suspect.failed_on) < TRIES:
                 queue.backlog.suspects.append(suspect)
             else:
-                reason = f"{queue.trouble} ({TRIES} tries)"
+                reason = f"{queue.failure} ({TRIES} tries)"
                 self._store_row(suspect.unit, queue, {"status": Status.FAILED, "reason": reason})
         self._rest(queue)
 
@@ -160,30 +160,30 @@ class Scheduler:
         self._retire(queue, "its node was lost")
         return True
 
-    def _next_order(self, queue: CardQueue) -> Order | None:
+    def _next_order(self, queue: CardQueue) -> Batch | None:
         backlog = queue.backlog
         if queue.suspect or queue.rehearsing:
-            return Order()
+            return Batch()
         if suspect := self._suspect_for(queue):
             if queue.held:
-                return Order()
+                return Batch()
             backlog.suspects.remove(suspect)
             queue.suspect = suspect
             queue.held.append(suspect.unit)
-            return Order([suspect.unit])
+            return Batch([suspect.unit])
         if not backlog:
-            return Order(low=_low(queue)) if queue.held else None
+            return Batch(low=_low(queue)) if queue.held else None
         if self._is_joint(backlog.peek()):
             if queue.held:
-                return Order()
+                return Batch()
             units, queue.rehearsing = backlog.take(1), True
         else:
             units = self._take_batch(queue)
         queue.held.extend(units)
         upcoming, queue.seen = backlog.upcoming(queue.seen) if queue.compiles_ahead else ([], queue.seen)
-        return Order(units, upcoming, low=_low(queue), rehearse=queue.rehearsing)
+        return Batch(units, upcoming, low=_low(queue), precompile=queue.rehearsing)
 
-    def _take_batch(self, queue: CardQueue) -> list[Unit]:
+    def _take_batch(self, queue: CardQueue) -> list[Task]:
         backlog = queue.backlog
         units = backlog.take(min(max(queue.depth - len(queue.held), 0), backlog.share(len(queue.held))))
         if self._together:
@@ -192,15 +192,15 @@ class Scheduler:
             del units[cut:]
         return units
 
-    def _is_joint(self, unit: Unit) -> bool:
+    def _is_joint(self, unit: Task) -> bool:
         return self._together and unit.point.axes.get("mode") == "sustained"
 
-    def _suspect_for(self, queue: CardQueue) -> Suspect | None:
+    def _suspect_for(self, queue: CardQueue) -> Retry | None:
         """A second try goes to another card where there is one: a bad card alone fails no point."""
         alone = queue.backlog.cards == 1
         return next((s for s in queue.backlog.suspects if alone or queue.index not in s.failed_on), None)
 
-    def _accept(self, queue: CardQueue, report: Report) -> None:
+    def _accept(self, queue: CardQueue, report: BatchResult) -> None:
         for _ in report.rows:
             queue.held.popleft()
         queue.rows += len(report.rows)
@@ -213,26 +213,26 @@ class Scheduler:
             for index in suspect.failed_on:
                 self.queues[index].strikes += 1
 
-    def _break_down(self, queue: CardQueue, trouble: Trouble) -> None:
-        queue.trouble, queue.rehearsing = trouble.message, False
-        if trouble.cause is Cause.BUG and len(queue.held) == 1:
-            self._store_row(queue.held.pop(), queue, bug_outcome(trouble.message))
+    def _break_down(self, queue: CardQueue, failure: Failure) -> None:
+        queue.failure, queue.rehearsing = failure.message, False
+        if failure.cause is Cause.BUG and len(queue.held) == 1:
+            self._store_row(queue.held.pop(), queue, bug_outcome(failure.message))
             queue.suspect = None
         elif queue.suspect:
             queue.held.clear()
-        elif trouble.cause in (Cause.DEATH, Cause.BUG) and len(queue.held) > 1:
+        elif failure.cause in (Cause.DEATH, Cause.BUG) and len(queue.held) > 1:
             # Any of them may have killed it. The look-ahead may have too, so it is not sent again.
-            queue.backlog.suspects.extend(map(Suspect, queue.held))
+            queue.backlog.suspects.extend(map(Retry, queue.held))
             queue.held.clear()
-        elif trouble.cause is not Cause.MACHINE and queue.held:
-            queue.suspect = Suspect(queue.held.popleft())
+        elif failure.cause is not Cause.MACHINE and queue.held:
+            queue.suspect = Retry(queue.held.popleft())
         self._give_back(queue, keep=0)
-        if trouble.cause is Cause.FAULT:
+        if failure.cause is Cause.FAULT:
             queue.seen = 0
-        if trouble.cause is Cause.MACHINE:
-            self._retire(queue, trouble.message)
-        elif trouble.cause is not Cause.BUG and queue.strikes >= STRIKES + queue.rows // ROWS_PER_PARDON:
-            self._retire(queue, f"it keeps failing on sound points, last with: {trouble.message}")
+        if failure.cause is Cause.MACHINE:
+            self._retire(queue, failure.message)
+        elif failure.cause is not Cause.BUG and queue.strikes >= STRIKES + queue.rows // ROWS_PER_PARDON:
+            self._retire(queue, f"it keeps failing on sound points, last with: {failure.message}")
         else:
             queue.state = State.RESTARTING
             self._crew.restart(queue.index)
@@ -241,7 +241,7 @@ class Scheduler:
         if queue.suspect:
             queue.backlog.suspects.append(queue.suspect)
             queue.suspect = None
-        queue.state, queue.trouble, queue.blameless = State.RETIRED, why, blameless
+        queue.state, queue.failure, queue.blameless = State.RETIRED, why, blameless
         self._crew.dismiss(queue.index)
         verdict = "a bug in tcsweep keeps out" if blameless else "retired"
         self._warn(f"{verdict} {describe(queue.card)}: {why}")
@@ -261,7 +261,7 @@ class Scheduler:
     def _spare(self, queue: CardQueue) -> bool:
         return not (queue.suspect or queue.backlog or queue.backlog.suspects)
 
-    def _store_row(self, unit: Unit, queue: CardQueue, outcome: Row) -> None:
+    def _store_row(self, unit: Task, queue: CardQueue, outcome: Row) -> None:
         identity: Row = {"repeat": unit.repeat, "started_at": Microseconds(time.time_ns() // 1000)}
         rows = [point_columns(unit.point) | queue.card.columns() | outcome | identity]
         queue.backlog.learn(rows)
@@ -272,7 +272,7 @@ class Scheduler:
         queue.backlog.give_back(units[keep:])
         queue.held = deque(units[:keep])
 
-    def _send(self, queue: CardQueue, order: Order) -> None:
+    def _send(self, queue: CardQueue, order: Batch) -> None:
         self._idle.pop(queue, None)
         queue.state = State.BUSY
         self._crew.send(queue.index, order)

@@ -11,16 +11,16 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
-from ...kernels import families
+from ...kernels import instructions
 from ...kernels.axes import Value, suggest
 from ...kernels.errors import BadInput
 from ...kernels.hardware import gpus
 from ...kernels.hardware.dtypes import natural_accumulator
 from ...kernels.point import Point
 from ...kernels.workloads import WORKLOADS, Workload
-from ...sweeps.reading.errors import Fault
+from ...sweeps.parsing.errors import SpecError
 from ...sweeps.spec import Protocol
-from ..store.files import expanded
+from ..store.fs import expanded
 
 T = TypeVar("T")
 
@@ -133,7 +133,7 @@ def _read(path: Path) -> list[Figure]:
             if figures.setdefault(figure.id, figure) is not figure:
                 raise ValueError(f"the id {figure.id!r} is used twice")
     except ValidationError as error:
-        raise BadInput(f"{path}:{number}: {Fault.first_of(error)}") from None
+        raise BadInput(f"{path}:{number}: {SpecError.first_of(error)}") from None
     except ValueError as error:
         raise BadInput(f"{path}:{number}: {error}") from None
     return list(figures.values())
@@ -221,7 +221,7 @@ def _datasheets() -> Iterator[Figure]:
 def _peak_point(gpu: gpus.Gpu, rate_name: str) -> Point | None:
     """The card's largest dense instruction for the types, with more warps than it takes to fill the SM."""
     input_type, _, accumulator = rate_name.replace("fp8", "e4m3").partition("_")
-    if not (row := families.largest(gpu.sm, input_type, accumulator or natural_accumulator(input_type))):
+    if not (row := instructions.largest(gpu.sm, input_type, accumulator or natural_accumulator(input_type))):
         return None
     warps = 8 if row.is_async or input_type == "f64" else 16  # f64's registers leave no room for 16
     axes = {"instruction": row.family, "shape": str(row.shape), "input_type": input_type}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import TYPE_CHECKING
 
-from ...kernels import families
+from ...kernels import instructions
 from ..store.schema import Record, arrow_schema, point_columns
 from .figures import PEAK, Figure, load_figures
 
@@ -38,7 +38,7 @@ def _row(figure: Figure) -> Record:
         name = " ".join(filter(None, (gpu.name, figure.driver_name)))
         row |= {"gpu_name": name, "gpu_model": gpu.key, "arch": gpu.arch, "sm_count": gpu.sm_count}
         types = row["input_type"], row["accumulate_type"]
-        op = families.find(
+        op = instructions.find(
             row["instruction"], row["shape"], *types, row.get("scaling", "none"), row.get("cluster", 1)
         )
         if op and (peak := op.peak(gpu)):

@@ -6,8 +6,8 @@ Solid is measured, hollow and dashed is predicted, and a diamond is a figure tha
 import altair as alt
 import pandas as pd
 
-from ...kernels.families import INSTRUCTIONS
 from ...kernels.hardware import GPUS
+from ...kernels.instructions import INSTRUCTIONS
 from ..best import SATURATED
 from ..db import records
 from ..descriptions import gpu_label, number, subject
@@ -33,7 +33,7 @@ TYPES = {
 BY_GROUPS = list({form.family for form in INSTRUCTIONS if form.is_async})
 MAX_PANELS = 4
 MAX_GPUS = 24
-LEAST_TRIED = 4  # pairs of warps and ilp, for the least of them to mean something
+MIN_TRIED = 4  # pairs of warps and ilp, for the least of them to mean something
 BASES = {"measured": PALETTE[0], "predicted by the model": PREDICTED, "published by others": INK}
 
 
@@ -69,7 +69,7 @@ def least_to_saturate(rows: pd.DataFrame, chart: Selection) -> str:
     kernel = [*GPU, *INSTRUCTION, "operands", "smem_padding", "cluster"]
     tried = best_of(loops, [*kernel, "warps_per_sm", "ilp"])
     tried = tried.assign(kernel=tried.groupby(kernel, dropna=False).ngroup())
-    tried = tried.groupby("kernel").filter(lambda own: len(own) >= LEAST_TRIED)
+    tried = tried.groupby("kernel").filter(lambda own: len(own) >= MIN_TRIED)
     names = tried["instruction"].astype(str)
     # So that GPUs differ in nothing else, dense f16 into f32 stands for one wherever it was tried.
     is_usual = (tried["input_type"] == "f16") & (tried["accumulate_type"] == "f32")

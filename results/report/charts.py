@@ -14,9 +14,9 @@ from ..db import records
 from ..descriptions import form_words, gpu_label, labelled, number, param_words, subject
 from ..store.schema import Record
 from . import architectures, roofs, searches
+from .custom_kernels import guests
 from .drawing import Drawing, bars, curves, heat_maps, scatter, staircases
 from .filters import WideChart
-from .guests import guests
 from .rows import (
     BYTES,
     FMA,

@@ -14,8 +14,8 @@ from ..best import SATURATED
 from ..db import fetch
 from ..descriptions import conditions, counted, number, rate_unit, share_words, subject
 from ..store.schema import Record
+from .custom_kernels import any_guest, guests
 from .filters import Facets, facets
-from .guests import any_guest, guests
 from .rows import BYTES, CONTEST, FMA, GEMM_CONDITIONS, GPU, INSTRUCTION, as_view, best_rows, type_order
 
 if TYPE_CHECKING:

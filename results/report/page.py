@@ -19,7 +19,7 @@ from ...kernels.errors import BadInput, Unavailable
 from ..db import OnDemand
 from ..queries import ask
 from ..store import Runs, Store, select
-from ..store.files import expanded, put
+from ..store.fs import expanded, put
 from . import rows as report_rows
 from .charts import NAMES, SEARCH_NAMES, THINNED, Chart, charts
 from .findings import Finding, find

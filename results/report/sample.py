@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import pandas as pd
 
 from ..best import LOOP_RATES
-from .guests import CANDIDATES, any_guest
+from .custom_kernels import CANDIDATES, any_guest
 from .rows import BYTES, CONTEST, GEMM_CONDITIONS, GPU, INSTRUCTION, best_rows, frame
 
 if TYPE_CHECKING:

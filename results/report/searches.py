@@ -19,7 +19,7 @@ from .selection import Selection
 MAX_PANELS = 6
 MAX_LINES = 24  # problems in a panel
 MAX_AXES = 16
-_MOST_GROUPS = 6  # of an axis's values
+_MAX_GROUPS = 6  # of an axis's values
 
 
 def progress(rows: pd.DataFrame, chart: Selection) -> str:
@@ -89,8 +89,8 @@ def _explained(points: pd.DataFrame) -> dict[str, float]:
     for name, pairs in tried.items():
         values, speeds = map(np.array, zip(*pairs, strict=True))
         distinct, groups = np.unique(values, return_inverse=True)
-        if len(distinct) > _MOST_GROUPS and values.dtype.kind in "if":
-            groups = groups * _MOST_GROUPS // len(distinct)
+        if len(distinct) > _MAX_GROUPS and values.dtype.kind in "if":
+            groups = groups * _MAX_GROUPS // len(distinct)
         if 1 < (count := groups.max() + 1) < len(speeds) and speeds.var():
             means = np.bincount(groups, speeds) / np.bincount(groups)
             within = ((speeds - means[groups]) ** 2).sum() / (len(speeds) - count)

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 from ...kernels.axes import near
 from ...kernels.errors import BadInput, Unavailable
-from . import places
-from .copies import CopiedRows, once, without_strays
-from .files import BucketPath, Folder, each, entries, failing_as
-from .lease import Status, status
+from . import locations
+from .duplicates import CopiedRows, once, without_strays
+from .fs import BucketPath, Folder, entries, io_errors, thread_map
+from .locations import Store, named, run_folders
+from .lock import Status, status
 from .manifest import MANIFEST_NAME, Manifest, declared_version
 from .part import (
     DamagedFile,
@@ -26,11 +27,10 @@ from .part import (
     parts,
     read_part,
     schema_of,
-    sound_parts,
+    valid_parts,
     warn,
     warn_damaged,
 )
-from .places import Store, named, run_folders
 from .schema import SCHEMA_VERSION, NewerSchema, check_version
 
 if TYPE_CHECKING:
@@ -107,9 +107,9 @@ class StoredRun:
             cause = error.__cause__ or error
             if not isinstance(cause, NewerSchema | FileNotFoundError):
                 warn_damaged(path / MANIFEST_NAME, cause)
-        with failing_as(f"read {path}"):
+        with io_errors(f"read {path}"):
             written = min((entry.modified for entry in entries(path)), default=0)
-        sound = sound_parts(part_files(path), quiet=True) if not isinstance(cause, NewerSchema) else []
+        sound = valid_parts(part_files(path), quiet=True) if not isinstance(cause, NewerSchema) else []
         first = next(
             (part.read(["run_id", "tag", "sweep", "started_at"]) for part in sound if part.run_id), None
         )
@@ -138,7 +138,7 @@ def refuse_builtin(folder: Folder) -> None:
 def writable_folder(store: Store) -> Folder:
     root = locate(store)
     refuse_builtin(root)
-    places.check_writable(root)
+    locations.check_writable(root)
     return root
 
 
@@ -147,7 +147,7 @@ def writable(store: Store) -> Folder:
     root = writable_folder(store)
     with suppress(OSError, Unavailable):  # the store's other runs cannot keep this one out
         oldest = [entry.path for entry in entries(root) if entry.is_dir][:16]  # ids sort by time
-        versions = each(declared_version, oldest)
+        versions = thread_map(declared_version, oldest)
         if any(version and version < SCHEMA_VERSION for version in versions):
             _warn_mixed(root)
     return root
@@ -157,7 +157,7 @@ def stored_runs(store: Store) -> list[StoredRun]:
     """Oldest first, each once. A store that is missing or holds no run is bad input."""
     folders: dict[str, list[StoredRun]] = defaultdict(list)
     for root in (roots := _roots(store)):
-        found = each(StoredRun.read, run_folders(root, beside=roots))
+        found = thread_map(StoredRun.read, run_folders(root, beside=roots))
         versions = {run.schema_version for run in found} & set(range(SCHEMA_VERSION + 1))
         # The package's own cannot be upgraded, and plain readers take the columns that its oldest runs have.
         if len(versions) > 1 and not is_builtin(root):
@@ -197,7 +197,7 @@ def counted_parts(runs: Iterable[StoredRun]) -> list[Part]:
     owners = {folder: run for run in runs for folder in (run.path, *run.copies)}
     for run in owners.values():
         check_version(run.schema_version, run.path)
-    sound = sound_parts(file for files in each(part_files, owners) for file in files)
+    sound = valid_parts(file for files in thread_map(part_files, owners) for file in files)
     sound = without_strays(sound, {folder: run.given_id for folder, run in owners.items()})
     by_run: dict[str, list[Part]] = defaultdict(list)
     for part in sound:  # by the rows' own word, since a part may have been copied into another run's folder
@@ -244,9 +244,10 @@ def read_frame(runs: Iterable[StoredRun], columns: Sequence[str] | None = None) 
 
 def _roots(store: Store) -> list[Folder]:
     roots = [
-        BUILTIN if root == Path("builtin") and not root.exists() else root for root in places.folders(store)
+        BUILTIN if root == Path("builtin") and not root.exists() else root
+        for root in locations.folders(store)
     ]
-    return list({places.resolved(root): root for root in roots}.values())
+    return list({locations.resolved(root): root for root in roots}.values())
 
 
 def _original(folders: list[StoredRun]) -> StoredRun:

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 from ...kernels.errors import BadInput
 from ...sweeps.spec import stored_spec
-from .files import Folder, failing_as, patiently, put
-from .part import part_files, sound_parts
+from .fs import Folder, io_errors, put, with_retries
+from .part import part_files, valid_parts
 from .schema import SCHEMA_VERSION, check_version
 
 if TYPE_CHECKING:
-    from .lease import Driver
+    from .lock import Driver
 
 MANIFEST_NAME = "_manifest.json"
 
@@ -63,7 +63,7 @@ class Manifest:
     def write(self, run_dir: Folder, driver: "Driver | None" = None) -> None:
         store = driver.put if driver else put
         data = json.dumps(asdict(self), indent=2).encode()
-        patiently(lambda: store(_path(run_dir), data, f"{MANIFEST_NAME}.tmp"))
+        with_retries(lambda: store(_path(run_dir), data, f"{MANIFEST_NAME}.tmp"))
 
 
 def declared_version(run_dir: Folder) -> int | None:
@@ -78,7 +78,7 @@ def declared_version(run_dir: Folder) -> int | None:
 def refuse_newer(run_dir: Folder) -> None:
     """The parts are asked too, since a later release may have resumed the run."""
     check_version(declared_version(run_dir), run_dir)
-    sound_parts(part_files(run_dir), quiet=True)
+    valid_parts(part_files(run_dir), quiet=True)
 
 
 def _path(run_dir: Folder | str) -> Folder:
@@ -86,7 +86,7 @@ def _path(run_dir: Folder | str) -> Folder:
 
 
 def _data(run_dir: Folder) -> dict[str, Any]:
-    with failing_as(f"read {_path(run_dir)}"):
+    with io_errors(f"read {_path(run_dir)}"):
         try:
             return {**json.loads(_path(run_dir).read_bytes())}
         except (FileNotFoundError, ValueError, TypeError) as error:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from ...kernels.axes import near
 from ...kernels.errors import BadInput
-from .files import BucketPath, Entry, Folder, each, entries, failing_as, open_file
+from .fs import BucketPath, Entry, Folder, entries, io_errors, open_file, thread_map
 from .schema import SCHEMA_VERSION, arrow_schema, check_version
 
 if TYPE_CHECKING:
@@ -84,7 +84,7 @@ def is_part(entry: Entry) -> bool:
 
 
 def part_files(run_dir: Folder) -> list[Entry]:
-    with failing_as(f"read {run_dir}"):
+    with io_errors(f"read {run_dir}"):
         return [entry for entry in entries(run_dir) if is_part(entry)]
 
 
@@ -92,7 +92,7 @@ def parts(run_dir: Folder) -> list[Folder]:
     return [entry.path for entry in part_files(run_dir)]
 
 
-def sound_parts(files: Iterable[Entry], *, quiet: bool = False) -> list[Part]:
+def valid_parts(files: Iterable[Entry], *, quiet: bool = False) -> list[Part]:
     """Those whose footer can be read, as a truncated one's cannot. Warns of the others, and refuses a
     newer schema."""
     files = list(files)
@@ -105,7 +105,7 @@ def sound_parts(files: Iterable[Entry], *, quiet: bool = False) -> list[Part]:
 
 def across(files: Sequence[F], work: Callable[[F], T]) -> list[T]:
     """Side by side in a bucket. On a disk that would gain nothing, and hold more parts in memory."""
-    return each(work, files) if is_remote(files) else [work(file) for file in files]
+    return thread_map(work, files) if is_remote(files) else [work(file) for file in files]
 
 
 def is_remote(files: Sequence[F]) -> bool:
@@ -113,7 +113,7 @@ def is_remote(files: Sequence[F]) -> bool:
 
 
 def part_columns(run_dir: Folder) -> dict[Folder, list[str]]:
-    return {part.path: list(part.columns) for part in sound_parts(part_files(run_dir))}
+    return {part.path: list(part.columns) for part in valid_parts(part_files(run_dir))}
 
 
 def read_part(path: Folder, columns: Sequence[str] | None = None) -> "pa.Table | None":
@@ -175,7 +175,7 @@ def _has_checksum(data: bytes) -> bool:
 
 
 def content(path: Folder) -> bytes:
-    with failing_as(f"read {path}"):
+    with io_errors(f"read {path}"):
         return path.read_bytes()
 
 

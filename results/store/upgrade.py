@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 
 from ...sweeps.spec import stored_spec
 from . import Store, refuse_builtin, run_folders, writable_folder
-from .files import Folder, failing_as, patiently
-from .lease import Busy, Driver, sole_driver
+from .fs import Folder, io_errors, with_retries
+from .lock import Busy, Driver, sole_driver
 from .manifest import MANIFEST_NAME, declared_version, refuse_newer
-from .part import Corrupt, Part, encode, parse, part_files, rows_of, sound_parts, warn_damaged
+from .part import Corrupt, Part, encode, parse, part_files, rows_of, valid_parts, warn_damaged
 from .schema import SCHEMA_VERSION, arrow_schema
 
 if TYPE_CHECKING:
@@ -39,12 +39,12 @@ def upgrade(store: Store = "runs") -> Upgrade:
     done = Upgrade()
     for folder in folders:
         files = part_files(folder)
-        sound = {part.path: part for part in sound_parts(files) if part.is_intact()}
+        sound = {part.path: part for part in valid_parts(files) if part.is_intact()}
         done.damaged += [str(file.path) for file in files if file.path not in sound]
         if not (_has_older_manifest(folder) or any(part.is_outdated for part in sound.values())):
             continue
         try:
-            with sole_driver(folder, upkeep=True) as driver, failing_as(f"write to {folder}"):
+            with sole_driver(folder, upkeep=True) as driver, io_errors(f"write to {folder}"):
                 _upgrade_run(folder, driver, done)
         except Busy:
             done.busy.append(folder.name)
@@ -52,10 +52,10 @@ def upgrade(store: Store = "runs") -> Upgrade:
 
 
 def _upgrade_run(folder: Folder, driver: Driver, done: Upgrade) -> None:
-    for part in patiently(lambda: sound_parts(part_files(folder))):
+    for part in with_retries(lambda: valid_parts(part_files(folder))):
         if part.is_outdated:
             try:
-                patiently(partial(_upgrade_part, part, driver))
+                with_retries(partial(_upgrade_part, part, driver))
                 done.parts += 1
             except Corrupt as error:
                 warn_damaged(part.path, error)
@@ -65,7 +65,7 @@ def _upgrade_run(folder: Folder, driver: Driver, done: Upgrade) -> None:
         data = json.loads(path.read_bytes())
         spec = stored_spec(data.get("spec") or {}, data["schema_version"])
         manifest = json.dumps(data | {"spec": spec, "schema_version": SCHEMA_VERSION}, indent=2)
-        patiently(lambda: driver.put(path, manifest.encode(), f"{MANIFEST_NAME}.tmp"))
+        with_retries(lambda: driver.put(path, manifest.encode(), f"{MANIFEST_NAME}.tmp"))
     done.runs += 1
 
 

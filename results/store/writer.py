@@ -11,14 +11,14 @@ import pyarrow as pa
 
 from ...kernels.row import Row, Status
 from . import StoredRun
-from .copies import once
-from .files import Entry, Folder, failing_as, patiently, put
-from .lease import Driver, WriteError, sole_driver
+from .duplicates import once
+from .fs import Entry, Folder, io_errors, put, with_retries
+from .lock import Driver, WriteError, sole_driver
 from .manifest import Manifest, new_run_id
-from .part import Corrupt, encode, parse, part_files, parts, rows_of, sound_parts, warn_damaged
+from .part import Corrupt, encode, parse, part_files, parts, rows_of, valid_parts, warn_damaged
 from .schema import SCHEMA_VERSION, arrow_schema
 
-__all__ = ["WriteError", "Writer", "flush_interval_s", "new_run_id", "salvage", "sole_driver", "to_batch"]
+__all__ = ["WriteError", "Writer", "flush_interval_s", "new_run_id", "recover", "sole_driver", "to_batch"]
 
 _CONVERT_ROWS = 1024  # as dictionaries rows take ten times the memory, and a large batch stalls the driver
 _PART_ROWS = 50_000
@@ -29,15 +29,15 @@ def flush_interval_s(age_s: float) -> float:
     return min(max(age_s / 20, 1.0), 60.0)
 
 
-def salvage(run_dir: Folder) -> Iterator[pa.Table]:
+def recover(run_dir: Folder) -> Iterator[pa.Table]:
     """The run's own rows, each once. A corrupt part is set aside, to be measured again."""
-    files = patiently(lambda: part_files(run_dir))
-    patiently(lambda: sound_parts(files, quiet=True))  # refuses a newer schema before anything is moved
-    intact = [file for file in files if patiently(partial(_keep_or_set_aside, file))]
-    run = patiently(lambda: StoredRun.read(run_dir))
-    own = [part for part in patiently(lambda: sound_parts(intact)) if part.run_id in (None, run.given_id)]
-    for part in patiently(lambda: once(own, run.card_column)):
-        if (table := patiently(part.read)) is not None:
+    files = with_retries(lambda: part_files(run_dir))
+    with_retries(lambda: valid_parts(files, quiet=True))  # refuses a newer schema before anything is moved
+    intact = [file for file in files if with_retries(partial(_keep_or_set_aside, file))]
+    run = with_retries(lambda: StoredRun.read(run_dir))
+    own = [part for part in with_retries(lambda: valid_parts(intact)) if part.run_id in (None, run.given_id)]
+    for part in with_retries(lambda: once(own, run.card_column)):
+        if (table := with_retries(part.read)) is not None:
             yield table
 
 
@@ -46,7 +46,7 @@ def _keep_or_set_aside(file: Entry) -> bool:
         parse(file.path, lambda parquet: rows_of(parquet, parquet.schema_arrow))
     except Corrupt as error:
         warn_damaged(file.path, error)
-        with failing_as(f"set {file.path} aside"):
+        with io_errors(f"set {file.path} aside"):
             aside = file.path.parent / f"_{file.path.name.removesuffix('.parquet')}.damaged"
             file.path.replace(aside)  # pyright: ignore[reportArgumentType]
         return False
@@ -75,7 +75,7 @@ class Writer:
         self.stored: Counter[str] = Counter()  # this writer's rows in the store, by status
         self._began = self._flushed = time.monotonic()
         self._session = secrets.token_hex(4)  # a resumed run never reuses the name of a lost part
-        self._number = len(patiently(lambda: parts(run_dir)))
+        self._number = len(with_retries(lambda: parts(run_dir)))
 
     def begin(self) -> None:
         """Gives a new run an empty part, since DuckDB refuses a pattern that matches no file."""
@@ -126,8 +126,8 @@ class Writer:
     def _write_sealed(self) -> None:
         while self._sealed:
             path, table, counts = self._sealed[0]
-            with failing_as(f"write to {self._run_dir}", WriteError):
-                patiently(partial(self._put, path, encode(table), "_part.tmp"))
+            with io_errors(f"write to {self._run_dir}", WriteError):
+                with_retries(partial(self._put, path, encode(table), "_part.tmp"))
             self.stored = self.stored + counts
             del self._sealed[0]
 

@@ -15,8 +15,8 @@ from ..store import Store, StoredRun, newest
 from ..store.part import noting_damage
 from ..store.schema import Record
 from . import pairing
+from .medians import PLAIN, Verdict, copy_rows, pooled, require_fraction, rows_view, slices
 from .pairs import ENVIRONMENT, NOTABLE, PairFiles
-from .readings import PLAIN, Verdict, copy_rows, pooled, require_fraction, rows_view, slices
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection as Connection

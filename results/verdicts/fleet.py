@@ -13,7 +13,7 @@ from ..descriptions import POINT_COLUMNS, counted, describe
 from ..store import Store, StoredRun, newest
 from ..store.part import noting_damage
 from ..store.schema import Record
-from .readings import Verdict, copy_rows, require_fraction, rows_view, slices
+from .medians import Verdict, copy_rows, require_fraction, rows_view, slices
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..db import Scratch
 from ..descriptions import POINT_COLUMNS, describe
-from .readings import PLAIN, rows_view
+from .medians import PLAIN, rows_view
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -12,7 +12,7 @@ from ..published.figures import Figure, load_figures
 from ..store import Store, StoredRun, newest, read_table
 from ..store.part import noting_damage
 from ..store.schema import Record
-from .readings import Verdict, no_measurements
+from .medians import Verdict, no_measurements
 
 if TYPE_CHECKING:
     import pandas as pd

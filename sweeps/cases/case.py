@@ -8,9 +8,9 @@ from typing import Any
 
 from ...kernels.axes import Axis, Integer, Shape, Value
 from ..combinations import Axes
-from ..crossing import MAX_POINTS, TOO_MANY
-from ..reading.errors import Fault
-from .sides import LONGEST, SIDES
+from ..grid import MAX_POINTS, TOO_MANY
+from ..parsing.errors import SpecError
+from .dimensions import LONGEST, SIDES
 
 MAX_CASES = 10_000
 
@@ -62,12 +62,14 @@ class Case:
         own |= {side: (self.axes[side],) for side in SIDES if side in self.axes}
         bases = [()] if len(own) == len(SIDES) else [Shape.parse(str(shape)) for shape in axes["shape"]]
         if len(bases) * prod(map(len, own.values())) > MAX_POINTS:
-            raise Fault(TOO_MANY, "axes")
+            raise SpecError(TOO_MANY, "axes")
         shapes: dict[Value, None] = {}
         for base in bases:
             ms, ns, ks = (own.get(side) or base[place : place + 1] for place, side in enumerate(SIDES))
             ms = [int(m) * (self.rows_per_token or 1) for m in ms]
             if max(ms) > LONGEST:
-                raise Fault(f"{self.label or 'a case'} would have {max(ms):,} rows; use a smaller m", "axes")
+                raise SpecError(
+                    f"{self.label or 'a case'} would have {max(ms):,} rows; use a smaller m", "axes"
+                )
             shapes |= dict.fromkeys(f"m{m}n{n}k{k}" for m, n, k in product(ms, ns, ks))
         return tuple(shapes)

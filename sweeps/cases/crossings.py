@@ -1,6 +1,6 @@
 """Every case crossed with the axes, as one set of distinct points that knows the cases of each.
 
-Cases that differ only in their shapes and labels share one `Crossing`, so a long list of shapes is counted
+Cases that differ only in their shapes and labels share one `Grid`, so a long list of shapes is counted
 as one axis is. A spec without cases has one case, which fixes nothing.
 """
 
@@ -13,11 +13,11 @@ from math import prod
 from ...kernels.axes import Settings, Shape, Value
 from ...kernels.workloads import Workload
 from ..combinations import Axes
-from ..crossing import MAX_POINTS, TOO_MANY, Crossing
-from ..reading.conditions import Condition
-from ..reading.errors import Fault
+from ..grid import MAX_POINTS, TOO_MANY, Grid
+from ..parsing.conditions import Condition
+from ..parsing.errors import SpecError
 from .case import LABEL, Case
-from .sides import SIDES, side_axes, split
+from .dimensions import SIDES, side_axes, split
 
 ByShape = dict[Value | None, tuple[Case, ...]]  # None stands for the shape where a workload has no sides
 
@@ -26,10 +26,10 @@ ByShape = dict[Value | None, tuple[Case, ...]]  # None stands for the shape wher
 class Part:
     fixed: Mapping[str, Value]  # by its cases, apart from the shape
     cases: ByShape
-    crossing: Crossing
+    crossing: Grid
 
 
-class Crossings:
+class Grids:
     def __init__(
         self,
         workload: Workload,
@@ -50,10 +50,10 @@ class Crossings:
             values |= {"shape": tuple(filter(None, by_shape))} if self._sides else {}
             rules = [self._on_shapes(rule, by_shape, names) for rule in exclude]
             ordered = {name: values[name] for name in names if name in values}
-            self.parts.append(Part(dict(fixed), by_shape, Crossing(workload, ordered, rules, where)))
+            self.parts.append(Part(dict(fixed), by_shape, Grid(workload, ordered, rules, where)))
             self.count += self.parts[-1].crossing.count
             if self.count > MAX_POINTS:
-                raise Fault(TOO_MANY, "cases")
+                raise SpecError(TOO_MANY, "cases")
 
         # A workload that makes its own points may ignore a coupled axis, so those cannot tell parts apart.
         ignored = () if type(workload).point is Workload.point else workload.coupled
@@ -84,7 +84,7 @@ class Crossings:
                 by_shape[shape] = by_shape.get(shape, ()) + alone
                 shapes += 1
             if shapes > MAX_POINTS:
-                raise Fault(TOO_MANY, "cases")
+                raise SpecError(TOO_MANY, "cases")
         return groups.items()
 
     def _on_shapes(self, rule: Axes, by_shape: ByShape, names: Sequence[str]) -> Axes:
@@ -205,10 +205,10 @@ class Crossings:
                     found[case] = why
         return found
 
-    def _why_none(self, crossing: Crossing, fixed: Axes) -> str | None:
+    def _why_none(self, crossing: Grid, fixed: Axes) -> str | None:
         """Why no GPU has a point of the crossing with these values, or None if one does."""
         axes = {**crossing.axes, **fixed}
-        unruled = Crossing(self._workload, {name: axes[name] for name in crossing.coupled}, [])
+        unruled = Grid(self._workload, {name: axes[name] for name in crossing.coupled}, [])
         if unruled.count:
             return None
         # A reason that this value alone meets says more than one that it shares with others.

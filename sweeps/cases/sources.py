@@ -12,13 +12,13 @@ from pydantic import Field, ValidationError
 from ...kernels.axes import Axis
 from ...kernels.errors import BadInput
 from ...kernels.workloads import Workload
-from ..reading.errors import Fault, Keys
-from ..reading.fields import Section, read_as, whole
-from ..reading.files import beside, read_text
-from ..reading.values import Constant
+from ..parsing.errors import Keys, SpecError
+from ..parsing.fields import Section, read_as, whole
+from ..parsing.load import beside, read_text
+from ..parsing.values import Constant
 from .case import LABEL, LAYER_OF, LAYERS, MAX_CASES, ROWS_PER_TOKEN
-from .sides import side_axes
-from .table import read_table
+from .csv_file import read_table
+from .dimensions import side_axes
 
 
 class Model(Section):
@@ -35,12 +35,12 @@ class Entries:
     places: list[str | None] = field(default_factory=list)  # outside the spec
     keys: list[Keys] = field(default_factory=list)  # under `cases`
 
-    def placed(self, fault: Fault) -> Fault:
+    def placed(self, fault: SpecError) -> SpecError:
         match fault.keys:
             case ("cases", int(index), *inner):
                 if place := self.places[index]:
-                    return Fault(f"{place}: {Fault(fault.cause, *inner)}", "cases", *self.keys[index])
-                return Fault(fault.cause, "cases", *self.keys[index], *inner)
+                    return SpecError(f"{place}: {SpecError(fault.cause, *inner)}", "cases", *self.keys[index])
+                return SpecError(fault.cause, "cases", *self.keys[index], *inner)
         return fault
 
 
@@ -60,15 +60,15 @@ def read_entries(raw: object, workload: Workload, folder: Path, own: Collection[
         try:
             found = _entries_of(entry, workload, folder, own, len(given) == 1)
             _require_new_model(found, entries)
-        except Fault as fault:
-            raise Fault(fault.cause, "cases", *keys, *fault.keys) from None
+        except SpecError as fault:
+            raise SpecError(fault.cause, "cases", *keys, *fault.keys) from None
         except BadInput as error:
-            raise Fault(str(error), "cases", *keys) from None
+            raise SpecError(str(error), "cases", *keys) from None
         entries.pairs.extend(found.pairs)
         entries.places.extend(found.places)
         entries.keys.extend([keys] * len(found.pairs))
         if len(entries.pairs) > MAX_CASES:
-            raise Fault(f"more than {MAX_CASES:,} cases; split the sweep", "cases")
+            raise SpecError(f"more than {MAX_CASES:,} cases; split the sweep", "cases")
     return entries
 
 
@@ -105,7 +105,7 @@ def _layers(raw: Mapping[str, Any], workload: Workload, folder: Path, is_alone: 
     try:
         asked = Model.model_validate(raw)
     except ValidationError as error:
-        raise Fault.first_of(error) from None
+        raise SpecError.first_of(error) from None
     if isinstance(asked.model, Mapping):
         config, name, source = asked.model, "model", "model"
     elif isinstance(asked.model, str | PurePath):
@@ -114,11 +114,11 @@ def _layers(raw: Mapping[str, Any], workload: Workload, folder: Path, is_alone: 
         config, source = _read_config(path), str(path)
         name = path.absolute().parent.name if path.stem == "config" else path.stem
     else:
-        raise Fault("expected the path of a config.json", "model")
+        raise SpecError("expected the path of a config.json", "model")
     try:
         layers = workload.layers(config, asked.tensor_parallel)
     except BadInput as error:
-        raise Fault(f"{source}: {error}") from None
+        raise SpecError(f"{source}: {error}") from None
     name = asked.label or name + f" tp{asked.tensor_parallel}" * (asked.tensor_parallel > 1)
     prefix = "" if is_alone and not asked.label else f"{name} "
     return Entries(

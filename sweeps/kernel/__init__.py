@@ -11,25 +11,25 @@ from typing import Annotated, Any, Self, cast
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
-from ...kernels import arithmetic
+from ...kernels import expressions
 from ...kernels.axes import Choice, Integer, suggest
 from ...kernels.errors import Failed
 from ...kernels.toolchain.compiler import digest
 from ...kernels.workloads.custom.arguments import Numbers, TensorMap
 from ...kernels.workloads.custom.planner import CACHE_MODES
 from ..expansion import Expansion
-from ..reading.errors import Fault, Keys, unknown
-from ..reading.fields import ENTRIES, PAIRS, Section, decimal, read_as
-from ..reading.files import beside, read_text
-from ..reading.functions import as_file
-from ..reading.headers import gather
-from ..reading.modules import gather_modules, imports, read_file
-from ..reading.values import IDENTIFIER, text_of
+from ..parsing.errors import Keys, SpecError, unknown
+from ..parsing.fields import ENTRIES, PAIRS, Section, decimal, read_as
+from ..parsing.load import beside, read_text
+from ..parsing.values import IDENTIFIER, text_of
 from .arguments import ARGUMENT_TYPE, Argument, Expression, Identifier, listed  # noqa: F401 (a released name)
+from .headers import gather
+from .live_functions import as_file
+from .python_files import gather_modules, imports, read_file
 from .sources import Reference, Source
 
 MAX_ARGUMENTS = 256
-MOST_TRIED = 5_000  # points, in search of one whose tensor maps are right
+MAX_TRIED = 5_000  # points, in search of one whose tensor maps are right
 COMPILER = Choice("compiler", "nvcc takes a file that holds host code.", choices=("nvrtc", "nvcc"))
 ARRAYS = Choice(
     "arrays", "What the reference, and a Python entry, are handed.", choices=("numpy", "cupy", "torch")
@@ -127,7 +127,7 @@ class Kernel(Section):
         found = [_beside_spec(str(folder), info) for folder in folders]
         for index, folder in enumerate(found):
             if not os.path.isdir(folder):  # noqa: PTH112 (False for a name that the system refuses)
-                raise Fault(f"there is no folder {folder}", index)
+                raise SpecError(f"there is no folder {folder}", index)
         return found
 
     @field_validator("source", mode="before")
@@ -172,7 +172,7 @@ class Kernel(Section):
     def _opcodes(cls, expect: dict[str, str]) -> dict[str, str]:
         for opcode in expect:
             if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_.]{0,79}", opcode):
-                raise Fault(f"{opcode[:80]!r} is not a SASS opcode, such as HMMA or HMMA.16816", opcode)
+                raise SpecError(f"{opcode[:80]!r} is not a SASS opcode, such as HMMA or HMMA.16816", opcode)
         return expect
 
     @model_validator(mode="after")
@@ -181,12 +181,14 @@ class Kernel(Section):
             return self
         self.source.require_function(self.entry, "entry")
         if given := self.model_dump(include=set(_ONLY_CUDA), exclude_defaults=True):
-            raise Fault("only a CUDA kernel has this; a function makes its own launches", next(iter(given)))
+            raise SpecError(
+                "only a CUDA kernel has this; a function makes its own launches", next(iter(given))
+            )
         for index, argument in enumerate(self.arguments):
             if argument.tensor_map:
-                raise Fault("a function makes its own tensor maps", "arguments", index)
+                raise SpecError("a function makes its own tensor maps", "arguments", index)
         if self.arrays == "numpy":
-            raise Fault("a function is handed arrays on the GPU: those of torch or cupy", "arrays")
+            raise SpecError("a function is handed arrays on the GPU: those of torch or cupy", "arrays")
         if self.reference and self.reference.text == self.source.text:  # so that it is imported once
             modules = dict(sorted((self.source.others | (self.reference.modules or {})).items()))
             vars(self)["source"] = self.source.model_copy(update={"modules": modules})
@@ -237,40 +239,44 @@ class Kernel(Section):
         texts = [text for _, text in self._launch_expressions()]
         texts += [text for argument in self.arguments for _, text in argument.expressions()]
         arguments = {argument.name for argument in self.arguments if argument.value != argument.name}
-        named = {name for text in texts for name in arithmetic.names(text)} - arguments - {"sm_count"}
+        named = {name for text in texts for name in expressions.names(text)} - arguments - {"sm_count"}
         return [*sorted(named), *(self.defines or ()), *re.findall(IDENTIFIER, self.entry.partition("<")[2])]
 
     def check_names(self, expansion: Expansion) -> None:
-        """Raises a `Fault` unless every name in an expression is a number at every point."""
+        """Raises a `SpecError` unless every name in an expression is a number at every point."""
         axes = [*expansion.own, *(axis.name for axis in expansion.workload.axes)]
         for name, keys in expansion.own.items():
             if name == "sm_count":
-                raise Fault("sm_count is the GPU's own; give the axis another name", *keys)
+                raise SpecError("sm_count is the GPU's own; give the axis another name", *keys)
             typo = get_close_matches(name.lower(), axes[len(expansion.own) :], n=1, cutoff=0.8)
             if typo and not self._uses(name, expansion):
-                raise Fault(f"the kernel never uses {name}; the nearest built-in axis is {typo[0]}", *keys)
+                raise SpecError(
+                    f"the kernel never uses {name}; the nearest built-in axis is {typo[0]}", *keys
+                )
         numbers = {"sm_count", *_numeric_axes(expansion)}
         taken = {"sm_count", *axes}
         buffers = [argument.name for argument in self.arguments if argument.kind == "buffer"]
         for index, name in enumerate(self.defines or ()):
             if name not in axes:
-                raise Fault(unknown(name, axes, "axis"), "kernel", "defines", index)
+                raise SpecError(unknown(name, axes, "axis"), "kernel", "defines", index)
         for index, argument in enumerate(self.arguments):
             keys = ("kernel", "arguments", index)
             if argument.name in taken and argument.value != argument.name:
-                raise Fault(f"the name {argument.name} is taken; give the argument another", *keys, "name")
+                raise SpecError(
+                    f"the name {argument.name} is taken; give the argument another", *keys, "name"
+                )
             for inner, expression in argument.expressions():
                 self._check(expression, numbers, axes, (*keys, *inner))
             if argument.tensor_map and argument.tensor_map not in buffers:
                 cause = f"there is no buffer {argument.tensor_map} among: {', '.join(buffers)}"
-                raise Fault(cause, *keys, "tensor_map")
+                raise SpecError(cause, *keys, "tensor_map")
             taken.add(argument.name)
             if argument.value is not None:
                 numbers.add(argument.name)
         for keys, expression in self._launch_expressions():
             self._check(expression, numbers, axes, ("kernel", *keys))
         if self.reference and not any(argument.output for argument in self.arguments):
-            raise Fault("nothing to check; mark a buffer with `output: true`", "kernel", "reference")
+            raise SpecError("nothing to check; mark a buffer with `output: true`", "kernel", "reference")
         if self.reference:
             self.reference.require_parameters(self.reference.function, taken, "kernel", "reference")
         if self.source.is_python:
@@ -284,7 +290,7 @@ class Kernel(Section):
             return
         for argument in reversed(self.arguments):
             if argument.kind == "buffer" or argument.name in taken:
-                taken |= {name for _, text in argument.expressions() for name in arithmetic.names(text)}
+                taken |= {name for _, text in argument.expressions() for name in expressions.names(text)}
         is_cache = all(str(value).lower() in CACHE_MODES for value in expansion.values_of("cache"))
         axes = {name: ("axes", name) for name in expansion.axes if name != "mode"} | expansion.own
         for name, keys in axes.items():
@@ -292,7 +298,7 @@ class Kernel(Section):
             # A constant, or a column of the cases, may serve `flops` or the reference alone.
             is_constant = len(expansion.axes.get(name, ())) < 2 and self._describes(name, expansion)
             if not (name in taken or is_label or is_constant or (name == "cache" and is_cache)):
-                raise Fault(
+                raise SpecError(
                     f"{self.entry} never receives {name}; add it to its parameters, or drop the axis", *keys
                 )
 
@@ -305,7 +311,7 @@ class Kernel(Section):
     def _check_maps(self, expansion: Expansion) -> None:
         """One that is wrong at every point is the spec's mistake, and else makes points infeasible."""
         given, objections = [argument.definition() for argument in self.arguments], []
-        if not any(argument.tensor_map for argument in self.arguments) or expansion.count > MOST_TRIED:
+        if not any(argument.tensor_map for argument in self.arguments) or expansion.count > MAX_TRIED:
             return
         for asked in expansion.beside if expansion.searched else expansion:
             try:
@@ -317,9 +323,9 @@ class Kernel(Section):
                 return
             objections = objections or [(index, why) for index, why in enumerate(whys) if why]
         index, why = objections[0]
-        raise Fault(f"{self.arguments[index].name} cannot be made: {why}", "kernel", "arguments", index)
+        raise SpecError(f"{self.arguments[index].name} cannot be made: {why}", "kernel", "arguments", index)
 
-    def warnings(self, expansion: Expansion) -> list[Fault]:
+    def warnings(self, expansion: Expansion) -> list[SpecError]:
         # `cache: cold` is for tcsweep itself.
         caches = {
             *expansion.values_of("cache"),
@@ -327,7 +333,7 @@ class Kernel(Section):
         }
         ours = {"cache"} if all(str(value).lower() in CACHE_MODES for value in caches) else set()
         return [
-            Fault(
+            SpecError(
                 f"neither the source nor an expression uses {name}"
                 + ", and it is not cold or warm" * (name == "cache"),
                 *keys,
@@ -355,12 +361,12 @@ class Kernel(Section):
         return any(_mentions(text, name) for text in texts)
 
     def _check(self, expression: str, numbers: Collection[str], axes: Collection[str], keys: Keys) -> None:
-        for name in sorted(arithmetic.names(expression).difference(numbers)):
+        for name in sorted(expressions.names(expression).difference(numbers)):
             if name in axes:
-                raise Fault(f"the axis {name} is not a number at every point", *keys)
+                raise SpecError(f"the axis {name} is not a number at every point", *keys)
             if any(argument.name == name for argument in self.arguments):
-                raise Fault(f"{name} is not a scalar argument that comes before this", *keys)
-            raise Fault(f"unknown name {name!r}{suggest(name, sorted(numbers), 'valid one')}", *keys)
+                raise SpecError(f"{name} is not a scalar argument that comes before this", *keys)
+            raise SpecError(f"unknown name {name!r}{suggest(name, sorted(numbers), 'valid one')}", *keys)
 
 
 def _beside_spec(name: str, info: ValidationInfo) -> Path:

@@ -6,14 +6,14 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from ...kernels import arithmetic
+from ...kernels import expressions
 from ...kernels.axes import Choice, Switch
 from ...kernels.hardware import DTYPES, TYPE_ALIASES
 from ...kernels.workloads.base import FILL
-from ..reading.errors import Fault, Keys
-from ..reading.fields import Section, decimal, read_as
-from ..reading.thousands import resolve_commas
-from ..reading.values import IDENTIFIER, text_of
+from ..parsing.errors import Keys, SpecError
+from ..parsing.fields import Section, decimal, read_as
+from ..parsing.thousands import resolve_commas
+from ..parsing.values import IDENTIFIER, text_of
 
 ARGUMENT_TYPE = Choice(
     "type",
@@ -42,9 +42,9 @@ def _identifier(raw: object) -> str:
 
 
 def _expression(raw: object) -> str:
-    if not arithmetic.names(text := resolve_commas(text_of(raw))):
-        arithmetic.evaluate(text, {})
-    return arithmetic.canonical(text)
+    if not expressions.names(text := resolve_commas(text_of(raw))):
+        expressions.evaluate(text, {})
+    return expressions.canonical(text)
 
 
 def listed(raw: object) -> object:
@@ -82,15 +82,15 @@ class Argument(Section):
     @model_validator(mode="after")
     def _of_one_kind(self) -> Self:
         if not self.tensor_map and [self.size, self.shape, self.value].count(None) != 2:
-            raise Fault(f"{self.name} needs either a size (a buffer) or a value (a scalar), or a shape")
+            raise SpecError(f"{self.name} needs either a size (a buffer) or a value (a scalar), or a shape")
         for key in self.model_dump(exclude_defaults=True):
             if key not in ("name", *_KEYS[self.kind]):
                 owner = next(kind for kind, keys in _KEYS.items() if key in keys)
-                raise Fault(f"{self.name} is a {self.kind}, and only a {owner} has {key}", key)
+                raise SpecError(f"{self.name} is a {self.kind}, and only a {owner} has {key}", key)
         if not getattr(self, key := "box" if self.tensor_map else "type"):
-            raise Fault(f"the key {key} is missing")
+            raise SpecError(f"the key {key} is missing")
         if self.tolerance is not None and not self.output:
-            raise Fault(f"{self.name} is no output, so it has no tolerance", "tolerance")
+            raise SpecError(f"{self.name} is no output, so it has no tolerance", "tolerance")
         return self
 
     def definition(self) -> dict[str, Any]:

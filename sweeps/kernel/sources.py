@@ -8,11 +8,11 @@ from typing import Self
 from pydantic import Field, field_validator, model_validator
 
 from ...kernels.axes import suggest
-from ..reading.errors import Fault
-from ..reading.fields import Section
-from ..reading.files import plain_newlines
-from ..reading.modules import parse
+from ..parsing.errors import SpecError
+from ..parsing.fields import Section
+from ..parsing.load import plain_newlines
 from .arguments import Identifier
+from .python_files import parse
 
 
 class Text(Section):
@@ -33,7 +33,7 @@ class Text(Section):
     def _stays_in_its_tree(self) -> Self:
         for path in map(PurePath, self._paths()):
             if path.is_absolute() or ".." in path.parts:
-                raise Fault(f"{path} is not within the source's tree")
+                raise SpecError(f"{path} is not within the source's tree")
         return self
 
     @property
@@ -60,7 +60,7 @@ class Text(Section):
         tree = parse(self.text)
         functions = [node.name for node in tree.body if isinstance(node, ast.FunctionDef)]
         if not any(name in _bound_by(node) for node in ast.walk(tree)):
-            raise Fault(f"the file has no function {name}{suggest(name, functions)}", *keys)
+            raise SpecError(f"the file has no function {name}{suggest(name, functions)}", *keys)
 
     def require_parameters(self, name: str, known: Collection[str], *keys: str) -> None:
         """The function is called with `known` names only. What a decorator makes of it cannot be seen."""
@@ -68,11 +68,11 @@ class Text(Section):
             if not (isinstance(node, ast.FunctionDef) and node.name == name):
                 continue
             if any(ast.unparse(one).startswith("triton.jit") for one in node.decorator_list):
-                raise Fault(f"{name} is a Triton kernel; name a function that launches it", *keys)
+                raise SpecError(f"{name} is a Triton kernel; name a function that launches it", *keys)
             needed = node.args.args[: len(node.args.args) - len(node.args.defaults)]
             if not node.decorator_list and (lacking := [one.arg for one in needed if one.arg not in known]):
                 names = ", ".join(sorted(known))
-                raise Fault(
+                raise SpecError(
                     f"{name} takes {lacking[0]}, which is no argument or axis; there are {names}", *keys
                 )
 

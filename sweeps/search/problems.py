@@ -9,11 +9,11 @@ from itertools import islice
 from ...kernels.axes import Settings, Value
 from ...kernels.point import Timing
 from ..cases.case import LABEL
-from ..cases.sides import side_axes, split
+from ..cases.dimensions import side_axes, split
 from ..expansion import Expansion
-from ..reading.conditions import axes_named
-from ..reading.errors import Fault, unknown
-from ..reading.values import Constant
+from ..parsing.conditions import axes_named
+from ..parsing.errors import SpecError, unknown
+from ..parsing.values import Constant
 from .section import Search
 from .space import Space
 
@@ -34,7 +34,7 @@ class Problem:
 
 
 class Problems:
-    """`expansion` has crossed the other axes. Raises a `Fault` for a search that cannot be made."""
+    """`expansion` has crossed the other axes. Raises a `SpecError` for a search that cannot be made."""
 
     def __init__(self, search: Search, expansion: Expansion, timing: Timing | None) -> None:
         self.search, self._expansion, self._timing = search, expansion, timing
@@ -52,16 +52,16 @@ class Problems:
                 found[key] = self._problem(key, asked)
             if len(found) > MAX_PROBLEMS:
                 cause = f"the other axes cross to more than {MAX_PROBLEMS:,} problems"
-                raise Fault(f"{cause}; search more of them, or split the sweep", "search", "over")
+                raise SpecError(f"{cause}; search more of them, or split the sweep", "search", "over")
         for space in islice(self._spaces.values(), _CHECKED_SPACES):
             space.check()
         self.by_id = {key: problem for key, problem in found.items() if problem.space.size}
         if not self.by_id:
             key = "where" if self._where else "exclude"
-            raise Fault(f"no point is left: {key} rules out every crossing that was tried", key)
+            raise SpecError(f"no point is left: {key} rules out every crossing that was tried", key)
         if search.default and all(problem.default is None for problem in self.by_id.values()):
             cause = f"no problem has the point with {spelled(self.default)}"
-            raise Fault(f"{cause}; give values that `where` and `exclude` allow", "search", "default")
+            raise SpecError(f"{cause}; give values that `where` and `exclude` allow", "search", "default")
 
         self.singles: list[Mapping[str, Value]] = []  # the included points that belong to no problem
         for asked in expansion.beside:
@@ -135,20 +135,20 @@ class Problems:
         for name, text in self.search.default.items():
             keys = "search", "default", name
             if name not in self.axes:
-                raise Fault(unknown(name, self.axes, "searched axis"), *keys)
+                raise SpecError(unknown(name, self.axes, "searched axis"), *keys)
             try:
                 stated[name] = built_in.get(name, Constant(name, "")).parse(str(text))
             except ValueError as error:
-                raise Fault(str(error), *keys) from None
+                raise SpecError(str(error), *keys) from None
             if stated[name] not in self.axes[name]:
-                raise Fault(f"{text} is not among the values of {name}; list it under axes", *keys)
+                raise SpecError(f"{text} is not among the values of {name}; list it under axes", *keys)
         return stated
 
     def _has(self, settings: Settings) -> bool:
         if self._expansion.workload.why_not(settings):
             return False
         for condition in self._where:
-            with suppress(Fault):  # it names an axis that the default leaves to the planner
+            with suppress(SpecError):  # it names an axis that the default leaves to the planner
                 if not condition.holds(settings):
                     return False
         return not any(all(settings.get(name) in rule[name] for name in rule) for rule in self._rules)

@@ -5,8 +5,8 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field
 
 from ...kernels.axes import Switch
-from ..reading.fields import PAIRS, Section, read_as, whole
-from ..reading.values import text_of
+from ..parsing.fields import PAIRS, Section, read_as, whole
+from ..parsing.values import text_of
 
 MAX_BUDGET = 100_000
 

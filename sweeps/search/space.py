@@ -11,8 +11,8 @@ import numpy as np
 
 from ...kernels.axes import Settings, Value
 from ..combinations import Axes
-from ..reading.conditions import Condition, axes_named
-from ..reading.errors import Fault
+from ..parsing.conditions import Condition, axes_named
+from ..parsing.errors import SpecError
 from ..where import Where
 
 Config = tuple[int, ...]
@@ -106,7 +106,7 @@ class Space:
         return Sample(configs, round(scale * len(configs)), scale == 1)
 
     def check(self) -> None:
-        """Raises the `Fault` of a condition that has no value at one of some evenly drawn crossings."""
+        """Raises the `SpecError` of a condition that has no value at one of some evenly drawn crossings."""
         configs = np.random.default_rng(0).integers(self.sizes, size=(GLANCE, len(self.sizes)))
         self._holding(self._filtered(configs, ()), self._where)
 
@@ -117,7 +117,7 @@ class Space:
                 configs = configs[~np.all([hit[configs[:, at]] for at, hit in rule.items()], axis=0)]
         try:
             return self._holding(configs, conditions)
-        except Fault:  # as by a division by zero that `check` did not meet: such a crossing is no point
+        except SpecError:  # as by a division by zero that `check` did not meet: such a crossing is no point
             return configs[[self._holds(config, conditions) for config in configs.tolist()]]
 
     def _holding(self, configs: np.ndarray, conditions: Sequence[Condition]) -> np.ndarray:
@@ -137,5 +137,5 @@ class Space:
         values = {name: values[at] for (name, values), at in zip(self.axes.items(), config, strict=False)}
         try:
             return all(condition.holds({**self._fixed, **values}) for condition in conditions)
-        except Fault:
+        except SpecError:
             return False

@@ -2,7 +2,7 @@
 
 import pytest
 from measuring import mma, point
-from tcsweep.kernels.analysis import Analyst
+from tcsweep.kernels.analysis import KernelBuilder
 from tcsweep.kernels.hardware.gpus import GPUS
 from tcsweep.results.store.schema import point_columns
 from tcsweep.workers.diagnosis.explanation import advise
@@ -12,7 +12,7 @@ SATURATED = {"ilp": 4, "warps_per_block": 8}
 
 def advice(model, asked, **measured):
     row = point_columns(asked) | {"bytes_per_clk_per_sm": None}
-    analysis = Analyst(GPUS[model]).analyse(asked, row)
+    analysis = KernelBuilder(GPUS[model]).analyse(asked, row)
     return list(advise(analysis, GPUS[model], row | measured))
 
 

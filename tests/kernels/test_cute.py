@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from cuda.pathfinder import find_nvidia_header_directory
-from tcsweep.kernels.families import INSTRUCTIONS, descriptors
-from tcsweep.kernels.families.mma_kinds import MmaKind
-from tcsweep.kernels.families.tcgen05 import A_OFFSET_BYTES, Tcgen05
 from tcsweep.kernels.hardware import DTYPES, NARROW
+from tcsweep.kernels.instructions import INSTRUCTIONS, descriptors
+from tcsweep.kernels.instructions.mma_sm120 import MmaKind
+from tcsweep.kernels.instructions.tcgen05 import A_OFFSET_BYTES, Tcgen05
 from tcsweep.kernels.plan import CHECKED_TRIPS
 from tcsweep.kernels.workloads.microbench import inputs
 from tcsweep.kernels.workloads.microbench.chains import Chains

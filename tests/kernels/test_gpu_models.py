@@ -5,8 +5,8 @@ from measuring import mma
 from tcsweep.kernels.errors import BadInput
 from tcsweep.kernels.hardware import gpus
 from tcsweep.kernels.hardware.gpus import CLASSES, GPUS, LIMITS, by_key, identify
+from tcsweep.kernels.roofline import Roofline
 from tcsweep.kernels.workloads import WORKLOADS
-from tcsweep.kernels.workloads.roofline import Roofline
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from tcsweep.kernels.families import INSTRUCTIONS, find
+from tcsweep.kernels.instructions import INSTRUCTIONS, find
 from tcsweep.kernels.plan import CHECKED_TRIPS
 from tcsweep.kernels.workloads.microbench import inputs
 from tcsweep.kernels.workloads.microbench.chains import Chains

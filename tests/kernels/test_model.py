@@ -1,10 +1,10 @@
 import pytest
 from measuring import mma, point, predictor, row
-from tcsweep.kernels import families
+from tcsweep.kernels import instructions
 from tcsweep.kernels.axes import Shape
 from tcsweep.kernels.hardware import GPUS
 from tcsweep.kernels.workloads.microbench.chains import Chains
-from tcsweep.kernels.workloads.microbench.model import estimate_native
+from tcsweep.kernels.workloads.microbench.prediction import estimate_native
 
 
 def modelled(model, asked):
@@ -50,7 +50,7 @@ def test_it_is_null_without_a_constant():
 
 
 def without_compiling(model, instruction, shape, issued=None, warps=4, ilp=1, operands="registers", **types):
-    op = families.find(instruction, shape, types.get("input_type", "f16"), "f32")
+    op = instructions.find(instruction, shape, types.get("input_type", "f16"), "f32")
     chains = Chains(op, operands, 16, ilp, unroll=1, sm=GPUS[model].sm)
     found = estimate_native(chains, GPUS[model], Shape.parse(issued or shape), warps)
     return pytest.approx(found.fma_per_clk_per_sm, rel=0.02), found.bound

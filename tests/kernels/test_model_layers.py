@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from tcsweep.kernels.errors import BadInput
-from tcsweep.kernels.workloads.gemm.models import layers
+from tcsweep.kernels.workloads.gemm.llm import layers
 from tcsweep.sweeps import Sweep
 
 MODELS = json.loads(Path(__file__).with_name("model_configs.json").read_text())["models"]

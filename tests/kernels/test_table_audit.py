@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from measuring import point
 from tcsweep.kernels.errors import Unsupported
-from tcsweep.kernels.families import INSTRUCTIONS
 from tcsweep.kernels.hardware.gpus import GPUS, LIMITS
+from tcsweep.kernels.instructions import INSTRUCTIONS
 from tcsweep.kernels.toolchain import compiler
 from tcsweep.kernels.toolchain.audit import audit
 from tcsweep.kernels.toolchain.compiler import Kernel

@@ -5,16 +5,16 @@ from functools import cache
 
 import pytest
 from measuring import mma, own_points, point, predictor, row, spoil
-from tcsweep.kernels.families import INSTRUCTIONS, find, ptx
-from tcsweep.kernels.families.tcgen05 import Tcgen05
 from tcsweep.kernels.hardware.gpus import GPUS, identify
+from tcsweep.kernels.instructions import INSTRUCTIONS, find, ptx
+from tcsweep.kernels.instructions.tcgen05 import Tcgen05
 from tcsweep.kernels.toolchain import compiler
 from tcsweep.kernels.toolchain.audit import Expected, audit
 from tcsweep.kernels.toolchain.compiler import Kernel
 from tcsweep.kernels.toolchain.dataflow import Constants
 from tcsweep.kernels.toolchain.sass import Line
 from tcsweep.kernels.workloads import WORKLOADS
-from tcsweep.kernels.workloads.microbench.model import estimate_native
+from tcsweep.kernels.workloads.microbench.prediction import estimate_native
 from tcsweep.sweeps import Sweep
 from test_table_audit import build_together
 
@@ -266,6 +266,6 @@ def test_an_own_kernel_gets_its_opcode_occupancy_and_bound(descriptor, path, fas
     ]
     [asked] = own_points(OWN.replace("DESCRIPTOR", descriptor), arguments, grid=148, block=32)
     found = {}
-    analysis = predictor("b200")._analyst.analyse(asked, found)
+    analysis = predictor("b200")._builder.analyse(asked, found)
     assert (found["tensor_opcode"], found["path"], found["max_blocks_per_sm"]) == ("UTCQMMA", path, 4)
     assert analysis.audit.fastest == fastest

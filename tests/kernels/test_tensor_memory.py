@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from measuring import point
-from tcsweep.kernels.families import descriptors
-from tcsweep.kernels.families.tcgen05 import A_OFFSET_BYTES
 from tcsweep.kernels.hardware import DTYPES, GPUS
+from tcsweep.kernels.instructions import descriptors
+from tcsweep.kernels.instructions.tcgen05 import A_OFFSET_BYTES
 from tcsweep.kernels.plan import CHECKED_TRIPS
 from tcsweep.kernels.toolchain.compiler import HEADERS
 from tcsweep.kernels.workloads import WORKLOADS

@@ -18,9 +18,9 @@ from stand_in import NODE_VARIABLE, StandIn, card_of, sweep_of, watts_of
 from tcsweep.kernels.errors import Unavailable
 from tcsweep.orchestrator import Unfinished, cancel, cards, cluster, resume, run
 from tcsweep.orchestrator.errors import CardWarning
-from tcsweep.orchestrator.ray import crew as crew_module
-from tcsweep.orchestrator.ray import discovery, private, recruiter, spares
-from tcsweep.orchestrator.ray.node import LocalNode
+from tcsweep.orchestrator.ray import allocator, discovery, idle_actors, private
+from tcsweep.orchestrator.ray import pool as crew_module
+from tcsweep.orchestrator.ray.embedded import LocalNode
 from tcsweep.results import list_runs, load
 from tcsweep.results.store import DamagedFile, parts
 from tcsweep.results.store.manifest import Manifest
@@ -172,7 +172,7 @@ def test_a_run_that_waits_tries_a_slow_card_again(head, tmp_path, monkeypatch):
     opened, opening = [], crew_module.ActorSlot.open
 
     def too_slow_at_first(slot, timeout_s):
-        monkeypatch.setattr(recruiter, "OPEN_LIMIT_S", 120 if opened else 0)
+        monkeypatch.setattr(allocator, "OPEN_LIMIT_S", 120 if opened else 0)
         opened.append(slot)
         return opening(slot, timeout_s)
 
@@ -308,7 +308,7 @@ def test_runs_that_each_need_every_card_take_turns_and_hold_no_more_than_they_ne
     with ThreadPoolExecutor() as pool:
         both = [pool.submit(run, sweep_of(5), gpus=2, **options) for _ in range(2)]
         assert [future.result().counts for future in both] == [{"ok": 10}] * 2
-        spares.release()
+        idle_actors.release()
         wait_until(lambda: not groups_in("CREATED"))
         one, most = pool.submit(run, sweep_of(5), gpus=1, **options), 0
         while not one.done():

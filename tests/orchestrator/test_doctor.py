@@ -129,7 +129,7 @@ def test_the_output_names_no_user_host_or_secret(monkeypatch):
     text = (
         "ray: /u/ray/runs /scratch/ray_1/x /home/ann/x on node7 key wJalrXUtnFEMI https://ann:pw@minio:9000"
     )
-    assert doctor.anonymous(text) == (
+    assert doctor.redacted(text) == (
         "ray: ~/runs /scratch/<user>_1/x /home/<user>/x on <host> key <AWS_SECRET_ACCESS_KEY> https://<user>@minio:9000"
     )
 

@@ -21,7 +21,7 @@ import psutil
 import pytest
 from tcsweep.kernels.errors import BadInput, Unavailable
 from tcsweep.orchestrator import cancel, resume, run, submit, wait
-from tcsweep.orchestrator.ray import connection
+from tcsweep.orchestrator.ray import session
 from tcsweep.results import list_runs
 
 KILLS = int(os.environ.get("TCSWEEP_TEST_KILLS", 5))
@@ -205,7 +205,7 @@ from concurrent.futures import ThreadPoolExecutor
 sys.path.insert(0, sys.argv[1])
 from stand_in import StandIn, sweep_of
 from tcsweep.orchestrator import api
-from tcsweep.orchestrator.driving import launch
+from tcsweep.orchestrator.driver import launch
 launch.local_gpu_count = lambda: 1
 with ThreadPoolExecutor() as pool:
     print([run.counts for run in pool.map(lambda n: api.run(sweep_of(n), device=StandIn()), (3, 4))])
@@ -300,7 +300,7 @@ def test_a_bad_spec_starts_no_node_and_leaves_no_process(tmp_path):
 
 @pytest.mark.parametrize("listens", [False, True])
 def test_an_address_that_does_not_answer_is_named(tmp_path, monkeypatch, listens):
-    monkeypatch.setattr(connection, "ANSWER_LIMIT_S", 1)
+    monkeypatch.setattr(session, "ANSWER_LIMIT_S", 1)
     with socket.socket() as mute:
         mute.bind(("127.0.0.1", 0))
         if listens:

@@ -9,13 +9,13 @@ from stand_in import card_of
 from synthetic import command, driven, grid, write_run
 from tcsweep.kernels.errors import Unavailable
 from tcsweep.orchestrator import cancel, wait
-from tcsweep.orchestrator.detached import following
-from tcsweep.orchestrator.driving.control import Control
-from tcsweep.orchestrator.ray.connection import split_credentials
+from tcsweep.orchestrator.driver.run_lock import RunLock
+from tcsweep.orchestrator.jobs import follow
+from tcsweep.orchestrator.ray.session import split_credentials
 from tcsweep.orchestrator.request import new_manifest
 from tcsweep.results import list_runs
-from tcsweep.results.store import lease, parts
-from tcsweep.results.store.lease import sole_driver
+from tcsweep.results.store import lock, parts
+from tcsweep.results.store.lock import sole_driver
 from tcsweep.results.store.manifest import MANIFEST_NAME
 from tcsweep.sweeps import Sweep
 
@@ -38,7 +38,7 @@ def both(run, tmp_path):
 
 def test_a_backup_does_not_hide_the_live_driver(run, both):
     with ThreadPoolExecutor() as pool:
-        with Control(run) as control:
+        with RunLock(run) as control:
             control.take()
             assert list_runs(both)[0]["state"] == "waiting"
             cancelled = pool.submit(cancel, store=both)
@@ -60,7 +60,7 @@ def test_wait_counts_the_rows_of_all_copies_as_runs_does(run, both):
 
 
 def test_a_run_that_vanishes_under_wait_has_not_succeeded(run, monkeypatch):
-    monkeypatch.setattr(following, "say", lambda *_: run.rename(run.with_name("elsewhere")))
+    monkeypatch.setattr(follow, "say", lambda *_: run.rename(run.with_name("elsewhere")))
     with sole_driver(run), pytest.raises(Unavailable, match="moved or deleted"):
         wait(store=run.parent)
 
@@ -105,7 +105,7 @@ def test_a_tag_s_runs_are_all_followed_and_the_worst_decides(run):
 
 def test_cancel_gives_up_on_a_frozen_driver_and_its_request_stays(run, monkeypatch):
     monkeypatch.setenv("TCSWEEP_LEASE_S", "0.2")
-    monkeypatch.setattr(lease.Driver, "_beat", lambda _: None)
+    monkeypatch.setattr(lock.Driver, "_beat", lambda _: None)
     with sole_driver(run):
         code, _, err = command("cancel", "latest", store=run.parent)
     assert code == 3 and "has been silent" in err and (run / "_cancel").exists()

@@ -10,8 +10,8 @@ from pathlib import Path
 import jsonschema
 import pytest
 import yaml
-from tcsweep.kernels.families import INSTRUCTIONS
 from tcsweep.kernels.hardware.gpus import GPUS
+from tcsweep.kernels.instructions import INSTRUCTIONS
 from tcsweep.orchestrator.cli import app
 from tcsweep.sweeps import Sweep, bundled
 from typer.testing import CliRunner

@@ -15,7 +15,7 @@ from tcsweep.orchestrator.scheduling.scheduler import (
     State,
 )
 from tcsweep.results.store.schema import point_columns
-from tcsweep.workers.actor import SLICE_S, Cause, Report, Trouble
+from tcsweep.workers.actor import SLICE_S, BatchResult, Cause, Failure
 
 
 def number(point):
@@ -54,8 +54,8 @@ class Simulation:
     def send(self, index, order):
         assert index not in self.events
         self.orders.append((index, order))
-        queue, report, spent = self.held[index], Report(), 0.0
-        if order.rehearse and order.units:
+        queue, report, spent = self.held[index], BatchResult(), 0.0
+        if order.precompile and order.units:
             spent = 0.1 * index  # the nodes compile at different speeds
         else:
             queue.extend(order.units)
@@ -63,8 +63,8 @@ class Simulation:
             point, repeat = queue[0]
             cost = self.cost(index, point) if self.left[index] is None else self.left[index]
             if isinstance(cost, Cause):
-                report = Report() if cost is Cause.DEATH else report
-                report.trouble = Trouble(cost, "it broke")
+                report = BatchResult() if cost is Cause.DEATH else report
+                report.failure = Failure(cost, "it broke")
                 queue.clear()
                 break
             if spent + cost > SLICE_S:

@@ -7,7 +7,7 @@ import pytest
 from stand_in import card_of
 from synthetic import card, counted_gemm, gemm, grid, micro, own_run, unmeasured, write_run
 from tcsweep.kernels.workloads import WORKLOADS, Workload
-from tcsweep.orchestrator.outcome import Run
+from tcsweep.orchestrator.result import Run
 from tcsweep.orchestrator.summary import summarise
 from tcsweep.results import compare, query
 from tcsweep.results.descriptions import conditions

@@ -15,11 +15,11 @@ from bucket import Bucket, needs_minio
 from synthetic import STORE_V1, command, driven, grid, manifest_of
 from tcsweep import results
 from tcsweep.kernels.errors import BadInput, Unavailable
-from tcsweep.results.store import BucketPath, CopiedRows, DamagedFile, lease, locate, parts, writable
+from tcsweep.results.store import BucketPath, CopiedRows, DamagedFile, locate, lock, parts, writable
 from tcsweep.results.store import part as part_module
-from tcsweep.results.store.files import entries
-from tcsweep.results.store.lease import Replaced, sole_driver, status
-from tcsweep.results.store.writer import Writer, salvage
+from tcsweep.results.store.fs import entries
+from tcsweep.results.store.lock import Replaced, sole_driver, status
+from tcsweep.results.store.writer import Writer, recover
 
 ROWS = grid()
 
@@ -111,7 +111,7 @@ def test_a_corrupt_part_is_set_aside(store):
     victim = parts(driven(store / "run", ROWS[:6], ROWS[6:]))[1]
     victim.write_bytes(victim.read_bytes()[:500])
     with pytest.warns(DamagedFile, match=victim.name):
-        assert sum(map(len, salvage(victim.parent))) == len(plain(store)) == 10
+        assert sum(map(len, recover(victim.parent))) == len(plain(store)) == 10
 
 
 @pytest.mark.parametrize(
@@ -128,7 +128,7 @@ def test_a_part_that_cannot_be_read_is_not_called_damaged(tmp_path, monkeypatch,
 
     monkeypatch.setattr(part_module, "open_file", failing)
     monkeypatch.setattr(Path, "read_bytes", failing)
-    for read in (lambda: list(salvage(run)), lambda: results.query("FROM results", tmp_path)):
+    for read in (lambda: list(recover(run)), lambda: results.query("FROM results", tmp_path)):
         with pytest.raises(Unavailable, match=error.strerror):
             read()
     assert parts(run) == before
@@ -151,8 +151,8 @@ def test_a_driver_tells_its_state_before_there_are_rows(store, monkeypatch):
 def test_a_killed_driver_is_lost_and_can_be_followed_at_once(store):
     script = """
 import os, sys
-from tcsweep.results.store import lease, locate
-with lease.sole_driver(locate(sys.argv[1]) / "run"):
+from tcsweep.results.store import lock, locate
+with lock.sole_driver(locate(sys.argv[1]) / "run"):
     os.kill(os.getpid(), 9)
 """
     assert subprocess.run([sys.executable, "-c", script, str(store)]).returncode == -9
@@ -166,7 +166,7 @@ with lease.sole_driver(locate(sys.argv[1]) / "run"):
 @pytest.mark.parametrize("stalls", ["before its check", "after its check"])
 def test_a_driver_that_was_cut_off_and_returns_doubles_no_row(remote, monkeypatch, stalls):
     monkeypatch.setenv("TCSWEEP_LEASE_S", "0.5")
-    monkeypatch.setattr(lease.Driver, "_beat", lambda _: None)
+    monkeypatch.setattr(lock.Driver, "_beat", lambda _: None)
     run, move = remote / "run", BucketPath.replace
 
     def take_over_and_move(draft, target):

@@ -23,7 +23,7 @@ from tcsweep.kernels.errors import BadInput
 from tcsweep.orchestrator.cli import comparing
 from tcsweep.results import Thresholds, compare
 from tcsweep.results.store import BUILTIN, find_run, stored_runs
-from tcsweep.results.verdicts import readings
+from tcsweep.results.verdicts import medians
 
 
 @pytest.fixture
@@ -376,7 +376,7 @@ def test_slices_give_the_pairs_of_the_whole(tmp_path, monkeypatch):
     write_run(tmp_path, "a", grid() + grid(card(1))[:9] + grid(card(0, A100))[4:])
     write_run(tmp_path, "b", grid(work=0.9)[2:] + grid(card(2)) * 2 + grid(card(0, H200))[:6])
     whole = compare("a", "b", tmp_path, strict=True).pairs
-    monkeypatch.setattr(readings, "SLICE_ROWS", 40)
+    monkeypatch.setattr(medians, "SLICE_ROWS", 40)
     sliced = compare("a", "b", tmp_path, strict=True).pairs
     assert sliced.map(str).equals(whole.map(str)) and len(set(whole["verdict"])) > 2
 

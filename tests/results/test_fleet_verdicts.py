@@ -6,7 +6,7 @@ import pytest
 from synthetic import A100, card, command, counted_gemm, gemm, micro, unmeasured, write_run
 from tcsweep.kernels.errors import BadInput
 from tcsweep.results import fleet
-from tcsweep.results.verdicts import readings
+from tcsweep.results.verdicts import medians
 
 NOISE = "noise; run it again with more `repeats`"
 
@@ -217,7 +217,7 @@ def test_slices_give_the_verdicts_of_the_whole(judged, tmp_path, monkeypatch):
     rows = cards(range(5), random.Random(3)) + card_rows(5, clock=0.8)
     rows[0] = unmeasured(rows[0], "unsupported", "old nvdisasm")
     whole = judged(rows)
-    monkeypatch.setattr(readings, "SLICE_ROWS", 8)
+    monkeypatch.setattr(medians, "SLICE_ROWS", 8)
     assert fleet("run", tmp_path).cards.equals(whole.cards) and len(named(whole)) == 2
 
 

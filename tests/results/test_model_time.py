@@ -5,7 +5,7 @@ import json
 from stand_in import card_of
 from synthetic import gemm, gemm_run, write_run
 from tcsweep import results
-from tcsweep.orchestrator.outcome import Run
+from tcsweep.orchestrator.result import Run
 from tcsweep.orchestrator.summary import summarise
 from tcsweep.sweeps import Sweep
 

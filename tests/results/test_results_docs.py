@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 from synthetic import A100, card, gemm, grid, micro, predicted, unmeasured, write_run
 from tcsweep import results
+from tcsweep.results.column_docs import column_reference
 from tcsweep.results.published.figures import load_figures
-from tcsweep.results.reference import column_reference
 from tcsweep.results.report.charts import NAMES
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -57,4 +57,4 @@ def test_every_chart_and_source_is_documented():
 
 def test_the_column_reference_is_current():
     current = (DOCS / "columns.md").read_text(encoding="utf-8") == column_reference()
-    assert current, "run: python -m tcsweep.results.reference > docs/columns.md"
+    assert current, "run: python -m tcsweep.results.column_docs > docs/columns.md"

@@ -7,10 +7,10 @@ import pytest
 from replay import card_named, own_search, replay, row_of, timed
 from synthetic import command, write_run
 from tcsweep import results
-from tcsweep.orchestrator.outcome import Run
+from tcsweep.orchestrator.result import Run
 from tcsweep.orchestrator.summary import summarise
 from tcsweep.results.report import page
-from tcsweep.results.store.lookup import find_point
+from tcsweep.results.store.point_lookup import find_point
 from tcsweep.sweeps import Sweep
 
 AXES = {"P": [1, 2], "warps_per_block": [1, 2, 8, 16]}

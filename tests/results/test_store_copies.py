@@ -10,7 +10,7 @@ from synthetic import card, command, driven, grid, micro, write_run
 from tcsweep import results
 from tcsweep.kernels.errors import BadInput
 from tcsweep.results.store import CopiedRows, StoreWarning, find_run, locate, parts
-from tcsweep.results.store.writer import salvage
+from tcsweep.results.store.writer import recover
 
 ROWS = grid()
 
@@ -51,7 +51,7 @@ def test_a_copied_part_counts_once(run, name):
     part = parts(run)[1]
     copy = shutil.copy(part, run / name.format(part.stem, session=part.stem.split("-")[-1]))
     with pytest.warns(CopiedRows) as told:
-        assert counts(run.parent) == {10} == {sum(map(len, salvage(run)))}
+        assert counts(run.parent) == {10} == {sum(map(len, recover(run)))}
     assert copy.name in str(told[0].message) and part.name not in str(told[0].message)
 
 
@@ -70,7 +70,7 @@ def test_a_misplaced_part_adds_nothing_to_the_run_that_holds_it(run):
     shutil.move(parts(run)[1], other)
     assert [one["rows"] for one in results.list_runs(run.parent)] == [10, 3]
     with pytest.warns(StoreWarning, match="has rows of another run, run, and is left out"):
-        assert len(results.load(run.parent, "another")) == 3 == sum(map(len, salvage(other)))
+        assert len(results.load(run.parent, "another")) == 3 == sum(map(len, recover(other)))
 
 
 @pytest.mark.parametrize("merged", [True, False])
@@ -159,7 +159,7 @@ def test_a_folder_may_have_any_name(tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
     run = driven(locate(name) / "run", ROWS)
     with warnings.catch_warnings(action="error"):
-        assert counts(name) == {16} == {sum(map(len, salvage(run)))}
+        assert counts(name) == {16} == {sum(map(len, recover(run)))}
 
 
 @pytest.mark.parametrize("name", ["gs://bucket/runs", "s3://", "s3://user:key@host/runs", "s3://b/../c"])

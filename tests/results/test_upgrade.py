@@ -15,7 +15,7 @@ from synthetic import STORE_V1, command, driven, grid, write_run
 from tcsweep import results
 from tcsweep.kernels.errors import BadInput
 from tcsweep.results.store import BUILTIN, DamagedFile, StoreWarning, parts, writable
-from tcsweep.results.store.lease import sole_driver, status
+from tcsweep.results.store.lock import sole_driver, status
 from tcsweep.results.store.manifest import MANIFEST_NAME, Manifest
 from tcsweep.results.store.schema import SCHEMA_VERSION, arrow_schema
 

@@ -5,7 +5,7 @@ from tcsweep.kernels.errors import BadInput, Unavailable
 from tcsweep.results.store import DamagedFile, parts
 from tcsweep.results.store.manifest import MANIFEST_NAME, Manifest
 from tcsweep.results.store.schema import COLUMNS
-from tcsweep.results.store.writer import WriteError, Writer, flush_interval_s, salvage, sole_driver
+from tcsweep.results.store.writer import WriteError, Writer, flush_interval_s, recover, sole_driver
 
 MANIFEST = Manifest("r1", "night", "demo", "2026-01-01T00:00:00+00:00", {}, "per_model", None, [], 3)
 
@@ -76,7 +76,7 @@ def test_a_damaged_part_is_named_and_set_aside(run_dir):
     victim = parts(run_dir)[1]
     victim.write_bytes(victim.read_bytes()[:500])
     with pytest.warns(DamagedFile, match=victim.name):
-        assert sum(map(len, salvage(run_dir))) == 1
+        assert sum(map(len, recover(run_dir))) == 1
     assert plain_ids(run_dir.parent) == ["b"]
     assert len(list(run_dir.glob("_*.damaged"))) == 1
 

@@ -13,7 +13,7 @@ from measuring import predictor, row
 from tcsweep.kernels.errors import BadInput
 from tcsweep.kernels.workloads.custom.planner import python_values
 from tcsweep.sweeps import Sweep
-from tcsweep.workers.python import modules
+from tcsweep.workers.python import loader
 
 FILES = {
     "src/main.py": "from . import near\nfrom tools.inner import ONE\ndef f(x, T): return T * near.TWO + ONE",
@@ -46,8 +46,8 @@ def called(sweep, **given):
     """As a node would, which has only the stored spec."""
     (point,) = Sweep.from_data(json.loads(json.dumps(sweep.to_data()))).points()
     assert point.id == next(sweep.points()).id
-    known = python_values(point.definition, point.axes, predictor("h100")._analyst.gpu)
-    return modules.entry(point.definition, point.attached)(**known, x=None, **given)
+    known = python_values(point.definition, point.axes, predictor("h100")._builder.gpu)
+    return loader.entry(point.definition, point.attached)(**known, x=None, **given)
 
 
 def test_siblings_travel_and_are_hashed(load):
@@ -67,7 +67,7 @@ def test_a_late_import_gets_this_sweeps_sibling(load):
 
 def test_a_truth_axis_is_a_bool_and_is_false_for_a_cuda_kernels_reference_too(load):
     assert called(load({"src/main.py": "def f(T): return T"}, {"T": False})) is False
-    value = python_values({}, {"T": "false"}, predictor("h100")._analyst.gpu)["T"]
+    value = python_values({}, {"T": "false"}, predictor("h100")._builder.gpu)["T"]
     assert value == "false" and not value
 
 
@@ -100,7 +100,7 @@ def test_a_mistake_is_named(load, files, kernel, words):
 def test_a_traceback_starts_at_the_users_code(load):
     with pytest.raises(ZeroDivisionError) as caught:
         called(load({"src/main.py": "def f(T):\n    return T / 0"}))
-    lines = modules.described(caught.value).splitlines()
+    lines = loader.described(caught.value).splitlines()
     assert lines[0] == "ZeroDivisionError: division by zero" and lines[2] == '  File "main.py", line 2, in f'
 
 

@@ -6,11 +6,11 @@ import pytest
 from stand_in import StandIn, StandInDevice, sweep_of
 from tcsweep.kernels.hardware.gpus import GPUS
 from tcsweep.kernels.workloads import WORKLOADS
-from tcsweep.orchestrator.ray.crew import CONTROL
+from tcsweep.orchestrator.ray.pool import CONTROL
 from tcsweep.orchestrator.scheduling.backlog import units_of
-from tcsweep.workers.actor import Actor, Cause, Order, open_predictor
+from tcsweep.workers.actor import Actor, Batch, Cause, open_predictor
 from tcsweep.workers.device import DeviceFault
-from tcsweep.workers.python.modules import FOLDER_PREFIX
+from tcsweep.workers.python.loader import FOLDER_PREFIX
 
 UNITS = list(units_of(sweep_of(6)))
 
@@ -29,37 +29,37 @@ def opened(script, timeout_s=60.0):
 def drain(actor, order):
     """The reports until the actor has nothing left, or has broken down."""
     reports = [actor.exchange(order)]
-    while reports[-1].unfinished and not reports[-1].trouble:
-        reports.append(actor.exchange(Order()))
+    while reports[-1].unfinished and not reports[-1].failure:
+        reports.append(actor.exchange(Batch()))
     return [row for report in reports for row in report.rows], reports
 
 
 def test_a_row_holds_the_point_the_card_and_the_outcome():
-    (row,), _ = drain(opened(StandIn()), Order(UNITS[2:3]))
+    (row,), _ = drain(opened(StandIn()), Batch(UNITS[2:3]))
     assert row["point_id"] == UNITS[2].point.id
     assert (row["iterations"], row["repeat"], row["gpu_uuid"], row["tflops"]) == (3, 0, "GPU-here-0", 103.0)
 
 
 def test_a_points_own_error_is_its_row():
-    (row,), reports = drain(opened(StandIn(acts={1: "wrong"})), Order(UNITS[:1]))
+    (row,), reports = drain(opened(StandIn(acts={1: "wrong"})), Batch(UNITS[:1]))
     assert (row["status"], row["reason"], row.get("flags")) == ("rejected", "the answer is wrong", None)
     assert "tflops" not in row
-    assert reports[-1].trouble is None
+    assert reports[-1].failure is None
 
 
 def test_a_bug_is_a_flagged_row_with_its_traceback():
-    (row, sound), reports = drain(opened(StandIn(acts={1: "bug"})), Order(UNITS[:2]))
+    (row, sound), reports = drain(opened(StandIn(acts={1: "bug"})), Batch(UNITS[:2]))
     assert (row["status"], row["flags"], sound["status"]) == ("failed", ["internal_error"], "ok")
     assert row["reason"].startswith("ZeroDivisionError: division by zero\nTraceback")
     assert "in _misbehave" in row["reason"] and "tflops" not in row
-    assert reports[-1].trouble is None
+    assert reports[-1].failure is None
 
 
 def test_a_bug_outside_the_device_is_not_the_machines_fault(monkeypatch):
     monkeypatch.setattr("tcsweep.workers.actor.point_columns", lambda point: ["no row"])
-    _, reports = drain(opened(StandIn()), Order(UNITS[:1]))
-    assert reports[-1].trouble.cause is Cause.BUG
-    assert "in _do_next" in reports[-1].trouble.message
+    _, reports = drain(opened(StandIn()), Batch(UNITS[:1]))
+    assert reports[-1].failure.cause is Cause.BUG
+    assert "in _do_next" in reports[-1].failure.message
 
 
 @pytest.mark.parametrize(
@@ -72,15 +72,15 @@ def test_a_bug_outside_the_device_is_not_the_machines_fault(monkeypatch):
 )
 def test_a_devices_bad_row_is_a_failed_row_that_names_the_mistake(monkeypatch, outcome, mistake):
     monkeypatch.setattr(StandInDevice, "measure", lambda self, point: outcome)
-    (row,), reports = drain(opened(StandIn()), Order(UNITS[:1]))
-    assert (row["status"], row["flags"], reports[-1].trouble) == ("failed", ["internal_error"], None)
+    (row,), reports = drain(opened(StandIn()), Batch(UNITS[:1]))
+    assert (row["status"], row["flags"], reports[-1].failure) == ("failed", ["internal_error"], None)
     assert mistake in row["reason"].partition("Traceback")[0]
 
 
 def test_a_bug_in_the_control_point_is_told_and_keeps_the_card():
     actor = Actor()
     actor.open(StandIn(acts={0: "bug"}), 60.0, CONTROL)
-    (row,), reports = drain(actor, Order(UNITS[:1]))
+    (row,), reports = drain(actor, Batch(UNITS[:1]))
     assert row["status"] == "ok"
     assert "control point: ZeroDivisionError: division by zero\nTraceback" in reports[0].warning
 
@@ -94,26 +94,26 @@ def test_a_bug_in_the_control_point_is_told_and_keeps_the_card():
     ],
 )
 def test_a_breakdown_keeps_the_rows_before_it(act, cause, words):
-    rows, reports = drain(opened(StandIn(acts={3: act}), timeout_s=0.5), Order(UNITS))
+    rows, reports = drain(opened(StandIn(acts={3: act}), timeout_s=0.5), Batch(UNITS))
     assert [row["iterations"] for row in rows] == [1, 2]
-    assert reports[-1].trouble.cause is cause
-    assert words in reports[-1].trouble.message
+    assert reports[-1].failure.cause is cause
+    assert words in reports[-1].failure.message
 
 
 def test_compiling_does_not_count_against_the_timeout():
-    rows, reports = drain(opened(StandIn(compile_s={"here": 0.7}), timeout_s=0.3), Order(UNITS[:1]))
+    rows, reports = drain(opened(StandIn(compile_s={"here": 0.7}), timeout_s=0.3), Batch(UNITS[:1]))
     assert [row["status"] for row in rows] == ["ok"]
     assert sum(report.compiling_s for report in reports) >= 0.7
 
 
 def test_units_behind_a_slow_one_are_given_back():
-    report = opened(StandIn(acts={2: "hang"})).exchange(Order(UNITS))
-    assert (len(report.rows), report.unfinished, report.trouble) == (1, 1, None)
+    report = opened(StandIn(acts={2: "hang"})).exchange(Batch(UNITS))
+    assert (len(report.rows), report.unfinished, report.failure) == (1, 1, None)
 
 
 def test_a_rehearsal_measures_nothing():
-    rows, reports = drain(opened(StandIn(acts={1: "trap"})), Order(UNITS[:1], rehearse=True))
-    assert (rows, reports[-1].trouble) == ([], None)
+    rows, reports = drain(opened(StandIn(acts={1: "trap"})), Batch(UNITS[:1], precompile=True))
+    assert (rows, reports[-1].failure) == ([], None)
 
 
 def test_a_broken_card_fails_the_control_point():
@@ -151,6 +151,6 @@ def test_a_compiler_that_a_users_function_calls_is_not_timed(place, is_excused):
             return super().measure(point)
 
     rows, reports = drain(
-        opened(lambda: Compiling(StandIn(), StandIn()().card), timeout_s=0.3), Order(UNITS[:1])
+        opened(lambda: Compiling(StandIn(), StandIn()().card), timeout_s=0.3), Batch(UNITS[:1])
     )
-    assert (len(rows), reports[-1].trouble is None) == (int(is_excused), is_excused)
+    assert (len(rows), reports[-1].failure is None) == (int(is_excused), is_excused)

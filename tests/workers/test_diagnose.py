@@ -5,7 +5,7 @@ from measuring import mma, point
 from synthetic import command, micro, predicted, unmeasured, write_run
 from tcsweep.kernels.errors import Unavailable
 from tcsweep.kernels.toolchain import cache
-from tcsweep.results.store.lookup import find_point
+from tcsweep.results.store.point_lookup import find_point
 from tcsweep.workers.diagnosis import profiler
 
 

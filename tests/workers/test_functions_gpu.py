@@ -100,7 +100,7 @@ def test_the_triton_example_has_what_triton_reports():
     made = kernel[1, 1](x, x, x.clone(), 384, 512, 256, 128, 128, 64, 8, num_warps=4, num_stages=3)
     assert (found["registers_per_thread"], found["smem_bytes"]) == (made.n_regs, made.metadata.shared)
     assert found["kernel_name"] == "product"
-    assert ("HGMMA" if card().analyst.gpu.sm == 90 else "MMA") in found["tensor_opcode"]
+    assert ("HGMMA" if card().builder.gpu.sm == 90 else "MMA") in found["tensor_opcode"]
 
 
 @needs_triton

@@ -45,7 +45,7 @@ def exists(one):
 
 
 def require(instruction):
-    sm = card().analyst.gpu.sm
+    sm = card().builder.gpu.sm
     if sm < 89 or (instruction == "wgmma" and sm != 90):
         pytest.skip(f"not every {instruction} GEMM runs on sm_{sm}")
 
@@ -83,7 +83,7 @@ def test_a_split_k_repeats_bit_for_bit(place):
 
     require("wgmma")
     found = {"flags": []}
-    analysis = card().analyst.analyse(
+    analysis = card().builder.analyse(
         gemm("wgmma", "m16n512k16384", split_k=7, split_in=place, output_type="f32", cache="warm"), found
     )
     job = gemm_job(card().tools, analysis, found)
@@ -193,8 +193,8 @@ def test_a_shape_beyond_the_memory_is_infeasible():
 
 def test_sustained_load_has_no_rests_where_the_launch_queue_fills(monkeypatch):
     """On Hopper, cuBLAS's graphs for this shape fill it."""
-    gate, tools = mock.Mock(wraps=card().tools.support.gate), card().tools
-    monkeypatch.setattr(tools.support, "gate", gate)
+    gate, tools = mock.Mock(wraps=card().tools.helpers.gate), card().tools
+    monkeypatch.setattr(tools.helpers, "gate", gate)
     one = gemm("cublas", "m2560n2560k2560", input_type="bf16")
     assert row(card(), one)["status"] == "ok"  # which also settles the algorithm
     gate.reset_mock()

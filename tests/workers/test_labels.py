@@ -9,7 +9,7 @@ from tcsweep.kernels.errors import BadInput, Failed, Rejected
 from tcsweep.kernels.workloads.custom.arguments import Argument
 from tcsweep.kernels.workloads.custom.labels import check_labels
 from tcsweep.sweeps import Sweep
-from tcsweep.workers.python import modules, settings
+from tcsweep.workers.python import global_state, loader
 
 WMMA = Path(__file__).parents[1] / "cases/kernels/wrong-type-label/spec.yaml"
 
@@ -97,18 +97,18 @@ def test_every_file_that_a_function_is_built_from_is_in_its_id(tmp_path, edited)
 
 def test_a_file_that_is_read_from_the_working_folder_may_not_have_changed(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(modules, "_entered", set())
+    monkeypatch.setattr(loader, "_entered", set())
     (tmp_path / "axpy.cu").write_text("old")
     one = next(function_sweep(tmp_path, "def f(x, scale): return open('axpy.cu').read()", {}).points())
-    assert modules.entry(one.definition, one.attached)(x=0, scale=0) == "old"
+    assert loader.entry(one.definition, one.attached)(x=0, scale=0) == "old"
     (tmp_path / "axpy.cu").write_text("new")
     with pytest.raises(Failed, match=r"axpy\.cu has changed"):
-        modules.entry(one.definition, one.attached)
+        loader.entry(one.definition, one.attached)
 
 
 def test_the_environment_is_put_back():
     before = dict(os.environ)
-    with settings.preserved():
+    with global_state.preserved():
         os.environ["TRITON_INTERPRET"] = "1"
         del os.environ["PATH"]
     assert dict(os.environ) == before

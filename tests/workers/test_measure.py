@@ -12,7 +12,7 @@ from tcsweep.kernels.plan import Analysis
 from tcsweep.kernels.point import Timing
 from tcsweep.kernels.workloads import WORKLOADS
 from tcsweep.workers.checks import Comparison, Evidence, Output
-from tcsweep.workers.cuda.telemetry import Reading
+from tcsweep.workers.cuda.nvml import Reading
 from tcsweep.workers.measure import Timed, measure
 
 RIGHT = Comparison(largest_error=1.0, largest_answer=1000.0, compared=10_000)
@@ -77,7 +77,7 @@ def test_the_events_own_cost_is_taken_off_however_many_launches_a_span_has(
     events = pytest.importorskip("tcsweep.workers.timing.events")
     monkeypatch.setattr(events, "spans", lambda *_: (None, SimpleNamespace(mhz=lambda: 1755.0)))
     monkeypatch.setattr(events, "elapsed_us", lambda count, _: 3.0 + 5.0 * count)
-    tools = mock.Mock(**{"context.keep.return_value": 3.0, "support.gate": nullcontext})
+    tools = mock.Mock(**{"context.keep.return_value": 3.0, "helpers.gate": nullcontext})
     launches = mock.Mock(arrange=lambda wanted: min(wanted, room))
     launches.queue = lambda counts, _: [(count, None) for count in counts]
     found = events.EventTimer(tools, launches, 6.0, "burst", fixed).run(1e9)

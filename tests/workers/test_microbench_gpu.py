@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 from measuring import card, mma, point, row, rows, troubles
-from tcsweep.kernels.families import INSTRUCTIONS
+from tcsweep.kernels.instructions import INSTRUCTIONS
 from tcsweep.kernels.point import Timing
 from tcsweep.kernels.workloads.microbench import chains
 from tcsweep.results.store.schema import MEASURED
@@ -14,7 +14,7 @@ pytestmark = pytest.mark.gpu
 def table_points(operands):
     for op in INSTRUCTIONS:
         is_sampled = "registers" in op.sources or op.shape.n in (8, 16, 32, 96, 256)
-        if op.runs_on(card().analyst.gpu.sm) and operands in op.sources and is_sampled:
+        if op.runs_on(card().builder.gpu.sm) and operands in op.sources and is_sampled:
             yield point(
                 instruction=op.family,
                 shape=str(op.shape),

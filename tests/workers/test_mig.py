@@ -8,9 +8,9 @@ import pynvml
 import pytest
 from stand_in import fake_nvml
 from tcsweep.kernels.hardware.gpus import GPUS, identify
-from tcsweep.orchestrator.ray import connection
+from tcsweep.orchestrator.ray import session
 from tcsweep.orchestrator.ray.local_gpus import local_gpus
-from tcsweep.workers.cuda.telemetry import Telemetry
+from tcsweep.workers.cuda.nvml import Telemetry
 
 NAME = "NVIDIA A100-SXM4-40GB MIG 1g.5gb"
 SLICES = [f"MIG-{number}" for number in range(7)]
@@ -56,8 +56,8 @@ def test_each_visible_slice_is_a_card(machine, monkeypatch, visible, cards):
 
 def test_the_embedded_node_offers_the_slices_by_name(machine, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
-    monkeypatch.setattr(connection, "LocalNode", node := mock.Mock(side_effect=InterruptedError))
-    with pytest.raises(InterruptedError), connection.cluster("local"):
+    monkeypatch.setattr(session, "LocalNode", node := mock.Mock(side_effect=InterruptedError))
+    with pytest.raises(InterruptedError), session.cluster("local"):
         pass
     node.assert_called_once_with(gpus=7, workers=7, env={"CUDA_VISIBLE_DEVICES": ",".join(SLICES)})
 

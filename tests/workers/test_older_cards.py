@@ -12,8 +12,8 @@ from stand_in import fake_nvml
 from tcsweep.kernels.analysis import Analysis
 from tcsweep.kernels.hardware import GPUS
 from tcsweep.kernels.workloads import WORKLOADS
-from tcsweep.workers.cuda.telemetry import Telemetry
-from tcsweep.workers.timing import stamps
+from tcsweep.workers.cuda.nvml import Telemetry
+from tcsweep.workers.timing import timestamps
 from tcsweep.workers.timing.clock import PATIENCE_S, ClockWarmUp
 
 MHZ, STEP_CYCLES = 1410, 16
@@ -27,12 +27,12 @@ def measured(monkeypatch, model, tick_ns, seed, **axes):
     cycles = plan.steps * STEP_CYCLES
 
     def launch():
-        found = np.zeros(plan.blocks, stamps.STAMP)
+        found = np.zeros(plan.blocks, timestamps.STAMP)
         began = int(rng.integers(10**12)) + rng.integers(0, 200, plan.blocks)
         found["sm"], found["last_cycle"] = range(plan.blocks), cycles
         found["first_ns"] = began // tick_ns * tick_ns
         found["last_ns"] = (began + 1000 * cycles // MHZ) // tick_ns * tick_ns
-        return in_kernel.Sample(stamps.span(found), cycles / MHZ + 10, found)
+        return in_kernel.Sample(timestamps.span(found), cycles / MHZ + 10, found)
 
     monkeypatch.setattr(in_kernel, "Guarded", mock.MagicMock())
     monkeypatch.setattr(in_kernel, "address", lambda _: 0)
@@ -157,7 +157,7 @@ def test_the_device_flags_any_runners_row(model, mode, time_us, mhz, flags):
     parts = {
         "describe_card": lambda: (gpu, "GPU-x-0"),
         "Context": lambda gpu: SimpleNamespace(gpu=gpu),
-        **dict.fromkeys(("Support", "CompileAhead"), mock.Mock()),
+        **dict.fromkeys(("HelperKernels", "Precompiler"), mock.Mock()),
         **dict.fromkeys(("highest_clock_mhz", "rated_clock_mhz"), lambda *_: 1590),
         "Telemetry": stopped,
         "busy_mhz": probe,

@@ -24,7 +24,7 @@ X, Y = (
 
 @pytest.fixture
 def hopper():
-    if card().analyst.gpu.sm != 90:
+    if card().builder.gpu.sm != 90:
         pytest.skip("needs sm_90")
 
 
@@ -34,7 +34,7 @@ def test_the_wmma_example_is_verified_and_has_its_clock():
     found = rows(card(), Sweep.load(ROOT / "examples/wmma/spec.yaml", [*SMALL, "BK=32"]).points())
     assert troubles(found) == []
     assert all(each["verified"] and 0 < each["fraction_of_peak"] < 1 for each in found)
-    assert all(100 < each["sm_clock_mhz"] <= 1.01 * highest_clock_mhz(card().analyst.gpu) for each in found)
+    assert all(100 < each["sm_clock_mhz"] <= 1.01 * highest_clock_mhz(card().builder.gpu) for each in found)
 
 
 def test_the_tma_example_is_verified_and_follows_its_header(tmp_path, hopper):
@@ -113,22 +113,22 @@ def test_an_output_may_have_its_own_tolerance():
 
 def test_the_clock_from_outside_is_the_one_that_our_gemm_stamps():
     from tcsweep.workers.runners.gemm import gemm_job
-    from tcsweep.workers.timing import stamps
+    from tcsweep.workers.timing import timestamps
     from tcsweep.workers.timing.clock import Clock
 
     tools, found, ratios = card().tools, {}, []
-    instruction = "wgmma" if card().analyst.gpu.sm == 90 else "wmma"
-    analysis = card().analyst.analyse(point("gemm", instruction=instruction, shape="m4096n4096k4096"), found)
+    instruction = "wgmma" if card().builder.gpu.sm == 90 else "wmma"
+    analysis = card().builder.analyse(point("gemm", instruction=instruction, shape="m4096n4096k4096"), found)
     job = gemm_job(tools, analysis, found)
     launch = job.launcher({**job.cases[0].values, "D": tools.context.scratch("D", job.arrays[2].bytes)})
     for _ in range(9):
         clock = Clock(tools, 1)
-        with tools.support.gate():
+        with tools.helpers.gate():
             for _ in range(10):
                 launch()
             with clock.span():
                 launch()
-        inside = stamps.span(job.stamps.get().view(stamps.STAMP)).clock_mhz
+        inside = timestamps.span(job.stamps.get().view(timestamps.STAMP)).clock_mhz
         ratios.append(clock.mhz() / inside)
         print(f"outside {clock.mhz():.0f} MHz, inside {inside:.0f}")
     assert statistics.median(ratios) == pytest.approx(1, abs=0.01)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from measuring import card, mma, point, predictor, row, spoil
 from tcsweep.kernels.workloads import WORKLOADS
-from tcsweep.kernels.workloads.gemm import exact
+from tcsweep.kernels.workloads.gemm import exact_operands
 from tcsweep.kernels.workloads.gemm.layout import Layout
 from tcsweep.results.store.schema import MEASURED
 
@@ -144,7 +144,7 @@ def test_cublas_is_held_to_the_same(monkeypatch, step):
 def test_exact_operands_stay_small_and_show_any_dropped_slice(k):
     rng, sums = np.random.default_rng(k), []
     for variant in (0, 1):
-        a, b, kept = exact.columns(k, variant)
+        a, b, kept = exact_operands.columns(k, variant)
         a, b = (np.sign(columns) * rng.integers(1, 3, 512)[abs(columns)] for columns in (a, b))
         partial = np.concatenate([[0], np.cumsum(a * b)])
         assert np.ptp(partial) <= 2048
@@ -158,7 +158,7 @@ def test_exact_operands_stay_small_and_show_any_dropped_slice(k):
 @pytest.mark.parametrize("k", [1, 33, 4096, 500_000])
 def test_short_runs_keep_every_partial_sum_within_a_bf16(k):
     for variant in (0, 1):
-        a, b, _ = exact.columns(k, variant, is_short=True)
+        a, b, _ = exact_operands.columns(k, variant, is_short=True)
         assert np.ptp(np.cumsum([0, *(4 * np.sign(a * b))])) <= 256
 
 

@@ -7,9 +7,9 @@ import pytest
 from measuring import mma, own_points
 from stand_in import StandIn, StandInDevice, card_of, sweep_of
 from tcsweep.orchestrator.scheduling.backlog import units_of
-from tcsweep.workers.actor import Actor, Order, Unit, open_card
+from tcsweep.workers.actor import Actor, Batch, Task, open_card
 from tcsweep.workers.device import DeviceFault
-from tcsweep.workers.python import modules
+from tcsweep.workers.python import loader
 from test_actor import drain, opened
 
 Y = {"name": "y", "type": "f32", "size": 1, "output": True}
@@ -18,7 +18,7 @@ Y = {"name": "y", "type": "f32", "size": 1, "output": True}
 @pytest.fixture(autouse=True)
 def as_a_new_process(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
-    monkeypatch.setattr(modules, "_entered", set())
+    monkeypatch.setattr(loader, "_entered", set())
     monkeypatch.setattr("tcsweep.workers.staleness._LOADED_AT", float("inf"))
     # Only torch is put back: compiled modules, such as CuPy's, break when they are imported a second time.
     monkeypatch.delitem(sys.modules, "torch", raising=False)
@@ -31,7 +31,7 @@ def resting_device():
 
 
 def measure(actor, point):
-    return drain(actor, Order([Unit(point, 0)]))[0][0]
+    return drain(actor, Batch([Task(point, 0)]))[0][0]
 
 
 def test_the_device_hears_of_own_kernels_and_the_next_rows_have_the_card_as_it_is_then():
@@ -47,7 +47,7 @@ def test_the_device_hears_of_own_kernels_and_the_next_rows_have_the_card_as_it_i
 @pytest.mark.parametrize("act", ["trap", "hang"])
 def test_an_actor_that_broke_down_cannot_rest(act):
     actor = opened(StandIn(acts={1: act}), timeout_s=0.1)
-    drain(actor, Order(list(units_of(sweep_of(1)))))
+    drain(actor, Batch(list(units_of(sweep_of(1)))))
     assert not actor.rest()
 
 
@@ -62,7 +62,7 @@ def test_a_reference_is_imported_anew_with_the_data_that_it_reads(tmp_path):
     siblings = {"golden.py": f"VALUE = open({str(tmp_path / 'golden')!r}).read()"}
     for value in "12":
         (tmp_path / "golden").write_text(value)
-        found.append(modules.load("reference.py", "from golden import VALUE", siblings).VALUE)
+        found.append(loader.load("reference.py", "from golden import VALUE", siblings).VALUE)
         assert actor.rest()
     assert found == ["1", "2"]
 
@@ -70,7 +70,7 @@ def test_a_reference_is_imported_anew_with_the_data_that_it_reads(tmp_path):
 def test_a_timed_function_or_torch_takes_a_new_process():
     with mock.patch.dict(sys.modules, torch=mock.Mock()):
         assert not opened(StandIn()).rest()
-    modules.entry({"source": "def f(): pass", "entry": "f"}, {})
+    loader.entry({"source": "def f(): pass", "entry": "f"}, {})
     assert not opened(StandIn()).rest()
 
 

@@ -12,13 +12,13 @@ QUICK, SLOW, BLOCKED, OUTLASTS = 1, 60, 40, 90  # the host's µs for a unit
 
 
 def gates(mode, paces):
-    support, found = mock.MagicMock(), []
-    start = StreamBlocker(support, mode)
+    helpers, found = mock.MagicMock(), []
+    start = StreamBlocker(helpers, mode)
     for host_us in paces:
-        support.reset_mock()
+        helpers.reset_mock()
         clock = mock.patch("time.perf_counter", side_effect=[0, UNITS * host_us / 1e6])
         with clock, start.queuing(UNITS, DEVICE_US):
-            found.append(support.gate.called)
+            found.append(helpers.gate.called)
     return found
 
 

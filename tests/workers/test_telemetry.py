@@ -2,7 +2,7 @@ from unittest import mock
 
 import pynvml
 from stand_in import fake_nvml
-from tcsweep.workers.cuda.telemetry import Reading, Telemetry
+from tcsweep.workers.cuda.nvml import Reading, Telemetry
 
 
 def refusing(code):

@@ -13,7 +13,7 @@ from tcsweep.kernels.workloads import WORKLOADS
 from tcsweep.kernels.workloads.base import SETTLE_S, SUSTAIN_S
 from tcsweep.workers import checks
 from tcsweep.workers.timing import protocol as timing
-from tcsweep.workers.timing import stamps
+from tcsweep.workers.timing import timestamps
 
 
 class Scripted:
@@ -43,9 +43,9 @@ class Scripted:
     ("values", "taken"),
     [
         ([100, 100, 150], 3),
-        ([40, *[100] * 20], timing.MOST_SAMPLES),
+        ([40, *[100] * 20], timing.MAX_SAMPLES),
         ([90, 100, 110, 100, 100], 5),
-        (itertools.count(10, 10), timing.MOST_SAMPLES),
+        (itertools.count(10, 10), timing.MAX_SAMPLES),
     ],
 )
 def test_a_burst_stops_when_its_median_is_steady(values, taken):
@@ -69,11 +69,13 @@ def test_slow_stretches_count_only_under_sustained_load():
 
 
 def launch(*blocks):
-    return np.array([(sm, first, last, first // 2, last // 2) for sm, first, last in blocks], stamps.STAMP)
+    return np.array(
+        [(sm, first, last, first // 2, last // 2) for sm, first, last in blocks], timestamps.STAMP
+    )
 
 
 def test_an_sms_cycles_span_all_of_its_blocks():
-    span = stamps.span(launch((9, 1000, 3000), (2, 0, 2000), (9, 2000, 5000)))
+    span = timestamps.span(launch((9, 1000, 3000), (2, 0, 2000), (9, 2000, 5000)))
     assert (span.sm_cycles, span.time_us, span.clock_mhz) == (6000, 2.5, 2000)
 
 
@@ -83,7 +85,7 @@ PLAN = WORKLOADS["microbench"].plan(mma(blocks_per_sm=2), GPU)
 
 def test_blocks_that_took_turns_were_not_resident():
     seen, row = (
-        stamps.placement(launch((0, 0, 10), (1, 0, 10), (0, 10, 20), (1, 5, 20))),
+        timestamps.placement(launch((0, 0, 10), (1, 0, 10), (0, 10, 20), (1, 5, 20))),
         {"blocks_per_sm": 2},
     )
     assert seen == (2, 1.5, True, False)
@@ -94,7 +96,7 @@ def test_blocks_that_took_turns_were_not_resident():
 
 def test_uneven_placement_is_flagged():
     row = {"blocks_per_sm": 2}
-    checks.residency(row, stamps.placement(launch((0, 0, 9), (0, 1, 9), (0, 2, 9), (1, 0, 9))), PLAN, GPU)
+    checks.residency(row, timestamps.placement(launch((0, 0, 9), (0, 1, 9), (0, 2, 9), (1, 0, 9))), PLAN, GPU)
     assert (row["resident"], row["flags"]) == (True, ["uneven_placement"])
 
 

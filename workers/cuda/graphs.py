@@ -18,7 +18,7 @@ from ...kernels.hardware import Footprint, Gpu, ceil_div
 from ...kernels.row import Row
 from .context import bindings, driver
 from .launch import checked
-from .tools import Tools
+from .run_context import RunContext
 
 RELAXED = bindings.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED  # which allows allocating
 
@@ -138,10 +138,10 @@ def capture(work: Callable[[], object]) -> Graph:
 
 
 def longest_kernel(
-    tools: Tools, call: Callable[[], object], by: Capture = capture
+    tools: RunContext, call: Callable[[], object], by: Capture = capture
 ) -> tuple[Launched | None, int]:
     """Of those that the call launches, and their number. If there are several, the call is run."""
-    graph = by(lambda: (tools.support.hold(20), call()))  # the others are timed from the first one's end
+    graph = by(lambda: (tools.helpers.hold(20), call()))  # the others are timed from the first one's end
     kernels = [kernel for node, kernel in graph.kernels.items() if _dependencies(node)]
     if len(set(kernels)) < 2:
         return next(iter(kernels), None), len(kernels)

@@ -3,19 +3,19 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from ...kernels.analysis import Analyst, footprint
+from ...kernels.analysis import KernelBuilder, footprint
 from ...kernels.errors import NoMeasurement, Unavailable
-from ...kernels.families import decode
 from ...kernels.hardware import PARTITIONS, Footprint, Gpu, gpus, occupancy
+from ...kernels.instructions import decode
 from ...kernels.plan import Analysis
 from ...kernels.point import Point
+from ...kernels.roofline import Roofline
 from ...kernels.row import Row
 from ...kernels.toolchain import Audit, sass
 from ...kernels.workloads import WORKLOADS
-from ...kernels.workloads.roofline import Roofline
 from ...results.descriptions import conditions, labelled
 from ...results.store import Store
-from ...results.store.lookup import find_point
+from ...results.store.point_lookup import find_point
 from ...results.store.schema import Record
 
 SHOWN_LINES = 80  # of a loop, after runs of one opcode are folded
@@ -35,7 +35,7 @@ def explain(point: str, store: Store = "runs", run: str | None = None, full: boo
         lines += [f"  {text}" for text in (row["reason"], ", ".join(row["flags"] or ())) if text]
         analysis = None
         try:
-            analysis = Analyst(gpu).examine(stored.point, rebuilt)
+            analysis = KernelBuilder(gpu).examine(stored.point, rebuilt)
         except NoMeasurement as end:
             lines += [f"  here: {end}"] * (str(end) != row["reason"])
         except Unavailable as lack:

@@ -8,8 +8,8 @@ from importlib import metadata
 from typing import NamedTuple
 
 from ...kernels.errors import NoMeasurement, Unavailable
-from ...kernels.families import FAMILIES, INSTRUCTIONS
 from ...kernels.hardware import Gpu, gpus
+from ...kernels.instructions import FAMILIES, INSTRUCTIONS
 from ...kernels.point import Point
 from ...kernels.toolchain import Kernel, cache, compiler
 from ...kernels.workloads import WORKLOADS

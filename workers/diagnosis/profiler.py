@@ -18,7 +18,7 @@ from ...kernels.point import Point
 from ...kernels.row import Row
 from ...kernels.toolchain import sass
 from ...kernels.toolchain.audit import count_opcodes
-from ...kernels.toolchain.own_kernel import kernel_name
+from ...kernels.toolchain.user_source import kernel_name
 from ...kernels.workloads import WORKLOADS
 from ...kernels.workloads.custom.planner import entry_of, is_function
 
@@ -118,7 +118,7 @@ def _launch_profiled(point: Point) -> dict[str, float]:
 
     device, row = CudaDevice(), Row()
     try:
-        analysis = device.analyst.analyse(point, row)
+        analysis = device.builder.analyse(point, row)
     except NoMeasurement as end:
         raise BadInput(f"on {device.card.gpu_name} this point is {end.status}: {end}") from None
     plan, audit = analysis.plan, analysis.audit

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from ...kernels.plan import Analysis
 from ...kernels.row import Row
-from ..cuda.tools import Tools
+from ..cuda.run_context import RunContext
 from ..measure import Harness
 from .custom import custom_job
 from .external import ExternalJob
@@ -13,7 +13,7 @@ from .harness import EventHarness
 from .job import Job
 from .loops import ldmatrix, microbench
 
-RUNNERS: dict[str, Callable[[Tools, Analysis, Row], Job | Harness]] = {
+RUNNERS: dict[str, Callable[[RunContext, Analysis, Row], Job | Harness]] = {
     "microbench": microbench,
     "ldmatrix": ldmatrix,
     "gemm": gemm_job,
@@ -21,6 +21,6 @@ RUNNERS: dict[str, Callable[[Tools, Analysis, Row], Job | Harness]] = {
 }
 
 
-def load(tools: Tools, analysis: Analysis, row: Row) -> Harness:
+def load(tools: RunContext, analysis: Analysis, row: Row) -> Harness:
     supplied = RUNNERS.get(analysis.point.workload, ExternalJob)(tools, analysis, row)
     return EventHarness(tools, analysis, supplied, row) if isinstance(supplied, Job) else supplied

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from ...kernels.hardware import DTYPES
 from ..checks import Evidence, Output
 from ..cuda.context import POISON, Buffer, set_bytes
-from ..cuda.guards import Guarded
-from ..cuda.support import Answer, comparisons
-from ..cuda.tools import Tools
+from ..cuda.guard_bands import Guarded
+from ..cuda.helper_kernels import Answer, comparisons
+from ..cuda.run_context import RunContext
 from .job import Array, Case, Job, Series
 
 # The bytes that outputs are filled with, in turn: NaN, and each type's two ends. Every answer is far from
@@ -27,12 +27,12 @@ class _Slot(NamedTuple):
 
 
 class Buffers:
-    def __init__(self, tools: Tools, job: Job) -> None:
+    def __init__(self, tools: RunContext, job: Job) -> None:
         self._tools, self._job = tools, job
         self._outputs = [array for array in job.arrays if array.rows]
         self.changed = {output.name for output in self._outputs}  # by a launch, as far as has been seen
         self.series: dict[int, Series] = {}  # by their number of launches
-        self._tallies = tools.support.tallies(4 * len(POISONS["float"]) * len(self._outputs) + 1)
+        self._tallies = tools.helpers.tallies(4 * len(POISONS["float"]) * len(self._outputs) + 1)
         self._slots: dict[_Slot, int] = {}  # each with its launches, in the order of the tallies
         self._first_written: dict[_Slot, float] = {}
         # Three words for each array: whether it has changed, and the damage to its two guard bands.
@@ -75,7 +75,7 @@ class Buffers:
         if again or case is not self._loaded:
             self._watch_inputs()
             for name in self._guarded.keys() - self.changed:
-                self._tools.support.restore(self._guarded[name].copies, case.values[name])
+                self._tools.helpers.restore(self._guarded[name].copies, case.values[name])
             self._loaded = case
 
     def _restore(self, count: int) -> None:
@@ -83,7 +83,7 @@ class Buffers:
         for array in self._job.arrays:
             if array.name in self.changed:
                 copies, values = self._guarded[array.name].first(count), self._loaded.values.get(array.name)
-                self._tools.support.restore(copies, values, self._poison(array))
+                self._tools.helpers.restore(copies, values, self._poison(array))
 
     def put_back(self, count: int) -> None:
         self._turn += 1
@@ -107,7 +107,7 @@ class Buffers:
             copies = self._guarded[output.name].first(count)
             self._slots[slot] = self._slots.get(slot, 0) + copies.number
             compared = copies._replace(size=output.rows * output.stride * DTYPES[output.type].bits // 8)
-            tally = partial(self._tools.support.tally, self._tallies[list(self._slots).index(slot)], compared)
+            tally = partial(self._tools.helpers.tally, self._tallies[list(self._slots).index(slot)], compared)
             tally(
                 output.type,
                 output.columns,
@@ -119,7 +119,7 @@ class Buffers:
     def _watch_inputs(self) -> None:
         for marks, (name, guarded) in zip(self._marks, self._guarded.items(), strict=False):
             if self._loaded and name not in self.changed:
-                self._tools.support.notice_change(marks, guarded.copies, self._loaded.values[name])
+                self._tools.helpers.notice_change(marks, guarded.copies, self._loaded.values[name])
 
     def _watch_buffers(self) -> None:
         """Queues a look at the guard bands, and at the inputs."""

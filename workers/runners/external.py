@@ -11,14 +11,14 @@ from ...kernels.row import Row
 from ...kernels.workloads import WORKLOADS, Output
 from ..cuda.context import address, upload
 from ..cuda.launch import Launcher
-from ..cuda.tools import Tools
+from ..cuda.run_context import RunContext
 from .job import Array, Buffers, Case, Job, answers_of, output_array
 
 _TYPES = {dtype.numpy: name for name, dtype in DTYPES.items() if dtype.bits >= 8 and name != "tf32"}
 
 
 class ExternalJob(Job):
-    def __init__(self, tools: Tools, analysis: Analysis, row: Row) -> None:
+    def __init__(self, tools: RunContext, analysis: Analysis, row: Row) -> None:
         workload, plan = WORKLOADS[analysis.point.workload], analysis.plan
         sets = [workload.arguments(analysis.settings, plan, np.random.default_rng([SEED, n])) for n in (0, 1)]
         self._arguments = given = sets[0]

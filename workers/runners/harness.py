@@ -15,9 +15,9 @@ from ...kernels.row import Flag, Row
 from .. import checks
 from ..checks import Evidence
 from ..cuda.context import elapsed_us
-from ..cuda.tools import Tools
+from ..cuda.run_context import RunContext
 from ..measure import Timed
-from ..timing import protocol, stamps
+from ..timing import protocol, timestamps
 from ..timing.events import COOLDOWN, SAMPLE_US, EventTimer, Marks, Span
 from .buffers import Buffers
 from .job import Case, Job
@@ -33,7 +33,7 @@ STAMPED_LAUNCHES = 5  # since one launch's cycles scatter
 
 
 class EventHarness:
-    def __init__(self, tools: Tools, analysis: Analysis, job: Job, row: Row) -> None:
+    def __init__(self, tools: RunContext, analysis: Analysis, job: Job, row: Row) -> None:
         self._tools, self._analysis, self._job, self._row = tools, analysis, job, row
         self._mode, self._is_cold = analysis.settings.get("mode", "burst"), analysis.cache == "cold"
         # Checks are rests for the tensor cores, which would change a sustained rate or another's protocol.
@@ -79,7 +79,7 @@ class EventHarness:
         for number, (first, last) in enumerate(marks):
             buffers.load(cases[(number + 1) // 2 % len(cases)], again=True)
             buffers.put_back(count)
-            with self._tools.support.gate():
+            with self._tools.helpers.gate():
                 first.record()
                 buffers.series[count].launch()
                 last.record()
@@ -120,8 +120,10 @@ class EventHarness:
             return Timed(columns)
         if self._job.stamps is not None:
             launches = [self._stamped_launch() for _ in range(STAMPED_LAUNCHES)]
-            cycles = statistics.median(stamps.span(blocks).sm_cycles for blocks in launches)
-            return Timed(columns | {"fma_per_clk_per_sm": flops / 2 / cycles}, stamps.placement(launches[0]))
+            cycles = statistics.median(timestamps.span(blocks).sm_cycles for blocks in launches)
+            return Timed(
+                columns | {"fma_per_clk_per_sm": flops / 2 / cycles}, timestamps.placement(launches[0])
+            )
         # Blocks are dealt out over the SMs, so as many SMs run as there are blocks, up to all of them.
         sm_count = self._tools.context.gpu.sm_count
         sms = min(row.get("grid_blocks", sm_count), sm_count) if row.get("kernel_count") == 1 else sm_count
@@ -132,9 +134,9 @@ class EventHarness:
     def _stamped_launch(self) -> NDArray[Any]:
         assert self._job.stamps is not None
         if self._is_cold:
-            self._tools.support.evict()
+            self._tools.helpers.evict()
         self._buffers.series[1].launch()
-        return self._job.stamps.get().view(stamps.STAMP)
+        return self._job.stamps.get().view(timestamps.STAMP)
 
     def check_timed(self) -> Evidence:
         if not self._job.is_pure:
@@ -177,7 +179,7 @@ class EventHarness:
                 self._buffers.series[1].launch()
             self._buffers.put_back(count)
             if self._is_cold:
-                self._tools.support.evict()
+                self._tools.helpers.evict()
             marks.append(span(self._buffers.series[count].launch))
             if is_disturbed := self._mode == "burst" or index == chosen:
                 self._buffers.compare(count)
@@ -188,13 +190,13 @@ class EventHarness:
         marks = []
         for count in counts:
             if self._is_cold and not self._stays_cold:
-                self._tools.support.evict()
+                self._tools.helpers.evict()
             marks.append(span(self._buffers.series[count].launch))
         self._buffers.compare(1)
         return marks
 
 
-def timers_for(tools: Tools, analysis: Analysis, jobs: Sequence[Job]) -> list[EventTimer]:
+def timers_for(tools: RunContext, analysis: Analysis, jobs: Sequence[Job]) -> list[EventTimer]:
     """Timers that may take turns, for pure jobs with equal buffers. Their outputs are not judged."""
     harnesses = [EventHarness(tools, analysis, job, {}) for job in jobs]
     launch_us = min(harness.try_out() for harness in harnesses)  # one for all, so that they share the copies

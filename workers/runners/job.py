@@ -13,7 +13,7 @@ from ...kernels.row import Row
 from ...kernels.toolchain import Audit
 from ..cuda import graphs
 from ..cuda.context import Buffer, upload
-from ..cuda.support import Answer
+from ..cuda.helper_kernels import Answer
 from ..tolerance import UNDEFINED, Tolerance, row_length
 
 Buffers = Mapping[str, Buffer]

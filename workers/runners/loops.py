@@ -5,11 +5,11 @@ from ...kernels.row import Row
 from ...kernels.workloads.ldmatrix import load_chains
 from ...kernels.workloads.microbench import inputs as chain_inputs
 from ...kernels.workloads.microbench.chains import ChainsPlan
-from ..cuda.tools import Tools
+from ..cuda.run_context import RunContext
 from ..timing.in_kernel import LoopHarness, inputs
 
 
-def microbench(tools: Tools, analysis: Analysis, row: Row) -> LoopHarness:
+def microbench(tools: RunContext, analysis: Analysis, row: Row) -> LoopHarness:
     plan, gpu = analysis.plan, tools.context.gpu
     assert isinstance(plan, ChainsPlan) and analysis.audit
     checked = inputs(tools, chain_inputs.checked, plan.chains)
@@ -20,7 +20,7 @@ def microbench(tools: Tools, analysis: Analysis, row: Row) -> LoopHarness:
     return LoopHarness(tools, analysis, row, checked, timed, ceiling and ceiling * op.sparsity)
 
 
-def ldmatrix(tools: Tools, analysis: Analysis, row: Row) -> LoopHarness:
+def ldmatrix(tools: RunContext, analysis: Analysis, row: Row) -> LoopHarness:
     assert isinstance(analysis.plan, load_chains.LoadChainsPlan)
     table = inputs(tools, load_chains.data, analysis.plan.loads)
     return LoopHarness(tools, analysis, row, table, table, tools.context.gpu.smem_bytes_per_clk)

@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from ...kernels.row import Flag, Row
 from .. import checks
 from ..cuda.context import set_bytes
-from ..cuda.tools import Tools
+from ..cuda.run_context import RunContext
 
-MAX_SMS = 256  # mirrored in cuda/support.cu
+MAX_SMS = 256  # mirrored in cuda/helper_kernels.cu
 PROBE_US = 1_000
 PATIENCE_S = 0.5  # without a rise, after which the clock is as high as it goes: it may be locked, or hot
-MOST_S = 3.0
+MAX_S = 3.0
 NEARLY = 0.97  # of a clock, which moves in steps of about 1%
 LOW = 0.8  # of the highest clock seen
 
@@ -20,16 +20,16 @@ LOW = 0.8  # of the highest clock seen
 class Clock:
     """Reads each SM's cycle counter and the time, before and after each of so many spans."""
 
-    def __init__(self, tools: Tools, spans: int) -> None:
-        self._support, self._room = tools.support, tools.context.scratch("clock", spans * 2 * MAX_SMS * 16)
+    def __init__(self, tools: RunContext, spans: int) -> None:
+        self._helpers, self._room = tools.helpers, tools.context.scratch("clock", spans * 2 * MAX_SMS * 16)
         set_bytes(self._room, 0)
         self._readings = iter(self._room.reshape(2 * spans, -1))
 
     @contextmanager
     def span(self) -> Iterator[None]:
-        self._support.read_clocks(next(self._readings))
+        self._helpers.read_clocks(next(self._readings))
         yield
-        self._support.read_clocks(next(self._readings))
+        self._helpers.read_clocks(next(self._readings))
 
     def mhz(self) -> float | None:
         """Over all the spans, on the SMs that were read at both ends."""
@@ -38,11 +38,11 @@ class Clock:
         return float(1e3 * cycles / ns) if ns else None
 
 
-def busy_mhz(tools: Tools) -> float | None:
+def busy_mhz(tools: RunContext) -> float | None:
     """The clock while one thread spins for a moment."""
     clock = Clock(tools, 1)
     with clock.span():
-        tools.support.hold(PROBE_US)
+        tools.helpers.hold(PROBE_US)
     return clock.mhz()
 
 
@@ -70,7 +70,7 @@ class ClockWarmUp:
             now = self._clock()
             if NEARLY * mhz > level:
                 level, rose = mhz, now
-            if now - rose > PATIENCE_S or now - began > MOST_S:
+            if now - rose > PATIENCE_S or now - began > MAX_S:
                 self._target_mhz = level
                 return
 

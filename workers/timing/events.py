@@ -16,8 +16,8 @@ from ...kernels.point import Timing
 from ...kernels.row import Row
 from ..cuda import graphs
 from ..cuda.context import elapsed_us
-from ..cuda.support import GATE_LIMIT_US, Support
-from ..cuda.tools import Tools
+from ..cuda.helper_kernels import GATE_LIMIT_US, HelperKernels
+from ..cuda.run_context import RunContext
 from . import protocol
 from .clock import Clock
 from .protocol import split
@@ -76,8 +76,8 @@ class StreamBlocker:
     short lead. One that outlasts the block keeps up as well: it is waiting for room in the launch queue.
     """
 
-    def __init__(self, support: Support, mode: str) -> None:
-        self._support, self._is_sustained = support, mode == "sustained"
+    def __init__(self, helpers: HelperKernels, mode: str) -> None:
+        self._helpers, self._is_sustained = helpers, mode == "sustained"
         self._host_us, self._outlasted = inf, 0
 
     @contextmanager
@@ -87,9 +87,9 @@ class StreamBlocker:
         host_us = 0 if fills_queue else self._host_us
         is_gated = not (self._is_sustained and device_us > 1.5 * host_us)
         if not is_gated:
-            self._support.hold(HOLD_US + 2 * host_us)
+            self._helpers.hold(HOLD_US + 2 * host_us)
         began = time.perf_counter()
-        with self._support.gate() if is_gated else nullcontext():
+        with self._helpers.gate() if is_gated else nullcontext():
             yield
         queued_us = 1e6 * (time.perf_counter() - began)
         self._host_us = queued_us / spans
@@ -103,14 +103,14 @@ class EventTimer:
     noise_target = 0.005
 
     def __init__(
-        self, tools: Tools, launches: Launches, launch_us: float, mode: str, fixed: Timing | None = None
+        self, tools: RunContext, launches: Launches, launch_us: float, mode: str, fixed: Timing | None = None
     ) -> None:
         self._tools, self._launches, self._mode, self._fixed = tools, launches, mode, fixed
         wanted = max(1, round(SAMPLE_US[mode] / launch_us))
         wanted = (fixed and fixed.launches) or (min(wanted, MAX_IN_A_ROW) if mode == "burst" else wanted)
         self._in_a_row = launches.arrange(min(wanted, MAX_IN_A_ROW))
         self._batch = self._in_a_row * min(wanted // self._in_a_row, MAX_SPANS[mode])
-        self._launch_us, self._blocker = launch_us, StreamBlocker(tools.support, mode)
+        self._launch_us, self._blocker = launch_us, StreamBlocker(tools.helpers, mode)
         self._clocks: list[float] = []  # of each sample since the warm-up
         self._overhead_us = tools.context.keep(_span_overhead_us, partial(_span_overhead_us, tools))
 
@@ -161,7 +161,7 @@ class EventTimer:
         return [us / batch for us, batch in zip(times, batches, strict=True)]
 
 
-def spans(tools: Tools, count: int) -> tuple[Span, Clock]:
+def spans(tools: RunContext, count: int) -> tuple[Span, Clock]:
     """What queues so many spans, and the clock that is read around each."""
     events, clock = iter(tools.context.events(2 * count)), Clock(tools, count)
 
@@ -176,16 +176,16 @@ def spans(tools: Tools, count: int) -> tuple[Span, Clock]:
     return span, clock
 
 
-def _span_overhead_us(tools: Tools) -> float:
+def _span_overhead_us(tools: RunContext) -> float:
     """What a span takes beyond its launches' time in a row, from spans of one and of many idle kernels."""
 
     def idle(count: int) -> None:
         for _ in range(count):
-            tools.support.hold(0)
+            tools.helpers.hold(0)
 
     series = [graphs.capture(partial(idle, count)).launcher() for count in (1, 1 + IDLE_LAUNCHES)]
     span, _ = spans(tools, 2 * IDLE_SPANS)
-    with tools.support.gate():
+    with tools.helpers.gate():
         marks = [list(map(span, series)) for _ in range(IDLE_SPANS)]
     one, many = (statistics.median(elapsed_us(*each) for each in some) for some in zip(*marks, strict=True))
     return one - (many - one) / IDLE_LAUNCHES

@@ -15,13 +15,13 @@ from .. import checks
 from ..checks import Evidence, Output
 from ..cuda import graphs
 from ..cuda.context import POISON, Buffer, address, by_value, elapsed_us, set_bytes, upload
-from ..cuda.guards import Guarded
-from ..cuda.support import Answer, comparisons
-from ..cuda.tools import Tools
+from ..cuda.guard_bands import Guarded
+from ..cuda.helper_kernels import Answer, comparisons
+from ..cuda.run_context import RunContext
 from ..measure import Timed
 from ..tolerance import Tolerance
-from . import events, protocol, stamps
-from .stamps import STAMP, Span
+from . import events, protocol, timestamps
+from .timestamps import STAMP, Span
 
 ARGUMENTS = np.dtype(
     [(name, "<u8") for name in ("operands", "initial", "metadata", "out", "stamps", "starts")]
@@ -46,7 +46,7 @@ class Inputs:
     answer: Answer
 
 
-def inputs(tools: Tools, make: Callable[..., LoopData], *arguments: Hashable) -> Inputs:
+def inputs(tools: RunContext, make: Callable[..., LoopData], *arguments: Hashable) -> Inputs:
     def send() -> Inputs:
         data = make(*arguments)
         answer = Answer(None, tolerance=Tolerance(floor=np.finfo(float).max))  # any finite value
@@ -73,7 +73,7 @@ class LoopHarness:
 
     def __init__(
         self,
-        tools: Tools,
+        tools: RunContext,
         analysis: Analysis,
         row: Row,
         checked: Inputs,
@@ -96,7 +96,7 @@ class LoopHarness:
         self._function = tools.load(analysis, row)
         self._guarded = Guarded(tools, "out", self._plan.blocks * self._plan.out_bytes_per_block)
         self._out = self._guarded[0]
-        self._tallies = tools.support.tallies(
+        self._tallies = tools.helpers.tallies(
             3
         )  # the checked launch, the last timed one, and the guard bands
         self._graphs: dict[int, Callable[[], None]] = {}
@@ -129,7 +129,7 @@ class LoopHarness:
             checks.flag(self._row, Flag.NOISY)
         typical = sorted(samples, key=self.figure)[len(samples) // 2]
         if protocol.is_too_short(
-            typical.span.time_us, stamps.coarse_tick_ns(one.stamps for one in samples[:3])
+            typical.span.time_us, timestamps.coarse_tick_ns(one.stamps for one in samples[:3])
         ):
             checks.flag(self._row, Flag.COARSE_TIMER)
         clocks = [sample.span.clock_mhz for sample in samples if sample.span.clock_mhz]
@@ -141,7 +141,7 @@ class LoopHarness:
         }
         if plan.fma_per_step:
             columns["fma_per_clk_per_sm"] = steps_per_clk * plan.fma_per_step
-        return Timed(columns, stamps.placement(typical.stamps))
+        return Timed(columns, timestamps.placement(typical.stamps))
 
     def check_timed(self) -> Evidence:
         if not self._is_plain:
@@ -177,7 +177,7 @@ class LoopHarness:
         slots = 1 << (ceil_div(STREAMED_L2S * (context.gpu.l2_bytes or 1), slot_bytes) - 1).bit_length()
         self._arguments["slot_mask"] = slots - 1
         return context.filled(
-            "stream", slots * slot_bytes, given.key, lambda to: self._tools.support.repeat(to, given.operands)
+            "stream", slots * slot_bytes, given.key, lambda to: self._tools.helpers.repeat(to, given.operands)
         )
 
     def _reserve(self, launches: int, name: str = "stamps") -> Buffer:
@@ -195,7 +195,7 @@ class LoopHarness:
 
     def _tally(self, slot: int) -> None:
         out_type, columns = self._given.data.out_type, self._columns
-        self._tools.support.tally(
+        self._tools.helpers.tally(
             self._tallies[slot], self._guarded.copies, out_type, columns, columns, self._given.answer
         )
 
@@ -222,7 +222,7 @@ class LoopHarness:
         for index, (first, last) in enumerate(pairwise(marks)):  # each is read while the next runs
             event_us, at = elapsed_us(first, last), index * self._launch_bytes
             found = self._tools.context.read(room[at + STARTS_BYTES : at + self._launch_bytes]).view(STAMP)
-            samples.append(Sample(stamps.span(found), event_us, found))
+            samples.append(Sample(timestamps.span(found), event_us, found))
         return samples
 
     def back_to_back(self, launches: int) -> list[Sample]:
@@ -242,7 +242,7 @@ class LoopHarness:
         marks = []
         for count in counts:
             if self._is_streamed:  # a graph reads the same operands each time
-                self._tools.support.evict()
+                self._tools.helpers.evict()
             marks.append(span(self._graphs[count]))
         return marks
 

@@ -12,10 +12,10 @@ from ...kernels.workloads.base import SETTLE_S, SUSTAIN_S
 S = TypeVar("S")
 
 FIRST_SAMPLES = 3
-MOST_SAMPLES = 15
+MAX_SAMPLES = 15
 KEPT_SAMPLES = 400  # of a sustained run
 COARSE_TICK_NS = 500  # under this, the timer's step is small beside any loop's fixed costs
-LEAST_TICKS = 100  # in a launch whose time is known to 1%
+MIN_TICKS = 100  # in a launch whose time is known to 1%
 
 
 class Sampler(Protocol, Generic[S]):
@@ -65,7 +65,7 @@ def is_steady(figures: Sequence[float], target: float) -> bool:
 
 def is_too_short(time_us: float, tick_ns: int) -> bool:
     """Whether a launch's time, and the clock that follows from it, are spoilt by the timer's step."""
-    return tick_ns >= COARSE_TICK_NS and 1e3 * time_us < LEAST_TICKS * tick_ns
+    return tick_ns >= COARSE_TICK_NS and 1e3 * time_us < MIN_TICKS * tick_ns
 
 
 def collect(
@@ -87,7 +87,7 @@ def collect(
     if mode == "sustained":
         return for_seconds(sampler, SUSTAIN_S, clock)[-KEPT_SAMPLES:]
     samples = sampler.sample(FIRST_SAMPLES)
-    while len(samples) < MOST_SAMPLES and not is_steady(
+    while len(samples) < MAX_SAMPLES and not is_steady(
         list(map(sampler.figure, samples)), sampler.noise_target
     ):
         samples += sampler.sample(2)

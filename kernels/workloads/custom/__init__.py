@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from ... import arithmetic
+from ... import expressions
 from ...axes import Settings
 from ...hardware import Gpu
 from ...plan import Analysis, Plan
@@ -34,10 +34,10 @@ class Custom(Workload):
         inputs = [one for one in arguments if not one.get("output") and one.get("fill") != "zeros"]
         sizes = [one.get("shape") or [one.get("size")] for one in inputs if "tensor_map" not in one]
         texts = [kernel.get("flops"), *(text for extents in sizes for text in extents)]
-        used = {name for text in texts if text for name in arithmetic.names(str(text))}
+        used = {name for text in texts if text for name in expressions.names(str(text))}
         for scalar in reversed(arguments):  # its value may name the scalars before it
             if scalar["name"] in used:
-                used = used - {scalar["name"]} | arithmetic.names(str(scalar["value"]))
+                used = used - {scalar["name"]} | expressions.names(str(scalar["value"]))
         return set(self.problem) | used - {"sm_count", WARPS.name, BLOCKS.name}
 
     def burst_s(self, settings: Settings) -> float:

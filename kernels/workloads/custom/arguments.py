@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ... import arithmetic
+from ... import expressions
 from ...axes import Settings
 from ...errors import Failed
 from ...hardware import DTYPES
 
 MAP_BYTES = 128
-MOST_BOX = 256
+MAX_BOX = 256
 
 
 @dataclass(frozen=True)
@@ -69,8 +69,8 @@ class TensorMap:
         row_bytes = self.box[-1] * element_bytes
         if not rank == len(self.box) == len(self.strides) <= 5:
             return f"its box {list(self.box)} and shape {list(self.shape)} need as many extents, up to 5"
-        if max(self.box) > MOST_BOX:
-            return f"its box {list(self.box)} has an extent over {MOST_BOX}"
+        if max(self.box) > MAX_BOX:
+            return f"its box {list(self.box)} has an extent over {MAX_BOX}"
         if row_bytes % 16:
             return f"a row of its box has {row_bytes} bytes, and must have a multiple of 16"
         if 0 < self.swizzle < row_bytes:
@@ -96,7 +96,7 @@ class Numbers:
 
     def number(self, what: str, text: str) -> float:
         try:
-            return arithmetic.evaluate(text, self.variables)
+            return expressions.evaluate(text, self.variables)
         except ValueError as error:
             raise Failed(f"{what}: {error}") from None
 

@@ -14,13 +14,13 @@ from ...hardware.occupancy import MAX_WARPS_PER_BLOCK
 from ...plan import Plan
 from ...row import Row
 from ...toolchain import Audit, Binary, Expected
-from ...toolchain.own_kernel import OwnKernel, without_comments
+from ...toolchain.user_source import UserSource, without_comments
 from .arguments import Argument, Numbers, TensorMap
 from .labels import check_labels
 
 CACHE_MODES = ("cold", "warm")
-MOST_CLUSTER = 16
-MOST_THREADS = 32 * MAX_WARPS_PER_BLOCK
+MAX_CLUSTER = 16
+MAX_THREADS = 32 * MAX_WARPS_PER_BLOCK
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,8 +99,8 @@ def plan(
     cluster = numbers.wholes("cluster", definition.get("cluster", ()))
     cluster = cluster if prod(cluster) > 1 else ()
     _require_possible(given, grid, cluster, gpu)
-    if prod(block) > MOST_THREADS and definition["block"] != ["32 * warps_per_block"]:
-        raise Infeasible(f"its block has {prod(block)} threads, and may have {MOST_THREADS}")
+    if prod(block) > MAX_THREADS and definition["block"] != ["32 * warps_per_block"]:
+        raise Infeasible(f"its block has {prod(block)} threads, and may have {MAX_THREADS}")
     columns = work.columns | {"warps_per_block": ceil_div(prod(block), 32), "grid_blocks": prod(grid)}
     if cluster:
         columns["cluster"] = prod(cluster)
@@ -128,11 +128,11 @@ def _kernel(
     settings: Settings,
     constants: Settings,
     gpu: Gpu,
-) -> OwnKernel:
+) -> UserSource:
     texts = (definition["source"], *attached.get("headers", {}).values())
     # `cache` is ours as well as a name that a kernel may use, so it is a macro only where the code has it.
     macros = [name for name in constants if name != "cache" or any(map(_has_cache, texts))]
-    return OwnKernel(
+    return UserSource(
         definition["source"],
         entry_of(definition, settings),
         gpu.target,
@@ -188,9 +188,9 @@ def _require_possible(
     for one in maps:
         if objection := one.objection():
             raise Infeasible(f"the tensor map {one.name} cannot be made: {objection}")
-    if prod(cluster) > MOST_CLUSTER or any(a % b for a, b in zip((*grid, 1, 1), cluster, strict=False)):
+    if prod(cluster) > MAX_CLUSTER or any(a % b for a, b in zip((*grid, 1, 1), cluster, strict=False)):
         raise Infeasible(
-            f"clusters of {list(cluster)} must tile the grid {list(grid)}, with up to {MOST_CLUSTER} blocks"
+            f"clusters of {list(cluster)} must tile the grid {list(grid)}, with up to {MAX_CLUSTER} blocks"
         )
     needed = sum(one.bytes for one in given if isinstance(one, Argument))
     if gpu.memory_bytes and needed > gpu.memory_bytes:

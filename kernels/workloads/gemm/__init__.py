@@ -6,12 +6,12 @@ from typing import Any
 
 from ...axes import Choice, Integer, Settings, Shape, ShapeAxis, Switch, Value
 from ...errors import Infeasible, Unsupported
-from ...families import FAMILY_ALIASES
 from ...hardware import FP8, TYPE_ALIASES, Gpu, natural_accumulator
+from ...instructions import FAMILY_ALIASES
 from ...plan import Analysis, Plan
 from ...point import Point, Timing
 from ..base import ACCUMULATE_TYPE, FILL, INPUT_TYPE, MODE, Workload
-from . import advice, mma, models, wgmma, wmma
+from . import advice, hopper, llm, mma, wmma
 from .layout import Layout
 from .tiling import GemmPlan
 
@@ -25,7 +25,7 @@ _TUNING = {
     "wgmma": ("tile", "warps_per_block", "blocks_per_sm", "stages", "cluster", *_HOPPER),
 }
 _FIRST_SM = {"f16": 70, "s8": 72, "bf16": 80, "tf32": 80, "e4m3": 89, "e5m2": 89}
-_PLANNERS = {"wmma": wmma.plan, "mma": mma.plan, "wgmma": wgmma.plan}
+_PLANNERS = {"wmma": wmma.plan, "mma": mma.plan, "wgmma": hopper.plan}
 
 
 class Gemm(Workload):
@@ -162,7 +162,7 @@ class Gemm(Workload):
         return self.plan(point, gpu).expected_us
 
     def layers(self, config: Any, tensor_parallel: int) -> list[dict[str, Value]]:
-        return models.layers(config, tensor_parallel)
+        return llm.layers(config, tensor_parallel)
 
     def written_bytes(self, plan: Plan) -> float:
         assert isinstance(plan, GemmPlan)

@@ -3,9 +3,7 @@
 from collections.abc import Iterator
 
 from ...hardware import Gpu
-from ...row import Flag
-from ..base import NEARLY_ALL
-from ..roofline import (
+from ...roofline import (
     AT_MEMORY_ROOF,
     LAUNCH_US,
     Record,
@@ -15,7 +13,9 @@ from ..roofline import (
     is_at_memory_roof,
     last_wave,
 )
-from . import wgmma
+from ...row import Flag
+from ..base import NEARLY_ALL
+from . import hopper
 from .tiling import GemmPlan
 
 AT_PEAK = 0.7  # the power limit lets no GEMM on random data stay much nearer
@@ -125,7 +125,7 @@ def _tuning(plan: GemmPlan, gpu: Gpu, row: Record, for_mma: str) -> str:
     """wgmma's planner has already weighed the usual remedies, unless the spec set those axes itself."""
     if row["instruction"] != "wgmma":
         return for_mma if row["instruction"] == "mma" else _another(gpu)
-    free = wgmma.plan(plan.layout, {}, gpu)
+    free = hopper.plan(plan.layout, {}, gpu)
     chosen = {**free.columns, "blocks_per_sm": free.blocks_per_sm}
     changes = [
         f"{name} {chosen[name]}".lower() for name in _PLANNED if chosen[name] not in (None, row.get(name))

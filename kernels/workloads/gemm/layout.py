@@ -8,11 +8,11 @@ from itertools import accumulate, pairwise
 from math import sqrt
 from typing import NamedTuple, TypeVar, cast
 
-from ... import families
+from ... import instructions
 from ...axes import Settings, Shape
 from ...errors import Unsupported
-from ...families.instruction import Instruction
 from ...hardware import DTYPES, FP8, SEED, Gpu, ceil_div, round_up
+from ...instructions.base import Instruction
 from ...row import Row
 
 Form = TypeVar("Form", bound=Instruction)
@@ -227,7 +227,7 @@ class Layout:
     def instruction(self, family: type[Form] | str, m: int, n: int, gpu: Gpu, k_bytes: int = 32) -> Form:
         name = family if isinstance(family, str) else family.__name__.lower()
         shape = Shape(m, n, k_bytes // self.element_bytes)
-        op = families.find(name, str(shape), self.input_type, self.accumulate_type)
+        op = instructions.find(name, str(shape), self.input_type, self.accumulate_type)
         if not op or not op.runs_on(gpu.sm):
             raise Unsupported(
                 f"this GEMM is built on {name} {shape} {self.input_type}, which {gpu.arch} lacks"

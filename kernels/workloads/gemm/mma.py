@@ -2,9 +2,9 @@
 
 from ...axes import Settings, Shape
 from ...errors import Infeasible, Unsupported
-from ...families.mma import Mma
 from ...hardware import DTYPES, PARTITIONS, Gpu, ceil_div
 from ...hardware.occupancy import MAX_WARPS_PER_BLOCK, REGISTERS_PER_PARTITION
+from ...instructions.mma import Mma
 from ...toolchain import Expected
 from .layout import Layout
 from .tiling import (

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from ...axes import Settings, Shape
 from ...errors import Infeasible, Unsupported
-from ...families import ptx
-from ...families.instruction import Instruction
 from ...hardware import Gpu, ceil_div, round_up
+from ...instructions import ptx
+from ...instructions.base import Instruction
 from ...plan import Plan
 from ...row import Row
 from ...toolchain import Kernel

@@ -4,9 +4,9 @@ from math import isqrt, prod
 
 from ...axes import Settings, Shape
 from ...errors import Infeasible
-from ...families.wmma import Wmma
 from ...hardware import DTYPES, Gpu, ceil_div
 from ...hardware.occupancy import MAX_WARPS_PER_BLOCK
+from ...instructions.wmma import Wmma
 from ...toolchain import Expected
 from .layout import Layout
 from .tiling import GemmPlan, asked_tile, kernel, require_forms, smem_for, tiling_columns

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from ...axes import Settings
 from ...errors import Unsupported
-from ...families import ptx
 from ...hardware import SEED, SMEM_ROW_BYTES, Gpu, conflict_ways
+from ...instructions import ptx
 from ...plan import CHECKED_TRIPS, LoopData, LoopPlan, choose_trips
 from ...toolchain import Expected, Kernel
 

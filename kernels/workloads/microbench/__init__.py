@@ -3,17 +3,17 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from ... import families
+from ... import instructions
 from ...axes import Choice, Integer, Settings, ShapeAxis, Switch, Value
-from ...families import FAMILIES, FAMILY_ALIASES, INSTRUCTIONS, SOURCES
-from ...families.instruction import Instruction
 from ...hardware import SCALE_TYPES, Gpu, natural_accumulator
+from ...instructions import FAMILIES, FAMILY_ALIASES, INSTRUCTIONS, SOURCES
+from ...instructions.base import Instruction
 from ...plan import Analysis, Plan
 from ...point import Point
 from ...row import Row
 from ...toolchain import Audit
 from ..base import ACCUMULATE_TYPE, BLOCKS, FILL, INPUT_TYPE, MODE, SMEM_PADDING, WARPS, Workload
-from . import advice, chains, model
+from . import advice, chains, prediction
 
 _SOURCE_WORDS = {"registers": "registers", "global": "global memory", "tensor_memory": "tensor memory"}
 
@@ -113,10 +113,10 @@ class Microbench(Workload):
         names: list[str] = []
         for axis in self.coupled[:4]:
             names.append(settings[axis])
-            if tuple(names) not in families.BEGINNINGS:
+            if tuple(names) not in instructions.BEGINNINGS:
                 return "PTX has no " + " into ".join([" ".join(names[:3]), *names[3:]])
-        if not (op := families.find(*(settings[axis] for axis in chains.FORM))):
-            needs = _nearest_variants(families.variants(*names), settings)
+        if not (op := instructions.find(*(settings[axis] for axis in chains.FORM))):
+            needs = _nearest_variants(instructions.variants(*names), settings)
             return "{} {} {} into {} needs {}".format(*names, needs)
         if settings["operands"] not in op.sources:
             source = _SOURCE_WORDS[settings["operands"]]
@@ -133,13 +133,13 @@ class Microbench(Workload):
 
     def model(self, plan: Plan, gpu: Gpu, audit: Audit, warps_per_sm: int) -> Row:
         assert isinstance(plan, chains.ChainsPlan)
-        if found := model.estimate(plan.chains, gpu, audit, warps_per_sm):
+        if found := prediction.estimate(plan.chains, gpu, audit, warps_per_sm):
             return {"model_fma_per_clk_per_sm": found.fma_per_clk_per_sm, "bound": found.bound}
         return {}
 
     def explain_model(self, analysis: Analysis, gpu: Gpu, warps_per_sm: int) -> Iterator[str]:
         assert isinstance(analysis.plan, chains.ChainsPlan) and analysis.audit
-        if found := model.estimate(analysis.plan.chains, gpu, analysis.audit, warps_per_sm):
+        if found := prediction.estimate(analysis.plan.chains, gpu, analysis.audit, warps_per_sm):
             limits = ", ".join(f"{name} {cycles:.1f}" for name, cycles in found.step_cycles.items())
             yield f"The model is bound by {found.bound}. Cycles that a step needs for: {limits}"
 

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from ... import families
-from ...families.instruction import Instruction
+from ... import instructions
 from ...hardware import PARTITIONS, Gpu
+from ...instructions.base import Instruction
 from ...toolchain import Audit
-from . import model
+from . import prediction
 from .chains import Chains
 
 WORTH_A_CHANGE = 1.05  # a rate over the present one
-MOST_ILP, MOST_WARPS = 8, 16  # that are proposed
+MAX_ILP, MAX_WARPS = 8, 16  # that are proposed
 
 
 def for_lowered(op: Instruction, gpu: Gpu, audit: Audit) -> Iterator[str]:
@@ -26,7 +26,7 @@ def for_lowered(op: Instruction, gpu: Gpu, audit: Audit) -> Iterator[str]:
 
 
 def for_native(chains: Chains, gpu: Gpu, audit: Audit, warps: int) -> Iterator[str]:
-    now = model.estimate(chains, gpu, audit, warps)
+    now = prediction.estimate(chains, gpu, audit, warps)
     if not now:
         yield "The model has no constants for this here: sweep ilp and warps_per_block to see what they gain."
     elif gains := list(_gains(chains, gpu, audit, warps, now.fma_per_clk_per_sm)):
@@ -48,12 +48,12 @@ def _gains(chains: Chains, gpu: Gpu, audit: Audit, warps: int, now: float) -> It
     """For each axis that the model expects to help, the smallest change that gets all it can give."""
 
     def rate(warps: int = warps, **changes: Any) -> float:
-        found = model.estimate(replace(chains, **changes), gpu, audit, warps)
+        found = prediction.estimate(replace(chains, **changes), gpu, audit, warps)
         return found.fma_per_clk_per_sm if found else 0
 
     source = _nearest_source(chains.op)
-    ilps = () if chains.op.is_async else range(chains.ilp + 1, MOST_ILP + 1)
-    more_warps = range(warps - warps % PARTITIONS + PARTITIONS, MOST_WARPS + 1, PARTITIONS)
+    ilps = () if chains.op.is_async else range(chains.ilp + 1, MAX_ILP + 1)
+    more_warps = range(warps - warps % PARTITIONS + PARTITIONS, MAX_WARPS + 1, PARTITIONS)
     for rates in (
         {"smem_padding 16": rate(smem_padding=16)},
         {f"ilp {ilp}": rate(ilp=ilp) for ilp in ilps},
@@ -71,12 +71,12 @@ def _nearest_source(op: Instruction) -> str:
 
 
 def _largest(like: Instruction, gpu: Gpu) -> Instruction | None:
-    return families.largest(gpu.sm, like.input_type, like.accumulate_type, like.is_sparse, like.scaling)
+    return instructions.largest(gpu.sm, like.input_type, like.accumulate_type, like.is_sparse, like.scaling)
 
 
 def _saturated_rate(op: Instruction, gpu: Gpu) -> float | None:
     chains = Chains(op, _nearest_source(op), 16, ilp=1 if op.is_async else 4, unroll=1, sm=gpu.sm)
-    found = model.estimate_native(chains, gpu, op.shape, 2 * PARTITIONS)
+    found = prediction.estimate_native(chains, gpu, op.shape, 2 * PARTITIONS)
     return found and found.fma_per_clk_per_sm
 
 

@@ -3,13 +3,13 @@
 from dataclasses import dataclass, replace
 from functools import cache
 
-from ... import families
+from ... import instructions
 from ...axes import Settings
 from ...errors import Infeasible, Unsupported
-from ...families import ptx
-from ...families.instruction import Instruction
 from ...hardware import DTYPES, PARTITIONS, SMEM_ROW_BYTES, Gpu, ceil_div, round_up
 from ...hardware.occupancy import MAX_REGISTERS_PER_THREAD, TENSOR_MEMORY_COLUMNS
+from ...instructions import ptx
+from ...instructions.base import Instruction
 from ...plan import LoopPlan, choose_trips
 from ...row import Flag, Row
 from ...toolchain import Expected, Kernel
@@ -107,7 +107,7 @@ class ChainsPlan(LoopPlan):
 
 
 def plan(settings: Settings, gpu: Gpu, blocks_asked: bool) -> ChainsPlan:
-    op = families.find(*(settings[name] for name in FORM))
+    op = instructions.find(*(settings[name] for name in FORM))
     assert op, "the sweep leaves out what PTX does not have"
     operands, ilp, warps = settings["operands"], settings["ilp"], settings["warps_per_block"]
     _check(op, gpu, operands, ilp, warps)

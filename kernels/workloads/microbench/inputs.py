@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ...families.instruction import Instruction, Words
-from ...families.mma import bit_operation
 from ...hardware import DTYPES, NARROW, SEED, Bytes, Values, draw, rounded, to_bytes
+from ...instructions.base import Instruction, Words
+from ...instructions.mma import bit_operation
 from ...plan import CHECKED_TRIPS, LoopData
 from .chains import Chains
 

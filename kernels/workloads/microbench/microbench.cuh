@@ -1,5 +1,5 @@
 // ILP chains of D += A x B in a timed loop. `Op` is generated from a row of the instruction table
-// (kernels/families/), whose family also lays the operands out.
+// (kernels/instructions/), whose family also lays the operands out.
 #pragma once
 #include "ldmatrix.cuh"
 #include "timed.cuh"

@@ -2,11 +2,11 @@
 
 from ....kernels.plan import Analysis
 from ....kernels.row import Row
-from ...cuda.tools import Tools
+from ...cuda.run_context import RunContext
 from ..job import Job
 from .function import FunctionJob
 from .job import KernelJob
 
 
-def custom_job(tools: Tools, analysis: Analysis, row: Row) -> Job:
+def custom_job(tools: RunContext, analysis: Analysis, row: Row) -> Job:
     return (KernelJob if analysis.plan.kernel else FunctionJob)(tools, analysis, row)

@@ -23,9 +23,9 @@ from ....kernels.workloads.custom.planner import python_values
 from ...cuda import graphs
 from ...cuda.context import is_usable, runtime
 from ...cuda.graphs import Graph, Launched
-from ...cuda.tools import Tools
+from ...cuda.run_context import RunContext
 from ...device import DeviceFault
-from ...python import modules, settings, triton_kernels
+from ...python import global_state, loader, triton_kernels
 from ..job import Buffers, Series
 from .arrays import library
 from .job import UserJob
@@ -41,7 +41,7 @@ _TIMEABLE = {"memcpy", "memset", "empty", "mem_alloc", "mem_free"}  # beside ker
 
 
 class FunctionJob(UserJob):
-    def __init__(self, tools: Tools, analysis: Analysis, row: Row) -> None:
+    def __init__(self, tools: RunContext, analysis: Analysis, row: Row) -> None:
         point = analysis.point
         assert point.definition
         self._arrays = library(point.definition["arrays"])
@@ -49,7 +49,7 @@ class FunctionJob(UserJob):
         self._graphs: list[Graph] = []  # a library may free its workspace with any of them
         with self._blamed():
             try:
-                self._function = modules.entry(point.definition, point.attached)
+                self._function = loader.entry(point.definition, point.attached)
                 if "triton" in (*sys.modules, *point.attached["imports"]):
                     triton_kernels.watch(tools.context.gpu.target)
             except ModuleNotFoundError as error:
@@ -63,8 +63,8 @@ class FunctionJob(UserJob):
 
     def begin(self, buffers: Buffers, reset: Callable[[], None]) -> None:
         """A call that is really run compiles, tunes and allocates. The next show what a call launches."""
-        settings.forget_compiled()
-        self._on_close.enter_context(settings.preserved())
+        global_state.forget_compiled()
+        self._on_close.enter_context(global_state.preserved())
         call = partial(self._call, self._handed(buffers))
         reset()
         with self._blamed(), graphs.stream(), self._arrays.on_stream():
@@ -81,7 +81,7 @@ class FunctionJob(UserJob):
         names = " ".join(one.name or "" for one in self._one_call if isinstance(one, Launched))
         check_labels(*self._plan.labels, self._plan.arguments, self.audit, names)
         if self._row["cache"] == "cold":
-            self.has_own_data = modules.bytes_held_on_gpu() > SMALL_DATA_BYTES
+            self.has_own_data = loader.bytes_held_on_gpu() > SMALL_DATA_BYTES
 
     def bind(self, calls: Sequence[Buffers]) -> Series:
         handed = list(map(self._handed, calls))
@@ -183,7 +183,7 @@ class FunctionJob(UserJob):
         except (NoMeasurement, Unavailable):
             raise
         except (Exception, SystemExit) as error:
-            text, said = modules.described(error), str(error).lower()
+            text, said = loader.described(error), str(error).lower()
             if not is_usable():
                 raise DeviceFault(f"CUDA error: {text}") from error
             if triton_kernels.is_out_of_resources(error) or type(error).__name__ == "OutOfMemoryError":

@@ -13,8 +13,8 @@ from ....kernels.plan import Analysis
 from ....kernels.workloads.custom.arguments import Argument
 from ....kernels.workloads.custom.planner import UserPlan, python_values
 from ...cuda.context import POISON, Buffer, set_bytes, upload
-from ...cuda.support import Answer, Copies
-from ...cuda.tools import Tools
+from ...cuda.helper_kernels import Answer, Copies
+from ...cuda.run_context import RunContext
 from ...timing.events import COOLDOWN
 from ..job import Array, Case, answers_of, output_array
 from .reference import Reference
@@ -31,7 +31,7 @@ def array_of(buffer: Argument) -> Array:
 class Problem:
     """A point's arguments and reference."""
 
-    def __init__(self, tools: Tools, analysis: Analysis) -> None:
+    def __init__(self, tools: RunContext, analysis: Analysis) -> None:
         plan, settings, definition = analysis.plan, analysis.settings, analysis.point.definition
         assert isinstance(plan, UserPlan) and definition
         self._tools, self._arguments = tools, plan.arguments
@@ -85,7 +85,7 @@ class Problem:
         set_bytes(differ, 0)
         for name, (values, *_) in first.answers.items():
             assert values is not None
-            self._tools.support.notice_change(
+            self._tools.helpers.notice_change(
                 differ, Copies(values.data.ptr, values.size), second.answers[name].values
             )
         return not differ.get()[0]
@@ -121,10 +121,10 @@ class Problem:
         return self._tools.context.remember(key, sum(16 * (output.size or 0) for output in outputs), work_out)
 
 
-def _drawn(tools: Tools, index: int, size: int, type_name: str, fill: str, number: int) -> Buffer:
+def _drawn(tools: RunContext, index: int, size: int, type_name: str, fill: str, number: int) -> Buffer:
     if type_name in DRAWN_ON_GPU:
         values = cupy.empty(size * DTYPES[type_name].bits // 8, np.uint8)
-        tools.support.fill(values, size, size, type_name, fill, 1, seed=SEED + 2 * index + number)
+        tools.helpers.fill(values, size, size, type_name, fill, 1, seed=SEED + 2 * index + number)
         return values
     rng = np.random.default_rng([SEED, index, number])
     return upload(draw(rng, (size,), type_name, fill).astype(DTYPES[type_name].numpy))

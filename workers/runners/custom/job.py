@@ -12,13 +12,13 @@ from ....kernels.workloads.custom.arguments import Argument, TensorMap
 from ....kernels.workloads.custom.planner import UserPlan
 from ...cuda.context import address, upload
 from ...cuda.launch import Launcher, tensor_map
-from ...cuda.tools import Tools
+from ...cuda.run_context import RunContext
 from ..job import Buffers, Case, Job
 from .inputs import Problem, array_of
 
 
 class UserJob(Job):
-    def __init__(self, tools: Tools, analysis: Analysis, row: Row) -> None:
+    def __init__(self, tools: RunContext, analysis: Analysis, row: Row) -> None:
         assert isinstance(analysis.plan, UserPlan)
         self._tools, self._settings, self._plan, self._row = tools, analysis.settings, analysis.plan, row
         self.arrays = [array_of(one) for one in self._plan.arguments if one.size]
@@ -60,7 +60,7 @@ class UserJob(Job):
 
 
 class KernelJob(UserJob):
-    def __init__(self, tools: Tools, analysis: Analysis, row: Row) -> None:
+    def __init__(self, tools: RunContext, analysis: Analysis, row: Row) -> None:
         super().__init__(tools, analysis, row)
         assert analysis.binary
         self.audit, self.has_own_data = analysis.audit, analysis.binary.has_large_variables

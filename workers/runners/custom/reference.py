@@ -13,15 +13,15 @@ from ....kernels.errors import Failed
 from ....kernels.hardware import DTYPES
 from ....kernels.workloads.custom.arguments import Argument
 from ...cuda.context import Buffer
-from ...python import modules, settings
+from ...python import global_state, loader
 from .arrays import library
 
 
 class Reference:
     def __init__(self, given: Mapping[str, Any], arrays: str) -> None:
         self._library = None if arrays == "numpy" else library(arrays)
-        with settings.preserved():
-            module = _guarded(lambda: modules.load("reference.py", given["source"], given.get("modules", {})))
+        with global_state.preserved():
+            module = _guarded(lambda: loader.load("reference.py", given["source"], given.get("modules", {})))
         self._function = _guarded(lambda: getattr(module, given["function"]))
         self._names = _names_read(self._function)
 
@@ -41,7 +41,7 @@ class Reference:
 
     def answers(self, given: Mapping[str, Any], outputs: list[Argument]) -> dict[str, Any]:
         """For each output, an array of NumPy's or CuPy's."""
-        with settings.preserved():
+        with global_state.preserved():
             if self._library:
                 self._library.use_full_precision()
             returned = _guarded(lambda: self._function(**given))
@@ -82,7 +82,7 @@ def _guarded(step: Callable[[], Any]) -> Any:
         raise
     except (Exception, SystemExit) as error:
         own = [
-            one for one in traceback.extract_tb(error.__traceback__) if modules.FOLDER_PREFIX in one.filename
+            one for one in traceback.extract_tb(error.__traceback__) if loader.FOLDER_PREFIX in one.filename
         ]
         lines = [frame.lineno for frame in own if frame.filename == own[0].filename]
         where = f" (on its line {lines[-1]})" if lines else ""

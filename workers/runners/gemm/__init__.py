@@ -2,14 +2,14 @@
 
 from ....kernels.plan import Analysis
 from ....kernels.row import Row
-from ...cuda.tools import Tools
+from ...cuda.run_context import RunContext
 from .job import GemmJob
 from .launch import kernel_job
 
 
-def gemm_job(tools: Tools, analysis: Analysis, row: Row) -> GemmJob:
+def gemm_job(tools: RunContext, analysis: Analysis, row: Row) -> GemmJob:
     if analysis.plan.kernel:
         return kernel_job(tools, analysis, row)
-    from .baseline import cublas_job  # loading cuBLAS takes longer than a short sweep
+    from .cublas_job import cublas_job  # loading cuBLAS takes longer than a short sweep
 
     return cublas_job(tools, analysis, row)

@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from ....kernels.errors import Infeasible
 from ....kernels.hardware import DTYPES
+from ....kernels.workloads.gemm.hopper import HopperPlan
+from ....kernels.workloads.gemm.hopper.config import Schedule
 from ....kernels.workloads.gemm.layout import Operand
 from ....kernels.workloads.gemm.tiling import tiles_of
-from ....kernels.workloads.gemm.wgmma import HopperPlan
-from ....kernels.workloads.gemm.wgmma_config import Schedule
 from ...cuda.context import Context, Function, address, bindings, runtime, set_bytes, upload
 from ...cuda.launch import Launcher, checked, tensor_map
 

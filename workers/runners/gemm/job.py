@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from ....kernels.hardware import SEED, round_up
 from ....kernels.plan import Analysis
 from ....kernels.row import Flag, Row
-from ....kernels.workloads.gemm import exact
+from ....kernels.workloads.gemm import exact_operands
 from ....kernels.workloads.gemm.layout import ROUNDING, SCALE_BLOCK, Operand
 from ....kernels.workloads.gemm.tiling import GemmPlan
 from ... import checks
 from ...cuda.context import Buffer, upload
-from ...cuda.support import Answer, Factor
-from ...cuda.tools import Tools
+from ...cuda.helper_kernels import Answer, Factor
+from ...cuda.run_context import RunContext
 from ...timing.events import COOLDOWN
 from ...tolerance import Tolerance
 from ..job import Array, Buffers, Case, Job
@@ -34,7 +34,9 @@ SCALES = (0.5, 1.5)
 class GemmJob(Job):
     is_pure = True
 
-    def __init__(self, tools: Tools, analysis: Analysis, launch: Launch, rounds_parts: bool = False) -> None:
+    def __init__(
+        self, tools: RunContext, analysis: Analysis, launch: Launch, rounds_parts: bool = False
+    ) -> None:
         """A launch that `rounds_parts` adds partial sums that have been rounded to the output's type."""
         assert isinstance(analysis.plan, GemmPlan)
         self._tools, self._launch, self._rounds_parts = tools, launch, rounds_parts
@@ -68,13 +70,13 @@ class GemmJob(Job):
 
     def _case(self, fill: str) -> Case:
         """Its operands and their product are kept for the next points."""
-        layout, context, support = self._layout, self._tools.context, self._tools.support
+        layout, context, helpers = self._layout, self._tools.context, self._tools.helpers
         form = layout.order, layout.batch, layout.groups, layout.routing, layout.scaling
         contents = (layout.shape, layout.input_type, *form, fill, self._scale)
 
         def draw(operand: Operand, seed: int, to: Buffer) -> None:
             sizes = to[: layout.scales_at(operand)], layout.shape.k, layout.stride
-            support.fill(*sizes, layout.input_type, fill, self._scale, seed, operand.across)
+            helpers.fill(*sizes, layout.input_type, fill, self._scale, seed, operand.across)
             if operand.scales:
                 self._put_scales(
                     to, operand, np.random.default_rng(SEED + seed).uniform(*SCALES, operand.scales)
@@ -98,15 +100,15 @@ class GemmJob(Job):
     def _exact_case(self, number: int) -> Case:
         layout, context = self._layout, self._tools.context
         a, b = context.scratch("exact a", layout.a_bytes), context.scratch("exact b", layout.b_bytes)
-        *patterns, kept = exact.columns(layout.shape.k, number % 2, self._rounds_parts)
+        *patterns, kept = exact_operands.columns(layout.shape.k, number % 2, self._rounds_parts)
         for side, (matrix, operand) in enumerate([(a, layout.a), (b, layout.b)]):
             values, seed = matrix[: layout.scales_at(operand)], 2 * number + side
             pattern = upload(patterns[side])
-            self._tools.support.fill_exact(
+            self._tools.helpers.fill_exact(
                 values, layout.stride, layout.input_type, pattern, seed, operand.across
             )
             if operand.scales:
-                self._put_scales(matrix, operand, exact.scales(layout, number)[side])
+                self._put_scales(matrix, operand, exact_operands.scales(layout, number)[side])
         product = context.scratch("exact answer", layout.d_rows * layout.shape.n * layout.output_bytes)
         self._multiply(product, a, b, kept, layout.output_type)
         words = ", on operands with an exact product,"
@@ -138,4 +140,4 @@ class GemmJob(Job):
             )
             for one in layout.products
         ]
-        self._tools.support.multiply(to, products, ks, layout.input_type, to_type)
+        self._tools.helpers.multiply(to, products, ks, layout.input_type, to_type)

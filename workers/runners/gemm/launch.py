@@ -4,10 +4,10 @@ import numpy as np
 
 from ....kernels.plan import Analysis
 from ....kernels.row import Row
+from ....kernels.workloads.gemm.hopper import HopperPlan
 from ....kernels.workloads.gemm.tiling import GemmPlan
-from ....kernels.workloads.gemm.wgmma import HopperPlan
-from ...cuda.tools import Tools
-from ...timing.stamps import STAMP
+from ...cuda.run_context import RunContext
+from ...timing.timestamps import STAMP
 from .hopper import HopperLaunch
 from .job import GemmJob
 
@@ -18,7 +18,7 @@ GEMM = np.dtype(
 )
 
 
-def kernel_job(tools: Tools, analysis: Analysis, row: Row) -> GemmJob:
+def kernel_job(tools: RunContext, analysis: Analysis, row: Row) -> GemmJob:
     plan, function, hopper = analysis.plan, tools.load(analysis, row), None
     assert isinstance(plan, GemmPlan)
     if isinstance(plan, HopperPlan):

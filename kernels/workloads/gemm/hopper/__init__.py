@@ -1,0 +1,115 @@
+"""Plans the Hopper GEMM of gemm_wgmma.cuh: a configuration's kernel, launch and columns."""
+
+from dataclasses import dataclass
+from math import sqrt
+
+from ....axes import Settings
+from ....errors import Unsupported
+from ....hardware import Gpu, ceil_div
+from ....instructions.wgmma import Wgmma
+from ....toolchain import Expected
+from ..layout import Layout
+from ..tiling import GemmPlan, kernel, require_forms, smem_for, tiles_of, tiling_columns
+from .choice import choose
+from .config import FEW_ROWS, REGISTERS, WHOLE, Config, Schedule, Split, b_blocks, usual_prefetch, usual_slots
+from .cost_model import expected_us
+
+_MAX_LEAD = 4  # steps
+_MANY_ROWS = 1024  # of a product, above which one wave's A is no longer in the L2 at the next
+
+
+@dataclass(frozen=True, kw_only=True)
+class HopperPlan(GemmPlan):
+    config: Config
+    split: Split = WHOLE
+    prefetch: int = 0
+    band: int = 1
+    turns_back: bool = False
+
+
+def plan(layout: Layout, settings: Settings, gpu: Gpu) -> HopperPlan:
+    if gpu.sm != 90:
+        raise Unsupported(f"the wgmma GEMM needs sm_90; this GPU is {gpu.arch}")
+    require_forms("wgmma", layout, has=("layout", "batch", "groups", "scaling"))
+    prefetch = settings.get("prefetch", None if settings.get("overlap") else 0)
+    return plan_of(layout, gpu, *choose(layout, gpu, settings), prefetch)
+
+
+def plan_of(
+    layout: Layout, gpu: Gpu, config: Config, split: Split, prefetch: int | None = None
+) -> HopperPlan:
+    prefetch = usual_prefetch(layout, config) if prefetch is None else prefetch
+    tile, (x, y), warps = config.tile, config.sides, 4 * (config.consumers + 1)
+    op = layout.instruction(Wgmma, 64, y, gpu)
+    tile_count, k_tiles = tiles_of(layout, config.cluster_tile), ceil_div(layout.shape.k, tile.k)
+    # A card's runner asks the driver how many clusters fit, and makes the schedule again.
+    slots = usual_slots(config, gpu, split)
+    schedule = Schedule.of(tile_count, slots, *split)
+    blocks = schedule.workers * config.cluster
+    registers = REGISTERS.get(config.consumers, (0, 0)) if config.blocks_per_sm == 1 else (0, 0)
+    constants = {
+        "TILE_M": tile.m,
+        "TILE_N": tile.n,
+        "SWAP": config.swap,
+        "SLABS": x // 64 // config.consumers,
+        "STAGES": config.stages,
+        "CONSUMERS": config.consumers,
+        "CLUSTER_M": config.cluster_sides[0],
+        "CLUSTER_N": config.cluster_sides[1],
+        "IN_CLUSTER": split.in_cluster,
+        "LEAD": _lead(layout, config, split),
+        "GROUPED": layout.groups > 1,
+        "BOX_N": config.box_n,
+        "BOXES": config.boxes,
+        "DEFER": config.defers and schedule.units > schedule.workers,
+        "PROMOTE": not layout.fast_accumulate,
+        "SCALING": ("none", "row", "block").index(layout.scaling),
+        "B_BLOCKS": b_blocks(tile),
+        "PRODUCER_REGISTERS": registers[0],
+        "CONSUMER_REGISTERS": registers[1],
+    }
+    a_across, b_across = layout.a.across > 1, layout.b.across > 1
+    members = [op.issue(False, (b_across, a_across) if config.swap else (a_across, b_across))]
+    launch = {"threads": 32 * warps, "blocks_per_sm": config.blocks_per_sm, "cluster": config.cluster}
+    return HopperPlan(
+        kernel=kernel("gemm_wgmma", op, layout, constants, members, gpu, **launch),
+        expected=Expected(tile.m * tile.n * tile.k // config.consumers, op.input_type),
+        grid=(blocks,),
+        block=(32 * warps,),
+        dynamic_smem_bytes=smem_for(gpu, config.blocks_per_sm),
+        blocks_per_sm=config.blocks_per_sm,
+        warp_multiple=4,
+        layout=layout,
+        k_tiles=k_tiles,
+        expected_us=expected_us(layout, gpu, config, split),
+        config=config,
+        split=split,
+        prefetch=prefetch,
+        band=_band(config, tile_count, slots),
+        turns_back=max(layout.row_counts) > _MANY_ROWS,
+        columns=tiling_columns(layout, gpu, tile, config.consumer_tile, warps, blocks)
+        | {
+            "stages": config.stages,
+            "cluster": config.cluster,
+            "multicast": config.multicast,
+            "split_k": split.parts,
+            "split_in": split.place,
+            "swap": config.swap,
+            "prefetch": prefetch,
+            "waves": schedule.units / slots,
+            "load_bytes_per_instruction": 32 * (64 + y),
+        },
+        warp_trips=tiles_of(layout, config.consumer_tile) * 4 * k_tiles,
+    )
+
+
+def _lead(layout: Layout, config: Config, split: Split) -> int:
+    """It needs stages that have arrived early, as they have where the tensor cores set the pace."""
+    helps = config.consumers == 2 and layout.d_rows > 2 * FEW_ROWS * layout.row_counts.total()
+    return min(_MAX_LEAD, config.stages - 1) if helps and not split.in_cluster else 0
+
+
+def _band(config: Config, tile_count: int, slots: int) -> int:
+    """The tiles that run together should form a square, which reads least. One wave reads all anyway."""
+    (m, n, _), (down, across) = config.cluster_tile, config.cluster_sides
+    return slots if tile_count <= slots else max(1, round(sqrt(slots * (m / n if down > across else n / m))))

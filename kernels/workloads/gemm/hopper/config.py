@@ -1,0 +1,251 @@
+"""A configuration of the Hopper GEMM: what its options need of an SM, and how it shares out a problem."""
+
+from dataclasses import dataclass
+from enum import IntEnum, auto
+from math import gcd
+from typing import NamedTuple
+
+from ....axes import Shape
+from ....errors import Infeasible
+from ....hardware import DTYPES, Gpu, ceil_div
+from ....hardware.occupancy import PORTABLE_CLUSTER, REGISTERS_PER_PARTITION
+from ..layout import SCALE_BLOCK, Layout
+from ..tiling import shortage, smem_for
+
+# Blocks down and across, by a cluster's size and the operands that it shares.
+CLUSTERS = {
+    (1, None): (1, 1),
+    (2, "b"): (2, 1),
+    (2, "a"): (1, 2),
+    (4, "both"): (2, 2),
+    (4, "b"): (4, 1),
+    (4, "a"): (1, 4),
+}
+WARPS = (8, 12, 16, 20)  # of a block: a producer and 1 to 4 consumers
+# What setmaxnreg gives the producer and each consumer, by the number of consumers.
+REGISTERS = {2: (40, 232), 3: (32, 160), 4: (24, 112)}
+_SPARE_REGISTERS = 30  # for addresses, descriptors and counters
+_BARRIER_BYTES = 640  # two barriers of 8 bytes for each of up to 32 stages, and one for each consumer warp
+FEW_ROWS = 64  # up to which the memory alone sets the pace
+_GPC_SMS = 16  # a cluster stays within a GPC
+_FEW_STAGES = 4  # up to which a stage is worth more than a second box of output
+_MAX_STAGES = 12  # that the planner chooses: with more loads in flight, some SMs fall behind the others
+
+
+class Check(IntEnum):
+    """In the order in which they are made."""
+
+    TILE = auto()
+    CONSUMERS = auto()
+    SHARES = auto()
+    REGISTERS = auto()
+    STAGES = auto()
+
+
+class Misfit(Infeasible):
+    """Of several, the one with the greatest `nearness` came closest to a kernel."""
+
+    def __init__(self, check: Check, reason: str, excess: int = 0) -> None:
+        super().__init__(reason)
+        self.nearness = check, -excess
+
+
+class Options(NamedTuple):
+    """The choices that make a kernel. `stages` may be left open."""
+
+    tile: Shape
+    swap: bool
+    consumers: int
+    cluster: int
+    multicast: str | None
+    blocks_per_sm: int
+    stages: int | None
+    prefetch: int
+
+
+class Split(NamedTuple):
+    """Of K. The parts are added up in the L2, or in the shared memory of a cluster that holds them all."""
+
+    parts: int = 1
+    in_cluster: bool = False
+
+    @property
+    def place(self) -> str | None:
+        return "cluster" if self.in_cluster else "l2" if self.parts > 1 else None
+
+
+WHOLE = Split()
+
+
+class Schedule(NamedTuple):
+    """Counted in clusters and their tiles. gemm_schedule.cuh walks it."""
+
+    workers: int
+    whole_tiles: int
+    units: int  # whole tiles, and the parts of the others
+
+    @classmethod
+    def of(cls, tiles: int, slots: int, split_k: int, in_cluster: bool = False) -> "Schedule":
+        if in_cluster:  # a worker for each unit, which the card starts when it has room
+            return cls(tiles * split_k, 0, tiles * split_k)
+        waves = ceil_div(tiles, slots)
+        if split_k == 1:
+            # The fewest blocks that need no more waves: the SMs left idle leave their power to the others.
+            return cls(ceil_div(tiles, waves), tiles, tiles)
+        whole = (waves - 1) * slots
+        units = whole + (tiles - whole) * split_k
+        return cls(min(slots, units), whole, units)
+
+
+@dataclass(frozen=True)
+class Config:
+    tile: Shape
+    consumers: int
+    cluster: int
+    stages: int
+    blocks_per_sm: int
+    box_n: int  # columns of a box of output
+    boxes: int  # for each consumer warp; 0 where the output is stored from registers
+    defers: bool  # there are registers to keep a finished tile in, while it is stored during the next
+    multicast: str | None = None
+    swap: bool = False
+
+    @property
+    def sides(self) -> tuple[int, int]:
+        """The tile's rows of wgmma's first operand, and of its second."""
+        return (self.tile.n, self.tile.m) if self.swap else (self.tile.m, self.tile.n)
+
+    @property
+    def cluster_sides(self) -> tuple[int, int]:
+        return CLUSTERS[self.cluster, self.multicast]
+
+    @property
+    def cluster_tile(self) -> Shape:
+        down, across = self.cluster_sides
+        return Shape(down * self.tile.m, across * self.tile.n, self.tile.k)
+
+    @property
+    def load_rows(self) -> tuple[int, int]:
+        """The rows of A and of B that one block loads."""
+        down, across = self.cluster_sides
+        return self.tile.m // across, self.tile.n // down
+
+    @property
+    def consumer_tile(self) -> Shape:
+        m, n, k = self.tile
+        return Shape(m, n // self.consumers, k) if self.swap else Shape(m // self.consumers, n, k)
+
+    def slots(self, gpu: Gpu) -> int:
+        """Blocks that run at once."""
+        return gpu.sm_count * self.blocks_per_sm // self.cluster * self.cluster
+
+    def launched_cluster(self, split: Split) -> int:
+        return self.cluster * (split.parts if split.in_cluster else 1)
+
+
+def usual_slots(config: Config, gpu: Gpu, split: Split = WHOLE) -> int:
+    """Units that run at once. Clusters of over 2 blocks find only 120 of an H100 SXM's 132 SMs."""
+    if (size := config.launched_cluster(split)) <= 2:
+        return config.slots(gpu) // size * size // config.cluster
+    gpcs, rest = divmod(gpu.sm_count * 10 // 11, _GPC_SMS)
+    clusters = gpcs * (_GPC_SMS * config.blocks_per_sm // size) + rest * config.blocks_per_sm // size
+    return max(1, clusters) * size // config.cluster
+
+
+def usual_prefetch(layout: Layout, config: Config) -> int:
+    """A's first step queues behind these, which matters only where the tensor cores set the pace."""
+    if layout.groups > 1:
+        return 0
+    m = layout.shape.m
+    return config.stages if m <= FEW_ROWS else min(4, config.stages) if m <= 2 * FEW_ROWS else 1
+
+
+def holds_parts(layout: Layout, config: Config, parts: int) -> bool:
+    """Whether a cluster can hold that many parts of K, and a block's ring the sums that the others send."""
+    (m, n, _), warps = config.tile, 4 * config.consumers
+    warp_bytes = m * n // warps * DTYPES[layout.accumulate_type].bits // 8
+    sent_bytes = ceil_div(warps, parts) * (parts - 1) * warp_bytes
+    return config.cluster * parts <= PORTABLE_CLUSTER and sent_bytes <= config.stages * 128 * (m + n)
+
+
+def tile_k(layout: Layout) -> int:
+    return 128 // layout.element_bytes
+
+
+def tiles(k: int) -> list[tuple[Shape, bool]]:
+    """Every tile that wgmmas can make up, and whether it is swapped."""
+    firsts, seconds = range(64, 257, 64), range(16, 257, 16)
+    plain = [(Shape(m, n, k), False) for m in firsts for n in seconds]
+    return plain + [(Shape(m, n, k), True) for m in (8, *seconds) for n in firsts]
+
+
+def b_blocks(tile: Shape) -> int:
+    """The most blocks of B's scales that one tile touches."""
+    return ceil_div(SCALE_BLOCK - gcd(tile.n, SCALE_BLOCK) + tile.n, SCALE_BLOCK)
+
+
+def configure(layout: Layout, gpu: Gpu, options: Options) -> Config:
+    """Reads only the layout's types, order and scaling, never its shape."""
+    tile, swap, consumers, cluster, multicast, blocks_per_sm, stages, prefetch = options
+    _require_tile(layout, options)
+    spare_registers = _spare_registers(layout, options)
+
+    box_n = gcd(tile.n, 64)
+    is_boxed = layout.output_bytes == 2 and not swap
+    box_bytes = 4 * consumers * 16 * 2 * box_n * is_boxed  # one for every consumer warp
+    scale_bytes = (4 * tile.m + 16 * b_blocks(tile)) * (layout.scaling == "block")
+    stage_bytes = 128 * (tile.m + tile.n) + scale_bytes
+    room = smem_for(gpu, blocks_per_sm) - _BARRIER_BYTES
+    free = room - box_bytes
+    usual = max(min(_FEW_STAGES, free // stage_bytes), min(_MAX_STAGES, (free - box_bytes) // stage_bytes))
+    stages = stages or max(2, prefetch, usual)
+    if (excess := stages * stage_bytes - free) > 0:
+        reason = shortage(stages, stage_bytes, free, blocks_per_sm, f" for tile {tile}")
+        raise Misfit(Check.STAGES, reason, excess)
+    all_boxes = tile.m // 64 // consumers * tile.n // box_n
+    boxes = min(all_boxes, (room - stages * stage_bytes) // box_bytes) if is_boxed else 0
+    defers = is_boxed and layout.fast_accumulate and tile.m // consumers * tile.n // 256 <= spare_registers
+    return Config(tile, consumers, cluster, stages, blocks_per_sm, box_n, boxes, defers, multicast, swap)
+
+
+def _require_tile(layout: Layout, options: Options) -> None:
+    tile, k = options.tile, tile_k(layout)
+    x, y = (tile.n, tile.m) if options.swap else (tile.m, tile.n)
+    is_narrowest = options.swap and y == 8 and layout.accumulate_type != "f16"
+    if x % 64 or (y % 16 and not is_narrowest) or max(x, y) > 256 or tile.k != k:
+        sides = "M of 8 or in 16s and N in 64s" if options.swap else "M in 64s and N in 16s"
+        raise Misfit(
+            Check.TILE, f"a {'swapped ' * options.swap}wgmma tile has {sides}, up to 256, and K of {k}"
+        )
+    if x % (64 * options.consumers):
+        side = "N" if options.swap else "M"
+        raise Misfit(Check.CONSUMERS, f"each of {options.consumers} consumers takes 64s of {tile}'s {side}")
+    down, across = CLUSTERS[options.cluster, options.multicast]
+    for name, rows, sharers, operand in (("A", tile.m, across, layout.a), ("B", tile.n, down, layout.b)):
+        if rows % (sharers * (unit := 64 if operand.across > 1 else 8)):
+            raise Misfit(
+                Check.SHARES,
+                f"in layout {layout.order} a block loads {name} in {unit}s of rows, "
+                f"and its share of {tile} is {rows / sharers:g}",
+            )
+
+
+def _spare_registers(layout: Layout, options: Options) -> int:
+    tile, consumers = options.tile, options.consumers
+    width = tile.m if options.swap else tile.n
+    words = DTYPES[layout.accumulate_type].bits / 32 / 128  # of a thread, for each sum of its warpgroup
+    sums, one_wgmma = int(tile.m * tile.n // consumers * words), int(64 * width * words)
+    needed = sums + one_wgmma * (not layout.fast_accumulate) + _SPARE_REGISTERS
+    needed += width // 4 * (options.swap and layout.scaling == "block")
+    budget = min(255, REGISTERS_PER_PARTITION // 32 // ((consumers + 1) * options.blocks_per_sm) // 8 * 8)
+    # ptxas wants one wgmma's accumulators to fit in what the block starts with, before setmaxnreg.
+    if options.blocks_per_sm == 1 and consumers in REGISTERS and one_wgmma + _SPARE_REGISTERS <= budget:
+        budget = REGISTERS[consumers][1]
+    if needed > budget:
+        raise Misfit(
+            Check.REGISTERS,
+            f"{tile} in a block of {4 * consumers + 4} warps needs about {needed} registers a thread, "
+            f"and there are {budget}",
+            needed - budget,
+        )
+    return budget - needed

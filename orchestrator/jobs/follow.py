@@ -1,0 +1,181 @@
+"""`wait` and `cancel`: a run whose driver is another process, reached through its store or its job server."""
+
+import shlex
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, partial
+from typing import TYPE_CHECKING
+
+from ...kernels.errors import BadInput, Exit, Unavailable
+from ...results.store import Store, StoredRun, locate, read_table, select
+from ...results.store.fs import entries, io_errors, with_retries
+from ...results.store.lock import Status, status
+from ...workers.device import Card
+from ..driver.progress import LOG_INTERVAL_S, say
+from ..driver.run_lock import CANCEL_NAME
+from ..ray.session import is_job_server, redact, resolve_address
+from ..result import Run
+from .order import events
+
+if TYPE_CHECKING:
+    from ..ray.jobs import Job
+
+_POLL_S = 0.5
+_QUIET_S = 5.0  # after which `cancel` says what it waits for
+_SEVERITY = (Exit.PASSED, Exit.UNJUDGED, Exit.INTERRUPTED, Exit.UNAVAILABLE, Exit.FAILED)
+_LOST = "the run's driver is lost: it was killed, or its machine or the Ray head went down"
+
+
+def wait(
+    run: str = "latest", *, store: Store = "runs", address: str | None = None, progress: bool = True
+) -> Run:
+    """Returns when the run has ended, however it did: see `exit_code` and `cause`. Ctrl-C leaves it running.
+
+    Of a tag's runs it waits for all, and returns the one that ended worst.
+    A run that is not in the store, as this machine sees it, is followed at the job server `address`.
+    """
+    return worst(wait_for_all(run, store, address, progress=progress))
+
+
+def cancel(run: str = "latest", *, store: Store = "runs", address: str | None = None) -> Run:
+    """Stops the run as Ctrl-C would, and returns once its rows are stored. An ended run stays as it is."""
+    return worst(cancel_all(run, store, address))
+
+
+def worst(runs: Sequence[Run]) -> Run:
+    return max(reversed(runs), key=lambda run: _SEVERITY.index(run.exit_code))
+
+
+def wait_for_all(run: str, store: Store, address: str | None, *, progress: bool) -> list[Run]:
+    if not isinstance(found := _find(run, store, address), list):
+        return [_follow_job(found)]
+    return [_follow(one, _reporter(one, progress)) for one in found]
+
+
+def cancel_all(run: str, store: Store, address: str | None) -> list[Run]:
+    if not isinstance(found := _find(run, store, address), list):
+        found.stop()
+        return [_follow_job(found)]
+    for one in found:
+        if (now := with_retries(partial(status, one.path))) and now.exit_code is None:
+            _request_stop(one)
+    runs = [_follow(one, _insister(one)) for one in found]
+    for one in found:
+        if (now := with_retries(partial(status, one.path))) and now.exit_code is not None:
+            with suppress(OSError):
+                (one.path / CANCEL_NAME).unlink(missing_ok=True)
+    return runs
+
+
+def _request_stop(run: StoredRun) -> None:
+    """The request stays until the driver has ended, since one that seems lost may only be asleep."""
+    with io_errors(f"write to {run.path}"):
+        with_retries(partial((run.path / CANCEL_NAME).write_bytes, b""))
+
+
+def _reporter(run: StoredRun, progress: bool) -> Callable[[Status], None]:
+    said_at, state = 0.0, None
+
+    def report(now: Status) -> None:
+        nonlocal said_at, state
+        if now.state != state or time.monotonic() - said_at > LOG_INTERVAL_S:
+            said_at, state = time.monotonic(), now.state
+            left = f"about {now.eta_s:,.0f} s left" if now.eta_s is not None else None
+            say(f"run {run.id} is {'; '.join(filter(None, [now.state, now.message, left]))}", progress)
+
+    return report
+
+
+def _insister(run: StoredRun) -> Callable[[Status], None]:
+    """Repeats the request, which a driver that has just begun removes. It gives up on a silent driver."""
+    began = time.monotonic()
+    first_seen: dict[float, float] = {}  # each heartbeat
+    say_once = cache(say)
+
+    def insist(now: Status) -> None:
+        _request_stop(run)
+        driver = f"the driver of {run.id} (process {now.pid} on {now.host})"
+        if time.monotonic() - began > _QUIET_S:
+            say_once(f"waiting for {driver} to stop")
+        if time.monotonic() - first_seen.setdefault(now.renewed_at, time.monotonic()) > now.lease_s:
+            raise Unavailable(
+                f"{driver} has been silent for {now.lease_s:g} s, and may be suspended; "
+                "it stops when it wakes, or you can kill it"
+            )
+
+    return insist
+
+
+def _find(run: str, store: Store, address: str | None) -> "list[StoredRun] | Job":
+    """Of a tag: the newest run of each sweep, and any other that is still going."""
+    server = resolve_address(address)
+    if address and not is_job_server(address):
+        raise BadInput(f"--address takes a job server here, as in http://HEAD:8265, not {redact(address)!r}")
+    try:
+        named = select(store, run) if address else with_retries(partial(select, store, run))
+    except (BadInput, Unavailable):
+        if not (server and is_job_server(server)):
+            raise
+        from ..ray.jobs import Job
+
+        return _job_of(Job.all(server), run)
+    newest = {one.subject: one.id for one in named}
+    return [one for one in named if newest[one.subject] == one.id or _may_be_alive(one)]
+
+
+def _may_be_alive(run: StoredRun) -> bool:
+    now = with_retries(partial(status, run.path))
+    return bool(now and now.is_going)
+
+
+def _job_of(jobs: "list[Job]", run: str) -> "Job":
+    for job in jobs:
+        if (began := events(job.log()).get("began")) and run in ("latest", began):
+            return job
+    raise BadInput(f"neither the store nor the job server has a run with the id {run!r}")
+
+
+def _follow(found: StoredRun, while_going: Callable[[Status], None]) -> Run:
+    run_dir = found.path
+    while (now := with_retries(partial(status, run_dir))) and now.is_going:
+        while_going(now)
+        time.sleep(_POLL_S)
+    now = now or Status("stopped", exit_code=3)
+    stored = replace(with_retries(partial(StoredRun.read, run_dir)), copies=found.copies)
+    if stored.expected_rows is None and now.state != "finished":
+        with io_errors(f"read {run_dir}"):
+            if not entries(run_dir):
+                raise Unavailable(f"the run's folder {run_dir} was moved or deleted")
+        raise Unavailable(f"run {stored.id} is {now.state}, and has no manifest to resume from")
+    counts = Counter(with_retries(partial(read_table, [stored], ["status"]))["status"].to_pylist())
+    cards = tuple(Card(**card) for card in stored.cards)
+    run = Run(
+        stored.id, run_dir, dict(counts), stored.expected_rows or counts.total(), cards, was_followed=True
+    )
+    if not run.pending:
+        return run
+    if now.exit_code is not None:
+        return run.stopped(now.exit_code, now.message)
+    return run.stopped(3, _LOST + (f" (its log: {now.job['log']})" if "log" in now.job else ""))
+
+
+def _follow_job(job: "Job") -> Run:
+    told = events(job.log())
+    run_id, store = told["began"], told["store"]
+    try:
+        while not job.has_ended():
+            time.sleep(2 * _POLL_S)
+        end = events(job.log()).get("ended")
+    except Unavailable:
+        end = None
+    if not (end and end["run"]):
+        resume = shlex.join(["tcsweep", "resume", run_id, "--store", store, "--address", job.address])
+        raise Unavailable(f"{end['message'] if end else _LOST}. Finish with: {resume}")
+    rows = end["run"]
+    run = Run(run_id, locate(rows["path"]), rows["counts"], rows["expected"], was_followed=True)
+    return (
+        run.stopped(end["code"], end["message"]) if run.pending else replace(run, reported=Exit(end["code"]))
+    )

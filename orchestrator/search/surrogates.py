@@ -1,0 +1,68 @@
+"""scikit-learn's models of speed, with fixed settings, so that a fit takes a few milliseconds."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import sklearn
+from scipy.special import ndtr
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import Matern
+from sklearn.tree import ExtraTreeRegressor
+from threadpoolctl import ThreadpoolController
+
+from .encoding import Encoding
+
+Belief = tuple[np.ndarray, np.ndarray]  # means, and their standard deviations
+Model = Callable[[Encoding, np.ndarray, np.ndarray, np.ndarray], Belief]  # fitted and asked at once
+
+_TREES = 10
+_NOISE = 0.01  # of the targets' variance
+_LENGTH = 0.9  # times the root of the number of axes
+
+_THREADS = ThreadpoolController()
+
+
+@contextmanager
+def lean() -> Iterator[None]:
+    """On arrays this small, checks of arguments and BLAS's threads cost more than the arithmetic."""
+    with sklearn.config_context(assume_finite=True, skip_parameter_validation=True), _THREADS.limit(limits=1):
+        yield
+
+
+class Forest:
+    """Extremely randomised trees. They give a configuration that they were fitted on its own value."""
+
+    def __init__(self, encoding: Encoding, configs: np.ndarray, targets: np.ndarray) -> None:
+        self._encoding = encoding
+        features, draw = encoding.with_products(configs), np.random.RandomState(len(configs))
+        # ExtraTreesRegressor would spend ten times as long on handing out the work, and on checks.
+        self._trees = [
+            ExtraTreeRegressor(max_features=0.7, random_state=draw)
+            .fit(features, targets, check_input=False)
+            .tree_
+            for _ in range(_TREES)
+        ]
+
+    def predict(self, configs: np.ndarray) -> Belief:
+        features = self._encoding.with_products(configs)
+        votes = np.array([tree.predict(features).ravel() for tree in self._trees])
+        return votes.mean(axis=0), votes.std(axis=0)
+
+
+def trees(encoding: Encoding, configs: np.ndarray, targets: np.ndarray, at: np.ndarray) -> Belief:
+    return Forest(encoding, configs, targets).predict(at)
+
+
+def gaussian_process(encoding: Encoding, configs: np.ndarray, targets: np.ndarray, at: np.ndarray) -> Belief:
+    kernel = Matern(_LENGTH * encoding.dimensions**0.5, "fixed")
+    model = GaussianProcessRegressor(kernel, alpha=_NOISE, optimizer=None, normalize_y=True)  # pyright: ignore[reportArgumentType]
+    model.fit(encoding.features(configs).astype(float), targets)
+    means, deviations, *_ = model.predict(encoding.features(at).astype(float), return_std=True)
+    return means, np.asarray(deviations)
+
+
+def expected_improvement(belief: Belief, best: float) -> np.ndarray:
+    means, deviations = belief
+    z = (means - best) / (deviations + 1e-9)
+    return (means - best) * ndtr(z) + deviations * np.exp(-z * z / 2) / np.sqrt(2 * np.pi)

@@ -1,0 +1,89 @@
+"""The store's earlier rows as hints: those of one GPU model and one problem make one."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from heapq import nlargest
+from itertools import islice
+from statistics import median
+from typing import Any
+
+from ...kernels.axes import Settings
+from ...kernels.errors import TcsweepError
+from ...kernels.row import Status
+from ...results.best import SPEED_COLUMNS, speed_of
+from ...results.store import Folder, counted_parts, stored_runs
+from ...results.store.schema import AXIS_COLUMNS, Record
+from ...sweeps import Sweep
+from ...sweeps.search import Config
+from .encoding import Encoding
+from .priors import Prior, likeness
+from .strategy import Hints
+
+MAX_ROWS = 200_000  # the newest
+_MAX_SOURCES = 256  # the fullest
+_TELLING = (Status.OK, Status.REJECTED, Status.FAILED)
+
+
+class Memory:
+    def __init__(self, sweep: Sweep, rows: Iterable[Record]) -> None:
+        assert sweep.problems
+        self._sweep, workload = sweep, sweep.expansion.workload
+        problems, space = sweep.problems.by_id.values(), next(iter(sweep.problems.by_id.values())).space
+        # A column of any other axis holds what the planner chose, which differs from point to point.
+        stated = {*workload.problem, *workload.conditions}.intersection(
+            {name for problem in problems for name in workload.settings(problem.axes)}
+        )
+        self._names = sorted(stated.union(*(problem.axes for problem in problems)) - set(space.axes))
+        columns = [axis.name for axis in workload.axes if axis.name in AXIS_COLUMNS]
+        found: dict[tuple[Any, ...], dict[Config, list[float]]] = defaultdict(lambda: defaultdict(list))
+        for row in rows:
+            if row["workload"] != workload.name or row["status"] not in _TELLING:
+                continue
+            params = json.loads(row.get("params") or "{}")
+            settings = workload.settings({name: row[name] for name in columns if row.get(name) is not None})
+            settings = {**settings, **params, **json.loads(row.get("config") or "{}")}
+            if (config := space.config(settings)) is not None:
+                others = [item for item in params.items() if item[0] not in (*space.axes, "timing")]
+                key = self._key(settings, row["gpu_name"], row["arch"], row.get("sweep")) | dict(others)
+                found[tuple(key.items())][config].append(speed_of(row))
+        encoding = Encoding(space.axes)
+        self._hints = [
+            (
+                dict(key),
+                Prior(encoding, {config: median(all_) * all(all_) for config, all_ in speeds.items()}),
+            )
+            for key, speeds in nlargest(_MAX_SOURCES, found.items(), key=lambda item: len(item[1]))
+        ]
+
+    def hints(self, settings: Settings, gpu_name: str, arch: str) -> Hints:
+        key = self._key(settings, gpu_name, arch, self._sweep.name)
+        return [(hint, likeness(key, other)) for other, hint in self._hints]
+
+    def _key(self, settings: Settings, gpu_name: str, arch: str, sweep: str | None) -> dict[str, Any]:
+        """The spaces keep these names apart from any axis's."""
+        machine = {"the GPU": gpu_name, "the arch": arch, "the kernel": self._sweep.kernel and sweep}
+        return {name: settings.get(name) for name in self._names} | machine
+
+
+def earlier_rows(run_dir: Folder, workload: str) -> Iterator[Record]:
+    """Of the store's other runs, the newest first. A run that cannot be read gives no hint."""
+    return islice(_rows(run_dir, workload), MAX_ROWS)
+
+
+def _rows(run_dir: Folder, workload: str) -> Iterator[Record]:
+    columns = sorted({*AXIS_COLUMNS, *SPEED_COLUMNS, "gpu_name", "arch", "sweep", "config"})
+    runs = []
+    with suppress(TcsweepError):
+        runs = stored_runs(run_dir.parent)
+    for run in reversed(runs):
+        if (
+            run.id != run_dir.name
+            and run.spec.get("workload", workload) == workload
+            and not run.is_prediction
+        ):
+            with suppress(TcsweepError):
+                for part in counted_parts([run]):
+                    table = part.read(columns)
+                    yield from table.to_pylist() if table else ()

@@ -1,0 +1,271 @@
+"""One driver for each run, and what that driver says of itself.
+
+Each driver keeps a record, `_driver-NUMBER-TOKEN.json`, numbered after the one before it. The last record by
+name holds the run. A disk has a lock that dies with its process. A bucket has neither locks nor renames, so
+there the record is a lease, which lapses when it is no longer rewritten.
+"""
+
+import json
+import os
+import re
+import secrets
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from ...kernels.errors import Unavailable
+from .fs import BucketPath, Entry, Folder, entries, io_errors, put, with_retries
+from .manifest import refuse_newer
+from .part import warn
+
+State = Literal["waiting", "running", "finished", "stopped", "lost"]
+
+LEASE_S = 45.0  # longer than a bucket's restart, so that one does not make a run look lost
+_BEATS = 15  # in a lease
+_LOCK_NAME = "_driver.lock"
+_RECORD = re.compile(r"_driver-\d{6}-[0-9a-f]+(-upkeep)?\.json")
+
+
+class WriteError(Unavailable):
+    """The disk is full or has failed, or the bucket stays away. The parts so far are intact."""
+
+
+class Replaced(WriteError):
+    """This driver fell silent, and another has taken the run over."""
+
+
+class Busy(Unavailable):
+    """The run has a driver."""
+
+    def __init__(self, run_dir: Folder) -> None:
+        super().__init__(f"run {run_dir.name} is still going: its driver is alive")
+
+
+@dataclass(frozen=True)
+class Status:
+    """A driver's record."""
+
+    state: State = "waiting"
+    eta_s: float | None = None
+    exit_code: int | None = None  # None until the driver has let go of the run
+    message: str | None = None
+    job: dict[str, Any] = field(default_factory=dict)  # how it was submitted
+    host: str | None = None
+    pid: int | None = None
+    pid_space: str | None = None  # where `pid` means this process
+    lease_s: float = LEASE_S
+    renewed_at: float = 0.0  # by the driver's clock, so it orders records and tells no age
+
+    @property
+    def is_going(self) -> bool:
+        return self.state in ("waiting", "running")
+
+
+class Driver:
+    """The hold on a run that `sole_driver` gives."""
+
+    def __init__(self, run_dir: Folder, name: str) -> None:
+        self._run_dir, self._name = run_dir, name
+        lease_s = float(os.environ.get("TCSWEEP_LEASE_S", LEASE_S))
+        self._status = Status(
+            host=socket.gethostname(), pid=os.getpid(), pid_space=_pid_space(), lease_s=lease_s
+        )
+        self._wake = threading.Event()
+        self._leaving = False
+
+    def publish(self, **values: Any) -> None:
+        """Sets fields of the `Status`. The next heartbeat stores them, and a new state brings it forward."""
+        before, self._status = self._status, replace(self._status, **values)
+        if (before.state, before.job) != (self._status.state, self._status.job):
+            self._wake.set()
+
+    def put(self, path: Folder, data: bytes, draft: str) -> None:
+        """Stores a file of the run, unless another driver has taken over.
+
+        In a bucket the draft is the fence. A successor deletes all drafts after it has stored its record, and
+        before it reads the parts. So a driver that passed the check and then stalled has nothing to copy.
+        """
+        if isinstance(path, Path):
+            return put(path, data, draft)
+        fenced = path.parent / f"{self._name.removesuffix('.json')}{draft}"
+        fenced.write_bytes(data)
+        if (holder := self._holder()) != self._name:
+            fenced.unlink(missing_ok=True)
+            cause = "another driver has taken it over" if holder else "its folder was deleted"
+            raise Replaced(f"this driver may no longer write to {self._run_dir}: {cause}")
+        fenced.replace(path)
+
+    def _holder(self) -> str | None:
+        return max((record.path.name for record in _records(self._run_dir)), default=None)
+
+    def _store(self, status: Status) -> None:
+        record = json.dumps(vars(status) | {"renewed_at": time.time()}, indent=2)
+        put(self._run_dir / self._name, record.encode(), "_driver.tmp")
+
+    def _take_over(self) -> None:
+        self._store(self._status)
+        if isinstance(self._run_dir, BucketPath):
+            if self._holder() != self._name:  # two began at once
+                raise Busy(self._run_dir)
+            for entry in entries(self._run_dir):
+                name = entry.path.name
+                if name.startswith("_driver-") and name.endswith(".tmp") and name < self._name:
+                    entry.path.unlink(missing_ok=True)
+
+    def _beat(self) -> None:
+        while True:
+            self._wake.wait(self._status.lease_s / _BEATS)
+            self._wake.clear()
+            if self._leaving:
+                return
+            with suppress(OSError):  # the next beat tries again
+                self._store(replace(self._status, exit_code=None))
+
+    @contextmanager
+    def _beating(self) -> Iterator[None]:
+        heart = threading.Thread(target=self._beat, daemon=True)
+        heart.start()
+        code, message = 0, None
+        try:
+            yield
+        except BaseException as error:
+            code = 130 if isinstance(error, KeyboardInterrupt) else getattr(error, "exit_code", 3)
+            message = str(error) or type(error).__name__
+            raise
+        finally:
+            self._leaving = True
+            self._wake.set()
+            heart.join()
+            if self._status.exit_code is None:
+                self.publish(exit_code=code, message=message, state="stopped" if message else "finished")
+            else:
+                self.publish(state="finished" if self._status.exit_code in (0, 1, 4) else "stopped")
+            with suppress(OSError):  # the run then looks lost, which must not hide how it ended
+                with_retries(lambda: self._store(replace(self._status, eta_s=None)), self._status.lease_s)
+
+
+@contextmanager
+def sole_driver(run_dir: Folder, *, upkeep: bool = False) -> Iterator[Driver]:
+    """Holds the run, and makes its folder if it is new. A hold for `upkeep` is no part of the run's state."""
+    with_retries(lambda: refuse_newer(run_dir))
+    with ExitStack() as stack:
+        with io_errors(f"write to {run_dir}"):
+            if isinstance(run_dir, Path):
+                stack.enter_context(_locked(run_dir))
+            records = with_retries(lambda: _vacated(run_dir))
+            number = int(records[-1].path.name.split("-")[1]) + 1 if records else 1
+            driver = Driver(run_dir, f"_driver-{number:06d}-{secrets.token_hex(4)}{'-upkeep' * upkeep}.json")
+            with_retries(driver._take_over)
+        stack.enter_context(driver._beating())
+        yield driver
+
+
+def status(run_dir: Folder) -> Status | None:
+    """What the run's last driver said, or `lost` if it went without a word. None without a record."""
+    with io_errors(f"read {run_dir}"):
+        records = [record for record in _records(run_dir) if "-upkeep" not in record.path.name]
+        if not records:  # version 0.1 kept none
+            return Status("running") if isinstance(run_dir, Path) and _is_locked(run_dir) else None
+        said = _read(records[-1])
+        if said.exit_code is not None:
+            return said
+        if _is_locked(run_dir) if isinstance(run_dir, Path) else _is_leased(records[-1], said):
+            return said
+        if _read(records[-1]) != said:  # it ended, or spoke, while we looked
+            return _read(records[-1])
+        return replace(said, state="lost", eta_s=None)
+
+
+def is_record(entry: Entry) -> bool:
+    return bool(_RECORD.fullmatch(entry.path.name))
+
+
+def _records(run_dir: Folder) -> list[Entry]:
+    return [entry for entry in entries(run_dir) if is_record(entry)]
+
+
+def _read(record: Entry) -> Status:
+    try:
+        data = json.loads(record.path.read_bytes())
+        return Status(**{key.name: data[key.name] for key in fields(Status) if key.name in data})
+    except (ValueError, TypeError):
+        return Status()  # a damaged record lapses like any other
+
+
+def _vacated(run_dir: Folder) -> list[Entry]:
+    """The records, once the last of them holds the run no more. Only a heartbeat proves a driver alive."""
+    records = _records(run_dir)
+    if isinstance(run_dir, Path) or not records:
+        return records
+    said = _read(records[-1])
+    began, told = time.monotonic(), False
+    while said.exit_code is None and not _has_died(said):
+        # Some beats are always awaited, so that a wrong clock here cannot unseat a live driver.
+        if (watched_s := time.monotonic() - began) > 3 * said.lease_s / _BEATS:
+            if watched_s > said.lease_s or not _is_leased(records[-1], said):
+                break
+            if not told:
+                warn(f"the driver of {run_dir.name} is silent; its lease ends within {said.lease_s:.0f} s")
+                told = True
+        time.sleep(said.lease_s / _BEATS / 6)
+        before, records = said, _records(run_dir)
+        if (said := _read(records[-1])) != before and said.exit_code is None:
+            raise Busy(run_dir)
+    return records
+
+
+def _is_leased(record: Entry, said: Status) -> bool:
+    return time.time() - record.modified < said.lease_s and not _has_died(said)
+
+
+def _has_died(said: Status) -> bool:
+    """Known only of a driver on this machine, whose successor need not wait."""
+    import psutil
+
+    if said.pid_space is None or said.pid_space != _pid_space():
+        return False
+    try:
+        return psutil.Process(said.pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def _pid_space() -> str | None:
+    with suppress(OSError):
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{boot} {Path('/proc/self/ns/pid').readlink()} {socket.gethostname()}"
+
+
+@contextmanager
+def _locked(run_dir: Path) -> Iterator[None]:
+    from filelock import FileLock, Timeout
+
+    run_dir.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(run_dir / _LOCK_NAME, timeout=0.25)  # `_is_locked` holds it for an instant
+    try:
+        lock.acquire()
+    except Timeout:
+        raise Busy(run_dir) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _is_locked(run_dir: Path) -> bool:
+    """Asks without filelock, which would write to a store that is only being read."""
+    try:
+        with (run_dir / _LOCK_NAME).open("rb") as file:
+            import fcntl
+
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False

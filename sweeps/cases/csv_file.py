@@ -1,0 +1,180 @@
+"""A CSV file of cases, as people and spreadsheets save it: its rows as text, each with its line."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from decimal import Decimal
+from difflib import get_close_matches
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from ...kernels.axes import Axis, Integer
+from ...kernels.errors import BadInput
+from ..parsing.errors import unknown
+from ..parsing.load import read_text
+from ..parsing.values import Constant
+
+MAX_COLUMNS = 256
+_SEPARATORS = "\t;,| "  # the first that the header has is the file's
+_GROUPED = r"[1-9][0-9]{0,2}([ ,.'\u2019\u202f])[0-9]{3}(\1[0-9]{3})*"
+_TOTAL = r"(?i)(grand |sub-?)?totals?:?"
+
+Cells = list[str]
+
+
+def read_table(path: Path, axes: Mapping[str, Axis], kind: str | None) -> dict[int, dict[str, str]]:
+    """The filled cells of each row, by its line and by the axis that the header names in any letter case.
+
+    `kind` says what an unknown column should have been. Without one, such a column is a new axis.
+    """
+    lines = re.sub("[\u200b\ufeff]", "", read_text(path).replace("\xa0", " ")).split("\n")
+    start, separator = _find_header(path, lines, axes)
+    (_, header), *rows = _rows(path, lines[start:], start + 1, separator)
+    names = [_name(cell, axes) for cell in header]
+    for place, name in enumerate(names):
+        if name and kind and name not in axes:
+            cause = unknown(header[place], axes, f"column for {kind}")
+            if not get_close_matches(name.lower(), axes):
+                cause += ". Delete the column if it holds notes or results"
+            raise BadInput(f"{path}:{start + 1}: {cause}")
+        if name and name in names[:place]:
+            raise BadInput(f"{path}:{start + 1}: two columns are named {name}; keep one")
+
+    # Files that were joined repeat their header.
+    rows = [(line, cells) for line, cells in rows if cells != header and not _is_comment(cells)]
+    rows = _without_totals(path, rows, names)
+    first = [cells[0] for _, cells in rows]
+    has_index = not names[0] and all(cell.isdigit() for cell in first)  # as pandas and R write one
+    table = {}
+    for line, cells in rows:
+        table[line] = row = {}
+        for place, (name, cell) in enumerate(zip(names, cells, strict=True)):
+            if cell and not name and (place or not has_index):
+                hint = f"name its column, or put quotes around a cell that holds {separator!r}"
+                raise BadInput(f"{path}:{line}: the cell {cell[:80]!r} has no column in the header; {hint}")
+            if cell and name:
+                try:
+                    row[name] = _plain(cell, axes.get(name), separator)
+                except ValueError as error:
+                    raise BadInput(f"{path}:{line}: {name}: {error}") from None
+    if not table:
+        raise BadInput(f"{path}:{start + 1}: no case follows this header")
+    return table
+
+
+def _without_totals(path: Path, rows: list[tuple[int, Cells]], names: Cells) -> list[tuple[int, Cells]]:
+    """A row that says Total is no case if it has no number, or one that adds up the rows above it."""
+    kept: list[tuple[int, Cells]] = []
+    sums: Counter[int] = Counter()
+    subtotalled: Counter[int] = Counter()
+    for line, cells in rows:
+        digits = enumerate(re.sub(r"\.0$|[ ,.'\u2019\u202f]", "", cell) for cell in cells)
+        numbers = {at: int(text) for at, text in digits if names[at] and re.fullmatch("[0-9]{1,18}", text)}
+        add_up = [number in (sums[at], sums[at] - subtotalled[at]) for at, number in numbers.items()]
+        says_total = any(re.fullmatch(_TOTAL, cell) for cell in cells)
+        # `sum` may as well name an operation, so every number must agree.
+        is_sum = "sum" in map(str.lower, cells) and len(kept) > 1 and add_up and all(add_up)
+        if is_sum or (says_total and (any(add_up) or not numbers)):
+            subtotalled = sums.copy()
+        elif says_total and kept and line == rows[-1][0]:
+            hint = "delete it, or name it otherwise if it is a case"
+            raise BadInput(f"{path}:{line}: this total does not add up the rows above it; {hint}")
+        else:
+            kept.append((line, cells))
+            sums.update(numbers)
+    return kept
+
+
+def _find_header(path: Path, lines: list[str], axes: Mapping[str, Axis]) -> tuple[int, str]:
+    """The line that names the most axes, of those before any numbers. What stands above it is a title."""
+    found: list[tuple[int, int, str]] = []
+    for index, line in enumerate(lines):
+        text = line.strip(" ")
+        separator = next((one for one in _SEPARATORS if one in text), ",")
+        cells = [cell.strip().strip('"') for cell in text.split(separator)]
+        named = sum(_name(cell, axes) in axes for cell in cells)
+        if separator == " " and named < len(text.split()):  # a sentence, or one column's name
+            separator, cells, named = ",", [text], int(_name(text, axes) in axes)
+        if not any(cells):
+            continue
+        if any(cell.isdigit() for cell in cells) and any(count for count, _, _ in found):
+            break
+        found.append((named, -index, separator))
+    if not found:
+        raise BadInput(
+            f"{path}:1: the file is empty; it needs a header, such as label,m,n,k, and a case a row"
+        )
+    _, index, separator = max(found)
+    return -index, separator
+
+
+def _rows(path: Path, lines: list[str], first: int, separator: str) -> Iterator[tuple[int, Cells]]:
+    """The rows that have a filled cell, all of one length."""
+    import duckdb
+
+    if separator == " ":
+        lines = [" ".join(line.split()) for line in lines]
+    for index, line in enumerate(lines):
+        if "\ufffd" in line or "\0" in line:
+            raise BadInput(f"{path}:{first + index}: this line is not UTF-8 text; save the file as CSV UTF-8")
+        if line.count(separator) >= MAX_COLUMNS:
+            raise BadInput(f"{path}:{first + index}: this line has more than {MAX_COLUMNS} cells")
+    # DuckDB leaves empty lines out, and gives no row's line, so each of those becomes a row of empty cells.
+    text = "".join(f"{line or separator}\n" for line in lines)
+    columns = {f"c{place}": "VARCHAR" for place in range(MAX_COLUMNS)[: _widest(text, separator)]}
+    with TemporaryDirectory(prefix="tcsweep-") as folder, duckdb.connect() as connection:
+        (copy := Path(folder, "cases.csv")).write_text(text, encoding="utf-8")
+        try:
+            rows = connection.execute(
+                """FROM read_csv(?, delim = ?, columns = ?, header = false, quote = '"', escape = '"',
+                auto_detect = false, null_padding = true, parallel = false)""",
+                [str(copy), separator, columns],
+            ).fetchall()
+        except duckdb.InvalidInputException:
+            rows = []
+    line = first
+    for row in rows:
+        cells = [(cell or "").strip() for cell in row]
+        if any(cells):
+            yield line, cells
+        line += 1 + sum(cell.count("\n") for cell in row if cell)
+    if line - first < len(lines):
+        quoted = [index for index, one in enumerate(lines) if '"' in one]
+        odd = [index for index in quoted if lines[index].count('"') % 2]
+        cause = 'a quoted cell does not end where it should; write a " inside one as ""'
+        raise BadInput(f"{path}:{first + (odd or quoted or [0])[0]}: {cause}")
+
+
+def _widest(text: str, separator: str) -> int:
+    """No row has more cells, unless its quotes are wrong."""
+    return 2 + max(line.count(separator) for line in re.sub('"[^"\n]*\n[^"]*"', "", text).split("\n"))
+
+
+def _name(cell: str, axes: Mapping[str, Axis]) -> str:
+    text = cell.lstrip("#").strip().strip('"')
+    plain = re.sub(r"[\s-]+", "_", text).lower()
+    return text if text in axes else next((name for name in axes if name.lower() == plain), text)
+
+
+def _is_comment(cells: Cells) -> bool:
+    """Or the line of dashes under a header."""
+    is_remark = cells[0].startswith(("#", "```")) and not any(cell.isdigit() for cell in cells[1:])
+    return is_remark or all(re.fullmatch(":?-{2,}:?|", cell) for cell in cells)
+
+
+def _plain(cell: str, axis: Axis | None, separator: str) -> str:
+    """A number without what a spreadsheet's locale adds. A comma that parts no cells may be a point."""
+    is_whole = isinstance(axis, Integer)
+    if not (is_whole or axis is None or isinstance(axis, Constant)):
+        return cell
+    if is_whole and re.fullmatch(r"[0-9]{1,10}(\.[0-9]{1,10})?[eE]\+?0?[0-9]", cell):  # R writes 5e+05
+        return f"{Decimal(cell):f}"
+    if grouped := re.fullmatch(_GROUPED, cell):
+        mark, digits = grouped[1], cell.replace(grouped[1], "")
+        if mark not in ",." or grouped[2] or mark == separator:
+            return digits
+        if is_whole and not cell.endswith("000") and separator != ",":  # as a decimal it would not be whole
+            return digits
+        if is_whole or mark == ",":
+            raise ValueError(f"{cell!r} may be {digits} or a decimal; write it without a thousands separator")
+    return cell.replace(",", ".") if separator != "," and re.fullmatch("[0-9]+,[0-9]+", cell) else cell

@@ -1,0 +1,107 @@
+"""Where a spec comes from: a file, a bundled sweep or plain data, with `--set` overrides on top."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ...kernels.axes import near
+from ...kernels.errors import BadInput
+from .errors import SpecError
+from .yaml_nodes import Malformed, Node, compose
+
+MAX_BYTES = 2**20
+
+
+def bundled() -> dict[str, Path]:
+    """The sweeps that ship with tcsweep, by name."""
+    return {path.stem: path for path in sorted(Path(__file__).parents[1].glob("bundled/*.yaml"))}
+
+
+def read_text(path: Path) -> str:
+    """A file's text without a byte-order mark and with plain newlines. Raises `BadInput`."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}") from None
+    if len(data) > MAX_BYTES:
+        raise BadInput(f"{path} is over the limit of 1 MiB")
+    return plain_newlines(data.decode(json.detect_encoding(data), errors="replace"))
+
+
+def beside(folder: Path, name: str) -> Path:
+    """A path that a spec gives, on any system. pathlib would raise for a `~name` that is no user's."""
+    return folder / os.path.expanduser(name.replace("\\", "/"))  # noqa: PTH111
+
+
+def plain_newlines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+@dataclass
+class SpecFile:
+    data: Any
+    path: Path | None = None
+    root: Node | None = None
+    overrides: dict[str, str] = field(default_factory=dict)  # by axis, the option as it was typed
+
+    @classmethod
+    def read(cls, spec: str | os.PathLike[str]) -> "SpecFile":
+        path = _find(os.fspath(spec))
+        try:
+            root = compose(read_text(path))
+        except Malformed as error:
+            raise BadInput(f"{path}:{error.line}: {error.cause}") from None
+        if not isinstance(root.data, dict):
+            cause = "the file is empty" if root.data is None else "this is not a spec"
+            raise BadInput(f"{path}:{root.line}: {cause}; a spec has keys such as name and axes")
+        return cls(root.data | {"name": root.data.get("name") or path.stem}, path, root)
+
+    @property
+    def folder(self) -> Path:
+        return self.path.parent if self.path else Path()
+
+    def override(self, options: Sequence[str]) -> None:
+        """Replaces or adds axes, each given as `AXIS=VALUES`."""
+        for option in options:
+            name, equals, text = (part.strip() for part in option.partition("="))
+            if not name or not equals:
+                raise BadInput(f"--set {option}: write AXIS=VALUES, such as ilp=1,2,4")
+            if name in self.overrides:
+                raise BadInput(f"--set {option}: {name} is set twice; give its values once, with commas")
+            if self.data.get("include") and not (self.data.get("axes") or self.data.get("cases")):
+                raise BadInput(f"--set {option}: this sweep has only single points, and no axes to change")
+            try:
+                values = compose(f"[{text}]").data
+            except Malformed as error:
+                forms = "write a value, a list such as 1,2,4, or a range such as '{from: 1, to: 8}'"
+                raise BadInput(f"--set {option}: {error.cause}; {forms}") from None
+            self.overrides[name] = option
+            axes = self.data.get("axes") or {}
+            if isinstance(axes, Mapping):  # otherwise validation reports it
+                self.data = {**self.data, "axes": {**axes, name: values}}
+
+    def locate(self, fault: SpecError) -> str:
+        """The fault's message, after the file and line or the option that it is about."""
+        match fault.keys:
+            case ("axes", str(name), *_) if name in self.overrides:
+                return f"--set {self.overrides[name]}: {fault.cause}"
+        return f"{self.path}:{self.root.line_of(fault.keys)}: {fault}" if self.root else str(fault)
+
+
+def _find(spec: str) -> Path:
+    path, sweeps = Path(spec), bundled()
+    # The os.path tests answer False for a name that the system refuses, where pathlib's raise.
+    exists, is_folder = os.path.exists(spec), os.path.isdir(spec)  # noqa: PTH110, PTH112
+    if spec in sweeps and (is_folder or not exists):
+        return sweeps[spec]
+    if exists:
+        return path
+    beside = path.parent.glob("*.y*ml") if os.path.isdir(path.parent) else ()  # noqa: PTH112
+    options = {name: name for name in sweeps} | {file.stem: str(file) for file in beside}
+    guess = near(path.stem[:200], options)
+    hint = f"the nearest is {options[guess]}" if guess else "`tcsweep list sweeps` has the bundled ones"
+    raise BadInput(f"{spec}: no such file or bundled sweep; {hint}")
