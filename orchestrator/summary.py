@@ -144,7 +144,7 @@ def _unmodelled(connection: "Connection") -> list[str]:
     notes = [f"The model has no rate for {where}: {cause}."] * bool(found)
     whole = "FROM results WHERE status = 'predicted' AND workload IN ('gemm', 'custom')"
     for condition, note in _WHOLE_KERNELS.items():
-        if connection.sql(f"{whole} AND {condition} LIMIT 1").fetchall():
+        if connection.sql(f"{whole} AND ({condition}) LIMIT 1").fetchall():
             notes.append(note)
     return notes
 
