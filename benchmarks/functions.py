@@ -90,11 +90,11 @@ def start_triton() -> None:
 
 def by_tcsweep() -> tuple[float, list[int]]:
     device, points = CudaDevice(), list(SWEEP.points())
-    device.tools.helpers.built.result()
+    device.context.helpers.built.result()
     start_triton()
     # This starts the process that compiles ahead, and has no Triton kernel of its own.
     device.prepare([idle := next(Sweep.load(EXAMPLE / "torch.yaml").points())])
-    while not device._ahead._claim(idle).exists():
+    while not device._precompiler._claim(idle).exists():
         time.sleep(0.01)
     began = time.perf_counter()
     device.prepare(points)

@@ -43,11 +43,11 @@ TURN_S = SUSTAIN_S / 2  # one swing of the power controller
 HANDOVER_S = 0.2  # left out of a sustained turn, while the clock follows the change of kernel
 STREAMED_BYTES = 100e6
 
-Case = tuple[str, dict[str, Any]]  # its line in the table, and its axes
+InputSet = tuple[str, dict[str, Any]]  # its line in the table, and its axes
 
 
-def cases(work: str, input_type: str) -> Iterator[Case]:
-    def layers(m: int, name: str = "", **axes: str) -> Iterator[Case]:
+def cases(work: str, input_type: str) -> Iterator[InputSet]:
+    def layers(m: int, name: str = "", **axes: str) -> Iterator[InputSet]:
         return ((f"{name}M = {m}", {"shape": f"{m}x{n}x{k}", **axes}) for n, k in LAYERS)
 
     for m in {"decode": (1, 16, 64, 128), "middle": (256, 512, 1024, 2048), "prefill": (4096,)}.get(work, ()):
@@ -75,31 +75,31 @@ def cases(work: str, input_type: str) -> Iterator[Case]:
         yield "512×16×500000", {"shape": "512x16x500000"}
 
 
-def verify(tools: RunContext, analysis: Analysis, job: Job) -> None:
-    checks.verify({}, next(EventHarness(tools, analysis, job, {}).check()))
+def verify(context: RunContext, analysis: Analysis, job: Job) -> None:
+    checks.verify({}, next(EventHarness(context, analysis, job, {}).check()))
 
 
 def measure(device: CudaDevice, point: Point, turns: int) -> dict[str, Any]:
     """Each contender's µs, with the planner's choices."""
-    tools, row, baseline = device.tools, {"flags": []}, {"flags": []}
+    context, row, baseline = device.context, {"flags": []}, {"flags": []}
     analysis = device.builder.analyse(point, row)
     layout, mode = analysis.plan.layout, analysis.settings["mode"]
     axes = {name: value for name, value in point.axes.items() if name != "overlap"} | {
         "instruction": "cublas"
     }
     library = device.builder.analyse(WORKLOADS["gemm"].point(axes), baseline)
-    jobs = {"cublas": gemm_job(tools, library, baseline), "ours": gemm_job(tools, analysis, row)}
+    jobs = {"cublas": gemm_job(context, library, baseline), "ours": gemm_job(context, analysis, row)}
     for job in jobs.values():
-        verify(tools, analysis, job)
+        verify(context, analysis, job)
     if find_spec("torch"):
         from gemm_torch import TorchJob
 
         try:
-            verify(tools, library, TorchJob(tools, library, is_checked=True))
-            jobs["torch"] = TorchJob(tools, library)
+            verify(context, library, TorchJob(context, library, is_checked=True))
+            jobs["torch"] = TorchJob(context, library)
         except RuntimeError as refusal:
             print(f"torch refuses {dict(point.axes)}: {str(refusal).splitlines()[0]}")
-    samplers = dict(zip(jobs, timers_for(tools, analysis, list(jobs.values())), strict=True))
+    samplers = dict(zip(jobs, timers_for(context, analysis, list(jobs.values())), strict=True))
     rows = layout.shape.m / layout.groups
     us = burst(samplers, rows) if mode == "burst" else sustained(samplers, turns)
     choices = ("tile", "swap", "warps_per_block", "cluster", "multicast", "split_k", "split_in")

@@ -43,18 +43,18 @@ def grid(device: CudaDevice, shape: str) -> list[Analysis]:
 
 def table_line(device: CudaDevice, plans: list[Analysis]) -> float:
     """Prints it, and returns the planner's share of the best speed."""
-    tools, layout = device.tools, plans[0].plan.layout
+    context, layout = device.context, plans[0].plan.layout
 
     def job(one: Analysis) -> Job:
-        return gemm_job(tools, one, {"max_blocks_per_sm": 1})
+        return gemm_job(context, one, {"max_blocks_per_sm": 1})
 
     def brief_us(one: Analysis) -> float:
-        verify(tools, one, job(one))
-        harness = EventHarness(tools, one, job(one), {})
+        verify(context, one, job(one))
+        harness = EventHarness(context, one, job(one), {})
         return harness.timer(harness.try_out()).sample(1)[0]
 
     finalists = [plans[0], *sorted(plans[1:], key=brief_us)[:FINALISTS]]
-    timers = timers_for(tools, plans[0], list(map(job, finalists)))
+    timers = timers_for(context, plans[0], list(map(job, finalists)))
     time.sleep(COOLDOWN_S)
     us = burst({str(index): timer for index, timer in enumerate(timers)}, layout.shape.m)
     best = min(us, key=us.__getitem__)

@@ -16,9 +16,9 @@ TYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "e4m3": torch.float8_e4m3
 
 
 class TorchJob(GemmJob):
-    def __init__(self, tools: RunContext, analysis: Analysis, is_checked: bool = False) -> None:
+    def __init__(self, context: RunContext, analysis: Analysis, is_checked: bool = False) -> None:
         """A call that returns its own D has that copied into ours only if it `is_checked`."""
-        super().__init__(tools, analysis, print, rounds_parts=True)
+        super().__init__(context, analysis, print, rounds_parts=True)
         self._is_checked, self._one = is_checked, torch.ones((), device="cuda")
         self._ends = torch.tensor(np.cumsum(self._layout.rows), dtype=torch.int32).cuda()
 

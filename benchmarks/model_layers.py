@@ -29,7 +29,7 @@ FUSED = (
     r"in_proj_b|in_proj_a",
     r"wk|weights_proj",
 )
-NO_LAYER = r"embed_tokens|conv1d|\.gate$|router|shared_expert_gate"
+NO_LAYER = r"embed_tokens|conv1d|\.block_stream$|router|shared_expert_gate"
 NO_DEFAULT = {"ministral": {"head_dim": 64}, "deepseek_v2": {"num_experts_per_tok": 6}}
 # No two sizes are alike, so a size that is taken for another shows. Each family reads those that it has.
 UNUSUAL = {

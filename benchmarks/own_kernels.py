@@ -63,7 +63,7 @@ class PlainLaunches:
 
     def __init__(self, device: CudaDevice, point: Point) -> None:
         analysis = device.builder.analyse(point, row := {})
-        self._job, self._series = custom_job(device.tools, analysis, row), {}
+        self._job, self._series = custom_job(device.context, analysis, row), {}
         filled = self._job.cases[0].values
         self._buffers = {
             one.name: filled.get(one.name, cupy.empty(one.bytes, "u1")) for one in self._job.arrays
@@ -82,8 +82,8 @@ class PlainLaunches:
 
 def plain_us(device: CudaDevice, point: Point, mode: str) -> float:
     launches = PlainLaunches(device, point)
-    launch_us = min(EventTimer(device.tools, launches, SAMPLE_US[mode], mode).sample(2))
-    return EventTimer(device.tools, launches, launch_us, mode).run(None)["time_us"]
+    launch_us = min(EventTimer(device.context, launches, SAMPLE_US[mode], mode).sample(2))
+    return EventTimer(device.context, launches, launch_us, mode).run(None)["time_us"]
 
 
 def main(mode: str = "burst", *names: str) -> None:

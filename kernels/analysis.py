@@ -36,7 +36,7 @@ class KernelBuilder:
         self._planned.clear()
 
     def _take_plan(self, point: Point, key: str) -> Plan:
-        if (known := self._planned.pop(key, None)) and known[0].attached == point.attached:
+        if (known := self._planned.pop(key, None)) and known[0].kernel == point.kernel:
             return known[1]
         return WORKLOADS[point.workload].plan(point, self.gpu)
 

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from .axes import Value
+from .user_kernel import UserKernel
 
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
@@ -29,15 +30,10 @@ class Point:
     # Canonical spellings, without the values that equal a default: see `Workload.point`.
     axes: Mapping[str, Value]
     timing: Timing | None = None
-    # The spec's `kernel` section as plain JSON data, with its files' text in place of their names.
-    definition: Mapping[str, Any] | None = None
-    # What goes with it and is no part of the id: its file's name, its headers' text, of which the definition
-    # has a hash, and whether its tolerance is the default.
-    attached: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    kernel: UserKernel | None = field(default=None, repr=False)
     label: str | None = field(default=None, compare=False, repr=False)  # of its cases; no part of the id
-    inverted: str | None = field(
-        default=None, compare=False, repr=False
-    )  # a switch that the id states if false
+    # A switch that the id states if it is false, and not if it is true.
+    inverted: str | None = field(default=None, compare=False, repr=False)
 
     @property
     def id(self) -> str:
@@ -48,6 +44,6 @@ class Point:
         asked: dict[str, Any] = {"workload": self.workload, "axes": axes}
         if self.timing and self.timing.asked():
             asked["timing"] = self.timing.asked()
-        if self.definition:
-            asked["definition"] = self.definition
+        if self.kernel:
+            asked["definition"] = self.kernel.identity
         return hashlib.sha256(_canonical(asked).encode()).hexdigest()[:16]

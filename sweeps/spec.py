@@ -22,11 +22,12 @@ from pydantic.json_schema import SkipJsonSchema
 from ..kernels.axes import Choice
 from ..kernels.errors import BadInput
 from ..kernels.point import Point, Timing
+from ..kernels.user_kernel import UserKernel
 from ..kernels.workloads import WORKLOADS, Workload
 from .cases.dimensions import SIDES
 from .cases.sources import read_entries
 from .expansion import Expansion
-from .kernel import Kernel
+from .kernel import Kernel, axis_checks
 from .parsing.errors import SpecError
 from .parsing.fields import ENTRIES, PAIRS, Section, decimal, read_as, whole
 from .parsing.load import SpecFile
@@ -150,12 +151,13 @@ class Sweep(Section):
 
     def to_data(self) -> dict[str, Any]:
         """JSON data that needs no file, and that `from_data` turns into the same points."""
-        unstated = {"kernel": {"tolerance"}} if self.kernel and self.kernel.has_default_tolerance else None
+        unstated = {"kernel": {"tolerance"}} if self.kernel and self.kernel.frozen.tolerance is None else None
         return self.model_dump(mode="json", exclude_none=True, exclude=unstated)
 
     def stored_files(self) -> list[str]:
         """The user's files whose text goes into the store with a run."""
-        return self.kernel.stored_files() if self.kernel else []
+        codes = (self.kernel.frozen.source, self.kernel.frozen.reference) if self.kernel else ()
+        return list(dict.fromkeys(path for code in codes if code for path in (code.path, *code.files)))
 
     def count(self) -> int:
         """The number of distinct points, without repeats. Of a search, the most that it measures."""
@@ -173,17 +175,20 @@ class Sweep(Section):
 
     def point(self, axes: Mapping[str, Any]) -> Point:
         """The point for canonical axis values, with this sweep's timing, kernel and label."""
-        workload, timing, definition, attached = self._shared
-        point = workload.point(self.expansion.with_shape(axes), timing, definition)
+        workload, timing, kernel = self._shared
+        point = workload.point(self.expansion.with_shape(axes), timing, kernel)
         label = self.expansion.label_of(point.axes)
         if self.stored_format:
-            point = workload.point(workload.as_stored(point.axes), timing, definition)
-        return replace(point, attached=attached or {}, label=label) if attached or label else point
+            point = workload.point(workload.as_stored(point.axes), timing, kernel)
+        return replace(point, label=label) if label else point
 
     @cached_property
-    def _shared(self) -> tuple[Workload, Timing | None, dict[str, Any] | None, dict[str, Any] | None]:
-        timing, kernel = self.timing and self.timing.fixed(), self.kernel
-        return self.expansion.workload, timing, kernel and kernel.definition(), kernel and kernel.attached()
+    def _shared(self) -> tuple[Workload, Timing | None, UserKernel | None]:
+        return (
+            self.expansion.workload,
+            self.timing and self.timing.fixed(),
+            self.kernel and self.kernel.frozen,
+        )
 
     @cached_property
     def expansion(self) -> Expansion:
@@ -195,8 +200,10 @@ class Sweep(Section):
         return self.search and Problems(self.search, self.expansion, self.timing and self.timing.fixed())
 
     def _expand(self, overridden: Sequence[str] = (), folder: Path = Path()) -> Expansion:
-        workload, kernel = WORKLOADS[self.workload], self.kernel
-        cases = read_entries(self.cases, workload, folder, [*self.axes, *kernel.names()] if kernel else ())
+        workload, kernel = WORKLOADS[self.workload], self.kernel and self.kernel.frozen
+        cases = read_entries(
+            self.cases, workload, folder, [*self.axes, *axis_checks.names_used(kernel)] if kernel else ()
+        )
         sections = workload, self.axes, self.exclude, self.include
         try:
             expansion = Expansion(
@@ -208,9 +215,9 @@ class Sweep(Section):
                 searched=self.search.over if self.search else (),
             )
             if kernel:
-                kernel.check_names(expansion)
+                axis_checks.check_names(kernel, expansion)
             if kernel and not self.stored_format:
-                kernel.check_received(expansion)
+                axis_checks.check_received(kernel, expansion)
         except SpecError as fault:
             raise cases.placed(fault) from None
         return expansion
@@ -247,7 +254,8 @@ class Sweep(Section):
         return self.from_data(self.to_data() | dict(update or {}))
 
     def _warnings(self) -> list[SpecError]:
-        return self.expansion.warnings() + (self.kernel.warnings(self.expansion) if self.kernel else [])
+        unused = axis_checks.unused_axes(self.kernel.frozen, self.expansion) if self.kernel else ()
+        return [*self.expansion.warnings(), *unused]
 
     @classmethod
     def _unknown(cls, key: str) -> str:

@@ -75,7 +75,9 @@ def _with_headers(source, seen):
 def own_points(source, arguments, reference=None, axes=None, timing=None, **kernel):
     """The points of a kernel `k`, whose reference returns the given expression of its arguments."""
     names = ", ".join(argument["name"] for argument in arguments)
-    if reference:
+    if isinstance(reference, dict):
+        kernel["reference"] = reference
+    elif reference:
         text = f"import numpy as np\ndef reference({names}, **_):\n    return {reference}"
         kernel["reference"] = {"text": text}
     kernel = {"source": {"text": source}, "entry": "k", "arguments": arguments, "flops": 1} | kernel

@@ -97,7 +97,7 @@ class Actor:
         self._has_run_own_kernels = False
 
     def open(self, factory: DeviceFactory, timeout_s: float, control: Point | None = None) -> Card:
-        """Takes the card. After a fault, the sound point `control` shows whether the card still works."""
+        """Opens the GPU. After a fault, the known good point `control` shows whether it still works."""
         self._timeout_s = timeout_s
         opened: Future[Device] = Future()
         self._worker = threading.Thread(target=self._work, args=(factory, control, opened), daemon=True)
@@ -109,7 +109,7 @@ class Actor:
         os.chdir(folder)
 
     def open_ahead(self, factory: DeviceFactory) -> None:
-        """For a run that has not begun. What goes wrong here comes again when that run opens the card."""
+        """Opens the GPU before a run begins. An error here comes again when that run opens it."""
         with suppress(Exception):
             self.open(factory, 0.0)
 
@@ -155,7 +155,7 @@ class Actor:
             return report
 
     def _deadline(self) -> float:
-        """A user's Python compiles when it is called, so the time starts again after that."""
+        """When the point is overdue. Time that a user's Python spends compiling does not count."""
         deadline = self._overdue[0]
         if is_compiling(self._worker.ident or 0):
             self._compiled_at = time.monotonic()
@@ -211,7 +211,7 @@ class Actor:
             if self._rested:
                 return self._rest(device, self._rested)
             (point, repeat), precompile = self._queue[0]
-        self._has_run_own_kernels |= point.definition is not None
+        self._has_run_own_kernels |= point.kernel is not None
         began = time.monotonic()
         self._overdue = (began + BUILD_LIMIT_S, f"its kernel was not built within {BUILD_LIMIT_S:g} s")
         outcome = _attempt(device.ready, point)
@@ -252,7 +252,7 @@ def _with_traceback(error: BaseException, trace: str | None = None) -> str:
 
 
 def open_with(workload: Workload, factory: DeviceFactory) -> Device:
-    """A workload from outside the package reaches an actor's process this way."""
+    """Registers a workload from outside the package in the actor's process, and opens the device."""
     WORKLOADS[workload.name] = workload
     return factory()
 
@@ -266,7 +266,7 @@ def open_card() -> Device:
 
 
 def _create_context() -> None:
-    """While CuPy loads, which then finds it. What goes wrong here comes again there."""
+    """Creates the CUDA context while CuPy loads. An error here comes again when CuPy opens it."""
     with suppress(OSError):
         driver = ctypes.CDLL("libcuda.so.1")
         if driver.cuInit(0) == 0:

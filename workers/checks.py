@@ -20,7 +20,7 @@ from .tolerance import STRAGGLERS
 BOUND_MARGIN = 1.01
 
 
-class Comparison(NamedTuple):
+class Tallies(NamedTuple):
     """The tallies of `compare` in kernels/cuda/helper_kernels.cu, over any number of launches."""
 
     largest_error: float = 0.0
@@ -39,18 +39,19 @@ class Comparison(NamedTuple):
         return f"value {~self.first_found >> 32 & 0xFFFFFFFF:,} is {found:.6g}, and should be {expected:.6g}"
 
 
-class Output(NamedTuple):
+class CheckedOutput(NamedTuple):
     """What was seen of one output."""
 
     name: str  # with the inputs that it was launched on, where they are unusual
     type: str
-    found: Comparison
+    found: Tallies
     written: tuple[float, float] | None = None  # if it has no answer: by the first launch, and by later ones
+    remedy: str = ""  # for a message, should the values be right after all
 
 
 @dataclass(frozen=True)
 class Evidence:
-    outputs: Sequence[Output] = ()
+    outputs: Sequence[CheckedOutput] = ()
     overruns: Mapping[str, Sequence[int]] = field(default_factory=dict)  # bytes written before and after
     # The least time of a launch on new inputs, and the most that this may be unless answers are reused.
     fresh_us: float = 0.0
@@ -77,17 +78,17 @@ def verify(row: Row, evidence: Evidence) -> int:
     return sum(output.found.compared for output in evidence.outputs)
 
 
-def _verify_values(row: Row, output: Output) -> None:
+def _verify_values(row: Row, output: CheckedOutput) -> None:
     found = output.found
     if found.infinities and "f16" in (output.type, row.get("accumulate_type")):
         flag(row, Flag.OVERFLOW)
         _reject(row, f"{output.name} overflowed in {found.infinities:,} values; f16 ends at 65504")
     if found.wrong or found.doubtful > STRAGGLERS * found.compared:
-        unwritten = f"; {found.unwritten:,} are unwritten or NaN" if found.unwritten else ""
-        where = f"in {found.doubtful:,} values of the checked launches"
-        _reject(
-            row, f"{output.name} is off by more than rounding explains {where}: {found.example}{unwritten}"
-        )
+        cause = f"{output.name} is off by more than rounding explains: {found.example}"
+        count = f"Of {found.compared:,} values in the checked launches, {found.doubtful:,} failed"
+        if found.unwritten:
+            _reject(row, f"{cause}. {count}, and {found.unwritten:,} are unwritten or NaN")
+        _reject(row, f"{cause}. {count}{output.remedy}")
     if found.largest_answer or (found.compared and not found.largest_error):
         error = found.largest_error and found.largest_error / found.largest_answer
         row["max_rel_error"] = max(error, row.get("max_rel_error") or 0.0)

@@ -22,9 +22,8 @@ except ImportError as error:
     ) from error
 
 from . import checks, runners
-from .cuda.context import CUDA_ERRORS, Context, describe_card, highest_clock_mhz, is_usable, rated_clock_mhz
-from .cuda.helper_kernels import HelperKernels
-from .cuda.nvml import Reading, Telemetry
+from .cuda.context import CUDA_ERRORS, describe_card, highest_clock_mhz, is_usable, rated_clock_mhz
+from .cuda.nvml import Telemetry, TelemetrySample
 from .cuda.run_context import RunContext
 from .device import DeviceFault
 from .measure import measure
@@ -42,15 +41,14 @@ class CudaDevice:
         try:
             gpu, uuid = describe_card()
             self.builder = KernelBuilder(gpu)
-            context = Context(gpu)
+            self.context = RunContext(self.builder)
         except CUDA_ERRORS as error:
             raise Unavailable(f"CUDA cannot open the card: {error}") from error
-        helpers = HelperKernels(context, self.builder)
-        self._telemetry, self._ahead = Telemetry(uuid, gpu.sm), Precompiler(gpu)
-        self.tools, self._highest_mhz = RunContext(context, helpers), highest_clock_mhz(gpu)
+        self._telemetry, self._precompiler = Telemetry(uuid, gpu.sm), Precompiler(gpu)
+        self._highest_mhz = highest_clock_mhz(gpu)
         # Hopper is at its full clock for as long as a process holds a context.
         self._warm_up = (
-            None if gpu.sm == 90 else ClockWarmUp(partial(busy_mhz, self.tools), rated_clock_mhz())
+            None if gpu.sm == 90 else ClockWarmUp(partial(busy_mhz, self.context), rated_clock_mhz())
         )
         self.card = replace(
             describe(gpu),
@@ -62,12 +60,12 @@ class CudaDevice:
 
     def prepare(self, points: Sequence[Point]) -> None:
         self.builder.prepare(points)
-        self._ahead.prepare(points)
+        self._precompiler.prepare(points)
 
     def ready(self, point: Point) -> None:
         self.builder.ready(point)
-        self._ahead.ready(point)
-        self.tools.helpers.built.exception()
+        self._precompiler.ready(point)
+        self.context.helpers.built.exception()
 
     def measure(self, point: Point) -> Row:
         row: Row = {"flags": []}
@@ -83,18 +81,18 @@ class CudaDevice:
             raise DeviceFault("the context is beyond use")
         if after_own_kernels:  # their modules have variables, and they may have written anywhere
             self.builder.forget()
-            self.tools.context.forget()
-        self.tools.context.release()
+            self.context.forget()
+        self.context.release()
 
     def wake(self) -> None:
         self.card = replace(self.card, power_limit_w=self._telemetry.power_limit_w)
 
     def _run(self, analysis: Analysis, row: Row, is_retry: bool = False) -> None:
-        gpu, warm_up = self.tools.context.gpu, analysis.settings.get("mode") != "sustained" and self._warm_up
+        gpu, warm_up = self.context.gpu, analysis.settings.get("mode") != "sustained" and self._warm_up
         try:
             if warm_up:
                 warm_up.wait()
-            load = partial(runners.load, self.tools, analysis, row)
+            load = partial(runners.load, self.context, analysis, row)
             measure(load, analysis, row, gpu, self._highest_mhz, partial(self._reading, analysis))
             # The clock of a kernel that is timed by events still comes from the card's timer.
             if row.get("sm_clock_mhz") and is_too_short(row.get("time_us") or 0, gpu.timer_tick_ns):
@@ -108,22 +106,22 @@ class CudaDevice:
         else:
             return
         # Earlier points' buffers must not decide whether this one fits.
-        self.tools.context.release()
+        self.context.release()
         if is_retry:
             raise Infeasible(f"its buffers do not fit in the card's free memory: {shortage}")
         self._run(analysis, row, is_retry=True)
 
-    def _reading(self, analysis: Analysis) -> Reading:
-        """Where NVML hides processes, a loop is spared the probe, which would take longer than it does."""
+    def _reading(self, analysis: Analysis) -> TelemetrySample:
+        """The telemetry, with a probe for other running processes, which only a short loop may skip."""
         reading = self._telemetry.latest()
         others = reading.other_processes
         if others or (others is None and not isinstance(analysis.plan, LoopPlan)):
-            share = self.tools.helpers.share_of_others(SHARING_PROBE_US)
+            share = self.context.helpers.share_of_others(SHARING_PROBE_US)
             return replace(reading, is_shared=share > MAX_SHARE_OF_OTHERS)
         return reading
 
 
 def _cublas_version() -> str | None:
-    """The wheel's, since loading the library takes longer than a short sweep."""
+    """The version of cuBLAS's wheel, since loading the library takes longer than a short sweep."""
     wheels = (metadata.distributions(name=name) for name in ("nvidia-cublas", "nvidia-cublas-cu12"))
     return next((wheel.version for found in wheels for wheel in found), None)

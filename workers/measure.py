@@ -11,11 +11,11 @@ from ..kernels.row import Flag, Row, Status
 from ..kernels.workloads import WORKLOADS
 from . import checks
 from .checks import Evidence
-from .cuda.nvml import Reading
+from .cuda.nvml import TelemetrySample
 from .timing.timestamps import Placement
 
 
-class Timed(NamedTuple):
+class TimingResult(NamedTuple):
     columns: Row
     placement: Placement | None = None  # of a kernel that stamps its blocks, and so counts its own cycles
 
@@ -34,7 +34,7 @@ class Harness(Protocol):
 
     def check(self) -> Iterator[Evidence]: ...
 
-    def time(self) -> Timed: ...
+    def time(self) -> TimingResult: ...
 
     def check_timed(self) -> Evidence: ...
 
@@ -47,7 +47,7 @@ def measure(
     row: Row,
     gpu: Gpu,
     highest_clock_mhz: float,
-    telemetry: Callable[[], Reading],
+    telemetry: Callable[[], TelemetrySample],
 ) -> None:
     """Fills in the row of a point that has been built and audited, or raises `NoMeasurement`."""
     workload, plan = WORKLOADS[analysis.point.workload], analysis.plan
@@ -69,7 +69,7 @@ def measure(
     row["status"] = Status.OK
 
 
-def _add_telemetry(row: Row, reading: Reading, is_sustained: bool) -> None:
+def _add_telemetry(row: Row, reading: TelemetrySample, is_sustained: bool) -> None:
     if reading.is_shared:
         checks.flag(row, Flag.OTHER_PROCESS)
         raise Failed("another process was running on the GPU, so the time is not this point's; stop it")

@@ -15,7 +15,7 @@ from .fingerprint import kernels_hash
 
 
 def describe(gpu: Gpu) -> Card:
-    """What is known without asking a driver."""
+    """The part of a `Card` that is known without asking the CUDA driver."""
     return Card(
         gpu_uuid=None,
         gpu_name=gpu.name,
@@ -56,4 +56,4 @@ class Predictor:
             self._builder.forget()
 
     def wake(self) -> None:
-        """A model does not change."""
+        """Does nothing, since a GPU model does not change."""

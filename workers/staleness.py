@@ -12,7 +12,7 @@ _LOADED_AT = time.time()
 
 
 def has_edited_code() -> bool:
-    """Of any imported module, or of our kernels and tables. A spec's own files come with each point."""
+    """Whether an imported module, or one of our kernels or tables, has changed on disk."""
     # A plain `getattr` would load the modules that are imported lazily.
     modules = (getattr_static(module, "__file__", None) for module in list(sys.modules.values()))
     ours = (path for path in KERNELS_DIR.rglob("*") if path.suffix in (".cu", ".cuh", ".yaml"))

@@ -4,7 +4,7 @@ This works out the limits for one output, and `compare` in helper_kernels.cu app
 """
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import inf, sqrt
 from typing import Any
 
@@ -18,6 +18,7 @@ NEIGHBOURS = 32  # consecutive values of a row. Mirrored in helper_kernels.cu.
 MIN_ROW = 8  # shorter rows are taken together
 OUTLIER = 4  # times the next level of magnitudes, above which the largest neighbour does not count in full
 STRAGGLERS = 1e-3  # the share of values that may need the size of the output's largest neighbours
+F32_STRAGGLER = 8  # times that size, as where the sine of a large angle is taken
 UNDEFINED = np.uint64(0x7FF8_0000_0BAD_F00D)  # the NaN that stands for a masked value. Mirrored likewise.
 
 # What a few roundings of intermediate values cost, relative to the neighbours. f32's admits fast math, and
@@ -30,21 +31,22 @@ SUMMING_ERRORS = {"f64": 2.0**-50, "f32": 2.0**-21, "f16": 2.0**-11}
 
 @dataclass(frozen=True, eq=False)
 class Tolerance:
-    """A value may be off by `step` × |expected| + `floor` + min(`error` × max(|expected|, size), `cap`).
+    """A value may be off by a step of its type + `floor` + min(`error` × max(|expected|, size), `cap`).
 
     The default is an exact comparison.
     """
 
-    step: float = 0.0  # of the output's type
+    step: float = 0.0  # at 1
     floor: float = 0.0
     error: float = 0.0
     cap: float = inf
     size: float = 0.0  # of the neighbours: the largest of `sizes`, or that of all where there are none
+    highest: float = inf  # of the type, beyond which an infinity is the right rounding
     sizes: NDArray[np.float64] | None = field(default=None, repr=False)  # for each row and group in it
 
     @classmethod
     def uniform(cls, type_name: str, error: float, size: float) -> "Tolerance":
-        """For an output whose values are all drawn alike, and so have neighbours of one size."""
+        """The limits for an output whose values are all drawn alike, with neighbours of one size."""
         if not (error and DTYPES[type_name].is_float):
             return cls(error=error, size=size)
         limits = ml_dtypes.finfo(DTYPES[type_name].numpy)
@@ -62,14 +64,18 @@ class Tolerance:
         accumulate_type: str | None = None,
         stated: float | None = None,
     ) -> "Tolerance":
-        """For an output whose values are each a sum of about `terms`.
+        """The limits for an output whose values are each a sum of about `terms`.
 
         `answers` has its expected values for each set of inputs, as NumPy's or CuPy's arrays of rows.
         """
-        if not (DTYPES[type_name].is_float or stated):
+        dtype = DTYPES[type_name]
+        is_quantised = dtype.bits == 8 and any(DTYPES[name].is_float for name in input_types)
+        if not (dtype.is_float or stated or is_quantised):
             return cls()
         working, summing = _errors(type_name, input_types, terms, accumulate_type)
         tops, next_levels = (np.array(side) for side in zip(*map(_levels, answers), strict=True))
+        if not (dtype.is_float or stated):  # a straggler may be a tie that rounds the other way
+            return cls(error=2.0**-30, size=2.0**30 if tops.max() > 1 else 0, sizes=np.zeros_like(tops[0]))
         sizes = np.where(next_levels > 0, np.minimum(tops, OUTLIER * next_levels), tops)
         # A group of equal values, as of a mask, says nothing of the size of the others.
         telling = sizes[next_levels > 0] if next_levels.any() else sizes
@@ -77,7 +83,11 @@ class Tolerance:
         # What is zero or tiny by cancellation still has the accumulator's error at the output's usual size.
         noise = min(working, WORKING_ERRORS["f32"]) * float(np.median(telling))
         cap = inf if stated is None else stated * float(tops.max())
-        return cls(plain.step, plain.floor + noise, plain.error, cap, plain.size, sizes.max(0))
+        size = plain.size * (F32_STRAGGLER if working == WORKING_ERRORS["f32"] else 1)
+        highest = float(ml_dtypes.finfo(dtype.numpy).max) if dtype.is_float else inf
+        return replace(
+            plain, floor=plain.floor + noise, cap=cap, size=size, highest=highest, sizes=sizes.max(0)
+        )
 
 
 def row_length(shape: Sequence[int]) -> int:

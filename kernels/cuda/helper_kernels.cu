@@ -202,7 +202,7 @@ KERNEL(guard)(u64* damage, Copies around, u64 band_bytes) {
   }
 }
 
-// Mirrored by Comparison in workers/checks.py. The first four are maxima, and non-negative doubles order as
+// Mirrored by Tallies in workers/checks.py. The first four are maxima, and non-negative doubles order as
 // their bits do. The others are counts.
 enum Tally { LARGEST_ERROR, LARGEST_ANSWER, FIRST_FOUND, FIRST_EXPECTED, COMPARED, DOUBTFUL, WRONG, INFINITIES, UNWRITTEN, TALLIES };
 
@@ -213,18 +213,20 @@ struct Answer {
   const void* values;   // without them, zeros are expected
   u64 stride;           // between rows; with 0, every row has the same answer
   const double* sizes;  // of each row's groups of neighbours, if they differ
-  double step, floor, error, cap, size;
+  double step, floor, error, cap, size, highest;
   int type, poison;  // the byte that the output was filled with, or -1
 
   __device__ __forceinline__ double allowed(double magnitude, double neighbours) const {
-    return step * magnitude + floor + fmin(error * fmax(magnitude, neighbours), cap);
+    const double power_of_two = __longlong_as_double(__double_as_longlong(magnitude) & 0x7ff0000000000000);
+    return step * power_of_two + floor + fmin(error * fmax(magnitude, neighbours), cap);
   }
 };
 
 // Compares each value of each copy of `out`, which has rows of `columns` that stand `stride` apart.
 KERNEL(compare)(u64* tallies, Copies out, int type, u64 rows, u64 columns, u64 stride, Answer answer) {
   const u64 poison_bytes = answer.poison * 0x0101010101010101, groups = (columns + NEIGHBOURS - 1) / NEIGHBOURS;
-  const double poison = answer.poison < 0 ? nan("") : read(&poison_bytes, 0, type);
+  const double poison = answer.poison < 0 ? nan("")
+      : type == F64 ? __longlong_as_double(poison_bytes) : read(&poison_bytes, 0, type);  // which reads an f64 as global
   const bool are_integers = type >= S8 && answer.type >= S8 && answer.values;
   double error = 0, largest = 0;
   u64 mine[TALLIES] = {};
@@ -236,6 +238,7 @@ KERNEL(compare)(u64* tallies, Copies out, int type, u64 rows, u64 columns, u64 s
     if (isfinite(right)) {
       mine[COMPARED] += answer.values != nullptr;
       largest = fmax(largest, magnitude);
+      if (isinf(value)) off = fabs(copysign(fmax(answer.highest, magnitude), value) - right);
     } else if (__double_as_longlong(right) == UNDEFINED || value == right || isnan(value) && isnan(right)) {
       continue;
     } else {
@@ -304,11 +307,11 @@ KERNEL(count_gaps)(u64* gaps_ns, u64 ns) {
 
 // Each SM's cycle counter and the time. Two blocks on one SM write the same 16 bytes, whole.
 KERNEL(read_clocks)(ulonglong2* by_sm) {
-  constexpr u32 MOST_SMS = 256;  // mirrored in workers/timing/clock.py
+  constexpr u32 MAX_SMS = 256;  // mirrored in workers/timing/clock.py
   u32 sm;
   asm("mov.u32 %0, %%smid;" : "=r"(sm));
   const u64 ns = now_ns();
-  if (sm < MOST_SMS) by_sm[sm] = make_ulonglong2(clock64(), ns);
+  if (sm < MAX_SMS) by_sm[sm] = make_ulonglong2(clock64(), ns);
 }
 
 // Reads zeros until nothing else is left in the L2.

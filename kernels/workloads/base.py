@@ -15,6 +15,7 @@ from ..plan import Analysis, Plan
 from ..point import Point, Timing
 from ..row import Row
 from ..toolchain import Audit
+from ..user_kernel import UserKernel
 
 INPUT_TYPE = Choice(
     "input_type", "The type of A and B.", choices=INPUT_TYPES, aliases=TYPE_ALIASES, default="f16"
@@ -108,13 +109,11 @@ class Workload(ABC):
     def settings(self, axes: Settings) -> Settings:
         return {**self.defaults(axes), **axes}
 
-    def point(
-        self, axes: Settings, timing: Timing | None = None, definition: Mapping[str, Any] | None = None
-    ) -> Point:
+    def point(self, axes: Settings, timing: Timing | None = None, kernel: UserKernel | None = None) -> Point:
         """The point for canonical axis values. Writing a default out gives the same point as omitting it."""
         defaults = self.defaults(axes)
         asked = {name: value for name, value in axes.items() if value != defaults.get(name)}
-        return Point(self.name, asked, timing, definition)
+        return Point(self.name, asked, timing, kernel)
 
     def as_stored(self, axes: Settings) -> Settings:
         """What these axes meant in a run of store format 1 or 2."""

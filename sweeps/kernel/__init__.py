@@ -3,33 +3,28 @@
 import os
 import re
 import shlex
-from collections.abc import Collection, Iterator, Mapping
-from difflib import get_close_matches
+from collections.abc import Mapping
+from functools import cached_property
 from itertools import product
 from pathlib import Path, PurePath
 from typing import Annotated, Any, Self, cast
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
-from ...kernels import expressions
-from ...kernels.axes import Choice, Integer, suggest
-from ...kernels.errors import Failed
+from ...kernels.axes import Choice
 from ...kernels.toolchain.compiler import digest
-from ...kernels.workloads.custom.arguments import Numbers, TensorMap
-from ...kernels.workloads.custom.planner import CACHE_MODES
-from ..expansion import Expansion
-from ..parsing.errors import Keys, SpecError, unknown
+from ...kernels.user_kernel import ArgumentSpec, UserKernel
+from ..parsing.errors import SpecError
 from ..parsing.fields import ENTRIES, PAIRS, Section, decimal, read_as
 from ..parsing.load import beside, read_text
 from ..parsing.values import IDENTIFIER, text_of
-from .arguments import ARGUMENT_TYPE, Argument, Expression, Identifier, listed  # noqa: F401 (a released name)
+from .arguments import Argument, Expression, Identifier, listed
 from .headers import gather
 from .live_functions import as_file
 from .python_files import gather_modules, imports, read_file
 from .sources import Reference, Source
 
 MAX_ARGUMENTS = 256
-MAX_TRIED = 5_000  # points, in search of one whose tensor maps are right
 COMPILER = Choice("compiler", "nvcc takes a file that holds host code.", choices=("nvrtc", "nvcc"))
 ARRAYS = Choice(
     "arrays", "What the reference, and a Python entry, are handed.", choices=("numpy", "cupy", "torch")
@@ -202,189 +197,35 @@ class Kernel(Section):
     def _imports(self) -> set[str]:
         return {parts[0] for tree in self.source.trees for parts in imports(tree)}
 
-    @property
-    def has_default_tolerance(self) -> bool:
-        return "tolerance" not in self.model_fields_set
-
-    def definition(self) -> dict[str, Any]:
-        """What every point of the sweep carries as `Point.definition`."""
-        source, unset = self.source, {key for key in _LATER_KEYS if getattr(self, key) is None}
-        reference = self.reference and self.reference.model_dump(exclude={"text", "path"}, exclude_none=True)
-        return self.model_dump(exclude={"source", *unset}) | {
-            "source": source.text,
-            **({"language": "python"} if source.is_python else {}),
-            **({"headers": digest(repr((source.others, source.search)))} if source.others else {}),
-            "arguments": [argument.definition() for argument in self.arguments],
-            "reference": self.reference and {"source": self.reference.text, **(reference or {})},
-        }
-
-    def stored_files(self) -> list[str]:
-        names = [self.source.path, *self.source.others]
-        if self.reference:
-            names += [self.reference.path, *(self.reference.modules or ())]
-        return list(dict.fromkeys(names))
-
-    def attached(self) -> dict[str, Any]:
-        """And as `Point.attached`."""
-        source = self.source
-        tree = (
-            {"modules": source.others, "imports": self._imports()}
-            if source.is_python
-            else {"headers": source.headers, "search": tuple(source.search)}
+    @cached_property
+    def frozen(self) -> UserKernel:
+        source, reference = self.source, self.reference
+        settings = self.model_dump(exclude={"source", "entry", "reference", "arguments"}, exclude_none=True)
+        if "tolerance" not in self.model_fields_set:
+            del settings["tolerance"]
+        return UserKernel(
+            identity=self._identity(),
+            source=source.code(self.entry),
+            reference=reference and reference.code(reference.function),
+            arguments=[ArgumentSpec(**argument.stated()) for argument in self.arguments],
+            uses_triton=source.is_python and "triton" in self._imports(),
+            **settings,
         )
-        return tree | {"path": source.path, "has_default_tolerance": self.has_default_tolerance}
 
-    def names(self) -> list[str]:
-        """What its expressions, macros and entry may take from the axes."""
-        texts = [text for _, text in self._launch_expressions()]
-        texts += [text for argument in self.arguments for _, text in argument.expressions()]
-        arguments = {argument.name for argument in self.arguments if argument.value != argument.name}
-        named = {name for text in texts for name in expressions.names(text)} - arguments - {"sm_count"}
-        return [*sorted(named), *(self.defines or ()), *re.findall(IDENTIFIER, self.entry.partition("<")[2])]
-
-    def check_names(self, expansion: Expansion) -> None:
-        """Raises a `SpecError` unless every name in an expression is a number at every point."""
-        axes = [*expansion.own, *(axis.name for axis in expansion.workload.axes)]
-        for name, keys in expansion.own.items():
-            if name == "sm_count":
-                raise SpecError("sm_count is the GPU's own; give the axis another name", *keys)
-            typo = get_close_matches(name.lower(), axes[len(expansion.own) :], n=1, cutoff=0.8)
-            if typo and not self._uses(name, expansion):
-                raise SpecError(
-                    f"the kernel never uses {name}; the nearest built-in axis is {typo[0]}", *keys
-                )
-        numbers = {"sm_count", *_numeric_axes(expansion)}
-        taken = {"sm_count", *axes}
-        buffers = [argument.name for argument in self.arguments if argument.kind == "buffer"]
-        for index, name in enumerate(self.defines or ()):
-            if name not in axes:
-                raise SpecError(unknown(name, axes, "axis"), "kernel", "defines", index)
-        for index, argument in enumerate(self.arguments):
-            keys = ("kernel", "arguments", index)
-            if argument.name in taken and argument.value != argument.name:
-                raise SpecError(
-                    f"the name {argument.name} is taken; give the argument another", *keys, "name"
-                )
-            for inner, expression in argument.expressions():
-                self._check(expression, numbers, axes, (*keys, *inner))
-            if argument.tensor_map and argument.tensor_map not in buffers:
-                cause = f"there is no buffer {argument.tensor_map} among: {', '.join(buffers)}"
-                raise SpecError(cause, *keys, "tensor_map")
-            taken.add(argument.name)
-            if argument.value is not None:
-                numbers.add(argument.name)
-        for keys, expression in self._launch_expressions():
-            self._check(expression, numbers, axes, ("kernel", *keys))
-        if self.reference and not any(argument.output for argument in self.arguments):
-            raise SpecError("nothing to check; mark a buffer with `output: true`", "kernel", "reference")
+    def _identity(self) -> dict[str, Any]:
+        """What goes into `point_id`. Stores hold such ids, so this form can only grow."""
+        source, unset = self.source, {key for key in _LATER_KEYS if getattr(self, key) is None}
+        identity = self.model_dump(exclude=unset) | {"source": source.text}
+        identity["arguments"] = [argument.stated() for argument in self.arguments]
+        if source.is_python:
+            identity["language"] = "python"
+        if source.others:
+            identity["headers"] = digest(repr((source.others, source.search)))
         if self.reference:
-            self.reference.require_parameters(self.reference.function, taken, "kernel", "reference")
-        if self.source.is_python:
-            self.source.require_parameters(self.entry, taken, "kernel", "entry")
-        self._check_maps(expansion)
-
-    def check_received(self, expansion: Expansion) -> None:
-        """An axis that does not reach a Python entry would have one kernel timed under several labels."""
-        taken = self.source.parameters(self.entry) if self.source.is_python else None
-        if taken is None:
-            return
-        for argument in reversed(self.arguments):
-            if argument.kind == "buffer" or argument.name in taken:
-                taken |= {name for _, text in argument.expressions() for name in expressions.names(text)}
-        is_cache = all(str(value).lower() in CACHE_MODES for value in expansion.values_of("cache"))
-        axes = {name: ("axes", name) for name in expansion.axes if name != "mode"} | expansion.own
-        for name, keys in axes.items():
-            is_label = name in expansion.workload.problem and len(expansion.axes[name]) == 1
-            # A constant, or a column of the cases, may serve `flops` or the reference alone.
-            is_constant = len(expansion.axes.get(name, ())) < 2 and self._describes(name, expansion)
-            if not (name in taken or is_label or is_constant or (name == "cache" and is_cache)):
-                raise SpecError(
-                    f"{self.entry} never receives {name}; add it to its parameters, or drop the axis", *keys
-                )
-
-    def _describes(self, name: str, expansion: Expansion) -> bool:
-        texts = [self.flops, self.bytes or "", *self.expect.values()]
-        read = self.reference.parameters(self.reference.function) if self.reference else set()
-        is_compared = any(name in condition.variables for condition in expansion.where)
-        return read is None or name in read or is_compared or any(_mentions(text, name) for text in texts)
-
-    def _check_maps(self, expansion: Expansion) -> None:
-        """One that is wrong at every point is the spec's mistake, and else makes points infeasible."""
-        given, objections = [argument.definition() for argument in self.arguments], []
-        if not any(argument.tensor_map for argument in self.arguments) or expansion.count > MAX_TRIED:
-            return
-        for asked in expansion.beside if expansion.searched else expansion:
-            try:
-                found = Numbers(expansion.workload.settings(asked)).arguments(given)
-            except Failed:  # it may need the card's sm_count
-                return
-            whys = [one.objection() if isinstance(one, TensorMap) else None for one in found]
-            if not any(whys):
-                return
-            objections = objections or [(index, why) for index, why in enumerate(whys) if why]
-        index, why = objections[0]
-        raise SpecError(f"{self.arguments[index].name} cannot be made: {why}", "kernel", "arguments", index)
-
-    def warnings(self, expansion: Expansion) -> list[SpecError]:
-        # `cache: cold` is for tcsweep itself.
-        caches = {
-            *expansion.values_of("cache"),
-            *(asked.get("cache", "warm") for asked in expansion.include),
-        }
-        ours = {"cache"} if all(str(value).lower() in CACHE_MODES for value in caches) else set()
-        return [
-            SpecError(
-                f"neither the source nor an expression uses {name}"
-                + ", and it is not cold or warm" * (name == "cache"),
-                *keys,
-            )
-            for name, keys in expansion.own.items()
-            if name not in ours and not self._uses(name, expansion)
-        ]
-
-    def _launch_expressions(self) -> Iterator[tuple[Keys, str]]:
-        for key in ("grid", "block", "cluster"):
-            yield from (((key, index), text) for index, text in enumerate(getattr(self, key) or ()))
-        yield ("smem_bytes",), self.smem_bytes
-        yield ("flops",), self.flops
-        if self.bytes:
-            yield ("bytes",), self.bytes
-        yield from ((("expect", opcode), text) for opcode, text in self.expect.items())
-
-    def _uses(self, name: str, expansion: Expansion) -> bool:
-        if any(name in condition.variables for condition in expansion.where):
-            return True
-        texts = [self.source.text, self.entry, *self.source.others.values()]
-        texts += [self.reference.text] if self.reference else []
-        texts += [text for _, text in self._launch_expressions()]
-        texts += [text for argument in self.arguments for _, text in argument.expressions()]
-        return any(_mentions(text, name) for text in texts)
-
-    def _check(self, expression: str, numbers: Collection[str], axes: Collection[str], keys: Keys) -> None:
-        for name in sorted(expressions.names(expression).difference(numbers)):
-            if name in axes:
-                raise SpecError(f"the axis {name} is not a number at every point", *keys)
-            if any(argument.name == name for argument in self.arguments):
-                raise SpecError(f"{name} is not a scalar argument that comes before this", *keys)
-            raise SpecError(f"unknown name {name!r}{suggest(name, sorted(numbers), 'valid one')}", *keys)
+            named = self.reference.model_dump(exclude={"text", "path"}, exclude_none=True)
+            identity["reference"] = {"source": self.reference.text, **named}
+        return identity
 
 
 def _beside_spec(name: str, info: ValidationInfo) -> Path:
     return beside((info.context or {}).get("folder", Path()), name)
-
-
-def _mentions(text: str, name: str) -> bool:
-    return name in text and re.search(rf"\b{name}\b", text) is not None
-
-
-def _numeric_axes(expansion: Expansion) -> Iterator[str]:
-    firsts: list[Mapping[str, Any]] = [{**expansion.axes, **case.axes} for case in expansion.cases]
-    firsts = firsts or [expansion.axes] * bool(expansion.crossings)
-    for axis in expansion.workload.axes:
-        given = all(axis.name in asked for asked in firsts + expansion.include)
-        if isinstance(axis, Integer) and (given or axis.default is not None):
-            yield axis.name
-    for name in expansion.own:
-        kinds = set(map(type, expansion.values_of(name))) | {type(a[name]) for a in expansion.include}
-        if str not in kinds:
-            yield name

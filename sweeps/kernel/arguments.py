@@ -1,7 +1,6 @@
 """The arguments of a spec's kernel: scalars, buffers, and tensor maps of buffers."""
 
 import re
-from collections.abc import Iterator
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -10,7 +9,7 @@ from ...kernels import expressions
 from ...kernels.axes import Choice, Switch
 from ...kernels.hardware import DTYPES, TYPE_ALIASES
 from ...kernels.workloads.base import FILL
-from ..parsing.errors import Keys, SpecError
+from ..parsing.errors import SpecError
 from ..parsing.fields import Section, decimal, read_as
 from ..parsing.thousands import resolve_commas
 from ..parsing.values import IDENTIFIER, text_of
@@ -93,13 +92,8 @@ class Argument(Section):
             raise SpecError(f"{self.name} is no output, so it has no tolerance", "tolerance")
         return self
 
-    def definition(self) -> dict[str, Any]:
+    def stated(self) -> dict[str, Any]:
         given = self.model_dump(exclude_defaults=True)
         if self.kind != "buffer":
             return given
         return given | {"fill": self.fill or (None if self.output else FILL.default), "output": self.output}
-
-    def expressions(self) -> Iterator[tuple[Keys, str]]:
-        yield from (((key,), text) for key in ("size", "value") if (text := getattr(self, key)))
-        for key in ("shape", "box", "strides"):
-            yield from (((key, index), text) for index, text in enumerate(getattr(self, key) or ()))

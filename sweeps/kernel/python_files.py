@@ -84,6 +84,7 @@ def _built_from(
 ) -> dict[str, str]:
     """The CUDA sources and binaries that these texts name, in any folder that they name too."""
     names = [text for text in texts if _SOURCE.fullmatch(text) or _BINARY.fullmatch(text)]
+    names += [name for text in texts for name in re.findall(r'#\s*include\s*"([\w./-]+)"', text)]
     inner = [text for text in texts if names and re.fullmatch(r"[\w-]+(/[\w-]+)*/?", text)]
     patterns = [*extensions]
     for place, folder, name in product(places, ["", *inner], names):

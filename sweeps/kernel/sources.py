@@ -8,6 +8,7 @@ from typing import Self
 from pydantic import Field, field_validator, model_validator
 
 from ...kernels.axes import suggest
+from ...kernels.user_kernel import Code
 from ..parsing.errors import SpecError
 from ..parsing.fields import Section
 from ..parsing.load import plain_newlines
@@ -41,7 +42,7 @@ class Text(Section):
         modules = [text for path, text in (self.modules or {}).items() if path.endswith(".py")]
         return [parse(text) for text in (self.text, *modules)]
 
-    def parameters(self, name: str) -> set[str] | None:
+    def _parameters(self, name: str) -> frozenset[str] | None:
         """The names that a function takes. None if it reads a `**` parameter, or its `def` is not found."""
         for node in (node for tree in self.trees for node in reversed(tree.body)):
             match node:
@@ -53,7 +54,7 @@ class Text(Section):
                     used = {one.id for one in ast.walk(node) if isinstance(one, ast.Name)}
                     if given.kwarg and {given.kwarg.arg, "locals"} & used:
                         return None
-                    return {one.arg for one in (*given.args, *given.kwonlyargs)}
+                    return frozenset(one.arg for one in (*given.args, *given.kwonlyargs))
         return None
 
     def require_function(self, name: str, *keys: str) -> None:
@@ -61,20 +62,6 @@ class Text(Section):
         functions = [node.name for node in tree.body if isinstance(node, ast.FunctionDef)]
         if not any(name in _bound_by(node) for node in ast.walk(tree)):
             raise SpecError(f"the file has no function {name}{suggest(name, functions)}", *keys)
-
-    def require_parameters(self, name: str, known: Collection[str], *keys: str) -> None:
-        """The function is called with `known` names only. What a decorator makes of it cannot be seen."""
-        for node in parse(self.text).body:
-            if not (isinstance(node, ast.FunctionDef) and node.name == name):
-                continue
-            if any(ast.unparse(one).startswith("triton.jit") for one in node.decorator_list):
-                raise SpecError(f"{name} is a Triton kernel; name a function that launches it", *keys)
-            needed = node.args.args[: len(node.args.args) - len(node.args.defaults)]
-            if not node.decorator_list and (lacking := [one.arg for one in needed if one.arg not in known]):
-                names = ", ".join(sorted(known))
-                raise SpecError(
-                    f"{name} takes {lacking[0]}, which is no argument or axis; there are {names}", *keys
-                )
 
 
 class Source(Text):
@@ -92,6 +79,10 @@ class Source(Text):
     def others(self) -> dict[str, str]:
         return self.modules or self.headers
 
+    def code(self, entry: str) -> Code:
+        parameters = self._parameters(entry) if self.is_python else None
+        return Code(self.path, self.text, entry, self.others, self.search, parameters)
+
     def _paths(self) -> list[str]:
         return [self.path, *super()._paths(), *self.headers, *self.search]
 
@@ -104,6 +95,23 @@ class Reference(Text):
     def _defines_function(self) -> Self:
         self.require_function(self.function)
         return self
+
+    def code(self, function: str) -> Code:
+        return Code(self.path, self.text, function, self.modules or {}, parameters=self._parameters(function))
+
+
+def require_parameters(code: Code, known: Collection[str], *keys: str) -> None:
+    """The function is called with `known` names only. What a decorator makes of it cannot be seen."""
+    for node in parse(code.text).body:
+        if not (isinstance(node, ast.FunctionDef) and node.name == code.entry):
+            continue
+        if any(ast.unparse(one).startswith("triton.jit") for one in node.decorator_list):
+            raise SpecError(f"{code.entry} is a Triton kernel; name a function that launches it", *keys)
+        needed = node.args.args[: len(node.args.args) - len(node.args.defaults)]
+        lacking = [one.arg for one in needed if one.arg not in known]
+        if lacking and not node.decorator_list:
+            cause = f"{code.entry} takes {lacking[0]}, which is no argument or axis"
+            raise SpecError(f"{cause}; there are {', '.join(sorted(known))}", *keys)
 
 
 def _bound_by(node: ast.AST) -> list[str]:

@@ -7,10 +7,12 @@ import sys
 import threading
 from math import sqrt as root
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from measuring import predictor, row
 from tcsweep.kernels.errors import BadInput
+from tcsweep.kernels.user_kernel import Code
 from tcsweep.kernels.workloads.custom.planner import python_values
 from tcsweep.sweeps import Sweep
 from tcsweep.workers.python import loader
@@ -46,8 +48,8 @@ def called(sweep, **given):
     """As a node would, which has only the stored spec."""
     (point,) = Sweep.from_data(json.loads(json.dumps(sweep.to_data()))).points()
     assert point.id == next(sweep.points()).id
-    known = python_values(point.definition, point.axes, predictor("h100")._builder.gpu)
-    return loader.entry(point.definition, point.attached)(**known, x=None, **given)
+    known = python_values(point.kernel, point.axes, predictor("h100")._builder.gpu)
+    return loader.entry(point.kernel.source)(**known, x=None, **given)
 
 
 def test_siblings_travel_and_are_hashed(load):
@@ -67,7 +69,9 @@ def test_a_late_import_gets_this_sweeps_sibling(load):
 
 def test_a_truth_axis_is_a_bool_and_is_false_for_a_cuda_kernels_reference_too(load):
     assert called(load({"src/main.py": "def f(T): return T"}, {"T": False})) is False
-    value = python_values({}, {"T": "false"}, predictor("h100")._builder.gpu)["T"]
+    value = python_values(
+        SimpleNamespace(source=Code("k.cu", "", "k")), {"T": "false"}, predictor("h100")._builder.gpu
+    )["T"]
     assert value == "false" and not value
 
 
@@ -76,7 +80,7 @@ def test_a_truth_axis_is_a_bool_and_is_false_for_a_cuda_kernels_reference_too(lo
 )
 def test_the_arrays_follow_the_imports_and_planning_imports_nothing(load, imported, arrays):
     (point,) = load({"src/main.py": f"import {imported}\nraise SystemExit\ndef f(T): pass"}).points()
-    assert point.definition["arrays"] == arrays
+    assert point.kernel.arrays == arrays
     assert row(predictor("h100"), point)["status"] == "predicted"
 
 

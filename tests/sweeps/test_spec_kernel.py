@@ -65,7 +65,7 @@ def ids(sweep):
 
 def test_definition(load):
     first, *rest = load().points()
-    assert first.definition == {
+    assert first.kernel.identity == {
         "source": SOURCE,
         "entry": "chain",
         "arguments": [
@@ -81,7 +81,7 @@ def test_definition(load):
         "tolerance": 0.01,
         "expect": {"HMMA": "8 * ILP"},
     }
-    assert all(point.definition is first.definition for point in rest)
+    assert all(point.kernel is first.kernel for point in rest)
 
 
 def test_own_axes_go_outermost_and_make_kernels(load):

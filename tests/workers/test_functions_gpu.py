@@ -22,7 +22,7 @@ def measured(entry, source=TRICKS, axes=None, **kernel):
     kernel = {"source": source, "entry": entry, "arguments": matrices, "reference": reference} | kernel
     spec = {
         "workload": "custom",
-        "kernel": kernel | {"flops": "2 * N**3"},
+        "kernel": {"flops": "2 * N**3"} | kernel,
         "axes": {"N": 512, **(axes or {})},
     }
     return row(card(), next(Sweep.from_data(spec).points()))
@@ -109,11 +109,19 @@ def test_the_attention_example_is_verified():
     assert troubles(found) == [] and len({each["kernel_name"] for each in found}) == 3
 
 
+def test_a_librarys_elementwise_kernel_is_bound_by_the_cuda_cores(tmp_path):
+    (tmp_path / "add.py").write_text("import cupy\ndef add(a, b):\n    return a + b")
+    found = measured("add", tmp_path / "add.py", reference=f"{tmp_path}/add.py:add", flops=5e8)
+    assert found["reason"].startswith("bound")
+
+
 def test_a_function_may_use_cupy_and_a_sibling(tmp_path):
     (tmp_path / "factors.py").write_text("TWO = 2")
     source = tmp_path / "twice.py"
     source.write_text("import cupy\nfrom factors import TWO\ndef twice(a, b):\n    return TWO * a + b")
-    found = measured("twice", source, reference={"text": "def reference(a, b):\n    return a + a + b"})
+    found = measured(
+        "twice", source, reference={"text": "def reference(a, b):\n    return a + a + b"}, flops="N"
+    )
     assert troubles([found]) == [] and found["kernel_count"] == 2
 
 

@@ -86,8 +86,8 @@ def test_a_split_k_repeats_bit_for_bit(place):
     analysis = card().builder.analyse(
         gemm("wgmma", "m16n512k16384", split_k=7, split_in=place, output_type="f32", cache="warm"), found
     )
-    job = gemm_job(card().tools, analysis, found)
-    d = card().tools.context.scratch("D", job.arrays[2].bytes)
+    job = gemm_job(card().context, analysis, found)
+    d = card().context.scratch("D", job.arrays[2].bytes)
     launch = job.launcher({**job.cases[0].values, "D": d})
     assert len({launch() or d.get().tobytes() for _ in range(50)}) == 1
 
@@ -161,7 +161,7 @@ def test_in_buffers_of_exact_size(monkeypatch, instruction):
     points += [one for one in forms if row(predictor("h100"), one)["status"] == "predicted"]
     with cupy.cuda.using_allocator(None):
         for one in points:
-            card().tools.context.release()
+            card().context.release()
             assert troubles([row(card(), replace(one, timing=Timing(warmup=0, launches=1)))]) == []
 
 
@@ -193,10 +193,10 @@ def test_a_shape_beyond_the_memory_is_infeasible():
 
 def test_sustained_load_has_no_rests_where_the_launch_queue_fills(monkeypatch):
     """On Hopper, cuBLAS's graphs for this shape fill it."""
-    gate, tools = mock.Mock(wraps=card().tools.helpers.gate), card().tools
-    monkeypatch.setattr(tools.helpers, "gate", gate)
+    block_stream, context = mock.Mock(wraps=card().context.helpers.block_stream), card().context
+    monkeypatch.setattr(context.helpers, "gate", block_stream)
     one = gemm("cublas", "m2560n2560k2560", input_type="bf16")
     assert row(card(), one)["status"] == "ok"  # which also settles the algorithm
-    gate.reset_mock()
+    block_stream.reset_mock()
     found = row(card(), gemm("cublas", "m2560n2560k2560", input_type="bf16", mode="sustained"))
-    assert found["status"] == "ok" and gate.call_count < 12
+    assert found["status"] == "ok" and block_stream.call_count < 12

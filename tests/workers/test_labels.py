@@ -40,6 +40,7 @@ def test_the_stated_types_are_those_of_the_opcodes(overrides, words):
         (["bf16"], "e4m3", "copy<c10::Float8_e4m3fn>", True),
         (["u8", "f32"], "e2m1", "", True),
         (["f32"], "tf32", "", True),
+        (["f32"], "e4m3", "", False),
     ],
 )
 def test_a_librarys_stated_type_needs_buffers_that_can_hold_it(buffers, stated, names, is_true):
@@ -100,10 +101,10 @@ def test_a_file_that_is_read_from_the_working_folder_may_not_have_changed(tmp_pa
     monkeypatch.setattr(loader, "_entered", set())
     (tmp_path / "axpy.cu").write_text("old")
     one = next(function_sweep(tmp_path, "def f(x, scale): return open('axpy.cu').read()", {}).points())
-    assert loader.entry(one.definition, one.attached)(x=0, scale=0) == "old"
+    assert loader.entry(one.kernel.source)(x=0, scale=0) == "old"
     (tmp_path / "axpy.cu").write_text("new")
     with pytest.raises(Failed, match=r"axpy\.cu has changed"):
-        loader.entry(one.definition, one.attached)
+        loader.entry(one.kernel.source)
 
 
 def test_the_environment_is_put_back():

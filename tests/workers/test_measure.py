@@ -11,15 +11,15 @@ from tcsweep.kernels.hardware import GPUS
 from tcsweep.kernels.plan import Analysis
 from tcsweep.kernels.point import Timing
 from tcsweep.kernels.workloads import WORKLOADS
-from tcsweep.workers.checks import Comparison, Evidence, Output
-from tcsweep.workers.cuda.nvml import Reading
-from tcsweep.workers.measure import Timed, measure
+from tcsweep.workers.checks import CheckedOutput, Evidence, Tallies
+from tcsweep.workers.cuda.nvml import TelemetrySample
+from tcsweep.workers.measure import TimingResult, measure
 
-RIGHT = Comparison(largest_error=1.0, largest_answer=1000.0, compared=10_000)
+RIGHT = Tallies(largest_error=1.0, largest_answer=1000.0, compared=10_000)
 
 
 def seen(found=RIGHT, **more):
-    return Evidence([Output("D", "f32", found)], **more)
+    return Evidence([CheckedOutput("D", "f32", found)], **more)
 
 
 def measured(row, before=None, after=None, tflops=500.0, reading=None, mode="burst", is_checkable=True):
@@ -27,10 +27,10 @@ def measured(row, before=None, after=None, tflops=500.0, reading=None, mode="bur
     workload, gpu = WORKLOADS["gemm"], GPUS["h100"]
     harness = mock.Mock(ceiling=gpu.ceiling("f16"), is_checkable=is_checkable)
     harness.check.return_value, harness.check_timed.return_value = [before or seen()], after or seen()
-    harness.time.return_value = Timed({"tflops": tflops, "time_us": 2 * 4096**3 / tflops / 1e6})
+    harness.time.return_value = TimingResult({"tflops": tflops, "time_us": 2 * 4096**3 / tflops / 1e6})
     analysis = Analysis(asked, workload.settings(asked.axes), workload.plan(asked, gpu))
     try:
-        measure(lambda: harness, analysis, row, gpu, 1980, lambda: reading or Reading(power_w=700))
+        measure(lambda: harness, analysis, row, gpu, 1980, lambda: reading or TelemetrySample(power_w=700))
     finally:
         harness.close.assert_called_once()
     return [name for name, *_ in harness.method_calls]
@@ -47,11 +47,11 @@ def test_a_row_is_ok_after_every_step():
     ("fault", "words"),
     [
         ({"before": seen(RIGHT._replace(doubtful=1, wrong=1))}, "verification: D is off"),
-        ({"after": seen(RIGHT._replace(doubtful=11))}, "in 11 values"),
+        ({"after": seen(RIGHT._replace(doubtful=11))}, "11 failed"),
         ({"after": seen(overruns={"D": (0, 4)})}, "4 bytes past the end of D"),
         ({"before": seen(fresh_us=9, fresh_limit_us=3)}, "reuses"),
         ({"tflops": 1e6}, "bound"),
-        ({"reading": Reading(other_processes=True, is_shared=True)}, "another process"),
+        ({"reading": TelemetrySample(other_processes=True, is_shared=True)}, "another process"),
     ],
 )
 def test_a_failed_step_leaves_no_status(fault, words):
@@ -62,7 +62,7 @@ def test_a_failed_step_leaves_no_status(fault, words):
 
 
 @pytest.mark.parametrize(
-    "given", [dict.fromkeys(("before", "after"), seen(Comparison())), {"is_checkable": False}]
+    "given", [dict.fromkeys(("before", "after"), seen(Tallies())), {"is_checkable": False}]
 )
 def test_with_nothing_compared_a_row_is_not_verified(given):
     measured(row := {}, **given)
@@ -77,9 +77,9 @@ def test_the_events_own_cost_is_taken_off_however_many_launches_a_span_has(
     events = pytest.importorskip("tcsweep.workers.timing.events")
     monkeypatch.setattr(events, "spans", lambda *_: (None, SimpleNamespace(mhz=lambda: 1755.0)))
     monkeypatch.setattr(events, "elapsed_us", lambda count, _: 3.0 + 5.0 * count)
-    tools = mock.Mock(**{"context.keep.return_value": 3.0, "helpers.gate": nullcontext})
+    context = mock.Mock(**{"keep.return_value": 3.0, "helpers.block_stream": nullcontext})
     launches = mock.Mock(arrange=lambda wanted: min(wanted, room))
     launches.queue = lambda counts, _: [(count, None) for count in counts]
-    found = events.EventTimer(tools, launches, 6.0, "burst", fixed).run(1e9)
+    found = events.EventTimer(context, launches, 6.0, "burst", fixed).run(1e9)
     assert (found["time_us"], found["sm_clock_mhz"]) == (pytest.approx(expected), 1755)
     assert found["tflops"] == pytest.approx(1e3 / expected)

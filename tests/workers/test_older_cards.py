@@ -32,9 +32,9 @@ def measured(monkeypatch, model, tick_ns, seed, **axes):
         found["sm"], found["last_cycle"] = range(plan.blocks), cycles
         found["first_ns"] = began // tick_ns * tick_ns
         found["last_ns"] = (began + 1000 * cycles // MHZ) // tick_ns * tick_ns
-        return in_kernel.Sample(timestamps.span(found), cycles / MHZ + 10, found)
+        return in_kernel.LoopSample(timestamps.span(found), cycles / MHZ + 10, found)
 
-    monkeypatch.setattr(in_kernel, "Guarded", mock.MagicMock())
+    monkeypatch.setattr(in_kernel, "GuardedBuffer", mock.MagicMock())
     monkeypatch.setattr(in_kernel, "address", lambda _: 0)
     given, row = SimpleNamespace(data=SimpleNamespace(answer=np.zeros(1))), {"flags": []}
     loop = in_kernel.LoopHarness(
@@ -156,8 +156,8 @@ def test_the_device_flags_any_runners_row(model, mode, time_us, mhz, flags):
     gpu, probe = GPUS[model], mock.Mock(return_value=1590)
     parts = {
         "describe_card": lambda: (gpu, "GPU-x-0"),
-        "Context": lambda gpu: SimpleNamespace(gpu=gpu),
-        **dict.fromkeys(("HelperKernels", "Precompiler"), mock.Mock()),
+        "RunContext": lambda builder: SimpleNamespace(gpu=gpu),
+        "Precompiler": mock.Mock(),
         **dict.fromkeys(("highest_clock_mhz", "rated_clock_mhz"), lambda *_: 1590),
         "Telemetry": stopped,
         "busy_mhz": probe,

@@ -20,6 +20,7 @@ def case(name):
 def each_element(body, arguments=(X, Y), reference="2 * x", before="", **more):
     """The row of a kernel whose thread `i` runs `body`."""
     types = {"f32": "float", "f16": "__half", "s32": "int", "s64": "long long", "u8": "unsigned char"}
+    types |= {"f64": "double", "s8": "signed char"}
     parameters = ", ".join(f"{types[one['type']]}* {one['name']}" for one in arguments)
     source = (
         f'#include <cuda_fp16.h>\n{before}\nextern "C" __global__ void k({parameters}) {{\n'
@@ -113,6 +114,20 @@ def test_integers_are_exact_and_written_unless_a_tolerance_allows_less():
 def test_an_extreme_that_nobody_initialises_is_rejected(name, reference):
     arguments = [X | {"type": "s32"}, Y | {"type": "s32", "size": 1}]
     assert_refuted(each_element(f"atomic{name}(y, x[i]);", arguments, reference), "off by")
+
+
+def test_f64_is_not_computed_in_f32():
+    doubles = [X | {"type": "f64"}, Y | {"type": "f64"}]
+    assert outcome(each_element("y[i] = x[i] / 10;", doubles, "0.1 * x"))[:2] == ("ok", True)
+    assert_refuted(each_element("y[i] = x[i] * 0.1f;", doubles, "0.1 * x"), "off by")
+
+
+def test_an_overflow_and_a_tie_may_be_the_right_rounding():
+    halves, bytes_ = [X, Y | {"type": "f16"}], [X | {"type": "f16"}, Y | {"type": "s8"}]
+    assert outcome(each_element("y[i] = expf(8 * x[i]);", halves, "np.exp(8 * x)"))[:2] == ("ok", True)
+    ties = each_element("y[i] = roundf(2 * float(x[i]) + 0.25f);", bytes_, "np.floor(2 * x + 0.75)")
+    assert outcome(ties)[:2] == ("ok", True)
+    assert_refuted(each_element("y[i] = 16 * float(x[i]);", bytes_, "np.rint(16 * x)"), "off by")
 
 
 def test_a_histogram_on_zeros_is_verified():

@@ -80,9 +80,8 @@ def test_the_reference_runs_once_for_each_problem_and_set_of_inputs(tmp_path, re
         grid="8192 / T",
         block="T",
         flops="S",
+        reference={"text": text},
     )
-    for one in points:
-        one.definition["reference"] = {"source": text, "function": "reference"}
     assert troubles(rows(card(), points)) == [] and log.read_text() == "." * calls
 
 
@@ -114,16 +113,16 @@ def test_an_output_may_have_its_own_tolerance():
 def test_the_clock_from_outside_is_the_one_that_our_gemm_stamps():
     from tcsweep.workers.runners.gemm import gemm_job
     from tcsweep.workers.timing import timestamps
-    from tcsweep.workers.timing.clock import Clock
+    from tcsweep.workers.timing.clock import ClockReader
 
-    tools, found, ratios = card().tools, {}, []
+    context, found, ratios = card().context, {}, []
     instruction = "wgmma" if card().builder.gpu.sm == 90 else "wmma"
     analysis = card().builder.analyse(point("gemm", instruction=instruction, shape="m4096n4096k4096"), found)
-    job = gemm_job(tools, analysis, found)
-    launch = job.launcher({**job.cases[0].values, "D": tools.context.scratch("D", job.arrays[2].bytes)})
+    job = gemm_job(context, analysis, found)
+    launch = job.launcher({**job.cases[0].values, "D": context.scratch("D", job.arrays[2].bytes)})
     for _ in range(9):
-        clock = Clock(tools, 1)
-        with tools.helpers.gate():
+        clock = ClockReader(context, 1)
+        with context.helpers.block_stream():
             for _ in range(10):
                 launch()
             with clock.span():

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from tcsweep.kernels.errors import Failed
+from tcsweep.kernels.user_kernel import Code
 from tcsweep.kernels.workloads.custom.arguments import Argument
 from tcsweep.workers.runners.custom.reference import Reference
 
@@ -10,7 +11,7 @@ Y, Z = (Argument(name, "f32", size=2, shape=(2,), output=True) for name in "yz")
 
 
 def answers(body, outputs, modules=None):
-    given = {"source": f"def reference(x):\n    {body}", "function": "reference", "modules": modules or {}}
+    given = Code("reference.py", f"def reference(x):\n    {body}", "reference", modules or {})
     return Reference(given, "numpy").answers({"x": np.array([1.0, 2.0])}, outputs)
 
 

@@ -6,6 +6,7 @@ from unittest import mock
 import pytest
 from measuring import mma, own_points
 from stand_in import StandIn, StandInDevice, card_of, sweep_of
+from tcsweep.kernels.user_kernel import Code
 from tcsweep.orchestrator.scheduling.backlog import units_of
 from tcsweep.workers.actor import Actor, Batch, Task, open_card
 from tcsweep.workers.device import DeviceFault
@@ -62,7 +63,7 @@ def test_a_reference_is_imported_anew_with_the_data_that_it_reads(tmp_path):
     siblings = {"golden.py": f"VALUE = open({str(tmp_path / 'golden')!r}).read()"}
     for value in "12":
         (tmp_path / "golden").write_text(value)
-        found.append(loader.load("reference.py", "from golden import VALUE", siblings).VALUE)
+        found.append(loader.load(Code("reference.py", "from golden import VALUE", "", siblings)).VALUE)
         assert actor.rest()
     assert found == ["1", "2"]
 
@@ -70,7 +71,7 @@ def test_a_reference_is_imported_anew_with_the_data_that_it_reads(tmp_path):
 def test_a_timed_function_or_torch_takes_a_new_process():
     with mock.patch.dict(sys.modules, torch=mock.Mock()):
         assert not opened(StandIn()).rest()
-    loader.entry({"source": "def f(): pass", "entry": "f"}, {})
+    loader.entry(Code("f.py", "def f(): pass", "f"))
     assert not opened(StandIn()).rest()
 
 

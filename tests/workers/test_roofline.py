@@ -144,7 +144,7 @@ def test_a_card_with_no_known_peak_claims_only_the_memory_roof():
 
 
 def test_bytes_is_part_of_an_id_only_where_it_is_given():
-    assert "bytes" not in own(8).definition and own(8).id != own(8, bytes=64).id
+    assert "bytes" not in own(8).kernel.identity and own(8).id != own(8, bytes=64).id
 
 
 def test_advice_counts_the_bytes_of_a_and_d():

@@ -18,7 +18,7 @@ def gates(mode, paces):
         helpers.reset_mock()
         clock = mock.patch("time.perf_counter", side_effect=[0, UNITS * host_us / 1e6])
         with clock, start.queuing(UNITS, DEVICE_US):
-            found.append(helpers.gate.called)
+            found.append(helpers.block_stream.called)
     return found
 
 

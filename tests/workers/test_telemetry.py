@@ -2,7 +2,7 @@ from unittest import mock
 
 import pynvml
 from stand_in import fake_nvml
-from tcsweep.workers.cuda.nvml import Reading, Telemetry
+from tcsweep.workers.cuda.nvml import Telemetry, TelemetrySample
 
 
 def refusing(code):
@@ -18,7 +18,7 @@ def read(uuid):
 def test_readings_come_from_the_card_with_that_uuid():
     with fake_nvml():
         telemetry = read("GPU-x-3")
-        assert telemetry.latest() == telemetry.read() == Reading(103.0, 40.0, ["sw_power_cap"], False)
+        assert telemetry.latest() == telemetry.read() == TelemetrySample(103.0, 40.0, ["sw_power_cap"], False)
         assert (telemetry.driver_version, telemetry.power_limit_w) == ("580.1", 700)
 
 
@@ -30,11 +30,11 @@ def test_a_second_process_on_the_card_is_noticed():
 def test_without_nvml_everything_is_null():
     with mock.patch.object(pynvml, "nvmlInit", refusing(pynvml.NVML_ERROR_LIBRARY_NOT_FOUND)):
         telemetry = read("GPU-x-0")
-        assert telemetry.latest() == telemetry.read() == Reading(None, None, None, None)
+        assert telemetry.latest() == telemetry.read() == TelemetrySample(None, None, None, None)
         assert (telemetry.driver_version, telemetry.power_limit_w) == (None, None)
 
 
 def test_an_unsupported_query_nulls_only_its_own_field():
     unsupported = refusing(pynvml.NVML_ERROR_NOT_SUPPORTED)
     with fake_nvml(), mock.patch.object(pynvml, "nvmlDeviceGetPowerUsage", unsupported):
-        assert read("GPU-x-0").latest() == Reading(None, 40.0, ["sw_power_cap"], False)
+        assert read("GPU-x-0").latest() == TelemetrySample(None, 40.0, ["sw_power_cap"], False)

@@ -25,7 +25,7 @@ FORMULAS = {
 def over_seeds(monkeypatch, points, seeds=SEEDS):
     for seed in seeds:
         monkeypatch.setattr("tcsweep.workers.runners.custom.inputs.SEED", 1000 * seed)
-        card().tools.context.release()
+        card().context.release()
         yield from rows(card(), points)
 
 

@@ -46,7 +46,7 @@ def describe_card() -> tuple[Gpu, str]:
 
 
 def _bandwidth_gb_per_s() -> float | None:
-    """A MIG slice reports its share of the bus. An integrated GPU's memory clock is not its bus's."""
+    """The memory's bandwidth, or a MIG slice's share. An integrated GPU's clock does not tell it."""
     if runtime.deviceGetAttribute(IS_INTEGRATED, 0):
         return None
     transfers_per_s = 2e3 * runtime.deviceGetAttribute(MEMORY_CLOCK_KHZ, 0)
@@ -70,7 +70,7 @@ def rated_clock_mhz() -> float:
 
 
 class Context:
-    """Everything but `read` runs on the default stream, in order."""
+    """Caches modules, buffers and events. Everything but `read` runs on the default stream, in order."""
 
     def __init__(self, gpu: Gpu) -> None:
         self.gpu = gpu

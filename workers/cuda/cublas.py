@@ -62,7 +62,7 @@ class Matmul:
             if len(self._proposals):
                 break
         else:
-            scaled = f" and {layout.scaling} scales" * (layout.scaling != "none")
+            scaled = "" if layout.scaling == "none" else f" and {layout.scaling} scales"
             raise Unsupported(
                 f"cuBLASLt {version()} has no algorithm for {Shape(m, n, k)} in layout {layout.order}"
                 f"{scaled} with {layout.input_type} inputs, {layout.accumulate_type} accumulation "

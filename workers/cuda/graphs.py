@@ -23,7 +23,7 @@ from .run_context import RunContext
 RELAXED = bindings.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED  # which allows allocating
 
 
-class Launched(NamedTuple):
+class KernelLaunch(NamedTuple):
     function: int  # its handle
     grid: tuple[int, int, int]
     block: tuple[int, int, int]
@@ -45,7 +45,7 @@ class Launched(NamedTuple):
 
 class Graph:
     def __init__(self, handle: Any, owner: object = None) -> None:
-        """`owner` destroys the handle, and holds the memory that the work uses."""
+        """If there is an `owner`, it destroys the handle and keeps the memory that the work uses."""
         self._handle, self._owner = handle, owner
         if owner is None:
             weakref.finalize(self, bindings.cuGraphDestroy, handle)
@@ -53,12 +53,12 @@ class Graph:
         self._nodes = checked(bindings.cuGraphGetNodes(handle, count)) if count else []
 
     @cached_property
-    def kernels(self) -> dict[Any, Launched]:
-        """By their nodes."""
+    def kernels(self) -> dict[Any, KernelLaunch]:
+        """The kernel launch of each node that is one."""
         return {node: _launched(node) for node in self._nodes if _kind(node) == "kernel"}
 
     @cached_property
-    def work(self) -> Counter[Launched | str]:
+    def work(self) -> Counter[KernelLaunch | str]:
         """Each kernel, and each other kind of node, such as `memcpy`."""
         return Counter(self.kernels.get(node) or _kind(node) for node in self._nodes)
 
@@ -90,7 +90,7 @@ class Graph:
             call(library.cuGraphAddDependencies_v2, edges, count)
 
     def launcher(self, calls: int = 1, keep: object = None) -> Callable[[], None]:
-        """For the default stream. It holds so many `calls`, which may not overlap. `keep` lives as long."""
+        """Gives what launches the graph, whose `calls` may not overlap. `keep` lives as long as that."""
         self._end_overlaps(calls)
         executable = checked(bindings.cuGraphInstantiate(self._handle, 0))
         checked(bindings.cuGraphUpload(executable, 0))
@@ -101,7 +101,7 @@ class Graph:
         weakref.finalize(launch, bindings.cuGraphExecDestroy, executable)
         return launch
 
-    def durations_ms(self) -> dict[Launched, float]:
+    def durations_ms(self) -> dict[KernelLaunch, float]:
         """Runs it once with an event after each node. A kernel lasts from the end of what it waits for."""
         waits = {int(node): _dependencies(node) for node in self.kernels}
         ends = {int(node): cupy.cuda.Event() for node in self._nodes}
@@ -122,7 +122,7 @@ Capture = Callable[[Callable[[], object]], Graph]
 
 @cache
 def stream() -> Any:
-    """It is in order with the default stream, so a launch there during a capture is an error."""
+    """The stream for captures. It blocks on the default stream, so a launch there is then an error."""
     return cupy.cuda.Stream()
 
 
@@ -138,10 +138,10 @@ def capture(work: Callable[[], object]) -> Graph:
 
 
 def longest_kernel(
-    tools: RunContext, call: Callable[[], object], by: Capture = capture
-) -> tuple[Launched | None, int]:
-    """Of those that the call launches, and their number. If there are several, the call is run."""
-    graph = by(lambda: (tools.helpers.hold(20), call()))  # the others are timed from the first one's end
+    context: RunContext, call: Callable[[], object], by: Capture = capture
+) -> tuple[KernelLaunch | None, int]:
+    """The longest kernel of a call, and their number. If there are several, the call is run."""
+    graph = by(lambda: (context.helpers.hold(20), call()))  # the others are timed from the first one's end
     kernels = [kernel for node, kernel in graph.kernels.items() if _dependencies(node)]
     if len(set(kernels)) < 2:
         return next(iter(kernels), None), len(kernels)
@@ -158,11 +158,13 @@ def _dependencies(node: Any) -> list[Any]:
     return checked(bindings.cuGraphNodeGetDependencies(node, count)) if count else []
 
 
-def _launched(node: Any) -> Launched:
+def _launched(node: Any) -> KernelLaunch:
     found = checked(bindings.cuGraphKernelNodeGetParams(node))
     function = int(found.func) or int(checked(bindings.cuKernelGetFunction(found.kern)))
     grid = found.gridDimX, found.gridDimY, found.gridDimZ
-    return Launched(function, grid, (found.blockDimX, found.blockDimY, found.blockDimZ), found.sharedMemBytes)
+    return KernelLaunch(
+        function, grid, (found.blockDimX, found.blockDimY, found.blockDimZ), found.sharedMemBytes
+    )
 
 
 @cache

@@ -10,16 +10,16 @@ MIN_BAND_BYTES, MAX_BAND_BYTES = 2**16, 2**20
 ALIGNMENT = 512  # of CuPy's own allocations
 
 
-class Guarded:
+class GuardedBuffer:
     """Copies of one buffer. The bands are never rewritten, so one look at the end covers every launch."""
 
-    def __init__(self, tools: RunContext, name: str, size: int, number: int = 1) -> None:
-        self._tools = tools
+    def __init__(self, context: RunContext, name: str, size: int, number: int = 1) -> None:
+        self._context = context
         self._band = min(max(round_up(size, ALIGNMENT), MIN_BAND_BYTES), MAX_BAND_BYTES)
         pitch = round_up(size, ALIGNMENT) + 2 * self._band
-        self._room = tools.context.scratch(name, number * pitch)
+        self._room = context.scratch(name, number * pitch)
         self.copies = Copies(self._room.data.ptr + self._band, size, pitch, number)
-        tools.helpers.guard(self.copies, self._band)
+        context.helpers.guard(self.copies, self._band)
 
     def __getitem__(self, index: int) -> Buffer:
         return self._room[self._band + index % self.copies.number * self.copies.pitch :][: self.copies.size]
@@ -29,4 +29,4 @@ class Guarded:
 
     def count_damage(self, to: Buffer) -> None:
         """Queues a count of the changed bytes on each side, into two zeroed words."""
-        self._tools.helpers.guard(self.copies, self._band, to)
+        self._context.helpers.guard(self.copies, self._band, to)

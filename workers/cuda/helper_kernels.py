@@ -11,15 +11,15 @@ from ...kernels.analysis import KernelBuilder
 from ...kernels.hardware import DTYPES, ceil_div
 from ...kernels.toolchain import Kernel
 from ...kernels.toolchain.compiler import CUDA_DIR
-from ..checks import Comparison
+from ..checks import Tallies
 from ..tolerance import Tolerance
 from .context import POISON, Buffer, Context, address, by_value, set_bytes, upload
 
 TYPES = ("f16", "bf16", "tf32", "f32", "f64", "e4m3", "e5m2", "s8", "u8", "s32", "u32", "s64", "u64")
 FILLS = ("normal", "uniform", "zeros")
-TALLIES = np.dtype("f8,f8" + ",u8" * (len(Comparison._fields) - 2))
+TALLIES = np.dtype("f8,f8" + ",u8" * (len(Tallies._fields) - 2))
 COPIES = np.dtype("u8,u8,u8")
-ANSWER = np.dtype("u8,u8,u8,f8,f8,f8,f8,f8,i4,i4")
+ANSWER = np.dtype("u8,u8,u8,f8,f8,f8,f8,f8,f8,i4,i4")
 _SOURCE = (CUDA_DIR / "helper_kernels.cu").read_text(encoding="utf-8")
 GATE_LIMIT_US = 100_000  # in case the host waits for the card, as it does when the launch queue is full
 _THREADS = 256
@@ -48,7 +48,7 @@ class Factor(NamedTuple):
     scale_k_step: int = 0
 
 
-class Answer(NamedTuple):
+class ExpectedValues(NamedTuple):
     """What an output should hold: all of it, or one row that fits all. Without values, zeros."""
 
     values: Buffer | None
@@ -136,14 +136,14 @@ class HelperKernels:
         type_name: str,
         columns: int,
         stride: int,
-        answer: Answer,
+        answer: ExpectedValues,
         poison: int = -1,
     ) -> None:
         """Queues a comparison of each copy, whose rows have `columns` elements. It adds to `TALLIES`."""
         values, answer_type, limits, sizes = answer
         has_rows = values is not None and 8 * values.size > DTYPES[answer_type].bits * columns
-        places = address(values), columns * has_rows, address(sizes)
-        terms = limits.step, limits.floor, limits.error, limits.cap, limits.size
+        places = address(values), columns if has_rows else 0, address(sizes)
+        terms = limits.step, limits.floor, limits.error, limits.cap, limits.size, limits.highest
         given = np.array([(*places, *terms, _code(answer_type), poison)], ANSWER)
         matrix = _matrix(out.size, type_name, columns, stride)
         copies, grid = self._over(out, int(matrix[0]) * columns)
@@ -173,8 +173,8 @@ class HelperKernels:
         self._launch("hold", u64(1e3 * us), u64(0), u64(0), grid=(1,), threads=1)
 
     @contextmanager
-    def gate(self) -> Iterator[None]:
-        """What is queued inside starts only when all of it is queued, so the host's pace is not timed."""
+    def block_stream(self) -> Iterator[None]:
+        """Blocks the stream until all that is inside has been queued, so the host's pace is not timed."""
         where = u64(self._opened.ctypes.data)
         self._launch("hold", u64(1e3 * GATE_LIMIT_US), where, self._opened[0] + u64(1), grid=(1,), threads=1)
         try:
@@ -183,8 +183,8 @@ class HelperKernels:
             self._opened += u64(1)
 
 
-def comparisons(tallies: Buffer) -> list[Comparison]:
-    return [Comparison(*found) for found in tallies.get().ravel().view(TALLIES).tolist()]
+def read_tallies(tallies: Buffer) -> list[Tallies]:
+    return [Tallies(*found) for found in tallies.get().ravel().view(TALLIES).tolist()]
 
 
 def _matrix(size: int, type_name: str, columns: int, stride: int) -> tuple[u64, u64, u64]:

@@ -34,7 +34,7 @@ def tensor_map(
     box: Sequence[int],
     swizzle: int,
 ) -> NDArray[np.uint8]:
-    """Dimensions go from the outermost to the contiguous one, and strides are in elements."""
+    """Encodes a TMA descriptor. Dimensions go from the outermost inwards; strides are in elements."""
     element_bytes = DTYPES[type_name].bits // 8
     encoded = bindings.cuTensorMapEncodeTiled(
         getattr(bindings.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{_ELEMENTS.get(type_name, 'UINT8')}"),

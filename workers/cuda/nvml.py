@@ -26,7 +26,7 @@ THROTTLE_REASONS = {
 
 
 @dataclass(frozen=True)
-class Reading:
+class TelemetrySample:
     power_w: float | None = None
     temperature_c: float | None = None
     throttle_reasons: list[str] | None = None
@@ -35,7 +35,7 @@ class Reading:
 
 
 class Telemetry:
-    """Every Ray actor sees its card as CUDA device 0 while NVML counts all of them, hence the UUID.
+    """Samples one GPU, found by its UUID, since every Ray actor sees its own as CUDA device 0.
 
     Make it once this process holds its CUDA context: any further process on the card is another's.
     A MIG slice has its own processes, and its parent's temperature, throttling and power limit. It has no
@@ -64,7 +64,7 @@ class Telemetry:
     def power_limit_w(self) -> float | None:
         return _from_milli(self._ask(pynvml.nvmlDeviceGetEnforcedPowerLimit))
 
-    def latest(self) -> Reading:
+    def latest(self) -> TelemetrySample:
         """The last background sample. NVML's queries take longer than a burst point does."""
         return self._latest
 
@@ -76,13 +76,13 @@ class Telemetry:
             reading = replace(reading, power_w=statistics.fmean(self._watts))
         self._latest = reading
 
-    def read(self) -> Reading:
+    def read(self) -> TelemetrySample:
         temperature = self._ask(pynvml.nvmlDeviceGetTemperature, pynvml.NVML_TEMPERATURE_GPU)
         bits = self._ask(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons)
         # Counted, not matched by id: inside a container NVML reports the host's process ids.
         # A list without even this process shows that NVML hides them.
         processes = self._ask(pynvml.nvmlDeviceGetComputeRunningProcesses, of=self._slice)
-        return Reading(
+        return TelemetrySample(
             power_w=None if self._slice else _from_milli(self._ask(pynvml.nvmlDeviceGetPowerUsage)),
             temperature_c=None if temperature is None else float(temperature),
             throttle_reasons=None if bits is None else [n for b, n in THROTTLE_REASONS.items() if bits & b],

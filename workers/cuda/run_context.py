@@ -1,7 +1,6 @@
-"""What a workload's runner has to work with."""
+"""The context that runners work in: the GPU's memory and modules, with our helper kernels."""
 
-from dataclasses import dataclass
-
+from ...kernels.analysis import KernelBuilder
 from ...kernels.plan import Analysis
 from ...kernels.row import Flag, Row
 from .. import checks
@@ -9,16 +8,16 @@ from .context import Context, Function, driver
 from .helper_kernels import HelperKernels
 
 
-@dataclass(frozen=True)
-class RunContext:
-    context: Context
-    helpers: HelperKernels
+class RunContext(Context):
+    def __init__(self, builder: KernelBuilder) -> None:
+        super().__init__(builder.gpu)
+        self.helpers = HelperKernels(self, builder)
 
     def load(self, analysis: Analysis, row: Row) -> Function:
-        """The point's kernel. Our occupancy is checked against the driver's on the way."""
+        """Loads the point's kernel, and checks our occupancy against the CUDA driver's."""
         plan, binary, smem_bytes = analysis.plan, analysis.binary, analysis.plan.dynamic_smem_bytes
         assert binary
-        function = self.context.function(binary.cubin, binary.symbol, smem_bytes)
+        function = self.function(binary.cubin, binary.symbol, smem_bytes)
         fitting = driver.occupancyMaxActiveBlocksPerMultiprocessor(function.ptr, 32 * plan.warps, smem_bytes)
         # A kernel allocates tensor memory as it runs, so the driver does not know how much.
         if fitting != row["max_blocks_per_sm"] and not binary.tensor_memory_columns:

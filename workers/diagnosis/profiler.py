@@ -20,7 +20,7 @@ from ...kernels.toolchain import sass
 from ...kernels.toolchain.audit import count_opcodes
 from ...kernels.toolchain.user_source import kernel_name
 from ...kernels.workloads import WORKLOADS
-from ...kernels.workloads.custom.planner import entry_of, is_function
+from ...kernels.workloads.custom.planner import entry_of
 
 OLDEST_NCU = (2020, 3, 1)  # before it, LDSM was not counted at all
 TENSOR, LDSM, LDS = "tensor instructions", "LDSM", "ordinary shared loads"
@@ -61,13 +61,13 @@ def profile(point: Point) -> list[Counter]:
     """On this machine's first GPU, whose clocks are left alone."""
     if (baseline := WORKLOADS[point.workload].baseline) and point.axes.get("instruction") == baseline[0]:
         raise BadInput(f"{baseline[1]}'s kernels are not audited, so there is nothing to set counters beside")
-    if point.definition and is_function(point.definition):
+    if point.kernel and point.kernel.source.is_python:
         raise BadInput(
             "`profile` takes CUDA kernels; for a Python function, run ncu on a script that calls it"
         )
     ncu, entry = find_ncu(), f"regex:^{point.workload}"
-    if point.definition:
-        entry = kernel_name(entry_of(point.definition, WORKLOADS[point.workload].settings(point.axes)))
+    if point.kernel:
+        entry = kernel_name(entry_of(point.kernel, WORKLOADS[point.workload].settings(point.axes)))
     with tempfile.TemporaryDirectory() as folder:
         exchange = Path(folder, "point")
         exchange.write_bytes(pickle.dumps(point))

@@ -13,7 +13,7 @@ _COMPILERS = re.compile(
 
 
 def is_compiling(thread_id: int) -> bool:
-    """Importing counts too, but not the user's own code beneath either."""
+    """Whether the thread is compiling or importing, and not in the user's own code beneath those."""
     innermost = sys._current_frames().get(thread_id)
     for frame, _ in traceback.walk_stack(innermost) if innermost else ():
         if FOLDER_PREFIX in frame.f_code.co_filename:

@@ -36,7 +36,7 @@ _CONFIGS = ("torch._inductor.config", "torch._dynamo.config")
 
 @contextmanager
 def preserved() -> Iterator[None]:
-    """Afterwards the environment and torch's global settings are as they were."""
+    """Restores the environment and torch's global settings on leaving."""
     with ExitStack() as stack:
         for read, write in _settings():
             with suppress(RuntimeError):  # torch will not say, once its two ways to ask for TF32 disagree
@@ -45,7 +45,7 @@ def preserved() -> Iterator[None]:
 
 
 def forget_compiled() -> None:
-    """`torch.compile` generalises over the shapes that it has seen, and after eight of them gives up."""
+    """Resets `torch.compile`, which generalises over the shapes it has seen and gives up after eight."""
     if dynamo := sys.modules.get("torch._dynamo"):
         dynamo.reset()
 

@@ -15,6 +15,7 @@ from typing import Any
 
 from ...kernels.errors import Failed
 from ...kernels.toolchain.compiler import digest
+from ...kernels.user_kernel import Code
 from ...sweeps.parsing.load import read_text
 
 FOLDER_PREFIX = "tcsweep-user-"
@@ -32,8 +33,9 @@ def folder() -> Path:
     return Path(_temporary().name)
 
 
-def load(path: str, text: str, modules: Mapping[str, str]) -> ModuleType:
-    """Once for each content. They become real files, since Triton reads a kernel's source."""
+def load(code: Code) -> ModuleType:
+    """Imports it once for each content, from real files, since Triton reads a kernel's source."""
+    path, text, modules = code.path, code.text, code.files
     package = f"{_PACKAGE_PREFIX}{digest(repr((text, modules)))}"
     root = folder() / package
     _put_first(root, modules)
@@ -58,7 +60,7 @@ def load(path: str, text: str, modules: Mapping[str, str]) -> ModuleType:
 
 
 def _put_first(root: Path, modules: Mapping[str, str]) -> None:
-    """Another file's module of the same name must not stand in for this one's."""
+    """Puts the folder first on the path, and drops other files' modules of the same names."""
     sys.path[:] = [str(root), *(one for one in sys.path if one != str(root))]
     for top in {Path(name).parts[0].removesuffix(".py") for name in modules if name.endswith(".py")}:
         if _brought.setdefault(top, modules) != modules:
@@ -68,7 +70,7 @@ def _put_first(root: Path, modules: Mapping[str, str]) -> None:
 
 
 def forget() -> bool:
-    """So that the next `load` imports anew. False if a user's code may have left more than its modules.
+    """Drops users' modules. Returns False if their code may have left more behind.
 
     A timed function may set anything in the libraries that it uses, and torch has many such settings.
     """
@@ -79,29 +81,28 @@ def forget() -> bool:
     return not (_entered or "torch" in sys.modules)
 
 
-def entry(definition: Mapping[str, Any], attached: Mapping[str, Any]) -> Callable[..., Any]:
-    """The point's function, which is passed those of the given names that it takes."""
-    _entered.add(definition["entry"])
-    _require_unchanged(definition["source"], attached.get("modules", {}))
-    module = load(attached.get("path", "kernel.py"), definition["source"], attached.get("modules", {}))
-    function = getattr(module, definition["entry"])
+def entry(code: Code) -> Callable[..., Any]:
+    """The function to time, which is passed those of the given names that it takes."""
+    _entered.add(code.entry)
+    _require_unchanged(code)
+    function = getattr(load(code), code.entry)
     taken = inspect.signature(function).parameters
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in taken.values()):
         return function
     return lambda **given: function(**{name: given[name] for name in taken if name in given})
 
 
-def _require_unchanged(source: str, files: Mapping[str, str]) -> None:
-    """Code that does not find a file by `__file__` opens the one in the working folder, and not ours."""
-    if any("__file__" in text for text in (source, *files.values())):
+def _require_unchanged(code: Code) -> None:
+    """Refuses an edited file in the working folder, which code without `__file__` would open."""
+    if any("__file__" in text for text in (code.text, *code.files.values())):
         return
-    for path in map(Path, files):
-        if path.suffix != ".py" and path.is_file() and read_text(path) != files[path.as_posix()]:
+    for path in map(Path, code.files):
+        if path.suffix != ".py" and path.is_file() and read_text(path) != code.files[path.as_posix()]:
             raise Failed(f"{path} has changed since the run began; put it back, or start a new run")
 
 
 def bytes_held_on_gpu() -> int:
-    """In the arrays that the user's modules can reach without going through a library's globals."""
+    """The size of the GPU arrays that users' modules reach, other than through a library's globals."""
     own = [module for name, module in list(sys.modules.items()) if _is_users(name)]
     waiting: list[Any] = [value for module in own for value in vars(module).values()]
     seen, total = (

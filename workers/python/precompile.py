@@ -1,4 +1,4 @@
-"""Has the Triton kernels of coming points compiled on the node's cores, by the process of rehearsal.py."""
+"""Has the Triton kernels of coming points compiled on the node's cores, by precompile_process.py."""
 
 import os
 import pickle
@@ -17,7 +17,7 @@ from ...kernels.point import Point
 
 
 class Precompiler:
-    """Only a head start: whatever goes wrong in it comes again at the point that it belongs to."""
+    """Sends points to that process. An error there comes again when the point is measured."""
 
     def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu
@@ -31,7 +31,7 @@ class Precompiler:
                 self._sender.submit(self._send, point, self._claim(point))
 
     def ready(self, point: Point) -> None:
-        """Waits for a rehearsal that is under way, and calls off one that is not."""
+        """Waits for the point's compilation if it is under way, and calls it off if it is not."""
         if _uses_triton(point):
             take(self._claim(point)).release()
 
@@ -49,7 +49,7 @@ class Precompiler:
 
     @cached_property
     def _process(self) -> subprocess.Popen[bytes]:
-        """It ends when the pipe closes, and so with this process."""
+        """The compiling process. It ends when the pipe closes, and so with this process."""
         return subprocess.Popen(
             [sys.executable, "-m", f"{__package__}.precompile_process"],
             env=os.environ | {"CUDA_VISIBLE_DEVICES": ""},
@@ -68,4 +68,4 @@ def take(claim: Path) -> FileLock:
 
 
 def _uses_triton(point: Point) -> bool:
-    return "triton" in point.attached.get("imports", ())
+    return bool(point.kernel and point.kernel.uses_triton)

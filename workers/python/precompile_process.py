@@ -34,7 +34,7 @@ triton: Any = import_module("triton")
 FakeTensorMode: Any = import_module("torch._subclasses").FakeTensorMode
 
 
-def stand_in_for(gpu: Gpu) -> None:
+def mock_gpu(gpu: Gpu) -> None:
     """Answers what Triton and a launcher ask of the card, and makes a launch end after compiling."""
     target = import_module("triton.backends.compiler").GPUTarget("cuda", gpu.sm, 32)
     triton.runtime.driver.set_active(
@@ -64,7 +64,7 @@ def precompile(gpu: Gpu, point: Point) -> None:
     workload = WORKLOADS[point.workload]
     with suppress(NoMeasurement), FakeTensorMode(allow_non_fake_inputs=True):
         plan = workload.plan(point, gpu)
-        assert isinstance(plan, UserPlan) and point.definition
+        assert isinstance(plan, UserPlan) and point.kernel
         arguments = {
             one.name: torch.empty(one.shape, dtype=getattr(torch, DTYPES[one.type].numpy), device="cuda")
             if one.size
@@ -72,8 +72,8 @@ def precompile(gpu: Gpu, point: Point) -> None:
             for one in plan.arguments
         }
         signal.alarm(PYTHON_LIMIT_S)
-        function = loader.entry(point.definition, point.attached)
-        function(**python_values(point.definition, workload.settings(point.axes), gpu) | arguments)
+        function = loader.entry(point.kernel.source)
+        function(**python_values(point.kernel, workload.settings(point.axes), gpu) | arguments)
 
 
 def _orders() -> Iterator[tuple[Gpu, Point, Path]]:
@@ -89,8 +89,8 @@ def nothing(x):  # noqa: ANN001, ANN201 (Triton reads annotations as types)
 
 @functools.cache
 def _warm_up(gpu: Gpu) -> None:
-    """What every process would otherwise do for itself: late imports, and looking for the compilers."""
-    stand_in_for(gpu)
+    """Does the late imports and finds the compilers, once for all the forked processes."""
+    mock_gpu(gpu)
     with FakeTensorMode():
         nothing[(1,)](torch.empty(1, device="cuda").contiguous())
     signal.alarm(0)

@@ -13,7 +13,7 @@ LOADED: dict[int, "TritonKernel"] = {}  # by the handle of their CUDA function
 
 @dataclass(frozen=True)
 class TritonKernel(Kernel):
-    """`source` is the path of its cubin in Triton's cache."""
+    """A kernel that Triton has compiled. `source` is the path of its cubin in Triton's cache."""
 
     key: str = ""  # Triton's hash of its compiler's inputs
 
@@ -38,6 +38,6 @@ def watch(target: str) -> None:
 
 
 def is_out_of_resources(error: BaseException) -> bool:
-    """By name, since Triton and torch may not be installed."""
+    """Whether a kernel did not fit. It goes by names, since Triton may not be installed."""
     name = type(error).__name__
     return name == "OutOfResources" or (name == "PTXASError" and "register" in str(error).lower())

@@ -21,6 +21,6 @@ RUNNERS: dict[str, Callable[[RunContext, Analysis, Row], Job | Harness]] = {
 }
 
 
-def load(tools: RunContext, analysis: Analysis, row: Row) -> Harness:
-    supplied = RUNNERS.get(analysis.point.workload, ExternalJob)(tools, analysis, row)
-    return EventHarness(tools, analysis, supplied, row) if isinstance(supplied, Job) else supplied
+def load(context: RunContext, analysis: Analysis, row: Row) -> Harness:
+    supplied = RUNNERS.get(analysis.point.workload, ExternalJob)(context, analysis, row)
+    return EventHarness(context, analysis, supplied, row) if isinstance(supplied, Job) else supplied

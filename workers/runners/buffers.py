@@ -5,12 +5,12 @@ from functools import partial
 from typing import NamedTuple
 
 from ...kernels.hardware import DTYPES
-from ..checks import Evidence, Output
+from ..checks import CheckedOutput, Evidence
 from ..cuda.context import POISON, Buffer, set_bytes
-from ..cuda.guard_bands import Guarded
-from ..cuda.helper_kernels import Answer, comparisons
+from ..cuda.guard_bands import GuardedBuffer
+from ..cuda.helper_kernels import ExpectedValues, read_tallies
 from ..cuda.run_context import RunContext
-from .job import Array, Case, Job, Series
+from .job import BufferSpec, InputSet, Job, LaunchSeries
 
 # The bytes that outputs are filled with, in turn: NaN, and each type's two ends. Every answer is far from
 # one of them, and no maximum or minimum can do without its first value.
@@ -20,26 +20,26 @@ POISONS = {"float": (POISON, 0x7F, 0xFE), "s": (0x80, 0x7F), "u": (0xFF, 0x00)}
 class _Slot(NamedTuple):
     """Launches whose comparisons are tallied together."""
 
-    case: Case
-    output: Array
+    case: InputSet
+    output: BufferSpec
     poison: int
     is_first: bool  # of an output without an answer, whose later launches must write about as much
 
 
-class Buffers:
-    def __init__(self, tools: RunContext, job: Job) -> None:
-        self._tools, self._job = tools, job
+class JobBuffers:
+    def __init__(self, context: RunContext, job: Job) -> None:
+        self._context, self._job = context, job
         self._outputs = [array for array in job.arrays if array.rows]
         self.changed = {output.name for output in self._outputs}  # by a launch, as far as has been seen
-        self.series: dict[int, Series] = {}  # by their number of launches
-        self._tallies = tools.helpers.tallies(4 * len(POISONS["float"]) * len(self._outputs) + 1)
+        self.series: dict[int, LaunchSeries] = {}  # by their number of launches
+        self._tallies = context.helpers.tallies(4 * len(POISONS["float"]) * len(self._outputs) + 1)
         self._slots: dict[_Slot, int] = {}  # each with its launches, in the order of the tallies
         self._first_written: dict[_Slot, float] = {}
         # Three words for each array: whether it has changed, and the damage to its two guard bands.
-        self._marks = tools.context.scratch("marks", 24 * len(job.arrays) + 24).reshape(-1, 24)
+        self._marks = context.scratch("marks", 24 * len(job.arrays) + 24).reshape(-1, 24)
         set_bytes(self._marks, 0)
-        self._guarded: dict[str, Guarded] = {}
-        self._loaded: Case | None = None
+        self._guarded: dict[str, GuardedBuffer] = {}
+        self._loaded: InputSet | None = None
         self._turn = -1
 
     @property
@@ -60,7 +60,7 @@ class Buffers:
         self._guarded, self.series, self._loaded = {}, {}, None
         for index, array in enumerate(self._job.arrays):
             number = count if of_all or array.name in self.changed else 1
-            self._guarded[array.name] = Guarded(self._tools, f"argument {index}", array.bytes, number)
+            self._guarded[array.name] = GuardedBuffer(self._context, f"argument {index}", array.bytes, number)
 
     def _copy(self, index: int) -> dict[str, Buffer]:
         return {name: guarded[index] for name, guarded in self._guarded.items()}
@@ -70,12 +70,12 @@ class Buffers:
         for count in set(counts) - self.series.keys():
             self.series[count] = self._job.bind(list(map(self._copy, range(count))))
 
-    def load(self, case: Case, again: bool = False) -> None:
+    def load(self, case: InputSet, again: bool = False) -> None:
         """Writes the buffers that the kernel only reads."""
         if again or case is not self._loaded:
             self._watch_inputs()
             for name in self._guarded.keys() - self.changed:
-                self._tools.helpers.restore(self._guarded[name].copies, case.values[name])
+                self._context.helpers.restore(self._guarded[name].copies, case.values[name])
             self._loaded = case
 
     def _restore(self, count: int) -> None:
@@ -83,14 +83,14 @@ class Buffers:
         for array in self._job.arrays:
             if array.name in self.changed:
                 copies, values = self._guarded[array.name].first(count), self._loaded.values.get(array.name)
-                self._tools.helpers.restore(copies, values, self._poison(array))
+                self._context.helpers.restore(copies, values, self._poison(array))
 
-    def put_back(self, count: int) -> None:
+    def restore_outputs(self, count: int) -> None:
         self._turn += 1
         self._restore(count)
         self.series[count].before()
 
-    def _poison(self, array: Array) -> int:
+    def _poison(self, array: BufferSpec) -> int:
         poisons = POISONS["float" if DTYPES[array.type].is_float else array.type[0]]
         # An untimed launch may go before each span, so every poison stands for two turns.
         return poisons[self._turn // 2 % len(poisons)]
@@ -107,19 +107,21 @@ class Buffers:
             copies = self._guarded[output.name].first(count)
             self._slots[slot] = self._slots.get(slot, 0) + copies.number
             compared = copies._replace(size=output.rows * output.stride * DTYPES[output.type].bits // 8)
-            tally = partial(self._tools.helpers.tally, self._tallies[list(self._slots).index(slot)], compared)
+            tally = partial(
+                self._context.helpers.tally, self._tallies[list(self._slots).index(slot)], compared
+            )
             tally(
                 output.type,
                 output.columns,
                 output.stride,
-                case.answers.get(output.name, Answer(None)),
+                case.answers.get(output.name, ExpectedValues(None)),
                 poison,
             )
 
     def _watch_inputs(self) -> None:
         for marks, (name, guarded) in zip(self._marks, self._guarded.items(), strict=False):
             if self._loaded and name not in self.changed:
-                self._tools.helpers.notice_change(marks, guarded.copies, self._loaded.values[name])
+                self._context.helpers.notice_change(marks, guarded.copies, self._loaded.values[name])
 
     def _watch_buffers(self) -> None:
         """Queues a look at the guard bands, and at the inputs."""
@@ -142,12 +144,16 @@ class Buffers:
         self.notice_changes()
         self._watch_buffers()
         outputs = []
-        for (slot, launches), found in zip(self._slots.items(), comparisons(self._tallies), strict=False):
+        for (slot, launches), found in zip(self._slots.items(), read_tallies(self._tallies), strict=False):
             written = None
             if not slot.case.answers:
                 mean = slot.output.rows * slot.output.columns - found.unwritten / launches
                 written = self._first_written.setdefault(slot._replace(is_first=False), mean), mean
-            outputs.append(Output(slot.output.name + slot.case.words, slot.output.type, found, written))
+            outputs.append(
+                CheckedOutput(
+                    slot.output.name + slot.case.words, slot.output.type, found, written, self._job.remedy
+                )
+            )
         self._slots.clear()
         set_bytes(self._tallies, 0)
         damage = self._marks.get().view("u8")[:, 1:].tolist()

@@ -12,13 +12,13 @@ from ...kernels.workloads import WORKLOADS, Output
 from ..cuda.context import address, upload
 from ..cuda.launch import Launcher
 from ..cuda.run_context import RunContext
-from .job import Array, Buffers, Case, Job, answers_of, output_array
+from .job import Buffers, BufferSpec, InputSet, Job, answers_of, output_array
 
 _TYPES = {dtype.numpy: name for name, dtype in DTYPES.items() if dtype.bits >= 8 and name != "tf32"}
 
 
 class ExternalJob(Job):
-    def __init__(self, tools: RunContext, analysis: Analysis, row: Row) -> None:
+    def __init__(self, context: RunContext, analysis: Analysis, row: Row) -> None:
         workload, plan = WORKLOADS[analysis.point.workload], analysis.plan
         sets = [workload.arguments(analysis.settings, plan, np.random.default_rng([SEED, n])) for n in (0, 1)]
         self._arguments = given = sets[0]
@@ -31,7 +31,9 @@ class ExternalJob(Job):
             taken = list(analysis.binary.parameter_bytes)
             raise Failed(f"the kernel's parameters have {taken} bytes, and the workload's arguments {sizes}")
 
-        read = [Array(name, _TYPES.get(one.dtype.name, "u8"), one.nbytes) for name, one in inputs.items()]
+        read = [
+            BufferSpec(name, _TYPES.get(one.dtype.name, "u8"), one.nbytes) for name, one in inputs.items()
+        ]
         written = [output_array(name, one.type, np.shape(one.expected)) for name, one in outputs.items()]
         self.arrays, self.audit = [*read, *written], analysis.audit
         self.has_own_data = analysis.binary.has_large_variables
@@ -40,8 +42,8 @@ class ExternalJob(Job):
         terms = max(sum(one.size for one in inputs.values()), (plan.flops or 0) / 2)
         answers = answers_of(expected, written, types, terms, analysis.settings.get("accumulate_type"))
         values = [{name: upload(np.asarray(one[name])) for name in inputs} for one in sets]
-        self.cases = list(map(Case, values, answers))
-        self._launcher = Launcher(tools.load(analysis, row), plan)
+        self.cases = list(map(InputSet, values, answers))
+        self._launcher = Launcher(context.load(analysis, row), plan)
 
     def launcher(self, buffers: Buffers) -> Callable[[], None]:
         values = [address(buffers[name]) if name in buffers else one for name, one in self._arguments.items()]

@@ -16,11 +16,11 @@ from .. import checks
 from ..checks import Evidence
 from ..cuda.context import elapsed_us
 from ..cuda.run_context import RunContext
-from ..measure import Timed
+from ..measure import TimingResult
 from ..timing import protocol, timestamps
 from ..timing.events import COOLDOWN, SAMPLE_US, EventTimer, Marks, Span
-from .buffers import Buffers
-from .job import Case, Job
+from .buffers import JobBuffers
+from .job import InputSet, Job
 
 LONE_LAUNCHES = 9  # on two cases
 IN_A_ROW = 4  # on one case, since launches that follow one another closely can race where a lone one does not
@@ -33,12 +33,12 @@ STAMPED_LAUNCHES = 5  # since one launch's cycles scatter
 
 
 class EventHarness:
-    def __init__(self, tools: RunContext, analysis: Analysis, job: Job, row: Row) -> None:
-        self._tools, self._analysis, self._job, self._row = tools, analysis, job, row
+    def __init__(self, context: RunContext, analysis: Analysis, job: Job, row: Row) -> None:
+        self._context, self._analysis, self._job, self._row = context, analysis, job, row
         self._mode, self._is_cold = analysis.settings.get("mode", "burst"), analysis.cache == "cold"
         # Checks are rests for the tensor cores, which would change a sustained rate or another's protocol.
         self._is_unbroken = job.is_pure and bool(self._mode == "sustained" or analysis.point.timing)
-        self._buffers = Buffers(tools, job)
+        self._buffers = JobBuffers(context, job)
         self._launch_us = self._busy_us = self._time_us = 0.0
         self._stays_cold = False
         self._timed_cases = cycle(job.cases)
@@ -49,8 +49,8 @@ class EventHarness:
 
     @property
     def ceiling(self) -> float | None:
-        job, gpu = self._job, self._tools.context.gpu
-        if job.audit and not job.audit.has_tensor_code:
+        job, gpu = self._job, self._context.gpu
+        if job.is_scalar or (job.audit and not job.audit.has_tensor_code):
             return gpu.cuda_core_ceiling(min((DTYPES[array.type].bits for array in job.arrays), default=8))
         seen, sparsity = job.audit.fastest if job.audit else (None, 1)
         ceiling = gpu.ceiling(seen or ("tf32" if job.input_type == "f32" else job.input_type))
@@ -67,19 +67,19 @@ class EventHarness:
         for cases in self._job.more_cases(self._buffers.changed):
             yield from self._check(cases)
 
-    def _check(self, cases: Sequence[Case]) -> Iterator[Evidence]:
-        """Two cases get lone launches, each twice in turn, which a kernel that remembers does quicker."""
+    def _check(self, cases: Sequence[InputSet]) -> Iterator[Evidence]:
+        """Checks launches on one set, or on two twice in turn, which shows a kernel that remembers."""
         buffers, is_pair = self._buffers, len(cases) > 1
         count = 1 if is_pair or IN_A_ROW * buffers.changed_bytes > SPARE_BYTES else IN_A_ROW
         if count not in buffers.series:
             buffers.make_copies(count)
             buffers.bind([count])
-        events = self._tools.context.events(2 * (LONE_LAUNCHES if is_pair else 1))
+        events = self._context.events(2 * (LONE_LAUNCHES if is_pair else 1))
         marks = list(zip(events[::2], events[1::2], strict=True))
         for number, (first, last) in enumerate(marks):
             buffers.load(cases[(number + 1) // 2 % len(cases)], again=True)
-            buffers.put_back(count)
-            with self._tools.helpers.gate():
+            buffers.restore_outputs(count)
+            with self._context.helpers.block_stream():
                 first.record()
                 buffers.series[count].launch()
                 last.record()
@@ -100,9 +100,9 @@ class EventHarness:
 
     def timer(self, launch_us: float) -> EventTimer:
         self._launch_us = launch_us
-        return EventTimer(self._tools, self, launch_us, self._mode, self._analysis.point.timing)
+        return EventTimer(self._context, self, launch_us, self._mode, self._analysis.point.timing)
 
-    def time(self) -> Timed:
+    def time(self) -> TimingResult:
         COOLDOWN.after(self._busy_us / 1e6)
         columns = self.timer(self._launch_us).run(self._analysis.plan.flops)
         if self._buffers.notice_changes():  # then its launches did not all start alike
@@ -117,24 +117,24 @@ class EventHarness:
             checks.flag(row, Flag.CHANGES_INPUT)
         self._job.finish(row)
         if not (flops := self._analysis.plan.flops):
-            return Timed(columns)
+            return TimingResult(columns)
         if self._job.stamps is not None:
             launches = [self._stamped_launch() for _ in range(STAMPED_LAUNCHES)]
             cycles = statistics.median(timestamps.span(blocks).sm_cycles for blocks in launches)
-            return Timed(
+            return TimingResult(
                 columns | {"fma_per_clk_per_sm": flops / 2 / cycles}, timestamps.placement(launches[0])
             )
         # Blocks are dealt out over the SMs, so as many SMs run as there are blocks, up to all of them.
-        sm_count = self._tools.context.gpu.sm_count
+        sm_count = self._context.gpu.sm_count
         sms = min(row.get("grid_blocks", sm_count), sm_count) if row.get("kernel_count") == 1 else sm_count
         if mhz := columns["sm_clock_mhz"]:
             columns["fma_per_clk_per_sm"] = flops / 2 / (columns["time_us"] * mhz * sms)
-        return Timed(columns)
+        return TimingResult(columns)
 
     def _stamped_launch(self) -> NDArray[Any]:
         assert self._job.stamps is not None
         if self._is_cold:
-            self._tools.helpers.evict()
+            self._context.helpers.evict()
         self._buffers.series[1].launch()
         return self._job.stamps.get().view(timestamps.STAMP)
 
@@ -146,8 +146,8 @@ class EventHarness:
         return replace(self._buffers.evidence(), fresh_us=self._launch_us, fresh_limit_us=limit_us)
 
     def arrange(self, wanted: int) -> int:
-        """Each launch of a span gets its own copy of the buffers that change, and if cold of all."""
-        gpu, job = self._tools.context.gpu, self._job
+        """Gives each launch of a span its own copy of the buffers that change, and if cold of all."""
+        gpu, job = self._context.gpu, self._job
         total, l2_bytes = sum(array.bytes for array in job.arrays), gpu.l2_bytes or 0
         spare = min(SPARE_BYTES, (gpu.memory_bytes or 0) // 16)
         if self._is_cold:
@@ -175,29 +175,29 @@ class EventHarness:
         marks, is_disturbed = [], True
         for index, count in enumerate(counts):
             if is_disturbed and needs_lead_in:  # an untimed launch leaves the L2 as the kernel leaves it
-                self._buffers.put_back(1)
+                self._buffers.restore_outputs(1)
                 self._buffers.series[1].launch()
-            self._buffers.put_back(count)
+            self._buffers.restore_outputs(count)
             if self._is_cold:
-                self._tools.helpers.evict()
+                self._context.helpers.evict()
             marks.append(span(self._buffers.series[count].launch))
             if is_disturbed := self._mode == "burst" or index == chosen:
                 self._buffers.compare(count)
         return marks
 
     def _queue_unbroken(self, counts: Sequence[int], span: Span) -> list[Marks]:
-        self._buffers.put_back(1)
+        self._buffers.restore_outputs(1)
         marks = []
         for count in counts:
             if self._is_cold and not self._stays_cold:
-                self._tools.helpers.evict()
+                self._context.helpers.evict()
             marks.append(span(self._buffers.series[count].launch))
         self._buffers.compare(1)
         return marks
 
 
-def timers_for(tools: RunContext, analysis: Analysis, jobs: Sequence[Job]) -> list[EventTimer]:
+def timers_for(context: RunContext, analysis: Analysis, jobs: Sequence[Job]) -> list[EventTimer]:
     """Timers that may take turns, for pure jobs with equal buffers. Their outputs are not judged."""
-    harnesses = [EventHarness(tools, analysis, job, {}) for job in jobs]
+    harnesses = [EventHarness(context, analysis, job, {}) for job in jobs]
     launch_us = min(harness.try_out() for harness in harnesses)  # one for all, so that they share the copies
     return [harness.timer(launch_us) for harness in harnesses]

@@ -13,13 +13,13 @@ from ...kernels.row import Row
 from ...kernels.toolchain import Audit
 from ..cuda import graphs
 from ..cuda.context import Buffer, upload
-from ..cuda.helper_kernels import Answer
+from ..cuda.helper_kernels import ExpectedValues
 from ..tolerance import UNDEFINED, Tolerance, row_length
 
 Buffers = Mapping[str, Buffer]
 
 
-class Array(NamedTuple):
+class BufferSpec(NamedTuple):
     """A buffer of the launch. An output's first `rows` rows of `columns` values are compared."""
 
     name: str
@@ -31,15 +31,15 @@ class Array(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Case:
+class InputSet:
     """One set of inputs. An output that has no values here is poisoned before each launch."""
 
     values: Buffers
-    answers: Mapping[str, Answer]  # empty if they are not known
+    answers: Mapping[str, ExpectedValues]  # empty if they are not known
     words: str = ""  # for messages, where the inputs are unusual
 
 
-class Series(NamedTuple):
+class LaunchSeries(NamedTuple):
     """Launches in a row, and what has to be queued around them, untimed, for their outputs to be ours."""
 
     launch: Callable[[], None]
@@ -48,11 +48,15 @@ class Series(NamedTuple):
 
 
 class Job:
-    arrays: Sequence[Array] = ()
-    cases: Sequence[Case] = (Case({}, {}),)  # that are checked and timed. Two expose a remembered answer.
+    arrays: Sequence[BufferSpec] = ()
+    cases: Sequence[InputSet] = (
+        InputSet({}, {}),
+    )  # that are checked and timed. Two expose a remembered answer.
     audit: Audit | None = None  # of all that a launch runs, where that is known
     input_type: str | None = None  # that bounds the rate where the machine code does not say
     stamps: Buffer | None = None  # that its blocks write
+    remedy = ""  # ends the message of a wrong value
+    is_scalar = False  # it has no tensor instruction, though there is no audit to show that
     is_checkable = True  # a wrong kernel could not give the expected answers too
     is_pure = False  # it is ours, and overwrites its outputs whatever they hold, so it may run unbroken
     has_own_data = False  # it reads memory besides its buffers, of which no copies can be made
@@ -63,15 +67,15 @@ class Job:
         raise NotImplementedError
 
     def begin(self, buffers: Buffers, reset: Callable[[], None]) -> None:
-        """Before the first `bind`. It may run on the buffers, each time after `reset` has filled them."""
+        """Prepares for the first `bind`. It may launch, each time after `reset` has filled the buffers."""
 
-    def bind(self, calls: Sequence[Buffers]) -> Series:
-        """One launch on each set of buffers."""
+    def bind(self, calls: Sequence[Buffers]) -> LaunchSeries:
+        """Captures one launch on each set of buffers."""
         launchers = list(map(self.launcher, calls))
         graph = graphs.capture(lambda: [launch() for launch in launchers])
-        return Series(graph.launcher(1 if self.may_overlap else len(calls), keep=launchers))
+        return LaunchSeries(graph.launcher(1 if self.may_overlap else len(calls), keep=launchers))
 
-    def more_cases(self, changed: Collection[str]) -> Iterable[Sequence[Case]]:
+    def more_cases(self, changed: Collection[str]) -> Iterable[Sequence[InputSet]]:
         """Further cases to check, in ones or twos, once it is known which buffers a launch changes."""
         return ()
 
@@ -79,27 +83,27 @@ class Job:
         """Adds to the row of a job that has been timed."""
 
     def close(self) -> None:
-        """After the last launch."""
+        """Frees what it holds, after the last launch."""
 
 
-def output_array(name: str, type_name: str, shape: Sequence[int]) -> Array:
+def output_array(name: str, type_name: str, shape: Sequence[int]) -> BufferSpec:
     size, columns = prod(shape), row_length(shape)
-    return Array(name, type_name, size * DTYPES[type_name].bits // 8, size // columns, columns, columns)
+    return BufferSpec(name, type_name, size * DTYPES[type_name].bits // 8, size // columns, columns, columns)
 
 
 def answers_of(
     expected: Sequence[Mapping[str, Any]],
-    outputs: Sequence[Array],
+    outputs: Sequence[BufferSpec],
     input_types: Collection[str],
     terms: float,
     accumulate_type: str | None,
     stated: Mapping[str, float | None] = {},
-) -> list[dict[str, Answer]]:
-    """For each case, from its outputs' expected values, as arrays of NumPy's or CuPy's.
+) -> list[dict[str, ExpectedValues]]:
+    """Uploads each input set's expected values, NumPy's or CuPy's, with their tolerances.
 
     `terms` is the number of values that all the sums of a launch add up, and `stated` a user's tolerances.
     """
-    answers: list[dict[str, Answer]] = [{} for _ in expected]
+    answers: list[dict[str, ExpectedValues]] = [{} for _ in expected]
     for output in outputs:
         arrays = [_comparable(one[output.name], output).reshape(output.rows, -1) for one in expected]
         length = max(1.0, terms / (output.rows * output.columns))
@@ -110,11 +114,11 @@ def answers_of(
         for case, array in zip(answers, arrays, strict=True):
             values = upload(array) if isinstance(array, np.ndarray) else array.ravel().view(np.uint8)
             type_name = {"f": "f64", "i": "s64", "u": "u64"}[array.dtype.kind]
-            case[output.name] = Answer(values, type_name, limits, sizes)
+            case[output.name] = ExpectedValues(values, type_name, limits, sizes)
     return answers
 
 
-def _comparable(values: Any, output: Array) -> Any:
+def _comparable(values: Any, output: BufferSpec) -> Any:
     """A copy in f64, unless whole numbers are to be compared with whole numbers."""
     if np.ma.is_masked(values):
         return np.where(values.mask, UNDEFINED.view(np.float64), values.data.astype(np.float64))

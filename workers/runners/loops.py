@@ -9,18 +9,18 @@ from ..cuda.run_context import RunContext
 from ..timing.in_kernel import LoopHarness, inputs
 
 
-def microbench(tools: RunContext, analysis: Analysis, row: Row) -> LoopHarness:
-    plan, gpu = analysis.plan, tools.context.gpu
+def microbench(context: RunContext, analysis: Analysis, row: Row) -> LoopHarness:
+    plan, gpu = analysis.plan, context.gpu
     assert isinstance(plan, ChainsPlan) and analysis.audit
-    checked = inputs(tools, chain_inputs.checked, plan.chains)
-    timed = inputs(tools, chain_inputs.timed, plan.chains, analysis.settings["fill"])
+    checked = inputs(context, chain_inputs.checked, plan.chains)
+    timed = inputs(context, chain_inputs.timed, plan.chains, analysis.settings["fill"])
     # An emulated type has no peak of its own, but cannot beat that of the type that it runs as.
     op = plan.chains.op
     ceiling = gpu.ceiling(op.rate_types[0]) or gpu.ceiling(analysis.audit.tensor_type)
-    return LoopHarness(tools, analysis, row, checked, timed, ceiling and ceiling * op.sparsity)
+    return LoopHarness(context, analysis, row, checked, timed, ceiling and ceiling * op.sparsity)
 
 
-def ldmatrix(tools: RunContext, analysis: Analysis, row: Row) -> LoopHarness:
+def ldmatrix(context: RunContext, analysis: Analysis, row: Row) -> LoopHarness:
     assert isinstance(analysis.plan, load_chains.LoadChainsPlan)
-    table = inputs(tools, load_chains.data, analysis.plan.loads)
-    return LoopHarness(tools, analysis, row, table, table, tools.context.gpu.smem_bytes_per_clk)
+    table = inputs(context, load_chains.data, analysis.plan.loads)
+    return LoopHarness(context, analysis, row, table, table, context.gpu.smem_bytes_per_clk)

@@ -17,11 +17,11 @@ NEARLY = 0.97  # of a clock, which moves in steps of about 1%
 LOW = 0.8  # of the highest clock seen
 
 
-class Clock:
+class ClockReader:
     """Reads each SM's cycle counter and the time, before and after each of so many spans."""
 
-    def __init__(self, tools: RunContext, spans: int) -> None:
-        self._helpers, self._room = tools.helpers, tools.context.scratch("clock", spans * 2 * MAX_SMS * 16)
+    def __init__(self, context: RunContext, spans: int) -> None:
+        self._helpers, self._room = context.helpers, context.scratch("clock", spans * 2 * MAX_SMS * 16)
         set_bytes(self._room, 0)
         self._readings = iter(self._room.reshape(2 * spans, -1))
 
@@ -32,17 +32,17 @@ class Clock:
         self._helpers.read_clocks(next(self._readings))
 
     def mhz(self) -> float | None:
-        """Over all the spans, on the SMs that were read at both ends."""
+        """The mean clock over all the spans, on the SMs that were read at both ends."""
         first, last = self._room.get().view("i8").reshape(-1, 2, MAX_SMS, 2).swapaxes(0, 1)
         cycles, ns = (last - first)[(first[..., 1] > 0) & (last[..., 1] > 0)].sum(0)
         return float(1e3 * cycles / ns) if ns else None
 
 
-def busy_mhz(tools: RunContext) -> float | None:
+def busy_mhz(context: RunContext) -> float | None:
     """The clock while one thread spins for a moment."""
-    clock = Clock(tools, 1)
+    clock = ClockReader(context, 1)
     with clock.span():
-        tools.helpers.hold(PROBE_US)
+        context.helpers.hold(PROBE_US)
     return clock.mhz()
 
 
@@ -59,7 +59,7 @@ class ClockWarmUp:
         self._target_mhz, self._highest_mhz = rated_mhz, 0.0
 
     def wait(self) -> None:
-        """On a card that is awake it costs one probe."""
+        """Loads the GPU until its clock is up. If it is awake, that costs one probe."""
         began = rose = self._clock()
         level = 0.0
         while mhz := self._probe():

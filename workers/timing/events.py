@@ -19,7 +19,7 @@ from ..cuda.context import elapsed_us
 from ..cuda.helper_kernels import GATE_LIMIT_US, HelperKernels
 from ..cuda.run_context import RunContext
 from . import protocol
-from .clock import Clock
+from .clock import ClockReader
 from .protocol import split
 
 SAMPLE_US = {"burst": 2_000, "sustained": 30_000}
@@ -82,14 +82,14 @@ class StreamBlocker:
 
     @contextmanager
     def queuing(self, spans: int, device_us: float) -> Iterator[None]:
-        """For a round of that many spans, over each of which the GPU takes `device_us`."""
+        """Surrounds the queuing of so many spans, each of which takes the GPU `device_us`."""
         fills_queue = self._outlasted == OUTLASTED_GATES
         host_us = 0 if fills_queue else self._host_us
         is_gated = not (self._is_sustained and device_us > 1.5 * host_us)
         if not is_gated:
             self._helpers.hold(HOLD_US + 2 * host_us)
         began = time.perf_counter()
-        with self._helpers.gate() if is_gated else nullcontext():
+        with self._helpers.block_stream() if is_gated else nullcontext():
             yield
         queued_us = 1e6 * (time.perf_counter() - began)
         self._host_us = queued_us / spans
@@ -103,16 +103,21 @@ class EventTimer:
     noise_target = 0.005
 
     def __init__(
-        self, tools: RunContext, launches: Launches, launch_us: float, mode: str, fixed: Timing | None = None
+        self,
+        context: RunContext,
+        launches: Launches,
+        launch_us: float,
+        mode: str,
+        fixed: Timing | None = None,
     ) -> None:
-        self._tools, self._launches, self._mode, self._fixed = tools, launches, mode, fixed
+        self._context, self._launches, self._mode, self._fixed = context, launches, mode, fixed
         wanted = max(1, round(SAMPLE_US[mode] / launch_us))
         wanted = (fixed and fixed.launches) or (min(wanted, MAX_IN_A_ROW) if mode == "burst" else wanted)
         self._in_a_row = launches.arrange(min(wanted, MAX_IN_A_ROW))
         self._batch = self._in_a_row * min(wanted // self._in_a_row, MAX_SPANS[mode])
-        self._launch_us, self._blocker = launch_us, StreamBlocker(tools.helpers, mode)
+        self._launch_us, self._blocker = launch_us, StreamBlocker(context.helpers, mode)
         self._clocks: list[float] = []  # of each sample since the warm-up
-        self._overhead_us = tools.context.keep(_span_overhead_us, partial(_span_overhead_us, tools))
+        self._overhead_us = context.keep(_span_overhead_us, partial(_span_overhead_us, context))
 
     def run(self, flops: float | None) -> Row:
         """Times by the point's protocol, and returns the columns."""
@@ -152,7 +157,7 @@ class EventTimer:
     def _time(self, batches: Sequence[int]) -> list[float]:
         samples = [split(batch, self._in_a_row) for batch in batches]
         self._launches.prepare({count for counts in samples for count in counts})
-        span, clock = spans(self._tools, total := sum(map(len, samples)))
+        span, clock = spans(self._context, total := sum(map(len, samples)))
         with self._blocker.queuing(total, self._launch_us * self._in_a_row):
             marks = [self._launches.queue(counts, span) for counts in samples]
         times = [sum(elapsed_us(*one) - self._overhead_us for one in found) for found in marks]
@@ -161,9 +166,9 @@ class EventTimer:
         return [us / batch for us, batch in zip(times, batches, strict=True)]
 
 
-def spans(tools: RunContext, count: int) -> tuple[Span, Clock]:
+def spans(context: RunContext, count: int) -> tuple[Span, ClockReader]:
     """What queues so many spans, and the clock that is read around each."""
-    events, clock = iter(tools.context.events(2 * count)), Clock(tools, count)
+    events, clock = iter(context.events(2 * count)), ClockReader(context, count)
 
     def span(launch: Callable[[], None]) -> Marks:
         first, last = next(events), next(events)
@@ -176,16 +181,16 @@ def spans(tools: RunContext, count: int) -> tuple[Span, Clock]:
     return span, clock
 
 
-def _span_overhead_us(tools: RunContext) -> float:
+def _span_overhead_us(context: RunContext) -> float:
     """What a span takes beyond its launches' time in a row, from spans of one and of many idle kernels."""
 
     def idle(count: int) -> None:
         for _ in range(count):
-            tools.helpers.hold(0)
+            context.helpers.hold(0)
 
     series = [graphs.capture(partial(idle, count)).launcher() for count in (1, 1 + IDLE_LAUNCHES)]
-    span, _ = spans(tools, 2 * IDLE_SPANS)
-    with tools.helpers.gate():
+    span, _ = spans(context, 2 * IDLE_SPANS)
+    with context.helpers.block_stream():
         marks = [list(map(span, series)) for _ in range(IDLE_SPANS)]
     one, many = (statistics.median(elapsed_us(*each) for each in some) for some in zip(*marks, strict=True))
     return one - (many - one) / IDLE_LAUNCHES

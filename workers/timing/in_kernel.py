@@ -12,16 +12,16 @@ from ...kernels.hardware import ceil_div
 from ...kernels.plan import CHECKED_TRIPS, Analysis, LoopData, LoopPlan
 from ...kernels.row import Flag, Row
 from .. import checks
-from ..checks import Evidence, Output
+from ..checks import CheckedOutput, Evidence
 from ..cuda import graphs
 from ..cuda.context import POISON, Buffer, address, by_value, elapsed_us, set_bytes, upload
-from ..cuda.guard_bands import Guarded
-from ..cuda.helper_kernels import Answer, comparisons
+from ..cuda.guard_bands import GuardedBuffer
+from ..cuda.helper_kernels import ExpectedValues, read_tallies
 from ..cuda.run_context import RunContext
-from ..measure import Timed
+from ..measure import TimingResult
 from ..tolerance import Tolerance
 from . import events, protocol, timestamps
-from .timestamps import STAMP, Span
+from .timestamps import STAMP, LaunchTimes
 
 ARGUMENTS = np.dtype(
     [(name, "<u8") for name in ("operands", "initial", "metadata", "out", "stamps", "starts")]
@@ -35,7 +35,7 @@ STREAMED_L2S = 32
 
 
 @dataclass(frozen=True)
-class Inputs:
+class LoopInputs:
     """A loop's data on the card."""
 
     key: Hashable
@@ -43,45 +43,45 @@ class Inputs:
     operands: Buffer
     initial: Buffer
     metadata: Buffer
-    answer: Answer
+    answer: ExpectedValues
 
 
-def inputs(tools: RunContext, make: Callable[..., LoopData], *arguments: Hashable) -> Inputs:
-    def send() -> Inputs:
+def inputs(context: RunContext, make: Callable[..., LoopData], *arguments: Hashable) -> LoopInputs:
+    def send() -> LoopInputs:
         data = make(*arguments)
-        answer = Answer(None, tolerance=Tolerance(floor=np.finfo(float).max))  # any finite value
+        answer = ExpectedValues(None, tolerance=Tolerance(floor=np.finfo(float).max))  # any finite value
         if data.answer is not None:
             limits = Tolerance.uniform(data.out_type, data.tolerance, float(abs(data.answer).max()))
-            answer = Answer(upload(data.answer), tolerance=limits)
+            answer = ExpectedValues(upload(data.answer), tolerance=limits)
         operands, initial, metadata = map(upload, (data.operands, data.initial, data.metadata))
-        return Inputs(key, data, operands, initial, metadata, answer)
+        return LoopInputs(key, data, operands, initial, metadata, answer)
 
     key = (make, *arguments)
-    return tools.context.keep(key, send)
+    return context.keep(key, send)
 
 
-class Sample(NamedTuple):
-    span: Span
+class LoopSample(NamedTuple):
+    span: LaunchTimes
     event_us: float
     stamps: NDArray[Any]
 
 
 class LoopHarness:
-    """As a sampler, each launch is a sample. A fixed grid is timed whole instead, by the event timer."""
+    """Samples a loop launch by launch. A fixed grid is timed whole instead, by the event timer."""
 
     is_checkable = True
 
     def __init__(
         self,
-        tools: RunContext,
+        context: RunContext,
         analysis: Analysis,
         row: Row,
-        checked: Inputs,
-        timed: Inputs,
+        checked: LoopInputs,
+        timed: LoopInputs,
         ceiling: float | None,
     ) -> None:
         assert isinstance(analysis.plan, LoopPlan) and checked.data.answer is not None
-        self._tools, self._plan, self._row, self.ceiling = tools, analysis.plan, row, ceiling
+        self._context, self._plan, self._row, self.ceiling = context, analysis.plan, row, ceiling
         self._checked, self._timed, self._columns = checked, timed, checked.data.answer.size
         self._mode, self._fixed = analysis.settings["mode"], analysis.point.timing
         self._is_streamed = analysis.settings.get("operands") == "global"
@@ -93,10 +93,10 @@ class LoopHarness:
         self._is_plain = self._mode == "burst" and not (
             self._fixed or self._plan.fixed_grid or self._is_streamed
         )
-        self._function = tools.load(analysis, row)
-        self._guarded = Guarded(tools, "out", self._plan.blocks * self._plan.out_bytes_per_block)
+        self._function = context.load(analysis, row)
+        self._guarded = GuardedBuffer(context, "out", self._plan.blocks * self._plan.out_bytes_per_block)
         self._out = self._guarded[0]
-        self._tallies = tools.helpers.tallies(
+        self._tallies = context.helpers.tallies(
             3
         )  # the checked launch, the last timed one, and the guard bands
         self._graphs: dict[int, Callable[[], None]] = {}
@@ -112,13 +112,13 @@ class LoopHarness:
             self._queue_checked_launch()
             yield self._evidence()
 
-    def time(self) -> Timed:
+    def time(self) -> TimingResult:
         plan, mode = self._plan, self._mode
         self._use(self._timed, plan.trips)
         if plan.fixed_grid:
             launch_us = min(sample.event_us for sample in self.sample(2))
             events.COOLDOWN.after()
-            columns = events.EventTimer(self._tools, self, launch_us, mode, self._fixed).run(plan.flops)
+            columns = events.EventTimer(self._context, self, launch_us, mode, self._fixed).run(plan.flops)
             samples = self.sample(protocol.FIRST_SAMPLES)
             figures, noisy_at = columns["samples_us"], 4 * events.EventTimer.noise_target
         else:
@@ -141,7 +141,7 @@ class LoopHarness:
         }
         if plan.fma_per_step:
             columns["fma_per_clk_per_sm"] = steps_per_clk * plan.fma_per_step
-        return Timed(columns, timestamps.placement(typical.stamps))
+        return TimingResult(columns, timestamps.placement(typical.stamps))
 
     def check_timed(self) -> Evidence:
         if not self._is_plain:
@@ -158,11 +158,14 @@ class LoopHarness:
         self._tally(0)
 
     def _evidence(self) -> Evidence:
-        found, out_type = comparisons(self._tallies), self._checked.data.out_type
-        outputs = [Output("the output", out_type, found[0]), Output("the timed output", out_type, found[1])]
+        found, out_type = read_tallies(self._tallies), self._checked.data.out_type
+        outputs = [
+            CheckedOutput("the output", out_type, found[0]),
+            CheckedOutput("the timed output", out_type, found[1]),
+        ]
         return Evidence(outputs, {"its output": np.array(found[2][:2]).view("u8").tolist()})
 
-    def _use(self, given: Inputs, trips: int) -> None:
+    def _use(self, given: LoopInputs, trips: int) -> None:
         operands = self._stream(given) if self._is_streamed else given.operands
         self._arguments["operands"] = address(operands)
         self._arguments["initial"] = address(given.initial)
@@ -171,18 +174,21 @@ class LoopHarness:
         self._given = given
         set_bytes(self._out, POISON)
 
-    def _stream(self, given: Inputs) -> Buffer:
-        context = self._tools.context
+    def _stream(self, given: LoopInputs) -> Buffer:
+        context = self._context
         slot_bytes = self._plan.blocks * self._plan.warps * self._plan.unroll * given.operands.size
         slots = 1 << (ceil_div(STREAMED_L2S * (context.gpu.l2_bytes or 1), slot_bytes) - 1).bit_length()
         self._arguments["slot_mask"] = slots - 1
         return context.filled(
-            "stream", slots * slot_bytes, given.key, lambda to: self._tools.helpers.repeat(to, given.operands)
+            "stream",
+            slots * slot_bytes,
+            given.key,
+            lambda to: self._context.helpers.repeat(to, given.operands),
         )
 
     def _reserve(self, launches: int, name: str = "stamps") -> Buffer:
         """Zeroed room for the starts and stamps of that many launches."""
-        self._room = self._tools.context.scratch(name, launches * self._launch_bytes)
+        self._room = self._context.scratch(name, launches * self._launch_bytes)
         set_bytes(self._room, 0)
         return self._room
 
@@ -195,11 +201,11 @@ class LoopHarness:
 
     def _tally(self, slot: int) -> None:
         out_type, columns = self._given.data.out_type, self._columns
-        self._tools.helpers.tally(
+        self._context.helpers.tally(
             self._tallies[slot], self._guarded.copies, out_type, columns, columns, self._given.answer
         )
 
-    def figure(self, sample: Sample) -> float:
+    def figure(self, sample: LoopSample) -> float:
         return sample.span.sm_cycles
 
     def warm_up(self, launches: int | None) -> None:
@@ -207,8 +213,8 @@ class LoopHarness:
         for _ in range(1 if launches is None else launches):
             self._launch()
 
-    def sample(self, count: int) -> list[Sample]:
-        room, marks = self._reserve(count), self._tools.context.events(count + 1)
+    def sample(self, count: int) -> list[LoopSample]:
+        room, marks = self._reserve(count), self._context.events(count + 1)
         marks[0].record()
         for index in range(count):
             self._launch(index)
@@ -221,11 +227,11 @@ class LoopHarness:
         samples = []
         for index, (first, last) in enumerate(pairwise(marks)):  # each is read while the next runs
             event_us, at = elapsed_us(first, last), index * self._launch_bytes
-            found = self._tools.context.read(room[at + STARTS_BYTES : at + self._launch_bytes]).view(STAMP)
-            samples.append(Sample(timestamps.span(found), event_us, found))
+            found = self._context.read(room[at + STARTS_BYTES : at + self._launch_bytes]).view(STAMP)
+            samples.append(LoopSample(timestamps.span(found), event_us, found))
         return samples
 
-    def back_to_back(self, launches: int) -> list[Sample]:
+    def back_to_back(self, launches: int) -> list[LoopSample]:
         counts = protocol.split(launches, LAUNCHES_AT_ONCE)
         return [sample for count in counts for sample in self.sample(count)]
 
@@ -242,12 +248,12 @@ class LoopHarness:
         marks = []
         for count in counts:
             if self._is_streamed:  # a graph reads the same operands each time
-                self._tools.helpers.evict()
+                self._context.helpers.evict()
             marks.append(span(self._graphs[count]))
         return marks
 
 
-def _times(samples: list[Sample], plan: LoopPlan, mode: str) -> Row:
+def _times(samples: list[LoopSample], plan: LoopPlan, mode: str) -> Row:
     times = [sample.span.time_us for sample in samples]
     time_us = protocol.typical(times, mode)
     return {

@@ -49,7 +49,7 @@ def split(total: int, most: int) -> list[int]:
 
 
 def typical(values: Sequence[float], mode: str) -> float:
-    """In a burst an outlier is a disturbance. Under sustained load, slow stretches are part of the rate."""
+    """The median of a burst, or the mean under sustained load, where slow stretches count."""
     return statistics.fmean(values) if mode == "sustained" else statistics.median(values)
 
 
@@ -75,7 +75,7 @@ def collect(
     clock: Callable[[], float] = time.monotonic,
     sleep: Callable[[float], None] = time.sleep,
 ) -> list[S]:
-    """Throttled samples are kept: the row names the throttle, and dropping them could leave none."""
+    """Takes samples by the protocol. Throttled ones are kept, since the row names the throttle."""
     fixed = fixed or Timing()
     if fixed.idle_s:
         sleep(fixed.idle_s)

@@ -17,7 +17,7 @@ class Placement(NamedTuple):
     all_overlap: bool  # at some moment each SM held all of its blocks
 
 
-class Span(NamedTuple):
+class LaunchTimes(NamedTuple):
     time_us: float  # from the first block's start to the last one's end
     sm_cycles: int  # summed over SMs, each from its first start to its last end
     block_cycles: float  # the mean over blocks
@@ -32,12 +32,12 @@ def _by_sm(stamps: NDArray[Any]) -> tuple[NDArray[np.int64], NDArray[np.intp]]:
     return ordered, is_first.nonzero()[0]
 
 
-def span(stamps: NDArray[Any]) -> Span:
-    """In few calls to NumPy, which otherwise take a tenth of a burst point's time."""
+def span(stamps: NDArray[Any]) -> LaunchTimes:
+    """Sums up one launch, in few calls to NumPy, since those are a tenth of a burst point's time."""
     ordered, starts = _by_sm(stamps)
     firsts, lasts = ordered[:, 1::2], ordered[:, 2::2]  # each in cycles and ns
     cycles, ns = (np.maximum.reduceat(lasts, starts) - np.minimum.reduceat(firsts, starts)).sum(0).tolist()
-    return Span(
+    return LaunchTimes(
         int(lasts[:, 1].max() - firsts[:, 1].min()) / 1e3,
         cycles,
         int((lasts[:, 0] - firsts[:, 0]).sum()) / len(stamps),

@@ -44,11 +44,10 @@ class Custom(Workload):
         return 0.15
 
     def plan(self, point: Point, gpu: Gpu) -> Plan:
-        assert point.definition, "a custom sweep has a kernel section"
+        assert point.kernel, "a custom sweep has a kernel section"
         settings = self.settings(point.axes)
-        built_in = {axis.name for axis in self.axes}
-        constants = {name: value for name, value in settings.items() if name not in built_in}
-        return planner.plan(point.definition, settings, constants, gpu, point.attached)
+        own_axes = [name for name in settings if name not in {axis.name for axis in self.axes}]
+        return planner.plan(point.kernel, settings, own_axes, gpu)
 
     def written_bytes(self, plan: Plan) -> float | None:
         assert isinstance(plan, planner.UserPlan)

@@ -1,6 +1,6 @@
 """A user's kernel's arguments at one point, with their expressions worked out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -12,6 +12,7 @@ from ... import expressions
 from ...axes import Settings
 from ...errors import Failed
 from ...hardware import DTYPES
+from ...user_kernel import ArgumentSpec
 
 MAP_BYTES = 128
 MAX_BOX = 256
@@ -63,8 +64,9 @@ class TensorMap:
     def parameter_bytes(self) -> int:
         return 8 if self.pointer else MAP_BYTES
 
-    def objection(self) -> str | None:
-        """By the rules of cuTensorMapEncodeTiled, which itself says only that a value is invalid."""
+    @property
+    def error(self) -> str | None:
+        """Why it cannot be made. cuTensorMapEncodeTiled itself says only that a value is invalid."""
         element_bytes, rank = DTYPES[self.buffer.type].bits // 8, len(self.shape)
         row_bytes = self.box[-1] * element_bytes
         if not rank == len(self.box) == len(self.strides) <= 5:
@@ -109,31 +111,29 @@ class Numbers:
     def wholes(self, what: str, texts: Sequence[str], most: int = 2**62) -> tuple[int, ...]:
         return tuple(self.whole(what, text, most=most) for text in texts)
 
-    def arguments(self, given: Sequence[Mapping[str, Any]]) -> list[Argument | TensorMap]:
-        plain = {one["name"]: self._plain(one) for one in given if "tensor_map" not in one}
-        return [plain.get(one["name"]) or self._map(one, plain) for one in given]
+    def arguments(self, specs: Sequence[ArgumentSpec]) -> list[Argument | TensorMap]:
+        plain = {one.name: self._plain(one) for one in specs if not one.tensor_map}
+        return [self._map(one, plain[one.tensor_map]) if one.tensor_map else plain[one.name] for one in specs]
 
-    def _plain(self, given: Mapping[str, Any]) -> Argument:
-        name, dtype = given["name"], DTYPES[given["type"]]
-        if "value" not in given:
-            shape = self.wholes(f"the size of {name}", given.get("shape") or [given["size"]])
-            return Argument(**{**given, "size": prod(shape), "shape": shape})
-        least, text = -(2 ** (dtype.bits - 1)) if dtype.name.startswith("s") else 0, given["value"]
-        value = (
-            self.number(name, text)
-            if dtype.is_float
-            else self.whole(name, text, least, least + 2**dtype.bits - 1)
-        )
-        self.variables[name] = value
-        return Argument(name, dtype.name, value=value)
+    def _plain(self, spec: ArgumentSpec) -> Argument:
+        name, dtype = spec.name, DTYPES[spec.type]
+        if spec.value is None:
+            shape = self.wholes(f"the size of {name}", [spec.size] if spec.size else spec.shape)
+            return Argument(
+                name, spec.type, None, prod(shape), spec.fill, spec.output, shape, spec.tolerance, spec.passed
+            )
+        if dtype.is_float:
+            self.variables[name] = self.number(name, spec.value)
+        else:
+            limits = np.iinfo(dtype.numpy)
+            self.variables[name] = self.whole(name, spec.value, limits.min, limits.max)
+        return Argument(name, spec.type, self.variables[name])
 
-    def _map(self, given: Mapping[str, Any], plain: Mapping[str, Argument]) -> TensorMap:
-        name, buffer = given["name"], plain[given["tensor_map"]]
+    def _map(self, spec: ArgumentSpec, buffer: Argument) -> TensorMap:
         shape, strides, box = (
-            self.wholes(f"the {key} of {name}", given.get(key, ())) for key in ("shape", "strides", "box")
+            self.wholes(f"the {key} of {spec.name}", getattr(spec, key))
+            for key in ("shape", "strides", "box")
         )
         shape = shape or buffer.shape
         strides = strides or tuple(prod(shape[after:]) for after in range(1, len(shape) + 1))
-        return TensorMap(
-            name, buffer, shape, strides, box, int(given.get("swizzle", 0)), given.get("pointer", False)
-        )
+        return TensorMap(spec.name, buffer, shape, strides, box, int(spec.swizzle), spec.pointer)

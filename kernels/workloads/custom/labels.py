@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ...errors import Rejected
-from ...hardware import DTYPES
+from ...hardware import DTYPES, FP8, natural_accumulator
 from ...toolchain import Audit
 from .arguments import Argument
 
@@ -32,7 +32,11 @@ def check_labels(
     if input_type and input_type not in seen:
         is_packed = bool(inputs) and not DTYPES[inputs[0].type].is_float and DTYPES[input_type].bits <= 8
         # Such as autocast, or a library's tf32.
-        is_lowered = not audit and any(_is_coarser(input_type, wide) for wide in held & {"f32", "f64"})
+        is_lowered = (
+            not audit
+            and DTYPES[input_type].bits > 8
+            and any(_is_coarser(input_type, wide) for wide in held & {"f32", "f64"})
+        )
         is_lowered |= input_type.startswith("e") and input_type in kernel_names.lower()
         if any(_is_coarser(one, input_type) for one in seen):
             raise Rejected(
@@ -44,6 +48,12 @@ def check_labels(
             )
             raise Rejected(f"labels: the spec states {input_type}, but no buffer has that type, and {code}")
     sums = audit.accumulate_types if audit else set()
+    if accumulate_type and not sums and held:
+        explained = {natural_accumulator(name) for name in (*held, *filter(None, [input_type]))}
+        if accumulate_type not in explained and not (accumulate_type == "f16" and held & {"f16", *FP8}):
+            raise Rejected(
+                f"labels: the spec accumulates in {accumulate_type}, and the buffers are {_listed(held)}"
+            )
     if accumulate_type and sums:
         narrowest = min(sums, key=lambda name: (DTYPES[name].bits, name != accumulate_type))
         if narrowest != accumulate_type:

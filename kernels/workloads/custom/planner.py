@@ -15,6 +15,7 @@ from ...plan import Plan
 from ...row import Row
 from ...toolchain import Audit, Binary, Expected
 from ...toolchain.user_source import UserSource, without_comments
+from ...user_kernel import UserKernel
 from .arguments import Argument, Numbers, TensorMap
 from .labels import check_labels
 
@@ -53,21 +54,14 @@ class UserPlan(Plan):
         raise Failed(f"the kernel's parameters have {taken} bytes, and the spec's arguments {passed}; {hint}")
 
 
-def plan(
-    definition: Mapping[str, Any],
-    settings: Settings,
-    constants: Settings,
-    gpu: Gpu,
-    attached: Mapping[str, Any] | None = None,
-) -> UserPlan:
-    """`constants` are the kernel's own axes."""
+def plan(kernel: UserKernel, settings: Settings, own_axes: Sequence[str], gpu: Gpu) -> UserPlan:
     numbers = Numbers({**settings, "sm_count": gpu.sm_count})
-    given = numbers.arguments(definition["arguments"])
+    given = numbers.arguments(kernel.arguments)
     arguments = tuple(one for one in given if isinstance(one, Argument))
-    expect = definition["expect"].items()
+    expect = kernel.expect.items()
     counts = tuple((prefix, numbers.whole(f"expect {prefix}", text, 0)) for prefix, text in expect)
-    flops = float(numbers.number("flops", definition["flops"]))
-    stated = definition.get("bytes")
+    flops = float(numbers.number("flops", kernel.flops))
+    stated = kernel.bytes
     traffic = numbers.number("bytes", stated) if stated else sum(one.bytes for one in arguments)
     if traffic < 0:
         raise Failed(f"bytes: {stated} is {traffic:g}, and cannot be under 0")
@@ -90,16 +84,16 @@ def plan(
         labels=(input_type, settings.get("accumulate_type")),
         columns=columns | _as_product(numbers.variables, flops),
     )
-    if is_function(definition):  # which makes its own launches
+    if kernel.source.is_python:  # which makes its own launches
         _require_possible(given, (), (), gpu)
         return work
 
-    grid = numbers.wholes("grid", definition["grid"], most=2**31 - 1)
-    block = numbers.wholes("block", definition["block"])
-    cluster = numbers.wholes("cluster", definition.get("cluster", ()))
+    grid = numbers.wholes("grid", kernel.grid, most=2**31 - 1)
+    block = numbers.wholes("block", kernel.block)
+    cluster = numbers.wholes("cluster", kernel.cluster)
     cluster = cluster if prod(cluster) > 1 else ()
     _require_possible(given, grid, cluster, gpu)
-    if prod(block) > MAX_THREADS and definition["block"] != ["32 * warps_per_block"]:
+    if prod(block) > MAX_THREADS and list(kernel.block) != ["32 * warps_per_block"]:
         raise Infeasible(f"its block has {prod(block)} threads, and may have {MAX_THREADS}")
     columns = work.columns | {"warps_per_block": ceil_div(prod(block), 32), "grid_blocks": prod(grid)}
     if cluster:
@@ -107,47 +101,39 @@ def plan(
     fills_the_card = prod(grid) == gpu.sm_count * settings["blocks_per_sm"]
     return replace(
         work,
-        kernel=_kernel(definition, attached or {}, settings, constants, gpu),
+        kernel=_source(kernel, settings, own_axes, gpu),
         grid=grid,
         block=block,
         cluster=cluster,
-        dynamic_smem_bytes=numbers.whole("smem_bytes", definition["smem_bytes"], 0),
+        dynamic_smem_bytes=numbers.whole("smem_bytes", kernel.smem_bytes, 0),
         blocks_per_sm=settings["blocks_per_sm"] if fills_the_card else None,
         parameters=tuple(one for one in given if isinstance(one, TensorMap) or one.passed),
         columns=columns,
     )
 
 
-def is_function(definition: Mapping[str, Any]) -> bool:
-    return definition.get("language") == "python"
-
-
-def _kernel(
-    definition: Mapping[str, Any],
-    attached: Mapping[str, Any],
-    settings: Settings,
-    constants: Settings,
-    gpu: Gpu,
-) -> UserSource:
-    texts = (definition["source"], *attached.get("headers", {}).values())
-    # `cache` is ours as well as a name that a kernel may use, so it is a macro only where the code has it.
-    macros = [name for name in constants if name != "cache" or any(map(_has_cache, texts))]
+def _source(kernel: UserKernel, settings: Settings, own_axes: Sequence[str], gpu: Gpu) -> UserSource:
+    code, macros = kernel.source, kernel.defines
+    if macros is None:
+        # `cache` is ours as well as a name that a kernel may use, so it is a macro only if the code has it.
+        texts = (code.text, *code.files.values())
+        macros = [name for name in own_axes if name != "cache" or any(map(_has_cache, texts))]
     return UserSource(
-        definition["source"],
-        entry_of(definition, settings),
+        code.text,
+        entry_of(kernel, settings),
         gpu.target,
-        macros=tuple(
-            (name, str(settings[name])) for name in definition.get("defines", macros) if name in settings
-        ),
-        options=tuple(definition.get("options", ())),
-        compiler=definition.get("compiler", "nvrtc"),
-        headers_hash=definition.get("headers", ""),
-        **{key: attached[key] for key in ("path", "search", "headers") if key in attached},
+        path=code.path,
+        macros=tuple((name, str(settings[name])) for name in macros if name in settings),
+        options=tuple(kernel.options),
+        compiler=kernel.compiler,
+        search=tuple(code.search),
+        headers_hash=kernel.identity.get("headers", ""),
+        headers=code.files,
     )
 
 
-def entry_of(definition: Mapping[str, Any], settings: Settings) -> str:
-    """With each axis's value in place of its name."""
+def entry_of(kernel: UserKernel, settings: Settings) -> str:
+    """The entry, with each axis's value in place of its name."""
 
     def value(word: re.Match[str]) -> str:
         found = settings.get(word[2], word[2])
@@ -155,7 +141,7 @@ def entry_of(definition: Mapping[str, Any], settings: Settings) -> str:
             f"{word[1]}{found if isinstance(found, str) or not word[1] else word[2]}"  # no number follows ::
         )
 
-    return re.sub(r"(::|\b)([A-Za-z_]\w*)", value, definition["entry"])
+    return re.sub(r"(::|\b)([A-Za-z_]\w*)", value, kernel.source.entry)
 
 
 class _Truth(str):
@@ -165,9 +151,9 @@ class _Truth(str):
         return self == "true"
 
 
-def python_values(definition: Mapping[str, Any], settings: Settings, gpu: Gpu) -> dict[str, Any]:
+def python_values(kernel: UserKernel, settings: Settings, gpu: Gpu) -> dict[str, Any]:
     """What a reference or a function may take beside the arguments."""
-    truth = (lambda word: word == "true") if is_function(definition) else _Truth
+    truth = (lambda word: word == "true") if kernel.source.is_python else _Truth
     values = {name: truth(value) if value in ("true", "false") else value for name, value in settings.items()}
     return values | {"sm_count": gpu.sm_count}
 
@@ -186,8 +172,8 @@ def _require_possible(
             f"{'tensor maps' if maps else 'clusters'} need sm_90 or later; this GPU is {gpu.arch}"
         )
     for one in maps:
-        if objection := one.objection():
-            raise Infeasible(f"the tensor map {one.name} cannot be made: {objection}")
+        if one.error:
+            raise Infeasible(f"the tensor map {one.name} cannot be made: {one.error}")
     if prod(cluster) > MAX_CLUSTER or any(a % b for a, b in zip((*grid, 1, 1), cluster, strict=False)):
         raise Infeasible(
             f"clusters of {list(cluster)} must tile the grid {list(grid)}, with up to {MAX_CLUSTER} blocks"

@@ -10,6 +10,7 @@ from ...hardware import FP8, TYPE_ALIASES, Gpu, natural_accumulator
 from ...instructions import FAMILY_ALIASES
 from ...plan import Analysis, Plan
 from ...point import Point, Timing
+from ...user_kernel import UserKernel
 from ..base import ACCUMULATE_TYPE, FILL, INPUT_TYPE, MODE, Workload
 from . import advice, hopper, llm, mma, wmma
 from .layout import Layout
@@ -119,11 +120,9 @@ class Gemm(Workload):
         types = {"accumulate_type": natural_accumulator(input_type), "output_type": _OUTPUTS[input_type]}
         return super().defaults(axes) | types | {"fast_accumulate": axes.get("scaling") != "block"}
 
-    def point(
-        self, axes: Settings, timing: Timing | None = None, definition: Mapping[str, Any] | None = None
-    ) -> Point:
+    def point(self, axes: Settings, timing: Timing | None = None, kernel: UserKernel | None = None) -> Point:
         """Stores of format 1 and 2 have wgmma with overlap, under ids that do not state it."""
-        point = super().point(axes, timing, definition)
+        point = super().point(axes, timing, kernel)
         return replace(point, inverted="overlap") if axes.get("instruction") == "wgmma" else point
 
     def as_stored(self, axes: Settings) -> Settings:

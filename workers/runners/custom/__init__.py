@@ -8,5 +8,5 @@ from .function import FunctionJob
 from .job import KernelJob
 
 
-def custom_job(tools: RunContext, analysis: Analysis, row: Row) -> Job:
-    return (KernelJob if analysis.plan.kernel else FunctionJob)(tools, analysis, row)
+def custom_job(context: RunContext, analysis: Analysis, row: Row) -> Job:
+    return (KernelJob if analysis.plan.kernel else FunctionJob)(context, analysis, row)

@@ -39,7 +39,7 @@ class CupyArrays:
         return graphs.stream()
 
     def use_full_precision(self) -> None:
-        """For a reference, whatever a function has set for the process."""
+        """Turns TF32 off for a reference, whatever a function has set."""
 
     def capture(self, work: Callable[[], object]) -> Graph:
         return graphs.capture(work)
@@ -80,7 +80,7 @@ class TorchArrays(CupyArrays):
         backends.cudnn.rnn.fp32_precision = "ieee"
 
     def capture(self, work: Callable[[], object]) -> Graph:
-        """By torch's own means, so that its allocator keeps the graph's memory for it."""
+        """Captures through torch, so that its allocator keeps the graph's memory for it."""
         graph = self._torch.cuda.CUDAGraph(keep_graph=True)
         with graphs.stream(), self.on_stream(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The CUDA Graph is empty")

@@ -4,6 +4,7 @@ Its calls are captured in CUDA graphs, and only those are launched. So no Python
 does outside its graph is missing from the outputs that are checked.
 """
 
+import re
 import sys
 import threading
 from collections import Counter
@@ -22,11 +23,11 @@ from ....kernels.workloads.custom.labels import check_labels
 from ....kernels.workloads.custom.planner import python_values
 from ...cuda import graphs
 from ...cuda.context import is_usable, runtime
-from ...cuda.graphs import Graph, Launched
+from ...cuda.graphs import Graph, KernelLaunch
 from ...cuda.run_context import RunContext
 from ...device import DeviceFault
 from ...python import global_state, loader, triton_kernels
-from ..job import Buffers, Series
+from ..job import Buffers, LaunchSeries
 from .arrays import library
 from .job import UserJob
 
@@ -37,32 +38,36 @@ _CAPTURE_ERRORS = {
     "legacy stream": "it uses the default stream, and not the current one",
     "captur": "it does what a CUDA graph cannot hold, such as waiting for the GPU or reading a value from it",
 }
+# The libraries' kernels that are known to have no tensor instruction.
+_SCALAR_KERNEL = re.compile(
+    r"^cupy_|^triton_(poi|red|per)_|at::native::.*(elementwise|reduce|softmax|norm)", re.I
+)
 _TIMEABLE = {"memcpy", "memset", "empty", "mem_alloc", "mem_free"}  # beside kernels
 
 
 class FunctionJob(UserJob):
-    def __init__(self, tools: RunContext, analysis: Analysis, row: Row) -> None:
-        point = analysis.point
-        assert point.definition
-        self._arrays = library(point.definition["arrays"])
-        self._one_call: Counter[Launched | str] = Counter()
+    def __init__(self, context: RunContext, analysis: Analysis, row: Row) -> None:
+        kernel = analysis.point.kernel
+        assert kernel
+        self._arrays = library(kernel.arrays)
+        self._one_call: Counter[KernelLaunch | str] = Counter()
         self._graphs: list[Graph] = []  # a library may free its workspace with any of them
         with self._blamed():
             try:
-                self._function = loader.entry(point.definition, point.attached)
-                if "triton" in (*sys.modules, *point.attached["imports"]):
-                    triton_kernels.watch(tools.context.gpu.target)
+                self._function = loader.entry(kernel.source)
+                if kernel.uses_triton or "triton" in sys.modules:
+                    triton_kernels.watch(context.gpu.target)
             except ModuleNotFoundError as error:
                 raise Unavailable(
-                    f"{point.attached['path']} needs {error.name}, which is not installed"
+                    f"{kernel.source.path} needs {error.name}, which is not installed"
                 ) from None
-        super().__init__(tools, analysis, row)
-        self._known = python_values(point.definition, analysis.settings, tools.context.gpu)
+        super().__init__(context, analysis, row)
+        self._known = python_values(kernel, analysis.settings, context.gpu)
         self._known |= {one.name: one.number for one in self._plan.arguments if not one.size}
         self._threads, self._on_close = set(threading.enumerate()), ExitStack()
 
     def begin(self, buffers: Buffers, reset: Callable[[], None]) -> None:
-        """A call that is really run compiles, tunes and allocates. The next show what a call launches."""
+        """Runs one call, which compiles, tunes and allocates, and captures more to see what they launch."""
         global_state.forget_compiled()
         self._on_close.enter_context(global_state.preserved())
         call = partial(self._call, self._handed(buffers))
@@ -76,14 +81,15 @@ class FunctionJob(UserJob):
         if others := [kind for kind in self._one_call if isinstance(kind, str) and kind not in _TIMEABLE]:
             self._refuse(f"a call queues a {others[0]} node, whose work cannot be seen")
         reset()
-        longest, self._row["kernel_count"] = graphs.longest_kernel(self._tools, call, self._capture)
+        longest, self._row["kernel_count"] = graphs.longest_kernel(self._context, call, self._capture)
         self._describe(longest)
-        names = " ".join(one.name or "" for one in self._one_call if isinstance(one, Launched))
-        check_labels(*self._plan.labels, self._plan.arguments, self.audit, names)
+        names = [one.name or "" for one in self._one_call if isinstance(one, KernelLaunch)]
+        check_labels(*self._plan.labels, self._plan.arguments, self.audit, " ".join(names))
+        self.is_scalar = all(map(_SCALAR_KERNEL.search, names))
         if self._row["cache"] == "cold":
             self.has_own_data = loader.bytes_held_on_gpu() > SMALL_DATA_BYTES
 
-    def bind(self, calls: Sequence[Buffers]) -> Series:
+    def bind(self, calls: Sequence[Buffers]) -> LaunchSeries:
         handed = list(map(self._handed, calls))
         returned: list[Any] = []
         graph = self._capture(lambda: returned.extend(self._call(arrays) for arrays in handed))
@@ -95,7 +101,7 @@ class FunctionJob(UserJob):
         pairs = [pair for one in zip(handed, returned, strict=True) for pair in self._elsewhere(*one)]
         launch = graph.launcher(len(calls), keep=returned)
         if not pairs:
-            return Series(launch)
+            return LaunchSeries(launch)
         # An array that was returned is poisoned and checked through our buffer, outside the timed span.
         spans = [
             range(one.data.ptr, one.data.ptr + one.size) for buffers in calls for one in buffers.values()
@@ -106,7 +112,7 @@ class FunctionJob(UserJob):
             if not any(self._arrays.address(theirs) in span for span in spans)
         ]
         before, after = (self._capture(partial(_copy, some)).launcher() for some in (poisoned, pairs))
-        return Series(launch, before, after)
+        return LaunchSeries(launch, before, after)
 
     def close(self) -> None:
         self._on_close.close()
@@ -122,9 +128,9 @@ class FunctionJob(UserJob):
     def _call(self, arrays: Mapping[str, Any]) -> Any:
         return self._function(**self._known, **arrays)
 
-    def _describe(self, longest: Launched | None) -> None:
+    def _describe(self, longest: KernelLaunch | None) -> None:
         row, expected = self._row, self._plan.expected
-        row |= longest.columns(self._tools.context.gpu) if longest else {}
+        row |= longest.columns(self._context.gpu) if longest else {}
         if kernel := longest and triton_kernels.LOADED.get(longest.function):
             binary, found = build_and_audit(kernel, expected)
             row |= code_columns(kernel, binary, found, row["flags"])

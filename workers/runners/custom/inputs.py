@@ -13,47 +13,49 @@ from ....kernels.plan import Analysis
 from ....kernels.workloads.custom.arguments import Argument
 from ....kernels.workloads.custom.planner import UserPlan, python_values
 from ...cuda.context import POISON, Buffer, set_bytes, upload
-from ...cuda.helper_kernels import Answer, Copies
+from ...cuda.helper_kernels import Copies, ExpectedValues
 from ...cuda.run_context import RunContext
 from ...timing.events import COOLDOWN
-from ..job import Array, Case, answers_of, output_array
+from ..job import BufferSpec, InputSet, answers_of, output_array
 from .reference import Reference
 
 DRAWN_ON_GPU = ("f16", "bf16", "tf32", "f32")  # which every GPU can round to, far quicker than the host
 
 
-def array_of(buffer: Argument) -> Array:
+def array_of(buffer: Argument) -> BufferSpec:
     if buffer.output:
         return output_array(buffer.name, buffer.type, buffer.shape)
-    return Array(buffer.name, buffer.type, buffer.bytes)
+    return BufferSpec(buffer.name, buffer.type, buffer.bytes)
 
 
-class Problem:
+class UserInputs:
     """A point's arguments and reference."""
 
-    def __init__(self, tools: RunContext, analysis: Analysis) -> None:
-        plan, settings, definition = analysis.plan, analysis.settings, analysis.point.definition
-        assert isinstance(plan, UserPlan) and definition
-        self._tools, self._arguments = tools, plan.arguments
-        self._known = python_values(definition, settings, tools.context.gpu)
-        self._asked = definition["reference"], definition.get("arrays", "numpy")
-        self._reference = Reference(*self._asked) if definition["reference"] else None
+    def __init__(self, context: RunContext, analysis: Analysis) -> None:
+        plan, settings, kernel = analysis.plan, analysis.settings, analysis.point.kernel
+        assert isinstance(plan, UserPlan) and kernel
+        self._context, self._arguments = context, plan.arguments
+        self._known = python_values(kernel, settings, context.gpu)
+        self._asked = kernel.reference, kernel.arrays
+        self._reference = kernel.reference and Reference(kernel.reference, kernel.arrays)
         inputs = [one for one in plan.arguments if one.fill]
-        stated = None if analysis.point.attached.get("has_default_tolerance") else definition["tolerance"]
         # The rest of `answers_of`'s arguments.
         self._rounding = (
             [array_of(one) for one in plan.arguments if one.output],
             sorted({*(one.type for one in inputs), *filter(None, [settings.get("input_type")])}),
             max(sum(one.size or 0 for one in inputs), (plan.flops or 0) / 2),
             settings.get("accumulate_type"),
-            {one.name: stated if one.tolerance is None else one.tolerance for one in plan.arguments},
+            {
+                one.name: kernel.tolerance if one.tolerance is None else one.tolerance
+                for one in plan.arguments
+            },
         )
 
-    def cases(self, random: Collection[str] = ()) -> list[Case]:
+    def cases(self, random: Collection[str] = ()) -> list[InputSet]:
         """Two sets of values by the spec's fills, except that the buffers in `random` are not zeros."""
         arguments = [replace(one, fill="normal") if one.name in random else one for one in self._arguments]
         return [
-            Case(
+            InputSet(
                 {one.name: self._values(at, one, number) for at, one in enumerate(arguments) if one.fill},
                 answers,
             )
@@ -66,7 +68,7 @@ class Problem:
         read = [one for one in self._arguments if reference and reference.reads(one.name)]
         zeroed = {one.name: one for one in read if one.fill == "zeros"}
 
-        def case(random: Collection[str]) -> Case | None:
+        def case(random: Collection[str]) -> InputSet | None:
             try:
                 return self.cases(random)[0]
             except Failed:
@@ -77,15 +79,15 @@ class Problem:
         # One at a time among random others, since a product of two zero matrices depends on neither alone.
         return [zeroed[name] for name in zeroed if not self.are_equal(case(zeroed.keys() - {name}), full)]
 
-    def are_equal(self, first: Case | None, second: Case | None) -> bool:
+    def are_equal(self, first: InputSet | None, second: InputSet | None) -> bool:
         """Whether they have the same answers."""
         if not (first and second and first.answers):
             return False
-        differ = self._tools.context.scratch("differ", 1)
+        differ = self._context.scratch("differ", 1)
         set_bytes(differ, 0)
         for name, (values, *_) in first.answers.items():
             assert values is not None
-            self._tools.helpers.notice_change(
+            self._context.helpers.notice_change(
                 differ, Copies(values.data.ptr, values.size), second.answers[name].values
             )
         return not differ.get()[0]
@@ -95,10 +97,10 @@ class Problem:
             set_bytes(poisoned := cupy.empty(argument.bytes, np.uint8), POISON)
             return poisoned
         drawn = (index, argument.size, argument.type, argument.fill, number)
-        return self._tools.context.remember(drawn, argument.bytes, partial(_drawn, self._tools, *drawn))
+        return self._context.remember(drawn, argument.bytes, partial(_drawn, self._context, *drawn))
 
-    def _answers(self, arguments: list[Argument]) -> list[dict[str, Answer]]:
-        """What the reference does not read, such as a tile's size, cannot make it run again."""
+    def _answers(self, arguments: list[Argument]) -> list[dict[str, ExpectedValues]]:
+        """Runs the reference on both sets, unless it has run on all that it reads of this point."""
         if not (reference := self._reference):
             return [{}, {}]
         outputs = [one for one in arguments if one.output]
@@ -112,19 +114,19 @@ class Problem:
             }
             return reference.answers(known | given, outputs)
 
-        def work_out() -> list[dict[str, Answer]]:
+        def work_out() -> list[dict[str, ExpectedValues]]:
             answers = answers_of([expected(0), expected(1)], *self._rounding)
             COOLDOWN.after()
             return answers
 
         key = repr((self._asked, known, read, self._rounding))
-        return self._tools.context.remember(key, sum(16 * (output.size or 0) for output in outputs), work_out)
+        return self._context.remember(key, sum(16 * (output.size or 0) for output in outputs), work_out)
 
 
-def _drawn(tools: RunContext, index: int, size: int, type_name: str, fill: str, number: int) -> Buffer:
+def _drawn(context: RunContext, index: int, size: int, type_name: str, fill: str, number: int) -> Buffer:
     if type_name in DRAWN_ON_GPU:
         values = cupy.empty(size * DTYPES[type_name].bits // 8, np.uint8)
-        tools.helpers.fill(values, size, size, type_name, fill, 1, seed=SEED + 2 * index + number)
+        context.helpers.fill(values, size, size, type_name, fill, 1, seed=SEED + 2 * index + number)
         return values
     rng = np.random.default_rng([SEED, index, number])
     return upload(draw(rng, (size,), type_name, fill).astype(DTYPES[type_name].numpy))

@@ -13,22 +13,24 @@ from ....kernels.workloads.custom.planner import UserPlan
 from ...cuda.context import address, upload
 from ...cuda.launch import Launcher, tensor_map
 from ...cuda.run_context import RunContext
-from ..job import Buffers, Case, Job
-from .inputs import Problem, array_of
+from ..job import Buffers, InputSet, Job
+from .inputs import UserInputs, array_of
 
 
 class UserJob(Job):
-    def __init__(self, tools: RunContext, analysis: Analysis, row: Row) -> None:
+    remedy = ". If it is right, state the types that it computes in, or a `tolerance`"
+
+    def __init__(self, context: RunContext, analysis: Analysis, row: Row) -> None:
         assert isinstance(analysis.plan, UserPlan)
-        self._tools, self._settings, self._plan, self._row = tools, analysis.settings, analysis.plan, row
+        self._context, self._settings, self._plan, self._row = context, analysis.settings, analysis.plan, row
         self.arrays = [array_of(one) for one in self._plan.arguments if one.size]
         inputs = sorted((one for one in self._plan.arguments if one.fill), key=lambda one: -one.bytes)
         self.input_type = self._settings.get("input_type") or next((one.type for one in inputs), None)
-        self._problem = Problem(tools, analysis)
+        self._problem = UserInputs(context, analysis)
         self.cases = self._problem.cases()
 
-    def more_cases(self, changed: Collection[str]) -> Iterator[Sequence[Case]]:
-        """A wrong kernel may be right on zeros, so random values take their place where they matter."""
+    def more_cases(self, changed: Collection[str]) -> Iterator[Sequence[InputSet]]:
+        """Gives random values in place of zero-filled operands, on which a wrong kernel may be right."""
         problem, operands = self._problem, self._problem.zeroed_operands()
         names, random = [one.name for one in operands if _may_be_random(one)], None
         try:
@@ -47,24 +49,22 @@ class UserJob(Job):
             yield random
 
     def finish(self, row: Row) -> None:
-        """The peak that its work per cycle is a share of."""
+        """Adds the peak that its work per cycle is a share of."""
         found, stated = self.audit, self._settings.get("input_type")
         input_type = stated or (found.tensor_type if found else self.input_type)
         if not input_type or (found and not found.tensor_counts):
             return
         accumulator = "f16" if found and found.has_f16_rate else natural_accumulator(input_type)
-        if peak := self._tools.context.gpu.peak(
-            input_type, self._settings.get("accumulate_type") or accumulator
-        ):
+        if peak := self._context.gpu.peak(input_type, self._settings.get("accumulate_type") or accumulator):
             row["peak_fma_per_clk_per_sm"] = peak * (found.sparsity if found else 1)
 
 
 class KernelJob(UserJob):
-    def __init__(self, tools: RunContext, analysis: Analysis, row: Row) -> None:
-        super().__init__(tools, analysis, row)
+    def __init__(self, context: RunContext, analysis: Analysis, row: Row) -> None:
+        super().__init__(context, analysis, row)
         assert analysis.binary
         self.audit, self.has_own_data = analysis.audit, analysis.binary.has_large_variables
-        self._launcher = Launcher(tools.load(analysis, row), self._plan, self._plan.cluster)
+        self._launcher = Launcher(context.load(analysis, row), self._plan, self._plan.cluster)
 
     def launcher(self, buffers: Buffers) -> Callable[[], None]:
         parameters, in_memory = [], []
@@ -82,5 +82,5 @@ class KernelJob(UserJob):
 
 
 def _may_be_random(argument: Argument) -> bool:
-    """Wide integers may be indices, which random values would send astray."""
+    """Whether random values are safe. Wide integers may be indices."""
     return DTYPES[argument.type].is_float or DTYPES[argument.type].bits == 8

@@ -1,9 +1,8 @@
 """Calls a user's reference function, on NumPy's, CuPy's or torch's arrays."""
 
-import dis
-import inspect
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import cupy
@@ -11,6 +10,7 @@ import numpy as np
 
 from ....kernels.errors import Failed
 from ....kernels.hardware import DTYPES
+from ....kernels.user_kernel import Code
 from ....kernels.workloads.custom.arguments import Argument
 from ...cuda.context import Buffer
 from ...python import global_state, loader
@@ -18,12 +18,11 @@ from .arrays import library
 
 
 class Reference:
-    def __init__(self, given: Mapping[str, Any], arrays: str) -> None:
+    def __init__(self, code: Code, arrays: str) -> None:
         self._library = None if arrays == "numpy" else library(arrays)
-        with global_state.preserved():
-            module = _guarded(lambda: loader.load("reference.py", given["source"], given.get("modules", {})))
-        self._function = _guarded(lambda: getattr(module, given["function"]))
-        self._names = _names_read(self._function)
+        self._names = code.parameters
+        with global_state.preserved(), _as_failure():
+            self._function = getattr(loader.load(code), code.entry)
 
     def reads(self, name: str) -> bool:
         return self._names is None or name in self._names
@@ -41,10 +40,10 @@ class Reference:
 
     def answers(self, given: Mapping[str, Any], outputs: list[Argument]) -> dict[str, Any]:
         """For each output, an array of NumPy's or CuPy's."""
-        with global_state.preserved():
+        with global_state.preserved(), _as_failure():
             if self._library:
                 self._library.use_full_precision()
-            returned = _guarded(lambda: self._function(**given))
+            returned = self._function(**given)
         if isinstance(returned, tuple) and len(returned) == len(outputs) > 1:
             returned = {output.name: answer for output, answer in zip(outputs, returned, strict=True)}
         if not isinstance(returned, Mapping) and len(outputs) == 1:
@@ -55,7 +54,8 @@ class Reference:
                 raise Failed(
                     f"the reference gave no {output.name}; return it, or a dict of the outputs by name"
                 )
-            answers[output.name] = _guarded(lambda output=output: _checked(output, returned[output.name]))
+            with _as_failure():
+                answers[output.name] = _checked(output, returned[output.name])
         return answers
 
 
@@ -75,9 +75,10 @@ def _checked(output: Argument, answer: Any) -> Any:
     return answer
 
 
-def _guarded(step: Callable[[], Any]) -> Any:
+@contextmanager
+def _as_failure() -> Iterator[None]:
     try:
-        return step()
+        yield
     except Failed:
         raise
     except (Exception, SystemExit) as error:
@@ -87,19 +88,3 @@ def _guarded(step: Callable[[], Any]) -> Any:
         lines = [frame.lineno for frame in own if frame.filename == own[0].filename]
         where = f" (on its line {lines[-1]})" if lines else ""
         raise Failed(f"the reference failed: {type(error).__name__}: {error}{where}") from error
-
-
-def _names_read(function: Callable[..., Any]) -> set[str] | None:
-    """The names that its answer can depend on, or None if it looks into its `**` parameter."""
-    if not inspect.isfunction(function):
-        return None
-    named, _, rest = inspect.getargs(function.__code__)
-    loaded = {
-        name
-        for step in dis.get_instructions(function)
-        if "LOAD" in step.opname
-        for name in (
-            step.argval if "FAST" in step.opname and isinstance(step.argval, tuple) else [step.argval]
-        )
-    }
-    return None if rest and loaded & {rest, "locals", "vars"} else set(named)

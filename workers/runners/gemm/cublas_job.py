@@ -25,7 +25,7 @@ CLEAR_LEAD = 0.99
 STREAMS = 4  # that a sequence's calls may take in turn, so that small ones run side by side
 
 
-class Calls:
+class CublasCalls:
     def __init__(self, handle: int, layout: Layout) -> None:
         self._layout, products, counts = layout, layout.products, layout.row_counts
         if list(counts.values()) == [len(layout.rows)] and layout.scaling == "none":
@@ -37,7 +37,7 @@ class Calls:
             self.issued = sum(prod(matmul.shape) for matmul, _ in self.calls)
         # A call that is padded writes into the next product's rows, which must then come after it.
         are_apart = len(self.calls) > 1 and all(matmul.shape.m == one.rows for matmul, one in self.calls)
-        self._streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(STREAMS * are_apart)]
+        self._streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(STREAMS if are_apart else 0)]
         self.workspace_bytes = cublas.WORKSPACE_BYTES * (len(self._streams) or 1)
         ranks = range(max(len(matmul.algorithms) for matmul, _ in self.calls))
         # A way is the rank of a proposal, and whether the calls take several streams.
@@ -79,29 +79,29 @@ class Calls:
 
 class CublasJob(GemmJob):
     def __init__(
-        self, tools: RunContext, analysis: Analysis, row: Row, calls: Calls, way: tuple[int, bool]
+        self, context: RunContext, analysis: Analysis, row: Row, calls: CublasCalls, way: tuple[int, bool]
     ) -> None:
-        workspace = tools.context.scratch("workspace", calls.workspace_bytes).data.ptr
+        workspace = context.scratch("workspace", calls.workspace_bytes).data.ptr
         super().__init__(
-            tools, analysis, partial(calls.launch, *way, workspace), calls.rounds_partial_sums(way[0])
+            context, analysis, partial(calls.launch, *way, workspace), calls.rounds_partial_sums(way[0])
         )
         self._row = row
 
     def begin(self, buffers: Buffers, reset: Callable[[], None]) -> None:
         super().begin(buffers, reset)
-        longest, self._row["kernel_count"] = graphs.longest_kernel(self._tools, self.launcher(buffers))
-        self._row |= longest.columns(self._tools.context.gpu) if longest else {}
+        longest, self._row["kernel_count"] = graphs.longest_kernel(self._context, self.launcher(buffers))
+        self._row |= longest.columns(self._context.gpu) if longest else {}
 
 
-def cublas_job(tools: RunContext, analysis: Analysis, row: Row) -> CublasJob:
+def cublas_job(context: RunContext, analysis: Analysis, row: Row) -> CublasJob:
     assert isinstance(analysis.plan, GemmPlan)
-    context, layout = tools.context, analysis.plan.layout
+    layout = analysis.plan.layout
     row["cublas_version"] = cublas.version()
     handle = context.keep(cublas.create_handle, cublas.create_handle)
-    calls = context.keep(("cublas", layout), partial(Calls, handle, layout))
+    calls = context.keep(("cublas", layout), partial(CublasCalls, handle, layout))
     cache = analysis.settings["cache"]
     way = context.remember(
-        (calls, cache), 0, partial(_quickest, tools, analysis, calls)
+        (calls, cache), 0, partial(_quickest, context, analysis, calls)
     )  # for this run alone
     if len(calls.calls) > 1:
         checks.flag(row, Flag.SEVERAL_CALLS)
@@ -109,16 +109,16 @@ def cublas_job(tools: RunContext, analysis: Analysis, row: Row) -> CublasJob:
         checks.flag(row, Flag.NARROW_REDUCTION)
     if 2 * calls.issued > layout.flops:
         row["useful_fraction"] = layout.flops / (2 * calls.issued)
-    return CublasJob(tools, analysis, row, calls, way)
+    return CublasJob(context, analysis, row, calls, way)
 
 
-def _quickest(tools: RunContext, analysis: Analysis, calls: Calls) -> tuple[int, bool]:
+def _quickest(context: RunContext, analysis: Analysis, calls: CublasCalls) -> tuple[int, bool]:
     """Times each way in a burst, forwards and backwards in turn, so that a falling clock favours none."""
     burst = replace(
         analysis, settings={**analysis.settings, "mode": "burst"}, point=replace(analysis.point, timing=None)
     )
-    jobs = [CublasJob(tools, burst, {}, calls, way) for way in calls.ways]
-    timers = timers_for(tools, burst, jobs)
+    jobs = [CublasJob(context, burst, {}, calls, way) for way in calls.ways]
+    timers = timers_for(context, burst, jobs)
     order = list(range(len(timers)))
     times: list[list[float]] = [[] for _ in timers]
     for index in 2 * (order + order[::-1]):

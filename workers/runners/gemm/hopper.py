@@ -66,7 +66,7 @@ class HopperLaunch:
         self._launches[key]()
 
     def _maps(self, gemm: Any) -> list[NDArray[np.uint8]]:
-        """Each swizzle is as wide as its box."""
+        """The tensor maps of A, B and D. Each swizzle is as wide as its box."""
         layout, config, (m, n, _) = self._plan.layout, self._plan.config, self._plan.layout.shape
         a_boxes, b_boxes = zip(config.load_rows, self._edge_rows, strict=True)
         b_rows = layout.b.rows - layout.b.pitch + n
@@ -83,7 +83,7 @@ class HopperLaunch:
     def _operand_map(
         self, at: int, operand: Operand, rows: int, all_rows: int, box_rows: int
     ) -> NDArray[np.uint8]:
-        """The matrices of all products are one, each below the last."""
+        """One map over the matrices of all products, each below the last."""
         layout, tile_k = self._plan.layout, self._plan.config.tile.k
         if operand.across == 1:
             shape, stride, box = (all_rows, layout.shape.k), operand.stride, (box_rows, tile_k)

@@ -15,11 +15,11 @@ from ....kernels.workloads.gemm.layout import ROUNDING, SCALE_BLOCK, Operand
 from ....kernels.workloads.gemm.tiling import GemmPlan
 from ... import checks
 from ...cuda.context import Buffer, upload
-from ...cuda.helper_kernels import Answer, Factor
+from ...cuda.helper_kernels import ExpectedValues, Factor
 from ...cuda.run_context import RunContext
 from ...timing.events import COOLDOWN
 from ...tolerance import Tolerance
-from ..job import Array, Buffers, Case, Job
+from ..job import Buffers, BufferSpec, InputSet, Job
 
 Launch = Callable[[int, int, int], object]  # on the addresses of A, B and D, in CuPy's current stream
 
@@ -35,18 +35,20 @@ class GemmJob(Job):
     is_pure = True
 
     def __init__(
-        self, tools: RunContext, analysis: Analysis, launch: Launch, rounds_parts: bool = False
+        self, context: RunContext, analysis: Analysis, launch: Launch, rounds_parts: bool = False
     ) -> None:
         """A launch that `rounds_parts` adds partial sums that have been rounded to the output's type."""
         assert isinstance(analysis.plan, GemmPlan)
-        self._tools, self._launch, self._rounds_parts = tools, launch, rounds_parts
+        self._context, self._launch, self._rounds_parts = context, launch, rounds_parts
         self._layout = layout = analysis.plan.layout
         self._fill, self._scale = analysis.settings["fill"], analysis.settings["fill_scale"]
         self.input_type, self.may_overlap = layout.input_type, analysis.settings["overlap"]
         self.arrays = [
-            Array("A", layout.input_type, layout.a_bytes),
-            Array("B", layout.input_type, layout.b_bytes),
-            Array("D", layout.output_type, layout.d_bytes, layout.d_rows, layout.shape.n, layout.d_stride),
+            BufferSpec("A", layout.input_type, layout.a_bytes),
+            BufferSpec("B", layout.input_type, layout.b_bytes),
+            BufferSpec(
+                "D", layout.output_type, layout.d_bytes, layout.d_rows, layout.shape.n, layout.d_stride
+            ),
         ]
         self.cases = [self._case(self._fill)]
 
@@ -57,7 +59,7 @@ class GemmJob(Job):
         reset()
         self.launcher(buffers)()  # loads the kernel
 
-    def more_cases(self, changed: Collection[str]) -> Iterator[Sequence[Case]]:
+    def more_cases(self, changed: Collection[str]) -> Iterator[Sequence[InputSet]]:
         if self._fill == "zeros":
             yield [self._case("normal")]
         for number in range(EXACT_CASES):
@@ -68,9 +70,9 @@ class GemmJob(Job):
         if (row.get("max_rel_error") or 0) > LARGE_ERROR:
             checks.flag(row, Flag.LARGE_ERROR)
 
-    def _case(self, fill: str) -> Case:
-        """Its operands and their product are kept for the next points."""
-        layout, context, helpers = self._layout, self._tools.context, self._tools.helpers
+    def _case(self, fill: str) -> InputSet:
+        """Operands of this fill with their product. Both are kept for the next points."""
+        layout, context, helpers = self._layout, self._context, self._context.helpers
         form = layout.order, layout.batch, layout.groups, layout.routing, layout.scaling
         contents = (layout.shape, layout.input_type, *form, fill, self._scale)
 
@@ -86,7 +88,7 @@ class GemmJob(Job):
         a = context.filled(f"{kind} a", layout.a_bytes, contents, partial(draw, layout.a, 1))
         b = context.filled(f"{kind} b", layout.b_bytes, contents, partial(draw, layout.b, 2))
         if fill == "zeros":
-            return Case({"A": a, "B": b}, {"D": Answer(None)})
+            return InputSet({"A": a, "B": b}, {"D": ExpectedValues(None)})
         multiply = partial(self._multiply, a=a, b=b, ks=range(layout.shape.k))
         product = context.filled("answer", 8 * layout.d_rows * layout.shape.n, contents, multiply)
         size = LARGEST_SIGMAS * sqrt(layout.shape.k) * VARIANCES[fill] * self._scale**2
@@ -95,16 +97,16 @@ class GemmJob(Job):
             PART_ROUNDINGS * ROUNDING[layout.output_type] if self._rounds_parts else 0
         )
         limits = Tolerance.uniform(layout.output_type, error, size)
-        return Case({"A": a, "B": b}, {"D": Answer(product, "f64", limits)})
+        return InputSet({"A": a, "B": b}, {"D": ExpectedValues(product, "f64", limits)})
 
-    def _exact_case(self, number: int) -> Case:
-        layout, context = self._layout, self._tools.context
+    def _exact_case(self, number: int) -> InputSet:
+        layout, context = self._layout, self._context
         a, b = context.scratch("exact a", layout.a_bytes), context.scratch("exact b", layout.b_bytes)
         *patterns, kept = exact_operands.columns(layout.shape.k, number % 2, self._rounds_parts)
         for side, (matrix, operand) in enumerate([(a, layout.a), (b, layout.b)]):
             values, seed = matrix[: layout.scales_at(operand)], 2 * number + side
             pattern = upload(patterns[side])
-            self._tools.helpers.fill_exact(
+            self._context.helpers.fill_exact(
                 values, layout.stride, layout.input_type, pattern, seed, operand.across
             )
             if operand.scales:
@@ -112,7 +114,7 @@ class GemmJob(Job):
         product = context.scratch("exact answer", layout.d_rows * layout.shape.n * layout.output_bytes)
         self._multiply(product, a, b, kept, layout.output_type)
         words = ", on operands with an exact product,"
-        return Case({"A": a, "B": b}, {"D": Answer(product, layout.output_type)}, words)
+        return InputSet({"A": a, "B": b}, {"D": ExpectedValues(product, layout.output_type)}, words)
 
     def _put_scales(self, matrix: Buffer, operand: Operand, scales: NDArray[np.floating]) -> None:
         data = scales.astype(np.float32).view(np.uint8)
@@ -134,10 +136,19 @@ class GemmJob(Job):
         b_steps = (SCALE_BLOCK, round_up(layout.scales_along_k, 4), 1) if is_block else (1, 1, 0)
         products = [
             (
-                factor(a, layout.a, one.a_row, one.rows, one.a_scale, 1, 1, round_up(one.rows, 4) * is_block),
+                factor(
+                    a,
+                    layout.a,
+                    one.a_row,
+                    one.rows,
+                    one.a_scale,
+                    1,
+                    1,
+                    round_up(one.rows, 4) if is_block else 0,
+                ),
                 factor(b, layout.b, one.b_row, layout.shape.n, one.b_scale, *b_steps),
                 one.d_row,
             )
             for one in layout.products
         ]
-        self._tools.helpers.multiply(to, products, ks, layout.input_type, to_type)
+        self._context.helpers.multiply(to, products, ks, layout.input_type, to_type)
