@@ -17,7 +17,7 @@ from tcsweep.kernels.axes import Shape
 from tcsweep.kernels.plan import Analysis
 from tcsweep.kernels.workloads import WORKLOADS
 from tcsweep.kernels.workloads.gemm import hopper
-from tcsweep.kernels.workloads.gemm.hopper.choice import candidates
+from tcsweep.kernels.workloads.gemm.hopper.choice import Tuning, candidates
 from tcsweep.workers.cuda_device import CudaDevice
 from tcsweep.workers.runners.gemm import gemm_job
 from tcsweep.workers.runners.harness import EventHarness, timers_for
@@ -33,7 +33,8 @@ def grid(device: CudaDevice, shape: str) -> list[Analysis]:
     """The first is the planner's."""
     axes = {"shape": str(Shape.parse(shape)), "input_type": "bf16", "instruction": "wgmma"}
     chosen, gpu = device.builder.analyse(WORKLOADS["gemm"].point(axes), {}), device.builder.gpu
-    plans = [hopper.plan_of(chosen.plan.layout, gpu, *one) for one in candidates(chosen.plan.layout, gpu, {})]
+    layout = chosen.plan.layout
+    plans = [hopper.plan_of(layout, gpu, *one) for one in candidates(layout, gpu, Tuning())]
     builds = [device.builder.build(plan.kernel) for plan in plans]
     others = (
         replace(chosen, plan=plan, binary=one.result()[0]) for plan, one in zip(plans, builds, strict=True)

@@ -14,7 +14,7 @@ import sys
 from collections import defaultdict
 
 from tcsweep.kernels.hardware.gpus import GPUS, Gpu
-from tcsweep.kernels.hardware.latencies import constants
+from tcsweep.kernels.hardware.tables import constants
 from tcsweep.results import load
 from tcsweep.results.published.figures import Figure, load_figures
 from tcsweep.workers.predictor import Predictor

@@ -3,16 +3,16 @@
 import contextlib
 import os
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache, partial
 
 from .errors import NoMeasurement, Rejected
 from .hardware import Footprint, Gpu, occupancy
-from .hardware.latencies import constants
+from .hardware.tables import constants
 from .plan import Analysis, Plan
 from .point import Point
 from .row import Flag, Row
-from .toolchain import Audit, Binary, Expected, Kernel, cache
+from .toolchain import Audit, Binary, ExpectedWork, Kernel, cache
 from .toolchain.audit import audit
 from .workloads import WORKLOADS
 
@@ -31,32 +31,32 @@ class KernelBuilder:
         pool.submit(constants)  # or the first point would wait for them
 
     def forget(self) -> None:
-        """A build that failed may succeed later, once a header from outside the user's files is there."""
+        """Drops the builds. One that failed may succeed later, once a missing system header is there."""
         self.build.cache_clear()
         self._planned.clear()
 
     def _take_plan(self, point: Point, key: str) -> Plan:
-        if (known := self._planned.pop(key, None)) and known[0].attached == point.attached:
+        known = self._planned.pop(key, None)
+        if known and known[0].attached == point.attached:
             return known[1]
         return WORKLOADS[point.workload].plan(point, self.gpu)
 
-    def _start(self, point: Point) -> Plan | None:
+    def _start(self, point: Point) -> Future[tuple[Binary, Audit]] | None:
+        key = point.id
         with contextlib.suppress(NoMeasurement):  # `analyse` reports it
-            plan = self._take_plan(point, key := point.id)
-            if len(self._planned) > KEPT_BUILDS:  # of points that went to other cards
+            plan = self._take_plan(point, key)
+            if len(self._planned) > KEPT_BUILDS:  # of points that went to other GPUs
                 self._planned.clear()
             self._planned[key] = point, plan
-            if plan.kernel:
-                self.build(plan.kernel, plan.expected)
-            return plan
+            return plan.kernel and self.build(plan.kernel, plan.expected)
 
     def prepare(self, points: Iterable[Point]) -> None:
         for point in points:
             self._start(point)
 
     def ready(self, point: Point) -> None:
-        if (plan := self._start(point)) and plan.kernel:
-            self.build(plan.kernel, plan.expected).exception()
+        if build := self._start(point):
+            build.exception()
 
     def examine(self, point: Point, row: Row) -> Analysis:
         """Plans and builds the point, and adds to `row` what the plan and the cubin say."""
@@ -74,18 +74,16 @@ class KernelBuilder:
         return Analysis(point, settings, plan, binary, found)
 
     def analyse(self, point: Point, row: Row) -> Analysis:
-        """Also refuses what cannot be resident or fails its audit. `row` then keeps what was known so far."""
+        """Examines the point, and refuses it if it cannot be resident or fails its audit."""
         analysis = self.examine(point, row)
         plan, found = analysis.plan, analysis.audit
         if not analysis.binary or not found:
             return analysis
         plan.check(analysis.binary, found)
-        occupancy.require_resident(
-            self.gpu, footprint(plan, analysis.binary), plan.blocks_per_sm or 1, plan.warp_multiple
-        )
-        launched = as_launched(
-            self.gpu, plan.warps, plan.blocks, plan.blocks_per_sm or row["max_blocks_per_sm"]
-        )
+        block = footprint(plan, analysis.binary)
+        occupancy.require_resident(self.gpu, block, plan.blocks_per_sm or 1, plan.warp_multiple)
+        resident = plan.blocks_per_sm or row["max_blocks_per_sm"]
+        launched = as_launched(self.gpu, plan.warps, plan.blocks, resident)
         row |= launched | {"waves": row.get("waves", launched["waves"])}
         require_audited(row, plan.expected, found)
         row |= WORKLOADS[point.workload].model(plan, self.gpu, found, row["warps_per_sm"])
@@ -99,7 +97,7 @@ def code_columns(kernel: Kernel, binary: Binary, found: Audit, flags: Iterable[F
         "path": found.path,
         "tensor_opcode": " + ".join(found.tensor_counts) or None,
         "spill_bytes": binary.spill_bytes,
-        "flags": [*flags, *[Flag.SPILLS] * bool(binary.spill_bytes)],
+        "flags": [*flags, Flag.SPILLS] if binary.spill_bytes else list(flags),
     }
 
 
@@ -115,7 +113,7 @@ def room_for(gpu: Gpu, block: Footprint) -> Row:
 
 
 def as_launched(gpu: Gpu, warps_per_block: int, blocks: int, held: int) -> Row:
-    """For a grid of which an SM holds `held` blocks at once."""
+    """The occupancy columns of a grid of which an SM holds `held` blocks at once."""
     warps = warps_per_block * min(held, occupancy.ceil_div(blocks, gpu.sm_count))
     return {
         "blocks_per_sm": held,
@@ -125,11 +123,11 @@ def as_launched(gpu: Gpu, warps_per_block: int, blocks: int, held: int) -> Row:
     }
 
 
-def require_audited(row: Row, expected: Expected | None, found: Audit) -> None:
+def require_audited(row: Row, expected: ExpectedWork | None, found: Audit) -> None:
     if expected:
-        row["audited"] = found.objection is None
-        if found.objection:
-            raise Rejected(f"audit: {found.objection}")
+        row["audited"] = found.mismatch is None
+        if found.mismatch:
+            raise Rejected(f"audit: {found.mismatch}")
 
 
 def footprint(plan: Plan, binary: Binary) -> Footprint:
@@ -137,6 +135,6 @@ def footprint(plan: Plan, binary: Binary) -> Footprint:
     return Footprint(plan.warps, binary.registers_per_thread, smem_bytes, binary.tensor_memory_columns)
 
 
-def build_and_audit(kernel: Kernel, expected: Expected | None = None) -> tuple[Binary, Audit]:
+def build_and_audit(kernel: Kernel, expected: ExpectedWork | None = None) -> tuple[Binary, Audit]:
     binary = cache.build(kernel)
-    return binary, audit(binary.code, expected or Expected())
+    return binary, audit(binary.code, expected or ExpectedWork())

@@ -43,12 +43,6 @@ _MEANT = {
 }
 
 
-def nearest(text: str, options: Iterable[str]) -> str:
-    """The option that `text` most resembles."""
-    options = list(options)
-    return _MEANT[text] if _MEANT.get(text) in options else get_close_matches(text, options, n=1, cutoff=0)[0]
-
-
 def near(text: str, options: Iterable[str]) -> str | None:
     """The option that `text` is a slip for, or a part of, or another tool's word for. None if none is."""
     word, spellings = text.lower(), {option.lower(): option for option in options}
@@ -69,18 +63,19 @@ def suggest(text: str, options: Iterable[str], kind: str = "") -> str:
 
 
 def _are_within(one: str, other: str, edits: int) -> bool:
-    """An edit adds, drops or changes a letter, or swaps two."""
+    """Whether that many edits turn one into the other. An edit adds, drops, changes or swaps letters."""
     while one and one[0] == other[:1]:
         one, other = one[1:], other[1:]
     if one == other or not edits:
         return one == other
     rests = [(one[1:], other), (one, other[1:]), (one[1:], other[1:])]
-    rests += [(one[2:], other[2:])] * (one[:2] == other[1::-1])
+    if one[:2] == other[1::-1]:
+        rests.append((one[2:], other[2:]))
     return any(_are_within(*rest, edits - 1) for rest in rests)
 
 
 def _is_part(part: str, whole: str) -> bool:
-    """As `accum` is of accumulate_type, and `stages` of num_stages."""
+    """Whether it begins a word of the whole, as `accum` of accumulate_type and `stages` of num_stages."""
     return len(part) > 2 and f"_{part}" in f"_{whole}"
 
 
@@ -112,16 +107,7 @@ class Integer(Axis):
     def parse(self, text: str) -> int:
         digits = text.strip()
         if not re.fullmatch(r"[+-]?[0-9]+(_[0-9]+)*(\.0*)?", digits) or len(digits) > 30:
-            span = re.fullmatch(r"([0-9]+)\s*(?::|-|–|\.\.)\s*([0-9]+)", digits)
-            if span:
-                hint = f"write a range as {{from: {span[1]}, to: {span[2]}}}"
-            elif re.fullmatch(r"[0-9]{1,15}\.[0-9]+", digits):
-                hint = f"the nearest valid value is {self._closest(round(float(digits)))}"
-            else:
-                hint = (
-                    f"use one from {self.minimum} to {self.maximum}, such as {self.default or self.minimum}"
-                )
-            raise ValueError(f"{text!r} is not a whole number; {hint}")
+            raise ValueError(f"{text!r} is not a whole number; {self._remedy(digits)}")
         value = int(digits.partition(".")[0])
         if value != self._closest(value):
             step = f" and a multiple of {self.multiple_of}" if self.multiple_of > 1 else ""
@@ -130,6 +116,13 @@ class Integer(Axis):
                 f"the nearest valid value is {self._closest(value)}"
             )
         return value
+
+    def _remedy(self, text: str) -> str:
+        if span := re.fullmatch(r"([0-9]+)\s*(?::|-|–|\.\.)\s*([0-9]+)", text):
+            return f"write a range as {{from: {span[1]}, to: {span[2]}}}"
+        if re.fullmatch(r"[0-9]{1,15}\.[0-9]+", text):
+            return f"the nearest valid value is {self._closest(round(float(text)))}"
+        return f"use one from {self.minimum} to {self.maximum}, such as {self.default or self.minimum}"
 
     def _closest(self, value: int) -> int:
         rounded = (value + self.multiple_of // 2) // self.multiple_of * self.multiple_of

@@ -7,16 +7,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .axes import Settings
-from .hardware import Bytes, Values, ceil_div
+from .hardware import ceil_div
+from .hardware.dtypes import Bytes, Values
 from .point import Point
 from .row import Row
-from .toolchain import Audit, Binary, Expected, Kernel
+from .toolchain import Audit, Binary, ExpectedWork, Kernel
 
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     kernel: Kernel | None  # None where a library runs the point
-    expected: Expected | None = None  # None where there is nothing to audit against
+    expected: ExpectedWork | None = None  # None where there is nothing to audit against
     grid: tuple[int, ...] = (1,)
     block: tuple[int, ...] = (32,)
     dynamic_smem_bytes: int = 0
@@ -66,7 +67,7 @@ CYCLES_PER_NS = 2
 
 
 def choose_trips(mode: str, cycles_per_trip: float, timer_tick_ns: int = 0) -> int:
-    """From an estimate, not a trial launch, so that a point's launch is the same in every run."""
+    """A loop's iterations. They come from an estimate, so that a point's launch is the same in every run."""
     cycles = max(LAUNCH_CYCLES[mode], LAUNCH_TICKS * timer_tick_ns * CYCLES_PER_NS)
     return max(2, round(cycles / cycles_per_trip))
 

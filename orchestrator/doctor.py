@@ -84,15 +84,15 @@ def _check(
     child.start()
     to_parent.close()
     try:
-        answer = answers.recv() if answers.poll(LIMIT_S) else machine.Fault(f"no answer in {LIMIT_S} s")
+        answer = answers.recv() if answers.poll(LIMIT_S) else machine.SetupError(f"no answer in {LIMIT_S} s")
     except EOFError:
         child.join(1)
-        answer = machine.Fault(f"the check crashed, with exit code {child.exitcode}")
+        answer = machine.SetupError(f"the check crashed, with exit code {child.exitcode}")
     finally:
         child.kill()
         child.join(5)
         answers.close()
-    if isinstance(answer, machine.Fault):
+    if isinstance(answer, machine.SetupError):
         return Check(name, miss, redacted(answer.cause), redacted(answer.remedy or remedy)), None
     return Check(name, "ok", redacted(str(answer))), answer
 
@@ -102,12 +102,12 @@ def _answer(to_parent: Connection, ask: Callable[..., Any], arguments: tuple[Any
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     try:
         to_parent.send(ask(*arguments))
-    except machine.Fault as fault:
+    except machine.SetupError as fault:
         to_parent.send(fault)
     except (TcsweepError, NoMeasurement) as error:
-        to_parent.send(machine.Fault(str(error)))
+        to_parent.send(machine.SetupError(str(error)))
     except Exception as error:  # whatever is broken is the finding
-        to_parent.send(machine.Fault(f"{type(error).__name__}: {error}"))
+        to_parent.send(machine.SetupError(f"{type(error).__name__}: {error}"))
 
 
 def redacted(text: str) -> str:

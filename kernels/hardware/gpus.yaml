@@ -5,6 +5,47 @@
 # sm_70, sm_80, and the 16-bit and 8-bit rates of sm_75, sm_90 and sm_100. The rest follow from datasheets.
 # `at_most` bounds a type whose peak is not known. It gives no share of a peak, and errs on the high side.
 
+# `limits` come from the CUDA programming guide's table of compute capabilities and the toolkit's cuda_occupancy.h.
+# A real GPU reports its own. Shared memory is allocated in steps of `smem_granule` bytes, and `timer_tick_ns` is
+# the step of %globaltimer. An architecture that is not listed is taken for the one before it.
+architectures:
+  70:
+    limits: {warps_per_sm: 64, blocks_per_sm: 32, smem_per_sm: 98304, smem_reserved: 0}
+    traits: {smem_granule: 256, smem_bytes_per_clk: 128, f32_lanes: 64, timer_tick_ns: 1024}
+  75:
+    limits: {warps_per_sm: 32, blocks_per_sm: 16, smem_per_sm: 65536, smem_reserved: 0}
+    traits: {smem_granule: 256, smem_bytes_per_clk: 64, f32_lanes: 64, timer_tick_ns: 1024}
+  80:
+    limits: {warps_per_sm: 64, blocks_per_sm: 32, smem_per_sm: 167936, smem_reserved: 1024}
+    traits: {smem_granule: 128, smem_bytes_per_clk: 128, f32_lanes: 64, timer_tick_ns: 1024}
+  86:
+    limits: {warps_per_sm: 48, blocks_per_sm: 16, smem_per_sm: 102400, smem_reserved: 1024}
+    traits: {smem_granule: 128, smem_bytes_per_clk: 128, f32_lanes: 128, timer_tick_ns: 1024}
+  87:
+    limits: {warps_per_sm: 48, blocks_per_sm: 16, smem_per_sm: 167936, smem_reserved: 1024}
+    traits: {smem_granule: 128, smem_bytes_per_clk: 128, f32_lanes: 128, timer_tick_ns: 1024}
+  89:
+    limits: {warps_per_sm: 48, blocks_per_sm: 24, smem_per_sm: 102400, smem_reserved: 1024}
+    traits: {smem_granule: 128, smem_bytes_per_clk: 128, f32_lanes: 128, timer_tick_ns: 1024}
+  90:
+    limits: {warps_per_sm: 64, blocks_per_sm: 32, smem_per_sm: 233472, smem_reserved: 1024}
+    traits: {smem_granule: 128, smem_bytes_per_clk: 128, f32_lanes: 128, timer_tick_ns: 32}
+  100:
+    limits: {warps_per_sm: 64, blocks_per_sm: 32, smem_per_sm: 233472, smem_reserved: 1024}
+    traits: {smem_granule: 128, smem_bytes_per_clk: 128, f32_lanes: 128, timer_tick_ns: 32}
+  103:
+    limits: {warps_per_sm: 64, blocks_per_sm: 32, smem_per_sm: 233472, smem_reserved: 1024}
+    traits: {smem_granule: 128, smem_bytes_per_clk: 128, f32_lanes: 128, timer_tick_ns: 32}
+  110:
+    limits: {warps_per_sm: 48, blocks_per_sm: 24, smem_per_sm: 233472, smem_reserved: 1024}
+    traits: {smem_granule: 128, smem_bytes_per_clk: 128, f32_lanes: 128, timer_tick_ns: 32}
+  120:
+    limits: {warps_per_sm: 48, blocks_per_sm: 24, smem_per_sm: 102400, smem_reserved: 1024}
+    traits: {smem_granule: 128, smem_bytes_per_clk: 128, f32_lanes: 128, timer_tick_ns: 32}
+  121:
+    limits: {warps_per_sm: 48, blocks_per_sm: 24, smem_per_sm: 102400, smem_reserved: 1024}
+    traits: {smem_granule: 128, smem_bytes_per_clk: 128, f32_lanes: 128, timer_tick_ns: 32}
+
 classes:
   sm_70:
     sm: 70

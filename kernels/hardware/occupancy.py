@@ -35,7 +35,7 @@ def block_limits(gpu: Gpu, block: Footprint) -> dict[str, int]:
     """The blocks per SM that each resource allows. The first of the smallest is called the limiter."""
     limits = gpu.limits
     warp_registers = round_up(32 * max(block.registers_per_thread, 1), REGISTER_GRANULE)
-    smem = round_up(block.smem_bytes + limits.smem_reserved, 128 if gpu.sm >= 80 else 256)
+    smem = round_up(block.smem_bytes + limits.smem_reserved, gpu.smem_granule)
     allowed = {
         "warps": limits.warps_per_sm // block.warps if block.warps <= MAX_WARPS_PER_BLOCK else 0,
         "blocks": limits.blocks_per_sm,

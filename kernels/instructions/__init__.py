@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from functools import cache
 
 from .base import Instruction, TensorOpcode
-from .mma import Mma
-from .mma_sm120 import MmaKind
+from .mma import Mma, MmaSm120
 from .tcgen05 import Tcgen05
 from .wgmma import Wgmma
 from .wmma import Wmma
 
-FAMILY_CLASSES: tuple[type[Instruction], ...] = (Wmma, Mma, Wgmma, MmaKind, Tcgen05)
+FAMILY_CLASSES: tuple[type[Instruction], ...] = (Wmma, Mma, Wgmma, MmaSm120, Tcgen05)
 
 INSTRUCTIONS = tuple(form for family in FAMILY_CLASSES for form in family.forms())
 FAMILIES = tuple(dict.fromkeys(form.family for form in INSTRUCTIONS))
@@ -35,24 +34,27 @@ def find(
     return next((op for op in named if (op.scaling, op.cluster) == (scaling, cluster)), None)
 
 
+def natives(sm: int, input_type: str, accumulate_type: str, scaling: str = "none") -> list[Instruction]:
+    """The forms for these operands that one block of the architecture runs natively, the largest first."""
+    wanted = input_type, accumulate_type, scaling, 1
+    forms = (
+        op for op in INSTRUCTIONS if (op.input_type, op.accumulate_type, op.scaling, op.cluster) == wanted
+    )
+    found = (op for op in forms if op.runs_on(sm) and not op.is_lowered_on(sm))
+    return sorted(found, key=lambda op: (-op.fma, op.is_quad_pair))
+
+
 def largest(
     sm: int, input_type: str, accumulate_type: str, is_sparse: bool = False, scaling: str = "none"
 ) -> Instruction | None:
-    """Of the architecture's own instructions for these operands, the one that does most in one block."""
-    natives = (
-        op
-        for op in INSTRUCTIONS
-        if (op.input_type, op.accumulate_type, op.is_sparse) == (input_type, accumulate_type, is_sparse)
-        and (op.scaling, op.cluster) == (scaling, 1)
-        and op.runs_on(sm)
-        and not (op.is_opaque or op.is_lowered_on(sm))
-    )
-    return max(natives, key=lambda op: (op.fma, not op.is_quad_pair), default=None)
+    """The largest native form that is one instruction of the hardware, as wmma's are not."""
+    forms = natives(sm, input_type, accumulate_type, scaling)
+    return next((op for op in forms if op.is_sparse == is_sparse and not op.is_opaque), None)
 
 
 @cache
 def decode(opcode: str, descriptor: int | None = None, operands: str = "") -> TensorOpcode | None:
-    """None for anything but a matrix instruction. `HFMA2.MMA`, despite its name, is a scalar one."""
+    """What a SASS instruction does, or None unless it is a tensor one. `HFMA2.MMA` is a scalar one."""
     unit = opcode.partition(".")[0]
     known = (family.decode(opcode, descriptor, operands) for family in FAMILY_CLASSES if unit in family.units)
     return next(known, TensorOpcode() if unit.endswith("MMA") else None)

@@ -2,8 +2,9 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from math import prod
 from typing import ClassVar, NamedTuple, Self
 
@@ -11,11 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..axes import Shape
-from ..hardware import DTYPES, FP8, NARROW, Bytes, Gpu, Values, to_bytes
-from . import fragments
-from .ptx import Registers
+from ..hardware.dtypes import DTYPES, FP8, NARROW, Bytes, Values, to_bytes
+from ..hardware.gpus import LIMITS, Gpu
+from . import fragments, ptx
 
 Words = NDArray[np.uint32]
+_ACCUMULATORS = {"s32": "^[IB]", "f64": "^D", "f32": r"\.F32", "f16": r"\.F16"}  # as an opcode shows each
 
 
 class TensorOpcode(NamedTuple):
@@ -33,16 +35,16 @@ class TensorOpcode(NamedTuple):
     fastest: tuple[str, int] | None = None  # where the type is not known, the type and sparsity that bound it
 
     def __str__(self) -> str:
-        words = (
-            f"{'sparse ' * (self.sparsity == 2)}{self.shape} {self.input_type} into {self.accumulate_type}"
-        )
-        words += variant(self.scaling, self.cluster) + f", A from {self.a_source}"
-        return words + f", and the bits {self.other_bits:#x}" * bool(self.other_bits)
+        sparse = "sparse " if self.sparsity == 2 else ""
+        bits = f", and the bits {self.other_bits:#x}" if self.other_bits else ""
+        return f"{sparse}{_describe(self)}, A from {self.a_source}{bits}"
 
 
-def variant(scaling: str, cluster: int) -> str:
-    """What follows an instruction's name, in the words of a spec."""
-    return f", scaling {scaling}" * (scaling != "none") + f", cluster {cluster}" * (cluster != 1)
+def _describe(op: "TensorOpcode | Instruction") -> str:
+    """Its shape, types and variant, in the words of a spec."""
+    scaling = f", scaling {op.scaling}" if op.scaling != "none" else ""
+    cluster = f", cluster {op.cluster}" if op.cluster != 1 else ""
+    return f"{op.shape} {op.input_type} into {op.accumulate_type}{scaling}{cluster}"
 
 
 @dataclass(frozen=True)
@@ -57,11 +59,7 @@ class Instruction(ABC):
 
     aliases: ClassVar[Mapping[str, str]]  # other spellings of the family's names
     units: ClassVar[Mapping[str, str | None]]  # its SASS mnemonics, with the input type that each implies
-    sources: ClassVar[tuple[str, ...]] = (
-        "registers",
-        "shared",
-        "global",
-    )  # its `operands`, the default first
+    sources: ClassVar[tuple[str, ...]] = ("registers", "shared", "global")  # of operands, the default first
     header: ClassVar[str] = "microbench.cuh"  # which has its loop
     warps: ClassVar[int] = 1  # that issue one instruction together
     is_async: ClassVar[bool] = False  # it reads shared memory itself, and its chains need no ilp
@@ -73,11 +71,12 @@ class Instruction(ABC):
     def forms(cls) -> Iterator[Self]: ...
 
     @classmethod
-    def _forms(cls, family: str, inputs: str, accumulators: str, **first_sm: int) -> Iterator[Self]:
-        for input_type in inputs.split():
-            for accumulate_type in accumulators.split():
-                for shape, sm in first_sm.items():
-                    yield cls(family, Shape.parse(shape), input_type, accumulate_type, sm)
+    def _forms(
+        cls, family: str, inputs: str, accumulators: str, scaling: str = "none", /, **first_sm: int
+    ) -> Iterator[Self]:
+        """A form for each of the input types, accumulators and shapes. A shape is given as a keyword."""
+        for input_type, accumulate_type, shape in product(inputs.split(), accumulators.split(), first_sm):
+            yield cls(family, Shape.parse(shape), input_type, accumulate_type, first_sm[shape], scaling)
 
     @classmethod
     def decode(cls, opcode: str, descriptor: int | None = None, operands: str = "") -> TensorOpcode:
@@ -88,15 +87,15 @@ class Instruction(ABC):
         input_type = named[1].lower() if named else cls.units[opcode.partition(".")[0]]
         scaling = "none" if ".SF." not in opcode else "nv" if ".UE4M3" in opcode else "mx"
         sparsity = 2 if ".SP." in opcode else 1
-        return TensorOpcode(shape, shape and prod(shape), input_type, sparsity, scaling=scaling)
+        accumulator = next((name for name, mark in _ACCUMULATORS.items() if re.search(mark, opcode)), None)
+        return TensorOpcode(shape, shape and prod(shape), input_type, sparsity, accumulator, scaling)
 
     def described(self, operands: str) -> TensorOpcode | None:
         """What its descriptor must say, if it has one."""
         return None
 
     def __str__(self) -> str:
-        types = f"{self.input_type} into {self.accumulate_type}"
-        return f"{self.family} {self.shape} {types}{variant(self.scaling, self.cluster)}"
+        return f"{self.family} {_describe(self)}"
 
     @property
     def is_sparse(self) -> bool:
@@ -108,12 +107,8 @@ class Instruction(ABC):
         return 2 if self.is_sparse else 1
 
     @property
-    def is_warpgroup(self) -> bool:
-        return self.warps == 4
-
-    @property
     def products(self) -> int:
-        """Of its shape, in one instruction."""
+        """How many products of its shape one instruction makes."""
         return 1
 
     @property
@@ -145,7 +140,7 @@ class Instruction(ABC):
 
     @property
     def scales(self) -> int:
-        """For each row of A and of B. One covers 32 or 16 of the elements that A stores."""
+        """The scale factors of each row of A and of B. One covers 32 or 16 of the elements that A stores."""
         stored = self.shape.k // self.sparsity
         return {"none": 0, "mx": stored // 32, "nv": stored // 16}[self.scaling]
 
@@ -157,7 +152,7 @@ class Instruction(ABC):
         return self.input_type, self.accumulate_type
 
     def peak(self, gpu: Gpu) -> int | None:
-        """In dense-equivalent FMA/clk/SM."""
+        """Its peak on that GPU, in dense-equivalent FMA/clk/SM."""
         dense = gpu.peak(*self.rate_types)
         return dense and dense * self.sparsity
 
@@ -170,13 +165,25 @@ class Instruction(ABC):
         return self.shape.k * self.element_bits // 8
 
     @property
-    def registers(self) -> Registers:
-        m, n, _ = self.shape
+    def matrix_bytes(self) -> tuple[int, int, int]:
+        """The sizes of A, B and D in one instruction."""
+        (m, n, _), copies = self.shape, self.products
+        d_bytes = m * n * DTYPES[self.accumulate_type].bits // 8
+        return copies * m * self.a_row_bytes, copies * n * self.b_row_bytes, copies * d_bytes
+
+    @property
+    def registers(self) -> ptx.Registers:
         word, word_bytes = ("double", 8) if self.input_type == "f64" else ("unsigned", 4)
         acc = {"f32": "float", "f64": "double"}.get(self.accumulate_type, "unsigned")
-        sizes = m * self.a_row_bytes, n * self.b_row_bytes, m * n * DTYPES[self.accumulate_type].bits // 8
-        a, b, d = (size * self.products // (32 * self.warps * word_bytes) for size in sizes)
-        return Registers(word, acc, a, 0 if self.is_async else b, d)
+        a, b, d = (size // (32 * self.warps * word_bytes) for size in self.matrix_bytes)
+        return ptx.Registers(word, acc, a, 0 if self.is_async else b, d)
+
+    def struct(self, constants: Mapping[str, int | str], members: Sequence[str]) -> str:
+        """A kernel's `struct Op`: the instruction's register types and sizes, and then the kernel's own."""
+        (m, n, k), (word, acc, a, b, d) = self.shape, self.registers
+        sizes = {"M": m, "N": n, "K": k, "A_REGISTERS": a, "B_REGISTERS": b, "D_REGISTERS": d}
+        types = [f"using Word = {word};", f"using Acc = {acc};"]
+        return ptx.struct([*types, *ptx.constants({**sizes, **constants}), *members])
 
     @property
     def _types(self) -> str:
@@ -187,11 +194,13 @@ class Instruction(ABC):
 
     @property
     def targets(self) -> str:
-        """Those that have it, in words."""
-        return f"sm_{self.first_sm}" + " or later" * (not self.last_sm)
+        """The architectures that have it, in words."""
+        if self.last_sm:
+            return " or ".join(f"sm_{sm}" for sm in LIMITS if self.runs_on(sm))
+        return f"sm_{self.first_sm} or later"
 
     def tensor_memory_columns(self, operands: str, accumulators: int) -> int:
-        """What a block allocates."""
+        """The columns of tensor memory that a block allocates."""
         return 0
 
     def padding_on(self, sm: int) -> int:
@@ -222,7 +231,7 @@ class Instruction(ABC):
         """A (M x K, as stored if it is sparse) and B (N x K), as that function reads them."""
 
     def lay_out_scales(self, a_words: Words, b_words: Words) -> Words:
-        """A row's scales are the first bytes of its word. The result goes behind the metadata."""
+        """The scales as the kernel reads them, behind the metadata. A row's are the start of its word."""
         raise NotImplementedError(f"{self.family} has no block scaling")
 
     def accumulator_order(self) -> NDArray[np.intp]:

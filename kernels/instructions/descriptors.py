@@ -47,7 +47,7 @@ def encode(unit: str, what: TensorOpcode) -> int:
 
 
 def decode(unit: str, descriptor: int, is_scaled: bool) -> TensorOpcode | None:
-    """None if it names a type or a size that does not exist."""
+    """What an instruction descriptor says, or None if it names a type or a size that does not exist."""
     fields = {name: descriptor >> low & (1 << width) - 1 for name, (low, width) in _FIELDS.items()}
     a, b = (dict(enumerate(_INPUTS[unit])).get(fields[matrix]) for matrix in "ab")
     accumulator = "f32" if is_scaled else dict(enumerate(_ACCUMULATORS)).get(fields["accumulator"])

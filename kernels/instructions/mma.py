@@ -1,6 +1,6 @@
 """`mma` and `mma.sp`: one warp multiplies fragments that its lanes hold in registers.
 
-Forms and layouts are those of the PTX ISA manual, "Warp Level Matrix Instructions".
+Forms and layouts are those of the PTX ISA manual, "Warp Level Matrix Instructions" and its "Block Scaling".
 """
 
 from collections.abc import Iterator
@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..axes import Shape
-from ..hardware import DTYPES, FP8, PARTITIONS, Bytes, Gpu, ceil_div, constant
+from ..hardware import DTYPES, FP8, NARROW, PARTITIONS, SCALE_TYPES, Bytes, Gpu, ceil_div, constant
 from . import fragments
-from .base import Instruction, TensorOpcode
+from .base import Instruction, TensorOpcode, Words
 from .ptx import Asm
 
 _SAME_TIMING = {"bf16": "f16", "u8": "s8", "e5m2": "e4m3"}  # one opcode, told apart by a modifier
@@ -60,7 +60,7 @@ class Mma(Instruction):
         return 4 if (self.shape, self.input_type) == ((8, 8, 4), "f16") else 1
 
     def padding_on(self, sm: int) -> int:
-        """Issued work over useful work. From sm_100 on, 8 rows of integers are run as 16."""
+        """From sm_100 on, 8 rows of integers are run as 16."""
         is_integer = not DTYPES[self.input_type].is_float
         return 2 if sm >= 100 and is_integer and self.shape[:2] == (8, 8) else 1
 
@@ -73,30 +73,32 @@ class Mma(Instruction):
 
     def opcode(self, sm: int) -> str:
         family = "mma.sp::ordered_metadata" if self.is_sparse else "mma"
-        kind = ".kind::f8f6f4" * (self.is_sparse and self.input_type in FP8 and self.accumulate_type == "f16")
-        types = f"{self._types}.{self.accumulate_type}"
-        return f"{family}.sync.aligned.{self.shape}.row.col{kind}.{types}{self._popc(sm)}"
+        kind = f".kind::{self.narrow_kind}" if self.first_sm == 120 else ""
+        types = f"{self._types}.{self.accumulate_type}{self._popc(sm)}"
+        if self.scales:
+            kind += f".block_scale.scale_vec::{self.scales}X"
+            types += f".{SCALE_TYPES[self.scaling]}"
+        return f"{family}.sync.aligned.{self.shape}.row.col{kind}.{types}"
 
     def _popc(self, sm: int) -> str:
-        return f".{bit_operation(sm)}.popc" * (self.input_type == "b1")
-
-    def _matrices(self, asm: Asm, metadata: str) -> str:
-        registers = self.registers
-        d = asm.vector("+", registers.acc, "d", registers.d)
-        a, b = (
-            asm.vector("", registers.word, "a", registers.a),
-            asm.vector("", registers.word, "b", registers.b),
-        )
-        sparse = f", {asm.scalar('r', metadata)}, 0" if self.is_sparse else ""
-        return f"{d}, {a}, {b}, {d}{sparse}"
+        return f".{bit_operation(sm)}.popc" if self.input_type == "b1" else ""
 
     def issue(self, sm: int) -> str:
-        asm = Asm()
-        signature = "issue(Acc* d, const Word* a, const Word* b, unsigned metadata)"
-        return asm.function(signature, f"{self.opcode(sm)} {self._matrices(asm, 'metadata')};")
+        registers, asm = self.registers, Asm()
+        d = asm.vector("+", registers.acc, "d", registers.d)
+        a = asm.vector("", registers.word, "a", registers.a)
+        b = asm.vector("", registers.word, "b", registers.b)
+        operands = [d, a, b, d]
+        if self.is_sparse:
+            operands += [asm.scalar("r", "words.metadata" if self.scales else "metadata"), "0"]
+        if self.scales:  # the zeros select the first bytes of the first threads of each four
+            operands += [f"{asm.scalar('r', f'words.{name}_scales')}, {{0, 0}}" for name in "ab"]
+        last = "ScaleWords words" if self.scales else "unsigned metadata"
+        signature = f"issue(Acc* d, const Word* a, const Word* b, {last})"
+        return asm.function(signature, f"{self.opcode(sm)} {', '.join(operands)};")
 
     def loop(self, sm: int, operands: str, pitch_bytes: int) -> tuple[str, list[str]]:
-        return "warp_microbench<Op, MmaOperands>", [self.issue(sm)]
+        return f"warp_microbench<Op, {'ScaledOperands' if self.scales else 'MmaOperands'}>", [self.issue(sm)]
 
     def lay_out(self, operands: str, a_rows: Bytes, b_rows: Bytes) -> list[Bytes]:
         """Vectors of up to 16 bytes, lane by lane. All four products of a quad pair get the same operands."""
@@ -105,6 +107,10 @@ class Mma(Instruction):
             for rows in (a_rows, b_rows)
         )
         return [lanes.reshape(32, -1, min(16, lanes.shape[1])).transpose(1, 0, 2) for lanes in held]
+
+    def lay_out_scales(self, a_words: Words, b_words: Words) -> Words:
+        """Lane by lane, A's and then B's. Four lanes share a row of B, and two rows of A in turn."""
+        return np.concatenate([a_words[_LANE // 4 + 8 * (_LANE % 2)], b_words[_LANE // 4]])
 
     def accumulator_order(self) -> NDArray[np.intp]:
         if not self.is_quad_pair:
@@ -137,3 +143,18 @@ class Mma(Instruction):
             "issue": ceil_div(warps, PARTITIONS) * ilp * self.fma / fma * issue,
             "latency": self.shape.k / issued.k * (latency + in_order),
         }
+
+
+class MmaSm120(Mma):
+    """The forms that only sm_120 and sm_121 have: the 4- and 6-bit floats, and block scaling."""
+
+    last_sm = 121
+
+    @classmethod
+    def forms(cls) -> Iterator[Self]:
+        for family, k in (("mma", 32), ("mma.sp", 64)):
+            short, long = {f"m16n8k{k}": 120}, {f"m16n8k{2 * k}": 120}
+            yield from cls._forms(family, "e2m3 e3m2 e2m1", "f16 f32", **short)
+            yield from cls._forms(family, " ".join(NARROW), "f32", "mx", **short)
+            yield from cls._forms(family, "e2m1", "f32", "mx", **long)
+            yield from cls._forms(family, "e2m1", "f32", "nv", **long)

@@ -1,17 +1,12 @@
 """Writes the C++ that Python adds to a kernel: `struct Op`, and the `asm` statements in it."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from .base import Instruction
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 _CONSTRAINTS = {"unsigned": "r", "float": "f", "double": "d"}
 
 
-@dataclass(frozen=True)
-class Registers:
+class Registers(NamedTuple):
     """What one thread holds of an instruction's operands."""
 
     word: str  # the C++ type of a register of A or B
@@ -41,20 +36,20 @@ class Asm:
         return "{" + ", ".join(self.scalar(constraint, f"{name}[{i}]") for i in range(count)) + "}"
 
     def function(self, signature: str, text: str, touches_memory: bool = False) -> str:
-        operands = f"{', '.join(self._outputs)} : {', '.join(self._inputs)}" + ' : "memory"' * touches_memory
-        return (
-            f'static __device__ __forceinline__ void {signature} {{ asm volatile("{text}" : {operands}); }}'
-        )
+        operands = f"{', '.join(self._outputs)} : {', '.join(self._inputs)}"
+        if touches_memory:
+            operands += ' : "memory"'
+        statement = f'asm volatile("{text}" : {operands});'
+        return f"static __device__ __forceinline__ void {signature} {{ {statement} }}"
 
 
-def struct(op: "Instruction | None", constants: Mapping[str, int | str], members: Sequence[str] = ()) -> str:
-    """`struct Op`: the constants, the instruction's sizes and register types, and the members."""
-    lines: list[str] = []
-    if op:
-        registers = op.registers
-        lines += [f"using Word = {registers.word};", f"using Acc = {registers.acc};"]
-        sizes = {"A_REGISTERS": registers.a, "B_REGISTERS": registers.b, "D_REGISTERS": registers.d}
-        constants = {"M": op.shape.m, "N": op.shape.n, "K": op.shape.k, **sizes, **constants}
-    for name, value in constants.items():
-        lines.append(f"static constexpr int {name} = {value if isinstance(value, str) else int(value)};")
-    return "struct Op {\n  " + "\n  ".join([*lines, *members]) + "\n};\n"
+def constants(values: Mapping[str, int | str]) -> list[str]:
+    """Their declarations in a struct. A text is the name of a C++ constant."""
+    return [
+        f"static constexpr int {name} = {value if isinstance(value, str) else int(value)};"
+        for name, value in values.items()
+    ]
+
+
+def struct(members: Iterable[str]) -> str:
+    return "struct Op {\n  " + "\n  ".join(members) + "\n};\n"

@@ -14,9 +14,8 @@ from numpy.typing import NDArray
 
 from ..axes import Shape
 from ..hardware import DTYPES, NARROW, Bytes, Gpu, constant
-from . import descriptors, fragments
+from . import descriptors, fragments, ptx
 from .base import Instruction, TensorOpcode, Words
-from .ptx import Asm, Registers
 
 LANES = 128
 _UNITS = {"f16": "UTCHMMA", "tf32": "UTCHMMA", "i8": "UTCIMMA", "f8f6f4": "UTCQMMA", "mxf8f6f4": "UTCQMMA"}
@@ -48,9 +47,8 @@ class Tcgen05(Instruction):
 
     @classmethod
     def _sizes(cls, inputs: str, accumulators: str, k: int, scaling: str = "none") -> Iterator[Self]:
-        for (family, sparsity), cluster, rows in product(
-            (("tcgen05", 1), ("tcgen05.sp", 2)), (1, 2), (64, 128)
-        ):
+        families = {"tcgen05": 1, "tcgen05.sp": 2}
+        for (family, sparsity), cluster, rows in product(families.items(), (1, 2), (64, 128)):
             if scaling != "none" and rows == 64 and (cluster, sparsity) != (2, 1):
                 continue
             shapes = [
@@ -63,7 +61,7 @@ class Tcgen05(Instruction):
 
     @classmethod
     def decode(cls, opcode: str, descriptor: int | None = None, operands: str = "") -> TensorOpcode:
-        """The operands are A, B, D, the metadata, the descriptor and then any scales."""
+        """Reads its descriptor. The operands are A, B, D, the metadata, the descriptor and any scales."""
         unit = opcode.partition(".")[0]
         is_scaled = "tmem[" in operands.partition("idesc[")[2]
         found = None if descriptor is None else descriptors.decode(unit, descriptor, is_scaled)
@@ -84,10 +82,6 @@ class Tcgen05(Instruction):
         return super().runs_on(sm) and not (sm == 103 and self.kind == "i8")
 
     @property
-    def targets(self) -> str:
-        return " or ".join(f"sm_{sm}" for sm in (100, 103, 110) if self.runs_on(sm))
-
-    @property
     def kind(self) -> str:
         if self.input_type in NARROW:
             return self.narrow_kind
@@ -98,12 +92,12 @@ class Tcgen05(Instruction):
         return descriptors.encode(_UNITS.get(self.kind, "UTCOMMA"), self.described("shared"))
 
     @property
-    def registers(self) -> Registers:
-        return Registers("unsigned", "unsigned", 0, 0, 0)
+    def registers(self) -> ptx.Registers:
+        return ptx.Registers("unsigned", "unsigned", 0, 0, 0)
 
     @property
     def rows(self) -> int:
-        """Of A and D in one block."""
+        """The rows of A and D in one block."""
         return self.shape.m // self.cluster
 
     @property
@@ -113,7 +107,7 @@ class Tcgen05(Instruction):
 
     @property
     def lanes(self) -> NDArray[np.intp]:
-        """Those that hold D, in the order of its rows. In the manual's layouts C and F, half are idle."""
+        """The lanes that hold D, in the order of its rows. In layouts C and F, half are idle."""
         lane = np.arange(LANES)
         return lane[lane % 32 < 16] if self.rows == 64 and not self.is_folded else lane
 
@@ -124,10 +118,10 @@ class Tcgen05(Instruction):
     def constant_columns(self, operands: str) -> dict[str, int]:
         """What stands in tensor memory beside the accumulators, in this order. Each starts on 4 columns."""
         return {
-            "A": self.a_row_bytes // 4 * (operands == "tensor_memory"),
-            "METADATA": 4 * self.is_sparse,
-            "A_SCALES": 4 * bool(self.scales),
-            "B_SCALES": 8 * bool(self.scales),
+            "A": self.a_row_bytes // 4 if operands == "tensor_memory" else 0,
+            "METADATA": 4 if self.is_sparse else 0,
+            "A_SCALES": 4 if self.scales else 0,
+            "B_SCALES": 8 if self.scales else 0,
         }
 
     def tensor_memory_columns(self, operands: str, accumulators: int) -> int:
@@ -137,19 +131,18 @@ class Tcgen05(Instruction):
 
     def issue(self, operands: str) -> str:
         """A tile in shared memory is given by its descriptor, and the rest by address in tensor memory."""
-        asm, a_is_shared = Asm(), operands == "shared"
+        asm = ptx.Asm()
 
         def address(name: str) -> str:
             return f"[{asm.scalar('r', name)}]"
 
-        given = [
-            address("d"),
-            asm.scalar("l", "a") if a_is_shared else address("u32(a)"),
-            asm.scalar("l", "b"),
-        ]
-        given += [address("metadata")] if self.is_sparse else []
+        given = [address("d"), asm.scalar("l", "a") if operands == "shared" else address("u32(a)")]
+        given.append(asm.scalar("l", "b"))
+        if self.is_sparse:
+            given.append(address("metadata"))
         given.append(asm.scalar("r", f"{self.descriptor:#010x}u"))
-        opcode = f"tcgen05.mma{'.sp' * self.is_sparse}.cta_group::{self.cluster}.kind::{self.kind}"
+        opcode = "tcgen05.mma.sp" if self.is_sparse else "tcgen05.mma"
+        opcode += f".cta_group::{self.cluster}.kind::{self.kind}"
         if self.scales:
             given += [address("a_scales"), address("b_scales")]
             opcode += f".block_scale.block{16 if self.scaling == 'nv' else 32}"
@@ -166,7 +159,7 @@ class Tcgen05(Instruction):
             "A_OFFSET": A_OFFSET_BYTES,
         }
         return "tensor_memory_microbench<Op>", [
-            *(f"static constexpr int {name} = {value};" for name, value in sizes.items()),
+            *ptx.constants(sizes),
             f"static constexpr u64 TILE = {descriptors.TILE:#x};",
             f"using Element = {'unsigned short' if self.accumulate_type == 'f16' else 'u32'};",
             self.issue(operands),
@@ -187,7 +180,7 @@ class Tcgen05(Instruction):
         return parts
 
     def _for_shared(self, rows: Bytes) -> Bytes:
-        """There, 16 elements that each have a byte elsewhere are packed into the start of their 16 bytes."""
+        """The rows as shared memory holds them: 16 narrow elements are packed at the start of 16 bytes."""
         bits = DTYPES[self.input_type].bits
         if bits == self.element_bits:
             return rows

@@ -37,9 +37,8 @@ class Wgmma(Instruction):
         widths = [n for n in range(8, 257, 8) if accumulators != "s32" or n <= 32 or n % 16 == 0]
         yield from cls._forms("wgmma", inputs, accumulators, **{f"m64n{n}k{k}": 90 for n in widths})
         if sparse:
-            yield from cls._forms(
-                "wgmma.sp", inputs, accumulators, **{f"m64n{n}k{2 * k}": 90 for n in widths}
-            )
+            shapes = {f"m64n{n}k{2 * k}": 90 for n in widths}
+            yield from cls._forms("wgmma.sp", inputs, accumulators, **shapes)
 
     def issue(self, a_in_registers: bool, transposed: tuple[bool, bool] = (False, False)) -> str:
         """A shared tile is given by its descriptor. In one that is `transposed`, K is not contiguous."""
@@ -56,8 +55,10 @@ class Wgmma(Instruction):
             operands += ["1", "1"]  # the signs of A and B
         if DTYPES[self.input_type].bits == 16:
             operands += [str(int(one)) for one in transposed[a_in_registers:]]
-        opcode = f"wgmma.mma_async{'.sp' * self.is_sparse}.sync.aligned.{self.shape}.{self._types}"
-        opcode += ".and.popc" * (self.input_type == "b1")
+        opcode = "wgmma.mma_async.sp" if self.is_sparse else "wgmma.mma_async"
+        opcode += f".sync.aligned.{self.shape}.{self._types}"
+        if self.input_type == "b1":
+            opcode += ".and.popc"
         predicate = f".reg .pred p; setp.ne.b32 p, {asm.scalar('r', 'int(accumulate)')}, 0;"
         a_type = "const unsigned*" if a_in_registers else "unsigned long long"
         signature = f"issue(Acc* d, {a_type} a, unsigned long long b, unsigned metadata, bool accumulate)"

@@ -1,7 +1,6 @@
 """`wmma`: larger tiles in opaque fragments, which ptxas builds from `mma`'s opcodes."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import ClassVar, Self
 
 import numpy as np
@@ -29,7 +28,7 @@ class Wmma(Mma):
     @property
     def registers(self) -> Registers:
         """f16 has eight for every shape: Volta needed copies, and later compilers drop them."""
-        return replace(super().registers, a=8, b=8) if self.input_type == "f16" else super().registers
+        return super().registers._replace(a=8, b=8) if self.input_type == "f16" else super().registers
 
     def load_copies_on(self, sm: int) -> float:
         return 64 / (self.shape.m + self.shape.n) if self.input_type == "f16" and sm < 75 else 1
@@ -70,12 +69,8 @@ class Wmma(Mma):
         shared = ("shared", 8 * pitch_bytes // DTYPES[self.input_type].bits)
         space, stride = shared if operands == "shared" else ("global", self.shape.k)
         loads = (self.load(matrix, space, stride) for matrix in "ab")
-        return "warp_microbench<Op, WmmaOperands>", [
-            self.issue(sm),
-            self.load_accumulator(),
-            self.store(),
-            *loads,
-        ]
+        members = [self.issue(sm), self.load_accumulator(), self.store(), *loads]
+        return "warp_microbench<Op, WmmaOperands>", members
 
     def lay_out(self, operands: str, a_rows: Bytes, b_rows: Bytes) -> list[Bytes]:
         return [a_rows, b_rows]

@@ -13,14 +13,14 @@ from ..hardware import FP8
 from ..instructions import decode
 from ..instructions.base import TensorOpcode
 from . import sass
-from .dataflow import Constants
-from .sass import Line
+from .dataflow import RegisterValues
+from .sass import Line, count_opcodes
 
 Work = Counter[tuple[str, TensorOpcode]]  # tensor instructions, by opcode and what they do
 
 
 @dataclass(frozen=True)
-class Expected:
+class ExpectedWork:
     """One trip of the timed loop, for one warp (for wgmma and tcgen05, one group of four)."""
 
     fma: int = 0
@@ -37,7 +37,7 @@ class Audit:
     loop: list[Line]
     counts: Counter[str]
     path: str | None
-    objection: str | None
+    mismatch: str | None  # how the loop differs from the expected work
     tensors: tuple[TensorOpcode, ...] = ()  # what the tensor instructions do, in the order of their opcodes
     has_tensor_code: bool = True  # anywhere in the kernel
 
@@ -57,70 +57,57 @@ class Audit:
     @property
     def fastest(self) -> tuple[str | None, int]:
         """The type and sparsity that bound it, also where a descriptor is known only at run time."""
-        return next(
-            (found.fastest for found in self.tensors if found.fastest), (self.tensor_type, self.sparsity)
-        )
+        bounds = (found.fastest for found in self.tensors if found.fastest)
+        return next(bounds, (self.tensor_type, self.sparsity))
 
     @property
     def accumulate_types(self) -> set[str]:
-        """Those of the tensor instructions: by their descriptors, or else by their opcodes."""
-        if described := {found.accumulate_type for found in self.tensors if found.accumulate_type}:
-            return described
-        named = (re.match(r"[IB]G?MMA|DMMA|.*\.F32|.*\.F16", opcode) for opcode in self.tensor_counts)
-        return {
-            {"I": "s32", "B": "s32", "D": "f64"}.get(one[0][0], one[0][-3:].lower()) for one in named if one
-        }
+        return {found.accumulate_type for found in self.tensors if found.accumulate_type}
 
     @property
     def has_f16_rate(self) -> bool:
         """Whether its peak is that of an f16 accumulator, which block-scaled fp8 has too."""
         is_scaled = all(found.scaling != "none" and found.input_type in FP8 for found in self.tensors)
-        return is_scaled or all(".F16" in opcode and ".F32" not in opcode for opcode in self.tensor_counts)
-
-    def count(self, prefix: str) -> int:
-        return count_opcodes(self.counts, prefix)
+        return is_scaled or all(found.accumulate_type == "f16" for found in self.tensors)
 
 
-def audit(code: Sequence[Line], expected: Expected) -> Audit:
+def audit(code: Sequence[Line], expected: ExpectedWork) -> Audit:
     loop = _timed_loop(code, expected)
-    counts = sass.executed(code, loop or code)
-    work = _tensor_work(code, loop or code, counts)
-    types = {found.input_type for _, found in work}
+    body = loop or list(code)
+    counts = sass.executed(code, body)
+    work = _tensor_work(code, body, counts)
+    tensors = tuple(found for _, found in work)
+    types = {found.input_type for found in tensors}
     if None in types:
         path = None
     elif types:
         path = "native" if expected.input_type is None or types == {expected.input_type} else "emulated"
     else:
         path = "cuda_cores" if _scalar_fma(counts) else None
-    objection = _objection(loop, counts, work, expected)
     has_tensor_code = any(map(decode, {line.opcode for line in code}))
-    return Audit(
-        loop or list(code), counts, path, objection, tuple(found for _, found in work), has_tensor_code
-    )
+    return Audit(body, counts, path, _mismatch(loop, counts, work, expected), tensors, has_tensor_code)
 
 
 def _tensor_work(code: Sequence[Line], body: Sequence[Line], counts: Counter[str]) -> Work:
-    """An opcode says what it does, unless it names a register with a descriptor."""
+    """Counts the tensor instructions by what they do, which their opcode or their descriptor says."""
     work: Work = Counter()
-    constants, plain = Constants(code), counts.copy()
+    registers, plain = RegisterValues(code), counts.copy()
     for line in body:
         register = re.search(r"idesc\[(\w+)\]", line.operands)
-        if not register or sass.never_runs(line):
+        if not register or line.never_runs:
             continue
         spaces = re.sub(r"\d", "", line.operands)  # since `decode` keeps every answer
-        if found := decode(line.opcode, constants.before(line, register[1]), spaces):
+        if found := decode(line.opcode, registers.before(line, register[1]), spaces):
             work[line.opcode, found] += 1
             plain[line.opcode] -= 1
-    work.update({(opcode, found): count for opcode, count in (+plain).items() if (found := decode(opcode))})
+    for opcode, count in (+plain).items():
+        if found := decode(opcode):
+            work[opcode, found] += count
     return Counter(dict(sorted(work.items(), key=lambda entry: entry[0][0])))
 
 
-def count_opcodes(counts: Counter[str], prefix: str) -> int:
-    return sum(count for opcode, count in counts.items() if f"{opcode}.".startswith(f"{prefix}."))
-
-
 def _tensor_fma(counts: Counter[str]) -> int:
-    """An opcode whose work is not known still marks its loop; `_objection` refuses to count it."""
+    """The tensor instructions' multiply-adds. One whose work is unknown counts 1, to mark its loop."""
     return sum((found.fma or 1) * count for opcode, count in counts.items() if (found := decode(opcode)))
 
 
@@ -132,21 +119,16 @@ def _load_bytes(counts: Counter[str], space: str) -> int:
     return sum(sass.load_bytes(opcode, space) * count for opcode, count in counts.items())
 
 
-def _reads_clock(line: Line) -> bool:
-    return "SR_CLOCKLO" in line.operands
-
-
-def _timed_loop(code: Sequence[Line], expected: Expected) -> list[Line] | None:
+def _timed_loop(code: Sequence[Line], expected: ExpectedWork) -> list[Line] | None:
     """Of the innermost loops that do the expected kind of work, the one that does most."""
     loops = sass.loops(code)
     if expected.clocked:
-        clocks = [line.address for line in code if _reads_clock(line)] or [0]
+        clocks = [line.address for line in code if "SR_CLOCKLO" in line.operands] or [0]
         loops = [loop for loop in loops if clocks[0] < loop[0].address and loop[-1].address < clocks[-1]]
     measures = [_tensor_fma]
     if expected.opcodes:
-        measures.insert(
-            0, lambda counts: sum(count_opcodes(counts, prefix) for prefix, _ in expected.opcodes)
-        )
+        prefixes = dict(expected.opcodes)
+        measures.insert(0, lambda counts: sum(count_opcodes(counts, prefix) for prefix in prefixes))
     if expected.fma:
         measures.append(_scalar_fma)
     if expected.load_bytes:
@@ -154,39 +136,41 @@ def _timed_loop(code: Sequence[Line], expected: Expected) -> list[Line] | None:
     counted = [(sass.executed(code, loop), loop) for loop in loops]
     for measure in measures:
         working = [(measure(counts), loop) for counts, loop in counted if measure(counts)]
-        innermost = [entry for entry in working if not any(_holds(entry[1], loop) for _, loop in working)]
+        innermost = [entry for entry in working if not any(_encloses(entry[1], loop) for _, loop in working)]
         if innermost:
             return max(innermost, key=lambda entry: entry[0])[1]
     return None
 
 
-def _holds(outer: list[Line], inner: list[Line]) -> bool:
+def _encloses(outer: list[Line], inner: list[Line]) -> bool:
     inside = outer[0].address <= inner[0].address and inner[-1].address <= outer[-1].address
     return inside and len(inner) < len(outer)
 
 
-def _objection(loop: list[Line] | None, counts: Counter[str], work: Work, expected: Expected) -> str | None:
+def _mismatch(
+    loop: list[Line] | None, counts: Counter[str], work: Work, expected: ExpectedWork
+) -> str | None:
     for prefix, count in expected.opcodes:
-        if (found := count_opcodes(counts, prefix)) != count:
+        found = count_opcodes(counts, prefix)
+        if found != count:
             where = "the loop" if loop else "the kernel, which has no loop with any"
             return f"expected {count} {prefix} in {where}, found {found}"
     if not loop and (expected.fma or expected.load_bytes):
         return "no timed loop with the counted work was found in the machine code"
     for opcode, does in work:
         if expected.fma and not does.fma:
-            cause = ": its descriptor is no constant, or no valid one" * bool(does.fastest)
+            cause = ": its descriptor is no constant, or no valid one" if does.fastest else ""
             return f"the work of {opcode} is not known{cause}"
         if expected.described and does != expected.described:
             return f"expected {expected.described} in the timed loop, but its {opcode} is {does}"
-    fma = sum((does.fma or 0) * count for (_, does), count in work.items())
-    if expected.fma and (found := fma or _scalar_fma(counts)) != expected.fma:
+    fma = sum((does.fma or 0) * count for (_, does), count in work.items()) or _scalar_fma(counts)
+    if expected.fma and fma != expected.fma:
         if len(work) == 1:
             [((opcode, _), count)] = work.items()
-            return f"expected {expected.fma * count / found:g} {opcode} in the timed loop, found {count}"
-        return f"expected {expected.fma} multiply-adds in a trip of the timed loop, found {found}"
-    if expected.load_bytes and (found := _load_bytes(counts, expected.space)) != expected.load_bytes:
-        return (
-            f"expected loads of {expected.load_bytes} bytes from {expected.space} memory "
-            f"in a trip of the timed loop, found {found}"
-        )
+            return f"expected {expected.fma * count / fma:g} {opcode} in the timed loop, found {count}"
+        return f"expected {expected.fma} multiply-adds in a trip of the timed loop, found {fma}"
+    loaded = expected.load_bytes and _load_bytes(counts, expected.space)
+    if loaded != expected.load_bytes:
+        loads = f"loads of {expected.load_bytes} bytes from {expected.space} memory"
+        return f"expected {loads} in a trip of the timed loop, found {loaded}"
     return None

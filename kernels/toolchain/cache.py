@@ -18,7 +18,7 @@ from . import compiler
 from .compiler import Binary, Kernel
 from .sass import Line
 
-FORMAT = 3
+FORMAT = 4
 DEFAULT_MB = 1000
 WRITES_PER_TRIM = 100
 _ENTRY = "[0-9a-f]" * 16 + "-*.json.gz"  # the folder may hold other files
@@ -59,13 +59,14 @@ def trim() -> None:
         raise Unavailable(f"TCSWEEP_CACHE_MB is {megabytes!r}; give whole megabytes, such as {DEFAULT_MB}")
     room, entries = 10**6 * int(megabytes), {path: path.stat() for path in folder().glob(_ENTRY)}
     for path in sorted(entries, key=lambda path: -entries[path].st_mtime):
-        if (room := room - entries[path].st_size) < 0:
+        room -= entries[path].st_size
+        if room < 0:
             path.unlink(missing_ok=True)
             path.with_suffix(".lock").unlink(missing_ok=True)
 
 
 def _read(path: Path) -> Binary | None:
-    """None if the entry is missing or damaged, which gzip's checksum reveals."""
+    """The entry's kernel, or None if it is missing or damaged, which gzip's checksum reveals."""
     try:
         entry = json.loads(gzip.decompress(path.read_bytes()))
     except (OSError, EOFError, zlib.error, ValueError):

@@ -8,9 +8,9 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
+from importlib import import_module
 from pathlib import Path
-from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..errors import Failed, Unavailable, Unsupported
 from . import cubin as elf
@@ -38,7 +38,7 @@ class Kernel:
 
     @cached_property
     def hash(self) -> str:
-        """Of every input of the compiler."""
+        """A hash of every input of the compiler."""
         return digest(repr((self.source, self.entry, self.target, *common_inputs())))
 
     def compile(self) -> Compiled:
@@ -49,7 +49,6 @@ class Kernel:
 @dataclass(frozen=True)
 class Binary:
     cubin: bytes
-    log: str
     code: list[sass.Line]
     registers_per_thread: int
     smem_bytes: int  # static
@@ -85,20 +84,26 @@ def common_inputs() -> tuple[object, ...]:
 
 
 @cache
-def _nvrtc() -> ModuleType:
-    # RawKernel adds its own -arch and -ftz and refuses sm_90a, so this is the binding beneath it.
+def _nvrtc() -> Any:
+    """The bindings, loaded on first use, since only compiling needs a CUDA extra."""
     try:
-        from cupy_backends.cuda.libs import nvrtc  # pyright: ignore[reportAttributeAccessIssue]
-
-        nvrtc.getVersion()
+        nvrtc = import_module("cuda.bindings.nvrtc")
+        nvrtc.nvrtcVersion()
     except (ImportError, RuntimeError) as error:
-        raise Unavailable(f"CuPy's NVRTC cannot be loaded ({error}); {_INSTALL}") from error
+        raise Unavailable(f"NVRTC cannot be loaded ({error}); {_INSTALL}") from error
     return nvrtc
+
+
+def _checked(result: tuple[Any, ...]) -> Any:
+    """The value that a call of NVRTC returns behind its status."""
+    if result[0]:
+        raise Failed(f"compile error: {result[0].name}")
+    return result[-1]
 
 
 @cache
 def nvrtc_version() -> str:
-    return "{}.{}".format(*_nvrtc().getVersion())
+    return "{}.{}".format(*_nvrtc().nvrtcVersion()[1:])
 
 
 def _sm(target: str) -> int:
@@ -114,8 +119,8 @@ def _release(nvdisasm: str) -> tuple[int, ...]:
 
 @cache
 def _nvdisasm(target: str) -> str:
-    """The installed one, or else PATH's. One that is older than the compiler misreads its cubins."""
-    least = _nvrtc().getVersion()
+    """The installed nvdisasm, or else PATH's. One that is older than the compiler misreads its cubins."""
+    least = _nvrtc().nvrtcVersion()[1:]
     from cuda.pathfinder import find_nvidia_binary_utility
 
     found = [path for path in (find_nvidia_binary_utility("nvdisasm"), shutil.which("nvdisasm")) if path]
@@ -123,8 +128,9 @@ def _nvdisasm(target: str) -> str:
         raise Unavailable(f"nvdisasm, which the audit needs, was not found; {_INSTALL}")
     if _sm(target) < 75:  # CUDA 13 dropped Volta, and no wheel has an older nvdisasm
         return next((path for path in found if _release(path)[0] == 12), found[0])
-    if path := next((path for path in found if _release(path) >= least), None):
-        return path
+    for path in found:
+        if _release(path) >= least:
+            return path
     raise Unavailable(f"{found[0]} is older than NVRTC {nvrtc_version()}, whose code it misreads; {_INSTALL}")
 
 
@@ -134,7 +140,7 @@ def nvdisasm_version(target: str = "sm_75") -> str:
 
 @cache
 def _toolkit_folders() -> list[str]:
-    """Of the runtime's headers, of mma.h's helpers, and of libcu++."""
+    """The folders of the runtime's headers, of mma.h's helpers, and of libcu++."""
     from cuda.pathfinder import find_nvidia_header_directory
 
     return list(dict.fromkeys(filter(None, map(find_nvidia_header_directory, ("cudart", "nvcc", "cccl")))))
@@ -144,41 +150,41 @@ def with_defaults(options: Sequence[str], target: str) -> list[str]:
     """Our options, less a standard that these replace, and our headers after theirs."""
     has_standard = any(re.match("--?std", option) for option in options)
     ours = [option for option in OPTIONS if not (has_standard and option.startswith("--std"))]
-    return [
-        f"-arch={target}",
-        *ours,
-        *options,
-        *dict.fromkeys(f"-I{path.parent}" for path in HEADERS.values()),
-    ]
+    folders = dict.fromkeys(f"-I{path.parent}" for path in HEADERS.values())
+    return [f"-arch={target}", *ours, *options, *folders]
 
 
 def run_nvrtc(
     kernel: Kernel, name: str = "kernel.cu", options: Sequence[str] = (), expression: str = ""
 ) -> Compiled:
-    """`expression` names the entry in C++, and makes an instance of a template."""
+    """Compiles to a cubin. `expression` names the entry in C++, and makes an instance of a template."""
     nvrtc, sm = _nvrtc(), _sm(kernel.target)
-    if sm not in nvrtc.getSupportedArchs():
+    if sm not in _checked(nvrtc.nvrtcGetSupportedArchs()):
         extra = "cuda12" if sm < 75 else "cuda13"
         raise Unsupported(f"NVRTC {nvrtc_version()} cannot compile for sm_{sm}; install the {extra} extra")
-    program = nvrtc.createProgram(kernel.source, name, [], [])
+    toolkit = [f"-I{folder}" for folder in _toolkit_folders()]
+    flags = [flag.encode() for flag in with_defaults(options, kernel.target) + toolkit]
+    program = _checked(nvrtc.nvrtcCreateProgram(kernel.source.encode(), name.encode(), 0, [], []))
     try:
         if expression:
-            nvrtc.addNameExpression(program, expression)
-        toolkit = [f"-I{folder}" for folder in _toolkit_folders()]
-        nvrtc.compileProgram(program, with_defaults(options, kernel.target) + toolkit)
-        symbol = nvrtc.getLoweredName(program, expression) if expression else kernel.entry
-        # The binding takes the last byte, a zero, for a string's end and drops it.
-        return Compiled(nvrtc.getCUBIN(program) + b"\0", nvrtc.getProgramLog(program), symbol)
-    except nvrtc.NVRTCError as error:
-        log = nvrtc.getProgramLog(program).strip("\0\n")
-        raise Failed(f"compile error: {log or error}") from None
+            _checked(nvrtc.nvrtcAddNameExpression(program, expression.encode()))
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), flags)
+        log = _output(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
+        log = log.decode(errors="replace").strip("\0\n")
+        if status:
+            raise Failed(f"compile error: {log or status.name}")
+        symbol = kernel.entry
+        if expression:
+            symbol = _checked(nvrtc.nvrtcGetLoweredName(program, expression.encode())).decode()
+        return Compiled(_output(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN), log, symbol)
     finally:
-        nvrtc.destroyProgram(program)
+        nvrtc.nvrtcDestroyProgram(program)
 
 
-def compile_cubin(kernel: Kernel) -> tuple[bytes, str]:
-    """The cubin and the compiler's log."""
-    return kernel.compile()[:2]
+def _output(program: Any, get_size: Any, get: Any) -> bytes:
+    buffer = bytearray(_checked(get_size(program)))
+    _checked(get(program, buffer))
+    return bytes(buffer)
 
 
 def disassemble(cubin: bytes, target: str) -> dict[str, list[sass.Line]]:
@@ -197,7 +203,7 @@ def disassemble(cubin: bytes, target: str) -> dict[str, list[sass.Line]]:
     return sass.parse(done.stdout)
 
 
-def extract(entry: str, cubin: bytes, log: str, functions: dict[str, list[sass.Line]]) -> Binary:
+def extract(entry: str, cubin: bytes, functions: dict[str, list[sass.Line]]) -> Binary:
     """One entry point of a compiled file, with its resources."""
     entries = elf.kernels(cubin)
     if entry not in entries:
@@ -205,9 +211,9 @@ def extract(entry: str, cubin: bytes, log: str, functions: dict[str, list[sass.L
         raise Failed(f"the source has no kernel {entry}; its kernels are: {names}")
     code, (registers, smem_bytes, spills, parameters) = functions[entry], entries[entry]
     spill_bytes = sum(sass.access_bytes(line.opcode) for line in code if line.address in spills)
-    return Binary(cubin, log, code, registers, smem_bytes, spill_bytes, parameters, entry)
+    return Binary(cubin, code, registers, smem_bytes, spill_bytes, parameters, entry)
 
 
 def build(kernel: Kernel) -> Binary:
-    cubin, log, symbol = kernel.compile()
-    return extract(symbol, cubin, log, disassemble(cubin, kernel.target))
+    cubin, _, symbol = kernel.compile()
+    return extract(symbol, cubin, disassemble(cubin, kernel.target))

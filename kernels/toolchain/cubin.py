@@ -26,10 +26,9 @@ class Resources(NamedTuple):
 def kernels(cubin: bytes) -> dict[str, Resources]:
     """Each `__global__` function, by its symbol."""
     sections, sizes = _sections(cubin)
-    registers = dict(
-        struct.unpack("<II", found) for found in _attributes(sections.get(".nv.info"), _REGCOUNT)
-    )
-    reserved = _RESERVED_SMEM_BYTES * any(name.startswith(".nv.shared.reserved") for name in sections)
+    register_counts = _attributes(sections.get(".nv.info"), _REGCOUNT)
+    registers = dict(struct.unpack("<II", found) for found in register_counts)
+    reserved = _RESERVED_SMEM_BYTES if any(name.startswith(".nv.shared.reserved") for name in sections) else 0
     found = {}
     for index, (name, other, _) in enumerate(_symbols(sections)):
         if other & _IS_ENTRY and f".text.{name}" in sections:
@@ -69,7 +68,7 @@ def _spills(info: bytes | None) -> frozenset[int]:
 
 
 def _parameters(info: bytes | None) -> list[int]:
-    """The second form is for kernels with over 4 KiB of parameters."""
+    """Each parameter's size. Kernels with over 4 KiB of them have the attribute's second form."""
     sizes = {}
     for attribute, shift, mask in ((_KPARAM_INFO, 18, 0x3FFF), (_KPARAM_INFO_V2, 0, 0xFFFF)):
         for found in _attributes(info, attribute):
@@ -82,7 +81,7 @@ def _attributes(info: bytes | None, wanted: int) -> Iterator[bytes]:
     at = 0
     while info and at < len(info):
         form, attribute, size = struct.unpack_from("<BBH", info, at)
-        end = at + 4 + size * (form == _SIZED)
+        end = at + 4 + (size if form == _SIZED else 0)
         if attribute == wanted:
             yield info[at + 4 : end]
         at = end

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from functools import cached_property
 from itertools import pairwise
 
-from .sass import Line, never_runs
+from .sass import Line
 
 _COPIES = ("UMOV", "MOV", "R2UR", "IMAD.MOV.U32")  # of their last operand
 _DESTINATION = re.compile(r"(?:!?U?P[T\d], )?(U?R)(\d+)\b")
 _JUMPS = ("BRA", "EXIT", "RET")
 
 
-class Constants:
+class RegisterValues:
     def __init__(self, code: Sequence[Line]) -> None:
         self._code = code
 
@@ -31,7 +31,7 @@ class Constants:
         return earlier
 
     def before(self, line: Line, register: str) -> int | None:
-        """None unless every path brings the same constant, through copies alone."""
+        """The register's value before the line, if every path brings the same constant through copies."""
         values: set[int] = set()
         pending = [(line.address, register)]
         seen = set(pending)
@@ -58,14 +58,15 @@ class Constants:
 
 def tensor_memory_columns(code: Sequence[Line]) -> int:
     """The kernel's largest allocation whose size is a constant. The hardware counts in 32 columns."""
-    constants = Constants(code)
+    registers = RegisterValues(code)
     asks = (line for line in code if line.opcode.startswith("UTCATOMSWS") and "FIND_AND_SET" in line.opcode)
-    return 32 * max((constants.before(ask, ask.operands.rpartition(", ")[2]) or 0 for ask in asks), default=0)
+    return 32 * max((registers.before(ask, ask.operands.rpartition(", ")[2]) or 0 for ask in asks), default=0)
 
 
 def _writes(line: Line, register: str) -> bool:
-    """A wide instruction names only the first of the registers that it writes."""
-    if never_runs(line) or not (first := _DESTINATION.match(line.operands)):
+    """Whether the line writes the register. A wide instruction names only the first that it writes."""
+    first = _DESTINATION.match(line.operands)
+    if line.never_runs or not first:
         return False
     modifiers = line.opcode.split(".")
     count = 4 if "128" in modifiers else 2 if {"64", "WIDE", "U64", "S64", "CS2UR"} & set(modifiers) else 1

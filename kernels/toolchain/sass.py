@@ -1,12 +1,9 @@
-"""Machine code as nvdisasm prints it: its instructions, its loops, and the work that each opcode does."""
+"""Machine code as nvdisasm prints it: its instructions, its loops, and the bytes that an opcode moves."""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
-
-from ..axes import Shape
-from ..instructions import decode
 
 _FUNCTION = re.compile(r"^\s*\.section\s+\.text\.([^,\s]+)", re.MULTILINE)
 _LINE = re.compile(r"^(?:(\S+):$|\s+/\*([0-9a-f]+)\*/\s+(@\S+\s+)?([A-Z][\w.]*)\s*([^;]*);)", re.MULTILINE)
@@ -28,6 +25,11 @@ class Line(NamedTuple):
         match = self.opcode.startswith(("BRA", "CALL")) and re.search(r"0x([0-9a-f]+)$", self.operands)
         return int(match[1], 16) if match else None
 
+    @property
+    def never_runs(self) -> bool:
+        """Whether its predicate is never true, as in the instructions with which ptxas pads its schedule."""
+        return self.predicate in ("@!PT", "@!UPT")
+
 
 def parse(listing: str) -> dict[str, list[Line]]:
     """Each function's code, with the subroutines that ptxas appended to it."""
@@ -44,12 +46,11 @@ def _parse_function(text: str) -> list[Line]:
         else:
             lines.append(Line(int(address, 16), predicate.strip(), opcode, operands.strip()))
     addresses = {label: hex(lines[index].address) for label, index in positions.items() if index < len(lines)}
-    return [
-        line._replace(operands=_LABEL.sub(lambda match: addresses.get(match[1], match[1]), line.operands))
-        if "`" in line.operands
-        else line
-        for line in lines
-    ]
+    for index, line in enumerate(lines):
+        if "`" in line.operands:
+            operands = _LABEL.sub(lambda match: addresses.get(match[1], match[1]), line.operands)
+            lines[index] = line._replace(operands=operands)
+    return lines
 
 
 def between(code: Sequence[Line], first: int, last: int) -> list[Line]:
@@ -65,16 +66,11 @@ def loops(code: Sequence[Line]) -> list[list[Line]]:
     return sorted(closed, key=len)
 
 
-def never_runs(line: Line) -> bool:
-    """ptxas pads its schedule with instructions whose predicate is never true."""
-    return line.predicate in ("@!PT", "@!UPT")
-
-
 def executed(code: Sequence[Line], body: Sequence[Line]) -> Counter[str]:
     """The opcodes of one pass through `body`, with those of the subroutines that it calls."""
     counts: Counter[str] = Counter()
     for line in body:
-        if never_runs(line):
+        if line.never_runs:
             continue
         counts[line.opcode] += 1
         if line.opcode.startswith("CALL") and line.target is not None:
@@ -88,17 +84,9 @@ def _subroutine(code: Sequence[Line], first: int) -> Counter[str]:
     return Counter(line.opcode for line in between(code, first, last))
 
 
-def tensor_shape(opcode: str) -> Shape | None:
-    return (found := decode(opcode)) and found.shape
-
-
-def tensor_fma(opcode: str) -> int | None:
-    """0 for an instruction that is no tensor one, and None for a tensor one whose work is not known."""
-    return found.fma if (found := decode(opcode)) else 0
-
-
-def tensor_input_type(opcode: str) -> str | None:
-    return (found := decode(opcode)) and found.input_type
+def count_opcodes(counts: Counter[str], prefix: str) -> int:
+    """How many of the counted instructions have an opcode that begins with these whole parts."""
+    return sum(count for opcode, count in counts.items() if f"{opcode}.".startswith(f"{prefix}."))
 
 
 def load_bytes(opcode: str, space: str) -> int:

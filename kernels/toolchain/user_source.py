@@ -11,7 +11,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from ..errors import Failed, Unavailable
-from . import compiler, standard_headers
+from . import compiler
 from . import cubin as elf
 from .compiler import Compiled, Kernel
 
@@ -21,14 +21,38 @@ _KERNEL = re.compile(r"__global__\b[^;{]*?\b(?!__|void\b)(\w+)\s*\(")
 _NOT_FOUND = re.compile("open source file|No such file or directory")
 _HOST_HEADERS = "algorithm|chrono|iostream|memory|random|stdexcept|string|vector|(cublas|cudnn|thrust)[^>]*"
 _HOST_CODE = re.compile(rf"<<<|\bmain\s*\(|\bcuda[A-Z]\w*\s*\(|<({_HOST_HEADERS})>")
-_HEAD = (
-    r"(?:template\s*<[^;{{}}]*>\s*)?(?:\w+\s+)*__global__\b[^;{{]*?\b{}\s*\([^;{{]*"  # of a kernel so named
+_DECLARATION = r"(?:template\s*<[^;{{}}]*>\s*)?(?:\w+\s+)*__global__\b[^;{{]*?\b{}\s*\([^;{{]*"
+
+_INTEGERS = {"8": "char", "16": "short", "32": "int", "64": "long long", "ptr": "long long"}  # as libcu++'s
+_TYPEDEFS = "".join(
+    f"typedef signed {kind} int{bits}_t; typedef unsigned {kind} uint{bits}_t;\n"
+    for bits, kind in _INTEGERS.items()
 )
+_NAME = r"u?int(\d+|ptr)_t\b"
+_OWN_INTEGER = re.compile(rf"typedef\b[^;]*\b{_NAME}\s*;|using\s+{_NAME}\s*=|#\s*define\s+{_NAME}")
+_C = ("assert", "float", "limits", "math", "stddef", "stdint", "stdlib", "string")
+_CXX = ("array", "bit", "concepts", "functional", "limits", "numeric", "tuple", "type_traits", "utility")
+
+
+def _from_libcudacxx(name: str) -> str:
+    header = f"<cuda/std/{name}>"
+    as_std = "namespace std { using namespace ::cuda::std; }"
+    return f"#pragma once\n#if __has_include({header})\n#include {header}\n{as_std}\n#endif\n"
+
+
+# NVRTC has none of the usual C and C++ headers, so these give the toolkit's libcu++ their names.
+_STANDARD_HEADERS = {
+    "tcsweep_integers.h": _TYPEDEFS,
+    **{name: _from_libcudacxx(name) for name in (*_CXX, *(f"c{name}" for name in _C))},
+    **{f"{name}.h": _from_libcudacxx(f"c{name}") for name in _C},
+    # NVRTC has printf and assert built in, and the rest of these is for the host.
+    **dict.fromkeys(("stdio.h", "cstdio", "stdbool.h"), ""),
+}
 
 
 @dataclass(frozen=True)
 class UserSource(Kernel):
-    """`entry` is any C++ expression that names a kernel. Paths are within the tree of the user's files."""
+    """A user's kernel. `entry` is any C++ expression that names it, and paths are within the user's tree."""
 
     path: str = "kernel.cu"
     macros: tuple[tuple[str, str], ...] = ()
@@ -40,7 +64,7 @@ class UserSource(Kernel):
 
     @cached_property
     def hash(self) -> str:
-        tool = _nvcc()[1] if self.compiler == "nvcc" else standard_headers.TEXTS
+        tool = _nvcc()[1] if self.compiler == "nvcc" else _STANDARD_HEADERS
         return compiler.digest(repr((self, tool, compiler.common_inputs())))
 
     @property
@@ -49,7 +73,7 @@ class UserSource(Kernel):
 
     @property
     def _expression(self) -> str:
-        """An entry with parameters' types, as in `k(float*, int)`, picks one of several overloads."""
+        """The entry's address in C++. Parameters' types, as in `k(float*, int)`, pick an overload."""
         if overload := re.fullmatch(r"(.*?[\w>]) *(\([^()]*\))", self.entry):
             return f"(void (*){overload[2]})&{overload[1]}"
         return self.entry and f"&{self.entry}"
@@ -58,20 +82,17 @@ class UserSource(Kernel):
         try:
             return self._compile()
         except Failed as failure:
-            raise Failed(self._diagnosis(str(failure))) from None
+            raise Failed(self._diagnose(str(failure))) from None
 
     def _compile(self) -> Compiled:
         with tempfile.TemporaryDirectory() as root:
             for folder in self.search:
                 Path(root, folder).mkdir(parents=True, exist_ok=True)
-            for path, text in {**self.headers, self.path: self.source}.items():
-                Path(root, path).parent.mkdir(parents=True, exist_ok=True)
-                Path(root, path).write_text(text, encoding="utf-8")
+            _write_files(root, {**self.headers, self.path: self.source})
             options = [f"-I{Path(root, folder)}" for folder in self.search] + list(self.options)
+            run = self._by_nvcc if self.compiler == "nvcc" else self._by_nvrtc
             try:
-                return (self._by_nvcc if self.compiler == "nvcc" else self._by_nvrtc)(
-                    Path(root, self.path), options
-                )
+                return run(Path(root, self.path), options)
             except Failed as failure:
                 raise Failed(str(failure).replace(f"{root}/", "")) from None
 
@@ -79,16 +100,18 @@ class UserSource(Kernel):
         # `#line` keeps the compiler's messages on the lines of the user's file.
         whole = Kernel(f"{self._defines}#line 1\n{self.source}\n", self.entry, self.target)
         options = [one for one in options if not re.fullmatch(r"-O\d", one)]  # nvcc's, for host code
-        with standard_headers.provided([self.source, *self.headers.values()]) as more:
-            # cuda.h, and much that users write, has functions that say neither __host__ nor __device__.
-            return compiler.run_nvrtc(
-                whole, str(file), [*options, *more, "-default-device"], self._expression
-            )
+        # Under nvcc, uint32_t and its like need no header. A file for NVRTC may define its own.
+        if not any(map(_OWN_INTEGER.search, (self.source, *self.headers.values()))):
+            options.append("--pre-include=tcsweep_integers.h")
+        # cuda.h, and much that users write, has functions that say neither __host__ nor __device__.
+        options.append("-default-device")
+        with tempfile.TemporaryDirectory() as folder:
+            _write_files(folder, _STANDARD_HEADERS)
+            return compiler.run_nvrtc(whole, str(file), [*options, f"-I{folder}"], self._expression)
 
     def _by_nvcc(self, file: Path, options: list[str]) -> Compiled:
-        if not (
-            shutil.which("g++") or re.search("ccbin|compiler-bindir", f"{options} {os.environ.keys()}", re.I)
-        ):
+        names_host_compiler = re.search("ccbin|compiler-bindir", f"{options} {os.environ.keys()}", re.I)
+        if not (names_host_compiler or shutil.which("g++")):
             raise Unavailable("`compiler: nvcc` needs g++ on PATH, even for device code; install it")
         text = f'{self._defines}#include "{file.name}"\n'
         if self.entry:
@@ -112,45 +135,50 @@ class UserSource(Kernel):
             return str(failure)
         return ""
 
-    def _diagnosis(self, log: str) -> str:
-        """The cause first, since a summary shows only the start. It is found by compiling with less."""
-        error = _first_error(log)
-        log = "compile error: " + log[log.index(error) :].removeprefix("compile error: ")
+    def _diagnose(self, log: str) -> str:
+        """The log with its cause first, as a summary shows only the start. Compiling with less finds it."""
+        log = log.removeprefix("compile error: ")
+        first = _ERROR.search(log)
+        error, log = (first[0], log[first.start() :]) if first else (log, log)
         place = error.partition(":")[0]
         for name, value in self.macros:
             # nvcc shows the line with the macro's value in it.
             is_suspect = "expected" in error and re.search(rf"\b({name}|{re.escape(value)})\b", error)
             others = tuple(one for one in self.macros if one[0] != name)
             if is_suspect and f"{place}: error" not in replace(self, macros=others)._errors():
+                macro = f"#define {name} {value}"
                 return (
-                    f"the axis {name} becomes the macro `#define {name} {value}`, which breaks {place}; "
-                    f"list only the axes that are to be macros under `defines`, which may be []. {log}"
+                    f"the axis {name} becomes the macro `{macro}`, which breaks {place}; "
+                    "list only the axes that are to be macros under `defines`, which may be []. "
+                    f"compile error: {log}"
                 )
-        texts = [without_comments(text) for text in (self.source, *self.headers.values())]
-        if not replace(self, entry="")._errors():
-            names = dict.fromkeys(name for text in texts for name in _KERNEL.findall(text))
-            if kernel_name(self.entry) in names:
-                return self._misfit(error, log.removeprefix("compile error: "), texts)
-            return f"{self.path} has no kernel {self.entry}; its kernels are: {', '.join(names) or 'none'}"
-        hints = ["if it is yours, name its folder under `include`"] * bool(_NOT_FOUND.search(error))
-        if self.compiler != "nvcc" and any(map(_HOST_CODE.search, texts)):
-            hints.append("a file with host code needs `compiler: nvcc`")
-        head, newline, rest = log.partition("\n")
-        return "; ".join([head, *hints]) + newline + rest
+        text = "\n".join(map(without_comments, (self.source, *self.headers.values())))
+        if replace(self, entry="")._errors():
+            head, newline, rest = log.partition("\n")
+            if _NOT_FOUND.search(error):
+                head += "; if it is yours, name its folder under `include`"
+            if self.compiler != "nvcc" and _HOST_CODE.search(text):
+                head += "; a file with host code needs `compiler: nvcc`"
+            return f"compile error: {head}{newline}{rest}"
 
-    def _misfit(self, error: str, log: str, texts: list[str]) -> str:
-        if "cannot determine which instance" not in error:
-            return f"the entry {self.entry} does not compile: {log}"
-        found = (head for text in texts for head in re.findall(_HEAD.format(kernel_name(self.entry)), text))
-        heads = "; ".join(" ".join(head.split()) for head in found)
-        remedy = "parameter types, as in k(float*, int)" if "overloaded" in error else "template arguments"
-        return (
-            f"the entry {self.entry} does not compile: it needs the right {remedy}. The source has: {heads}"
-        )
+        name, names = kernel_name(self.entry), dict.fromkeys(_KERNEL.findall(text))
+        if name not in names:
+            return f"{self.path} has no kernel {self.entry}; its kernels are: {', '.join(names) or 'none'}"
+        if "cannot determine which instance" in error:
+            heads = "; ".join(" ".join(head.split()) for head in re.findall(_DECLARATION.format(name), text))
+            lack = "parameter types, as in k(float*, int)" if "overloaded" in error else "template arguments"
+            log = f"it needs the right {lack}. The source has: {heads}"
+        return f"the entry {self.entry} does not compile: {log}"
+
+
+def _write_files(root: str, texts: Mapping[str, str]) -> None:
+    for path, text in texts.items():
+        Path(root, path).parent.mkdir(parents=True, exist_ok=True)
+        Path(root, path).write_text(text, encoding="utf-8")
 
 
 def kernel_name(entry: str) -> str:
-    """Without namespaces and template arguments."""
+    """The entry without namespaces and template arguments."""
     return re.split("[<(]", entry)[0].rpartition("::")[2].strip()
 
 
@@ -158,17 +186,13 @@ def without_comments(text: str) -> str:
     return re.sub(r'("(?:\\.|[^"\\\n])*")|//.*|/\*(?s:.*?)\*/', r"\1", text)
 
 
-def _first_error(log: str) -> str:
-    found = _ERROR.search(log.removeprefix("compile error: "))
-    return found[0] if found else log
-
-
 @cache
 def _nvcc() -> tuple[str, str]:
     """Its path, and all that tells what it makes: its version, and the flags that it takes from outside."""
     from cuda.pathfinder import find_nvidia_binary_utility
 
-    if not (path := find_nvidia_binary_utility("nvcc") or shutil.which("nvcc")):
+    path = find_nvidia_binary_utility("nvcc") or shutil.which("nvcc")
+    if not path:
         raise Unavailable('`compiler: nvcc` needs nvcc on PATH, or else: pip install "tcsweep[nvcc]"')
     banner = subprocess.run([path, "--version"], capture_output=True, text=True, check=False).stdout
     return path, f"{banner} {sorted(item for item in os.environ.items() if item[0].startswith('NVCC_'))}"

@@ -17,5 +17,5 @@ __all__ = ["WORKLOADS", "Choice", "Integer", "Kernel", "Output", "Plan", "Worklo
 
 
 def traits(name: str) -> Workload | type[Workload]:
-    """For stored rows, whose workload this program may lack. It then gets the defaults."""
+    """A stored row's workload, or the defaults if this program lacks it."""
     return WORKLOADS.get(name, Workload)

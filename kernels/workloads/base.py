@@ -1,7 +1,8 @@
-"""What a workload owns: its axes, which of their crossings exist, and the plan for a point on a GPU."""
+"""What a workload owns: its axes, which of their combinations exist, and the plan for a point on a GPU."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
+from math import gcd
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,9 +49,14 @@ SMEM_PADDING = Integer(
     multiple_of=16,
     default=16,
 )
-NEARLY_ALL = 0.9  # of a limit; above it, advice has little to offer
+SMEM_ROW_BYTES = 128  # as in a GEMM's tile of 64 halves, which unpadded puts every row on the same banks
 SETTLE_S = 3.0  # NVIDIA's advice for GEMM benchmarks
 SUSTAIN_S = 2.6  # two swings of an H100's power controller, which moves the clock by some percent
+
+
+def conflict_ways(pitch_bytes: int) -> int:
+    """How many of a matrix's 8 rows of 16 bytes fall on the same banks of shared memory."""
+    return gcd(pitch_bytes // 16, 8)
 
 
 class Output(NamedTuple):
@@ -85,16 +91,16 @@ class Workload(ABC):
     tuning_changes_flops: bool = True
 
     def __init_subclass__(cls) -> None:
-        """A misspelt name would let different problems compete, or match nothing, in silence."""
+        """Refuses a misspelt name, which would let different problems compete, or match nothing."""
         columns = Row.__annotations__.keys()
         known = {axis.name for axis in getattr(cls, "axes", ())} | columns
-        named = (*cls.coupled, *cls.compiled, *cls.problem, *cls.conditions)
-        if unknown := [name for name in named if name not in known] + [cls.rate] * (cls.rate not in columns):
-            raise TypeError(f"{cls.__name__} names {unknown[0]}, which is no axis of it and no column")
+        unknown = {*cls.coupled, *cls.compiled, *cls.problem, *cls.conditions} - known | {cls.rate} - columns
+        if unknown:
+            raise TypeError(f"{cls.__name__} names {min(unknown)}, which is no axis of it and no column")
 
     @property
     def is_builtin(self) -> bool:
-        """Then every node has it. Any other travels with the run."""
+        """Whether it is part of the package, and so on every node. Any other travels with the run."""
         return type(self).__module__.startswith("tcsweep.")
 
     def problem_axes(self, spec: Mapping[str, Any]) -> set[str]:
@@ -121,12 +127,13 @@ class Workload(ABC):
         return axes
 
     def why_not(self, settings: Settings) -> str | None:
-        """Why no GPU has this crossing, or None if some GPU does."""
+        """Why no GPU has this combination, or None if some GPU does."""
         return None
 
     def layers(self, config: Any, tensor_parallel: int) -> list[dict[str, Value]]:
         """The cases that a model's config.json stands for. Raises `BadInput`."""
-        raise BadInput(f"a model's layers are no cases of {self.name}; use `workload: gemm`")
+        other = next(other.name for other in Workload.__subclasses__() if "layers" in vars(other))
+        raise BadInput(f"a model's layers are no cases of {self.name}; use `workload: {other}`")
 
     def burst_s(self, settings: Settings) -> float:
         """A rough time for one point in burst mode with its kernel built, to estimate a run's length."""
@@ -135,9 +142,8 @@ class Workload(ABC):
     def estimate_s(self, point: Point) -> float:
         settings = self.settings(point.axes)
         idle_s = (point.timing and point.timing.idle_s) or 0.0
-        return (
-            self.burst_s(settings) + idle_s + (SETTLE_S + SUSTAIN_S) * (settings.get("mode") == "sustained")
-        )
+        sustained_s = SETTLE_S + SUSTAIN_S if settings.get("mode") == "sustained" else 0.0
+        return self.burst_s(settings) + idle_s + sustained_s
 
     @abstractmethod
     def plan(self, point: Point, gpu: Gpu) -> Plan:
@@ -160,6 +166,10 @@ class Workload(ABC):
 
     def model(self, plan: Plan, gpu: Gpu, audit: Audit, warps_per_sm: int) -> Row:
         """The model's columns for a planned point, where the workload has a model."""
+        return {}
+
+    def smoke_tests(self, gpu: Gpu) -> dict[str, Point]:
+        """The points that `doctor` measures on a GPU, by the name under which it shows them."""
         return {}
 
     def explain_model(self, analysis: Analysis, gpu: Gpu, warps_per_sm: int) -> Iterable[str]:

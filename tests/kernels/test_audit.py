@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import pytest
 from measuring import mma, point, predictor, row
+from tcsweep.kernels.instructions import decode
 from tcsweep.kernels.toolchain import sass
-from tcsweep.kernels.toolchain.audit import Expected, audit
+from tcsweep.kernels.toolchain.audit import ExpectedWork, audit
 from tcsweep.kernels.toolchain.compiler import HEADERS
 from tcsweep.kernels.workloads.microbench import chains
 from tcsweep.results.store.schema import MEASURED
@@ -85,7 +86,7 @@ def test_the_path_is_read_from_the_machine_code(model, shape, input_type, path):
     ],
 )
 def test_the_work_of_an_opcode(opcode, fma):
-    assert sass.tensor_fma(opcode) == fma
+    assert (decode(opcode).fma if decode(opcode) else 0) == fma
 
 
 @pytest.mark.parametrize(
@@ -93,7 +94,7 @@ def test_the_work_of_an_opcode(opcode, fma):
 )
 def test_what_an_opcode_does_not_say_is_unknown(opcode, input_type):
     code = [sass.Line(0, "", opcode, ""), sass.Line(16, "@P0", "BRA", "0x0")]
-    found = audit(code, Expected(fma=1))
+    found = audit(code, ExpectedWork(fma=1))
     assert (found.tensor_counts, found.tensor_type) == ({opcode: 1}, input_type)
-    assert sass.tensor_fma(opcode) != 0 and found.objection
+    assert decode(opcode) and found.mismatch
     assert (found.path is None) == (input_type is None)

@@ -14,7 +14,7 @@ import pytest
 from cuda.pathfinder import find_nvidia_header_directory
 from tcsweep.kernels.hardware import DTYPES, NARROW
 from tcsweep.kernels.instructions import INSTRUCTIONS, descriptors
-from tcsweep.kernels.instructions.mma_sm120 import MmaKind
+from tcsweep.kernels.instructions.mma import MmaSm120
 from tcsweep.kernels.instructions.tcgen05 import A_OFFSET_BYTES, Tcgen05
 from tcsweep.kernels.plan import CHECKED_TRIPS
 from tcsweep.kernels.workloads.microbench import inputs
@@ -162,7 +162,7 @@ def from_lanes(held, places, rows):
     return matrix.reshape(-1, rows).T
 
 
-@pytest.mark.parametrize("op", [op for op in INSTRUCTIONS if isinstance(op, MmaKind)], ids=str)
+@pytest.mark.parametrize("op", [op for op in INSTRUCTIONS if isinstance(op, MmaSm120)], ids=str)
 def test_sm_120_fragments_give_the_answer(cute, op):
     data = inputs.checked(Chains(op, "registers", 16, ilp=1, unroll=1, sm=120))
     name, matrices, scales = f"{op.family} {op.shape.k}", [], []

@@ -23,7 +23,7 @@ def test_every_shape_gets_a_plan_that_fits(instruction, model):
     rng, gpu = random.Random(5), GPUS[model]
     for _ in range(100):
         found = plan(instruction, "m{}n{}k{}".format(*(int(2 ** rng.uniform(0, 15)) for _ in range(3))), gpu)
-        assert found.dynamic_smem_bytes <= gpu.limits.smem_per_block
+        assert found.dynamic_smem_bytes <= gpu.limits.smem_per_sm - gpu.limits.smem_reserved
         assert 0 < found.columns["useful_fraction"] <= 1
         assert found.blocks % found.columns.get("cluster", 1) == 0
 

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 from measuring import mma
 from tcsweep.kernels.errors import BadInput
-from tcsweep.kernels.hardware import gpus
+from tcsweep.kernels.hardware import gpus, tables
 from tcsweep.kernels.hardware.gpus import CLASSES, GPUS, LIMITS, by_key, identify
 from tcsweep.kernels.roofline import Roofline
 from tcsweep.kernels.workloads import WORKLOADS
@@ -116,7 +116,7 @@ def test_a_slip_in_the_table_is_an_error(tmp_path, right, wrong, error):
     text = Path(gpus.__file__).with_name("gpus.yaml").read_text()
     (tmp_path / "gpus.yaml").write_text(text.replace(right, wrong, 1))
     with pytest.raises(ValueError, match=f"gpus.yaml: .*{error}"):
-        gpus.read_gpu_table(tmp_path / "gpus.yaml")
+        tables.read_gpu_table(tmp_path / "gpus.yaml")
 
 
 def test_a_model_may_be_spelled_loosely_and_a_wrong_one_gets_the_nearest():

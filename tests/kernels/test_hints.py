@@ -1,5 +1,5 @@
 import pytest
-from tcsweep.kernels.axes import near, nearest, suggest
+from tcsweep.kernels.axes import near, suggest
 
 KEYS = [
     "timing",
@@ -35,4 +35,3 @@ def test_a_slip_or_a_part_is_near(text, meant):
 def test_another_word_is_not(text):
     assert near(text, KEYS) is None
     assert suggest(text, KEYS[:2]) == "; use one of timing, repeats" and suggest(text, []) == ""
-    assert nearest(text, KEYS) in KEYS

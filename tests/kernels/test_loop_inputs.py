@@ -10,7 +10,7 @@ OPS += [op for op in INSTRUCTIONS if op.shape.n == 32 and "tensor_memory" in op.
 
 
 def chains_of(op):
-    return Chains(op, op.sources[0], 16, 1, 32 if op.is_warpgroup else 64, 90)
+    return Chains(op, op.sources[0], 16, 1, 32 if op.is_async else 64, 90)
 
 
 def test_an_accumulators_layout_holds_every_element():

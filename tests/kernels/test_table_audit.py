@@ -36,10 +36,10 @@ def build_together(kernels):
         for i, (kernel, body) in enumerate(zip(kernels, bodies, strict=True))
     ]
     source = "\n".join([*set(includes), *(f"namespace n{i} {{ {body} }}" for i, body in enumerate(renamed))])
-    cubin, log = compiler.compile_cubin(Kernel(source, "", kernels[0].target))
+    cubin, log, _ = Kernel(source, "", kernels[0].target).compile()
     assert not re.findall(r"warning #.*|C75\d\d.*", log)  # such as a serialised wgmma
     functions = compiler.disassemble(cubin, kernels[0].target)
-    return [compiler.extract(f"entry{i}", cubin, log, functions) for i in range(len(kernels))]
+    return [compiler.extract(f"entry{i}", cubin, functions) for i in range(len(kernels))]
 
 
 def audits(gpu, points):
@@ -59,7 +59,7 @@ def audits(gpu, points):
         name: audit(binary.code, plan.expected)
         for (name, plan), binary in zip(plans.items(), binaries, strict=True)
     }
-    assert {name: each.objection for name, each in found.items() if each.objection} == {}
+    assert {name: each.mismatch for name, each in found.items() if each.mismatch} == {}
     return list(found.values())
 
 
@@ -67,7 +67,7 @@ def audits(gpu, points):
 def test_every_instruction(sm):
     gpu = gpu_of(sm)
     ops = [op for op in INSTRUCTIONS if op.runs_on(sm) and "registers" in op.sources]  # see test_tcgen05.py
-    ops = [op for op in ops if not op.is_warpgroup or op.shape.n in (8, 96, 256)]
+    ops = [op for op in ops if not op.is_async or op.shape.n in (8, 96, 256)]
 
     def points(operands, **axes):
         for op in ops:

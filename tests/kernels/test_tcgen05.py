@@ -9,9 +9,9 @@ from tcsweep.kernels.hardware.gpus import GPUS, identify
 from tcsweep.kernels.instructions import INSTRUCTIONS, find, ptx
 from tcsweep.kernels.instructions.tcgen05 import Tcgen05
 from tcsweep.kernels.toolchain import compiler
-from tcsweep.kernels.toolchain.audit import Expected, audit
+from tcsweep.kernels.toolchain.audit import ExpectedWork, audit
 from tcsweep.kernels.toolchain.compiler import Kernel
-from tcsweep.kernels.toolchain.dataflow import Constants
+from tcsweep.kernels.toolchain.dataflow import RegisterValues
 from tcsweep.kernels.toolchain.sass import Line
 from tcsweep.kernels.workloads import WORKLOADS
 from tcsweep.kernels.workloads.microbench.prediction import estimate_native
@@ -46,14 +46,15 @@ def test_every_form_compiles_to_what_it_says(sm):
     kernels = []
     for some in uses:
         structs = [
-            f"namespace n{i} {{ {ptx.struct(None, {}, [op.issue(source)])} }}"
-            for i, (op, source) in enumerate(some)
+            f"namespace n{i} {{ {ptx.struct([op.issue(source)])} }}" for i, (op, source) in enumerate(some)
         ]
         calls = " ".join(f"n{i}::Op::issue(x, y, y, x, x, x);" for i in range(len(some)))
         entry = f'extern "C" __global__ void k(u32 x, u64 y) {{ if (elect()) {{ {calls} }} }}'
         kernels.append(Kernel("\n".join(['#include "tcgen05.cuh"', *structs, entry]), "k", f"sm_{sm}a"))
     for some, binary in zip(uses, build_together(kernels), strict=True):
-        assert set(audit(binary.code, Expected()).tensors) == {op.described(source) for op, source in some}
+        assert set(audit(binary.code, ExpectedWork()).tensors) == {
+            op.described(source) for op, source in some
+        }
 
 
 def test_every_descriptor_reads_back():
@@ -79,7 +80,7 @@ def test_whole_microbenchmarks_pass_their_audit(sm):
     plans = [plan_on(sm, each) for each in (asked if sm == 100 else asked[4::6])]
     for plan, binary in zip(plans, build_together([plan.kernel for plan in plans]), strict=True):
         found = audit(binary.code, plan.expected)
-        assert (found.objection, found.path, binary.spill_bytes) == (None, "native", 0), plan.chains
+        assert (found.mismatch, found.path, binary.spill_bytes) == (None, "native", 0), plan.chains
         assert binary.tensor_memory_columns == plan.chains.tensor_memory_columns
         # After the commit comes a wait that can give up.
         after = " ".join(line.opcode for line in binary.code).partition("UTCBAR")[2]
@@ -113,13 +114,13 @@ def spoiled_audits():
         f"namespace n{i} {{ {plan.kernel.source.replace(' microbench(', f' k{i}(')} }}"
         for i, plan in enumerate(plans)
     )
-    functions = compiler.disassemble(compiler.compile_cubin(Kernel(source, "", "sm_100a"))[0], "sm_100a")
+    functions = compiler.disassemble(Kernel(source, "", "sm_100a").compile().cubin, "sm_100a")
     return {name: audit(functions[f"k{i}"], plans[i].expected) for i, name in enumerate(SPOILED)}
 
 
 @pytest.mark.parametrize("name", SPOILED)
 def test_the_audit_objects_to(name):
-    assert SPOILED[name][2] in spoiled_audits()[name].objection
+    assert SPOILED[name][2] in spoiled_audits()[name].mismatch
 
 
 def test_a_wrong_descriptor_makes_a_rejected_row(monkeypatch):
@@ -144,7 +145,7 @@ def test_a_wrong_descriptor_makes_a_rejected_row(monkeypatch):
 def test_a_descriptor_is_known_only_if_every_path_brings_it(text, value):
     parts = (re.fullmatch(r"(@\S+)? ?(\S+) (.*)", part).groups("") for part in f"{text}; USE -".split("; "))
     code = [Line(16 * i, *part) for i, part in enumerate(parts)]
-    assert Constants(code).before(next(line for line in code if line.opcode == "USE"), "UR7") == value
+    assert RegisterValues(code).before(next(line for line in code if line.opcode == "USE"), "UR7") == value
 
 
 def test_tensor_memory_limits_the_blocks():

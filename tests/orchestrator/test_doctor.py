@@ -109,8 +109,8 @@ def test_without_a_usable_driver_the_points_are_skipped(examined, driver, words)
 def test_an_older_driver_or_volta_is_sent_to_cuda_12(cuda, model):
     if compiler.nvrtc_version().startswith("12"):
         pytest.skip("this is CUDA 12")
-    with pytest.raises(machine.Fault) as raised:
-        machine.nvrtc(machine.Driver(cuda, [GPUS[model]]))
+    with pytest.raises(machine.SetupError) as raised:
+        machine.nvrtc(machine.CudaDriver(cuda, [GPUS[model]]))
     assert "tcsweep[cuda12]" in raised.value.remedy
 
 

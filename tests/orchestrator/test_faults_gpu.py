@@ -49,7 +49,7 @@ class Saboteur:
     def launch(self, entry):
         import cupy
 
-        cubin, _ = compiler.compile_cubin(compiler.Kernel(SOURCE, entry, self.card.arch))
+        cubin = compiler.Kernel(SOURCE, entry, self.card.arch).compile().cubin
         # Both are kept, since unloading or freeing them would wait for the kernel.
         self.module, self.zero = cupy.cuda.Module(), cupy.zeros(1, "int32")
         self.module.load(cubin)

@@ -1,1 +1,1 @@
-"""Takes one stored point apart: `explain` and `profile`."""
+"""Looks for a cause: in one stored point for `explain` and `profile`, and in this machine for `doctor`."""

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import groupby
 
 from ...kernels.analysis import KernelBuilder, footprint
 from ...kernels.errors import NoMeasurement, Unavailable
@@ -24,47 +25,38 @@ SHOWN_LINES = 80  # of a loop, after runs of one opcode are folded
 def explain(point: str, store: Store = "runs", run: str | None = None, full: bool = False) -> str:
     """A text for each GPU model that has a row. It needs no GPU, and a compiler only for the loop's code."""
     stored = find_point(store, point, run)
-    texts = []
-    for row in stored.rows:
-        gpu, rebuilt = _gpu(row), Row()
-        lines = [f"{row['point_id']} on {row['gpu_name']}, run {row['run_id']}: {row['status']}"]
-        asked = ", ".join(f"{name} {value}" for name, value in stored.point.axes.items())
-        lines.append(f"  {labelled(row, asked)}")
-        if row["tile"] and "tile" not in stored.point.axes:
-            lines.append(f"  As planned: {conditions(row)}")
-        lines += [f"  {text}" for text in (row["reason"], ", ".join(row["flags"] or ())) if text]
-        analysis = None
-        try:
-            analysis = KernelBuilder(gpu).examine(stored.point, rebuilt)
-        except NoMeasurement as end:
-            lines += [f"  here: {end}"] * (str(end) != row["reason"])
-        except Unavailable as lack:
-            analysis = _as_stored(stored.point, gpu, row)
-            lines.append(f"  The loop's machine code is left out: {lack}")
-        if analysis:
-            if analysis.binary and row["sass_hash"] != rebuilt["sass_hash"]:
-                lines.append(
-                    f"  The row's SASS (NVRTC {row['nvrtc_version']}) differs from what is built here."
-                )
-            sections = {
-                "Timed loop": _loop(analysis, full) if analysis.binary else _stored_loop(analysis, row),
-                "Occupancy": _occupancy(analysis, gpu, row),
-                "Rate": _rate(analysis, gpu, row),
-                "Roofline": _roofline(analysis, gpu, row),
-                "What to change": advise(analysis, gpu, row),
-            }
-            for title, section in sections.items():
-                if body := [f"  {line}" for line in section]:
-                    lines += ["", title, *body]
-        texts.append("\n".join(lines))
-    return "\n\n\n".join(texts)
+    return "\n\n\n".join("\n".join(_lines(stored.point, row, full)) for row in stored.rows)
 
 
-def _gpu(row: Record) -> Gpu:
-    if row["gpu_model"] in gpus.GPUS:
-        return gpus.GPUS[row["gpu_model"]]
-    sm = int(row["arch"].removeprefix("sm_"))
-    return gpus.identify(row["gpu_name"], sm, row["sm_count"])
+def _lines(point: Point, row: Record, full: bool) -> Iterator[str]:
+    yield f"{row['point_id']} on {row['gpu_name']}, run {row['run_id']}: {row['status']}"
+    yield "  " + labelled(row, ", ".join(f"{name} {value}" for name, value in point.axes.items()))
+    if row["tile"] and "tile" not in point.axes:
+        yield f"  As planned: {conditions(row)}"
+    yield from (f"  {text}" for text in (row["reason"], ", ".join(row["flags"] or ())) if text)
+    gpu = gpus.GPUS.get(row["gpu_model"])
+    gpu = gpu or gpus.identify(row["gpu_name"], int(row["arch"].removeprefix("sm_")), row["sm_count"])
+    try:
+        analysis = KernelBuilder(gpu).examine(point, Row())
+    except NoMeasurement as end:
+        if str(end) != row["reason"]:
+            yield f"  here: {end}"
+        return
+    except Unavailable as lack:
+        analysis = _as_stored(point, gpu, row)
+        yield f"  The loop's machine code is left out: {lack}"
+    if analysis.binary and row["sass_hash"] != analysis.binary.sass_hash:
+        yield f"  The row's SASS (NVRTC {row['nvrtc_version']}) differs from what is built here."
+    sections = {
+        "Timed loop": _loop(analysis, row, full),
+        "Occupancy": _occupancy(analysis, gpu, row),
+        "Rate": _rate(analysis, gpu, row),
+        "Roofline": _roofline(analysis, gpu, row),
+        "What to change": advise(analysis, gpu, row),
+    }
+    for title, section in sections.items():
+        if body := [f"  {line}" for line in section]:
+            yield from ("", title, *body)
 
 
 def _as_stored(point: Point, gpu: Gpu, row: Record) -> Analysis:
@@ -79,40 +71,34 @@ def _as_stored(point: Point, gpu: Gpu, row: Record) -> Analysis:
     return Analysis(point, workload.settings(point.axes), plan, audit=audit)
 
 
-def _stored_loop(analysis: Analysis, row: Record) -> Iterator[str]:
-    if not analysis.audit:
+def _loop(analysis: Analysis, row: Record, full: bool) -> Iterator[str]:
+    audit = analysis.audit
+    if not audit:
         return
-    yield f"Tensor instructions: {row['tensor_opcode'] or 'none'}"
-    if row["audited"] is not None:
-        path = f"; path {row['path']}" if row["path"] else ""
-        yield f"Audit, as stored: {'holds' if row['audited'] else 'does not hold'} the counted work{path}"
-
-
-def _loop(analysis: Analysis, full: bool) -> Iterator[str]:
-    if not (audit := analysis.audit):
+    path = f"; path {audit.path}" if audit.path else ""
+    if not analysis.binary:
+        yield f"Tensor instructions: {row['tensor_opcode'] or 'none'}"
+        if row["audited"] is not None:
+            yield f"Audit, as stored: {'holds' if row['audited'] else 'does not hold'} the counted work{path}"
         return
-    lines = list(map(str, audit.loop)) if full else list(_folded(audit.loop))
-    yield from lines if full else lines[:SHOWN_LINES]
-    if len(lines) > SHOWN_LINES and not full:
-        yield f"... {len(lines) - SHOWN_LINES} more lines; --full prints them"
+    yield from map(str, audit.loop) if full else _folded(audit.loop)
     yield ""
     yield "A trip: " + ", ".join(f"{count} {opcode}" for opcode, count in audit.counts.most_common())
     if analysis.plan.expected:
-        path = f"; path {audit.path}" if audit.path else ""
-        yield f"Audit: {audit.objection or 'holds the counted work'}{path}"
+        yield f"Audit: {audit.mismatch or 'holds the counted work'}{path}"
 
 
-def _folded(loop: list[sass.Line]) -> Iterator[str]:
-    """Shows four of a run of one opcode, and no NOP."""
-    run: list[sass.Line] = []
-    for line in [*(line for line in loop if line.opcode != "NOP"), None]:
-        if run and (line is None or line.opcode != run[0].opcode):
-            yield from map(str, run[:4])
-            if len(run) > 4:
-                yield f"{'':13}... {len(run) - 4} more {run[0].opcode}"
-            run = []
-        if line:
-            run.append(line)
+def _folded(loop: list[sass.Line]) -> list[str]:
+    """The loop's first lines, with four of each run of one opcode, and no NOP."""
+    lines = []
+    for opcode, group in groupby((line for line in loop if line.opcode != "NOP"), lambda line: line.opcode):
+        run = list(group)
+        lines += map(str, run[:4])
+        if len(run) > 4:
+            lines.append(f"{'':13}... {len(run) - 4} more {opcode}")
+    if len(lines) > SHOWN_LINES:
+        lines[SHOWN_LINES:] = [f"... {len(lines) - SHOWN_LINES} more lines; --full prints them"]
+    return lines
 
 
 def _occupancy(analysis: Analysis, gpu: Gpu, row: Record) -> Iterator[str]:
@@ -151,18 +137,31 @@ def _rate(analysis: Analysis, gpu: Gpu, row: Record) -> Iterator[str]:
         ("measured", "cycles_per_instruction", "cycles an instruction, for one warp"),
         ("measured", "sm_clock_mhz", "MHz"),
     )
-    yield from (
-        f"{label:<9}{row[name]:9.{1 if row[name] >= 1 else 4}f} {unit}"
-        for label, name, unit in figures
-        if row[name]
-    )
+    for label, name, unit in figures:
+        if row[name]:
+            yield f"{label:<9}{row[name]:9.{1 if row[name] >= 1 else 4}f} {unit}"
     if analysis.audit and row["warps_per_sm"]:
         yield from WORKLOADS[analysis.point.workload].explain_model(analysis, gpu, row["warps_per_sm"])
 
 
 def _roofline(analysis: Analysis, gpu: Gpu, row: Record) -> Iterator[str]:
-    if roof := Roofline.of(analysis.plan, gpu, row):
-        yield from roof.explain(row["time_us"])
+    roof = Roofline.of(analysis.plan, gpu, row)
+    if not roof:
+        return
+    if roof.tflops:
+        work = f"{roof.flops / 1e9:,.3f} GFLOP at {roof.tflops:,.0f} TFLOP/s"
+        yield f"compute  {roof.compute_us:9.1f} µs for {work}"
+    if roof.gb_per_s:
+        yield f"memory   {roof.memory_us:9.1f} µs for {roof.bytes / 1e6:,.2f} MB at {roof.gb_per_s:,.0f} GB/s"
+    if time_us := row["time_us"]:
+        found = roof.columns(time_us)
+        rate = f", {found['gb_per_s']:,.0f} GB/s" if found["gb_per_s"] else ""
+        share = (
+            f", {found['fraction_of_roof']:.0%} of the roof: bound {found['bound']}"
+            if "bound" in found
+            else ""
+        )
+        yield f"measured {time_us:9.1f} µs{rate}{share}"
 
 
 def advise(analysis: Analysis, gpu: Gpu, row: Record) -> Iterator[str]:

@@ -10,17 +10,17 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from ...kernels.errors import BadInput, NoMeasurement, Unavailable
+from ...kernels.hardware import GPUS
 from ...kernels.point import Point
 from ...kernels.row import Row
 from ...kernels.toolchain import sass
-from ...kernels.toolchain.audit import count_opcodes
 from ...kernels.toolchain.user_source import kernel_name
 from ...kernels.workloads import WORKLOADS
-from ...kernels.workloads.custom.planner import entry_of, is_function
 
 OLDEST_NCU = (2020, 3, 1)  # before it, LDSM was not counted at all
 TENSOR, LDSM, LDS = "tensor instructions", "LDSM", "ordinary shared loads"
@@ -36,7 +36,7 @@ METRICS = {
 SCALAR_METRIC = "smsp__inst_executed_pipe_tensor_op_hmma_type_hfma2.sum"
 
 
-class Counter(NamedTuple):
+class CounterRow(NamedTuple):
     counter: str
     audit: float | None  # for occupancy, as launched
     ncu: float | None
@@ -57,17 +57,21 @@ def find_ncu() -> str:
     return path
 
 
-def profile(point: Point) -> list[Counter]:
-    """On this machine's first GPU, whose clocks are left alone."""
-    if (baseline := WORKLOADS[point.workload].baseline) and point.axes.get("instruction") == baseline[0]:
-        raise BadInput(f"{baseline[1]}'s kernels are not audited, so there is nothing to set counters beside")
-    if point.definition and is_function(point.definition):
-        raise BadInput(
-            "`profile` takes CUDA kernels; for a Python function, run ncu on a script that calls it"
-        )
-    ncu, entry = find_ncu(), f"regex:^{point.workload}"
-    if point.definition:
-        entry = kernel_name(entry_of(point.definition, WORKLOADS[point.workload].settings(point.axes)))
+def _kernel_name(point: Point) -> str:
+    """The name is the same on every GPU, so the first model on which the point can be planned gives it."""
+    for gpu in GPUS.values():
+        with suppress(NoMeasurement):
+            if kernel := WORKLOADS[point.workload].plan(point, gpu).kernel:
+                return kernel_name(kernel.entry)
+    raise BadInput(
+        "`profile` takes CUDA kernels that tcsweep compiles and audits, and this point has none; "
+        "for a library or a Python function, run ncu on a script that calls it"
+    )
+
+
+def profile(point: Point) -> list[CounterRow]:
+    """Profiles the point on this machine's first GPU, whose clocks are left alone."""
+    entry, ncu = _kernel_name(point), find_ncu()
     with tempfile.TemporaryDirectory() as folder:
         exchange = Path(folder, "point")
         exchange.write_bytes(pickle.dumps(point))
@@ -78,9 +82,7 @@ def profile(point: Point) -> list[Counter]:
         # A pattern asks for just those that the card has.
         metrics = "|".join(map(re.escape, [*METRICS.values(), SCALAR_METRIC]))
         command = [ncu, *options, "--metrics", f"regex:^({metrics})$", *child]
-        done = subprocess.run(
-            command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False
-        )
+        done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
         answer = pickle.loads(exchange.read_bytes())
     if "ERR_NVGPUCTRPERM" in done.stdout:
         raise Unavailable(
@@ -95,14 +97,14 @@ def profile(point: Point) -> list[Counter]:
     return compare(answer, values)
 
 
-def compare(expected: dict[str, float], values: dict[str, float]) -> list[Counter]:
-    """`expected` is keyed by counter, and `values` by ncu's metric."""
+def compare(expected: dict[str, float], values: dict[str, float]) -> list[CounterRow]:
+    """Pairs the audit's counts, which are keyed by counter, with ncu's values, which are keyed by metric."""
     counters = []
     for name, metric in METRICS.items():
         value = values.get(metric)
         if name == TENSOR and value and values.get(SCALAR_METRIC):
             value, metric = value - values[SCALAR_METRIC], f"{metric} - {SCALAR_METRIC}"
-        counters.append(Counter(name, expected.get(name), value, metric))
+        counters.append(CounterRow(name, expected.get(name), value, metric))
     return counters
 
 
@@ -127,11 +129,11 @@ def _launch_profiled(point: Point) -> dict[str, float]:
     counts = {OCCUPANCY: 100 * row["occupancy"]}
     if plan.warp_trips:
         counts[TENSOR] = sum(audit.tensor_counts.values()) * plan.warp_trips
+        # Each warp also fetches its first operands once, before the loop.
+        before = [line for line in analysis.binary.code if line.address < audit.loop[0].address]
         for name, opcode in ((LDSM, "LDSM"), (LDS, "LDS")):
-            # Each warp also fetches its first operands once, before the loop.
-            before = [line for line in analysis.binary.code if line.address < audit.loop[0].address]
-            first = count_opcodes(sass.executed(before, before), opcode)
-            counts[name] = audit.count(opcode) * plan.warp_trips + first * plan.blocks * plan.warps
+            first = sass.count_opcodes(sass.executed(before, before), opcode) * plan.blocks * plan.warps
+            counts[name] = first + sass.count_opcodes(audit.counts, opcode) * plan.warp_trips
     return counts
 
 

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from ...hardware import PARTITIONS, Gpu
 from ...plan import Analysis
-from ...roofline import Record, Roofline, advise_launch, idle_sms, is_at_memory_roof, last_wave
+from ...roofline import Record, Roofline
 from ...row import Flag
+from ..advice import advise_launch, idle_sms, is_at_memory_roof, last_wave
 
 
 def advise(analysis: Analysis, gpu: Gpu, row: Record) -> Iterator[str]:

@@ -13,7 +13,7 @@ from ...hardware import Gpu, ceil_div, natural_accumulator
 from ...hardware.occupancy import MAX_WARPS_PER_BLOCK
 from ...plan import Plan
 from ...row import Row
-from ...toolchain import Audit, Binary, Expected
+from ...toolchain import Audit, Binary, ExpectedWork
 from ...toolchain.user_source import UserSource, without_comments
 from .arguments import Argument, Numbers, TensorMap
 from .labels import check_labels
@@ -82,7 +82,7 @@ def plan(
     }
     work = UserPlan(
         kernel=None,
-        expected=Expected(input_type=input_type, opcodes=counts) if counts else None,
+        expected=ExpectedWork(input_type=input_type, opcodes=counts) if counts else None,
         flops=flops,
         bytes=float(traffic),
         bytes_are_guessed=not stated,

@@ -13,7 +13,7 @@ from ...point import Point, Timing
 from ..base import ACCUMULATE_TYPE, FILL, INPUT_TYPE, MODE, Workload
 from . import advice, hopper, llm, mma, wmma
 from .layout import Layout
-from .tiling import GemmPlan
+from .tiling import GemmPlan, peak_column
 
 _OUTPUTS = {"f16": "f16", "bf16": "bf16", "tf32": "f32", "s8": "s32", "e4m3": "bf16", "e5m2": "bf16"}
 _FORM = ("instruction", "input_type", "accumulate_type", "output_type")
@@ -122,7 +122,7 @@ class Gemm(Workload):
     def point(
         self, axes: Settings, timing: Timing | None = None, definition: Mapping[str, Any] | None = None
     ) -> Point:
-        """Stores of format 1 and 2 have wgmma with overlap, under ids that do not state it."""
+        """A wgmma point's id states `overlap` only if false, since formats 1 and 2 always had it."""
         point = super().point(axes, timing, definition)
         return replace(point, inverted="overlap") if axes.get("instruction") == "wgmma" else point
 
@@ -156,13 +156,36 @@ class Gemm(Workload):
         return 0.15 + settings.get("batch", 1) * m * n * k * 2e-13
 
     def plan(self, point: Point, gpu: Gpu) -> GemmPlan:
-        return plan(self.settings(point.axes), gpu)
+        settings = self.settings(point.axes)
+        layout = Layout.of(settings)
+        first = _FIRST_SM[layout.input_type]
+        if gpu.sm < first:
+            raise Unsupported(
+                f"a GEMM in {layout.input_type} needs sm_{first} or later; this GPU is {gpu.arch}"
+            )
+        if layout.groups > 1 and (layout.batch > 1 or layout.order[0] == "n"):
+            raise Unsupported(
+                "`groups` shares out the rows of one A whose K is contiguous: batch 1, layout tn or tt"
+            )
+        if gpu.memory_bytes and layout.total_bytes > gpu.memory_bytes:
+            raise Infeasible(
+                f"the matrices and their f64 reference need {layout.total_bytes / 2**30:.1f} GiB, "
+                f"and the card has {gpu.memory_bytes / 2**30:.1f}; a smaller shape would fit"
+            )
+        if settings["instruction"] == "cublas":
+            if layout.input_type == "e5m2":
+                raise Unsupported("cuBLAS does not multiply e5m2 by e5m2")
+            return GemmPlan(kernel=None, layout=layout, columns=peak_column(layout, gpu))
+        return _PLANNERS[settings["instruction"]](layout, settings, gpu)
 
     def guess_us(self, point: Point, gpu: Gpu) -> float | None:
         return self.plan(point, gpu).expected_us
 
     def layers(self, config: Any, tensor_parallel: int) -> list[dict[str, Value]]:
         return llm.layers(config, tensor_parallel)
+
+    def smoke_tests(self, gpu: Gpu) -> dict[str, Point]:
+        return {"cublas": self.point({"instruction": "cublas", "shape": "m2048n2048k2048"})}
 
     def written_bytes(self, plan: Plan) -> float:
         assert isinstance(plan, GemmPlan)
@@ -171,23 +194,3 @@ class Gemm(Workload):
     def advise(self, analysis: Analysis, gpu: Gpu, row: Mapping[str, Any]) -> Iterator[str]:
         assert isinstance(analysis.plan, GemmPlan)
         return advice.advise(analysis.plan, gpu, row)
-
-
-def plan(settings: Settings, gpu: Gpu) -> GemmPlan:
-    layout = Layout.of(settings)
-    if gpu.sm < (first := _FIRST_SM[layout.input_type]):
-        raise Unsupported(f"a GEMM in {layout.input_type} needs sm_{first} or later; this GPU is {gpu.arch}")
-    if layout.groups > 1 and (layout.batch > 1 or layout.order[0] == "n"):
-        raise Unsupported(
-            "`groups` shares out the rows of one A whose K is contiguous: batch 1, layout tn or tt"
-        )
-    if gpu.memory_bytes and layout.total_bytes > gpu.memory_bytes:
-        raise Infeasible(
-            f"the matrices and their f64 reference need {layout.total_bytes / 2**30:.1f} GiB, "
-            f"and the card has {gpu.memory_bytes / 2**30:.1f}; a smaller shape would fit"
-        )
-    if settings["instruction"] == "cublas":
-        if layout.input_type == "e5m2":
-            raise Unsupported("cuBLAS does not multiply e5m2 by e5m2")
-        return GemmPlan(kernel=None, layout=layout, columns=layout.columns(gpu))
-    return _PLANNERS[settings["instruction"]](layout, settings, gpu)

@@ -3,18 +3,10 @@
 from collections.abc import Iterator
 
 from ...hardware import Gpu
-from ...roofline import (
-    AT_MEMORY_ROOF,
-    LAUNCH_US,
-    Record,
-    Roofline,
-    advise_launch,
-    idle_sms,
-    is_at_memory_roof,
-    last_wave,
-)
+from ...roofline import Record, Roofline
 from ...row import Flag
-from ..base import NEARLY_ALL
+from .. import advice
+from ..advice import AT_MEMORY_ROOF, LAUNCH_US, NEARLY_ALL, is_at_memory_roof
 from . import hopper
 from .tiling import GemmPlan
 
@@ -29,7 +21,7 @@ _PLANNED += ("warps_per_block", "blocks_per_sm")
 def advise(plan: GemmPlan, gpu: Gpu, row: Record) -> Iterator[str]:
     roof = Roofline.of(plan, gpu, row)
     assert roof, "every GEMM states its traffic"
-    yield from advise_launch(roof, row)
+    yield from advice.advise_launch(roof, row)
     if Flag.SEVERAL_CALLS in (row.get("flags") or ()) and gpu.sm == 90:
         yield "cuBLAS needs a sequence of calls for this form, and instruction: wgmma does it in one launch."
     if roof.is_lower_in_memory:
@@ -39,7 +31,7 @@ def advise(plan: GemmPlan, gpu: Gpu, row: Record) -> Iterator[str]:
 
 
 def _for_memory(roof: Roofline, plan: GemmPlan, gpu: Gpu, row: Record) -> Iterator[str]:
-    """Padding costs nothing here, since the tensor cores wait anyway."""
+    """Advice under the memory's roof. Padding costs nothing there, since the tensor cores wait anyway."""
     layout, time_us = plan.layout, row.get("time_us")
     if is_at_memory_roof(roof, row):
         yield "It moves its bytes about as fast as the memory can, so no tile helps: only fewer bytes do."
@@ -50,12 +42,8 @@ def _for_memory(roof: Roofline, plan: GemmPlan, gpu: Gpu, row: Record) -> Iterat
     elif time_us:
         remedy = _tuning(plan, gpu, row, "try more stages")
         yield f"It draws {roof.memory_us / time_us:.0%} of the memory's bandwidth: {remedy}."
-    if (
-        row.get("overlap")
-        and row.get("prefetch") == 0
-        and layout.groups == 1
-        and not is_at_memory_roof(roof, row)
-    ):
+    could_prefetch = row.get("overlap") and row.get("prefetch") == 0 and layout.groups == 1
+    if could_prefetch and not is_at_memory_roof(roof, row):
         yield "Where B is weights, `prefetch` can load its first stages during the launch ahead."
     (_, n, k), bs = layout.shape, layout.row_counts.total()
     if layout.element_bytes > 1 and 2 * layout.d_rows * n * layout.output_bytes < roof.bytes:
@@ -64,7 +52,8 @@ def _for_memory(roof: Roofline, plan: GemmPlan, gpu: Gpu, row: Record) -> Iterat
     # More rows add work, and bytes of A and D.
     of_rows = layout.d_rows * (k * layout.element_bytes + n * layout.output_bytes)
     by_bytes = 1 + (LITTLE_MORE - 1) * roof.bytes / of_rows
-    if roof.compute_us and (times := min(roof.memory_us / roof.compute_us, by_bytes)) >= 2:
+    times = min(roof.memory_us / roof.compute_us, by_bytes) if roof.compute_us else 0
+    if times >= 2:
         rows = float(f"{layout.d_rows / bs * times:.2g}")
         each = "a group" if layout.groups > 1 else "in M"
         yield f"Reading B takes most of the time, so up to about {rows:,.0f} rows {each} cost little more."
@@ -72,13 +61,13 @@ def _for_memory(roof: Roofline, plan: GemmPlan, gpu: Gpu, row: Record) -> Iterat
 
 def _for_compute(roof: Roofline, plan: GemmPlan, gpu: Gpu, row: Record) -> Iterator[str]:
     layout, name, is_split = plan.layout, row["instruction"], (row.get("split_k") or 1) > 1
-    found = []
+    wave, useful, found = advice.last_wave(row.get("waves")), row.get("useful_fraction"), []
     if idle := _idle(gpu, row):
         found.append(f"{idle}: {_more_blocks(plan, gpu, row)}.")
-    elif (wave := last_wave(row.get("waves"))) and not is_split:
+    elif wave and not is_split:
         remedy = _tuning(plan, gpu, row, "try another tile")
         found.append(f"{wave}: {'choose M and N that fill the last' if name == 'cublas' else remedy}.")
-    if (useful := row.get("useful_fraction")) and useful < NEARLY_ALL:
+    if useful and useful < NEARLY_ALL:
         each = "each group's rows" if layout.groups > 1 else "the shape"
         remedy = "cuBLAS refused these sizes" if name == "cublas" else f"use a tile that divides {each}"
         found.append(f"{1 - useful:.0%} of the tensor work is padding: {remedy}.")
@@ -90,8 +79,8 @@ def _for_compute(roof: Roofline, plan: GemmPlan, gpu: Gpu, row: Record) -> Itera
     elif gpu.sm >= 80 and name == "wmma":
         found.append("Each warp reads its own operands from global memory: use instruction: mma.")
     yield from found
-    if not found and roof.compute_us and (time_us := row.get("time_us")):
-        yield _what_is_left(roof.compute_us / time_us, plan, gpu, row)
+    if not found and roof.compute_us and row.get("time_us"):
+        yield _what_is_left(roof.compute_us / row["time_us"], plan, gpu, row)
 
 
 def _what_is_left(share: float, plan: GemmPlan, gpu: Gpu, row: Record) -> str:
@@ -99,32 +88,32 @@ def _what_is_left(share: float, plan: GemmPlan, gpu: Gpu, row: Record) -> str:
     if clock and rated and clock < NEARLY_ALL * rated:
         return f"The card ran at {clock:,.0f} MHz, and its peak is for {rated:,.0f}: see its power limit."
     if share >= AT_PEAK:
-        narrower = ": a narrower input_type has a higher one" * (
-            plan.layout.element_bytes > 1 and gpu.sm >= 75
-        )
+        has_narrower = plan.layout.element_bytes > 1 and gpu.sm >= 75
+        narrower = ": a narrower input_type has a higher one" if has_narrower else ""
         return f"It is about as near the tensor cores' peak as a GEMM comes{narrower}."
     remedy = _tuning(plan, gpu, row, "try a larger tile, or more stages")
     return f"It reaches {share:.0%} of the peak: {remedy}."
 
 
 def _idle(gpu: Gpu, row: Record) -> str | None:
-    """Not where more blocks would need as many waves, nor where several calls may run side by side."""
+    """Says so if SMs are idle, unless more blocks would need more waves or calls may run side by side."""
     is_whole = (row.get("waves") or 0) <= 1 and Flag.SEVERAL_CALLS not in (row.get("flags") or ())
-    return idle_sms(gpu, row) if is_whole else None
+    return advice.idle_sms(gpu, row) if is_whole else None
 
 
 def _more_blocks(plan: GemmPlan, gpu: Gpu, row: Record) -> str:
-    return (
-        "use a smaller tile"
-        if row["instruction"] == "wmma"
-        else _tuning(plan, gpu, row, "use a smaller tile")
-    )
+    remedy = "use a smaller tile"
+    return remedy if row["instruction"] == "wmma" else _tuning(plan, gpu, row, remedy)
 
 
 def _tuning(plan: GemmPlan, gpu: Gpu, row: Record, for_mma: str) -> str:
-    """wgmma's planner has already weighed the usual remedies, unless the spec set those axes itself."""
+    """What to tune. wgmma's planner has weighed the usual remedies, unless the spec set those axes."""
+    if row["instruction"] == "mma":
+        return for_mma
     if row["instruction"] != "wgmma":
-        return for_mma if row["instruction"] == "mma" else _another(gpu)
+        if gpu.sm == 90:
+            return "try instruction: wgmma, whose tile and split_k can be set"
+        return "try instruction: mma, whose tile can be set" if gpu.sm >= 80 else "try another implementation"
     free = hopper.plan(plan.layout, {}, gpu)
     chosen = {**free.columns, "blocks_per_sm": free.blocks_per_sm}
     changes = [
@@ -133,9 +122,3 @@ def _tuning(plan: GemmPlan, gpu: Gpu, row: Record, for_mma: str) -> str:
     if changes and (plan.expected_us or 0) > CLEAR_GAIN * (free.expected_us or 0):
         return f"the planner's own choice should be faster, with {', '.join(changes)}"
     return "the planner knows no faster settings, but a `search` over tile, cluster and split_k may find some"
-
-
-def _another(gpu: Gpu) -> str:
-    if gpu.sm == 90:
-        return "try instruction: wgmma, whose tile and split_k can be set"
-    return "try instruction: mma, whose tile can be set" if gpu.sm >= 80 else "try another implementation"

@@ -29,7 +29,7 @@ class Columns(NamedTuple):
 
 
 def columns(k: int, variant: int, is_short: bool = False) -> Columns:
-    """The two variants have runs of different lengths, and keep opposite ends of K."""
+    """The columns for a K. The two variants have runs of different lengths, and keep opposite ends."""
     run, least = (SHORT_RUNS[variant], FEW_KEPT) if is_short else (RUNS[variant], KEPT)
     kept = min(k, least + (k - least) % 2)
     whole, rest = divmod((k - kept) // 2, run)

@@ -6,16 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
 from math import sqrt
-from typing import NamedTuple, TypeVar, cast
+from typing import NamedTuple
 
-from ... import instructions
 from ...axes import Settings, Shape
-from ...errors import Unsupported
-from ...hardware import DTYPES, FP8, SEED, Gpu, ceil_div, round_up
-from ...instructions.base import Instruction
-from ...row import Row
+from ...hardware import DTYPES, FP8, SEED, ceil_div, round_up
 
-Form = TypeVar("Form", bound=Instruction)
 # The most that rounding to a type can cost, relative to the value.
 ROUNDING = {"f16": 2.0**-11, "bf16": 2.0**-8, "f32": 2.0**-24, "s32": 0.0}
 SCALE_BLOCK = 128
@@ -33,7 +28,7 @@ class Operand(NamedTuple):
 
     @property
     def steps(self) -> tuple[int, int]:
-        """To the next row, and to the next K."""
+        """The elements to the next row, and to the next K."""
         return (self.stride, 1) if self.across == 1 else (1, self.across)
 
 
@@ -49,7 +44,7 @@ class Product(NamedTuple):
 
 
 def share_out(rows: int, groups: int, routing: str) -> list[int]:
-    """Skewed shares are drawn from an exponential distribution, and an eighth of them are then emptied."""
+    """Each group's rows. Skewed shares follow an exponential distribution, and an eighth are emptied."""
     weights = [1] * groups
     if routing == "skewed" and groups > 1:
         rng = random.Random(SEED)
@@ -89,7 +84,7 @@ class Layout:
 
     @cached_property
     def rows(self) -> list[int]:
-        """Of each member or group."""
+        """The rows of each member or group."""
         return share_out(self.shape.m, self.groups, self.routing) * self.batch
 
     @cached_property
@@ -99,7 +94,7 @@ class Layout:
 
     @cached_property
     def products(self) -> list[Product]:
-        """Those that have rows."""
+        """The products that have rows."""
         d_rows = accumulate(self.rows, initial=0)
         a_scales = accumulate((round_up(rows, 4) * self.scales_along_k for rows in self.rows), initial=0)
         b_scales = self.b.scales // len(self.rows)
@@ -117,7 +112,7 @@ class Layout:
 
     @cached_property
     def a(self) -> Operand:
-        """A product's scales are [K block][row], with its rows padded to 4: cuBLAS's order."""
+        """Where A lies. A product's scales are [K block][row], with its rows padded to 4: cuBLAS's order."""
         scales = self.scales_along_k * sum(round_up(rows, 4) for rows in self.rows)
         if self.order[0] == "t":
             return Operand(self._d_room, self.shape.m, self.stride, 1, scales)
@@ -126,7 +121,7 @@ class Layout:
 
     @cached_property
     def b(self) -> Operand:
-        """A product's block scales are [N block][K block], with the K blocks padded to 4."""
+        """Where B lies. A product's block scales are [N block][K block], with the K blocks padded to 4."""
         is_across, count = self.order[1] == "t", len(self.rows)
         pitch = round_up(self.shape.n, 128 // self.element_bytes if is_across else 16)
         scales = pitch * self.scales_along_k
@@ -156,8 +151,8 @@ class Layout:
 
     @property
     def _d_room(self) -> int:
-        """Rows. For block scales cuBLAS takes them in fours, so the last product may pass its end by 3."""
-        return round_up(self.d_rows + 3 * (self.scaling == "block"), 16)
+        """D's rows with padding. For block scales cuBLAS takes rows in fours, and may pass the end by 3."""
+        return round_up(self.d_rows + (3 if self.scaling == "block" else 0), 16)
 
     @property
     def d_stride(self) -> int:
@@ -168,7 +163,7 @@ class Layout:
         return self.d_stride * self.output_bytes
 
     def scales_at(self, operand: Operand) -> int:
-        """In bytes from the operand's start."""
+        """Where its scales begin, in bytes from the operand's start."""
         return operand.rows * self.row_bytes
 
     def bytes_of(self, operand: Operand) -> int:
@@ -208,7 +203,7 @@ class Layout:
         """What the accumulator may cost, relative to the largest answer.
 
         Rounding errors add as a random walk. Those of truncation, which is how tensor cores add into f32,
-        add in proportion to the steps. At a long K this proves little, which is what exact.py is for.
+        add in proportion to the steps. At a long K this proves little; hence exact_operands.py.
         """
         if self.accumulate_type == "s32":
             return 0.0
@@ -218,18 +213,5 @@ class Layout:
         else:
             summing = 2.0**-22 * (4 + steps)
         if self.input_type in FP8:
-            summing += 2.0**-13 * (16 + steps * self.fast_accumulate)
+            summing += 2.0**-13 * (16 + steps if self.fast_accumulate else 16)
         return min(summing, 0.5)
-
-    def columns(self, gpu: Gpu) -> Row:
-        return {"peak_fma_per_clk_per_sm": gpu.peak(self.input_type, self.accumulate_type)}
-
-    def instruction(self, family: type[Form] | str, m: int, n: int, gpu: Gpu, k_bytes: int = 32) -> Form:
-        name = family if isinstance(family, str) else family.__name__.lower()
-        shape = Shape(m, n, k_bytes // self.element_bytes)
-        op = instructions.find(name, str(shape), self.input_type, self.accumulate_type)
-        if not op or not op.runs_on(gpu.sm):
-            raise Unsupported(
-                f"this GEMM is built on {name} {shape} {self.input_type}, which {gpu.arch} lacks"
-            )
-        return cast(Form, op)

@@ -5,18 +5,10 @@ from ...errors import Infeasible, Unsupported
 from ...hardware import DTYPES, PARTITIONS, Gpu, ceil_div
 from ...hardware.occupancy import MAX_WARPS_PER_BLOCK, REGISTERS_PER_PARTITION
 from ...instructions.mma import Mma
-from ...toolchain import Expected
+from ...toolchain import ExpectedWork
+from . import tiling
 from .layout import Layout
-from .tiling import (
-    GemmPlan,
-    asked_tile,
-    kernel,
-    require_forms,
-    require_stages,
-    smem_for,
-    tiles_of,
-    tiling_columns,
-)
+from .tiling import GemmPlan, smem_for, tiles_of
 
 _TILES = ((128, 256), (128, 128), (64, 128), (128, 64), (64, 64), (32, 64), (64, 32), (32, 32))
 _LOAD_COST = 48  # of a tile's row, in sums; rough, since only the order of the tiles matters
@@ -28,17 +20,17 @@ def plan(layout: Layout, settings: Settings, gpu: Gpu) -> GemmPlan:
         raise Unsupported(
             f"the mma GEMM needs cp.async, from sm_80 on; this GPU is {gpu.arch}, where wmma runs"
         )
-    require_forms("mma", layout, has=("layout", "batch"))
-    if tile := asked_tile(settings):
+    tiling.require_forms("mma", layout, has=("layout", "batch"))
+    if tile := tiling.asked_tile(settings):
         return _plan(layout, settings, gpu, tile)
     tiles = [Shape(m, n, k_bytes // layout.element_bytes) for m, n in _TILES for k_bytes in (128, 64)]
-    refusals = []
+    errors = []
     for tile in sorted(tiles, key=lambda tile: _cost(layout, tile, gpu)):
         try:
             return _plan(layout, settings, gpu, tile)
-        except Infeasible as refusal:
-            refusals.append(refusal)
-    raise refusals[-1]
+        except Infeasible as error:
+            errors.append(error)
+    raise errors[-1]
 
 
 def _cost(layout: Layout, tile: Shape, gpu: Gpu) -> float:
@@ -48,7 +40,7 @@ def _cost(layout: Layout, tile: Shape, gpu: Gpu) -> float:
 
 
 def _plan(layout: Layout, settings: Settings, gpu: Gpu, tile: Shape) -> GemmPlan:
-    op = layout.instruction(Mma, 16, 8, gpu)
+    op = tiling.instruction(Mma, Shape(16, 8, 32 // layout.element_bytes), layout, gpu)
     k_bytes = tile.k * layout.element_bytes
     if tile.m % 16 or tile.n % 16 or k_bytes not in (64, 128):
         k = 128 // layout.element_bytes
@@ -73,27 +65,29 @@ def _plan(layout: Layout, settings: Settings, gpu: Gpu, tile: Shape) -> GemmPlan
     # A block of few warps leaves room for a second one, which computes while the first waits.
     sharing = asked_blocks or (2 if warps <= 4 and 3 * stage_bytes <= smem_for(gpu, 2) else 1)
     stages = settings.get("stages") or max(3, min(4, smem_for(gpu, sharing) // stage_bytes))
-    require_stages(stages, stage_bytes, smem_for(gpu, blocks_per_sm), blocks_per_sm)
+    room = smem_for(gpu, blocks_per_sm)
+    if stages * stage_bytes > room:
+        remedy = f"stages {room // stage_bytes}" if room >= 2 * stage_bytes else "a smaller tile"
+        raise Infeasible(f"{tiling.shortage(stages, stage_bytes, room, blocks_per_sm)}; {remedy} would fit")
 
     blocks = tiles_of(layout, tile)
     constants = {"TILE_M": tile.m, "TILE_N": tile.n, "TILE_K_BYTES": k_bytes, "STAGES": stages}
     constants |= {"WARP_M": warp_m, "WARP_N": warp_n}
-    members = [op.issue(gpu.sm)]
-    expected = Expected(warp_m * warp_n * tile.k, op.input_type, (warp_m + warp_n) * k_bytes)
+    expected = ExpectedWork(warp_m * warp_n * tile.k, op.input_type, (warp_m + warp_n) * k_bytes)
     return GemmPlan(
-        kernel=kernel(
-            "gemm_mma", op, layout, constants, members, gpu, threads=32 * warps, blocks_per_sm=blocks_per_sm
+        kernel=tiling.kernel(
+            "gemm_mma", op, layout, constants, [op.issue(gpu.sm)], gpu, warps, blocks_per_sm
         ),
         expected=expected,
         grid=(blocks,),
         block=(32 * warps,),
         # Unused shared memory keeps further blocks out.
-        dynamic_smem_bytes=smem_for(gpu, asked_blocks) if asked_blocks else stages * stage_bytes,
+        dynamic_smem_bytes=room if asked_blocks else stages * stage_bytes,
         blocks_per_sm=asked_blocks,
         layout=layout,
         warp_trips=blocks * warps * ceil_div(layout.shape.k, tile.k),
         k_tiles=ceil_div(layout.shape.k, tile.k),
-        columns=tiling_columns(layout, gpu, tile, tile, warps, blocks)
+        columns=tiling.tiling_columns(layout, gpu, tile, tile, warps, blocks)
         | {"stages": stages, "load_bytes_per_instruction": expected.load_bytes * op.fma / expected.fma},
     )
 
@@ -120,7 +114,8 @@ def _default_warps(tile: Shape) -> int:
 
 def _warp_tile(tile: Shape, warps: int) -> tuple[int, int]:
     """The squarest split, which loads least."""
-    if not (parts := _warp_tiles(tile, warps)):
+    parts = _warp_tiles(tile, warps)
+    if not parts:
         raise Infeasible(
             f"{tile} must split into parts of 16s for an even number of warps, and does not for {warps}; "
             f"warps_per_block {_default_warps(tile)} would fit"

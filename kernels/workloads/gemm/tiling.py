@@ -2,16 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
+from ... import instructions
 from ...axes import Settings, Shape
-from ...errors import Infeasible, Unsupported
+from ...errors import Unsupported
 from ...hardware import Gpu, ceil_div, round_up
-from ...instructions import ptx
 from ...instructions.base import Instruction
 from ...plan import Plan
 from ...row import Row
 from ...toolchain import Kernel
 from .layout import Layout
+
+Form = TypeVar("Form", bound=Instruction)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,8 +39,16 @@ def require_forms(name: str, layout: Layout, *, has: Sequence[str] = ()) -> None
         raise Unsupported(f"{name} transposes only 16-bit operands, so {layout.input_type} needs layout tn")
 
 
+def instruction(family: type[Form], shape: Shape, layout: Layout, gpu: Gpu) -> Form:
+    name = family.__name__.lower()
+    op = instructions.find(name, str(shape), layout.input_type, layout.accumulate_type)
+    if not isinstance(op, family) or not op.runs_on(gpu.sm):
+        raise Unsupported(f"this GEMM is built on {name} {shape} {layout.input_type}, which {gpu.arch} lacks")
+    return op
+
+
 def tiles_of(layout: Layout, tile: Shape) -> int:
-    """Over all products."""
+    """How many such tiles cover all products."""
     down = sum(ceil_div(rows, tile.m) * count for rows, count in layout.row_counts.items())
     return down * ceil_div(layout.shape.n, tile.n)
 
@@ -46,10 +57,14 @@ def asked_tile(settings: Settings) -> Shape | None:
     return Shape.parse(settings["tile"]) if "tile" in settings else None
 
 
+def peak_column(layout: Layout, gpu: Gpu) -> Row:
+    return {"peak_fma_per_clk_per_sm": gpu.peak(layout.input_type, layout.accumulate_type)}
+
+
 def tiling_columns(layout: Layout, gpu: Gpu, tile: Shape, issued: Shape, warps: int, blocks: int) -> Row:
-    """`issued` is the unit to which the tensor work is padded."""
+    """The columns of any tiled kernel. `issued` is the unit to which the tensor work is padded."""
     padded = tiles_of(layout, issued) * issued.m * issued.n * round_up(layout.shape.k, issued.k)
-    return layout.columns(gpu) | {
+    return peak_column(layout, gpu) | {
         "tile": str(tile),
         "warps_per_block": warps,
         "grid_blocks": blocks,
@@ -64,18 +79,9 @@ def smem_for(gpu: Gpu, blocks_per_sm: int) -> int:
 
 def shortage(stages: int, stage_bytes: int, room: int, blocks_per_sm: int, purpose: str = "") -> str:
     """Why the stages do not fit in `room`."""
-    sharing = f" with {blocks_per_sm} blocks an SM" * (blocks_per_sm > 1)
-    return (
-        f"{stages} stages need {stages * stage_bytes / 1024:g} KiB of shared memory{purpose}, and "
-        f"{room // 1024} are free{sharing}"
-    )
-
-
-def require_stages(stages: int, stage_bytes: int, room: int, blocks_per_sm: int) -> None:
-    if stages * stage_bytes > room:
-        fitting = room // stage_bytes
-        remedy = f"stages {fitting}" if fitting >= 2 else "a smaller tile"
-        raise Infeasible(f"{shortage(stages, stage_bytes, room, blocks_per_sm)}; {remedy} would fit")
+    sharing = f" with {blocks_per_sm} blocks an SM" if blocks_per_sm > 1 else ""
+    needed = f"{stages * stage_bytes / 1024:g} KiB of shared memory{purpose}"
+    return f"{stages} stages need {needed}, and {room // 1024} are free{sharing}"
 
 
 def kernel(
@@ -85,22 +91,15 @@ def kernel(
     constants: Mapping[str, int],
     members: Sequence[str],
     gpu: Gpu,
-    *,
-    threads: int,
-    blocks_per_sm: int,
-    cluster: int | None = None,
+    warps: int,
+    blocks_per_sm: int = 1,
+    structs: Sequence[str] = ("Gemm",),
 ) -> Kernel:
-    """The shape is no part of the source, so one kernel serves every shape with its settings."""
+    """The kernel of `name`.cuh, whose parameters are the `structs`. It serves every shape."""
     types = {"ACCUMULATOR": layout.accumulate_type.upper(), "OUTPUT": layout.output_type.upper()}
     form = {"A_ACROSS": layout.a.across > 1, "B_ACROSS": layout.b.across > 1, "BATCHED": layout.batch > 1}
-    struct = ptx.struct(op, {**types, **form, "THREADS": threads, **constants}, members)
-    attributes = f"__launch_bounds__({threads}, {blocks_per_sm})"
-    parameters, arguments = "const __grid_constant__ Gemm gemm", "gemm"
-    if cluster:  # the Hopper GEMM, whose launch gives the size
-        parameters += ", const __grid_constant__ Schedule schedule, const __grid_constant__ Maps maps"
-        arguments += ", schedule, maps"
-    source = (
-        f'#include "{name}.cuh"\n{struct}'
-        f'extern "C" __global__ void {attributes} gemm({parameters}) {{ {name}<Op>({arguments}); }}\n'
-    )
-    return Kernel(source, "gemm", gpu.target)
+    struct = op.struct({**types, **form, "THREADS": 32 * warps, **constants}, members)
+    parameters = ", ".join(f"const __grid_constant__ {one} {one.lower()}" for one in structs)
+    head = f'extern "C" __global__ void __launch_bounds__({32 * warps}, {blocks_per_sm}) gemm({parameters})'
+    body = f"{name}<Op>({', '.join(structs).lower()});"
+    return Kernel(f'#include "{name}.cuh"\n{struct}{head} {{ {body} }}\n', "gemm", gpu.target)

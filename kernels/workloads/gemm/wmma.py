@@ -7,14 +7,23 @@ from ...errors import Infeasible
 from ...hardware import DTYPES, Gpu, ceil_div
 from ...hardware.occupancy import MAX_WARPS_PER_BLOCK
 from ...instructions.wmma import Wmma
-from ...toolchain import Expected
+from ...toolchain import ExpectedWork
 from .layout import Layout
-from .tiling import GemmPlan, asked_tile, kernel, require_forms, smem_for, tiling_columns
+from .tiling import (
+    GemmPlan,
+    asked_tile,
+    instruction,
+    kernel,
+    require_forms,
+    smem_for,
+    tiles_of,
+    tiling_columns,
+)
 
 
 def plan(layout: Layout, settings: Settings, gpu: Gpu) -> GemmPlan:
     require_forms("wmma", layout)
-    op = layout.instruction(Wmma, 16, 16, gpu, k_bytes=min(32, 16 * layout.element_bytes))
+    op = instruction(Wmma, Shape(16, 16, min(16, 32 // layout.element_bytes)), layout, gpu)
     tile = asked_tile(settings) or _squarest(settings.get("warps_per_block", 16), op.shape.k)
     warps = tile.m * tile.n // 256
     if tile.m % 16 or tile.n % 16 or tile.k != op.shape.k or warps > MAX_WARPS_PER_BLOCK:
@@ -27,13 +36,13 @@ def plan(layout: Layout, settings: Settings, gpu: Gpu) -> GemmPlan:
 
     blocks_per_sm = settings.get("blocks_per_sm")
     staged_bytes = warps * 256 * DTYPES[layout.accumulate_type].bits // 8
-    blocks = ceil_div(layout.shape.m, tile.m) * ceil_div(layout.shape.n, tile.n)
+    blocks = tiles_of(layout, tile)
     constants = {"TILE_M": tile.m, "TILE_N": tile.n, "TILE_K_BYTES": op.b_row_bytes}
     members = [op.issue(gpu.sm), op.store(), *(op.load(x, "global") for x in "ab")]
     loaded = 32 * op.b_row_bytes
     return GemmPlan(
-        kernel=kernel("gemm_wmma", op, layout, constants, members, gpu, threads=32 * warps, blocks_per_sm=1),
-        expected=Expected(op.fma, op.input_type, round(loaded * op.load_copies_on(gpu.sm)), "global"),
+        kernel=kernel("gemm_wmma", op, layout, constants, members, gpu, warps),
+        expected=ExpectedWork(op.fma, op.input_type, round(loaded * op.load_copies_on(gpu.sm)), "global"),
         grid=(blocks,),
         block=(32 * warps,),
         # Unused shared memory keeps further blocks out.

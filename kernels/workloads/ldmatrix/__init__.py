@@ -4,10 +4,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ...axes import Choice, Integer, Settings, Switch
-from ...hardware import Gpu, conflict_ways
+from ...hardware import Gpu
 from ...plan import Analysis, Plan
 from ...point import Point
-from ..base import BLOCKS, MODE, NEARLY_ALL, SMEM_PADDING, WARPS, Workload
+from ..advice import NEARLY_ALL
+from ..base import BLOCKS, MODE, SMEM_PADDING, WARPS, Workload, conflict_ways
 from . import load_chains
 
 
@@ -48,10 +49,8 @@ class Ldmatrix(Workload):
         ways = conflict_ways(pitch_bytes)
         if ways > 1:
             yield f"Rows {pitch_bytes} bytes apart make {ways}-way bank conflicts: use smem_padding 16."
-        if not (rate := row["bytes_per_clk_per_sm"]):
-            return
-        most = gpu.smem_bytes_per_clk / ways
-        if rate < NEARLY_ALL * most:
+        rate, most = row["bytes_per_clk_per_sm"], gpu.smem_bytes_per_clk / ways
+        if rate and rate < NEARLY_ALL * most:
             yield f"Each load waits for the one before: more ilp or warps approach {most:.0f} bytes/clk/SM."
-        elif ways == 1:
+        elif rate and ways == 1:
             yield "Shared memory delivers all that it can."

@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 
 from ...axes import Settings
 from ...errors import Unsupported
-from ...hardware import SEED, SMEM_ROW_BYTES, Gpu, conflict_ways
+from ...hardware import SEED, Gpu
 from ...instructions import ptx
 from ...plan import CHECKED_TRIPS, LoopData, LoopPlan, choose_trips
-from ...toolchain import Expected, Kernel
+from ...toolchain import ExpectedWork, Kernel
+from ..base import SMEM_ROW_BYTES, conflict_ways
 
 TILES = 8  # places that a lane can go to; all of one lane's are on the same banks
 _LANE = np.arange(32)
@@ -50,7 +51,7 @@ def kernel(loads: LoadChains, target: str) -> Kernel:
         "UNROLL": loads.unroll,
     }
     entry = 'extern "C" __global__ void ldmatrix_walk(const Arguments args) { shared_loads<Op>(args); }\n'
-    source = '#include "shared_loads.cuh"\n' + ptx.struct(None, constants) + entry
+    source = '#include "shared_loads.cuh"\n' + ptx.struct(ptx.constants(constants)) + entry
     return Kernel(source, "ldmatrix_walk", target)
 
 
@@ -66,7 +67,7 @@ def plan(settings: Settings, gpu: Gpu) -> LoadChainsPlan:
     trips = choose_trips(settings["mode"], loads.unroll * step_cycles, gpu.timer_tick_ns)
     return LoadChainsPlan(
         kernel=kernel(loads, gpu.target),
-        expected=Expected(load_bytes=loads.unroll * step_bytes, clocked=True),
+        expected=ExpectedWork(load_bytes=loads.unroll * step_bytes, clocked=True),
         grid=(gpu.sm_count * blocks,),
         block=(32 * warps,),
         blocks_per_sm=blocks,
@@ -91,7 +92,7 @@ def data(loads: LoadChains) -> LoopData:
     rng = np.random.default_rng(SEED)
     home = _LANE % 8 * loads.pitch_bytes if loads.is_matrix else _LANE * 4 * loads.words
     table = rng.integers(0, 256, TILES * loads.tile_bytes, dtype=np.uint8)
-    # Each lane's tiles form one cycle. LoadChains that could merge would forget their start and their length.
+    # Each lane's tiles form one cycle. Chains that could merge would forget their start and their length.
     order = rng.permuted(np.tile(np.arange(TILES)[:, None], 32), axis=0)
     following = np.take_along_axis(np.roll(order, -1, axis=0), order.argsort(axis=0), axis=0)
     for tile in range(TILES):
@@ -104,9 +105,8 @@ def data(loads: LoadChains) -> LoopData:
         for _ in range(CHECKED_TRIPS * loads.unroll):
             words = np.ascontiguousarray(table[_sources(loads, words[0].astype(np.intp))]).view("<i4")[..., 0]
         answer.append(words)
-    return LoopData(
-        table, initial.view(np.uint8), np.zeros(1, np.uint32), "s32", np.ravel(answer).astype(float)
-    )
+    metadata = np.zeros(1, np.uint32)
+    return LoopData(table, initial.view(np.uint8), metadata, "s32", np.ravel(answer).astype(float))
 
 
 def _sources(loads: LoadChains, addresses: NDArray[np.intp]) -> NDArray[np.intp]:

@@ -18,13 +18,14 @@ from . import advice, chains, prediction
 _SOURCE_WORDS = {"registers": "registers", "global": "global memory", "tensor_memory": "tensor memory"}
 
 
-class Cluster(Integer):
+class ClusterAxis(Integer):
     @property
     def every(self) -> tuple[Value, ...]:
         return (1, 2)
 
 
 def _nearest_variants(variants: Sequence[Instruction], settings: Settings) -> str:
+    """The fewest changes of scaling and cluster that lead to a form, in words."""
     changes = [
         [
             f"{name}: {getattr(op, name)}"
@@ -57,7 +58,7 @@ class Microbench(Workload):
             default="none",
             is_quiet=True,
         ),
-        Cluster(
+        ClusterAxis(
             "cluster",
             "2 for a pair of blocks that make one tcgen05 (`cta_group::2`). The shape is the pair's.",
             maximum=2,
@@ -109,13 +110,14 @@ class Microbench(Workload):
         return super().defaults(axes) | {"accumulate_type": accumulator, "operands": operands}
 
     def why_not(self, settings: Settings) -> str | None:
-        # Each axis is read only once those before it agree, which lets a sweep skip most crossings.
+        # Each axis is read only once those before it agree, which lets a sweep skip most combinations.
         names: list[str] = []
         for axis in self.coupled[:4]:
             names.append(settings[axis])
             if tuple(names) not in instructions.BEGINNINGS:
                 return "PTX has no " + " into ".join([" ".join(names[:3]), *names[3:]])
-        if not (op := instructions.find(*(settings[axis] for axis in chains.FORM))):
+        op = instructions.find(*(settings[axis] for axis in chains.FORM))
+        if not op:
             needs = _nearest_variants(instructions.variants(*names), settings)
             return "{} {} {} into {} needs {}".format(*names, needs)
         if settings["operands"] not in op.sources:
@@ -131,6 +133,16 @@ class Microbench(Workload):
     def plan(self, point: Point, gpu: Gpu) -> Plan:
         return chains.plan(self.settings(point.axes), gpu, blocks_asked="blocks_per_sm" in point.axes)
 
+    def smoke_tests(self, gpu: Gpu) -> dict[str, Point]:
+        """For each family that the GPU has, its largest native f16 form."""
+        natives, points = instructions.natives(gpu.sm, "f16", "f32"), {}
+        for op in sorted(natives, key=lambda op: FAMILIES.index(op.family)):
+            launch = {} if op.is_async else {"ilp": 4, "warps_per_block": 8}
+            points.setdefault(
+                op.family, self.point({"instruction": op.family, "shape": str(op.shape)} | launch)
+            )
+        return points
+
     def model(self, plan: Plan, gpu: Gpu, audit: Audit, warps_per_sm: int) -> Row:
         assert isinstance(plan, chains.ChainsPlan)
         if found := prediction.estimate(plan.chains, gpu, audit, warps_per_sm):
@@ -145,6 +157,4 @@ class Microbench(Workload):
 
     def advise(self, analysis: Analysis, gpu: Gpu, row: Mapping[str, Any]) -> Iterator[str]:
         assert isinstance(analysis.plan, chains.ChainsPlan) and analysis.audit
-        if analysis.audit.path == "native":
-            return advice.for_native(analysis.plan.chains, gpu, analysis.audit, row["warps_per_sm"])
-        return advice.for_lowered(analysis.plan.chains.op, gpu, analysis.audit)
+        return advice.advise(analysis.plan.chains, gpu, analysis.audit, row["warps_per_sm"])

@@ -15,17 +15,10 @@ WORTH_A_CHANGE = 1.05  # a rate over the present one
 MAX_ILP, MAX_WARPS = 8, 16  # that are proposed
 
 
-def for_lowered(op: Instruction, gpu: Gpu, audit: Audit) -> Iterator[str]:
-    if audit.tensor_type:
-        yield f"This runs as {audit.tensor_type} here, and converting the operands is part of its time."
-    else:
-        yield "This does not use the tensor cores here."
-    native = _largest(op, gpu) or _largest(replace(op, input_type=audit.tensor_type or op.input_type), gpu)
-    if native:
-        yield _proposal(native, _saturated_rate(native, gpu))
-
-
-def for_native(chains: Chains, gpu: Gpu, audit: Audit, warps: int) -> Iterator[str]:
+def advise(chains: Chains, gpu: Gpu, audit: Audit, warps: int) -> Iterator[str]:
+    if audit.path != "native":
+        yield from _for_lowered(chains.op, gpu, audit)
+        return
     now = prediction.estimate(chains, gpu, audit, warps)
     if not now:
         yield "The model has no constants for this here: sweep ilp and warps_per_block to see what they gain."
@@ -42,6 +35,16 @@ def for_native(chains: Chains, gpu: Gpu, audit: Audit, warps: int) -> Iterator[s
         rate = _saturated_rate(largest, gpu)
         if not (now and rate) or rate > WORTH_A_CHANGE * now.fma_per_clk_per_sm:
             yield _proposal(largest, rate)
+
+
+def _for_lowered(op: Instruction, gpu: Gpu, audit: Audit) -> Iterator[str]:
+    if audit.tensor_type:
+        yield f"This runs as {audit.tensor_type} here, and converting the operands is part of its time."
+    else:
+        yield "This does not use the tensor cores here."
+    native = _largest(op, gpu) or _largest(replace(op, input_type=audit.tensor_type or op.input_type), gpu)
+    if native:
+        yield _proposal(native, _saturated_rate(native, gpu))
 
 
 def _gains(chains: Chains, gpu: Gpu, audit: Audit, warps: int, now: float) -> Iterator[str]:

@@ -6,22 +6,16 @@ from functools import cache
 from ... import instructions
 from ...axes import Settings
 from ...errors import Infeasible, Unsupported
-from ...hardware import DTYPES, PARTITIONS, SMEM_ROW_BYTES, Gpu, ceil_div, round_up
+from ...hardware import PARTITIONS, Gpu, ceil_div, round_up
 from ...hardware.occupancy import MAX_REGISTERS_PER_THREAD, TENSOR_MEMORY_COLUMNS
-from ...instructions import ptx
 from ...instructions.base import Instruction
 from ...plan import LoopPlan, choose_trips
 from ...row import Flag, Row
-from ...toolchain import Expected, Kernel
+from ...toolchain import ExpectedWork, Kernel
+from ..base import SMEM_ROW_BYTES
 
-FORM = (
-    "instruction",
-    "shape",
-    "input_type",
-    "accumulate_type",
-    "scaling",
-    "cluster",
-)  # the axes that name one
+# The axes that name an instruction.
+FORM = ("instruction", "shape", "input_type", "accumulate_type", "scaling", "cluster")
 
 
 @dataclass(frozen=True)
@@ -38,31 +32,12 @@ class Chains:
     steps_per_commit: int | None = None
 
     @property
-    def a_bytes(self) -> int:
-        return self.op.shape.m * self.op.a_row_bytes * self.op.products
-
-    @property
-    def b_bytes(self) -> int:
-        return self.op.shape.n * self.op.b_row_bytes * self.op.products
-
-    @property
-    def d_bytes(self) -> int:
-        m, n, _ = self.op.shape
-        return m * n * DTYPES[self.op.accumulate_type].bits // 8 * self.op.products
-
-    @property
     def load_bytes_per_step(self) -> int:
-        """In one block. A warp's chains share what it loads; asynchronous ones read their own."""
+        """What one issuer loads. A warp's chains share its operands; asynchronous ones read their own."""
+        a_bytes, b_bytes, _ = self.op.matrix_bytes
         if self.op.is_async:
-            return self.ilp * (self.b_bytes + self.a_bytes * (self.operands == "shared")) // self.op.cluster
-        return 0 if self.operands == "registers" else self.a_bytes + self.b_bytes
-
-    @property
-    def registers(self) -> int:
-        """Of a thread, for accumulators and operands."""
-        held = {"shared": 2, "global": self.unroll}.get(self.operands, 1)
-        each = self.op.registers
-        return (self.ilp * each.d + held * (each.a + each.b)) * each.word_bytes // 4
+            return self.ilp * (a_bytes + b_bytes if self.operands == "shared" else b_bytes) // self.op.cluster
+        return 0 if self.operands == "registers" else a_bytes + b_bytes
 
     @property
     def tensor_memory_columns(self) -> int:
@@ -76,6 +51,7 @@ class Chains:
 @cache
 def kernel(chains: Chains, target: str) -> Kernel:
     op = chains.op
+    a_bytes, b_bytes, d_bytes = op.matrix_bytes
     constants = {
         "ILP": chains.ilp,
         "UNROLL": chains.unroll,
@@ -84,21 +60,22 @@ def kernel(chains: Chains, target: str) -> Kernel:
         "LOWERED": op.is_lowered_on(chains.sm),
         "SPACED": chains.is_spaced,
         "LANES": 32 * op.warps,
-        "A_BYTES": chains.a_bytes,
-        "B_BYTES": chains.b_bytes,
-        "D_BYTES": chains.d_bytes,
+        "A_BYTES": a_bytes,
+        "B_BYTES": b_bytes,
+        "D_BYTES": d_bytes,
     }
     if columns := chains.tensor_memory_columns:
         trips_per_commit = (chains.steps_per_commit or 0) // chains.unroll
         constants |= {"COLUMNS": columns, "ISSUERS": chains.issuers, "TRIPS_PER_COMMIT": trips_per_commit}
     body, members = op.loop(chains.sm, chains.operands, chains.pitch_bytes)
+    traits = "__cluster_dims__(2) " if op.cluster == 2 else ""
     # Left alone, ptxas saves registers by delaying global loads, and wastes them on f64.
-    is_capped = (chains.operands == "global" or op.input_type == "f64") and not op.is_lowered_on(chains.sm)
-    registers = min(MAX_REGISTERS_PER_THREAD, max(64, round_up(chains.registers + 32, 8)))
-    traits = f"__maxnreg__({registers}) " * is_capped + "__cluster_dims__(2) " * (op.cluster == 2)
+    if (chains.operands == "global" or op.input_type == "f64") and not op.is_lowered_on(chains.sm):
+        held, each = {"shared": 2, "global": chains.unroll}.get(chains.operands, 1), op.registers
+        used = (chains.ilp * each.d + held * (each.a + each.b)) * each.word_bytes // 4
+        traits += f"__maxnreg__({min(MAX_REGISTERS_PER_THREAD, max(64, round_up(used + 32, 8)))}) "
     entry = f'extern "C" __global__ void {traits}microbench(const Arguments args) {{ {body}(args); }}\n'
-    source = f'#include "{op.header}"\n' + ptx.struct(op, constants, members) + entry
-    return Kernel(source, "microbench", target)
+    return Kernel(f'#include "{op.header}"\n{op.struct(constants, members)}{entry}', "microbench", target)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,79 +87,70 @@ def plan(settings: Settings, gpu: Gpu, blocks_asked: bool) -> ChainsPlan:
     op = instructions.find(*(settings[name] for name in FORM))
     assert op, "the sweep leaves out what PTX does not have"
     operands, ilp, warps = settings["operands"], settings["ilp"], settings["warps_per_block"]
+    steps, per_commit, grid = map(settings.get, ("iterations", "steps_per_commit", "grid_blocks"))
+    blocks, issuers = grid or gpu.sm_count * settings["blocks_per_sm"], warps // op.warps
     _check(op, gpu, operands, ilp, warps)
-    steps, grid = settings.get("iterations"), settings.get("grid_blocks")
     if grid and blocks_asked:
         raise Infeasible(
             "with grid_blocks the hardware decides how many blocks an SM holds; omit blocks_per_sm"
         )
-    blocks = grid or gpu.sm_count * settings["blocks_per_sm"]
     if blocks % op.cluster:
         axis = f"grid_blocks {blocks + 1}" if grid else "an even blocks_per_sm"
         raise Infeasible(f"{blocks} blocks do not make pairs; {axis} would fit")
-    per_commit = settings.get("steps_per_commit")
     if steps and per_commit and steps % per_commit:
-        raise Infeasible(
-            f"{steps} steps do not make whole commits of {per_commit}; "
-            f"iterations {round_up(steps, per_commit)} would fit"
-        )
+        remedy = f"iterations {round_up(steps, per_commit)}"
+        raise Infeasible(f"{steps} steps do not make whole commits of {per_commit}; {remedy} would fit")
+
     is_alone = operands == "registers" and ilp == 1 and warps * blocks <= PARTITIONS * gpu.sm_count
-    unroll = _unroll(op, gpu.sm, operands, ilp, per_commit or steps)
     is_spaced = settings["warp_barriers"] and is_alone and _needs_spacing(op, gpu.sm)
+    unroll = _unroll(op, gpu.sm, operands, ilp, per_commit or steps)
     chains = Chains(op, operands, settings["smem_padding"], ilp, unroll, gpu.sm, is_spaced)
-    issuers = warps // op.warps
-    if chains.tensor_memory_columns:
+    uses_tensor_memory = bool(chains.tensor_memory_columns)
+    if uses_tensor_memory:
         chains = replace(chains, issuers=issuers, steps_per_commit=per_commit)
-    if steps:
-        trips = steps // chains.unroll
-    else:
+    if not steps:
         step_cycles = _rough_step_cycles(chains, gpu, issuers * ceil_div(blocks, gpu.sm_count))
-        trips = choose_trips(settings["mode"], chains.unroll * step_cycles, gpu.timer_tick_ns)
-        trips = round_up(trips, (per_commit or unroll) // unroll)
-    fma_per_step = op.fma * ilp * issuers // op.cluster
-    variant: Row = {"scaling": op.scaling, "cluster": op.cluster} if chains.tensor_memory_columns else {}
+        trips = choose_trips(settings["mode"], unroll * step_cycles, gpu.timer_tick_ns)
+        steps = round_up(trips * unroll, per_commit or unroll)
+
+    fma_per_step, loaded = op.fma * ilp * issuers // op.cluster, chains.load_bytes_per_step
+    variant: Row = {"scaling": op.scaling, "cluster": op.cluster} if uses_tensor_memory else {}
     return ChainsPlan(
         kernel=kernel(chains, gpu.target),
-        expected=expected(chains),
+        expected=ExpectedWork(
+            fma=unroll * ilp * op.fma * op.padding_on(gpu.sm),
+            input_type=op.input_type,
+            # An asynchronous instruction reads shared memory itself, with no load instruction.
+            load_bytes=0 if op.is_async else unroll * round(loaded * op.load_copies_on(gpu.sm)),
+            space=operands,
+            clocked=True,
+            described=op.described(operands),
+        ),
         grid=(blocks,),
         block=(32 * warps,),
         blocks_per_sm=None if grid else settings["blocks_per_sm"],
         warp_multiple=op.warps,
-        flops=2.0 * fma_per_step * blocks * trips * chains.unroll,
-        trips=trips,
+        flops=2.0 * fma_per_step * blocks * steps,
+        trips=steps // unroll,
         # Which counter of the profiler sees a tcgen05 is not known.
-        warp_trips=None if chains.tensor_memory_columns else blocks * warps * trips,
-        unroll=chains.unroll,
+        warp_trips=None if uses_tensor_memory else blocks * warps * steps // unroll,
+        unroll=unroll,
         ilp=ilp,
         fixed_grid=bool(grid),
         fma_per_step=fma_per_step,
-        load_bytes_per_step=chains.load_bytes_per_step * issuers,
-        out_bytes_per_block=chains.d_bytes * ilp * issuers // op.cluster,
+        load_bytes_per_step=loaded * issuers,
+        out_bytes_per_block=op.matrix_bytes[2] * ilp * issuers // op.cluster,
         chains=chains,
         columns={
-            "flags": [Flag.WARP_BARRIERS] * is_spaced,
+            "flags": [Flag.WARP_BARRIERS] if is_spaced else [],
             "grid_blocks": blocks,
-            "iterations": trips * chains.unroll,
+            "iterations": steps,
             "smem_padding": chains.smem_padding if operands == "shared" and not op.is_async else None,
-            "load_bytes_per_instruction": chains.load_bytes_per_step / ilp,
+            "load_bytes_per_instruction": loaded / ilp,
             "useful_fraction": 1 / op.padding_on(gpu.sm),
             "peak_fma_per_clk_per_sm": op.peak(gpu),
             **variant,
         },
-    )
-
-
-def expected(chains: Chains) -> Expected:
-    op = chains.op
-    # An asynchronous instruction reads shared memory itself, with no load instruction.
-    load_bytes = 0 if op.is_async else round(chains.load_bytes_per_step * op.load_copies_on(chains.sm))
-    return Expected(
-        fma=chains.unroll * chains.ilp * op.fma * op.padding_on(chains.sm),
-        input_type=op.input_type,
-        load_bytes=chains.unroll * load_bytes,
-        space=chains.operands,
-        clocked=True,
-        described=op.described(chains.operands),
     )
 
 
@@ -192,10 +160,8 @@ def _check(op: Instruction, gpu: Gpu, operands: str, ilp: int, warps: int) -> No
     if operands == "shared" and not op.is_opaque and gpu.sm < 75:
         raise Unsupported(f"ldmatrix needs sm_75 or later; on {gpu.arch}, wmma loads from shared memory")
     if warps % op.warps:
-        raise Infeasible(
-            f"{op.family} is issued by groups of {op.warps} warps; "
-            f"warps_per_block {round_up(warps, op.warps)} would fit"
-        )
+        remedy = f"warps_per_block {round_up(warps, op.warps)}"
+        raise Infeasible(f"{op.family} is issued by groups of {op.warps} warps; {remedy} would fit")
     if op.tensor_memory_columns(operands, 1):
         _check_tensor_memory(op, operands, ilp, warps // op.warps)
         return
@@ -224,7 +190,7 @@ def _check_tensor_memory(op: Instruction, operands: str, ilp: int, issuers: int)
 
 
 def _needs_spacing(op: Instruction, sm: int) -> bool:
-    """Hopper's 16-cycle instructions, whose latency ptxas pads with a NOP that makes it 17.
+    """Whether it is one of Hopper's 16-cycle instructions, which ptxas pads with a NOP to 17.
 
     Three warp barriers, which are NOPs too, fill the gap exactly. They take issue slots, so they go only
     into a chain that has its partition to itself.
@@ -233,7 +199,7 @@ def _needs_spacing(op: Instruction, sm: int) -> bool:
 
 
 def _unroll(op: Instruction, sm: int, operands: str, ilp: int, steps: int | None) -> int:
-    """Enough steps to hide the branch, and few enough to stay in the instruction cache."""
+    """The steps in an iteration: enough to hide the branch, and few enough for the instruction cache."""
     if operands == "global":
         most = 4  # the steps whose operands are held in registers at once
     elif op.is_lowered_on(sm):
@@ -244,7 +210,7 @@ def _unroll(op: Instruction, sm: int, operands: str, ilp: int, steps: int | None
 
 
 def _rough_step_cycles(chains: Chains, gpu: Gpu, issuers_per_sm: int) -> float:
-    """Within a factor of a few, also for cards and types that the model has no constants for."""
+    """A step's cycles within a factor of a few, also where the performance model has no constants."""
     op = chains.op
     peak = (gpu.ceiling(op.rate_types[0]) or 1024) * op.sparsity
     if op.is_async:

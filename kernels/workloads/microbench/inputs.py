@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...hardware import DTYPES, NARROW, SEED, Bytes, Values, draw, rounded, to_bytes
+from ...hardware.dtypes import DTYPES, NARROW, SEED, Bytes, Values, draw, rounded, to_bytes
 from ...instructions.base import Instruction, Words
 from ...instructions.mma import bit_operation
 from ...plan import CHECKED_TRIPS, LoopData
@@ -34,9 +34,8 @@ def checked(chains: Chains) -> LoopData:
     # Tensor cores truncate, so each step may lose a few units in the last place.
     unit = 0.0 if is_narrow else {"f32": 2.0**-21, "f64": 2.0**-51}.get(op.accumulate_type, 0.0)
     metadata = np.append(np.full(128, pattern * 0x11111111, np.uint32), scale_words)
-    return LoopData(
-        *_inputs(chains, a, b, c), metadata, op.accumulate_type, answer, (steps + op.shape.k) * unit
-    )
+    tolerance = (steps + op.shape.k) * unit
+    return LoopData(*_inputs(op, chains.operands, a, b, c), metadata, op.accumulate_type, answer, tolerance)
 
 
 def timed(chains: Chains, fill: str) -> LoopData:
@@ -51,7 +50,7 @@ def timed(chains: Chains, fill: str) -> LoopData:
             a = rounded(a / 2 ** np.ceil(np.log2(largest / 14)), op.input_type)
     nibbles = rng.choice(op.sparse_patterns(), (128, 8))
     metadata = np.append((nibbles << 4 * np.arange(8)).sum(1).astype(np.uint32), _draw_scales(op, rng)[2])
-    return LoopData(*_inputs(chains, a, b, c), metadata, op.accumulate_type)
+    return LoopData(*_inputs(op, chains.operands, a, b, c), metadata, op.accumulate_type)
 
 
 def _largest_product(a: Values, b: Values) -> float:
@@ -81,11 +80,8 @@ def scale_words(scales: Values, scaling: str) -> Words:
     return np.pad(codes, ((0, 0), (0, 4 - codes.shape[1]))).view(np.uint32).ravel()
 
 
-def operand_bytes(chains: Chains, a: Values, b: Values) -> Bytes:
-    parts = chains.op.lay_out(chains.operands, chains.op.to_bytes(a), chains.op.to_bytes(b))
-    return np.concatenate([part.ravel() for part in parts])
-
-
-def _inputs(chains: Chains, a: Values, b: Values, c: Values) -> tuple[Bytes, Bytes]:
-    initial = to_bytes(c[:, chains.op.accumulator_order()], chains.op.accumulate_type)
-    return operand_bytes(chains, a, b), initial.ravel()
+def _inputs(op: Instruction, operands: str, a: Values, b: Values, c: Values) -> tuple[Bytes, Bytes]:
+    """The bytes of the operands, and of the accumulators' first values."""
+    parts = op.lay_out(operands, op.to_bytes(a), op.to_bytes(b))
+    initial = to_bytes(c[:, op.accumulator_order()], op.accumulate_type)
+    return np.concatenate([part.ravel() for part in parts]), initial.ravel()

@@ -4,30 +4,31 @@ A step takes the longest of: the chain's latency; the time that the busiest SM p
 its warps' instructions; and the time that memory needs to deliver the operands.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ...axes import Shape
-from ...hardware import PARTITIONS, Gpu, conflict_ways, constant
+from ...hardware import PARTITIONS, Gpu, constant
 from ...toolchain import Audit
+from ..base import conflict_ways
 from .chains import Chains
 
 
-@dataclass(frozen=True)
-class Estimate:
+class Estimate(NamedTuple):
     step_cycles: dict[str, float]  # the least that each limit allows
     bound: str
     fma_per_clk_per_sm: float
 
 
 def estimate(chains: Chains, gpu: Gpu, audit: Audit, warps_per_sm: int) -> Estimate | None:
-    """None where a constant is not known, and for emulated instructions, which the CUDA cores pace."""
+    """The model's rate, or None if a constant is unknown, or if CUDA cores pace an emulated instruction."""
     issued = audit.tensors[0].shape if audit.path == "native" else None
     return issued and estimate_native(chains, gpu, issued, warps_per_sm)
 
 
 def estimate_native(chains: Chains, gpu: Gpu, issued: Shape, warps: int) -> Estimate | None:
     op = chains.op
-    if not (limits := op.step_cycles(gpu, issued, chains.ilp, warps)):
+    limits = op.step_cycles(gpu, issued, chains.ilp, warps)
+    if not limits:
         return None
     loaded = warps // op.warps * chains.load_bytes_per_step
     if op.is_async or chains.operands == "shared":
@@ -47,7 +48,7 @@ def estimate_native(chains: Chains, gpu: Gpu, issued: Shape, warps: int) -> Esti
 
 
 def _add_tcgen05(limits: dict[str, float], chains: Chains, gpu: Gpu, issuers: int) -> bool:
-    """A pair loses time on each fetch. After a commit the unit drains, and then waits for the next A."""
+    """Adds what a pair loses on each fetch, and a commit by draining the unit. False if that is unknown."""
     name = f"tcgen05 cluster {chains.op.cluster}"
     handover, commit = (constant(gpu.rate_class, kind, name) for kind in ("handover", "latency"))
     if handover is None or commit is None:
@@ -55,6 +56,7 @@ def _add_tcgen05(limits: dict[str, float], chains: Chains, gpu: Gpu, issuers: in
     limits["shared_memory"] += issuers * chains.ilp * handover
     if steps := chains.steps_per_commit:
         busy, interval = (cycles / issuers / chains.ilp for cycles in (limits["issue"], max(limits.values())))
-        fetch = chains.a_bytes / chains.op.cluster / gpu.smem_bytes_per_clk * (chains.operands == "shared")
+        a_bytes = chains.op.matrix_bytes[0] if chains.operands == "shared" else 0
+        fetch = a_bytes / chains.op.cluster / gpu.smem_bytes_per_clk
         limits["latency"] = (commit + fetch + busy + (steps * chains.ilp - 1) * interval) / steps
     return True

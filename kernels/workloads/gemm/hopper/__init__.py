@@ -3,16 +3,18 @@
 from dataclasses import dataclass
 from math import sqrt
 
-from ....axes import Settings
-from ....errors import Unsupported
+from ....axes import Settings, Shape
+from ....errors import Infeasible, Unsupported
 from ....hardware import Gpu, ceil_div
 from ....instructions.wgmma import Wgmma
-from ....toolchain import Expected
+from ....toolchain import ExpectedWork
+from .. import tiling
 from ..layout import Layout
-from ..tiling import GemmPlan, kernel, require_forms, smem_for, tiles_of, tiling_columns
-from .choice import choose
-from .config import FEW_ROWS, REGISTERS, WHOLE, Config, Schedule, Split, b_blocks, usual_prefetch, usual_slots
+from ..tiling import GemmPlan, tiles_of
+from .choice import Tuning, choose
+from .config import FEW_ROWS, REGISTERS, Config, Schedule, Split, b_blocks, usual_prefetch, usual_slots
 from .cost_model import expected_us
+from .remedies import TuningError
 
 _MAX_LEAD = 4  # steps
 _MANY_ROWS = 1024  # of a product, above which one wave's A is no longer in the L2 at the next
@@ -21,18 +23,24 @@ _MANY_ROWS = 1024  # of a product, above which one wave's A is no longer in the 
 @dataclass(frozen=True, kw_only=True)
 class HopperPlan(GemmPlan):
     config: Config
-    split: Split = WHOLE
-    prefetch: int = 0
-    band: int = 1
-    turns_back: bool = False
+    split: Split
+    prefetch: int
+    band: int
+    turns_back: bool
 
 
 def plan(layout: Layout, settings: Settings, gpu: Gpu) -> HopperPlan:
     if gpu.sm != 90:
         raise Unsupported(f"the wgmma GEMM needs sm_90; this GPU is {gpu.arch}")
-    require_forms("wgmma", layout, has=("layout", "batch", "groups", "scaling"))
-    prefetch = settings.get("prefetch", None if settings.get("overlap") else 0)
-    return plan_of(layout, gpu, *choose(layout, gpu, settings), prefetch)
+    tiling.require_forms("wgmma", layout, has=("layout", "batch", "groups", "scaling"))
+    tuning = Tuning(*map(settings.get, Tuning._fields))._replace(tile=tiling.asked_tile(settings))
+    try:
+        config, split = choose(layout, gpu, tuning)
+    except Infeasible as error:
+        raise TuningError(str(error), layout, gpu, tuning) from None
+    return plan_of(
+        layout, gpu, config, split, settings.get("prefetch", None if settings.get("overlap") else 0)
+    )
 
 
 def plan_of(
@@ -40,7 +48,7 @@ def plan_of(
 ) -> HopperPlan:
     prefetch = usual_prefetch(layout, config) if prefetch is None else prefetch
     tile, (x, y), warps = config.tile, config.sides, 4 * (config.consumers + 1)
-    op = layout.instruction(Wgmma, 64, y, gpu)
+    op = tiling.instruction(Wgmma, Shape(64, y, 32 // layout.element_bytes), layout, gpu)
     tile_count, k_tiles = tiles_of(layout, config.cluster_tile), ceil_div(layout.shape.k, tile.k)
     # A card's runner asks the driver how many clusters fit, and makes the schedule again.
     slots = usual_slots(config, gpu, split)
@@ -70,13 +78,13 @@ def plan_of(
     }
     a_across, b_across = layout.a.across > 1, layout.b.across > 1
     members = [op.issue(False, (b_across, a_across) if config.swap else (a_across, b_across))]
-    launch = {"threads": 32 * warps, "blocks_per_sm": config.blocks_per_sm, "cluster": config.cluster}
+    launch = warps, config.blocks_per_sm, ("Gemm", "Schedule", "Maps")
     return HopperPlan(
-        kernel=kernel("gemm_wgmma", op, layout, constants, members, gpu, **launch),
-        expected=Expected(tile.m * tile.n * tile.k // config.consumers, op.input_type),
+        kernel=tiling.kernel("gemm_wgmma", op, layout, constants, members, gpu, *launch),
+        expected=ExpectedWork(tile.m * tile.n * tile.k // config.consumers, op.input_type),
         grid=(blocks,),
         block=(32 * warps,),
-        dynamic_smem_bytes=smem_for(gpu, config.blocks_per_sm),
+        dynamic_smem_bytes=tiling.smem_for(gpu, config.blocks_per_sm),
         blocks_per_sm=config.blocks_per_sm,
         warp_multiple=4,
         layout=layout,
@@ -87,7 +95,7 @@ def plan_of(
         prefetch=prefetch,
         band=_band(config, tile_count, slots),
         turns_back=max(layout.row_counts) > _MANY_ROWS,
-        columns=tiling_columns(layout, gpu, tile, config.consumer_tile, warps, blocks)
+        columns=tiling.tiling_columns(layout, gpu, tile, config.consumer_tile, warps, blocks)
         | {
             "stages": config.stages,
             "cluster": config.cluster,
@@ -104,12 +112,12 @@ def plan_of(
 
 
 def _lead(layout: Layout, config: Config, split: Split) -> int:
-    """It needs stages that have arrived early, as they have where the tensor cores set the pace."""
+    """The last steps in which the first consumer goes ahead. That pays where tensor cores set the pace."""
     helps = config.consumers == 2 and layout.d_rows > 2 * FEW_ROWS * layout.row_counts.total()
     return min(_MAX_LEAD, config.stages - 1) if helps and not split.in_cluster else 0
 
 
 def _band(config: Config, tile_count: int, slots: int) -> int:
-    """The tiles that run together should form a square, which reads least. One wave reads all anyway."""
+    """The rows of a band of tiles. Those that run together should form a square, which reads least."""
     (m, n, _), (down, across) = config.cluster_tile, config.cluster_sides
     return slots if tile_count <= slots else max(1, round(sqrt(slots * (m / n if down > across else n / m))))

@@ -1,14 +1,12 @@
-"""A configuration of the Hopper GEMM: what its options need of an SM, and how it shares out a problem."""
+"""A configuration of the Hopper GEMM: what it needs of an SM, and how it shares out a problem."""
 
-from dataclasses import dataclass
-from enum import IntEnum, auto
 from math import gcd
 from typing import NamedTuple
 
 from ....axes import Shape
 from ....errors import Infeasible
 from ....hardware import DTYPES, Gpu, ceil_div
-from ....hardware.occupancy import PORTABLE_CLUSTER, REGISTERS_PER_PARTITION
+from ....hardware.occupancy import REGISTERS_PER_PARTITION
 from ..layout import SCALE_BLOCK, Layout
 from ..tiling import shortage, smem_for
 
@@ -32,39 +30,16 @@ _FEW_STAGES = 4  # up to which a stage is worth more than a second box of output
 _MAX_STAGES = 12  # that the planner chooses: with more loads in flight, some SMs fall behind the others
 
 
-class Check(IntEnum):
-    """In the order in which they are made."""
+class ConfigError(Infeasible):
+    """Of several, the one that passed most checks and then missed by least came closest to a kernel."""
 
-    TILE = auto()
-    CONSUMERS = auto()
-    SHARES = auto()
-    REGISTERS = auto()
-    STAGES = auto()
-
-
-class Misfit(Infeasible):
-    """Of several, the one with the greatest `nearness` came closest to a kernel."""
-
-    def __init__(self, check: Check, reason: str, excess: int = 0) -> None:
+    def __init__(self, reason: str, checks_passed: int, excess: int = 0) -> None:
         super().__init__(reason)
-        self.nearness = check, -excess
-
-
-class Options(NamedTuple):
-    """The choices that make a kernel. `stages` may be left open."""
-
-    tile: Shape
-    swap: bool
-    consumers: int
-    cluster: int
-    multicast: str | None
-    blocks_per_sm: int
-    stages: int | None
-    prefetch: int
+        self.nearness = checks_passed, -excess
 
 
 class Split(NamedTuple):
-    """Of K. The parts are added up in the L2, or in the shared memory of a cluster that holds them all."""
+    """A split of K. Its parts are added up in the L2, or in the shared memory of one cluster."""
 
     parts: int = 1
     in_cluster: bool = False
@@ -78,7 +53,7 @@ WHOLE = Split()
 
 
 class Schedule(NamedTuple):
-    """Counted in clusters and their tiles. gemm_schedule.cuh walks it."""
+    """How clusters share out the tiles. gemm_schedule.cuh walks it."""
 
     workers: int
     whole_tiles: int
@@ -97,18 +72,22 @@ class Schedule(NamedTuple):
         return cls(min(slots, units), whole, units)
 
 
-@dataclass(frozen=True)
-class Config:
+class Config(NamedTuple):
     tile: Shape
+    swap: bool
     consumers: int
     cluster: int
-    stages: int
+    multicast: str | None
     blocks_per_sm: int
-    box_n: int  # columns of a box of output
-    boxes: int  # for each consumer warp; 0 where the output is stored from registers
-    defers: bool  # there are registers to keep a finished tile in, while it is stored during the next
-    multicast: str | None = None
-    swap: bool = False
+    # `complete` fills these in.
+    stages: int = 0
+    boxes: int = 0  # of output, for each consumer warp; 0 where it is stored from registers
+    defers: bool = False  # there are registers to keep a finished tile in, while it is stored during the next
+
+    @property
+    def box_n(self) -> int:
+        """The columns of a box of output."""
+        return gcd(self.tile.n, 64)
 
     @property
     def sides(self) -> tuple[int, int]:
@@ -153,19 +132,11 @@ def usual_slots(config: Config, gpu: Gpu, split: Split = WHOLE) -> int:
 
 
 def usual_prefetch(layout: Layout, config: Config) -> int:
-    """A's first step queues behind these, which matters only where the tensor cores set the pace."""
+    """The stages that get B early. A queues behind them, which matters where tensor cores set the pace."""
     if layout.groups > 1:
         return 0
     m = layout.shape.m
     return config.stages if m <= FEW_ROWS else min(4, config.stages) if m <= 2 * FEW_ROWS else 1
-
-
-def holds_parts(layout: Layout, config: Config, parts: int) -> bool:
-    """Whether a cluster can hold that many parts of K, and a block's ring the sums that the others send."""
-    (m, n, _), warps = config.tile, 4 * config.consumers
-    warp_bytes = m * n // warps * DTYPES[layout.accumulate_type].bits // 8
-    sent_bytes = ceil_div(warps, parts) * (parts - 1) * warp_bytes
-    return config.cluster * parts <= PORTABLE_CLUSTER and sent_bytes <= config.stages * 128 * (m + n)
 
 
 def tile_k(layout: Layout) -> int:
@@ -184,68 +155,67 @@ def b_blocks(tile: Shape) -> int:
     return ceil_div(SCALE_BLOCK - gcd(tile.n, SCALE_BLOCK) + tile.n, SCALE_BLOCK)
 
 
-def configure(layout: Layout, gpu: Gpu, options: Options) -> Config:
-    """Reads only the layout's types, order and scaling, never its shape."""
-    tile, swap, consumers, cluster, multicast, blocks_per_sm, stages, prefetch = options
-    _require_tile(layout, options)
-    spare_registers = _spare_registers(layout, options)
+def complete(config: Config, layout: Layout, gpu: Gpu, stages: int | None, prefetch: int) -> Config:
+    """Checks a configuration, and shares out its shared memory. It never reads the layout's shape."""
+    _require_tile(config, layout)
+    spare_registers = _spare_registers(config, layout)
 
-    box_n = gcd(tile.n, 64)
-    is_boxed = layout.output_bytes == 2 and not swap
-    box_bytes = 4 * consumers * 16 * 2 * box_n * is_boxed  # one for every consumer warp
-    scale_bytes = (4 * tile.m + 16 * b_blocks(tile)) * (layout.scaling == "block")
+    tile, consumers = config.tile, config.consumers
+    is_boxed = layout.output_bytes == 2 and not config.swap
+    box_bytes = 4 * consumers * 16 * 2 * config.box_n if is_boxed else 0  # one for every consumer warp
+    scale_bytes = 4 * tile.m + 16 * b_blocks(tile) if layout.scaling == "block" else 0
     stage_bytes = 128 * (tile.m + tile.n) + scale_bytes
-    room = smem_for(gpu, blocks_per_sm) - _BARRIER_BYTES
+    room = smem_for(gpu, config.blocks_per_sm) - _BARRIER_BYTES
     free = room - box_bytes
     usual = max(min(_FEW_STAGES, free // stage_bytes), min(_MAX_STAGES, (free - box_bytes) // stage_bytes))
     stages = stages or max(2, prefetch, usual)
-    if (excess := stages * stage_bytes - free) > 0:
-        reason = shortage(stages, stage_bytes, free, blocks_per_sm, f" for tile {tile}")
-        raise Misfit(Check.STAGES, reason, excess)
-    all_boxes = tile.m // 64 // consumers * tile.n // box_n
-    boxes = min(all_boxes, (room - stages * stage_bytes) // box_bytes) if is_boxed else 0
-    defers = is_boxed and layout.fast_accumulate and tile.m // consumers * tile.n // 256 <= spare_registers
-    return Config(tile, consumers, cluster, stages, blocks_per_sm, box_n, boxes, defers, multicast, swap)
+    if stages * stage_bytes > free:
+        reason = shortage(stages, stage_bytes, free, config.blocks_per_sm, f" for tile {tile}")
+        raise ConfigError(reason, checks_passed=4, excess=stages * stage_bytes - free)
+    if not is_boxed:
+        return config._replace(stages=stages)
+    boxes = min(
+        tile.m // 64 // consumers * tile.n // config.box_n, (room - stages * stage_bytes) // box_bytes
+    )
+    defers = layout.fast_accumulate and tile.m // consumers * tile.n // 256 <= spare_registers
+    return config._replace(stages=stages, boxes=boxes, defers=defers)
 
 
-def _require_tile(layout: Layout, options: Options) -> None:
-    tile, k = options.tile, tile_k(layout)
-    x, y = (tile.n, tile.m) if options.swap else (tile.m, tile.n)
-    is_narrowest = options.swap and y == 8 and layout.accumulate_type != "f16"
+def _require_tile(config: Config, layout: Layout) -> None:
+    tile, (x, y), k = config.tile, config.sides, tile_k(layout)
+    is_narrowest = config.swap and y == 8 and layout.accumulate_type != "f16"
     if x % 64 or (y % 16 and not is_narrowest) or max(x, y) > 256 or tile.k != k:
-        sides = "M of 8 or in 16s and N in 64s" if options.swap else "M in 64s and N in 16s"
-        raise Misfit(
-            Check.TILE, f"a {'swapped ' * options.swap}wgmma tile has {sides}, up to 256, and K of {k}"
+        rule = "wgmma tile has M in 64s and N in 16s"
+        if config.swap:
+            rule = "swapped wgmma tile has M of 8 or in 16s and N in 64s"
+        raise ConfigError(f"a {rule}, up to 256, and K of {k}", checks_passed=0)
+    if x % (64 * config.consumers):
+        side = "N" if config.swap else "M"
+        raise ConfigError(
+            f"each of {config.consumers} consumers takes 64s of {tile}'s {side}", checks_passed=1
         )
-    if x % (64 * options.consumers):
-        side = "N" if options.swap else "M"
-        raise Misfit(Check.CONSUMERS, f"each of {options.consumers} consumers takes 64s of {tile}'s {side}")
-    down, across = CLUSTERS[options.cluster, options.multicast]
-    for name, rows, sharers, operand in (("A", tile.m, across, layout.a), ("B", tile.n, down, layout.b)):
-        if rows % (sharers * (unit := 64 if operand.across > 1 else 8)):
-            raise Misfit(
-                Check.SHARES,
-                f"in layout {layout.order} a block loads {name} in {unit}s of rows, "
-                f"and its share of {tile} is {rows / sharers:g}",
-            )
+    down, across = config.cluster_sides
+    for name, rows, operand in (("A", tile.m / across, layout.a), ("B", tile.n / down, layout.b)):
+        unit = 64 if operand.across > 1 else 8
+        if rows % unit:
+            rule = f"in layout {layout.order} a block loads {name} in {unit}s of rows"
+            raise ConfigError(f"{rule}, and its share of {tile} is {rows:g}", checks_passed=2)
 
 
-def _spare_registers(layout: Layout, options: Options) -> int:
-    tile, consumers = options.tile, options.consumers
-    width = tile.m if options.swap else tile.n
+def _spare_registers(config: Config, layout: Layout) -> int:
+    tile, consumers, width = config.tile, config.consumers, config.sides[1]
     words = DTYPES[layout.accumulate_type].bits / 32 / 128  # of a thread, for each sum of its warpgroup
-    sums, one_wgmma = int(tile.m * tile.n // consumers * words), int(64 * width * words)
-    needed = sums + one_wgmma * (not layout.fast_accumulate) + _SPARE_REGISTERS
-    needed += width // 4 * (options.swap and layout.scaling == "block")
-    budget = min(255, REGISTERS_PER_PARTITION // 32 // ((consumers + 1) * options.blocks_per_sm) // 8 * 8)
+    one_wgmma = int(64 * width * words)
+    needed = int(tile.m * tile.n // consumers * words) + _SPARE_REGISTERS
+    if not layout.fast_accumulate:
+        needed += one_wgmma
+    if config.swap and layout.scaling == "block":
+        needed += width // 4
+    budget = min(255, REGISTERS_PER_PARTITION // 32 // ((consumers + 1) * config.blocks_per_sm) // 8 * 8)
     # ptxas wants one wgmma's accumulators to fit in what the block starts with, before setmaxnreg.
-    if options.blocks_per_sm == 1 and consumers in REGISTERS and one_wgmma + _SPARE_REGISTERS <= budget:
+    if config.blocks_per_sm == 1 and consumers in REGISTERS and one_wgmma + _SPARE_REGISTERS <= budget:
         budget = REGISTERS[consumers][1]
     if needed > budget:
-        raise Misfit(
-            Check.REGISTERS,
-            f"{tile} in a block of {4 * consumers + 4} warps needs about {needed} registers a thread, "
-            f"and there are {budget}",
-            needed - budget,
-        )
+        need = f"{tile} in a block of {4 * consumers + 4} warps needs about {needed} registers a thread"
+        raise ConfigError(f"{need}, and there are {budget}", checks_passed=3, excess=needed - budget)
     return budget - needed

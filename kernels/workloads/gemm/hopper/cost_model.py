@@ -31,73 +31,58 @@ _L2_GATHERED_NS, _CLUSTER_GATHERED_NS = 0.194, 0.146  # each sum in its owner
 
 
 def expected_us(layout: Layout, gpu: Gpu, config: Config, split: Split) -> float:
-    work = _Work(layout, gpu, config, split)
-    ends_ns = _LAUNCH_NS + _CLUSTER_NS * (config.cluster > 1) + work.store_ns + work.split_ns()
-    memory_ns = max(0, work.memory_ns() - min(ends_ns, work.early_ns()))
-    return (_slowest(work.sm_ns(), work.power_ns(), memory_ns, sharpness=4) + ends_ns) / 1e3
+    """The slowest of the SMs, the power limit and the memory, and what a launch costs at its ends."""
+    (m, n, k), (x, y), cluster_tile = config.tile, config.sides, config.cluster_tile
+    tiles, columns = tiles_of(layout, cluster_tile), ceil_div(layout.shape.n, cluster_tile.n)
+    steps, products = ceil_div(layout.shape.k, k), layout.row_counts.total()
+    slots = usual_slots(config, gpu, split)
+    workers, whole_tiles, units = Schedule.of(tiles, slots, *split)
+    workers = min(workers, slots)
+    whole_rounds, split_rounds = ceil_div(whole_tiles, workers), ceil_div(units - whole_tiles, workers)
+    blocks = workers * config.cluster
+    # What a block loads on average, since it stops at the edges.
+    a_rows = layout.d_rows * columns / tiles / config.cluster
+    b_rows = layout.shape.n / columns / config.cluster
+    rows = min(m, layout.d_rows / products)
 
+    # The ends: the launch, the last tile's stores, and adding up a split K.
+    boxed_ns = _STORE_NS * (_NARROW_BOX_COST if config.box_n == 16 else 1)
+    store_ns = rows * n * (_SWAPPED_STORE_NS if config.swap else boxed_ns)
+    sums = m * n * (split.parts - 1)
+    gathered = sums / min(split.parts, 4 * config.consumers)
+    if split.in_cluster:
+        split_ns = split_rounds * _CLUSTER_GATHERED_NS * gathered
+    else:
+        sent = (tiles - whole_tiles) * config.cluster * sums
+        split_ns = split_rounds * (_L2_SPLIT_NS + _L2_GATHERED_NS * gathered) + _SENT_NS * sent
+    ends_ns = _LAUNCH_NS + (_CLUSTER_NS if config.cluster > 1 else 0) + store_ns + split_ns
 
-class _Work:
-    """How a configuration shares a problem out, and the time that each part of the card needs for it."""
+    # The busiest SM.
+    step_ns = _slowest(
+        _SUM_NS * m * n + (0 if layout.fast_accumulate else _PROMOTION_NS),
+        _COPY_ROW_NS * (rows + n),
+        _MIN_STEP_NS,
+        _LATENCY_NS / (config.stages - 1),
+        blocks * (_L2_A_ROW_NS * a_rows + _L2_B_ROW_NS * b_rows),
+        sharpness=8,
+    )
+    sm_ns = step_ns * (whole_rounds * steps + split_rounds * ceil_div(steps, split.parts))
+    sm_ns += (_TILE_NS + (0 if config.defers else store_ns)) * (whole_rounds + split_rounds - 1)
 
-    def __init__(self, layout: Layout, gpu: Gpu, config: Config, split: Split) -> None:
-        self.layout, self.gpu, self.config, self.split = layout, gpu, config, split
-        tile, slots = config.cluster_tile, usual_slots(config, gpu, split)
-        self.tiles, self.columns = tiles_of(layout, tile), ceil_div(layout.shape.n, tile.n)
-        self.steps, self.products = ceil_div(layout.shape.k, tile.k), layout.row_counts.total()
-        workers, self.whole_tiles, units = Schedule.of(self.tiles, slots, *split)
-        workers = min(workers, slots)
-        self.whole_rounds = ceil_div(self.whole_tiles, workers)
-        self.split_rounds = ceil_div(units - self.whole_tiles, workers)
-        self.blocks = workers * config.cluster
-        self.idle_sms = max(0, gpu.sm_count - self.blocks)
-        self.gb_per_s = gpu.bandwidth_gb_per_s or _USUAL_GB_PER_S
-        # What a block loads on average, since it stops at the edges.
-        self.a_rows = layout.d_rows * self.columns / self.tiles / config.cluster
-        self.b_rows = layout.shape.n / self.columns / config.cluster
-        self.rows = min(config.tile.m, layout.d_rows / self.products)
-        boxed_ns = _STORE_NS * (_NARROW_BOX_COST if config.box_n == 16 else 1)
-        self.store_ns = self.rows * config.tile.n * (_SWAPPED_STORE_NS if config.swap else boxed_ns)
+    # The power limit.
+    step_power_ns = _SUM_POWER_NS * x * y + _WGMMA_ROW_POWER_NS * x / 64 * (64 + y)
+    power_ns = step_power_ns * steps * tiles_of(layout, config.consumer_tile) / config.consumers
 
-    def sm_ns(self) -> float:
-        config, (m, n, _) = self.config, self.config.tile
-        step_ns = _slowest(
-            _SUM_NS * m * n + _PROMOTION_NS * (not self.layout.fast_accumulate),
-            _COPY_ROW_NS * (self.rows + n),
-            _MIN_STEP_NS,
-            _LATENCY_NS / (config.stages - 1),
-            self.blocks * (_L2_A_ROW_NS * self.a_rows + _L2_B_ROW_NS * self.b_rows),
-            sharpness=8,
-        )
-        steps = self.whole_rounds * self.steps + self.split_rounds * ceil_div(self.steps, self.split.parts)
-        between_ns = _TILE_NS + self.store_ns * (not config.defers)
-        return step_ns * steps + between_ns * (self.whole_rounds + self.split_rounds - 1)
+    # The memory, less what the next launch fetches early.
+    gb_per_s, idle_sms = gpu.bandwidth_gb_per_s or _USUAL_GB_PER_S, max(0, gpu.sm_count - blocks)
+    reread_rows = min(columns - 1, _MAX_REREADS) * layout.d_rows
+    reread_rows += min(tiles / columns / products - 1, _MAX_REREADS) * products * layout.shape.n
+    moved = layout.traffic_bytes + _REREAD_COST * reread_rows * layout.row_bytes
+    memory_ns = moved * (1 + _IDLE_COST * (idle_sms / gpu.sm_count) ** 2) / (_MEMORY_SHARE * gb_per_s)
+    early_rows = usual_prefetch(layout, config) * b_rows * min(blocks, idle_sms)
+    memory_ns = max(0, memory_ns - min(ends_ns, _EARLY_SHARE * 128 * early_rows / gb_per_s))
 
-    def power_ns(self) -> float:
-        config, (x, y) = self.config, self.config.sides
-        step_ns = _SUM_POWER_NS * x * y + _WGMMA_ROW_POWER_NS * x / 64 * (64 + y)
-        return step_ns * self.steps * tiles_of(self.layout, config.consumer_tile) / config.consumers
-
-    def memory_ns(self) -> float:
-        layout, down = self.layout, self.tiles / self.columns / self.products
-        reread_rows = min(self.columns - 1, _MAX_REREADS) * layout.d_rows
-        reread_rows += min(down - 1, _MAX_REREADS) * self.products * layout.shape.n
-        moved = layout.traffic_bytes + _REREAD_COST * reread_rows * layout.row_bytes
-        unevenness = 1 + _IDLE_COST * (self.idle_sms / self.gpu.sm_count) ** 2
-        return moved * unevenness / (_MEMORY_SHARE * self.gb_per_s)
-
-    def early_ns(self) -> float:
-        early_rows = usual_prefetch(self.layout, self.config) * self.b_rows * min(self.blocks, self.idle_sms)
-        return _EARLY_SHARE * 128 * early_rows / self.gb_per_s
-
-    def split_ns(self) -> float:
-        config, (parts, in_cluster) = self.config, self.split
-        sums = config.tile.m * config.tile.n * (parts - 1)
-        gathered = sums / min(parts, 4 * config.consumers)
-        if in_cluster:
-            return self.split_rounds * _CLUSTER_GATHERED_NS * gathered
-        sent = (self.tiles - self.whole_tiles) * config.cluster * sums
-        return self.split_rounds * (_L2_SPLIT_NS + _L2_GATHERED_NS * gathered) + _SENT_NS * sent
+    return (_slowest(sm_ns, power_ns, memory_ns, sharpness=4) + ends_ns) / 1e3
 
 
 def _slowest(*times: float, sharpness: int) -> float:

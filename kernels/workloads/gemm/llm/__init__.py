@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ....axes import Value
 from ....errors import BadInput
 from ....hardware import ceil_div
-from .config import Config
+from .config import ModelConfig
 
 
 class Linear(NamedTuple):
@@ -26,7 +26,7 @@ Linears = Iterator[Linear]
 
 def layers(data: object, tensor_parallel: int) -> list[dict[str, Value]]:
     """One case for each kind of layer, with how many the model has. Raises `BadInput`."""
-    config = Config(data, tensor_parallel)
+    config = ModelConfig(data, tensor_parallel)
     attention, mlp = _ATTENTION[config.family["attention"]], _MLP[config.family["mlp"]]
     counts = Counter(one for index in range(config.layers) for one in attention(config, index))
     counts.update(one for index in range(config.layers) for one in mlp(config, index))
@@ -41,20 +41,17 @@ def layers(data: object, tensor_parallel: int) -> list[dict[str, Value]]:
     ]
 
 
-def _grouped_query(config: Config, index: int, q_parts: int = 1) -> Linears:
+def _grouped_query(config: ModelConfig, index: int, q_parts: int = 1) -> Linears:
     head_dim = config.get("head_dim") or config.hidden // config["num_attention_heads"]
     heads = config.share("num_attention_heads")
     yield Linear("qkv", (q_parts * heads + 2 * config.kv_heads()) * head_dim, config.hidden)
     yield Linear("output", config.hidden, heads * head_dim)
 
 
-def _latent(config: Config, index: int) -> Linears:
+def _latent(config: ModelConfig, index: int) -> Linears:
     """Every GPU makes the whole latent vectors, and widens them for its own heads."""
-    heads, q_rank, kv_rank = (
-        config.share("num_attention_heads"),
-        config.get("q_lora_rank"),
-        config["kv_lora_rank"],
-    )
+    heads = config.share("num_attention_heads")
+    q_rank, kv_rank = config.get("q_lora_rank"), config["kv_lora_rank"]
     rope, nope, v = (config[f"{part}_head_dim"] for part in ("qk_rope", "qk_nope", "v"))
     yield Linear("qkv_a" if q_rank else "kv_a", q_rank + kv_rank + rope, config.hidden)
     yield Linear("q_b" if q_rank else "q", heads * (nope + rope), q_rank or config.hidden)
@@ -62,7 +59,7 @@ def _latent(config: Config, index: int) -> Linears:
     yield Linear("output", config.hidden, heads * v)
 
 
-def _indexed_latent(config: Config, index: int) -> Linears:
+def _indexed_latent(config: ModelConfig, index: int) -> Linears:
     """Every GPU runs the whole indexer. Its key is fused with its heads' weights."""
     yield from _latent(config, index)
     heads, head_dim = config["index_n_heads"], config["index_head_dim"]
@@ -70,7 +67,7 @@ def _indexed_latent(config: Config, index: int) -> Linears:
     yield Linear("index_k", head_dim + heads, config.hidden)
 
 
-def _gated_or_linear(config: Config, index: int) -> Linears:
+def _gated_or_linear(config: ModelConfig, index: int) -> Linears:
     kinds = config.by_layer("layer_types", "full_attention", "linear_attention")
     if kinds[index] == "full_attention" if kinds else (index + 1) % config["full_attention_interval"] == 0:
         yield from _grouped_query(config, index, q_parts=2)  # with the output's gate
@@ -83,7 +80,7 @@ def _gated_or_linear(config: Config, index: int) -> Linears:
     yield Linear("linear_output", config.hidden, values)
 
 
-def _local_or_global(config: Config, index: int) -> Linears:
+def _local_or_global(config: ModelConfig, index: int) -> Linears:
     """Global layers have heads of their own size, and may use K as V. The last layers may reuse both."""
     if config.has("per_layer_config"):
         raise BadInput("per_layer_config cannot be read; use the model's published config.json")
@@ -101,22 +98,22 @@ def _local_or_global(config: Config, index: int) -> Linears:
     yield Linear(f"{prefix}output", config.hidden, heads * head_dim)
 
 
-def _reuses_kv(config: Config, index: int) -> bool:
+def _reuses_kv(config: ModelConfig, index: int) -> bool:
     return index >= config.layers - config.get("num_kv_shared_layers")
 
 
-def _gated(config: Config, prefix: str, width: int, experts: int = 1, per_token: int = 1) -> Linears:
+def _gated(config: ModelConfig, prefix: str, width: int, experts: int = 1, per_token: int = 1) -> Linears:
     yield Linear(f"{prefix}gate_up", 2 * width, config.hidden, experts, per_token)
     yield Linear(f"{prefix}down", config.hidden, width, experts, per_token)
 
 
-def _experts(config: Config, count: str, width: str, chosen: str = "num_experts_per_tok") -> Linears:
+def _experts(config: ModelConfig, count: str, width: str, chosen: str = "num_experts_per_tok") -> Linears:
     if config[chosen] > config[count]:
         raise BadInput(f"{chosen} is {config[chosen]}, and there are only {config[count]} experts")
     return _gated(config, "experts_", config.share(width), config[count], config[chosen])
 
 
-def _dense(config: Config, index: int) -> Linears:
+def _dense(config: ModelConfig, index: int) -> Linears:
     if config.get("num_experts") > 1:
         raise BadInput(
             f"it names experts, which model_type {config.kind} does not have; list its layers as cases"
@@ -124,20 +121,23 @@ def _dense(config: Config, index: int) -> Linears:
     return _gated(config, "", config.share("intermediate_size"))
 
 
-def _mixtral(config: Config, index: int) -> Linears:
+def _mixtral(config: ModelConfig, index: int) -> Linears:
     return _experts(config, "num_local_experts", "intermediate_size")
 
 
-def _llama4(config: Config, index: int) -> Linears:
+def _llama4(config: ModelConfig, index: int) -> Linears:
     sparse = config.words("moe_layers")
-    if (index + 1) % config["interleave_moe_layer_step"] if sparse is None else str(index) not in sparse:
+    is_dense = (
+        (index + 1) % config["interleave_moe_layer_step"] if sparse is None else str(index) not in sparse
+    )
+    if is_dense:
         yield from _gated(config, "", config.share("intermediate_size_mlp"))
     else:
         yield from _mixtral(config, index)
         yield from _gated(config, "shared_", config.share("intermediate_size"))
 
 
-def _qwen(config: Config, index: int, shared: str | None = None) -> Linears:
+def _qwen(config: ModelConfig, index: int, shared: str | None = None) -> Linears:
     if str(index) in (config.words("mlp_only_layers") or ()) or (index + 1) % config["decoder_sparse_step"]:
         yield from _gated(config, "", config.share("intermediate_size"))
         return
@@ -146,7 +146,7 @@ def _qwen(config: Config, index: int, shared: str | None = None) -> Linears:
         yield from _gated(config, "shared_", config.share(shared))
 
 
-def _deepseek(config: Config, index: int) -> Linears:
+def _deepseek(config: ModelConfig, index: int) -> Linears:
     if config.get("moe_layer_freq") > 1:
         raise BadInput(
             "transformers ignores moe_layer_freq, and the model's own code does not; list its layers"
@@ -160,9 +160,11 @@ def _deepseek(config: Config, index: int) -> Linears:
         yield from _gated(config, "shared_", config.share("moe_intermediate_size", shared))
 
 
-def _gemma4(config: Config, index: int) -> Linears:
+def _gemma4(config: ModelConfig, index: int) -> Linears:
     is_wide = config.is_on("use_double_wide_mlp") and _reuses_kv(config, index)
-    yield from _gated(config, "wide_" * is_wide, config.share("intermediate_size", 1 + is_wide))
+    yield from _gated(
+        config, "wide_" if is_wide else "", config.share("intermediate_size", 2 if is_wide else 1)
+    )
     if config.is_on("enable_moe_block"):
         yield from _experts(config, "num_experts", "moe_intermediate_size", "top_k_experts")
     if width := config.get("hidden_size_per_layer_input"):  # every GPU runs these whole
@@ -172,14 +174,14 @@ def _gemma4(config: Config, index: int) -> Linears:
         yield Linear("layer_input_down", config.hidden, width)
 
 
-_ATTENTION: dict[str, Callable[[Config, int], Linears]] = {
+_ATTENTION: dict[str, Callable[[ModelConfig, int], Linears]] = {
     "grouped_query": _grouped_query,
     "latent": _latent,
     "indexed_latent": _indexed_latent,
     "gated_or_linear": _gated_or_linear,
     "local_or_global": _local_or_global,
 }
-_MLP: dict[str, Callable[[Config, int], Linears]] = {
+_MLP: dict[str, Callable[[ModelConfig, int], Linears]] = {
     "dense": _dense,
     "mixtral": _mixtral,
     "llama4": _llama4,

@@ -10,13 +10,9 @@ import yaml
 
 from ....errors import BadInput
 
-MOST = 2**24  # of any size
+MAX_SIZE = 2**24
 MAX_LAYERS = 1_000
-_EXPERT_COUNTS = (
-    "num_local_experts",
-    "num_experts",
-    "n_routed_experts",
-)  # transformers takes one for another
+_EXPERT_COUNTS = ("num_local_experts", "num_experts", "n_routed_experts")  # synonyms, to transformers
 
 
 @cache
@@ -24,44 +20,45 @@ def families() -> dict[str, dict[str, Any]]:
     return yaml.safe_load(Path(__file__).with_name("families.yaml").read_text(encoding="utf-8"))
 
 
-class Config:
+class ModelConfig:
     def __init__(self, data: object, tensor_parallel: int) -> None:
         if not isinstance(data, Mapping):
             raise BadInput("this is no model's config, which has keys such as model_type and hidden_size")
         inner = data.get("text_config")
         given = inner if isinstance(inner, Mapping) else data
-        if not (kind := given.get("model_type") or data.get("model_type")):
+        kind = given.get("model_type") or data.get("model_type")
+        if not kind:
             raise BadInput(
                 "it has no model_type, so its layers are unknown; use the config.json of transformers"
             )
-        if not (family := families().get(str(kind).removesuffix("_text"))):
+        family = families().get(str(kind).removesuffix("_text"))
+        if not family:
             raise BadInput(
                 f"the layers of model_type {str(kind)[:80]!r} are unknown; list them as cases. "
                 f"These are known: {', '.join(families())}"
             )
         self.kind, self.family, self.tensor_parallel = kind, family, tensor_parallel
-        experts = [given[key] for key in _EXPERT_COUNTS if given.get(key) is not None]
-        self._values = {
-            **(family["sizes"] if given is inner else {}),
-            **family.get("optional", {}),
-            **given,
-            **dict.fromkeys(_EXPERT_COUNTS if experts else (), experts and experts[0]),
-        }
+        sizes = family["sizes"] if given is inner else {}
+        self._values = {**sizes, **family.get("optional", {}), **given}
+        if experts := [given[key] for key in _EXPERT_COUNTS if given.get(key) is not None]:
+            self._values |= dict.fromkeys(_EXPERT_COUNTS, experts[0])
         self.hidden, self.layers = self["hidden_size"], self["num_hidden_layers"]
         if self.layers > MAX_LAYERS:
             raise BadInput(f"num_hidden_layers is {self.layers:,}, and may be {MAX_LAYERS:,}")
 
     def __getitem__(self, key: str) -> int:
-        if not (size := self.get(key)):
+        size = self.get(key)
+        if not size:
             raise BadInput(f"{key} is {'0' if self.has(key) else 'missing'}, and {self.kind} needs it")
         return size
 
     def get(self, key: str) -> int:
-        """0 where it is left out or null. A config written out in a spec has its numbers as text."""
-        if (value := self._values.get(key)) is None:
+        """A size, or 0 if it is left out or null. A config written out in a spec has its numbers as text."""
+        value = self._values.get(key)
+        if value is None:
             return 0
-        if not re.fullmatch(r"[0-9]{1,8}(\.0)?", str(value)) or float(value) > MOST:
-            raise BadInput(f"{key} is {str(value)[:80]!r}, and must be a whole number up to {MOST:,}")
+        if not re.fullmatch(r"[0-9]{1,8}(\.0)?", str(value)) or float(value) > MAX_SIZE:
+            raise BadInput(f"{key} is {str(value)[:80]!r}, and must be a whole number up to {MAX_SIZE:,}")
         return int(float(value))
 
     def is_on(self, key: str) -> bool:
@@ -71,7 +68,8 @@ class Config:
         return self._values.get(key) is not None
 
     def words(self, key: str) -> list[str] | None:
-        if (values := self._values.get(key)) is not None and not isinstance(values, list | tuple):
+        values = self._values.get(key)
+        if not isinstance(values, list | tuple | None):
             raise BadInput(f"{key} must be a list")
         return None if values is None else list(map(str, values))
 
@@ -83,7 +81,8 @@ class Config:
 
     def share(self, key: str, times: int = 1) -> int:
         """One GPU's part of a size."""
-        if (size := self[key] * times) % self.tensor_parallel:
+        size = self[key] * times
+        if size % self.tensor_parallel:
             degrees = ", ".join(str(degree) for degree in range(1, 17) if size % degree == 0)
             raise BadInput(
                 f"tensor_parallel {self.tensor_parallel} does not divide {key}, {size}; "
@@ -92,6 +91,6 @@ class Config:
         return size // self.tensor_parallel
 
     def kv_heads(self, key: str = "num_key_value_heads") -> int:
-        """Of one GPU. Where the GPUs outnumber them, several hold the same one."""
+        """One GPU's key and value heads. Where the GPUs outnumber them, several hold the same one."""
         key = key if self.get(key) else "num_attention_heads"
         return 1 if self.tensor_parallel % self[key] == 0 else self.share(key)
