@@ -193,7 +193,7 @@ class Tcgen05(Instruction):
         """Block by block, A's columns and then B's. A column has 32 rows, which each warp's lanes repeat."""
         lane, sizes = np.arange(LANES), self.constant_columns("shared")
         a_row, b_row = (32 * np.arange(sizes[name])[:, None] + lane % 32 for name in ("A_SCALES", "B_SCALES"))
-        b_row = b_row % self.d_columns + self.is_folded * self.d_columns * (lane // 64)
+        b_row = b_row % self.d_columns + (self.d_columns * (lane // 64) if self.is_folded else 0)
         blocks = [(a[a_row % self.rows], b_words[b_row]) for a in np.split(a_words, self.cluster)]
         return np.concatenate([columns.ravel() for block in blocks for columns in block])
 

@@ -3,7 +3,7 @@
 import pytest
 from measuring import mma, point
 from synthetic import command, micro, predicted, unmeasured, write_run
-from tcsweep.kernels.errors import Unavailable
+from tcsweep.kernels.errors import BadInput, Unavailable
 from tcsweep.kernels.toolchain import cache
 from tcsweep.results.store.point_lookup import find_point
 from tcsweep.workers.diagnosis import profiler
@@ -96,6 +96,11 @@ def test_profile_names_what_is_wrong_with_ncu(tmp_path, monkeypatch, version, ou
         (tmp_path / "ncu").chmod(0o755)
     with pytest.raises(Unavailable, match=words):
         profiler.profile(mma())
+
+
+def test_profile_refuses_a_point_that_has_no_kernel_of_ours():
+    with pytest.raises(BadInput, match="for a library or a Python function"):
+        profiler.profile(point("gemm", instruction="cublas", shape="m64n64k64"))
 
 
 @pytest.mark.parametrize(("scalar", "left"), [(None, 1500), ("n/a", 1500), ("0", 1500), ("1,100", 400)])

@@ -8,23 +8,15 @@ from ...hardware import DTYPES, Gpu, ceil_div
 from ...hardware.occupancy import MAX_WARPS_PER_BLOCK
 from ...instructions.wmma import Wmma
 from ...toolchain import ExpectedWork
+from . import tiling
 from .layout import Layout
-from .tiling import (
-    GemmPlan,
-    asked_tile,
-    instruction,
-    kernel,
-    require_forms,
-    smem_for,
-    tiles_of,
-    tiling_columns,
-)
+from .tiling import GemmPlan, smem_for
 
 
 def plan(layout: Layout, settings: Settings, gpu: Gpu) -> GemmPlan:
-    require_forms("wmma", layout)
-    op = instruction(Wmma, Shape(16, 16, min(16, 32 // layout.element_bytes)), layout, gpu)
-    tile = asked_tile(settings) or _squarest(settings.get("warps_per_block", 16), op.shape.k)
+    tiling.require_forms("wmma", layout)
+    op = tiling.instruction(Wmma, Shape(16, 16, min(16, 32 // layout.element_bytes)), layout, gpu)
+    tile = tiling.asked_tile(settings) or _squarest(settings.get("warps_per_block", 16), op.shape.k)
     warps = tile.m * tile.n // 256
     if tile.m % 16 or tile.n % 16 or tile.k != op.shape.k or warps > MAX_WARPS_PER_BLOCK:
         raise Infeasible(
@@ -36,12 +28,12 @@ def plan(layout: Layout, settings: Settings, gpu: Gpu) -> GemmPlan:
 
     blocks_per_sm = settings.get("blocks_per_sm")
     staged_bytes = warps * 256 * DTYPES[layout.accumulate_type].bits // 8
-    blocks = tiles_of(layout, tile)
+    blocks = tiling.tiles_of(layout, tile)
     constants = {"TILE_M": tile.m, "TILE_N": tile.n, "TILE_K_BYTES": op.b_row_bytes}
     members = [op.issue(gpu.sm), op.store(), *(op.load(x, "global") for x in "ab")]
     loaded = 32 * op.b_row_bytes
     return GemmPlan(
-        kernel=kernel("gemm_wmma", op, layout, constants, members, gpu, warps),
+        kernel=tiling.kernel("gemm_wmma", op, layout, constants, members, gpu, warps),
         expected=ExpectedWork(op.fma, op.input_type, round(loaded * op.load_copies_on(gpu.sm)), "global"),
         grid=(blocks,),
         block=(32 * warps,),
@@ -51,7 +43,7 @@ def plan(layout: Layout, settings: Settings, gpu: Gpu) -> GemmPlan:
         layout=layout,
         warp_trips=prod(map(ceil_div, layout.shape, op.shape)),
         k_tiles=ceil_div(layout.shape.k, tile.k),
-        columns=tiling_columns(layout, gpu, tile, op.shape, warps, blocks)
+        columns=tiling.tiling_columns(layout, gpu, tile, op.shape, warps, blocks)
         | {"load_bytes_per_instruction": loaded},
     )
 

@@ -64,7 +64,8 @@ def _gains(chains: Chains, gpu: Gpu, audit: Audit, warps: int, now: float) -> It
         {f"operands: {source}": rate(operands=source)},
         {"no steps_per_commit": rate(steps_per_commit=None)},
     ):
-        if (best := max(rates.values(), default=0)) > WORTH_A_CHANGE * now:
+        best = max(rates.values(), default=0)
+        if best > WORTH_A_CHANGE * now:
             change = next(name for name, found in rates.items() if found >= 0.99 * best)
             yield _expectation(change, rates[change])
 

@@ -46,7 +46,8 @@ def timed(chains: Chains, fill: str) -> LoopData:
         while DTYPES[op.input_type].bits < 8 and _largest_product(a, b) >= 15:
             # So few bits would leave A all zeros if it shrank alone.
             a, b = rounded(a / 2, op.input_type), rounded(b / 2, op.input_type)
-        if (largest := _largest_product(a, b)) >= 15:
+        largest = _largest_product(a, b)
+        if largest >= 15:
             a = rounded(a / 2 ** np.ceil(np.log2(largest / 14)), op.input_type)
     nibbles = rng.choice(op.sparse_patterns(), (128, 8))
     metadata = np.append((nibbles << 4 * np.arange(8)).sum(1).astype(np.uint32), _draw_scales(op, rng)[2])

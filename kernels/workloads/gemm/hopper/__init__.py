@@ -38,9 +38,8 @@ def plan(layout: Layout, settings: Settings, gpu: Gpu) -> HopperPlan:
         config, split = choose(layout, gpu, tuning)
     except Infeasible as error:
         raise TuningError(str(error), layout, gpu, tuning) from None
-    return plan_of(
-        layout, gpu, config, split, settings.get("prefetch", None if settings.get("overlap") else 0)
-    )
+    prefetch = settings.get("prefetch", None if settings.get("overlap") else 0)
+    return plan_of(layout, gpu, config, split, prefetch)
 
 
 def plan_of(

@@ -1,5 +1,7 @@
 """A configuration of the Hopper GEMM: what it needs of an SM, and how it shares out a problem."""
 
+from dataclasses import dataclass, replace
+from functools import cached_property
 from math import gcd
 from typing import NamedTuple
 
@@ -72,7 +74,8 @@ class Schedule(NamedTuple):
         return cls(min(slots, units), whole, units)
 
 
-class Config(NamedTuple):
+@dataclass(frozen=True)
+class Config:
     tile: Shape
     swap: bool
     consumers: int
@@ -84,7 +87,7 @@ class Config(NamedTuple):
     boxes: int = 0  # of output, for each consumer warp; 0 where it is stored from registers
     defers: bool = False  # there are registers to keep a finished tile in, while it is stored during the next
 
-    @property
+    @cached_property
     def box_n(self) -> int:
         """The columns of a box of output."""
         return gcd(self.tile.n, 64)
@@ -98,7 +101,7 @@ class Config(NamedTuple):
     def cluster_sides(self) -> tuple[int, int]:
         return CLUSTERS[self.cluster, self.multicast]
 
-    @property
+    @cached_property
     def cluster_tile(self) -> Shape:
         down, across = self.cluster_sides
         return Shape(down * self.tile.m, across * self.tile.n, self.tile.k)
@@ -109,7 +112,7 @@ class Config(NamedTuple):
         down, across = self.cluster_sides
         return self.tile.m // across, self.tile.n // down
 
-    @property
+    @cached_property
     def consumer_tile(self) -> Shape:
         m, n, k = self.tile
         return Shape(m, n // self.consumers, k) if self.swap else Shape(m // self.consumers, n, k)
@@ -124,7 +127,8 @@ class Config(NamedTuple):
 
 def usual_slots(config: Config, gpu: Gpu, split: Split = WHOLE) -> int:
     """Units that run at once. Clusters of over 2 blocks find only 120 of an H100 SXM's 132 SMs."""
-    if (size := config.launched_cluster(split)) <= 2:
+    size = config.launched_cluster(split)
+    if size <= 2:
         return config.slots(gpu) // size * size // config.cluster
     gpcs, rest = divmod(gpu.sm_count * 10 // 11, _GPC_SMS)
     clusters = gpcs * (_GPC_SMS * config.blocks_per_sm // size) + rest * config.blocks_per_sm // size
@@ -173,12 +177,12 @@ def complete(config: Config, layout: Layout, gpu: Gpu, stages: int | None, prefe
         reason = shortage(stages, stage_bytes, free, config.blocks_per_sm, f" for tile {tile}")
         raise ConfigError(reason, checks_passed=4, excess=stages * stage_bytes - free)
     if not is_boxed:
-        return config._replace(stages=stages)
+        return replace(config, stages=stages)
     boxes = min(
         tile.m // 64 // consumers * tile.n // config.box_n, (room - stages * stage_bytes) // box_bytes
     )
     defers = layout.fast_accumulate and tile.m // consumers * tile.n // 256 <= spare_registers
-    return config._replace(stages=stages, boxes=boxes, defers=defers)
+    return replace(config, stages=stages, boxes=boxes, defers=defers)
 
 
 def _require_tile(config: Config, layout: Layout) -> None:
