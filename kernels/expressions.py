@@ -4,8 +4,7 @@ import ast
 import math
 import operator
 import re
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -30,6 +29,10 @@ def power(base: Number, exponent: Number) -> Number:
     return base**exponent
 
 
+def ceil_div(a: Number, b: Number) -> Number:
+    return -(-a // b)
+
+
 _BINARY: dict[type, Callable[[Any, Any], Number]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -41,14 +44,14 @@ _BINARY: dict[type, Callable[[Any, Any], Number]] = {
 }
 _UNARY: dict[type, Callable[[Any], Number]] = {ast.USub: operator.neg, ast.UAdd: operator.pos}
 # Each with its number of arguments; None is two or more.
-FUNCTIONS: dict[str, tuple[Callable[..., Number], int | None]] = {
+_FUNCTIONS: dict[str, tuple[Callable[..., Number], int | None]] = {
     "min": (min, None),
     "max": (max, None),
     "ceil": (math.ceil, 1),
     "floor": (math.floor, 1),
-    "ceil_div": (lambda a, b: -(-a // b), 2),
+    "ceil_div": (ceil_div, 2),
 }
-_ALLOWED = f"use numbers, names, + - * / // % **, parentheses and {', '.join(FUNCTIONS)}"
+_ALLOWED = f"use numbers, names, + - * / // % **, parentheses and {', '.join(_FUNCTIONS)}"
 
 
 def names(text: str) -> set[str]:
@@ -63,16 +66,13 @@ def canonical(text: str) -> str:
 
 def evaluate(text: str, variables: Mapping[str, Any]) -> Number:
     """An expression's value, or a ValueError with the cause. `/` gives an int where it is exact."""
-    tree = _parse(text)
-    with explained(text):
-        return value_of(tree, variables)
+    return value_of(_parse(text), variables, text)
 
 
-@contextmanager
-def explained(text: str) -> Iterator[None]:
-    """Turns what a step of this expression raises into a ValueError with the cause."""
+def value_of(node: ast.expr, variables: Mapping[str, Any], text: str) -> Number:
+    """The value of a part of the expression `text`, or a ValueError with the cause."""
     try:
-        yield
+        return _value(node, variables)
     except ZeroDivisionError:
         raise ValueError(f"{text!r} divides by zero") from None
     except OverflowError:
@@ -99,14 +99,15 @@ def syntax_tree(source: str) -> ast.expr | None:
 def _parse(text: str) -> ast.expr:
     source = as_python(text)
     # Python would skip a comment, and warn about a string's escapes.
-    if re.search(r"[#'\"]", source) or not (tree := syntax_tree(source)):
+    tree = None if re.search(r"[#'\"]", source) else syntax_tree(source)
+    if not tree:
         raise ValueError(f"{text!r} is not arithmetic; {_ALLOWED}")
     names_in(tree)
     return tree
 
 
 def names_in(node: ast.expr, depth: int = 0) -> set[str]:
-    """Raises ValueError unless the tree is plain arithmetic."""
+    """The variables in a tree. Raises ValueError unless it is plain arithmetic."""
     if depth > MAX_DEPTH:
         raise ValueError(f"an expression has at most {MAX_DEPTH} operations in a row")
     match node:
@@ -128,15 +129,15 @@ def names_in(node: ast.expr, depth: int = 0) -> set[str]:
 
 
 def _check_call(name: str, given: int) -> None:
-    if name not in FUNCTIONS:
-        raise ValueError(f"there is no function {name!r}{suggest(name, FUNCTIONS)}")
-    wanted = FUNCTIONS[name][1]
+    if name not in _FUNCTIONS:
+        raise ValueError(f"there is no function {name!r}{suggest(name, _FUNCTIONS)}")
+    wanted = _FUNCTIONS[name][1]
     if given != wanted and (wanted or given < 2):
         count = {1: "one argument", 2: "two arguments", None: "two or more arguments"}[wanted]
         raise ValueError(f"{name} takes {count}, not {given}")
 
 
-def value_of(node: ast.expr, variables: Mapping[str, Any]) -> Number:
+def _value(node: ast.expr, variables: Mapping[str, Any]) -> Number:
     match node:
         case ast.Constant(int() | float() as value):
             pass
@@ -148,7 +149,7 @@ def value_of(node: ast.expr, variables: Mapping[str, Any]) -> Number:
                 raise ValueError(f"{name} is {value!r}, not a number")
         case _:
             function, operands = step_of(node)
-            value = function(*(value_of(operand, variables) for operand in operands))
+            value = function(*(_value(operand, variables) for operand in operands))
     return bounded(value)
 
 
@@ -160,7 +161,7 @@ def step_of(node: ast.expr) -> tuple[Callable[..., Number], list[ast.expr]]:
         case ast.UnaryOp(op, operand):
             return _UNARY[type(op)], [operand]
         case ast.Call(ast.Name(name), arguments):
-            return FUNCTIONS[name][0], arguments
+            return _FUNCTIONS[name][0], arguments
     raise AssertionError("parsing admits nothing else")
 
 

@@ -1,20 +1,28 @@
 """From a spec's `axes`, `cases`, `exclude`, `where` and `include` to the axis values of its points."""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain, combinations
 from typing import Any
 
-from ..kernels.axes import Axis, Integer, Settings, Value
+from ..kernels.axes import Axis, Integer, Settings, Shape, Value
 from ..kernels.workloads import Workload
-from .cases.case import LABEL, Case
-from .cases.crossings import Grids
-from .cases.dimensions import SIDES, joined, side_axes, split
-from .cases.sources import case_axes
-from .grid import MAX_POINTS, TOO_MANY, Grid
-from .parsing.conditions import axes_named, read_conditions
+from .cases.case import DIMENSIONS, LABEL, Case, case_axes, dimension_axes, with_dimensions
+from .grid import Grid
+from .grid.filters import holds_at
+from .parsing.conditions import read_conditions
 from .parsing.errors import Keys, SpecError, unknown
-from .parsing.values import IDENTIFIER, Constant, ValueReader, Written, distinct, one_value
+from .parsing.values import (
+    IDENTIFIER,
+    MAX_POINTS,
+    TOO_MANY,
+    Constant,
+    ValueReader,
+    Written,
+    distinct,
+    one_value,
+)
 
 MAX_OWN_AXES = 64
 MAX_RULES = 2_000
@@ -27,220 +35,161 @@ class Expansion:
     """Reads the sections into canonical values, and raises a `SpecError` for the first thing wrong.
 
     `axes` and `cases` keep only what exists and what the rules leave, so they read back as the same points.
-    With `searched` axes, the crossing stands for a search's problems, and `Problems` makes points of it.
+    With `searched` axes, the grid stands for a search's problems, and `Problems` makes points of it.
     """
 
     def __init__(
         self,
         workload: Workload,
         axes: Raw,
+        cases: Sequence[Raw],
         exclude: Sequence[Raw],
+        where: Sequence[str],
         include: Sequence[Raw],
-        *,
-        cases: Sequence[Raw] = (),
-        where: Sequence[str] = (),
-        own_axes: bool = False,
-        overridden: Collection[str] = (),
-        searched: Collection[str] = (),
+        overridden: Collection[str],
+        searched: Collection[str],
     ) -> None:
-        self.workload = workload
-        is_crossed = bool(axes or cases or not include)
-        # The axes that a custom kernel adds, with the keys where each first stands.
-        self.own = self._own_axes(axes, cases, () if is_crossed else include) if own_axes else {}
-        self._of_point: dict[str, Axis] = {name: Constant(name, "", required=True) for name in self.own}
-        self._of_point |= {axis.name: axis for axis in workload.axes}
-        self._sides = {axis.name: axis for axis in side_axes(workload)}
-        self._known = self._of_point | self._sides
-        self._labelled = {LABEL.name: LABEL} | self._known  # an own axis may have that name
+        self.workload, self.searched, self._overridden = workload, searched, overridden
+        has_grid = bool(axes or cases or not include)
+        self.own = _own_axes(workload, axes, cases, () if has_grid else include)
+        self._point_axes: dict[str, Axis] = {name: Constant(name, "", required=True) for name in self.own}
+        self._point_axes |= {axis.name: axis for axis in workload.axes}
+        self._dimensions = {axis.name: axis for axis in dimension_axes(workload)}
+        self._known = self._point_axes | self._dimensions
+        self._with_label = {LABEL.name: LABEL} | self._known  # an own axis may have that name
 
         reader = ValueReader(MAX_POINTS + MAX_EXCLUDED_VALUES, TOO_MANY)
-        written = self._read(reader, axes, ("axes",), self._known)
+        written = self._read_values(reader, axes, ("axes",), self._known)
         self.axes = {name: distinct(written[name]) for name in self._known if name in written}
-        self.cases = [self._case(raw, ("cases", i), overridden) for i, raw in enumerate(cases)]
-        self._settle_shape(overridden)
-        self.searched = searched
-        self._uncrossed = self._check_searched()
-        self.exclude = self._rules(exclude)
-        if where and not is_crossed:
+        self.cases = [self._read_case(raw, ("cases", index)) for index, raw in enumerate(cases)]
+        self._override_shape()
+        self._sampled = self._sampled_axes()
+        self.exclude = self._read_rules(exclude)
+        if where and not has_grid:
             raise SpecError("conditions apply to `axes`, and this sweep has only single points", "where")
         own_values = {name: self.values_of(name) for name in self.own}
-        self.where = read_conditions(where, self._of_point.values(), own_values, overridden)
-        self.crossings = self._cross() if is_crossed else None
-        self.singles = [self._single(raw, ("include", i)) for i, raw in enumerate(include)]
+        self.where = read_conditions(where, self._point_axes.values(), own_values, overridden)
+        self.grid = self._make_grid() if has_grid else None
+
+        self.singles = [self._read_single(raw, ("include", index)) for index, raw in enumerate(include)]
         self.include = [dict(single.axes) for single in self.singles]
-        self._labels = self._labels_of_singles()
-        self.beside = self._beside_crossing()
-        self.count = len(self.beside) + (self.crossings.count if self.crossings else 0)
+        self._labels: dict[object, list[str]] = defaultdict(list)  # of the single points
+        for single in self.singles:
+            if single.label:
+                self._labels[frozenset(workload.point(single.axes).axes.items())].append(single.label)
+        self.extra_points = self._extra_points()
+        self.count = len(self.extra_points) + (self.grid.count if self.grid else 0)
         if self.count > MAX_POINTS:
             raise SpecError(TOO_MANY, "include")
-        if self.crossings:
-            self._drop_impossible(self.crossings, overridden)
-            self._drop_unused(self.crossings, written, overridden)
+        if self.grid:
+            self._drop_unsupported_cases(self.grid)
+            self._drop_unused_values(self.grid, written)
 
     def __iter__(self) -> Iterator[Mapping[str, Value]]:
-        return chain(self.crossings or (), self.beside)
-
-    @property
-    def crossing(self) -> Grid | None:
-        """That of a sweep without cases, which has at most one."""
-        assert not self.cases, "use `crossings`"
-        return self.crossings and self.crossings.parts[0].crossing
+        return chain(self.grid or (), self.extra_points)
 
     def values_of(self, name: str) -> tuple[Value, ...]:
-        """Those that `axes` and the cases give an axis."""
+        """The values that `axes` and the cases give an axis."""
         in_cases = (case.axes[name] for case in self.cases if name in case.axes)
         return tuple(dict.fromkeys(chain(self.axes.get(name, ()), in_cases)))
 
     def with_shape(self, axes: Settings) -> Settings:
         """A point's axes, with `shape` where `m`, `n` and `k` stand in for it."""
-        return joined(axes) if self._sides and "shape" not in axes else axes
+        if "shape" in axes or not (self._dimensions and axes.keys() >= self._dimensions.keys()):
+            return axes
+        shape = Shape(*(axes[name] for name in DIMENSIONS))
+        return {"shape": str(shape)} | {name: axes[name] for name in axes if name not in DIMENSIONS}
 
     def allows(self, asked: Raw) -> bool:
-        """Whether every condition holds for these canonical axis values. It needs no crossing."""
+        """Whether every condition holds for these canonical axis values."""
         settings = self.workload.settings(self.with_shape(asked))
-        return all(condition.holds(settings) for condition in self.where)
-
-    def cases_of(self, asked: Settings) -> list[Case]:
-        """The cases that have the point with these axes, as `Workload.point` gives them."""
-        return self.crossings.cases_of(asked) if self.crossings and self.cases else []
+        return all(holds_at(condition, settings) for condition in self.where)
 
     def label_of(self, asked: Settings) -> str | None:
-        """A point that several cases or single points ask for is measured once, and has all their labels."""
+        """The labels of every case and single point that has these axes, as `Workload.point` gives them."""
         if not (self.cases or self._labels):
             return None
-        labels = [case.label for case in self.cases_of(asked)] + self._labels.get(
-            frozenset(asked.items()), []
-        )
+        labels = [case.label for case in self.grid.cases_of(asked)] if self.grid else []
+        labels += self._labels.get(frozenset(asked.items()), [])
         return ", ".join(dict.fromkeys(filter(None, labels))) or None
 
-    @property
-    def compiled(self) -> tuple[str, ...]:
-        """The axes that may decide a point's kernel."""
-        return (*self.own, *self.workload.compiled)
-
-    def kernel_of(self, asked: Raw) -> tuple[Value | None, ...]:
-        return tuple(map(self.workload.settings(asked).get, self.compiled))
-
     def warnings(self) -> list[SpecError]:
-        if self.searched:  # its crossing has seen only some of the rules
+        if self.searched:  # its grid has seen only some of the rules
             return []
-        idle = self.crossings.idle_rules() if self.crossings else range(len(self.exclude))
-        return [SpecError("this rule matches no point of the crossing", "exclude", index) for index in idle]
-
-    def _own_axes(self, axes: Raw, cases: Sequence[Raw], include: Sequence[Raw]) -> dict[str, Keys]:
-        places: list[Keys] = [("axes", name) for name in axes]
-        places += [("cases", i, name) for i, raw in enumerate(cases) for name in raw if name != LABEL.name]
-        places += [("include", i, name) for i, raw in enumerate(include) for name in raw]
-        built_in = {axis.name for axis in self.workload.axes}
-        own: dict[str, Keys] = {}
-        for keys in places:
-            if (name := str(keys[-1])) in built_in or name in own:
-                continue
-            if not re.fullmatch(IDENTIFIER, name) or len(name) > 80:
-                cause = f"{name[:80]!r} becomes a #define, so it must be a C identifier, such as TILE_M"
-                raise SpecError(cause, *keys)
-            if len(own) == MAX_OWN_AXES:
-                raise SpecError(f"a kernel has at most {MAX_OWN_AXES} axes of its own", *keys)
-            own[name] = keys
-        return own
+        idle = self.grid.idle_rules if self.grid else range(len(self.exclude))
+        return [SpecError("this rule matches no point of the grid", "exclude", index) for index in idle]
 
     def _axis(self, name: str, keys: Keys, known: Mapping[str, Axis]) -> Axis:
-        if name == LABEL.name and name not in known:
+        if name in known:
+            return known[name]
+        if name == LABEL.name:
             raise SpecError("a label is not an axis; give one to each entry of `cases`", *keys, name)
-        if name not in known:
-            raise SpecError(unknown(name, known, f"{self.workload.name} axis"), *keys, name)
-        return known[name]
+        raise SpecError(unknown(name, known, f"{self.workload.name} axis"), *keys, name)
 
-    def _read(
+    def _read_values(
         self, reader: ValueReader, raw: Raw, keys: Keys, known: Mapping[str, Axis]
     ) -> dict[str, list[Written]]:
         return {name: reader.read(self._axis(name, keys, known), raw[name], (*keys, name)) for name in raw}
 
-    def _values(self, raw: Raw, keys: Keys, known: Mapping[str, Axis]) -> dict[str, Any]:
-        """Those of a case or a single point, with its sides in place of a shape."""
+    def _read_pairs(self, raw: Raw, keys: Keys, known: Mapping[str, Axis]) -> dict[str, Any]:
+        """The values of a case or a single point, with its dimensions in place of a shape."""
         given = {
             name: one_value(self._axis(name, keys, known), value, (*keys, name))
             for name, value in raw.items()
             if not (value is None and known.get(name) is LABEL)
         }
         self._refuse_two_shapes(given, keys)
-        return split(given) if self._sides else given
+        return with_dimensions(given) if self._dimensions else given
 
     def _refuse_two_shapes(self, given: Collection[str], keys: Keys) -> None:
-        for side in self._sides:
-            if side in given and "shape" in given:
-                raise SpecError("give either shape, or m, n and k in its place", *keys, side)
+        for name in self._dimensions:
+            if name in given and "shape" in given:
+                raise SpecError("give either shape, or m, n and k in its place", *keys, name)
 
-    def _case(self, raw: Raw, keys: Keys, overridden: Collection[str]) -> Case:
-        known = self._known | {axis.name: axis for axis in case_axes(self.workload)}
-        given = self._values(raw, keys, known)
-        about = {
+    def _read_case(self, raw: Raw, keys: Keys) -> Case:
+        given = self._read_pairs(
+            raw, keys, self._known | {axis.name: axis for axis in case_axes(self.workload)}
+        )
+        notes = {
             name: given.pop(name) for name in list(given) if name == LABEL.name or name not in self._known
         }
-        replaced = {*overridden, *(self._sides if "shape" in overridden else ())}
-        return Case({name: value for name, value in given.items() if name not in replaced}, **about)
+        replaced = {*self._overridden, *(self._dimensions if "shape" in self._overridden else ())}
+        return Case({name: value for name, value in given.items() if name not in replaced}, **notes)
 
-    def _settle_shape(self, overridden: Collection[str]) -> None:
-        """`--set shape=` replaces the sides, and `--set m=` that side of every shape."""
-        sides = [side for side in self._sides if side in self.axes]
-        if not sides or "shape" not in self.axes:
+    def _override_shape(self) -> None:
+        """Lets `--set shape=` replace the dimensions, and `--set m=` that dimension of every shape."""
+        given = self._dimensions.keys() & self.axes.keys()
+        if not given or "shape" not in self.axes:
             return
-        is_set = [side in overridden for side in sides]
-        if any(is_set) if "shape" in overridden else not all(is_set):
+        is_set = [name in self._overridden for name in given]
+        if any(is_set) if "shape" in self._overridden else not all(is_set):
             self._refuse_two_shapes(self.axes, ("axes",))
-        if "shape" not in overridden:
+        if "shape" not in self._overridden:
             self.axes["shape"] = tuple(Case({}).shapes(self.axes))
-        for side in sides:
-            del self.axes[side]
+        for name in given:
+            del self.axes[name]
 
-    def _cross(self) -> Grids:
-        for index, case in enumerate(self.cases):
-            self._require({*self.axes, *case.axes}, ("cases", index), "in the case or under axes")
-        if not self.cases:
-            self._require(self.axes, ("axes",))
-        if hidden := self._hidden_axes():
-            raise SpecError(f"every case has its own {hidden[0]}, so this has no effect", "axes", hidden[0])
-        cases = self.cases or [Case({})]
-        axes = {name: values for name, values in self.axes.items() if name not in self._uncrossed}
-        rules = [rule for rule in self.exclude if self._uncrossed.isdisjoint(rule)]
-        where = [one for one in self.where if self._uncrossed.isdisjoint(axes_named([one]))]
-        return Grids(self.workload, list(self._of_point), axes, cases, rules, where)
-
-    def _check_searched(self) -> set[str]:
-        """Gives those that the crossing leaves out. One that decides which points exist has to stay in it."""
+    def _sampled_axes(self) -> set[str]:
+        """The searched axes that the grid leaves out. One that decides which points exist stays in it."""
         for name in self.searched:
-            is_size = name in self._sides or (self._sides and name == "shape" and not self._known[name].every)
-            is_count = name in self.workload.problem and isinstance(self._known.get(name), Integer)
-            if is_size or is_count or name in self.workload.conditions:
+            if self._states_problem(name):
                 raise SpecError(f"{name} states the problem, so it cannot be searched", "search", "over")
             if any(name in case.axes for case in self.cases):
                 raise SpecError(f"a case gives {name}, so it cannot be searched", "search", "over")
-            if name in self._known and name not in self.axes:
-                raise SpecError(f"{name} has no values to search; list them under axes", "search", "over")
             if name not in self._known:
                 raise SpecError(unknown(name, self.axes or self._known, "axis"), "search", "over")
-        axes = [self._known[name] for name in self.searched]
-        decides = {axis.name for axis in axes if axis.required or axis.default is not None}
-        return set(self.searched) - decides.intersection(self.workload.coupled)
+            if name not in self.axes:
+                raise SpecError(f"{name} has no values to search; list them under axes", "search", "over")
+        always_set = {name for name, axis in self._known.items() if axis.required or axis.default is not None}
+        return set(self.searched) - always_set.intersection(self.workload.coupled)
 
-    def _hidden_axes(self) -> list[str]:
-        def is_hidden(name: str) -> bool:
-            parts = SIDES if name == "shape" and self._sides else (name,)
-            return all(part in case.axes for case in self.cases for part in parts)
+    def _states_problem(self, name: str) -> bool:
+        """Whether an axis is a size, a count or a condition of the measurement, and so tunes nothing."""
+        is_any_shape = name == "shape" and bool(self._dimensions) and not self._known[name].every
+        is_count = name in self.workload.problem and isinstance(self._known.get(name), Integer)
+        return name in self._dimensions or is_any_shape or is_count or name in self.workload.conditions
 
-        return list(filter(is_hidden, self.axes)) if self.cases else []
-
-    def _require(self, given: Collection[str], keys: Keys, place: str = "here") -> None:
-        missing = [name for name, axis in self._of_point.items() if axis.required and name not in given]
-        if "shape" not in given and any(side in given for side in self._sides):
-            missing = [side for side in self._sides if side not in given] + [
-                n for n in missing if n != "shape"
-            ]
-        for name in missing:
-            several = ", since `axes` has several values for it" if name in self.axes else ""
-            raise SpecError(f"{name} is missing; {self.workload.name} needs it {place}{several}", *keys)
-
-    def _rules(self, exclude: Sequence[Raw]) -> list[dict[str, tuple[Value, ...]]]:
+    def _read_rules(self, exclude: Sequence[Raw]) -> list[dict[str, tuple[Value, ...]]]:
         if len(exclude) > MAX_RULES:
             raise SpecError(
                 f"more than {MAX_RULES:,} rules; list the points to keep under include", "exclude"
@@ -250,24 +199,55 @@ class Expansion:
         for index, raw in enumerate(exclude):
             if not raw:
                 raise SpecError("an empty rule would exclude everything; name an axis", "exclude", index)
-            written = self._read(reader, raw, ("exclude", index), self._labelled)
+            written = self._read_values(reader, raw, ("exclude", index), self._with_label)
             rules.append({name: distinct(parts) for name, parts in written.items()})
         return rules
 
-    def _single(self, raw: Raw, keys: Keys) -> Case:
-        """An included point takes each axis that has one value and applies to it, unless it says null."""
+    def _make_grid(self) -> Grid:
+        for index, case in enumerate(self.cases):
+            self._require({*self.axes, *case.axes}, ("cases", index), "in the case or under axes")
+        if not self.cases:
+            self._require(self.axes, ("axes",))
+        for name in self._hidden_axes():
+            raise SpecError(f"every case has its own {name}, so this has no effect", "axes", name)
+        axes = {name: values for name, values in self.axes.items() if name not in self._sampled}
+        rules = [rule for rule in self.exclude if self._sampled.isdisjoint(rule)]
+        where = [condition for condition in self.where if self._sampled.isdisjoint(condition.axes)]
+        return Grid(self.workload, list(self._point_axes), axes, self.cases or [Case({})], rules, where)
+
+    def _hidden_axes(self) -> list[str]:
+        """The axes whose values every case replaces."""
+        in_all = set.intersection(*(set(case.axes) for case in self.cases)) if self.cases else set()
+        if self._dimensions and in_all.issuperset(DIMENSIONS):
+            in_all.add("shape")
+        return [name for name in self.axes if name in in_all]
+
+    def _require(self, given: Collection[str], keys: Keys, place: str = "here") -> None:
+        required = [name for name, axis in self._point_axes.items() if axis.required]
+        if "shape" not in given and any(name in given for name in self._dimensions):
+            required = [*self._dimensions, *(name for name in required if name != "shape")]
+        for name in required:
+            if name not in given:
+                several = ", since `axes` has several values for it" if name in self.axes else ""
+                raise SpecError(f"{name} is missing; {self.workload.name} needs it {place}{several}", *keys)
+
+    def _read_single(self, raw: Raw, keys: Keys) -> Case:
+        """An included point. It takes each axis that has one value and applies to it, unless it says null."""
         stated = {name: raw[name] for name in raw if raw[name] is not None or name not in self._known}
         shared = {name: values[0] for name, values in self.axes.items() if len(values) == 1}
-        needed = {name: shared[name] for name in shared if self._known[name].required or name in self._sides}
-        given: dict[str, Any] = split(needed) if self._sides else dict(needed)
-        given |= self._values(stated, keys, self._labelled)
+        needed = {
+            name: shared[name] for name in shared if self._known[name].required or name in self._dimensions
+        }
+        given: dict[str, Any] = with_dimensions(needed) if self._dimensions else dict(needed)
+        given |= self._read_pairs(stated, keys, self._with_label)
         label = None if LABEL.name in self._known else given.pop(LABEL.name, None)
         self._require(given, keys)
         offered = {name: shared[name] for name in shared if name not in needed and name not in raw}
         point = self._with_applicable(self.with_shape(given), offered)
-        if reason := self.workload.why_not(self.workload.settings(point)):
+        reason = self.workload.why_not(self.workload.settings(point))
+        if reason:
             raise SpecError(f"no GPU has this point: {reason}", *keys)
-        return Case({name: point[name] for name in self._of_point if name in point}, label)
+        return Case({name: point[name] for name in self._point_axes if name in point}, label)
 
     def _with_applicable(self, point: Settings, offered: Settings) -> Settings:
         """The point with as many of the offered values as some GPU has with it.
@@ -283,50 +263,74 @@ class Expansion:
                     return wider
         return point
 
-    def _labels_of_singles(self) -> dict[object, list[str | None]]:
-        labels: dict[object, list[str | None]] = {}
-        for single in filter(lambda one: one.label, self.singles):
-            labels.setdefault(frozenset(self.workload.point(single.axes).axes.items()), []).append(
-                single.label
-            )
-        return labels
-
-    def _beside_crossing(self) -> list[Mapping[str, Value]]:
-        """The included points that the crossing lacks, once each, with each kernel's together."""
-        by_kernel: dict[object, dict[object, Mapping[str, Value]]] = {}
+    def _extra_points(self) -> list[Mapping[str, Value]]:
+        """The included points that the grid lacks, once each, with each kernel's together."""
+        by_kernel: dict[object, dict[object, Mapping[str, Value]]] = defaultdict(dict)
         for given in self.include:
             asked = self.workload.point(given).axes
-            if self.searched or not (self.crossings and self.crossings.has(asked)):
-                by_kernel.setdefault(self.kernel_of(asked), {})[frozenset(asked.items())] = asked
+            if self.searched or not (self.grid and self.grid.cases_of(asked)):
+                kernel = tuple(map(self.workload.settings(asked).get, (*self.own, *self.workload.compiled)))
+                by_kernel[kernel][frozenset(asked.items())] = asked
         return [asked for points in by_kernel.values() for asked in points.values()]
 
-    def _drop_impossible(self, crossings: Grids, overridden: Collection[str]) -> None:
-        """Refuses a case that no GPU has, unless --set took its partners away."""
-        impossible = crossings.impossible_cases() if self.cases else {}
-        for index, case in enumerate(() if overridden else self.cases):
-            if case in impossible:
-                raise SpecError(f"no GPU has this case: {impossible[case]}", "cases", index)
-        self.cases = [case for case in self.cases if case not in impossible]
+    def _drop_unsupported_cases(self, grid: Grid) -> None:
+        """Refuses a case that no GPU has, or drops it if --set took its partners away."""
+        reasons = grid.unsupported_cases() if self.cases else {}
+        for index, case in enumerate(self.cases):
+            if case in reasons and not self._overridden:
+                raise SpecError(f"no GPU has this case: {reasons[case]}", "cases", index)
+        self.cases = [case for case in self.cases if case not in reasons]
         for name in self._hidden_axes():
             del self.axes[name]
 
-    def _drop_unused(
-        self, crossings: Grids, written: Mapping[str, list[Written]], overridden: Collection[str]
-    ) -> None:
+    def _drop_unused_values(self, grid: Grid, written: Mapping[str, list[Written]]) -> None:
         """Refuses a value that is in no point, unless `all` brought it or --set took its partners away."""
-        if not crossings.count:
-            blamed = [name for name in self._known if name in overridden]
-            keys = ("axes", blamed[0]) if blamed else ("exclude",) if crossings.excluded else ("axes",)
-            raise SpecError(f"no point is left: {crossings.why_unused()}", *keys)
+        if not grid.count:
+            blamed = [name for name in self._known if name in self._overridden]
+            keys = ("axes", blamed[0]) if blamed else ("exclude",) if grid.excluded else ("axes",)
+            reason = grid.unsupported_reason({}) or "exclude removes every combination"
+            raise SpecError(f"no point is left: {reason}", *keys)
         included = [self.workload.settings(given) for given in self.include]
-        included += map(split, included.copy() if self._sides else ())
-        for name in (name for name in written if name in self.axes and name not in self._uncrossed):
-            unused = crossings.unused(name) - {settings.get(name) for settings in included}
+        if self._dimensions:
+            included = [{**settings, **with_dimensions(settings)} for settings in included]
+        for name, parts in written.items():
+            if name not in self.axes or name in self._sampled:
+                continue
+            unused = grid.unused(name) - {settings.get(name) for settings in included}
             if not unused:
                 continue
-            for part in written[name] if name in overridden or not overridden else ():
-                for value in () if part.is_all else filter(unused.__contains__, part.values):
-                    raise SpecError(
-                        f"{value} is in no point: {crossings.why_unused(name, value)}", *part.keys
-                    )
+            if name in self._overridden or not self._overridden:
+                _refuse_unused(grid, name, parts, unused)
             self.axes[name] = tuple(value for value in self.axes[name] if value not in unused)
+
+
+def _refuse_unused(grid: Grid, name: str, written: list[Written], unused: set[Value]) -> None:
+    for part in written:
+        for value in part.values:
+            if value in unused and not part.is_all:
+                reason = grid.unsupported_reason({name: [value]})
+                cause = reason or "exclude removes every combination that has it"
+                raise SpecError(f"{value} is in no point: {cause}", *part.keys)
+
+
+def _own_axes(workload: Workload, axes: Raw, cases: Sequence[Raw], include: Sequence[Raw]) -> dict[str, Keys]:
+    """The axes that a custom kernel adds, with the keys where each first stands."""
+    if not workload.has_kernel_section:
+        return {}
+    places: list[Keys] = [("axes", name) for name in axes]
+    places += [("cases", i, name) for i, raw in enumerate(cases) for name in raw if name != LABEL.name]
+    places += [("include", i, name) for i, raw in enumerate(include) for name in raw]
+    built_in = {axis.name for axis in workload.axes}
+    own: dict[str, Keys] = {}
+    for keys in places:
+        name = str(keys[-1])
+        if name in built_in or name in own:
+            continue
+        if not re.fullmatch(IDENTIFIER, name) or len(name) > 80:
+            raise SpecError(
+                f"{name[:80]!r} becomes a #define, so it must be a C identifier, such as TILE_M", *keys
+            )
+        if len(own) == MAX_OWN_AXES:
+            raise SpecError(f"a kernel has at most {MAX_OWN_AXES} axes of its own", *keys)
+        own[name] = keys
+    return own

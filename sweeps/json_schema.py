@@ -9,9 +9,8 @@ from typing import Any
 from ..kernels.axes import Axis, Choice, Integer, ShapeAxis, Switch
 from ..kernels.workloads import WORKLOADS, Workload
 from ..kernels.workloads.base import FILL
-from .cases.case import LABEL
-from .cases.dimensions import SIDES, side_axes
-from .cases.sources import Model, case_axes
+from .cases.case import DIMENSIONS, LABEL, case_axes, dimension_axes
+from .cases.sources import ModelCases
 from .kernel import ARRAYS, COMPILER
 from .kernel.arguments import ARGUMENT_TYPE, SWIZZLE
 from .parsing.values import IDENTIFIER, RANGE_KEYS, Constant
@@ -42,7 +41,7 @@ def json_schema() -> Schema:
     keys["where"] = {"description": keys["where"]["description"], "anyOf": [_TEXTS, {"type": "null"}]}
     _as_written(definitions)
     definitions["Range"] = _RANGE
-    definitions["Model"] = Model.model_json_schema()
+    definitions["Model"] = ModelCases.model_json_schema()
     definitions["Model"]["properties"]["model"]["type"] = ["string", "object"]
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
@@ -84,7 +83,7 @@ def _as_written(definitions: Schema) -> None:
 def _when(workload: Workload, default: str, definitions: Schema) -> Schema:
     """The rule that gives the axes sections their form where a spec names this workload."""
     own = Constant("", "An axis of the kernel's own. It becomes a #define.")
-    references, axes = [], (*workload.axes, *side_axes(workload))
+    references, axes = [], (*workload.axes, *dimension_axes(workload))
     kinds = [("values", _many, axes), ("rule", _many, (*axes, LABEL)), ("point", _or_null, (*axes, LABEL))]
     for kind, form, named in (*kinds, ("case", _one, case_axes(workload))):
         definitions[f"{workload.name}_{kind}"] = {
@@ -97,8 +96,8 @@ def _when(workload: Workload, default: str, definitions: Schema) -> Schema:
     values, rule, point, case = references
     required = [axis.name for axis in workload.axes if axis.required]
     complete: list[Schema] = [{"required": required}]
-    if side_axes(workload):
-        complete.append({"required": [*SIDES, *(name for name in required if name != "shape")]})
+    if dimension_axes(workload):
+        complete.append({"required": [*DIMENSIONS, *(name for name in required if name != "shape")]})
     # Empty axes go with a spec that has only single points.
     empty = {"enum": [None, {}]}
     kernel = {"required": ["kernel"]}

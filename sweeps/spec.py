@@ -23,12 +23,12 @@ from ..kernels.axes import Choice
 from ..kernels.errors import BadInput
 from ..kernels.point import Point, Timing
 from ..kernels.workloads import WORKLOADS, Workload
-from .cases.dimensions import SIDES
-from .cases.sources import read_entries
+from .cases.case import DIMENSIONS
+from .cases.sources import read_cases
 from .expansion import Expansion
 from .kernel import Kernel
 from .parsing.errors import SpecError
-from .parsing.fields import ENTRIES, PAIRS, Section, decimal, read_as, whole
+from .parsing.fields import ENTRIES, PAIRS, Section, as_list, decimal, read_as, whole
 from .parsing.load import SpecFile
 from .parsing.thousands import resolve_commas
 from .parsing.values import compact, text_of
@@ -47,20 +47,20 @@ def _workload(raw: object) -> str:
 
 
 def _one_line(raw: object) -> str:
-    if not (text := " ".join(text_of(raw).split())):
+    text = " ".join(text_of(raw).split())
+    if not text:
         raise ValueError("a value is missing")
     return text
 
 
 def _conditions(raw: object) -> list[str] | None:
     texts = []
-    for index, entry in enumerate(raw if isinstance(raw, list | tuple) else [] if raw is None else [raw]):
+    for index, entry in enumerate(as_list(raw)):
         try:
             text = _one_line(entry)
         except ValueError as error:
-            raise SpecError(
-                f"{error}; write a condition, such as ilp * warps_per_block <= 32", index
-            ) from None
+            example = "ilp * warps_per_block <= 32"
+            raise SpecError(f"{error}; write a condition, such as {example}", index) from None
         try:
             texts.append(resolve_commas(text))
         except ValueError as error:
@@ -73,7 +73,7 @@ Line = Annotated[str, BeforeValidator(_one_line)]
 
 def _complete(point: Mapping[str, Any], axes: Mapping[str, Any]) -> dict[str, Any]:
     """An included point with a null for each axis that it does without, so that it takes none from `axes`."""
-    lacking = [name for name in axes if name not in point and not (name in SIDES and "shape" in point)]
+    lacking = [name for name in axes if name not in point and not (name in DIMENSIONS and "shape" in point)]
     return dict(point) | dict.fromkeys(lacking)
 
 
@@ -109,9 +109,9 @@ class Sweep(Section):
     cases: Any = Field(
         None, description="Combinations to cross with the axes: a list, a CSV file or a model."
     )
-    exclude: Annotated[list[dict[str, Any]], ENTRIES] = Field([], description="Crossings to leave out.")
+    exclude: Annotated[list[dict[str, Any]], ENTRIES] = Field([], description="Combinations to leave out.")
     where: Annotated[list[str] | None, BeforeValidator(_conditions)] = Field(
-        None, description="Conditions that every crossing must meet, such as BM * BN <= 16384."
+        None, description="Conditions that every combination must meet, such as BM * BN <= 16384."
     )
     search: Search | None = Field(None, description="Finds each problem's best point without the whole grid.")
     include: Annotated[list[dict[str, Any]], ENTRIES] = Field([], description="Single points to add.")
@@ -191,28 +191,26 @@ class Sweep(Section):
 
     @cached_property
     def problems(self) -> Problems | None:
-        """Those of a search."""
+        """The problems of a search."""
         return self.search and Problems(self.search, self.expansion, self.timing and self.timing.fixed())
 
     def _expand(self, overridden: Sequence[str] = (), folder: Path = Path()) -> Expansion:
         workload, kernel = WORKLOADS[self.workload], self.kernel
-        cases = read_entries(self.cases, workload, folder, [*self.axes, *kernel.names()] if kernel else ())
-        sections = workload, self.axes, self.exclude, self.include
+        cases = read_cases(self.cases, workload, folder, [*self.axes, *kernel.names()] if kernel else ())
+        pairs, searched = [case.pairs for case in cases], self.search.over if self.search else ()
         try:
             expansion = Expansion(
-                *sections,
-                cases=cases.pairs,
-                where=self.where or (),
-                own_axes=kernel is not None,
-                overridden=overridden,
-                searched=self.search.over if self.search else (),
+                workload, self.axes, pairs, self.exclude, self.where or (), self.include, overridden, searched
             )
             if kernel:
                 kernel.check_names(expansion)
             if kernel and not self.stored_format:
                 kernel.check_received(expansion)
-        except SpecError as fault:
-            raise cases.placed(fault) from None
+        except SpecError as error:
+            match error.keys:
+                case ("cases", int(index), *inner):
+                    raise cases[index].locate(SpecError(error.cause, *inner)) from None
+            raise
         return expansion
 
     @model_validator(mode="after")
@@ -251,6 +249,6 @@ class Sweep(Section):
 
     @classmethod
     def _unknown(cls, key: str) -> str:
-        if key in SIDES or any(axis.name == key for one in WORKLOADS.values() for axis in one.axes):
+        if key in DIMENSIONS or any(axis.name == key for one in WORKLOADS.values() for axis in one.axes):
             return f"unknown key {key!r}; it is an axis, so indent it under axes"
         return super()._unknown(key)

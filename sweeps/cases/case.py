@@ -1,4 +1,7 @@
-"""One case: the values that it fixes, its label, and the shapes that it makes with a spec's axes."""
+"""One case: the values that it fixes, and the shapes that it makes with a spec's axes.
+
+A spec may give the dimensions `m`, `n` and `k` in place of `shape`. A point has only the shape.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -6,13 +9,16 @@ from itertools import product
 from math import prod
 from typing import Any
 
-from ...kernels.axes import Axis, Integer, Shape, Value
-from ..combinations import Axes
-from ..grid import MAX_POINTS, TOO_MANY
+from ...kernels.axes import Axis, Integer, Shape, ShapeAxis, Value
+from ...kernels.workloads import Workload
 from ..parsing.errors import SpecError
-from .dimensions import LONGEST, SIDES
+from ..parsing.values import MAX_POINTS, TOO_MANY, Axes
 
-MAX_CASES = 10_000
+DIMENSIONS = Shape._fields
+_MAX_DIMENSION = 2**31 - 1
+_DIMENSION_AXES = tuple(
+    Integer(name, f"{name.upper()} of `shape`, in its place.", maximum=_MAX_DIMENSION) for name in DIMENSIONS
+)
 
 
 @dataclass(frozen=True)
@@ -22,10 +28,30 @@ class Text(Axis):
 
 
 LABEL = Text("label", "Free text for the `label` column. It is no part of `point_id`.")
-# What makes a case a layer of a model.
-LAYER_OF = Text("layer_of", "The model whose time this product counts towards.")
-LAYERS = Integer("layers", "How often a model runs this product in one pass.", maximum=10**6)
-ROWS_PER_TOKEN = Integer("rows_per_token", "A factor on `m`: the experts that a token visits.", maximum=2**16)
+_LAYER_KEYS = (
+    Text("layer_of", "The model whose time this product counts towards."),
+    Integer("layers", "How often a model runs this product in one pass.", maximum=10**6),
+    Integer("rows_per_token", "A factor on `m`: the experts that a token visits.", maximum=2**16),
+)
+
+
+def dimension_axes(workload: Workload) -> tuple[Integer, ...]:
+    """`m`, `n` and `k`, unless the workload has no shape or may have axes of these names."""
+    kinds = {axis.name: type(axis) for axis in workload.axes}
+    is_free = not workload.has_kernel_section and kinds.keys().isdisjoint(DIMENSIONS)
+    return _DIMENSION_AXES if is_free and issubclass(kinds.get("shape", object), ShapeAxis) else ()
+
+
+def case_axes(workload: Workload) -> tuple[Axis, ...]:
+    """What a case may hold, apart from a kernel's own axes."""
+    dimensions = dimension_axes(workload)
+    return (*workload.axes, *dimensions, LABEL, *(_LAYER_KEYS if dimensions else ()))
+
+
+def with_dimensions(axes: Mapping[str, Any]) -> dict[str, Any]:
+    """The axes with `m`, `n` and `k` in place of `shape`."""
+    dimensions = Shape.parse(axes["shape"])._asdict() if "shape" in axes else {}
+    return dimensions | {name: value for name, value in axes.items() if name != "shape"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,39 +63,34 @@ class Case:
     rows_per_token: int | None = None
 
     def to_data(self) -> dict[str, Any]:
-        model = {
-            LAYER_OF.name: self.layer_of,
-            LAYERS.name: self.layers,
-            ROWS_PER_TOKEN.name: self.rows_per_token,
-        }
-        data = {LABEL.name: self.label} | dict(self.axes) | {k: v for k, v in model.items() if v}
+        data = {LABEL.name: self.label, **self.axes}
+        data |= {key.name: getattr(self, key.name) for key in _LAYER_KEYS if getattr(self, key.name)}
         return {name: value for name, value in data.items() if value is not None}
 
     @property
     def changes_shape(self) -> bool:
-        return bool(self.rows_per_token) or not self.axes.keys().isdisjoint(SIDES)
+        return bool(self.rows_per_token) or not self.axes.keys().isdisjoint(DIMENSIONS)
 
-    def written_sides(self, shape: str) -> Shape:
+    def as_written(self, shape: str) -> Shape:
         """One of its shapes as the spec wrote it, where M counts tokens."""
-        sides = Shape.parse(shape)
-        return sides._replace(m=sides.m // (self.rows_per_token or 1))
+        m, n, k = Shape.parse(shape)
+        return Shape(m // (self.rows_per_token or 1), n, k)
 
     def shapes(self, axes: Axes) -> Sequence[Value]:
-        """A side is the case's, or else the axis of its name, or else that of each value of `shape`."""
-        own = {side: axes[side] for side in SIDES if side in axes}
-        if not (own or self.changes_shape):
+        """Its shapes. A dimension comes from the case, or else from its axis, or else from `shape`."""
+        given = {name: axes[name] for name in DIMENSIONS if name in axes}
+        if not (given or self.changes_shape):
             return axes["shape"]
-        own |= {side: (self.axes[side],) for side in SIDES if side in self.axes}
-        bases = [()] if len(own) == len(SIDES) else [Shape.parse(str(shape)) for shape in axes["shape"]]
-        if len(bases) * prod(map(len, own.values())) > MAX_POINTS:
+        given |= {name: [self.axes[name]] for name in DIMENSIONS if name in self.axes}
+        bases = [()] if len(given) == len(DIMENSIONS) else [Shape.parse(str(one)) for one in axes["shape"]]
+        if len(bases) * prod(map(len, given.values())) > MAX_POINTS:
             raise SpecError(TOO_MANY, "axes")
         shapes: dict[Value, None] = {}
         for base in bases:
-            ms, ns, ks = (own.get(side) or base[place : place + 1] for place, side in enumerate(SIDES))
+            ms, ns, ks = (given.get(name) or base[at : at + 1] for at, name in enumerate(DIMENSIONS))
             ms = [int(m) * (self.rows_per_token or 1) for m in ms]
-            if max(ms) > LONGEST:
-                raise SpecError(
-                    f"{self.label or 'a case'} would have {max(ms):,} rows; use a smaller m", "axes"
-                )
+            if max(ms) > _MAX_DIMENSION:
+                cause = f"{self.label or 'a case'} would have {max(ms):,} rows"
+                raise SpecError(f"{cause}; use a smaller m", "axes")
             shapes |= dict.fromkeys(f"m{m}n{n}k{k}" for m, n, k in product(ms, ns, ks))
         return tuple(shapes)

@@ -1,12 +1,12 @@
 """A CSV file of cases, as people and spreadsheets save it: its rows as text, each with its line."""
 
+import csv
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from difflib import get_close_matches
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from ...kernels.axes import Axis, Integer
 from ...kernels.errors import BadInput
@@ -29,7 +29,9 @@ def read_table(path: Path, axes: Mapping[str, Axis], kind: str | None) -> dict[i
     """
     lines = re.sub("[\u200b\ufeff]", "", read_text(path).replace("\xa0", " ")).split("\n")
     start, separator = _find_header(path, lines, axes)
-    (_, header), *rows = _rows(path, lines[start:], start + 1, separator)
+    ragged = dict(_rows(path, lines[start:], start + 1, separator))
+    width = max(map(len, ragged.values()))
+    (_, header), *rows = [(line, cells + [""] * (width - len(cells))) for line, cells in ragged.items()]
     names = [_name(cell, axes) for cell in header]
     for place, name in enumerate(names):
         if name and kind and name not in axes:
@@ -63,7 +65,7 @@ def read_table(path: Path, axes: Mapping[str, Axis], kind: str | None) -> dict[i
 
 
 def _without_totals(path: Path, rows: list[tuple[int, Cells]], names: Cells) -> list[tuple[int, Cells]]:
-    """A row that says Total is no case if it has no number, or one that adds up the rows above it."""
+    """The rows without those that say Total, and have no number or one that adds up the rows above."""
     kept: list[tuple[int, Cells]] = []
     sums: Counter[int] = Counter()
     subtotalled: Counter[int] = Counter()
@@ -109,45 +111,28 @@ def _find_header(path: Path, lines: list[str], axes: Mapping[str, Axis]) -> tupl
 
 
 def _rows(path: Path, lines: list[str], first: int, separator: str) -> Iterator[tuple[int, Cells]]:
-    """The rows that have a filled cell, all of one length."""
-    import duckdb
-
-    if separator == " ":
-        lines = [" ".join(line.split()) for line in lines]
-    for index, line in enumerate(lines):
+    """The rows that have a filled cell, each with its line. `first` is the number of the first line."""
+    for number, line in enumerate(lines, first):
         if "\ufffd" in line or "\0" in line:
-            raise BadInput(f"{path}:{first + index}: this line is not UTF-8 text; save the file as CSV UTF-8")
-        if line.count(separator) >= MAX_COLUMNS:
-            raise BadInput(f"{path}:{first + index}: this line has more than {MAX_COLUMNS} cells")
-    # DuckDB leaves empty lines out, and gives no row's line, so each of those becomes a row of empty cells.
-    text = "".join(f"{line or separator}\n" for line in lines)
-    columns = {f"c{place}": "VARCHAR" for place in range(MAX_COLUMNS)[: _widest(text, separator)]}
-    with TemporaryDirectory(prefix="tcsweep-") as folder, duckdb.connect() as connection:
-        (copy := Path(folder, "cases.csv")).write_text(text, encoding="utf-8")
-        try:
-            rows = connection.execute(
-                """FROM read_csv(?, delim = ?, columns = ?, header = false, quote = '"', escape = '"',
-                auto_detect = false, null_padding = true, parallel = false)""",
-                [str(copy), separator, columns],
-            ).fetchall()
-        except duckdb.InvalidInputException:
-            rows = []
-    line = first
-    for row in rows:
-        cells = [(cell or "").strip() for cell in row]
-        if any(cells):
-            yield line, cells
-        line += 1 + sum(cell.count("\n") for cell in row if cell)
-    if line - first < len(lines):
-        quoted = [index for index, one in enumerate(lines) if '"' in one]
-        odd = [index for index in quoted if lines[index].count('"') % 2]
+            raise BadInput(f"{path}:{number}: this line is not UTF-8 text; save the file as CSV UTF-8")
+    # People pad cells with spaces, and the reader would refuse one after a closing quote.
+    padding = re.compile(rf'(?<=") +(?={re.escape(separator)}|$)')
+    texts = (" ".join(line.split()) if separator == " " else padding.sub("", line) for line in lines)
+    reader = csv.reader(
+        (f"{text}\n" for text in texts), delimiter=separator, skipinitialspace=True, strict=True
+    )
+    number = first
+    try:
+        for row in reader:
+            if len(row) > MAX_COLUMNS:
+                raise BadInput(f"{path}:{number}: this line has more than {MAX_COLUMNS} cells")
+            cells = [cell.strip() for cell in row]
+            if any(cells):
+                yield number, cells
+            number = first + reader.line_num
+    except csv.Error:
         cause = 'a quoted cell does not end where it should; write a " inside one as ""'
-        raise BadInput(f"{path}:{first + (odd or quoted or [0])[0]}: {cause}")
-
-
-def _widest(text: str, separator: str) -> int:
-    """No row has more cells, unless its quotes are wrong."""
-    return 2 + max(line.count(separator) for line in re.sub('"[^"\n]*\n[^"]*"', "", text).split("\n"))
+        raise BadInput(f"{path}:{number}: {cause}") from None
 
 
 def _name(cell: str, axes: Mapping[str, Axis]) -> str:
@@ -157,7 +142,7 @@ def _name(cell: str, axes: Mapping[str, Axis]) -> str:
 
 
 def _is_comment(cells: Cells) -> bool:
-    """Or the line of dashes under a header."""
+    """Whether a row is a comment, or the line of dashes under a header."""
     is_remark = cells[0].startswith(("#", "```")) and not any(cell.isdigit() for cell in cells[1:])
     return is_remark or all(re.fullmatch(":?-{2,}:?|", cell) for cell in cells)
 
@@ -169,7 +154,8 @@ def _plain(cell: str, axis: Axis | None, separator: str) -> str:
         return cell
     if is_whole and re.fullmatch(r"[0-9]{1,10}(\.[0-9]{1,10})?[eE]\+?0?[0-9]", cell):  # R writes 5e+05
         return f"{Decimal(cell):f}"
-    if grouped := re.fullmatch(_GROUPED, cell):
+    grouped = re.fullmatch(_GROUPED, cell)
+    if grouped:
         mark, digits = grouped[1], cell.replace(grouped[1], "")
         if mark not in ",." or grouped[2] or mark == separator:
             return digits

@@ -313,7 +313,7 @@ class Kernel(Section):
         given, objections = [argument.definition() for argument in self.arguments], []
         if not any(argument.tensor_map for argument in self.arguments) or expansion.count > MAX_TRIED:
             return
-        for asked in expansion.beside if expansion.searched else expansion:
+        for asked in expansion.extra_points if expansion.searched else expansion:
             try:
                 found = Numbers(expansion.workload.settings(asked)).arguments(given)
             except Failed:  # it may need the card's sm_count
@@ -379,7 +379,7 @@ def _mentions(text: str, name: str) -> bool:
 
 def _numeric_axes(expansion: Expansion) -> Iterator[str]:
     firsts: list[Mapping[str, Any]] = [{**expansion.axes, **case.axes} for case in expansion.cases]
-    firsts = firsts or [expansion.axes] * bool(expansion.crossings)
+    firsts = firsts or [expansion.axes] * bool(expansion.grid)
     for axis in expansion.workload.axes:
         given = all(axis.name in asked for asked in firsts + expansion.include)
         if isinstance(axis, Integer) and (given or axis.default is not None):

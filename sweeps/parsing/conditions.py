@@ -1,4 +1,4 @@
-"""A spec's `where`: each condition read against the axes, and its verdict on one point.
+"""A spec's `where`: reads each condition against the axes. `grid/filters.py` evaluates them.
 
 Comparisons, and, or and not stand above plain arithmetic, and never inside it. Reading leaves a tree in which
 every comparison has two sides, and every value of an axis has its canonical spelling.
@@ -10,12 +10,13 @@ import operator
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from ...kernels import expressions
-from ...kernels.axes import Axis, Integer, Settings, Shape, ShapeAxis, Switch, Value, suggest
+from ...kernels.axes import Axis, Integer, Shape, ShapeAxis, Switch, Value, suggest
 from .errors import SpecError
-from .values import Constant
+from .values import Axes, Constant
 
 MAX_CONDITIONS = 200
 COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
@@ -37,25 +38,27 @@ _MISTAKES = {
     "=[<>]": "write <= or >=",
     "(?<![=!<>])=(?!=)": "write == to compare",
 }
-_SIDE = {side: re.compile(f"{side}([0-9]+)") for side in Shape._fields}  # of a canonical shape
 _ALLOWED = "use arithmetic, == != < <= > >=, in [...], and, or, not"
 
 
 @dataclass(frozen=True)
 class Variable:
-    """What a name in a condition stands for: an axis, or one side of a shape."""
+    """What a name in a condition stands for: an axis, or one dimension of a shape."""
 
     axis: Axis
-    side: str | None = None
+    dimension: str | None = None
     has_numbers: bool = True
     has_words: bool = False
     is_truth: bool = False
 
-    def of(self, value: Value | None) -> Value | None:
-        """Its value, where the axis has this one."""
-        if value is not None and self.side:
-            return int(_SIDE[self.side].findall(str(value))[0])
-        return value == "true" if self.is_truth and isinstance(value, str) else value
+    def values(self, of_axis: Sequence[Value | None]) -> Sequence[Value | None]:
+        """Its value for each of these values of its axis."""
+        if self.dimension:
+            pattern = re.compile(f"{self.dimension}([0-9]+)")
+            return [shape and int(pattern.findall(str(shape))[0]) for shape in of_axis]
+        if self.is_truth:
+            return [value == "true" if isinstance(value, str) else value for value in of_axis]
+        return of_axis
 
 
 @dataclass(frozen=True)
@@ -65,64 +68,27 @@ class Condition:
     variables: Mapping[str, Variable]
     index: int
 
-    def holds(self, settings: Settings) -> bool:
-        """For one point, given as `Workload.settings` gives it. Raises `SpecError` if it has no value."""
-        return self.holds_for(
-            {name: one.of(settings.get(one.axis.name)) for name, one in self.variables.items()}
-        )
+    @cached_property
+    def axes(self) -> set[str]:
+        return {variable.axis.name for variable in self.variables.values()}
 
-    def holds_for(self, values: Mapping[str, Value | None]) -> bool:
-        try:
-            with expressions.explained(self.text):
-                return _holds(self.tree, values)
-        except ValueError as error:
-            at = ", ".join(f"{name} = {value}" for name, value in values.items() if value is not None)
-            raise self.fault(f"at {at}, {error}" if at else str(error)) from None
-
-    def fault(self, cause: str) -> SpecError:
+    def error(self, cause: str) -> SpecError:
         return SpecError(cause, "where", self.index)
 
 
-def _holds(node: ast.expr, values: Mapping[str, Value | None]) -> bool:
-    match node:
-        case ast.BoolOp(op, parts):
-            return (all if isinstance(op, ast.And) else any)(_holds(part, values) for part in parts)
-        case ast.UnaryOp(ast.Not(), part):
-            return not _holds(part, values)
-        case ast.Compare(left, [op], [right]):
-            return COMPARISONS[type(op)](_side(left, op, values), _side(right, op, values))
-    raise AssertionError("reading admits nothing else")
-
-
-def _side(node: ast.expr, op: ast.cmpop, values: Mapping[str, Value | None]) -> Value:
-    match node, op:
-        case ast.Constant(str(word)), _:
-            return word
-        case ast.Name(name), ast.Eq() | ast.NotEq() if (value := values[name]) is not None:
-            return value
-    return expressions.value_of(node, values)
-
-
-def axes_named(conditions: Sequence[Condition]) -> set[str]:
-    return {variable.axis.name for condition in conditions for variable in condition.variables.values()}
-
-
 def read_conditions(
-    texts: Sequence[str],
-    axes: Collection[Axis],
-    values: Mapping[str, Sequence[Value]],
-    overridden: Collection[str] = (),
+    texts: Sequence[str], axes: Collection[Axis], values: Axes, overridden: Collection[str]
 ) -> list[Condition]:
-    """`values` are those of a kernel's own axes, which alone tell what kind each is."""
+    """Reads the conditions. `values` are those of a kernel's own axes, and tell what kind each axis is."""
     if len(texts) > MAX_CONDITIONS:
         raise SpecError(
             f"more than {MAX_CONDITIONS} conditions; list the points to keep under include", "where"
         )
     variables = {
-        side if axis.name == "shape" else f"{axis.name}_{side}": Variable(axis, side)
+        name if axis.name == "shape" else f"{axis.name}_{name}": Variable(axis, name)
         for axis in axes
         if isinstance(axis, ShapeAxis)
-        for side in Shape._fields
+        for name in Shape._fields
     }
     variables |= {axis.name: _variable(axis, values.get(axis.name, ())) for axis in axes if texts}
     conditions = []
@@ -158,18 +124,14 @@ def _parse(text: str) -> ast.expr:
     if bare.count("(") > bare.count(")"):
         raise ValueError(f"{text!r} lacks a `)`; inside [ ], put quotes around a condition that has a comma")
     source = re.sub(f"({_QUOTED})|{_NO_NAME}", lambda found: found[1] or repr(found[0]), source)
-    if re.search(r"[#'\"]", bare) or not (tree := expressions.syntax_tree(source)):
+    tree = None if re.search(r"[#'\"]", bare) else expressions.syntax_tree(source)
+    if not tree:
         raise ValueError(f"{text!r} is not a condition; {_ALLOWED}")
     return tree
 
 
 class _Reader:
-    def __init__(
-        self,
-        variables: Mapping[str, Variable],
-        values: Mapping[str, Sequence[Value]],
-        overridden: Collection[str],
-    ) -> None:
+    def __init__(self, variables: Mapping[str, Variable], values: Axes, overridden: Collection[str]) -> None:
         self._variables, self._values, self._overridden = variables, values, overridden
         self.used: dict[str, Variable] = {}
         self.has_own_word = False
@@ -204,15 +166,17 @@ class _Reader:
                 raise ValueError("write == or != to compare")
             case ast.Eq() | ast.NotEq(), _:
                 for axis, other in ((left, right), (right, left)):
-                    if isinstance(axis, ast.Name) and (value := self._value_for(axis.id, other)):
+                    value = self._value_for(axis.id, other) if isinstance(axis, ast.Name) else None
+                    if value:
                         return ast.Compare(axis, [op], [value])
         return ast.Compare(self._number(left), [op], [self._number(right)])
 
     def _value_for(self, name: str, node: ast.expr) -> ast.expr | None:
         """What an axis of words or a switch is compared with. None where the two sides are numbers."""
-        if not (variable := self._variables.get(name)):
+        if name not in self._variables:
             return None
-        axis = self._variable(name).axis
+        variable = self._variable(name)
+        axis = variable.axis
         is_quoted = isinstance(node, ast.Constant) and isinstance(node.value, str)
         text = str(node.value) if isinstance(node, ast.Constant) else ast.unparse(node)
         other = self._variables.get(text) if isinstance(node, ast.Name) else None
@@ -237,11 +201,12 @@ class _Reader:
         if isinstance(node, ast.Constant) and isinstance(node.value, str):
             raise ValueError(f"{node.value!r} is not a number; only an axis of words can be equal to it")
         for name in sorted(expressions.names_in(node)):
-            if not (variable := self._variable(name)).has_numbers:
-                sides = [
-                    side for side, one in self._variables.items() if one.side and one.axis is variable.axis
+            variable = self._variable(name)
+            if not variable.has_numbers:
+                parts = [
+                    key for key, one in self._variables.items() if one.dimension and one.axis is variable.axis
                 ]
-                instead = f", or use {', '.join(sides)}" if sides else ""
+                instead = f", or use {', '.join(parts)}" if parts else ""
                 raise ValueError(f"{name} is not a number; compare it with ==, != or in{instead}")
         return node
 

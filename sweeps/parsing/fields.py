@@ -55,11 +55,19 @@ def decimal(minimum: float, maximum: float) -> BeforeValidator:
             value = float(number(text))
         except ValueError as error:
             raise ValueError(f"{error}; use one {span}, without a unit") from None
-        if (closest := min(max(value, minimum), maximum)) != value:
+        closest = min(max(value, minimum), maximum)
+        if closest != value:
             raise ValueError(f"{text} must be {span}; the nearest valid value is {closest:g}")
         return value
 
     return _Bounded(read, minimum=minimum, maximum=maximum)
+
+
+def as_list(raw: object) -> list[Any]:
+    """A key's entries, where one entry needs no list around it."""
+    if isinstance(raw, list | tuple):
+        return list(raw)
+    return [] if raw is None else [raw]
 
 
 def _entries(raw: object) -> object:

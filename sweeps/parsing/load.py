@@ -84,12 +84,12 @@ class SpecFile:
             if isinstance(axes, Mapping):  # otherwise validation reports it
                 self.data = {**self.data, "axes": {**axes, name: values}}
 
-    def locate(self, fault: SpecError) -> str:
-        """The fault's message, after the file and line or the option that it is about."""
-        match fault.keys:
+    def locate(self, error: SpecError) -> str:
+        """The error's message, after the file and line or the option that it is about."""
+        match error.keys:
             case ("axes", str(name), *_) if name in self.overrides:
-                return f"--set {self.overrides[name]}: {fault.cause}"
-        return f"{self.path}:{self.root.line_of(fault.keys)}: {fault}" if self.root else str(fault)
+                return f"--set {self.overrides[name]}: {error.cause}"
+        return f"{self.path}:{self.root.line_of(error.keys)}: {error}" if self.root else str(error)
 
 
 def _find(spec: str) -> Path:
@@ -100,8 +100,8 @@ def _find(spec: str) -> Path:
         return sweeps[spec]
     if exists:
         return path
-    beside = path.parent.glob("*.y*ml") if os.path.isdir(path.parent) else ()  # noqa: PTH112
-    options = {name: name for name in sweeps} | {file.stem: str(file) for file in beside}
+    neighbours = path.parent.glob("*.y*ml") if os.path.isdir(path.parent) else ()  # noqa: PTH112
+    options = {name: name for name in sweeps} | {file.stem: str(file) for file in neighbours}
     guess = near(path.stem[:200], options)
     hint = f"the nearest is {options[guess]}" if guess else "`tcsweep list sweeps` has the bundled ones"
     raise BadInput(f"{spec}: no such file or bundled sweep; {hint}")

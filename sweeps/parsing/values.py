@@ -11,6 +11,10 @@ from ...kernels.axes import Axis, Integer, Value
 from .errors import Keys, SpecError, unknown
 from .thousands import resolve_commas
 
+Axes = Mapping[str, Sequence[Any]]  # the values of each axis
+
+MAX_POINTS = 2_000_000
+TOO_MANY = f"the sweep expands past the limit of {MAX_POINTS:,} points; split it, or shorten an axis"
 IDENTIFIER = r"[A-Za-z_][A-Za-z0-9_]*"
 RANGE_KEYS = ("from", "to", "step", "times")
 MAX_CHARACTERS = 500

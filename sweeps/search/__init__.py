@@ -1,7 +1,6 @@
 """A spec's `search`: which axes are searched and not crossed, and the problems that the other axes state."""
 
-from .problems import Problem, Problems
-from .section import Search
+from .problems import Problem, Problems, Search
 from .space import Config, Space
 
 __all__ = ["Config", "Problem", "Problems", "Search", "Space"]

@@ -1,26 +1,51 @@
-"""A search's problems: the crossings of the axes that are not searched, each with the space that is left."""
+"""A search's keys, and its problems: the combinations of the other axes, each with the space that is left."""
 
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
+from typing import Annotated
 
-from ...kernels.axes import Settings, Value
+from pydantic import BeforeValidator, Field
+
+from ...kernels.axes import Settings, Switch, Value
 from ...kernels.point import Timing
-from ..cases.case import LABEL
-from ..cases.dimensions import side_axes, split
+from ..cases.case import LABEL, dimension_axes, with_dimensions
 from ..expansion import Expansion
-from ..parsing.conditions import axes_named
+from ..grid.filters import holds_at
 from ..parsing.errors import SpecError, unknown
-from ..parsing.values import Constant
-from .section import Search
+from ..parsing.fields import PAIRS, Section, as_list, read_as, whole
+from ..parsing.values import Constant, one_value, text_of
 from .space import Space
 
 MAX_PROBLEMS = 20_000
 TURNS = 3  # in which a problem's leaders are measured again
 MORE_TURNS = 4  # for those that the first did not tell apart
 _CHECKED_SPACES = 32
+
+
+def _names(raw: object) -> list[str]:
+    names = [name.strip() for entry in as_list(raw) for name in text_of(entry).split(",") if name.strip()]
+    if not names:
+        raise ValueError("name the axes to search, as in [tile, stages]")
+    return list(dict.fromkeys(names))
+
+
+class Search(Section):
+    over: Annotated[list[str], BeforeValidator(_names)] = Field(
+        description="The axes to search. Each combination of the others is a problem of its own."
+    )
+    budget: Annotated[int, whole(1, 100_000)] = Field(
+        description="Distinct points for each problem and GPU model."
+    )
+    default: Annotated[dict[str, Annotated[str | float | bool, BeforeValidator(text_of)]], PAIRS] = Field(
+        {}, description="Values of searched axes: the configuration that a winner's gain is taken over."
+    )
+    seed: Annotated[int, whole(0, 2**63 - 1)] = Field(0, description="Another seed tries other points.")
+    memory: Annotated[bool, read_as(Switch("memory", ""))] = Field(
+        True, description="Whether the store's earlier rows guide the search."
+    )
 
 
 @dataclass(frozen=True)
@@ -34,21 +59,22 @@ class Problem:
 
 
 class Problems:
-    """`expansion` has crossed the other axes. Raises a `SpecError` for a search that cannot be made."""
+    """The points of a grid, as problems. Raises a `SpecError` for a search that cannot be made."""
 
     def __init__(self, search: Search, expansion: Expansion, timing: Timing | None) -> None:
         self.search, self._expansion, self._timing = search, expansion, timing
         self.axes = {name: values for name, values in expansion.axes.items() if name in search.over}
         searched = set(self.axes)
         self._rules = [rule for rule in expansion.exclude if searched.intersection(rule)]
-        self._where = [one for one in expansion.where if searched & axes_named([one])]
-        self._named = sorted(axes_named(self._where).union(*self._rules) - searched)
+        self._where = [one for one in expansion.where if searched & one.axes]
+        self._named = sorted(set().union(*self._rules, *(one.axes for one in self._where)) - searched)
         self.default = self._first_values() | self._stated_default()
         self._spaces: dict[tuple[Value | None, ...], Space] = {}
 
         found: dict[str, Problem] = {}
-        for asked in expansion.crossings or ():
-            if (key := self.id_of(asked)) not in found:
+        for asked in expansion.grid or ():
+            key = self.id_of(asked)
+            if key not in found:
                 found[key] = self._problem(key, asked)
             if len(found) > MAX_PROBLEMS:
                 cause = f"the other axes cross to more than {MAX_PROBLEMS:,} problems"
@@ -58,20 +84,21 @@ class Problems:
         self.by_id = {key: problem for key, problem in found.items() if problem.space.size}
         if not self.by_id:
             key = "where" if self._where else "exclude"
-            raise SpecError(f"no point is left: {key} rules out every crossing that was tried", key)
+            raise SpecError(f"no point is left: {key} rules out every combination that was tried", key)
         if search.default and all(problem.default is None for problem in self.by_id.values()):
             cause = f"no problem has the point with {spelled(self.default)}"
             raise SpecError(f"{cause}; give values that `where` and `exclude` allow", "search", "default")
 
         self.singles: list[Mapping[str, Value]] = []  # the included points that belong to no problem
-        for asked in expansion.beside:
-            if problem := self.by_id.get(self.id_of(asked)):
+        for asked in expansion.extra_points:
+            problem = self.by_id.get(self.id_of(asked))
+            if problem:
                 problem.included.append({name: asked[name] for name in self.axes if name in asked})
             else:
                 self.singles.append(asked)
 
     def id_of(self, asked: Settings) -> str:
-        """That of a point's problem. A kernel's source is no part of it, so that its versions meet."""
+        """The id of a point's problem. It leaves a kernel's source out, so that versions can be compared."""
         others = {name: value for name, value in asked.items() if name not in self.axes}
         return self._expansion.workload.point(others, self._timing).id
 
@@ -88,27 +115,27 @@ class Problems:
         return {problem.id: name_of(problem) for problem in problems}
 
     def points_in(self, problem: Problem) -> int:
-        """The most that its search measures, beside those that are included."""
+        """The most points that a problem's search measures, apart from the included ones."""
         settings = self._expansion.workload.settings({**problem.axes, **self.default})
         is_apart = problem.default is not None and problem.space.config(settings) is None
         return min(self.search.budget, problem.space.size + is_apart)
 
     @property
     def leaders(self) -> int:
-        """How many of a problem's points are measured again, beside the default."""
+        """How many of a problem's points are measured again, apart from the default."""
         return min(3 + self.search.budget // 25, 8)
 
     def final_rows(self, problem: Problem) -> int:
-        """Without the further turns of a close contest."""
+        """The rows of a problem's re-measurement, without the further rounds of a close result."""
         leaders = self.leaders + (problem.default is not None)
         return TURNS * min(leaders, self.points_in(problem) + len(problem.included))
 
     @cached_property
     def count(self) -> int:
-        return sum(map(self.points_in, self.by_id.values())) + len(self._expansion.beside)
+        return sum(map(self.points_in, self.by_id.values())) + len(self._expansion.extra_points)
 
     def rows(self, repeats: int) -> int:
-        """What is expected before any is measured."""
+        """The rows that are expected before any is measured."""
         return self.count * repeats + sum(map(self.final_rows, self.by_id.values()))
 
     def _problem(self, key: str, asked: Settings) -> Problem:
@@ -116,17 +143,19 @@ class Problems:
         label = expansion.label_of(expansion.workload.point(asked).axes)
         axes = {name: value for name, value in asked.items() if name not in self.axes}
         settings = expansion.workload.settings(axes)
-        sides = split(settings) if side_axes(expansion.workload) else {}
-        settings = {LABEL.name: label, **sides, **settings}  # a rule may name these too
+        dimensions = with_dimensions(settings) if dimension_axes(expansion.workload) else {}
+        settings = {LABEL.name: label, **dimensions, **settings}  # a rule may name these too
         named = tuple(map(settings.get, self._named))
         if named not in self._spaces:
             fixed = dict(zip(self._named, named, strict=True))
             self._spaces[named] = Space(self.axes, fixed, self._rules, self._where)
         default = {**settings, **expansion.workload.settings({**axes, **self.default})}
-        return Problem(key, axes, label, self._spaces[named], self.default if self._has(default) else None)
+        return Problem(
+            key, axes, label, self._spaces[named], self.default if self._is_allowed(default) else None
+        )
 
     def _first_values(self) -> dict[str, Value]:
-        """Of the searched axes that a point cannot leave out."""
+        """The first value of each searched axis that a point cannot leave out."""
         required = [axis.name for axis in self._expansion.workload.axes if axis.required]
         return {name: self.axes[name][0] for name in self.axes if name in (*self._expansion.own, *required)}
 
@@ -136,20 +165,17 @@ class Problems:
             keys = "search", "default", name
             if name not in self.axes:
                 raise SpecError(unknown(name, self.axes, "searched axis"), *keys)
-            try:
-                stated[name] = built_in.get(name, Constant(name, "")).parse(str(text))
-            except ValueError as error:
-                raise SpecError(str(error), *keys) from None
+            stated[name] = one_value(built_in.get(name, Constant(name, "")), text, keys)
             if stated[name] not in self.axes[name]:
                 raise SpecError(f"{text} is not among the values of {name}; list it under axes", *keys)
         return stated
 
-    def _has(self, settings: Settings) -> bool:
+    def _is_allowed(self, settings: Settings) -> bool:
         if self._expansion.workload.why_not(settings):
             return False
         for condition in self._where:
             with suppress(SpecError):  # it names an axis that the default leaves to the planner
-                if not condition.holds(settings):
+                if not holds_at(condition, settings):
                     return False
         return not any(all(settings.get(name) in rule[name] for name in rule) for rule in self._rules)
 

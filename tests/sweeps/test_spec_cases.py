@@ -31,7 +31,7 @@ def ids(sweep):
     return [point.id for point in sweep.points()]
 
 
-def test_sides_give_the_ids_of_the_shapes():
+def test_dimensions_give_the_ids_of_the_shapes():
     shapes = gemm(axes={"shape": ["1x96x64", "4x96x64"]})
     assert ids(gemm(axes={"m": {"from": 1, "to": 4, "times": 4}, "n": 96, "k": 64})) == ids(shapes)
     assert ids(gemm(axes={"m": [1, 4]}, cases=LAYERS[:1])) == ids(shapes)
@@ -42,7 +42,7 @@ def test_sides_give_the_ids_of_the_shapes():
     assert shapes.point({"instruction": "cublas", "m": 1, "n": 96, "k": 64}).id == ids(shapes)[0]
 
 
-def test_sides_of_an_instruction_are_crossed_with_those_that_exist():
+def test_dimensions_of_an_instruction_are_crossed_with_those_that_exist():
     axes = {"instruction": "wgmma", "m": 64, "n": {"from": 8, "to": 24, "step": 8}, "k": [16, 32]}
     sweep = Sweep(axes=axes | {"input_type": ["f16", "e4m3"]})
     assert {shape for shape, _ in labelled(sweep)} == {f"m64n{n}k{k}" for n in (8, 16, 24) for k in (16, 32)}
@@ -66,6 +66,16 @@ def test_one_point_has_the_labels_of_all_its_cases():
         axes={"m": 1}, cases=[*LAYERS, LAYERS[0] | {"label": "up"}], exclude=[{"label": ["up", "down"]}]
     )
     assert labelled(without) == [("m1n96k64", "qkv")]
+
+
+@pytest.mark.parametrize(
+    ("workload", "axes"), [("gemm", {"shape": "1x1x1", "instruction": "mma"}), ("ldmatrix", {})]
+)
+def test_rules_remove_the_cases_of_one_point_one_by_one(workload, axes):
+    cases = [{"label": "a"}, {"label": "b"}, {"label": "c", "mode": "sustained"}]
+    sweep = Sweep(workload=workload, axes=axes, cases=cases, exclude=[{"label": "a"}, {"label": "b"}])
+    assert [label for _, label in labelled(sweep)] == ["c"]
+    assert preview(sweep).excluded == 2 and not sweep.expansion.warnings()
 
 
 def test_cases_agree_with_a_plain_visit():
@@ -173,6 +183,7 @@ def from_csv(folder, data):
         "label\tm\tn\tk\né\t1\t4 096\t8\n\t2\t16\t8\n".encode("utf-16"),
         'My shapes, 2026\n\n# m,n,k,label\n1, "4,096", 8, "é"\n# small\n2,16,8\n',
         ",label,m,n,k\n0,é,1.0,4096,8\n,label,m,n,k\n1,,2.0,16,8\n",
+        'label, m, n, k\n  "é" , 1, "4,096" , 8\n, 2, 16, 8\n',
         "m  n     k  label\n1  4.096e+03  8  é\n2  16    8\n",
         "sep=|\nShape|label\n1x4096x8|é\nm2n16k8|\n",
         "| label | m | n | k |\n|---|--:|--:|--:|\n| é | 1 | 4096 | 8 |\n| | 2 | 16 | 8 |\n",

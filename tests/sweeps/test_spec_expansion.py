@@ -1,9 +1,9 @@
-"""Expansion and counting, against a plain visit of every crossing."""
+"""Expansion and counting, against a plain visit of every combination."""
 
 import json
 import pickle
 import random
-from itertools import combinations, groupby, product
+from itertools import combinations, groupby, pairwise, product
 
 import pytest
 from tcsweep.kernels.axes import Choice, Integer, Switch
@@ -24,7 +24,7 @@ VALUES = {
 
 
 class Toy(Workload):
-    """Has free axes between coupled ones, a derived default, and an axis that one kind ignores."""
+    """Has free axes between coupled ones, and a derived default."""
 
     name = "toy"
     axes = (
@@ -42,10 +42,6 @@ class Toy(Workload):
 
     def why_not(self, settings):
         return "b has no pad 3" if settings["kind"] == "b" and settings["pad"] == 3 else None
-
-    def point(self, axes, timing=None, definition=None):
-        kept = {name: value for name, value in axes.items() if (name, axes["kind"]) != ("pad", "c")}
-        return super().point(kept, timing, definition)
 
     def burst_s(self, settings):
         return 1.0 + 2.0 * settings["flag"]
@@ -82,7 +78,7 @@ def with_lone_values(toy, axes, asked):
 
 
 def visit(toy, spec):
-    """The ids of the crossing in order, those of the single points, and whether every value is in a point."""
+    """The ids of the grid in order, those of the single points, and whether every value is in a point."""
     names = [name for name in VALUES if name in spec["axes"]]
     included = [with_lone_values(toy, spec["axes"], asked) for asked in spec["include"]]
     crossed, used = {}, {item for asked in included for item in toy.settings(asked).items()}
@@ -112,7 +108,7 @@ def test_random_specs_agree_with_a_plain_visit(toy):
         assert found[: len(crossed)] == crossed, spec
         assert sorted(found) == sorted({*crossed, *singles}), spec
         assert sweep.count() == len(found), spec
-        assert {toy.point(asked).id for asked in sweep.expansion.crossing.sample(5)} <= set(crossed), spec
+        assert {toy.point(asked).id for asked in sweep.expansion.grid.sample(5)} <= set(crossed), spec
         again = Sweep.from_data(json.loads(json.dumps(sweep.to_data())))
         assert [point.id for point in again.points()] == found, spec
     assert 500 < accepted < 1000
@@ -146,7 +142,7 @@ def test_all_keeps_what_exists():
     assert Sweep.from_data(sweep.to_data()) == sweep
 
 
-def test_every_crossing_is_a_point_or_left_out():
+def test_every_combination_is_a_point_or_left_out():
     names = ("instruction", "shape", "operands")
     sweep = Sweep(axes=dict.fromkeys(names, "all") | {"ilp": [1, 2]})
     workload = WORKLOADS["microbench"]
@@ -166,6 +162,22 @@ def test_rules_may_bring_a_vast_product_under_the_limit():
     assert found == sorted(set(found)) and all(values.count(1) >= 3 for values in found)
     assert len(found) == sweep.count() == 1 + 4 * 199
     assert preview.preview(sweep).excluded == 200**4 - len(found)
+
+
+def test_a_product_past_64_bits_with_more_than_64_rules():
+    names = [f"X{index}" for index in range(13)]
+    kernel = {"source": {"text": " ".join(names)}, "entry": "k", "flops": 1, "defines": ["X0"]}
+    sweep = Sweep(
+        workload="custom",
+        kernel=kernel,
+        axes=dict.fromkeys(names, range(100)),
+        exclude=[{"X0": value, "X1": value} for value in range(70)],
+        where=[f"{one} == {other}" for one, other in pairwise(names)],
+        include=[dict.fromkeys(names, 0), dict.fromkeys(names, 99)],
+    )
+    assert [set(asked.values()) for asked in sweep.expansion] == [{value} for value in [*range(70, 100), 0]]
+    found = preview.preview(sweep)
+    assert (found.kernels, found.excluded) == (31, 70 * 100**11)
 
 
 def test_a_stranded_value_gets_its_own_reason():

@@ -130,7 +130,7 @@ def bomb(form):
 OVERSIZED = {
     "file": ("#" * 2**20 + "\n" + CLEAN, "1 MiB"),
     "range": (CLEAN + "  iterations: {from: 1, to: 2000000000}", "2,000,000 points"),
-    "crossing": (CLEAN + "  iterations: {from: 1, to: 250001}", "2,000,000 points"),
+    "grid": (CLEAN + "  iterations: {from: 1, to: 250001}", "2,000,000 points"),
     "aliases": (bomb("[{}]"), "aliases included"),
     "merge keys": (bomb("{{<<: [{}]}}"), "aliases included"),
     "nesting": ("axes: " + "[" * 100_000, "nested|nesting"),

@@ -21,7 +21,7 @@ GEMM = {
 }
 
 
-def test_each_crossing_of_the_other_axes_is_a_problem():
+def test_each_combination_of_the_other_axes_is_a_problem():
     sweep = Sweep.from_data(Sweep.from_data(GEMM).to_data())
     assert [one.space.size for one in sweep.problems.by_id.values()] == [3, 6]
     assert sweep.count() == 4 + 5  # the default is one of them

@@ -1,4 +1,4 @@
-"""`where`, against Python's own verdict on every crossing."""
+"""`where`, against Python's own verdict on every combination."""
 
 import json
 import math
@@ -11,7 +11,7 @@ import jsonschema
 import pytest
 from tcsweep.kernels.errors import BadInput
 from tcsweep.orchestrator.cli import app
-from tcsweep.sweeps import Sweep, where
+from tcsweep.sweeps import Sweep
 from tcsweep.sweeps.json_schema import json_schema
 from tcsweep.sweeps.preview import preview
 from typer.testing import CliRunner
@@ -87,7 +87,7 @@ def random_condition(draw, depth=2):
 
 
 def test_random_conditions_agree_with_python(monkeypatch):
-    monkeypatch.setattr(where, "_BLOCK_CELLS", 30)
+    monkeypatch.setattr("tcsweep.sweeps.grid.product._CHUNK", 10)
     draw, outcomes = random.Random(2), []
     for _ in range(150):
         axes = {"A": [0, 1, 6], "B": [-3, 2, 4, 5], "C": [7, draw.choice([1, 2**30 + 1])], "D": [0.5, 3, 8]}
@@ -110,8 +110,8 @@ def test_random_conditions_agree_with_python(monkeypatch):
         assert [
             one for one in allowed if sweep.expansion.allows(dict(zip(axes, one, strict=True)))
         ] == expected
-        crossing = sweep.expansion.crossing
-        assert (crossing.excluded, crossing.removed_by_where) == (
+        grid = sweep.expansion.grid
+        assert (grid.excluded, grid.removed_by_where) == (
             72 - len(allowed),
             len(allowed) - len(expected),
         )
@@ -140,7 +140,7 @@ def test_built_in_axes(condition, holds):
     assert list(filter(sweep.expansion.allows, whole.expansion)) == expected
 
 
-def test_a_tile_has_sides():
+def test_a_tile_has_dimensions():
     axes = {"instruction": "wgmma", "shape": ["64x512x64", "512x512x64"], "tile": ["64x64x64", "128x256x64"]}
     sweep = Sweep(workload="gemm", axes=axes, where="tile_m <= m and n % tile_n == 0")
     assert sweep.count() == 3
@@ -162,6 +162,7 @@ def test_a_tile_has_sides():
         ({"M": [6], "N": [0, 3, 4]}, ["N != 0", "M % N == 0"], [(6, 3)]),
         ({"A": [2**32, 1], "B": [2**32]}, "A * B > 2**63", [(2**32, 2**32)]),
         ({"A": [2**53, 2**53 + 1]}, "A % 2 == 1", [(2**53 + 1,)]),
+        ({"A": [2**53, 2**53 + 1]}, f"max({'0, ' * 70}A) % 2 == 1", [(2**53 + 1,)]),
         ({"A": [9, 10]}, "ceil_div(A, 3) == max(floor(A / 3), 1)", [(9,)]),
     ],
 )
@@ -227,8 +228,10 @@ def test_conditions_may_bring_a_large_product_under_the_limit():
     assert (sweep.count(), preview(sweep).removed_by_where) == (3000, 12_000_000 - 3000)
     with pytest.raises(BadInput, match="past the limit"):
         custom(axes, "A != B")
-    with pytest.raises(BadInput, match="tried on 8,000,000,000 crossings"):
-        custom(axes | {"C": axes["A"]}, "A == B == C")
+    axes |= {"C": axes["A"]}
+    assert custom(axes, ["A == B", "B == C"]).count() == 2000
+    with pytest.raises(BadInput, match="too long to try"):
+        custom(axes, "A + B + C == 3")
 
 
 @pytest.mark.parametrize("sizes", [2, 1000])
