@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from itertools import product
 from pathlib import Path, PurePath
-from typing import Annotated, Any, Self, cast
+from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
@@ -15,10 +15,10 @@ from ...kernels.axes import Choice
 from ...kernels.toolchain.compiler import digest
 from ...kernels.user_kernel import ArgumentSpec, UserKernel
 from ..parsing.errors import SpecError
-from ..parsing.fields import ENTRIES, PAIRS, Section, decimal, read_as
+from ..parsing.fields import ENTRIES, PAIRS, Section, as_list, decimal, read_as
 from ..parsing.load import beside, read_text
 from ..parsing.values import IDENTIFIER, text_of
-from .arguments import Argument, Expression, Identifier, listed
+from .arguments import Argument, Expression, Identifier
 from .headers import gather
 from .live_functions import as_file
 from .python_files import gather_modules, imports, read_file
@@ -50,7 +50,7 @@ def _entry(raw: object) -> str:
 
 
 def _options(raw: object) -> list[str]:
-    options = [word for text in cast(list[object], listed(raw)) for word in shlex.split(text_of(text))]
+    options = [word for text in as_list(raw) for word in shlex.split(text_of(text))]
     for option, (pattern, instead) in product(options, _RESERVED.items()):
         if re.match(pattern, option):
             raise ValueError(f"leave {option} out: {instead}")
@@ -58,7 +58,7 @@ def _options(raw: object) -> list[str]:
 
 
 def _dimensions(raw: object) -> object:
-    dimensions = cast(list[object], listed(raw))
+    dimensions = as_list(raw)
     if not 1 <= len(dimensions) <= 3:
         raise ValueError(f"a launch has 1 to 3 dimensions, not {len(dimensions)}")
     return dimensions
@@ -67,12 +67,12 @@ def _dimensions(raw: object) -> object:
 Dimensions = Annotated[list[Expression], BeforeValidator(_dimensions)]
 
 
-class Kernel(Section):
+class KernelSection(Section):
     # These three come before `source`, whose reader needs them. Then the paths are of no more use.
-    include: Annotated[list[Path], BeforeValidator(listed)] = Field(
+    include: Annotated[list[Path], BeforeValidator(as_list)] = Field(
         [], exclude=True, description="Folders of headers or modules, besides the source's own."
     )
-    files: Annotated[list[Path], BeforeValidator(listed)] = Field(
+    files: Annotated[list[Path], BeforeValidator(as_list)] = Field(
         [], exclude=True, description="What else a function is built from, where its code does not name it."
     )
     entry: Annotated[str, BeforeValidator(_entry)] = Field(
@@ -83,7 +83,7 @@ class Kernel(Section):
     options: Annotated[list[str], BeforeValidator(_options)] | None = Field(
         None, description="For the compiler."
     )
-    defines: Annotated[list[Identifier], BeforeValidator(listed)] | None = Field(
+    defines: Annotated[list[Identifier], BeforeValidator(as_list)] | None = Field(
         None, description="The axes that become macros. By default all of the kernel's own."
     )
     arguments: Annotated[list[Argument], ENTRIES] = Field(

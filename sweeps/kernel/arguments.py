@@ -10,7 +10,7 @@ from ...kernels.axes import Choice, Switch
 from ...kernels.hardware import DTYPES, TYPE_ALIASES
 from ...kernels.workloads.base import FILL
 from ..parsing.errors import SpecError
-from ..parsing.fields import Section, decimal, read_as
+from ..parsing.fields import Section, as_list, decimal, read_as
 from ..parsing.thousands import resolve_commas
 from ..parsing.values import IDENTIFIER, text_of
 
@@ -46,13 +46,9 @@ def _expression(raw: object) -> str:
     return expressions.canonical(text)
 
 
-def listed(raw: object) -> object:
-    return raw if isinstance(raw, list | tuple) else [raw]
-
-
 Identifier = Annotated[str, BeforeValidator(_identifier)]
 Expression = Annotated[str, BeforeValidator(_expression)]
-Extents = Annotated[list[Expression], BeforeValidator(listed), Field(min_length=1, max_length=32)]
+Extents = Annotated[list[Expression], BeforeValidator(as_list), Field(min_length=1, max_length=32)]
 YesOrNo = Annotated[bool, read_as(Switch("", ""))]
 
 

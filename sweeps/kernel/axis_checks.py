@@ -27,6 +27,13 @@ def names_used(kernel: UserKernel) -> list[str]:
     return [*sorted(named - arguments - {"sm_count"}), *(kernel.defines or ()), *in_entry]
 
 
+def compiled_axes(kernel: UserKernel, expansion: Expansion) -> list[str]:
+    """The axes that are macros or stand in its entry."""
+    own = [name for name in expansion.own if name != "cache" or not _is_cache_ours(expansion)]
+    macros = own if kernel.defines is None else kernel.defines
+    return [*macros, *re.findall(r"(?<![:\w])\w+", kernel.source.entry)]
+
+
 def check_names(kernel: UserKernel, expansion: Expansion) -> None:
     """Raises a `SpecError` unless every name in an expression is a number at every point."""
     built_in = [axis.name for axis in expansion.workload.axes]
@@ -124,7 +131,7 @@ def _check_maps(kernel: UserKernel, expansion: Expansion) -> None:
     if not any(argument.tensor_map for argument in kernel.arguments) or expansion.count > MAX_TRIED:
         return
     first = None
-    for asked in expansion.beside if expansion.searched else expansion:
+    for asked in expansion.extra_points if expansion.searched else expansion:
         try:
             found = Numbers(expansion.workload.settings(asked)).arguments(kernel.arguments)
         except Failed:  # it may need the GPU's sm_count
@@ -170,7 +177,7 @@ def _is_used(kernel: UserKernel, name: str, expansion: Expansion) -> bool:
 
 def _numeric_axes(expansion: Expansion) -> Iterator[str]:
     firsts: list[Mapping[str, Any]] = [{**expansion.axes, **case.axes} for case in expansion.cases]
-    if expansion.crossings and not firsts:
+    if expansion.grid and not firsts:
         firsts = [expansion.axes]
     for axis in expansion.workload.axes:
         given = all(axis.name in asked for asked in firsts + expansion.include)
