@@ -23,7 +23,7 @@ from pathlib import Path
 from statistics import fmean
 
 import pandas as pd
-from tcsweep.orchestrator.search.warm_start import Memory
+from tcsweep.orchestrator.search.warm_start import WarmStart
 from tcsweep.sweeps import Sweep
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -52,7 +52,7 @@ class Space:
         return own_search(self.axes, where=self.where, budget=self.budget, seed=seed)
 
     @cached_property
-    def memory(self) -> Memory | None:
+    def memory(self) -> WarmStart | None:
         """The rows of the kernel's next file, as a grid on that GPU would have stored them."""
         files = sorted(self.path.parent.glob(f"{self.kernel}_*.parquet"))
         other, sweep = Space(files[(files.index(self.path) + 1) % len(files)], self.budget), self.sweep()
@@ -62,14 +62,14 @@ class Space:
             | {"arch": "other"}
             for values, taken in other.times.items()
         )
-        return Memory(sweep, rows) if len(files) > 1 else None
+        return WarmStart(sweep, rows) if len(files) > 1 else None
 
     def share(self, tried: Iterable[Values], points: int) -> float:
         times = [self.times[values] for values in list(dict.fromkeys(tried))[:points]]
         return self.optimum / min(filter(None, times), default=float("inf"))
 
 
-def ours(space: Space, seed: int, memory: Memory | None = None) -> list[Values]:
+def ours(space: Space, seed: int, memory: WarmStart | None = None) -> list[Values]:
     tried = []
 
     def measure(point: object) -> dict:

@@ -1,6 +1,5 @@
-"""`run`, `resume` and `cards`. Input is checked first; Ray and pyarrow load while the node starts."""
+"""The package's public names. Each function checks its input before anything starts."""
 
-import time
 from collections.abc import Sequence
 
 from ..results.store import Store, find_run, writable
@@ -8,13 +7,13 @@ from ..results.store.fs import with_retries
 from ..results.store.manifest import Manifest
 from ..workers.actor import DeviceFactory, open_card
 from ..workers.device import Card
-from .driver.launch import Launch, connected
-from .driver.run_lock import RunLock
-from .errors import NO_GPU_HINT, Interrupted, Unfinished  # noqa: F401
+from .driver.loop import drive
+from .driver.progress import say
+from .errors import Interrupted, Unfinished  # noqa: F401
 from .jobs.follow import cancel, wait  # noqa: F401
-from .jobs.submit import resume_as_job, submit  # noqa: F401 (the package offers them)
-from .ray.session import cluster, is_connected, is_job_server, local_gpu_count, redact, resolve_address  # noqa: F401
-from .request import Choice, Spec, checked_wait, is_model, load, new_manifest  # noqa: F401
+from .jobs.submit import start_driver
+from .ray.session import cluster, connect, is_job_server, redact, resolve_address  # noqa: F401
+from .request import GpuRequest, RunOptions, Spec, checked_wait, load, new_manifest
 from .result import Run
 
 
@@ -37,11 +36,10 @@ def run(
     Raises `BadInput` or `Unavailable` if it cannot begin, `Unfinished` if points stay pending, and
     `Interrupted` after Ctrl-C, SIGTERM, SIGHUP or `cancel`. Each actor calls `device` to take its GPU.
     """
-    began, wait_s = time.monotonic(), checked_wait(wait_s)
+    options = RunOptions(address, checked_wait(wait_s), device, progress)
     sweep = load(spec, overrides)
-    manifest = new_manifest(sweep, address=address, gpus=gpus, gpu_model=gpu_model, predict=predict, tag=tag)
-    control = RunLock(writable(store) / manifest.run_id)
-    return Launch(control, address, wait_s, device, progress, began).measure(sweep, manifest)
+    manifest = new_manifest(sweep, redact(address), gpus, gpu_model, predict, tag)
+    return drive(writable(store) / manifest.run_id, options, manifest, sweep)
 
 
 def resume(
@@ -62,9 +60,38 @@ def resume(
         run_dir = with_retries(lambda: find_run(writable(store), run))
         address = resolve_address(address, with_retries(lambda: Manifest.read(run_dir)).address) or "local"
         if not is_job_server(address):
-            return Launch(RunLock(run_dir), address, wait_s, device, progress).resume()
+            return drive(run_dir, RunOptions(address, wait_s, device, progress))
         run = run_dir.name
-    return resume_as_job(run, store, str(address), wait_s, device, progress=progress)
+    run_id = start_driver(run, None, store, RunOptions(address, wait_s, device))
+    done = wait(run_id, store=store, address=address, progress=progress)
+    if done.pending:
+        raise Unfinished(done.cause or "the run stopped", done)
+    return done
+
+
+def submit(
+    spec: Spec,
+    *,
+    store: Store = "runs",
+    address: str | None = None,
+    gpus: int | None = None,
+    gpu_model: str | None = None,
+    predict: str | Sequence[str] | None = None,
+    overrides: Sequence[str] = (),
+    tag: str | None = None,
+    wait_s: float | None = None,
+    device: DeviceFactory = open_card,
+) -> str:
+    """Starts what `run` would do, and returns the run's id as soon as the run is in its store.
+
+    With `address="http://HEAD:8265"` the driver is a Ray job on that head, and else a process here.
+    """
+    options = RunOptions(resolve_address(address), checked_wait(wait_s), device)
+    sweep = load(spec, overrides)
+    manifest = new_manifest(sweep, redact(options.address), gpus, gpu_model, predict, tag)
+    if sweep.stored_files():
+        say(f"the store gets the text of {', '.join(sweep.stored_files())}")
+    return start_driver(manifest.run_id, manifest, store, options)
 
 
 def cards(
@@ -74,10 +101,11 @@ def cards(
     gpu_model: str | None = None,
     device: DeviceFactory = open_card,
 ) -> list[Card]:
-    """The cards that `run` would use with these arguments. Inside `cluster()` they share a start-up."""
-    choice = Choice.of(gpus, gpu_model)
-    with connected(address, choice):
-        from .ray.discovery import actors_on_cards
+    """The GPUs that `run` would use with these arguments. Inside `cluster()` they share a start-up."""
+    request = GpuRequest.of(gpus, gpu_model)
+    with connect(address, request):
+        from .ray.pool import ActorPool
 
-        with actors_on_cards(device, 60.0, gpus, choice.wanted, choice.asked) as slots:
-            return [slot.card for slot in slots if slot.card]
+        with ActorPool(request, device, timeout_s=60.0) as pool:
+            pool.acquire()
+            return list(pool.cards.values())

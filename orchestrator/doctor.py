@@ -34,28 +34,31 @@ class Check(NamedTuple):
 
 
 def examine(store: Store = "runs", address: str | None = None) -> Iterator[Check]:
-    """The points go straight to the first card, so they are measured even where Ray is broken."""
+    """Runs the checks in turn. The points go straight to the first GPU, so they need no working Ray."""
     system = (
         f"Python {platform.python_version()}, {platform.system()} {platform.release()} {platform.machine()}"
     )
     yield Check("tcsweep", "ok", f"{version('tcsweep')}; {system}")
     driver, found = _check("driver", machine.driver)
     yield driver
-    yield (compiler := _check("compiler", machine.nvrtc, found)[0])
+    compiler, _ = _check("compiler", machine.nvrtc, found)
+    yield compiler
     if compiler.state == "ok":
         yield _check("headers", machine.headers, found)[0]
-        yield (disassembler := _check("disassembler", machine.disassembler, found)[0])
+        disassembler, _ = _check("disassembler", machine.disassembler, found)
     else:
         yield Check("headers", "skipped", "they need the compiler")
-        yield (disassembler := Check("disassembler", "skipped", "it needs the compiler"))
+        disassembler = Check("disassembler", "skipped", "it needs the compiler")
+    yield disassembler
     yield _check("NVML", machine.nvml, miss="warning")[0]
     yield _check("cache", machine.kernel_cache, miss="warning")[0]
     ray_remedy = "Check the address" if resolve_address(address) else "Run: pip install --force-reinstall ray"
     yield _check("Ray", _ray, address, remedy=ray_remedy)[0]
     yield _check("store", _store, store, remedy="Name another with --store")[0]
-    if lack := next((each for each in (driver, compiler, disassembler) if each.state != "ok"), None):
-        yield Check("points", "skipped", f"they need the {lack.check}")
-        return
+    for needed in (driver, compiler, disassembler):
+        if needed.state != "ok":
+            yield Check("points", "skipped", f"they need the {needed.check}")
+            return
     for name, point in machine.first_points(found.cards[0]).items():
         yield _check(name, machine.verified, point)[0]
 
@@ -68,7 +71,8 @@ def _ray(address: str | None) -> str:
 
 
 def _store(store: Store) -> str:
-    for folder in (found := folders(store)):
+    found = folders(store)
+    for folder in found:
         check_writable(folder)
     return ", ".join(
         f"{folder} is {'writable' if isinstance(folder, Path) else 'reachable'}" for folder in found
@@ -78,7 +82,7 @@ def _store(store: Store) -> str:
 def _check(
     name: str, ask: Callable[..., Any], *arguments: Any, miss: State = "failed", remedy: str = REPORT_IT
 ) -> tuple[Check, Any]:
-    """A broken driver or wheel may crash or hang whatever touches it."""
+    """Runs one check in a child process, since a broken driver or wheel may crash or hang it."""
     answers, to_parent = multiprocessing.Pipe(duplex=False)
     child = multiprocessing.get_context("fork").Process(target=_answer, args=(to_parent, ask, arguments))
     child.start()
@@ -111,12 +115,13 @@ def _answer(to_parent: Connection, ask: Callable[..., Any], arguments: tuple[Any
 
 
 def redacted(text: str) -> str:
-    """Without the user's name and home, the host's name, or a secret of the environment or of a URL."""
+    """The text without the user's name and home, the host's name, or a secret of the environment or a URL."""
     for name, value in os.environ.items():
         if _SECRET_NAME.search(name) and len(value) >= 6:
             text = text.replace(value, f"<{name}>")
     text = re.sub(r"[^\s/@]+(?::[^\s/@]*)?@", "<user>@", text)
-    if len(home := str(Path.home())) > 1:
+    home = str(Path.home())
+    if len(home) > 1:
         text = re.sub(rf"(?<![\w.-]){re.escape(home)}(?![\w.-])", "~", text)
     text = re.sub(r"(/home|/Users)/[^/\s]+", r"\1/<user>", text)
     text = re.sub(rf"(?<![\w-]){re.escape(socket.gethostname())}(?![\w-])", "<host>", text)

@@ -1,13 +1,21 @@
-"""How a run ends early, or goes on with less than it was asked for."""
+"""How a run ends early or goes on with less than it asked for, and how its messages name GPUs."""
+
+import warnings
+from collections import Counter
+from collections.abc import Iterable
 
 from ..kernels.errors import Unavailable
+from ..workers.actor import Cause, Failure
+from ..workers.device import Card
 from .result import Run
 
 NO_GPU_HINT = "use --address to join a cluster, or --predict t4,a100,h100 to compile and model without a GPU"
+HELD = Failure(Cause.MACHINE, "held by another Ray job")
+NODE_LOST = Failure(Cause.MACHINE, "its node was lost")
 
 
 class CardWarning(UserWarning):
-    """A card was left out, was retired, or goes on unchecked."""
+    """A GPU was left out, was retired, or goes on unchecked."""
 
 
 class Unfinished(Unavailable):
@@ -24,3 +32,15 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, run: Run) -> None:
         super().__init__(f"interrupted; {run.how_to_finish()}")
         self.run = run
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, CardWarning, stacklevel=2)
+
+
+def describe_card(card: Card) -> str:
+    return " ".join(filter(None, (card.gpu_name, card.gpu_uuid, f"on {card.host}")))
+
+
+def inventory(cards: Iterable[Card]) -> str:
+    return ", ".join(f"{count} × {name}" for name, count in Counter(card.gpu_name for card in cards).items())

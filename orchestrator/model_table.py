@@ -17,7 +17,8 @@ def model_table(totals: Sequence[Total]) -> tuple[list[dict[str, Any]], list[str
     """Its lines, with a column for each setup, and notes on what they leave out."""
     varied = [name for name in SETUP[1:] if len({one.setup.get(name) for one in totals} - {None}) > 1]
     # A setup has these only where they are not the layers' own, as after `--set`.
-    resized = ["n", "k", *["groups"] * any((one.setup.get("groups") or 1) > 1 for one in totals)]
+    has_groups = any((one.setup.get("groups") or 1) > 1 for one in totals)
+    resized = ["n", "k", "groups"] if has_groups else ["n", "k"]
     names = [name for name in SETUP if name in (*varied, "instruction", "input_type", "overlap", *resized)]
     lines: dict[tuple[str, str, int], dict[str, float | None]] = {}
     for one in totals:

@@ -6,14 +6,16 @@ from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
-from ..kernels.errors import Unavailable
 from ..results.published.figures import Figure, load_figures
 from ..results.store import Store, StoredRun
 from ..results.verdicts.reproduce import SWEEP_PREFIX, Model, Reproduction, judge
 from ..sweeps import Sweep
 from ..workers.actor import DeviceFactory, open_card
 from . import api
-from .ray.session import cluster, is_connected, local_gpu_count, resolve_address
+from .ray.session import cluster, connect
+from .request import GpuRequest
+
+_NO_GPU_HINT = "use --address to join a cluster, or --run to judge a stored run"
 
 
 def reproduce(
@@ -30,15 +32,10 @@ def reproduce(
 ) -> Reproduction:
     """Measures and judges the figures. The runs share `tag`, by which `judge_run` finds them again."""
     chosen = load_figures(figures, sources)
-    if not (is_connected() or resolve_address(address) or local_gpu_count()):
-        raise Unavailable(
-            "found no NVIDIA GPU on this machine; "
-            "use --address to join a cluster, or --run to judge a stored run"
-        )
     tag = tag or f"{SWEEP_PREFIX}{datetime.now(UTC):%Y%m%d-%H%M%S}"
     run = partial(api.run, store=store, address=address, tag=tag, progress=progress, device=device)
     runs = []
-    with cluster(address):
+    with connect(address, GpuRequest.of(gpus, gpu_model), _NO_GPU_HINT), cluster(address):
         cards = api.cards(address=address, gpus=gpus, gpu_model=gpu_model, device=device)
         models = Counter((card.gpu_name, card.gpu_model) for card in cards)
         for model, count in models.items():

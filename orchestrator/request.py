@@ -1,10 +1,11 @@
-"""What a run was asked to do, checked before anything starts. As JSON, it is what `submit` sends."""
+"""What a run was asked to do, checked before anything starts."""
 
 import math
 import os
 import re
+import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
 from itertools import combinations
@@ -14,29 +15,43 @@ from ..kernels.errors import BadInput
 from ..kernels.hardware.gpus import by_key
 from ..results.store.manifest import Manifest, new_run_id
 from ..sweeps import Sweep
+from ..workers.actor import DeviceFactory
 from ..workers.device import Card
-from .ray.session import redact
 
 Spec = str | os.PathLike[str] | Sweep | Mapping[str, Any]
 
 
 @dataclass(frozen=True)
-class Choice:
-    """The cards that a driver looks for."""
+class RunOptions:
+    """What one driver of a run is told, beside the manifest."""
 
-    least: int
-    most: int | None
-    wanted: Callable[[Card], bool] | None
-    asked: str  # in words
+    address: str | None
+    wait_s: float
+    device: DeviceFactory
+    progress: bool = True
+    job: dict[str, Any] = field(default_factory=dict)  # of a submitted run: its log, and its job server
+    on_begin: Callable[[], None] = lambda: None  # tells the submitter that the run is in the store
+    began: float = field(default_factory=time.monotonic)
+
+
+@dataclass(frozen=True)
+class GpuRequest:
+    """The GPUs that a driver looks for, or the models that it predicts for instead."""
+
+    min_gpus: int
+    max_gpus: int | None
+    text: str  # for a refusal
+    wants: Callable[[Card], bool] = lambda _: True
+    predict: Sequence[str] = ()
 
     @classmethod
-    def of(cls, gpus: int | None, gpu_model: str | None) -> "Choice":
+    def of(cls, gpus: int | None, gpu_model: str | None) -> "GpuRequest":
         if gpus is not None and gpus < 1:
             raise BadInput(f"--gpus must be at least 1, not {gpus}")
-        asked = "a GPU" if (gpus or 1) == 1 else f"{gpus} GPUs"
+        text = "a GPU" if (gpus or 1) == 1 else f"{gpus} GPUs"
         if gpu_model is None:
-            return cls(gpus or 1, gpus, None, asked)
-        return cls(gpus or 1, gpus, partial(is_model, text=gpu_model), f"{asked} of the model {gpu_model!r}")
+            return cls(gpus or 1, gpus, text)
+        return cls(gpus or 1, gpus, f"{text} of the model {gpu_model!r}", partial(_is_model, text=gpu_model))
 
 
 def load(spec: Spec, overrides: Sequence[str]) -> Sweep:
@@ -47,20 +62,19 @@ def load(spec: Spec, overrides: Sequence[str]) -> Sweep:
 
 def new_manifest(
     sweep: Sweep,
-    *,
-    address: str | None,
-    gpus: int | None,
-    gpu_model: str | None,
-    predict: str | Sequence[str] | None,
-    tag: str | None,
+    address: str | None = None,
+    gpus: int | None = None,
+    gpu_model: str | None = None,
+    predict: str | Sequence[str] | None = None,
+    tag: str | None = None,
 ) -> Manifest:
-    """A run that has no cards yet."""
+    """The manifest of a run that has no GPU yet. `address` is stored, so it must hold no password."""
     models = _models(predict)
     if models and (gpus is not None or gpu_model is not None):
         raise BadInput("--predict uses no card, so it does not go with --gpus or --gpu-model")
     if tag is not None and (not tag.strip() or not tag.isprintable() or tag in ("latest", "previous")):
         raise BadInput(f"{tag!r} cannot be a tag: it must be printable text, and not `latest` or `previous`")
-    Choice.of(gpus, gpu_model)
+    GpuRequest.of(gpus, gpu_model)
     now = datetime.now(UTC)
     return Manifest(
         run_id=new_run_id(now),
@@ -71,8 +85,8 @@ def new_manifest(
         placement=sweep.placement,
         predict=models,
         cards=[],
-        expected_rows=sweep.expected_rows(),  # whichever card comes
-        address=redact(address),
+        expected_rows=sweep.expected_rows(),  # whichever GPU comes
+        address=address,
         gpus=gpus,
         gpu_model=gpu_model,
     )
@@ -84,8 +98,8 @@ def checked_wait(wait_s: float | None) -> float:
     return wait_s or 0.0
 
 
-def is_model(card: Card, text: str) -> bool:
-    """By the table's key, or by whole words of the driver's name: `a10` is no A100."""
+def _is_model(card: Card, text: str) -> bool:
+    """Matches the table's key, or whole words of the driver's name: `a10` is no A100."""
     words = partial(re.findall, "[a-z0-9]+")
     name = words(card.gpu_name.lower())
     runs = {"".join(name[start:end]) for start, end in combinations(range(len(name) + 1), 2)}

@@ -47,9 +47,11 @@ class Run:
 
     @cached_property
     def exit_code(self) -> Exit:
-        """A row that met a bug in tcsweep is no verdict on its point. Nor is one that could not run."""
-        if self.reported is not None or self.pending:
-            return Exit.UNAVAILABLE if self.reported is None else self.reported
+        """What the command exits with. A row that met a bug or could not run is no verdict on its point."""
+        if self.reported is not None:
+            return self.reported
+        if self.pending:
+            return Exit.UNAVAILABLE
         faults = self.counts.get(Status.REJECTED, 0) + self.counts.get(Status.FAILED, 0)
         if faults:
             flags = read_run(self.path, ["flags"])["flags"].combine_chunks().flatten().to_pylist()
@@ -68,7 +70,7 @@ class Run:
         )
 
     def stopped(self, exit_code: int, message: str | None) -> Self:
-        """`message` is the driver's last, which may end in `how_to_finish`."""
+        """The run with the cause of its end. `message` is the driver's last, with any `how_to_finish`."""
         cause = re.sub(r"; [\d,]+ of [\d,]+ rows are pending\..*", "", message or "stopped", flags=re.DOTALL)
         return replace(
             self, cause=cause, reported=Exit.INTERRUPTED if exit_code == Exit.INTERRUPTED else None

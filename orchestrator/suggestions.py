@@ -28,11 +28,14 @@ def proposals(cards: Sequence[Card], workload: str | None) -> Iterator[str]:
     for card in {card.gpu_name: card for card in cards}.values():
         sm = int(card.arch.removeprefix("sm_"))
         gpu = gpus.identify(card.gpu_name, sm, card.sm_count)
-        if not (sweep := next((sweep for sweep in sweeps if has_point_for(sweep, gpu)), None)):
+        sweep = next((sweep for sweep in sweeps if has_point_for(sweep, gpu)), None)
+        if not sweep:
             continue
-        command = f"tcsweep run {sweep.name}" + f" --predict {card.gpu_model}" * (card.gpu_uuid is None)
+        command = f"tcsweep run {sweep.name}" + ("" if card.gpu_uuid else f" --predict {card.gpu_model}")
         lacks_volta = sm < 75 and not card.nvrtc_version.startswith("12.")
-        first = ", once the cuda12 extra is installed and a CUDA 12 nvdisasm is on PATH" * lacks_volta
+        first = (
+            ", once the cuda12 extra is installed and a CUDA 12 nvdisasm is on PATH" if lacks_volta else ""
+        )
         yield f"`{command}` has points for the {card.gpu_name} ({card.arch}){first}."
 
 

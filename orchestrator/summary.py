@@ -25,9 +25,9 @@ from ..results.store.schema import Record
 from ..sweeps import Sweep
 from ..sweeps.search import Problems
 from ..workers.device import TRIED_ARCHITECTURES
+from .errors import describe_card
 from .model_table import model_table
 from .result import Run
-from .scheduling.scheduler import describe as describe_card
 from .search import winners
 from .suggestions import proposals, way_to_peak
 
@@ -71,7 +71,7 @@ class Summary:
 
 
 def summarise(run: Run) -> Summary:
-    """DuckDB reduces the rows, so that a long run needs little memory."""
+    """Sums a run up. DuckDB reduces the rows, so that a long run needs little memory."""
     predicted = any(card.gpu_uuid is None for card in run.cards)
     explained = ["rejected", "failed"]
     if not (run.counts.get("ok") or run.counts.get("predicted")):
@@ -97,20 +97,19 @@ def summarise(run: Run) -> Summary:
         line["proof"] = "unverified" if row["unverified"] and not all_unverified else None
     filled = [name for name in (best[0] if best else ()) if any(line[name] is not None for line in best)]
     heading = "Predicted by the model, not measured: the best settings" if predicted else "The best settings"
-    heading += " that the search found" * bool(problems)
+    if problems:
+        heading += " that the search found"
     if kind:
         heading += f" for each {', '.join(kind)}"
-    heading += " (all unverified: no answer was checked)" * all_unverified
+    if all_unverified:
+        heading += " (all unverified: no answer was checked)"
     report = shlex.join(["tcsweep", "report", run.id, "--store", str(run.path.parent), "-o", "report.html"])
     archs = {card.arch for card in run.cards}.difference(TRIED_ARCHITECTURES)
-    untried = sorted(archs, key=lambda arch: (len(arch), arch))
-    notes = [
-        *about_models,
-        *left_out,
-        *unmodelled,
-        *way_to_peak(run.cards, winners),
-        *[f"tcsweep has never been run on {' or '.join(untried)}, so those rows have the flag `untried`."]
-        * bool(untried),
+    notes = [*about_models, *left_out, *unmodelled, *way_to_peak(run.cards, winners)]
+    if archs:
+        untried = " or ".join(sorted(archs, key=lambda arch: (len(arch), arch)))
+        notes.append(f"tcsweep has never been run on {untried}, so those rows have the flag `untried`.")
+    notes += [
         "",
         f"{counted(sum(run.counts.values()), 'row')}: {tally(by_status(run.counts)) or 'none'}",
         *reasons,
@@ -124,7 +123,7 @@ def summarise(run: Run) -> Summary:
 
 
 def _nothing_measured(run: Run, predicted: bool) -> list[str]:
-    """For a whole run whose every point the cards lack, or cannot hold."""
+    """Advice for a run whose every point the cards lack, or cannot hold."""
     statuses = {status for status, count in run.counts.items() if count}
     if run.pending or not statuses or statuses - {"unsupported", "infeasible"}:
         return []
@@ -134,14 +133,14 @@ def _nothing_measured(run: Run, predicted: bool) -> list[str]:
 
 
 def _unmodelled(connection: "Connection") -> list[str]:
-    """The table has no line for them, and would otherwise hide that."""
+    """Notes on the predictions that have no rate, and so no line in the table."""
     found = connection.sql(
         "SELECT gpu_name, count(*) FROM results WHERE status = 'predicted' AND workload = 'microbench' "
         "AND model_fma_per_clk_per_sm IS NULL GROUP BY ALL ORDER BY ALL"
     ).fetchall()
     where = ", ".join(f"{counted(rows, 'row')} of the {name}" for name, rows in found)
     cause = "emulated, or with constants that are not known"
-    notes = [f"The model has no rate for {where}: {cause}."] * bool(found)
+    notes = [f"The model has no rate for {where}: {cause}."] if found else []
     whole = "FROM results WHERE status = 'predicted' AND workload IN ('gemm', 'custom')"
     for condition, note in _WHOLE_KERNELS.items():
         if connection.sql(f"{whole} AND ({condition}) LIMIT 1").fetchall():
@@ -162,7 +161,7 @@ def _winners(connection: "Connection") -> tuple[list[Record], tuple[str, ...], l
             [(count,)] = connection.sql(f"SELECT count(*) {lines}").fetchall()
     order = "gpu_name, instruction, len(shape), shape, input_type, accumulate_type, whole, problem"
     shown = fetch(connection, f"SELECT {', '.join(_COLUMNS)} {lines} ORDER BY {order} LIMIT {MAX_LINES}")
-    notes = [f"... and {count - MAX_LINES} more"] * (count > MAX_LINES)
+    notes = [f"... and {count - MAX_LINES} more"] if count > MAX_LINES else []
     return shown, kind, notes
 
 
@@ -221,10 +220,11 @@ def _reason_lines(connection: "Connection", statuses: list[str]) -> list[str]:
     lines = []
     for reason in reasons:
         text = " ".join((reason["reason"] or "no reason was given").partition("\nTraceback")[0].split())
-        text = text[:REASON_CHARS] + "..." * (len(text) > REASON_CHARS)
+        text = f"{text[:REASON_CHARS]}..." if len(text) > REASON_CHARS else text
         lines.append(f"  {reason['rows']:,} {reason['status']}: {text}")
         lines.append(f"    {'such as' if reason['rows'] > 1 else 'at'} {describe(reason['example'])}")
-    if reasons and (others := reasons[0]["reasons"] - len(reasons)):
+    others = reasons[0]["reasons"] - len(reasons) if reasons else 0
+    if others:
         lines.append(f"  ... and {counted(others, 'other reason')}, in the `reason` column")
     return lines
 
@@ -236,6 +236,6 @@ def _time_spent(run: Run, predicted: bool) -> str:
     shares = (
         f"waiting for compiles {times.compiling_s:.2f} s, "
         f"{'modelling' if predicted else 'measuring'} {times.measuring_s:.2f} s"
-        f"{', mean of the GPUs' * (len(run.cards) > 1)}"
+        f"{', mean of the GPUs' if len(run.cards) > 1 else ''}"
     )
     return f"Time: start-up {times.startup_s:.1f} s, first point to last row {times.sweep_s:.2f} s ({shares})"

@@ -3,7 +3,7 @@
 from collections import deque
 
 from tcsweep.orchestrator.search.backlog import SearchBacklog
-from tcsweep.orchestrator.search.warm_start import Memory
+from tcsweep.orchestrator.search.warm_start import WarmStart
 from tcsweep.results.store.schema import point_columns
 from tcsweep.sweeps import Sweep
 from tcsweep.workers.device import Card
@@ -44,13 +44,12 @@ def row_of(point, outcome, card, repeat=0, sweep="mine"):
 def replay(sweep, measure, card=None, *, memory=(), stored=(), cards=1, most=None):
     """The rows, in order, with those `stored` first. `measure(point)` gives an outcome.
 
-    `memory` is a `Memory`, or the rows of earlier runs. It stops once there are `most` rows.
+    `memory` is a `WarmStart`, or the rows of earlier runs. It stops once there are `most` rows.
     """
     card = card or card_named()
-    backlog = SearchBacklog(
-        sweep, card, stored, memory if isinstance(memory, Memory) else Memory(sweep, memory)
-    )
-    backlog.staff(cards)
+    warm_start = memory if isinstance(memory, WarmStart) else WarmStart(sweep, memory)
+    backlog = SearchBacklog(sweep, card, stored, warm_start)
+    backlog.set_gpus(cards)
     rows, held = list(stored), deque()
     while (held or backlog) and len(rows) != most:
         assert backlog.expected_rows > len(rows)

@@ -188,13 +188,13 @@ if __name__ == "__main__":
     from functools import partial
 
     from tcsweep.orchestrator import api, cli
-    from tcsweep.orchestrator.driver import launch
+    from tcsweep.orchestrator.ray import session
 
     device = StandIn(point_s=float(os.environ.get("STAND_IN_POINT_S", 0)))
     device.slow_while = os.environ.get("STAND_IN_SLOW_WHILE", "")
     if dead := os.environ.get("STAND_IN_DEAD"):  # a card's index
         device.shut = {f"GPU-{socket.gethostname()}-{dead}": "lack"}
-    launch.local_gpu_count = lambda: 2
+    session.local_gpus = lambda: ["0", "1"]
     for name in ("run", "resume", "submit"):
         setattr(api, name, partial(getattr(api, name), device=device))
     cli.main()

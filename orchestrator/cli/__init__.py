@@ -11,25 +11,18 @@ import os
 import resource
 import sys
 from contextlib import AbstractContextManager, nullcontext
-from importlib import import_module
 from types import FrameType
 from typing import Any, NoReturn
 
-from ..driver.signals import Forgiving, on_stop_signals
+from ..driver.signals import ClosableStream, on_stop_signals
 
 UNAVAILABLE, INTERRUPTED = 3, 130  # of `Exit`, which is slow to import
 M_ARENA_MAX = -8  # of glibc's malloc.h
 
 
-def __getattr__(name: str) -> Any:
-    if name != "app":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return import_module(".application", __name__).app
-
-
 def _interrupt(_: int, frame: FrameType | None) -> None:
-    """An import may swallow a KeyboardInterrupt or turn it into an ImportError, so there the process just
-    ends. A driver with rows to store has a handler of its own."""
+    """Ends the command. An import may swallow a KeyboardInterrupt or turn it into an ImportError, so
+    there the process just exits. A driver with rows to store has a handler of its own."""
     while frame:
         if frame.f_code.co_filename == "<frozen importlib._bootstrap>":
             os._exit(INTERRUPTED)
@@ -39,7 +32,7 @@ def _interrupt(_: int, frame: FrameType | None) -> None:
 
 def main() -> None:
     atexit.register(gc.freeze)  # or the last collection would walk all of pandas and Ray, for 0.3 s
-    streams: list[Any] = [Forgiving(sys.stdout), Forgiving(sys.stderr)]
+    streams: list[Any] = [ClosableStream(sys.stdout), ClosableStream(sys.stderr)]
     sys.stdout, sys.stderr = streams
     _reserve_few_addresses()
     with on_stop_signals(_interrupt):

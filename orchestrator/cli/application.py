@@ -5,18 +5,23 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from . import diagnose, lookups, published, reading, running, upgrading
+from .comparing import compare
+from .diagnose import doctor, explain, profile
+from .lookups import list_, plan, schema
+from .published import reproduce
+from .reading import fleet, query, report, runs, upgrade
+from .running import cancel, resume, run, submit, wait
 
 GROUPS = {
-    "Write a spec": (lookups,),
-    "Measure": (running, published),
-    "Read the results": (reading, upgrading),
-    "Find a cause": (diagnose,),
+    "Write a spec": (plan, schema, list_),
+    "Measure": (run, resume, submit, wait, cancel, reproduce),
+    "Read the results": (runs, query, report, compare, fleet, upgrade),
+    "Find a cause": (explain, profile, doctor),
 }
 
 
 def _with_bare_flags(parameters: list[Any]) -> list[Any]:
-    """typer prints `<bool>` after a flag, which takes no value."""
+    """Drops the `<bool>` that typer prints after a flag, which takes no value."""
     for parameter in parameters:
         if getattr(parameter, "is_flag", False):
             parameter.metavar = ""
@@ -40,11 +45,9 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for title, modules in GROUPS.items():
-    for module in modules:
-        for command in module.commands.registered_commands:
-            command.cls, command.rich_help_panel = _Command, title
-        app.add_typer(module.commands)
+for title, commands in GROUPS.items():
+    for command in commands:
+        app.command(command.__name__.rstrip("_"), cls=_Command, rich_help_panel=title)(command)
 
 
 def _print_version(is_asked: bool) -> None:

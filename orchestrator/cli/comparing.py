@@ -7,10 +7,9 @@ import typer
 from ... import results
 from ...results.descriptions import counted, tally
 from ...results.verdicts.compare import CARD_COLUMNS, Comparison, Thresholds
-from .options import DEFAULT_STORE, Format, FormatOption, StoreOption
+from .options import DEFAULT_STORE, RUN_HELP, Format, FormatOption, StoreOption
 from .output import print_batches, print_summary, print_table, reads_store
 
-RUN_HELP = "A run's id, a prefix of one, a tag, `latest` or `previous`."
 MAX_LINES = 5_000  # of a table, which is aligned in memory
 _CHANGES = ("change", "work_change", "clock_change")
 
@@ -102,7 +101,8 @@ def _summary(comparison: Comparison) -> list[str]:
         lines.append(f"Changed {name}: {before} -> {after}")
     if not comparison.environment:
         lines.append("The environment did not change.")
-    if changed := totals["sass_changed"]:
+    changed = totals["sass_changed"]
+    if changed:
         lines.append(f"The SASS changed in {changed:,} of {counted(totals['with_sass'], 'pair')}.")
     else:
         lines.append("The SASS did not change." if totals["with_sass"] else "No pair has SASS to compare.")

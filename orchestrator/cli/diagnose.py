@@ -8,8 +8,6 @@ from ...kernels.errors import Unavailable
 from .options import DEFAULT_STORE, AddressOption, Format, FormatOption, StoreOption
 from .output import escape_controls, plain_warnings, print_table, reads_store
 
-commands = typer.Typer()
-
 PointArgument = Annotated[str, typer.Argument(metavar="POINT", help="A point's id, or a prefix of one.")]
 RunOption = Annotated[
     str | None,
@@ -17,7 +15,6 @@ RunOption = Annotated[
 ]
 
 
-@commands.command()
 @reads_store()
 def explain(
     point: PointArgument,
@@ -31,7 +28,6 @@ def explain(
     print(escape_controls(explanation.explain(point, store, run, full)))
 
 
-@commands.command()
 @plain_warnings()
 def profile(
     point: PointArgument,
@@ -47,7 +43,6 @@ def profile(
     print_table([counter._asdict() for counter in counters], format)
 
 
-@commands.command()
 def doctor(
     store: StoreOption = DEFAULT_STORE, address: AddressOption = None, format: FormatOption = Format.table
 ) -> None:

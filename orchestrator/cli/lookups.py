@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from ...sweeps import Sweep
     from ...sweeps.preview import Preview
 
-commands = typer.Typer()
 
 REASONS_SHOWN = 5
 
@@ -25,7 +24,6 @@ class Subject(StrEnum):
     sweeps = "sweeps"
 
 
-@commands.command()
 @plain_warnings()
 def plan(spec: SpecArgument, overrides: SetOption = None, format: FormatOption = Format.table) -> None:
     """Check a spec, count its points and estimate how long it runs."""
@@ -51,18 +49,14 @@ def plan(spec: SpecArgument, overrides: SetOption = None, format: FormatOption =
     if sweep.search:
         row |= {"problems": counts.problems, "space": counts.space, "budget": sweep.search.budget}
     if format == Format.json:
-        print(
-            json.dumps(
-                row | {"left_out_reasons": counts.left_out, "stored_files": sweep.stored_files()}, indent=2
-            )
-        )
+        row |= {"left_out_reasons": counts.left_out, "stored_files": sweep.stored_files()}
+        print(json.dumps(row, indent=2))
     elif format == Format.csv:
         print_table([row], format)
     else:
         print_summary("\n".join(_in_words(sweep, counts)))
 
 
-@commands.command()
 def schema() -> None:
     """Print the JSON Schema of a spec, for editors."""
     from ...sweeps.json_schema import json_schema
@@ -70,7 +64,6 @@ def schema() -> None:
     print(json.dumps(json_schema(), indent=2))
 
 
-@commands.command("list")
 def list_(
     subject: Annotated[Subject, typer.Argument(help="What to list.")], format: FormatOption = Format.table
 ) -> None:
@@ -83,14 +76,15 @@ def list_(
 
 def _in_words(sweep: "Sweep", counts: "Preview") -> list[str]:
     each = "GPU model" if sweep.placement == "per_model" else "card"
-    more = ", and more where the planner picks the tile" * sweep.expansion.workload.plans_own_tiles
+    more = ", and more where the planner picks the tile" if sweep.expansion.workload.plans_own_tiles else ""
     lines = [
         f"{sweep.name} ({sweep.workload})" + (f": {sweep.description}" if sweep.description else ""),
         f"  points     {counts.points:,}",
         f"  rows       {counts.rows_per_gpu:,} on each {each}",
         f"  kernels    {counts.kernels:,} for each architecture{more}",
     ]
-    if search := sweep.search:
+    search = sweep.search
+    if search:
         lines[1:3] = [
             f"  problems   {counts.problems:,}, each searched over {', '.join(search.over)}",
             f"  space      about {counts.space:,} points for a problem, with a budget of {search.budget:,}",
@@ -105,7 +99,8 @@ def _in_words(sweep: "Sweep", counts: "Preview") -> list[str]:
         lines.append(f"  left out   {sum(counts.left_out.values()):,}, which no GPU has")
         shown = islice(counts.left_out.items(), REASONS_SHOWN)
         lines += [f"             {count:,}: {reason}" for reason, count in shown]
-        if (others := len(counts.left_out) - REASONS_SHOWN) > 0:
+        others = len(counts.left_out) - REASONS_SHOWN
+        if others > 0:
             lines.append(f"             and {others:,} more, which --format json lists")
     if files := sweep.stored_files():
         lines.append(f"  stores     {', '.join(files)}")

@@ -13,6 +13,8 @@ class Format(StrEnum):
 
 
 DEFAULT_STORE = ["runs"]
+RUN_HELP = "A run's id, a prefix of one, a tag, `latest` or `previous`."
+RunArgument = Annotated[str, typer.Argument(metavar="RUN", help=RUN_HELP)]
 # Text, since a Path spoils a URL. A list, since a second --store would else replace the first in silence.
 _STORE_HELP = "The folder that holds the runs, or s3://BUCKET/PATH. Commands that only read take several."
 StoreOption = Annotated[list[str], typer.Option("--store", metavar="DIR", help=_STORE_HELP)]

@@ -38,10 +38,6 @@ def escape_controls(text: str) -> str:
     return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
-def plain(text: object, style: str = "") -> Text:
-    return Text(escape_controls(str(text)), style=style)
-
-
 def print_error(message: str) -> None:
     print_note(message, ("error: ", "bold red"))
 
@@ -51,10 +47,10 @@ def print_warning(message: str) -> None:
 
 
 def print_note(message: str, styled_prefix: tuple[str, str] = ("", "")) -> None:
-    Console(stderr=True, soft_wrap=True).print(Text.assemble(styled_prefix, plain(message)))
+    Console(stderr=True, soft_wrap=True).print(Text.assemble(styled_prefix, escape_controls(message)))
 
 
-def print_summary(message: str, format: Format | str = Format.table) -> None:
+def print_summary(message: str, format: Format = Format.table) -> None:
     """Words that go with a table. They go to stderr where stdout must stay whole CSV or JSON."""
     print(escape_controls(message), file=sys.stdout if format == Format.table else sys.stderr)
 
@@ -83,12 +79,12 @@ def reads_store() -> Iterator[None]:
         raise typer.Exit(Exit.FAILED if damaged else code)
 
 
-def print_frame(frame: "pd.DataFrame", format: Format | str, columns: Sequence[str] | None = None) -> None:
+def print_frame(frame: "pd.DataFrame", format: Format, columns: Sequence[str] | None = None) -> None:
     print_table(records(frame), format, columns or list(frame.columns))
 
 
 def print_table(
-    rows: Sequence[Mapping[Any, Any]], format: Format | str, columns: Sequence[str] | None = None
+    rows: Sequence[Mapping[Any, Any]], format: Format, columns: Sequence[str] | None = None
 ) -> None:
     """Prints `columns`, or every key of the rows. CSV and JSON keep every digit."""
     names = list(columns or dict.fromkeys(name for row in rows for name in row))
@@ -99,7 +95,7 @@ def print_table(
 
 
 def print_batches(
-    batches: Iterable[Sequence[Mapping[Any, Any]]], format: Format | str, columns: Sequence[str] | None = None
+    batches: Iterable[Sequence[Mapping[Any, Any]]], format: Format, columns: Sequence[str] | None = None
 ) -> None:
     """CSV or JSON, with one batch of rows in memory at a time. By default, the first row's keys."""
     rows = chain.from_iterable(batches)
@@ -137,7 +133,9 @@ def _simple(value: Any) -> Any:
     if value is None or type(value) in (str, int, bool):
         return value
     if isinstance(value, float | Decimal):
-        return float(value) if math.isfinite(value) else None if math.isnan(value) else str(value)
+        if math.isnan(value):
+            return None
+        return float(value) if math.isfinite(value) else str(value)
     if isinstance(value, Mapping):
         return {str(key): _simple(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -162,5 +160,5 @@ def _csv_cell(value: Any) -> Any:
         return json.dumps(value)
     if isinstance(value, str):
         # A spreadsheet reads a leading apostrophe as "this is text".
-        return "'" * bool(_FORMULA.match(value)) + escape_controls(value)
+        return f"'{escape_controls(value)}" if _FORMULA.match(value) else escape_controls(value)
     return value

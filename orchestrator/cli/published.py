@@ -1,4 +1,4 @@
-"""The command that holds this hardware against published figures."""
+"""The command that compares this hardware with published figures."""
 
 from pathlib import Path
 from typing import Annotated
@@ -13,13 +13,10 @@ from . import options
 from .options import Format
 from .output import print_frame, print_summary, reads_store
 
-commands = typer.Typer()
-
 MAX_ASIDE = 20
 SOURCE_HELP = "Only this source: luo, sun, semianalysis, datasheet, mamf and so on."
 
 
-@commands.command()
 @reads_store()
 def reproduce(
     source: Annotated[list[str] | None, typer.Option(metavar="NAME", help=SOURCE_HELP)] = None,
@@ -78,23 +75,13 @@ def _print_figures(outcome: Reproduction, everything: bool) -> None:
     if len(shown):
         gpu = ["gpu_name"] if len(set(lines["gpu_name"])) > 1 else []
         scaled = ["at_datasheet_clock"] if any(shown["at_datasheet_clock"].notna()) else []
-        columns = [
-            "id",
-            "source",
-            *gpu,
-            "published",
-            "measured",
-            *scaled,
-            "unit",
-            "ratio",
-            "tolerance",
-            "verdict",
-        ]
+        reason = ["reason"] if any(shown["reason"].notna()) else []
+        values = ["published", "measured", *scaled, "unit", "ratio", "tolerance"]
         rounded = shown.assign(
             ratio=shown["ratio"].map("{:.3f}".format, na_action="ignore"),
             tolerance=shown["tolerance"].map("{:.1%}".format),
         )
-        print_frame(rounded, Format.table, columns + ["reason"] * bool(shown["reason"].count()))
+        print_frame(rounded, Format.table, ["id", "source", *gpu, *values, "verdict", *reason])
         print()
     if folded:
         counts = tally({why: len(some) for why, some in folded.items()})

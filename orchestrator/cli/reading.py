@@ -1,4 +1,4 @@
-"""The commands that read a store: `runs`, `query`, `report`, `compare` and `fleet`."""
+"""The commands on a store: `runs`, `query`, `report`, `fleet` and `upgrade`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,36 +6,30 @@ from typing import Annotated
 import typer
 
 from ... import results
+from ...kernels.errors import Exit, Unavailable
 from ...results.descriptions import by_status, counted, tally
 from ...results.queries import query_table
+from ...results.store.schema import SCHEMA_VERSION
 from ...results.verdicts.fleet import THRESHOLD
-from .comparing import RUN_HELP, compare
-from .options import DEFAULT_STORE, Format, FormatOption, StoreOption
-from .output import print_frame, print_summary, print_table, reads_store
-
-commands = typer.Typer()
+from .options import DEFAULT_STORE, RUN_HELP, Format, FormatOption, RunArgument, StoreOption
+from .output import plain_warnings, print_frame, print_summary, print_table, reads_store
 
 OUTPUT_HELP = "The page (.html), or one chart (.png, .svg, .pdf)."
 CHART_HELP = "The chart for an image, such as saturation, architectures, to-saturate, occupancy or gemm."
 
 
-@commands.command()
 @reads_store()
 def runs(store: StoreOption = DEFAULT_STORE, format: FormatOption = Format.table) -> None:
     """List the stored runs, with their state, progress and their rows by status."""
     listed = results.list_runs(store)
     if format == Format.table:
         brief = [run | {"statuses": tally(by_status(run))} for run in listed]
-        print_table(
-            brief,
-            format,
-            ["run_id", "tag", "sweep", "state", "eta_s", "gpus", "rows", "progress", "statuses"],
-        )
+        columns = ["run_id", "tag", "sweep", "state", "eta_s", "gpus", "rows", "progress", "statuses"]
+        print_table(brief, format, columns)
     else:
         print_table(listed, format)
 
 
-@commands.command()
 @reads_store()
 def query(
     sql: Annotated[str, typer.Argument(metavar="SQL", help='For example "SELECT * FROM best".')],
@@ -47,7 +41,6 @@ def query(
     print_table(answer.to_pylist(), format, answer.column_names)
 
 
-@commands.command()
 @reads_store()
 def report(
     runs: Annotated[
@@ -71,13 +64,9 @@ def report(
         print_summary(f"It holds the chart {first}. --chart chooses another: {', '.join(others)}.")
 
 
-commands.command()(compare)
-
-
-@commands.command()
 @reads_store()
 def fleet(
-    run: Annotated[str, typer.Argument(metavar="RUN", help=RUN_HELP)] = "latest",
+    run: RunArgument = "latest",
     threshold: Annotated[
         float, typer.Option(help="How far under its model's norm a card is slow, as a fraction.")
     ] = THRESHOLD,
@@ -97,3 +86,19 @@ def fleet(
         print_summary(f"Baseline: {', '.join(verdicts.baseline)}", format)
     print_summary(f"{counted(len(verdicts.cards), 'card')}: {tally(verdicts.counts)}.", format)
     raise typer.Exit(verdicts.exit_code)
+
+
+@plain_warnings()
+def upgrade(store: StoreOption = DEFAULT_STORE) -> None:
+    """Rewrite a store's older parts to the current schema, so that plain readers can join them."""
+    done = results.upgrade(store)
+    if done.runs:
+        what = f"{counted(done.parts, 'part')} of {counted(done.runs, 'run')}"
+        print_summary(f"Rewrote {what} to schema version {SCHEMA_VERSION}.")
+    elif not (done.busy or done.damaged):
+        print_summary(f"Nothing to do: the store is at schema version {SCHEMA_VERSION}.")
+    if done.busy:
+        raise Unavailable(f"{', '.join(done.busy)} is still going and was left as it is; upgrade again later")
+    if done.damaged:
+        print_summary(f"Left {counted(len(done.damaged), 'damaged part')}; see `tcsweep resume`.")
+        raise typer.Exit(Exit.FAILED)

@@ -11,27 +11,24 @@ from ...kernels.errors import Exit, Unavailable
 from ...results.descriptions import by_status, tally
 from ...results.store import named
 from . import options
+from .options import RunArgument
 from .output import plain_warnings, print_note, print_summary, print_table, print_warning
-from .reading import RUN_HELP
 
 if TYPE_CHECKING:
     from ..result import Run
 
-commands = typer.Typer()
 
 PREDICT_HELP = "Compile and model for these GPUs, as in a100,h100; run nothing."
 WAIT_HELP = "Wait this long for GPUs, at the start and whenever none is left."
 SUBMIT_HELP = "A Ray head's job server, as in http://HEAD:8265. Without it, the driver runs on this machine."
 SERVER_HELP = "The job server, for a run whose store this machine cannot see."
 
-RunArgument = Annotated[str, typer.Argument(metavar="RUN", help=RUN_HELP)]
 PredictOption = Annotated[list[str] | None, typer.Option(metavar="MODELS", help=PREDICT_HELP)]
 TagOption = Annotated[str | None, typer.Option(metavar="TEXT", help="A name to find the run by.")]
 WaitOption = Annotated[float | None, typer.Option("--wait", metavar="SECONDS", help=WAIT_HELP)]
 ServerOption = Annotated[str | None, typer.Option(metavar="URL", help=SERVER_HELP)]
 
 
-@commands.command()
 def run(
     spec: options.SpecArgument,
     address: options.AddressOption = None,
@@ -51,7 +48,6 @@ def run(
     _finish(partial(start, address=address, gpus=gpus, gpu_model=gpu_model, predict=models))
 
 
-@commands.command()
 def resume(
     run: RunArgument,
     address: options.AddressOption = None,
@@ -64,7 +60,6 @@ def resume(
     _finish(partial(api.resume, run, store=store, address=address, wait_s=wait_s))
 
 
-@commands.command()
 @plain_warnings()
 def submit(
     spec: options.SpecArgument,
@@ -79,16 +74,16 @@ def submit(
 ) -> None:
     """Start a run that goes on without this terminal, and print its id."""
     from .. import api
+    from ..ray.session import is_job_server, redact
 
     models = ",".join(predict) if predict else None
     start = partial(api.submit, spec, store=store, overrides=overrides or (), tag=tag, wait_s=wait_s)
     run_id = start(address=address, gpus=gpus, gpu_model=gpu_model, predict=models)
     print(run_id)
-    server = ["--address", str(api.redact(address))] if api.is_job_server(address) else []
+    server = ["--address", str(redact(address))] if is_job_server(address) else []
     print_note(f"Follow it with: {shlex.join(['tcsweep', 'wait', run_id, '--store', named(store), *server])}")
 
 
-@commands.command()
 def wait(
     run: RunArgument, store: options.StoreOption = options.DEFAULT_STORE, address: ServerOption = None
 ) -> None:
@@ -105,7 +100,6 @@ def wait(
     _finish(work)
 
 
-@commands.command()
 @plain_warnings()
 def cancel(
     run: RunArgument, store: options.StoreOption = options.DEFAULT_STORE, address: ServerOption = None
@@ -157,7 +151,7 @@ def _finish(work: Callable[[], "Run"]) -> NoReturn:
 
 
 def _print_rows(run: "Run") -> None:
-    """The store may be away, or on another machine, and that must not hide how the run ended."""
+    """Prints the summary if it can. A store that is out of reach must not hide how the run ended."""
     try:
         if run.counts and run.cards:
             print_run(run)

@@ -1,1 +1,1 @@
-"""A run's driver: its hold on the store, its cards, and its loop."""
+"""A run's driver. `loop.drive` holds the order of a run, and `state.RunState` its manifest and rows."""

@@ -1,157 +1,225 @@
-"""The driver's loop: rows to the store and its state to others, until the run ends one way or another."""
+"""A run from start to end: `drive` holds the order, and `RunLoop` measures while GPUs come and go."""
 
 import time
-from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from functools import cache, partial
 from statistics import fmean
+from typing import TYPE_CHECKING
 
+from ...kernels.errors import Unavailable
+from ...kernels.workloads import WORKLOADS
 from ...results.store import Folder
-from ...results.store.fs import io_errors
-from ...results.store.manifest import Manifest
-from ...results.store.writer import WriteError, Writer
+from ...results.store.lock import WriteError
+from ...results.store.manifest import Manifest, unopened_card
 from ...sweeps import Sweep
-from ..errors import Interrupted, Unfinished
+from ...workers.device import Card
+from ..errors import HELD, NODE_LOST, Interrupted, Unfinished, describe_card, warn
 from ..ray import head
-from ..ray.allocator import GpuAllocator
-from ..ray.discovery import inventory
-from ..ray.pool import ActorSlot
+from ..ray.session import connect
+from ..request import RunOptions
 from ..result import Run, Times
-from ..scheduling.backlog import group_column
-from .dispatcher import TICK_S, Dispatcher
-from .progress import Pace, ProgressBar
-from .resume_state import ResumeState
-from .run_lock import RunLock
+from .progress import Progress, say
+from .scheduler import QueueState, Scheduler
 from .state import RunState
+
+if TYPE_CHECKING:
+    from ..ray.actors import ActorSlot
+    from ..ray.pool import ActorPool
+
+TICK_S = 0.1  # between the driver's looks at signals, the store and the progress bar
+_GROW_INTERVAL_S = 1.0  # between its looks for new GPUs
 
 
 def drive(
-    sweep: Sweep,
-    manifest: Manifest,
-    run_dir: Folder,
-    seats: Sequence[ActorSlot],
-    *,
-    began: float,
-    progress: bool,
-    ledger: ResumeState | None = None,
-    control: RunLock | None = None,
-    recruiter: GpuAllocator | None = None,
-    wait_s: float = 0.0,
+    run_dir: Folder, options: RunOptions, manifest: Manifest | None = None, sweep: Sweep | None = None
 ) -> Run:
-    """A `ledger` is a resumed run's, which takes no new group. Without `control`, the caller has the run."""
-    grows = not (ledger or manifest.gpus)
-    ledger = ledger or ResumeState.read(run_dir, manifest, sweep)
-    roster = RunState(sweep, manifest, ledger, grows=grows)
-    dispatcher = Dispatcher(sweep, roster, seats, recruiter, waits=wait_s > 0)
-    title = f"{sweep.name} on {inventory(roster.cards)}"
-    title = f"run {manifest.run_id}: {'predicting ' * bool(manifest.predict)}{title}"
-    with ExitStack() as stack:
-        control = control or stack.enter_context(RunLock(run_dir).hear_signals())
-        bar = stack.enter_context(ProgressBar(title, manifest.expected_rows, ledger.counts, progress))
-        loop = _Loop(sweep, manifest, ledger, roster, dispatcher, control, bar)
-        first_sent = time.monotonic()
-        cause = loop.run(wait_s)
-        times = Times(
-            startup_s=first_sent - began,
-            sweep_s=time.monotonic() - first_sent,
-            compiling_s=fmean(queue.compiling_s for queue in roster.queues),
-            measuring_s=fmean(queue.measuring_s for queue in roster.queues),
-        )
-    counts = dict(ledger.counts + loop.writer.stored)
-    rows = loop.manifest.expected_rows
-    run = Run(manifest.run_id, run_dir, counts, rows, roster.cards, roster.retired, times)
-    if not run.pending:
-        return run
-    if control.stop.is_set() and not isinstance(cause, WriteError):
-        interruption = Interrupted(run)
-        bar.say(str(interruption))  # now, since leaving a cluster that is going down too can take a while
-        raise interruption
-    waited = f" after {wait_s:g} s of waiting" if wait_s else ""
-    raise Unfinished(
-        str(cause or f"no card is left for the points of {', '.join(roster.starved())}{waited}"), run
-    )
+    """Drives a new run to its end, or without a `manifest` the one that is stored in `run_dir`."""
+    # The run is let go before Ray is, since leaving a cluster that is going down can take long.
+    with ExitStack() as ray_session, ExitStack() as held:
+        state = RunState(run_dir, held, options.job, manifest, sweep)
+        if state.is_resumed and not state.open_groups():
+            state.save()  # a search's count was an estimate
+            options.on_begin()
+            return _conclude(state, state.result(cards=state.cards), None, options)
+        if not state.is_resumed and state.sweep.stored_files():
+            say(f"the store gets the text of {', '.join(state.sweep.stored_files())}", options.progress)
 
+        request = state.gpu_request()
+        ray_session.enter_context(connect(options.address, request))
+        if options.wait_s or options.job:  # others must see the run while it has no GPU
+            state.save()
+        options.on_begin()
 
-class _Loop:
-    def __init__(
-        self,
-        sweep: Sweep,
-        manifest: Manifest,
-        ledger: ResumeState,
-        roster: RunState,
-        dispatcher: Dispatcher,
-        control: RunLock,
-        bar: ProgressBar,
-    ) -> None:
-        self.manifest = manifest  # as it is stored
-        self.writer = Writer(control.run_dir, manifest, control.driver)
-        self._roster, self._dispatcher, self._control, self._bar = roster, dispatcher, control, bar
-        self._column = group_column(manifest.placement, bool(manifest.predict))
-        done = {group: len(keys) for group, keys in ledger.stored.items()}
-        self._pace = Pace(sweep.expected_rows(), done)
+        from ..ray.pool import ActorPool
 
-    def run(self, wait_s: float) -> Exception | None:
-        """Returns what cut the run short, if it was neither a request to stop nor a lack of cards."""
-        try:
+        with ActorPool(
+            request, options.device, state.sweep.timeout_s, WORKLOADS[state.sweep.workload]
+        ) as pool:
+            loop, cause = RunLoop(state, pool, options), None
             try:
-                self._measure(wait_s)
-            finally:
-                self.writer.flush()
-        except (WriteError, head.HeadLost) as error:
-            return error
-        finally:
-            self._roster.note_bugs()
-            with suppress(WriteError):  # a full disk must not hide how the run ended
-                self._store_manifest()
-        return None
+                loop.acquire_gpus()
+                loop.measure()
+            except (Unavailable, KeyboardInterrupt) as error:
+                if not state.is_stored:
+                    raise
+                cause = error
+            return _conclude(state, loop.result(), cause, options)
 
-    def _measure(self, wait_s: float) -> None:
-        dispatcher, stop = self._dispatcher, self._control.stop
-        head.ask(dispatcher.start)  # so that the cards work while the store is written
-        self.writer.begin()
-        idle_since = None
-        while not stop.is_set():
-            head.ask(dispatcher.tick, meanwhile=self._collect)
-            self._collect()
-            if not dispatcher.idle:
+
+def _conclude(state: RunState, run: Run, cause: BaseException | None, options: RunOptions) -> Run:
+    """Returns a finished run. For any other, raises an error that says how to resume it."""
+    if not run.pending:
+        state.publish(exit_code=run.exit_code, message=None)
+        return run
+    if state.stop.is_set() and not isinstance(cause, WriteError):
+        say(str(Interrupted(run)), options.progress)  # now, and not only once Ray has been left
+        raise Interrupted(run)
+    raise Unfinished(str(cause or "the run stopped"), run)
+
+
+class RunLoop:
+    def __init__(self, state: RunState, pool: "ActorPool", options: RunOptions) -> None:
+        self._state, self._pool, self._options = state, pool, options
+        self.scheduler = Scheduler(state.add_rows, in_lockstep=state.manifest.placement == "every_gpu")
+        self._first_nodes: set[str] = set()
+        self._first_sent_at = self._grown_at = time.monotonic()
+
+    def acquire_gpus(self) -> None:
+        state, pool, options = self._state, self._pool, self._options
+        waiting = f"waiting up to {options.wait_s:g} s for {pool.request.text}"
+        with ThreadPoolExecutor(1) as background:
+            background.submit(state.preload)
+            unopened = pool.acquire(
+                options.wait_s, state.stop, cache(partial(say, waiting, options.progress))
+            )
+        self._first_nodes = set(pool.nodes)
+        state.begin(list(pool.cards.values()), unopened)
+        for slot, card in pool.cards.copy().items():
+            if self.has_room(slot, card):
+                self.scheduler.add(slot, card, state.add_card(card))
+            else:
+                head.call(partial(pool.pass_over, slot))
+
+    def measure(self) -> None:
+        """Measures until the run is finished or told to stop, and stores the rows however it ends."""
+        self._first_sent_at = self._grown_at = time.monotonic()
+        cards = [queue.card for queue in self.scheduler.working]
+        try:
+            with Progress(self._state, cards, self._options.progress) as progress:
+                self._run_ticks(progress)
+        finally:
+            self._state.save(flush=True)
+            self._record_bugs()
+
+    def result(self) -> Run:
+        queues = list(self.scheduler.queues.values())
+        if not queues:
+            return self._state.result()
+        latest = {queue.card.gpu_uuid or queue.card.gpu_name: queue for queue in queues}.values()
+        gone = [queue for queue in latest if queue.state is QueueState.RETIRED]
+        return self._state.result(
+            cards=tuple(queue.card for queue in latest),
+            retired=tuple(queue.card for queue in gone if not queue.is_kept_out_by_bug),
+            times=Times(
+                startup_s=self._first_sent_at - self._options.began,
+                sweep_s=time.monotonic() - self._first_sent_at,
+                compiling_s=fmean(queue.compiling_s for queue in queues),
+                measuring_s=fmean(queue.measuring_s for queue in queues),
+            ),
+        )
+
+    def starved_groups(self) -> list[str]:
+        """The groups that have work and no GPU."""
+        served = {self._state.group_of(queue.card) for queue in self.scheduler.working}
+        return [group for group in self._state.open_groups() if group not in served]
+
+    def has_room(self, slot: "ActorSlot", card: Card) -> bool:
+        state, group = self._state, self._state.group_of(card)
+        if any(
+            (other.node, queue.card) == (slot.node, card) for other, queue in self.scheduler.queues.items()
+        ):
+            return False  # it was retired, and its node has not been restarted since
+        if group in state.backlogs:
+            working = sum(queue.backlog is state.backlogs[group] for queue in self.scheduler.working)
+            return working < state.max_gpus(group)
+        # Alone among its node's GPUs, it would run its sustained points with the rest of that node idle.
+        is_straggler = state.manifest.placement == "every_gpu" and slot.node in self._first_nodes
+        return not (state.is_resumed or state.manifest.gpus or is_straggler)
+
+    def _run_ticks(self, progress: Progress) -> None:
+        state, wait_s, idle_since = self._state, self._options.wait_s, None
+        head.call(self.scheduler.dispatch)  # so that the GPUs work while the first part is written
+        state.save()
+        while not state.stop.is_set():
+            head.call(self._tick, meanwhile=state.save)
+            state.save()
+            if not self.scheduler.is_idle:
                 idle_since = None
-                self._publish("running")
+                progress.update("running")
                 continue
-            if not (starved := self._roster.starved()):
+            starved = ", ".join(self.starved_groups())
+            if not starved:
                 return
             if idle_since is None:
                 idle_since = time.monotonic()
-                self.writer.flush()
-                self._pace.pause()
+                state.save(flush=True)
                 if wait_s:
-                    self._bar.say(f"waiting up to {wait_s:g} s for a card for {', '.join(starved)}")
-            if time.monotonic() - idle_since >= wait_s and not dispatcher.expects_cards:
-                return
-            self._publish("waiting")
-            stop.wait(TICK_S)
+                    say(f"waiting up to {wait_s:g} s for a card for {starved}", self._options.progress)
+            if time.monotonic() - idle_since >= wait_s and not self._pool.is_growing:
+                waited = f" after {wait_s:g} s of waiting" if wait_s else ""
+                raise Unavailable(f"no card is left for the points of {starved}{waited}")
+            progress.update("waiting")
+            state.stop.wait(TICK_S)
 
-    def _collect(self) -> None:
-        batches = [self._dispatcher.rows.popleft() for _ in range(len(self._dispatcher.rows))]
-        self._store_manifest()  # before any row of a card that it does not name yet
-        for rows in batches:
-            self.writer.add(rows)
-            self._bar.add(rows)
-            self._pace.add(rows[0][self._column], len(rows))
-        while self._dispatcher.notes:
-            self._bar.say(self._dispatcher.notes.popleft())
-        if self._control.stop.is_set():  # Ray may be going down too, and a kill may follow
-            self.writer.flush()
-        self.writer.flush_if_due()
-        if searches := list(self._roster.searches.values()):
-            self._bar.problems_left = sum(search.problems_left for search in searches)
-        self._bar.refresh()
+    def _tick(self) -> None:
+        """Sends batches, takes replies and adds new GPUs. It leaves the store alone, which may be slow."""
+        scheduler, end = self.scheduler, time.monotonic() + TICK_S
+        scheduler.dispatch()
+        while not scheduler.is_idle and time.monotonic() < end:
+            for slot, reply in self._pool.replies(max(end - time.monotonic(), 0)):
+                scheduler.on_reply(slot, reply)
+            scheduler.dispatch()
+        if scheduler.is_idle and not self.starved_groups():
+            return
+        if scheduler.is_idle or self._pool.is_growing or end - self._grown_at >= _GROW_INTERVAL_S:
+            self._grown_at = end
+            self._grow()
+            scheduler.dispatch()
 
-    def _store_manifest(self) -> None:
-        if (manifest := self._roster.manifest) is not self.manifest:
-            with io_errors(f"write to {self._control.run_dir}", WriteError):
-                manifest.write(self._control.run_dir, self._control.driver)
-            self.manifest, self._bar.total = manifest, manifest.expected_rows
+    def _grow(self) -> None:
+        pool = self._pool
+        pool.poll()
+        for slot, card in pool.cards.copy().items():
+            if slot not in self.scheduler.queues:
+                self.admit(slot, card)
+        self._state.add_unopened(pool.report_failures())
+        pool.reserve_more(is_starved=bool(self.starved_groups()))
 
-    def _publish(self, state: str) -> None:
-        self._pace.expected = {group: search.expected_rows for group, search in self._roster.searches.items()}
-        eta_s = self._pace.eta_s(self._roster.backlogs) if state == "running" else None
-        self._control.publish(state=state, eta_s=eta_s, message=self._bar.line())
+    def admit(self, slot: "ActorSlot", card: Card) -> None:
+        """Gives work to a GPU that has opened in the middle of the run, or passes it over."""
+        state, scheduler = self._state, self.scheduler
+        # A node may restart before Ray has missed it. Its GPU then waits until its old tasks are given back.
+        twin = next((queue for queue in scheduler.working if queue.card.gpu_uuid == card.gpu_uuid), None)
+        if twin and (twin.slot.node in self._pool.nodes or not scheduler.retire_if_idle(twin, NODE_LOST)):
+            return
+        if not self.has_room(slot, card):
+            self._pool.pass_over(slot)
+        elif mismatch := state.mismatch(card):
+            self._pool.pass_over(slot)
+            warn(f"going on without {describe_card(card)}: {mismatch}, which can change a number")
+        else:
+            scheduler.add(slot, card, state.add_card(card))
+            if slot.node in self._first_nodes:
+                state.remove_unopened(unopened_card(slot.host, HELD.message))
+            say(f"joined: {describe_card(card)}", self._options.progress)
+
+    def _record_bugs(self) -> None:
+        """Lists each GPU that a bug kept out. With no reason, its missing rows would count against it."""
+        for queue in self.scheduler.queues.values():
+            card, reason = queue.card, queue.last_failure
+            if queue.is_kept_out_by_bug:
+                entry = unopened_card(card.host, reason, card.gpu_uuid, card.gpu_name, bug=True)
+                self._state.add_unopened([entry])
+        with suppress(WriteError):  # a full disk must not hide how the run ended
+            self._state.save()

@@ -1,4 +1,4 @@
-"""What the terminal or a batch system can do to a driver: tell it to stop, or go away under it."""
+"""What a terminal, a batch system or `cancel` can do to a driver: tell it to stop, or go away under it."""
 
 import errno
 import os
@@ -6,8 +6,14 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, TextIO
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any, TextIO
+
+if TYPE_CHECKING:
+    from ...results.store import Folder
+
+CANCEL_NAME = "_cancel"  # `cancel` asks through the store, which it reaches wherever the driver runs
+_CANCEL_POLL_S = 1.0
 
 
 @contextmanager
@@ -26,8 +32,29 @@ def on_stop_signals(handler: Callable[..., Any]) -> Iterator[None]:
 
 
 @contextmanager
+def stop_requests(cancel_file: "Folder", stop: threading.Event) -> Iterator[None]:
+    """Sets `stop` on a signal, or when the file appears."""
+    left = threading.Event()
+
+    def watch() -> None:
+        while not left.wait(_CANCEL_POLL_S):
+            with suppress(OSError):  # the bucket is away
+                if cancel_file.exists():
+                    stop.set()
+
+    with on_stop_signals(lambda *_: stop.set()):
+        with suppress(OSError):
+            cancel_file.unlink(missing_ok=True)  # it was meant for an earlier driver
+        threading.Thread(target=watch, daemon=True).start()
+        try:
+            yield
+        finally:
+            left.set()
+
+
+@contextmanager
 def uninterrupted() -> Iterator[None]:
-    """A signal to stop takes effect when the block ends, and a second one at once."""
+    """Holds a signal to stop back until the block ends. A second one takes effect at once."""
     came: list[int] = []
 
     def note(number: int, _: object) -> None:
@@ -43,7 +70,7 @@ def uninterrupted() -> Iterator[None]:
             signal.raise_signal(came[0])
 
 
-class Forgiving:
+class ClosableStream:
     """A stream whose reader may leave. A closed terminal or pipe must not change how a command ends."""
 
     def __init__(self, stream: TextIO) -> None:
@@ -53,16 +80,16 @@ class Forgiving:
         return getattr(self._stream, name)
 
     def write(self, text: str) -> int:
-        with self._or_nowhere():
+        with self._discarding_on_error():
             self._stream.write(text)
         return len(text)
 
     def flush(self) -> None:
-        with self._or_nowhere():
+        with self._discarding_on_error():
             self._stream.flush()
 
     @contextmanager
-    def _or_nowhere(self) -> Iterator[None]:
+    def _discarding_on_error(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:

@@ -1,138 +1,252 @@
-"""The cards of a run as they come and go: which may join, and what each one adds to the run's work."""
+"""A run's manifest, rows and backlogs, and the lock that lets this driver alone write them.
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+The stored rows are the only record of progress: a resumed run works out the rest from them.
+"""
+
+import math
+import threading
+from collections import Counter, defaultdict, deque
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import asdict, replace
+from functools import cached_property, partial
+from importlib import import_module
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
 
-from ...results.store.manifest import Manifest, unopened_card
+from ...kernels.errors import Unavailable
+from ...kernels.hardware.gpus import by_key
+from ...kernels.row import Row
+from ...results.store import Folder
+from ...results.store.fs import io_errors, with_retries
+from ...results.store.lock import Driver, WriteError, sole_driver
+from ...results.store.manifest import Manifest
 from ...sweeps import Sweep
-from ...workers.actor import Cause
 from ...workers.device import Card
-from ..ray.allocator import HELD
-from ..ray.pool import ActorSlot
-from ..scheduling.backlog import Backlog, group_of, units_of
-from ..scheduling.scheduler import CardQueue, State, describe
-from .resume_state import PINNED, ResumeState, difference
+from ..request import GpuRequest
+from ..result import Run
+from .backlog import Backlog, task_key, tasks_of
+from .signals import CANCEL_NAME, stop_requests
+
+if TYPE_CHECKING:
+    from ...results.store.writer import Writer
+    from ..search.warm_start import WarmStart
+
+# What can change a number. A run's rows are compared with each other, so these may not change between them.
+# The disassembler is among them because the model rests on its reading.
+PINNED = ("kernels_hash", "nvrtc_version", "nvdisasm_version", "driver_version", "power_limit_w", "sm_count")
 
 
 class RunState:
-    """With `grows`, a card of a group that the run does not have brings the whole sweep for that group."""
+    """The GPUs of a *group* share one row for each task: a model's, or under `every_gpu` a single one.
 
-    def __init__(self, sweep: Sweep, manifest: Manifest, ledger: ResumeState, *, grows: bool) -> None:
-        self.manifest, self._sweep, self._ledger, self._grows = manifest, sweep, ledger, grows
-        self.searches = dict(ledger.searches)
-        self.backlogs: dict[str, Backlog] = {
-            name: self.searches[name] if sweep.search else Backlog(units_of(sweep, ledger.stored[name]))
-            for name in ledger.open_groups
-        }
-        self.slots: list[ActorSlot] = []
-        self.queues: list[CardQueue] = []
-        self._first_nodes: set[str] = set()
-        self._told: Counter[tuple[str, str]] = Counter()
+    The `add_` methods change only memory, so that the thread that talks to Ray may call them. `save` writes.
+    """
 
-    def begin(self, nodes: Iterable[str], failed: Sequence[ActorSlot]) -> None:
-        """Takes note of what the run found at its start, and has warned of."""
-        self._first_nodes, self._told = set(nodes), _failures(failed)
+    def __init__(
+        self,
+        run_dir: Folder,
+        held: ExitStack,
+        job: dict[str, Any],
+        manifest: Manifest | None = None,
+        sweep: Sweep | None = None,
+    ) -> None:
+        """Without a `manifest`, resumes the stored run. The lock lasts as long as `held`.
+
+        A new run is locked only when it is first saved, so that one that cannot begin leaves nothing behind.
+        """
+        self.run_dir, self._held, self._job = run_dir, held, job
+        self.stop = threading.Event()  # a flag, so that no signal lands in the middle of a write
+        self._saved: Manifest | None = None
+        if not manifest:
+            self.publish(state="waiting")  # which takes the lock
+            manifest = self._saved = with_retries(partial(Manifest.read, run_dir))
+        self.manifest, self.sweep = manifest, sweep or Sweep.from_data(manifest.spec)
+        self.is_resumed = bool(manifest.cards)  # a run that never had a GPU begins anew
+        by_uuid = manifest.placement == "every_gpu" and not manifest.predict
+        self._group_column = "gpu_uuid" if by_uuid else "gpu_name"
+        self.backlogs: dict[str, Backlog] = {}  # by group
+        self.rows_by_group: Counter[str] = Counter()  # saved or not
+        self.rows_by_status: Counter[str] = Counter()  # likewise
+        self._unsaved: deque[list[Row]] = deque()
+        self._writer: Writer | None = None
+        self._uses_cublas = False
+        if self.is_resumed:
+            self._recover()
+        self._recovered = self.rows_by_status.copy()
+
+    @property
+    def is_stored(self) -> bool:
+        return self._saved is not None
 
     @property
     def cards(self) -> tuple[Card, ...]:
-        """Each once, however often it came back."""
-        return tuple(queue.card for queue in self._last_queues())
+        """Every GPU that the run has had."""
+        return tuple(Card(**fields) for fields in self.manifest.cards)
 
     @property
-    def retired(self) -> tuple[Card, ...]:
-        gone = [queue for queue in self._last_queues() if queue.state is State.RETIRED]
-        return tuple(queue.card for queue in gone if not queue.blameless)
+    def expected_rows(self) -> int:
+        """It rises with each new group, and a search corrects it as it goes."""
+        rows = sum(backlog.expected_rows for backlog in list(self.backlogs.values()))
+        return max(rows or self.manifest.expected_rows, self.rows_by_status.total())
 
-    def starved(self) -> list[str]:
-        """The groups that have work and no card."""
-        served = {queue.backlog for queue in self._working()}
-        left = {name: work for name, work in self.backlogs.items() if work or work.suspects}
-        return sorted(name for name, work in left.items() if work not in served)
+    def group_of(self, card: Card) -> str:
+        return getattr(card, self._group_column)
 
-    def enlist(self, slot: ActorSlot) -> CardQueue:
-        assert slot.card
-        group = self._group(slot.card)
+    def open_groups(self) -> list[str]:
+        return sorted(group for group, backlog in self.backlogs.items() if backlog.has_work)
+
+    def max_gpus(self, group: str) -> float:
+        """How many GPUs the group may have at once: under `--gpus`, as many as it began with."""
+        if not self.manifest.gpus:
+            return math.inf
+        return sum(self.group_of(card) == group for card in self.cards[: self.manifest.gpus])
+
+    def gpu_request(self) -> GpuRequest:
+        """What the run asked for. A resumed run takes any one GPU of a group that has work."""
+        manifest, groups = self.manifest, self.open_groups()
+        if not self.is_resumed:
+            return replace(GpuRequest.of(manifest.gpus, manifest.gpu_model), predict=manifest.predict or ())
+        return GpuRequest(
+            min_gpus=1,
+            max_gpus=int(sum(map(self.max_gpus, groups))) if manifest.gpus else None,
+            text=" or ".join(groups),
+            wants=lambda card: self.group_of(card) in groups,
+            predict=[key for key in manifest.predict or () if by_key(key).name in groups],
+        )
+
+    def mismatch(self, card: Card) -> str | None:
+        """Why the GPU's rows could not stand beside the run's others, in words."""
+        peers = [other for other in self.cards if self.group_of(other) == self.group_of(card)]
+        names = PINNED if peers else ("kernels_hash",)
+        allowed = {name: {getattr(other, name) for other in peers or self.cards} for name in names}
+        if peers and self._uses_cublas:
+            allowed["cublas_version"] = {other.cublas_version for other in peers}
+        allowed["tcsweep_version"] = {version("tcsweep")}
+        for name, values in allowed.items():
+            if getattr(card, name) not in values:
+                return f"{name} was {' or '.join(sorted(map(str, values)))} and is now {getattr(card, name)}"
+        return None
+
+    def preload(self) -> None:
+        """Imports what `begin` needs. Another thread can do that while the actors start."""
+        from ...results.store.writer import to_batch
+
+        to_batch([{}])  # pyarrow's first conversion imports pandas, which takes longer than a short sweep
+        if self.sweep.search:
+            import_module("..search.backlog", __package__)
+
+    def begin(self, cards: Sequence[Card], unopened: list[dict[str, Any]]) -> None:
+        """Stores a new run with its first GPUs, or checks that they may go on with a resumed one."""
+        from ...results.store.writer import Writer
+
+        for card in cards:
+            if not self.is_resumed:
+                self.add_card(card)
+            elif mismatch := self.mismatch(card):
+                raise Unavailable(
+                    f"cannot resume {self.manifest.run_id}: {mismatch} on {card.host}, "
+                    "which can change a number; restore it, or begin a new run"
+                )
+        if not self.is_resumed:
+            self.add_unopened(unopened)
+        self._uses_cublas |= "cublas" in self.sweep.expansion.values_of("instruction")
+        self.save()
+        self._writer = Writer(self.run_dir, self.manifest, self._lock)
+
+    def add_card(self, card: Card) -> Backlog:
+        """Returns the backlog of the GPU's group. A new group brings the whole sweep."""
+        group = self.group_of(card)
+        if not any(
+            (other.gpu_uuid, other.gpu_name) == (card.gpu_uuid, card.gpu_name) for other in self.cards
+        ):
+            self.manifest = replace(self.manifest, cards=[*self.manifest.cards, asdict(card)])
         if group not in self.backlogs:
-            if begin := self._ledger.new_search:
-                self.backlogs[group] = self.searches[group] = begin(slot.card)
-            else:
-                self.backlogs[group] = Backlog(units_of(self._sweep))
-            rows = self.manifest.expected_rows + self._sweep.expected_rows()
-            self.manifest = replace(self.manifest, expected_rows=rows)
-        if all(card["gpu_uuid"] != slot.card.gpu_uuid for card in self.manifest.cards):
-            self.manifest = replace(self.manifest, cards=[*self.manifest.cards, asdict(slot.card)])
-        self.slots.append(slot)
-        self.queues.append(CardQueue(len(self.queues), slot.card, slot.node, self.backlogs[group]))
-        return self.queues[-1]
+            self.backlogs[group] = self._new_backlog(card, set(), [])
+        return self.backlogs[group]
 
-    def recount(self) -> None:
-        """A search learns as it goes how many rows it will have."""
-        rows = sum(search.expected_rows for search in self.searches.values())
-        if self.searches and rows != self.manifest.expected_rows:
-            self.manifest = replace(self.manifest, expected_rows=rows)
+    def add_unopened(self, entries: list[dict[str, Any]]) -> None:
+        self.manifest = replace(self.manifest, unopened=self.manifest.unopened + entries)
 
-    def twin(self, slot: ActorSlot) -> CardQueue | None:
-        """The queue that has this card already, as when its node has restarted before Ray missed it."""
-        uuid = slot.card and slot.card.gpu_uuid
-        return next((queue for queue in self._working() if queue.card.gpu_uuid == uuid), None)
+    def remove_unopened(self, entry: dict[str, Any]) -> None:
+        entries = list(self.manifest.unopened)
+        if entry in entries:
+            entries.remove(entry)
+            self.manifest = replace(self.manifest, unopened=entries)
 
-    def has_room(self, slot: ActorSlot) -> bool:
-        assert slot.card
-        group = self._group(slot.card)
-        if any((queue.node, queue.card) == (slot.node, slot.card) for queue in self.queues):
-            return False  # it was retired, and its node has not been restarted since
-        if group in self.backlogs:
-            working = sum(queue.backlog is self.backlogs[group] for queue in self._working())
-            return working < self._ledger.share(group)
-        # Alone among its node's cards, it would run its sustained points with the rest of that node idle.
-        straggles = self.manifest.placement == "every_gpu" and slot.node in self._first_nodes
-        return self._grows and not straggles
+    def add_rows(self, rows: list[Row]) -> None:
+        """Takes rows of one GPU."""
+        self.rows_by_group[rows[0][self._group_column]] += len(rows)
+        self.rows_by_status = self.rows_by_status + Counter(row["status"] for row in rows)
+        self._unsaved.append(rows)
 
-    def objection(self, card: Card) -> str | None:
-        """Why the card's rows could not stand beside the others."""
-        earlier = [Card(**fields) for fields in self.manifest.cards]
-        if peers := [other for other in earlier if self._group(other) == self._group(card)]:
-            instructions = self._sweep.expansion.values_of("instruction")
-            uses_cublas = self._ledger.has_cublas_rows or "cublas" in instructions
-            found = difference(card, peers, PINNED + ("cublas_version",) * uses_cublas)
-        else:
-            found = difference(card, earlier, ("kernels_hash",))
-        found = found or difference(card, self.cards, ("tcsweep_version",))
-        return found and f"going on without {describe(card)}: {found}, which can change a number"
+    def save(self, *, flush: bool = False) -> None:
+        """Writes the manifest if it has changed, and the rows if a part is due."""
+        batches = [self._unsaved.popleft() for _ in range(len(self._unsaved))]
+        # The manifest goes first, so that it names the GPU of every stored row, and never expects too few.
+        manifest = replace(self.manifest, expected_rows=self.expected_rows)
+        if manifest != self._saved:
+            with io_errors(f"write to {self.run_dir}", WriteError):
+                manifest.write(self.run_dir, self._lock)
+            self._saved = manifest
+        if not self._writer:
+            return
+        self._writer.begin()
+        for rows in batches:
+            self._writer.add(rows)
+        if flush or self.stop.is_set():  # after a signal Ray may be going down too, and a kill may follow
+            self._writer.flush()
+        self._writer.flush_if_due()
 
-    def note_joined(self, slot: ActorSlot) -> None:
-        """A card that another job held at the start is no longer one that the run did not get."""
-        unopened = list(self.manifest.unopened)
-        if (entry := unopened_card(slot.host, HELD)) in unopened and slot.node in self._first_nodes:
-            unopened.remove(entry)
-            self.manifest = replace(self.manifest, unopened=unopened)
+    def publish(self, **status: Any) -> None:
+        """Sets what `runs` and `wait` see of this driver."""
+        self._lock.publish(**status)
 
-    def note_failures(self, failed: Sequence[ActorSlot]) -> list[str]:
-        """Records the cards that did not open, each once however often it was tried. Returns the warnings."""
-        bugs = {slot.failure.message for slot in failed if slot.failure and slot.failure.cause is Cause.BUG}
-        news = _failures(failed) - self._told
-        self._told += news
-        if news:
-            entries = [unopened_card(host, why, bug=why in bugs) for host, why in news.elements()]
-            self.manifest = replace(self.manifest, unopened=self.manifest.unopened + entries)
-        return [f"going on without {number} GPU(s) on {host}: {why}" for (host, why), number in news.items()]
+    def result(self, **fields: Any) -> Run:
+        """The run as far as it is stored."""
+        counts = self._recovered + self._writer.stored if self._writer else self._recovered
+        return Run(self.manifest.run_id, self.run_dir, dict(counts), self.expected_rows, **fields)
 
-    def note_bugs(self) -> None:
-        """No row says why such a card stopped, and with no reason its missing rows would count against it."""
-        if kept_out := [(queue.card, queue.failure) for queue in self.queues if queue.blameless]:
-            bugs = [unopened_card(c.host, why, c.gpu_uuid, c.gpu_name, bug=True) for c, why in kept_out]
-            self.manifest = replace(self.manifest, unopened=self.manifest.unopened + bugs)
+    @cached_property
+    def _lock(self) -> Driver:
+        lock = self._held.enter_context(sole_driver(self.run_dir))
+        lock.publish(job=self._job)
+        self._held.enter_context(stop_requests(self.run_dir / CANCEL_NAME, self.stop))
+        return lock
 
-    def _group(self, card: Card) -> str:
-        return group_of(card, self.manifest.placement)
+    def _recover(self) -> None:
+        from ...results.store.writer import recover
 
-    def _working(self) -> list[CardQueue]:
-        return [queue for queue in self.queues if queue.state is not State.RETIRED]
+        keys: dict[str, set[str]] = defaultdict(set)
+        rows: dict[str, list[Row]] = defaultdict(list)  # only a search needs them whole
+        for table in recover(self.run_dir):
+            self._uses_cublas |= table["cublas_version"].null_count < len(table)
+            groups, ids, repeats = (
+                table[name].to_pylist() for name in (self._group_column, "point_id", "repeat")
+            )
+            self.rows_by_group.update(groups)
+            self.rows_by_status.update(table["status"].to_pylist())
+            for group, point_id, repeat in zip(groups, ids, repeats, strict=True):
+                keys[group].add(task_key(point_id, repeat))
+            if self.sweep.search:
+                for row in table.to_pylist():
+                    rows[row[self._group_column]].append(row)
+        for group, card in {self.group_of(card): card for card in self.cards}.items():
+            self.backlogs[group] = self._new_backlog(card, keys[group], rows[group])
 
-    def _last_queues(self) -> list[CardQueue]:
-        return list({queue.card.gpu_uuid or queue.card.gpu_name: queue for queue in self.queues}.values())
+    def _new_backlog(self, card: Card, stored_keys: set[str], stored_rows: list[Row]) -> Backlog:
+        if self.sweep.search:
+            from ..search.backlog import SearchBacklog
 
+            return SearchBacklog(self.sweep, card, stored_rows, self._warm_start)
+        if len(stored_keys) >= self.sweep.expected_rows():  # which spares a pass over the sweep
+            return Backlog(iter(()), len(stored_keys))
+        return Backlog(tasks_of(self.sweep, stored_keys), self.sweep.expected_rows())
 
-def _failures(slots: Sequence[ActorSlot]) -> Counter[tuple[str, str]]:
-    return Counter((slot.host, slot.failure.message) for slot in slots if slot.failure)
+    @cached_property
+    def _warm_start(self) -> "WarmStart":
+        from ..search.warm_start import WarmStart, earlier_rows
+
+        assert self.sweep.search
+        rows = earlier_rows(self.run_dir, self.sweep.workload) if self.sweep.search.memory else ()
+        return WarmStart(self.sweep, rows)

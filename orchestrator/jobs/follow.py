@@ -1,5 +1,6 @@
 """`wait` and `cancel`: a run whose driver is another process, reached through its store or its job server."""
 
+import json
 import shlex
 import time
 from collections import Counter
@@ -7,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ...kernels.errors import BadInput, Exit, Unavailable
 from ...results.store import Store, StoredRun, locate, read_table, select
@@ -15,14 +16,14 @@ from ...results.store.fs import entries, io_errors, with_retries
 from ...results.store.lock import Status, status
 from ...workers.device import Card
 from ..driver.progress import LOG_INTERVAL_S, say
-from ..driver.run_lock import CANCEL_NAME
+from ..driver.signals import CANCEL_NAME
 from ..ray.session import is_job_server, redact, resolve_address
 from ..result import Run
-from .order import events
 
 if TYPE_CHECKING:
-    from ..ray.jobs import Job
+    from ..ray.jobs import RayJob
 
+_EVENT_MARK = "tcsweep-job "
 _POLL_S = 0.5
 _QUIET_S = 5.0  # after which `cancel` says what it waits for
 _SEVERITY = (Exit.PASSED, Exit.UNJUDGED, Exit.INTERRUPTED, Exit.UNAVAILABLE, Exit.FAILED)
@@ -50,33 +51,54 @@ def worst(runs: Sequence[Run]) -> Run:
 
 
 def wait_for_all(run: str, store: Store, address: str | None, *, progress: bool) -> list[Run]:
-    if not isinstance(found := _find(run, store, address), list):
+    found = _find(run, store, address)
+    if not isinstance(found, list):
         return [_follow_job(found)]
-    return [_follow(one, _reporter(one, progress)) for one in found]
+    return [_follow(one, _progress_reporter(one, progress)) for one in found]
 
 
 def cancel_all(run: str, store: Store, address: str | None) -> list[Run]:
-    if not isinstance(found := _find(run, store, address), list):
+    found = _find(run, store, address)
+    if not isinstance(found, list):
         found.stop()
         return [_follow_job(found)]
     for one in found:
-        if (now := with_retries(partial(status, one.path))) and now.exit_code is None:
+        if _status(one).exit_code is None:
             _request_stop(one)
-    runs = [_follow(one, _insister(one)) for one in found]
+    runs = [_follow(one, _stop_requester(one)) for one in found]
     for one in found:
-        if (now := with_retries(partial(status, one.path))) and now.exit_code is not None:
+        if _status(one).exit_code is not None:
             with suppress(OSError):
                 (one.path / CANCEL_NAME).unlink(missing_ok=True)
     return runs
 
 
+def emit_event(**event: Any) -> None:
+    """Prints a line of a detached driver's log, for `events` to find."""
+    print(f"\n{_EVENT_MARK}{json.dumps(event)}", flush=True)
+
+
+def events(log: str) -> dict[str, Any]:
+    """What a detached driver has told: `began`, a run's id, with its `store`; and `ended`, how it did."""
+    told = {}
+    for line in log.splitlines(keepends=True):
+        if line.startswith(_EVENT_MARK) and line.endswith("}\n"):
+            told |= json.loads(line.removeprefix(_EVENT_MARK))
+    return told
+
+
+def _status(run: StoredRun) -> Status:
+    """What the run's last driver said. A run with no record of one reads as stopped."""
+    return with_retries(partial(status, run.path)) or Status("stopped", exit_code=Exit.UNAVAILABLE)
+
+
 def _request_stop(run: StoredRun) -> None:
-    """The request stays until the driver has ended, since one that seems lost may only be asleep."""
+    """Leaves a request that stays until the driver has ended, since one that seems lost may be asleep."""
     with io_errors(f"write to {run.path}"):
         with_retries(partial((run.path / CANCEL_NAME).write_bytes, b""))
 
 
-def _reporter(run: StoredRun, progress: bool) -> Callable[[Status], None]:
+def _progress_reporter(run: StoredRun, progress: bool) -> Callable[[Status], None]:
     said_at, state = 0.0, None
 
     def report(now: Status) -> None:
@@ -89,13 +111,13 @@ def _reporter(run: StoredRun, progress: bool) -> Callable[[Status], None]:
     return report
 
 
-def _insister(run: StoredRun) -> Callable[[Status], None]:
+def _stop_requester(run: StoredRun) -> Callable[[Status], None]:
     """Repeats the request, which a driver that has just begun removes. It gives up on a silent driver."""
     began = time.monotonic()
     first_seen: dict[float, float] = {}  # each heartbeat
     say_once = cache(say)
 
-    def insist(now: Status) -> None:
+    def request_again(now: Status) -> None:
         _request_stop(run)
         driver = f"the driver of {run.id} (process {now.pid} on {now.host})"
         if time.monotonic() - began > _QUIET_S:
@@ -106,11 +128,11 @@ def _insister(run: StoredRun) -> Callable[[Status], None]:
                 "it stops when it wakes, or you can kill it"
             )
 
-    return insist
+    return request_again
 
 
-def _find(run: str, store: Store, address: str | None) -> "list[StoredRun] | Job":
-    """Of a tag: the newest run of each sweep, and any other that is still going."""
+def _find(run: str, store: Store, address: str | None) -> "list[StoredRun] | RayJob":
+    """The stored runs, or else the job. A tag means each sweep's newest run, and any that is still going."""
     server = resolve_address(address)
     if address and not is_job_server(address):
         raise BadInput(f"--address takes a job server here, as in http://HEAD:8265, not {redact(address)!r}")
@@ -119,31 +141,26 @@ def _find(run: str, store: Store, address: str | None) -> "list[StoredRun] | Job
     except (BadInput, Unavailable):
         if not (server and is_job_server(server)):
             raise
-        from ..ray.jobs import Job
+        from ..ray.jobs import RayJob
 
-        return _job_of(Job.all(server), run)
+        return _job_of(RayJob.all(server), run)
     newest = {one.subject: one.id for one in named}
-    return [one for one in named if newest[one.subject] == one.id or _may_be_alive(one)]
+    return [one for one in named if newest[one.subject] == one.id or _status(one).is_going]
 
 
-def _may_be_alive(run: StoredRun) -> bool:
-    now = with_retries(partial(status, run.path))
-    return bool(now and now.is_going)
-
-
-def _job_of(jobs: "list[Job]", run: str) -> "Job":
+def _job_of(jobs: "list[RayJob]", run: str) -> "RayJob":
     for job in jobs:
-        if (began := events(job.log()).get("began")) and run in ("latest", began):
+        began = events(job.log()).get("began")
+        if began and run in ("latest", began):
             return job
     raise BadInput(f"neither the store nor the job server has a run with the id {run!r}")
 
 
 def _follow(found: StoredRun, while_going: Callable[[Status], None]) -> Run:
     run_dir = found.path
-    while (now := with_retries(partial(status, run_dir))) and now.is_going:
+    while (now := _status(found)).is_going:
         while_going(now)
         time.sleep(_POLL_S)
-    now = now or Status("stopped", exit_code=3)
     stored = replace(with_retries(partial(StoredRun.read, run_dir)), copies=found.copies)
     if stored.expected_rows is None and now.state != "finished":
         with io_errors(f"read {run_dir}"):
@@ -159,10 +176,12 @@ def _follow(found: StoredRun, while_going: Callable[[Status], None]) -> Run:
         return run
     if now.exit_code is not None:
         return run.stopped(now.exit_code, now.message)
-    return run.stopped(3, _LOST + (f" (its log: {now.job['log']})" if "log" in now.job else ""))
+    return run.stopped(
+        Exit.UNAVAILABLE, _LOST + (f" (its log: {now.job['log']})" if "log" in now.job else "")
+    )
 
 
-def _follow_job(job: "Job") -> Run:
+def _follow_job(job: "RayJob") -> Run:
     told = events(job.log())
     run_id, store = told["began"], told["store"]
     try:
@@ -176,6 +195,6 @@ def _follow_job(job: "Job") -> Run:
         raise Unavailable(f"{end['message'] if end else _LOST}. Finish with: {resume}")
     rows = end["run"]
     run = Run(run_id, locate(rows["path"]), rows["counts"], rows["expected"], was_followed=True)
-    return (
-        run.stopped(end["code"], end["message"]) if run.pending else replace(run, reported=Exit(end["code"]))
-    )
+    if run.pending:
+        return run.stopped(end["code"], end["message"])
+    return replace(run, reported=Exit(end["code"]))

@@ -1,11 +1,11 @@
-"""The program of a detached driver, which carries out the order that `submit` left."""
+"""The program of a detached driver, which carries out the request that `submit` left in a folder."""
 
 import json
 import os
 import pickle
 import sys
 import traceback
-from functools import cache, partial
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -13,31 +13,32 @@ from ...kernels.errors import BadInput, Exit, TcsweepError
 from ...kernels.workloads import WORKLOADS
 from ...results.store import Folder, find_run, writable
 from ...results.store.manifest import Manifest
-from ...sweeps import Sweep
 from ...workers.actor import open_card
-from ..driver.launch import Launch
-from ..driver.run_lock import RunLock
+from ..cli.output import plain_warnings, print_error
+from ..cli.running import print_run
+from ..driver.loop import drive
+from ..request import RunOptions
 from ..result import Run
-from .order import CODE_NAME, ORDER_NAME, JobRequest, tell
+from .follow import emit_event
+from .submit import CODE_NAME, REQUEST_NAME
 
 
 def _carry_out(folder: Path) -> Run:
-    data = json.loads((folder / ORDER_NAME).read_bytes())
-    if data["version"] != version("tcsweep"):
-        raise BadInput(f"tcsweep {data['version']} submitted this run, but the head has {version('tcsweep')}")
-    order, device = JobRequest(**data), open_card
+    request, ours = json.loads((folder / REQUEST_NAME).read_bytes()), version("tcsweep")
+    if request["version"] != ours:
+        raise BadInput(f"tcsweep {request['version']} submitted this run, but the head has {ours}")
+    device = open_card
     if (folder / CODE_NAME).exists():
         device, workloads = pickle.loads((folder / CODE_NAME).read_bytes())
         WORKLOADS.update(workloads)
-    root = writable(order.store)
-    if "server" in order.job:
+    root = writable(request["store"])
+    if "server" in request["job"]:
         _leave_rays_folder(root)
-    run_dir = root / order.run if order.manifest else find_run(root, order.run)
-    control = RunLock(run_dir, order.job, cache(partial(tell, began=run_dir.name, store=order.store)))
-    launch = Launch(control, order.address, order.wait_s, device)
-    if not order.manifest:
-        return launch.resume()
-    return launch.measure(Sweep.from_data(order.manifest["spec"]), Manifest(**order.manifest))
+    manifest = Manifest(**request["manifest"]) if request["manifest"] else None
+    run_dir = root / request["run"] if manifest else find_run(root, request["run"])
+    announce = partial(emit_event, began=run_dir.name, store=request["store"])
+    options = RunOptions(request["address"], request["wait_s"], device, job=request["job"], on_begin=announce)
+    return drive(run_dir, options, manifest)
 
 
 def _leave_rays_folder(store: Folder) -> None:
@@ -52,9 +53,6 @@ def _leave_rays_folder(store: Folder) -> None:
 
 
 def main(folder: Path) -> int:
-    from ..cli.output import plain_warnings, print_error
-    from ..cli.running import print_run
-
     run, message = None, None
     try:
         with plain_warnings():
@@ -66,8 +64,8 @@ def main(folder: Path) -> int:
     except Exception as error:
         traceback.print_exc()
         message, code = f"tcsweep itself broke: {error!r}", Exit.UNAVAILABLE
-    rows = run and {"id": run.id, "path": str(run.path), "counts": run.counts, "expected": run.expected_rows}
-    tell(ended={"code": code, "message": message, "run": rows})
+    rows = run and {"path": str(run.path), "counts": run.counts, "expected": run.expected_rows}
+    emit_event(ended={"code": code, "message": message, "run": rows})
     if run and not message:
         print_run(run)
     return code

@@ -1,79 +1,72 @@
-"""`submit`: starts a run's driver where it outlives the caller, as a Ray job or as a process here."""
+"""Starts a run's driver where it outlives the caller: as a Ray job, or as a process on this machine."""
 
+import json
 import subprocess
 import sys
 import tempfile
 import threading
 import time
-from collections.abc import Sequence
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ...kernels.errors import BadInput, Unavailable
 from ...kernels.workloads import WORKLOADS
 from ...results.store import BucketPath, Store, locate, named, writable
+from ...results.store.manifest import Manifest
 from ...workers.actor import DeviceFactory, open_card
-from ..driver.progress import say
-from ..errors import Unfinished
-from ..ray import idle_actors
-from ..ray.session import is_job_server, redact, resolve_address
-from ..request import Spec, checked_wait, load, new_manifest
-from ..result import Run
-from .follow import wait
-from .order import JobRequest, events
+from ..ray.session import is_job_server, redact, release_idle_actors
+from ..request import RunOptions
+from .follow import events
 
 if TYPE_CHECKING:
-    from ..ray.jobs import Job
+    from ..ray.jobs import RayJob
 
+# The files that `main` finds in its folder. The second has a caller's own device and workloads.
+REQUEST_NAME, CODE_NAME = "request.json", "code.pickle"
 _PROGRAM = f"{__package__}.main"
 _LOG_LINES = 5
 
 
-def submit(
-    spec: Spec,
-    *,
-    store: Store = "runs",
-    address: str | None = None,
-    gpus: int | None = None,
-    gpu_model: str | None = None,
-    predict: str | Sequence[str] | None = None,
-    overrides: Sequence[str] = (),
-    tag: str | None = None,
-    wait_s: float | None = None,
-    device: DeviceFactory = open_card,
-) -> str:
-    """Starts what `run` would do, and returns the run's id as soon as the run is in its store.
+def start_driver(run: str, manifest: Manifest | None, store: Store, options: RunOptions) -> str:
+    """Returns the run's id once it is in the store. Without a `manifest`, the driver resumes `run`."""
+    release_idle_actors()  # the new driver needs the GPUs, and to itself
+    request = {
+        "version": version("tcsweep"),
+        "run": run,
+        "manifest": manifest and asdict(manifest),
+        "wait_s": options.wait_s,
+    }
+    if options.address and is_job_server(options.address):
+        request |= {"store": _store_on_head(store), "address": None}
+        from ..ray.jobs import RayJob
 
-    With `address="http://HEAD:8265"` the driver is a Ray job on that head, and else a process here.
-    """
-    wait_s, address = checked_wait(wait_s), resolve_address(address)
-    sweep = load(spec, overrides)
-    manifest = new_manifest(sweep, address=address, gpus=gpus, gpu_model=gpu_model, predict=predict, tag=tag)
-    if files := sweep.stored_files():
-        say(f"the store gets the text of {', '.join(files)}", True)
-    return _start(manifest.run_id, asdict(manifest), store, address, wait_s, device)
-
-
-def resume_as_job(
-    run: str, store: Store, address: str, wait_s: float, device: DeviceFactory, *, progress: bool
-) -> Run:
-    run_id = _start(run, None, store, address, wait_s, device)
-    done = wait(run_id, store=store, address=address, progress=progress)
-    if done.pending:
-        raise Unfinished(done.cause or "the run stopped", done)
-    return done
+        driver = RayJob(options.address)
+        request["job"] = {"server": driver.address, "log": driver.log_command}
+    else:
+        root, log = writable(store), Path(tempfile.gettempdir(), f"tcsweep-{run}.log")
+        request["store"] = str(root.absolute() if isinstance(root, Path) else root)
+        request |= {"address": redact(options.address) or "local", "job": {"log": str(log)}}
+        driver = _LocalJob(log)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / REQUEST_NAME).write_text(json.dumps(request), encoding="utf-8")
+        _write_code(folder, options.device)
+        driver.start(_PROGRAM, folder)
+        return _await_beginning(driver)
 
 
-class _Process:
+class _LocalJob:
     """A driver on this machine, in a session of its own, which no terminal's signal reaches."""
 
-    def __init__(self, folder: Path, log: Path) -> None:
-        self._log, self.log_place = log, str(log)
-        with log.open("wb") as file:
+    def __init__(self, log: Path) -> None:
+        self._log = log
+
+    def start(self, module: str, folder: Path) -> None:
+        with self._log.open("wb") as file:
             self._process = subprocess.Popen(
-                [sys.executable, "-Pum", _PROGRAM, str(folder)],
+                [sys.executable, "-Pum", module, str(folder)],
                 stdin=subprocess.DEVNULL,
                 stdout=file,
                 stderr=file,
@@ -91,38 +84,10 @@ class _Process:
         self._process.terminate()
 
 
-def _start(
-    run: str,
-    manifest: dict[str, Any] | None,
-    store: Store,
-    address: str | None,
-    wait_s: float,
-    device: DeviceFactory,
-) -> str:
-    idle_actors.release()  # the new driver needs the cards, and to itself
-    with tempfile.TemporaryDirectory() as name:
-        folder, code, ours = Path(name), _code(device), version("tcsweep")
-        if address and is_job_server(address):
-            lasting = _lasting(store)
-            from ..ray.jobs import Job
-
-            job = Job(address)
-            about = {"server": job.address, "log": job.log_place}
-            JobRequest(run, lasting, manifest, None, wait_s, about, ours).write(folder, code)
-            job.start(_PROGRAM, folder)
-            return _await_beginning(job)
-        root = writable(store)
-        lasting = str(root.absolute() if isinstance(root, Path) else root)
-        log = Path(tempfile.gettempdir(), f"tcsweep-{run}.log")
-        JobRequest(run, lasting, manifest, redact(address) or "local", wait_s, {"log": str(log)}, ours).write(
-            folder, code
-        )
-        return _await_beginning(_Process(folder, log))
-
-
-def _lasting(store: Store) -> str:
+def _store_on_head(store: Store) -> str:
     """The store as the head must read it. A job's own folder is deleted when the job ends."""
-    if isinstance(root := locate(store), BucketPath):
+    root = locate(store)
+    if isinstance(root, BucketPath):
         return str(root)
     if not named(store).startswith(("/", "~")):
         raise BadInput(
@@ -132,24 +97,25 @@ def _lasting(store: Store) -> str:
     return named(store)
 
 
-def _code(device: DeviceFactory) -> bytes | None:
-    foreign = {name: one for name, one in WORKLOADS.items() if not one.is_builtin}
-    if device is open_card and not foreign:
-        return None
-    from ..ray.jobs import pack
+def _write_code(folder: Path, device: DeviceFactory) -> None:
+    workloads = {name: one for name, one in WORKLOADS.items() if not one.is_builtin}
+    if workloads or device is not open_card:
+        from ..ray.private import pack
 
-    return pack((device, foreign))
+        (folder / CODE_NAME).write_bytes(pack((device, workloads)))
 
 
-def _await_beginning(driver: "Job | _Process") -> str:
-    """So that what keeps a run from beginning is told to the caller, and not only to a log."""
+def _await_beginning(driver: "RayJob | _LocalJob") -> str:
+    """Waits for the run's id, so that what keeps it from beginning reaches the caller, and not only a log."""
     try:
         while True:
-            has_ended, told = driver.has_ended(), events(log := driver.log())
+            has_ended, log = driver.has_ended(), driver.log()
+            told = events(log)
             if "began" in told:
                 return told["began"]
-            if end := told.get("ended"):
-                raise (BadInput if end["code"] == BadInput.exit_code else Unavailable)(end["message"])
+            if "ended" in told:
+                error = BadInput if told["ended"]["code"] == BadInput.exit_code else Unavailable
+                raise error(told["ended"]["message"])
             if has_ended:
                 last = "\n".join(log.strip().splitlines()[-_LOG_LINES:])
                 raise Unavailable(

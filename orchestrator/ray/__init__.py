@@ -1,1 +1,1 @@
-"""All contact with Ray. `connection` and `node` import it late, so that the node starts while it loads."""
+"""All contact with Ray. `session`, `embedded` and `head` import it late, so that a node starts meanwhile."""

@@ -36,7 +36,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 class _Keeper:
-    """It imports Ray, and starts nothing until it is given a line of options."""
+    """The process that owns a node. It imports Ray, and starts nothing until it reads a line of options."""
 
     def __init__(self, env: dict[str, str]) -> None:
         self.env, self.log = env, tempfile.TemporaryFile()  # noqa: SIM115 (closed by `stop`)
@@ -67,7 +67,7 @@ _ahead: list[_Keeper] = []
 
 @contextmanager
 def keeper_ahead() -> Iterator[None]:
-    """For a program that will probably want a node, once it has loaded and checked its input."""
+    """Starts a keeper early, for a program that will probably want a node once it has checked its input."""
     _ahead.append(_Keeper(_environment({})))
     try:
         yield
@@ -141,9 +141,7 @@ def _keep() -> None:
 
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans stay this process's children
     # A batch system sends SIGTERM to every process of a job, and the driver needs Ray to wind up.
-    signal.pthread_sigmask(
-        signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGHUP]
-    )  # Ray's processes inherit the mask
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGHUP])  # Ray's processes inherit it
     watcher = threading.Thread(target=watch_starter)
     watcher.start()
     answer = os.fdopen(os.dup(1), "w")

@@ -24,25 +24,12 @@ def is_connected() -> bool:
     return "ray" in sys.modules and sys.modules["ray"].is_initialized()
 
 
-def ask(work: Callable[[], T], meanwhile: Callable[[], None] = lambda: None) -> T:
+def call(work: Callable[[], T], meanwhile: Callable[[], None] = lambda: None) -> T:
     """Does short work on Ray, in a thread that can be given up. `meanwhile` runs each second of it."""
     from ray.exceptions import GetTimeoutError, RpcError
 
     if lost.is_set():
         raise HeadLost(_LOST)
-    answer = in_background(work)
-    for _ in range(round(SILENCE_S)):  # counted, so that a driver that was suspended blames no head
-        if wait([answer], timeout=1).done:
-            if isinstance(answer.exception(), GetTimeoutError | RpcError):
-                break
-            return answer.result()
-        meanwhile()
-    lost.set()
-    raise HeadLost(_LOST)
-
-
-def in_background(work: Callable[[], T]) -> "Future[T]":
-    """An executor's thread would keep the process from ending."""
     answer: Future[T] = Future()
 
     def attempt() -> None:
@@ -51,5 +38,12 @@ def in_background(work: Callable[[], T]) -> "Future[T]":
         except BaseException as error:
             answer.set_exception(error)
 
-    threading.Thread(target=attempt, daemon=True).start()
-    return answer
+    threading.Thread(target=attempt, daemon=True).start()  # an executor's would keep the process from ending
+    for _ in range(round(SILENCE_S)):  # counted, so that a driver that was suspended blames no head
+        if wait([answer], timeout=1).done:
+            if isinstance(answer.exception(), GetTimeoutError | RpcError):
+                break
+            return answer.result()
+        meanwhile()
+    lost.set()
+    raise HeadLost(_LOST)

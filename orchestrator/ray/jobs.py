@@ -1,5 +1,6 @@
 """A driver as a Ray job: sent to the head's job server, followed there, and stopped there."""
 
+import logging
 import secrets
 import shlex
 from collections.abc import Iterator
@@ -8,7 +9,6 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from ray import cloudpickle
 from ray.exceptions import AuthenticationError
 
 from ...kernels.errors import Unavailable
@@ -20,17 +20,17 @@ _ANSWER_LIMIT_S = 30
 _STOP_LIMIT_S = 150  # to store the last rows, also in a bucket that is away; Ray's own is 3 s
 
 
-class Job:
+class RayJob:
     def __init__(self, address: str, job_id: str | None = None, client: Any = None) -> None:
         self.address, self.id = split_credentials(address)[0], job_id or f"{_PREFIX}{secrets.token_hex(6)}"
-        self.log_place = shlex.join(["ray", "job", "logs", "--address", self.address, self.id])
+        self.log_command = shlex.join(["ray", "job", "logs", "--address", self.address, self.id])
         self._client = client or _connect(address)
 
     @classmethod
-    def all(cls, address: str) -> list["Job"]:
+    def all(cls, address: str) -> list["RayJob"]:
         """tcsweep's jobs, newest first."""
         client = _connect(address)
-        with _failures(address):
+        with _server_errors(address):
             found = sorted(client.list_jobs(), key=lambda job: -(job.start_time or 0))
         ids = [job.submission_id or "" for job in found]
         return [cls(address, job_id, client) for job_id in ids if job_id.startswith(_PREFIX)]
@@ -38,7 +38,7 @@ class Job:
     def start(self, module: str, folder: Path) -> None:
         """Runs the module on the head, in a copy of the folder."""
         settings = {"RAY_JOB_STOP_WAIT_TIME_S": str(_STOP_LIMIT_S)}
-        with _failures(self.address), private.quiet_uploads():
+        with _server_errors(self.address), _quiet_uploads():
             self._client.submit_job(
                 entrypoint=f"exec python -Pm {module} .",
                 submission_id=self.id,
@@ -46,33 +46,39 @@ class Job:
             )
 
     def has_ended(self) -> bool:
-        with _failures(self.address):
+        with _server_errors(self.address):
             return self._client.get_job_status(self.id).is_terminal()
 
     def log(self) -> str:
         """What the driver has printed, or else what Ray says of the job."""
-        with _failures(self.address):
+        with _server_errors(self.address):
             return self._client.get_job_logs(self.id) or self._client.get_job_info(self.id).message or ""
 
     def stop(self) -> None:
-        with _failures(self.address):
+        with _server_errors(self.address):
             self._client.stop_job(self.id)
 
 
-def pack(value: object) -> bytes:
-    """As Ray would carry it, so that what `run` takes as a device, `submit` takes too."""
-    return cloudpickle.dumps(value)  # pyright: ignore[reportPrivateImportUsage]
+@contextmanager
+def _quiet_uploads() -> Iterator[None]:
+    """Silences the job client, which sets its own log level and tells of each package that it sends."""
+    before = logging.root.manager.disable
+    logging.disable(max(before, logging.INFO))
+    try:
+        yield
+    finally:
+        logging.disable(before)
 
 
 def _connect(address: str) -> Any:
     if not find_spec("aiohttp"):
         raise Unavailable('reaching a job server needs the extra `cluster`: pip install "tcsweep[cluster]"')
-    with _failures(address):
+    with _server_errors(address):
         return private.job_client(*split_credentials(address), _ANSWER_LIMIT_S)
 
 
 @contextmanager
-def _failures(address: str) -> Iterator[None]:
+def _server_errors(address: str) -> Iterator[None]:
     address, _ = split_credentials(address)
     try:
         yield

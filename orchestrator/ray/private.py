@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 from unittest.mock import patch
 
-from ray._common.constants import HEAD_NODE_RESOURCE_NAME
+from ray import cloudpickle
 from ray._private import auto_init_hook, ray_constants, services, utils, worker
 from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 from ray._private.node import Node
@@ -20,7 +20,6 @@ from ray._private.state import available_resources_per_node
 from ray._raylet import GcsClient  # pyright: ignore[reportAttributeAccessIssue]
 from ray.exceptions import RayError
 
-HEAD_RESOURCE = HEAD_NODE_RESOURCE_NAME  # the head has 1.0 of it, and no other node any
 _OBJECT_STORE_BYTES = 256 * 2**20  # it only ever holds a few batches
 
 
@@ -138,11 +137,6 @@ def job_client(address: str, auth: tuple[str, str] | None, limit_s: float) -> An
         return Client(address)
 
 
-@contextmanager
-def quiet_uploads() -> Iterator[None]:
-    """The job client sets its logger's level itself, and tells of each package that it sends."""
-    from ray._private.runtime_env.packaging import default_logger
-    from ray.dashboard.modules.dashboard_sdk import logger
-
-    with patch.object(logger, "disabled", True), patch.object(default_logger, "disabled", True):
-        yield
+def pack(value: object) -> bytes:
+    """Pickles a value as Ray would carry it, so that what `run` takes as a device, `submit` takes too."""
+    return cloudpickle.dumps(value)  # pyright: ignore[reportPrivateImportUsage]

@@ -1,23 +1,28 @@
 """Connects this process to Ray: the caller's own session, a cluster at an address, or an embedded node."""
 
+import ctypes
 import logging
 import os
 import re
 import secrets
 import socket
+import sys
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from numbers import Real
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from pynvml import NVMLError
+
 from ...kernels.errors import BadInput, Unavailable
+from ...workers.cuda.nvml import list_gpus
 from ..driver.signals import uninterrupted
-from . import head, idle_actors
+from ..errors import NO_GPU_HINT
+from ..request import GpuRequest
+from . import head
 from .embedded import LocalNode
-from .head import is_connected
-from .local_gpus import local_gpu_count, local_gpus  # noqa: F401
 
 ANSWER_LIMIT_S = 5
 HOLD_S = 600.0
@@ -30,12 +35,12 @@ _is_embedded = threading.Event()
 
 
 def resolve_address(address: str | None, default: str | None = None) -> str | None:
-    """None stands for the embedded node. As in Ray, RAY_ADDRESS comes second and `local` overrides it."""
+    """Returns None for the embedded node. As in Ray, RAY_ADDRESS comes second and `local` overrides it."""
     address = address or os.environ.get("RAY_ADDRESS") or default
     return None if address in (None, "", "local") else address
 
 
-def holding_s() -> float:
+def longest_hold_s() -> float:
     """How long an actor may wait for this process's next run."""
     return max(_users.copy().values(), default=0.0)
 
@@ -48,7 +53,8 @@ def folder_for_actors() -> Path | None:
 
 def split_credentials(address: str) -> tuple[str, tuple[str, str] | None]:
     """The address as it may be stored and printed, and the user and password that it held."""
-    if not (found := re.fullmatch(r"(\w+://)?(.*)@(.*)", address, re.DOTALL)):
+    found = re.fullmatch(r"(\w+://)?(.*)@(.*)", address, re.DOTALL)
+    if not found:
         return address.partition("?")[0], None
     user, _, password = found[2].partition(":")
     return (found[1] or "") + found[3].partition("?")[0], (unquote(user), unquote(password))
@@ -68,7 +74,7 @@ def cluster(
 ) -> Iterator[None]:
     """Keeps one Ray session open, so that the runs inside share a start-up and their actors.
 
-    An actor keeps its card for `hold_s` after a run, unless anything else waits in Ray for a GPU.
+    An actor keeps its GPU for `hold_s` after a run, unless anything else waits in Ray for a GPU.
     Threads share the session. If Ray is already initialised, that session is used and left running. `gpus`
     overrides the number of GPUs that an embedded node offers, and `workers` is how many actors it
     should expect.
@@ -77,7 +83,7 @@ def cluster(
         raise BadInput(f"hold_s must be 0 or more seconds, not {hold_s!r}")
     user = object()
     with _changing:
-        if not is_connected():
+        if not head.is_connected():
             address = redact(resolve_address(address))  # only a job server asks for a password
             _opened.enter_context(_session(address, check=True) if address else _embedded(gpus, workers))
         if not _users:
@@ -89,21 +95,64 @@ def cluster(
         with _changing:
             del _users[user]
             try:
-                if not holding_s():
-                    idle_actors.release()
+                if not longest_hold_s():
+                    release_idle_actors()
             finally:
                 if not _users:
                     _opened.close()
 
 
+def connect(
+    address: str | None, request: GpuRequest, hint: str = NO_GPU_HINT
+) -> AbstractContextManager[None]:
+    """One run's session. It refuses to start an embedded node that could not meet the request."""
+    if not (request.predict or resolve_address(address) or head.is_connected()):
+        gpus = len(local_gpus())
+        if not gpus:
+            raise Unavailable(f"found no NVIDIA GPU on this machine; {hint}")
+        if gpus < request.min_gpus:
+            raise Unavailable(f"asked for {request.text}, but this machine has {gpus}")
+    return cluster(address, workers=len(request.predict), hold_s=0)
+
+
+def release_idle_actors() -> None:
+    if "ray" in sys.modules:  # else there are none, and it is slow to import
+        from .actors import idle_actors
+
+        idle_actors.release()
+
+
+def local_gpus() -> list[str]:
+    """Each GPU's name in CUDA_VISIBLE_DEVICES. Ray's own count takes a GPU with MIG slices for one."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible in ("", "-1", "NoDevFiles"):
+        return []
+    try:
+        gpus = list_gpus()
+    except NVMLError:  # a run needs no NVML
+        gpus = [[str(index)] for index in range(_cuda_gpu_count())]
+    by_index = {str(index): names for index, names in enumerate(gpus)}
+    asked = visible.split(",") if visible else by_index
+    return [name for one in asked for name in by_index.get(one, [one])][: sum(map(len, gpus))]
+
+
+def _cuda_gpu_count() -> int:
+    count = ctypes.c_int(0)
+    with suppress(OSError):
+        driver = ctypes.CDLL("libcuda.so.1")
+        if driver.cuInit(0) == 0:
+            driver.cuDeviceGetCount(ctypes.byref(count))
+    return count.value
+
+
 @contextmanager
 def _embedded(gpus: int | None, workers: int) -> Iterator[None]:
     with ExitStack() as stack:
-        cards = local_gpus()
-        gpus = len(cards) if gpus is None else gpus
+        names = local_gpus()
+        gpus = len(names) if gpus is None else gpus
         _allow_for_read_only_home()
         # Ray hands each actor one of these names.
-        env = {"CUDA_VISIBLE_DEVICES": ",".join(cards)} if any("MIG-" in card for card in cards) else None
+        env = {"CUDA_VISIBLE_DEVICES": ",".join(names)} if any("MIG-" in name for name in names) else None
         node = LocalNode(gpus=gpus, workers=max(gpus, workers), env=env)
         stack.callback(node.stop)
         import ray  # noqa: F401 (while the node starts)
@@ -127,7 +176,7 @@ def _allow_for_read_only_home() -> None:
 
 @contextmanager
 def _session(address: str, *, check: bool) -> Iterator[None]:
-    """Ray crashes the process at its exit if it was interrupted while it joined or left."""
+    """Joins and leaves uninterrupted, since Ray would else crash the process at its exit."""
     import ray
 
     from . import private
@@ -185,7 +234,7 @@ def _greet(address: str) -> None:
 
 
 def try_a_task() -> tuple[str, float]:
-    """Inside a session. Gives Ray's version and the cluster's GPUs."""
+    """Runs an empty task in the session, and returns Ray's version and the cluster's GPUs."""
     import ray
 
     ray.get(ray.remote(num_cpus=0)(lambda: None).remote())

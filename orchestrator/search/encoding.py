@@ -34,7 +34,9 @@ class Encoding:
             self._orders.append(np.lexsort(numbers[::-1]) if numbers else np.arange(len(values)))
         self._ranks = [np.argsort(order) for order in self._orders]
         count = len(self._logs)
-        terms = [*combinations(range(count), 2)][:_MAX_PRODUCTS] + [tuple(range(count))] * (count > 2)
+        terms = [list(pair) for pair in combinations(range(count), 2)][:_MAX_PRODUCTS]
+        if count > 2:
+            terms.append(list(range(count)))
         self._products = np.array([[at in term for term in terms] for at in range(count)], np.float32)
         self.dimensions = max(sum(len(values) > 1 for values in axes.values()), 1)
 
@@ -42,7 +44,7 @@ class Encoding:
         return np.hstack([table[configs[:, at]] for at, table in enumerate(self._tables)])
 
     def with_products(self, configs: np.ndarray) -> np.ndarray:
-        """For trees, which cannot make the threads of a block from its sides."""
+        """The features and their products, for trees, which cannot multiply a block's dimensions."""
         if len(self._logs) < 2:
             return self.features(configs)
         logs = np.column_stack([log[configs[:, at]] for at, log in self._logs])
@@ -54,14 +56,15 @@ class Encoding:
         return sum(shares, np.zeros(len(configs)))
 
     def neighbours(self, config: Config) -> np.ndarray:
-        """Those that differ in one axis. Along a long one, they lie 1, 2, 4 and so on values away."""
+        """The configurations that differ in one axis. Along a long one, they lie 1, 2, 4 ... values away."""
         parts = []
         for at, order in enumerate(self._orders):
             rank, ranks = self._ranks[at][config[at]], np.arange(min(len(order), _SHORT_AXIS))
             if len(order) > _SHORT_AXIS:
                 steps = 2 ** np.arange(len(order).bit_length())
                 ranks = np.unique(np.clip(np.concatenate([rank - steps, rank + steps]), 0, len(order) - 1))
-            moved = np.tile(np.array(config, np.int32), (len(others := ranks[ranks != rank]), 1))
+            others = ranks[ranks != rank]
+            moved = np.tile(np.array(config, np.int32), (len(others), 1))
             moved[:, at] = order[others]
             parts.append(moved)
         return np.concatenate(parts)
@@ -83,7 +86,8 @@ def _of_numbers(numbers: np.ndarray) -> Iterator[np.ndarray]:
         return
     whole = numbers.astype(np.int64)
     twos = np.log2(whole & -whole)
-    if not (is_power := whole == 2**twos).all():
+    is_power = whole == 2**twos
+    if not is_power.all():
         yield is_power * (0.5 if len(distinct) > 4 else 0.3)
         if len(distinct) > 4 and np.ptp(twos):
             yield 0.5 * (twos - twos.min()) / np.ptp(twos)

@@ -13,8 +13,8 @@ from threadpoolctl import ThreadpoolController
 
 from .encoding import Encoding
 
-Belief = tuple[np.ndarray, np.ndarray]  # means, and their standard deviations
-Model = Callable[[Encoding, np.ndarray, np.ndarray, np.ndarray], Belief]  # fitted and asked at once
+Posterior = tuple[np.ndarray, np.ndarray]  # means, and their standard deviations
+Surrogate = Callable[[Encoding, np.ndarray, np.ndarray, np.ndarray], Posterior]  # fitted and asked at once
 
 _TREES = 10
 _NOISE = 0.01  # of the targets' variance
@@ -24,8 +24,8 @@ _THREADS = ThreadpoolController()
 
 
 @contextmanager
-def lean() -> Iterator[None]:
-    """On arrays this small, checks of arguments and BLAS's threads cost more than the arithmetic."""
+def low_overhead() -> Iterator[None]:
+    """Turns off checks of arguments and BLAS's threads, which cost more than arithmetic on small arrays."""
     with sklearn.config_context(assume_finite=True, skip_parameter_validation=True), _THREADS.limit(limits=1):
         yield
 
@@ -44,17 +44,19 @@ class Forest:
             for _ in range(_TREES)
         ]
 
-    def predict(self, configs: np.ndarray) -> Belief:
+    def predict(self, configs: np.ndarray) -> Posterior:
         features = self._encoding.with_products(configs)
         votes = np.array([tree.predict(features).ravel() for tree in self._trees])
         return votes.mean(axis=0), votes.std(axis=0)
 
 
-def trees(encoding: Encoding, configs: np.ndarray, targets: np.ndarray, at: np.ndarray) -> Belief:
+def trees(encoding: Encoding, configs: np.ndarray, targets: np.ndarray, at: np.ndarray) -> Posterior:
     return Forest(encoding, configs, targets).predict(at)
 
 
-def gaussian_process(encoding: Encoding, configs: np.ndarray, targets: np.ndarray, at: np.ndarray) -> Belief:
+def gaussian_process(
+    encoding: Encoding, configs: np.ndarray, targets: np.ndarray, at: np.ndarray
+) -> Posterior:
     kernel = Matern(_LENGTH * encoding.dimensions**0.5, "fixed")
     model = GaussianProcessRegressor(kernel, alpha=_NOISE, optimizer=None, normalize_y=True)  # pyright: ignore[reportArgumentType]
     model.fit(encoding.features(configs).astype(float), targets)
@@ -62,7 +64,7 @@ def gaussian_process(encoding: Encoding, configs: np.ndarray, targets: np.ndarra
     return means, np.asarray(deviations)
 
 
-def expected_improvement(belief: Belief, best: float) -> np.ndarray:
-    means, deviations = belief
+def expected_improvement(posterior: Posterior, best: float) -> np.ndarray:
+    means, deviations = posterior
     z = (means - best) / (deviations + 1e-9)
     return (means - best) * ndtr(z) + deviations * np.exp(-z * z / 2) / np.sqrt(2 * np.pi)

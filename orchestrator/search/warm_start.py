@@ -1,4 +1,4 @@
-"""The store's earlier rows as hints: those of one GPU model and one problem make one."""
+"""The store's earlier rows as priors: those of one GPU model and one problem make one."""
 
 import json
 from collections import defaultdict
@@ -18,15 +18,14 @@ from ...results.store.schema import AXIS_COLUMNS, Record
 from ...sweeps import Sweep
 from ...sweeps.search import Config
 from .encoding import Encoding
-from .priors import Prior, likeness
-from .strategy import Hints
+from .priors import Prior, Priors, similarity
 
 MAX_ROWS = 200_000  # the newest
 _MAX_SOURCES = 256  # the fullest
-_TELLING = (Status.OK, Status.REJECTED, Status.FAILED)
+_INFORMATIVE = (Status.OK, Status.REJECTED, Status.FAILED)
 
 
-class Memory:
+class WarmStart:
     def __init__(self, sweep: Sweep, rows: Iterable[Record]) -> None:
         assert sweep.problems
         self._sweep, workload = sweep, sweep.expansion.workload
@@ -39,36 +38,34 @@ class Memory:
         columns = [axis.name for axis in workload.axes if axis.name in AXIS_COLUMNS]
         found: dict[tuple[Any, ...], dict[Config, list[float]]] = defaultdict(lambda: defaultdict(list))
         for row in rows:
-            if row["workload"] != workload.name or row["status"] not in _TELLING:
+            if row["workload"] != workload.name or row["status"] not in _INFORMATIVE:
                 continue
             params = json.loads(row.get("params") or "{}")
             settings = workload.settings({name: row[name] for name in columns if row.get(name) is not None})
             settings = {**settings, **params, **json.loads(row.get("config") or "{}")}
-            if (config := space.config(settings)) is not None:
+            config = space.config(settings)
+            if config is not None:
                 others = [item for item in params.items() if item[0] not in (*space.axes, "timing")]
                 key = self._key(settings, row["gpu_name"], row["arch"], row.get("sweep")) | dict(others)
                 found[tuple(key.items())][config].append(speed_of(row))
         encoding = Encoding(space.axes)
-        self._hints = [
-            (
-                dict(key),
-                Prior(encoding, {config: median(all_) * all(all_) for config, all_ in speeds.items()}),
-            )
-            for key, speeds in nlargest(_MAX_SOURCES, found.items(), key=lambda item: len(item[1]))
-        ]
+        self._priors: list[tuple[dict[str, Any], Prior]] = []
+        for key, samples in nlargest(_MAX_SOURCES, found.items(), key=lambda item: len(item[1])):
+            speeds = {config: median(some) if all(some) else 0.0 for config, some in samples.items()}
+            self._priors.append((dict(key), Prior(encoding, speeds)))
 
-    def hints(self, settings: Settings, gpu_name: str, arch: str) -> Hints:
+    def priors(self, settings: Settings, gpu_name: str, arch: str) -> Priors:
         key = self._key(settings, gpu_name, arch, self._sweep.name)
-        return [(hint, likeness(key, other)) for other, hint in self._hints]
+        return [(prior, similarity(key, other)) for other, prior in self._priors]
 
     def _key(self, settings: Settings, gpu_name: str, arch: str, sweep: str | None) -> dict[str, Any]:
-        """The spaces keep these names apart from any axis's."""
+        """What tells the priors' problems apart. The spaces keep three names apart from any axis's."""
         machine = {"the GPU": gpu_name, "the arch": arch, "the kernel": self._sweep.kernel and sweep}
         return {name: settings.get(name) for name in self._names} | machine
 
 
 def earlier_rows(run_dir: Folder, workload: str) -> Iterator[Record]:
-    """Of the store's other runs, the newest first. A run that cannot be read gives no hint."""
+    """The rows of the store's other runs, the newest first. A run that cannot be read gives no prior."""
     return islice(_rows(run_dir, workload), MAX_ROWS)
 
 
@@ -78,11 +75,8 @@ def _rows(run_dir: Folder, workload: str) -> Iterator[Record]:
     with suppress(TcsweepError):
         runs = stored_runs(run_dir.parent)
     for run in reversed(runs):
-        if (
-            run.id != run_dir.name
-            and run.spec.get("workload", workload) == workload
-            and not run.is_prediction
-        ):
+        has_workload = run.spec.get("workload", workload) == workload
+        if run.id != run_dir.name and has_workload and not run.is_prediction:
             with suppress(TcsweepError):
                 for part in counted_parts([run]):
                     table = part.read(columns)

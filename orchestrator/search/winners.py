@@ -33,7 +33,7 @@ def winners(connection: "Connection", problems: Problems) -> tuple[list[Record],
     won = [row for row in found if row["point_id"]]
     lost = [row for row in found if not row["point_id"]]
     names = problems.names()
-    notes = [f"... and {len(won) - MAX_LINES} more; see the `best` view"] * (len(won) > MAX_LINES)
+    notes = [f"... and {len(won) - MAX_LINES} more; see the `best` view"] if len(won) > MAX_LINES else []
     notes += [
         f"No winner for {names[row['problem_id']] or 'the search'} on {row['gpu_name']}."
         for row in lost[:MAX_LINES]
@@ -51,7 +51,7 @@ def winners(connection: "Connection", problems: Problems) -> tuple[list[Record],
 
 
 def _about_default(won: list[Record], problems: Problems) -> list[str]:
-    """A gain means little unless the reader knows what it is taken over."""
+    """Says what the gains are taken over."""
     notes = []
     if won and problems.default:
         hint = "" if problems.search.default else ", the first values listed; `search.default` names another"
@@ -73,7 +73,7 @@ def _words(row: Record, problem: str, problems: Problems) -> Record:
         return spelled({name: values[name] for name in problems.axes if name in values}) or "the default"
 
     ties = list(map(named, row["ties"] or ()))
-    more = [f"{len(ties) - _TIES_NAMED} more"] * (len(ties) > _TIES_NAMED)
+    more = [f"{len(ties) - _TIES_NAMED} more"] if len(ties) > _TIES_NAMED else []
     words = {"GPU": row["gpu_name"], "problem": problem or None, "winner": named(row["config"])}
     last_words = {
         "over default": None if row["gain"] is None else f"{row['gain']:+.1%}",

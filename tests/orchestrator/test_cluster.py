@@ -18,8 +18,7 @@ from stand_in import NODE_VARIABLE, StandIn, card_of, sweep_of, watts_of
 from tcsweep.kernels.errors import Unavailable
 from tcsweep.orchestrator import Unfinished, cancel, cards, cluster, resume, run
 from tcsweep.orchestrator.errors import CardWarning
-from tcsweep.orchestrator.ray import allocator, discovery, idle_actors, private
-from tcsweep.orchestrator.ray import pool as crew_module
+from tcsweep.orchestrator.ray import actors, pool, private
 from tcsweep.orchestrator.ray.embedded import LocalNode
 from tcsweep.results import list_runs, load
 from tcsweep.results.store import DamagedFile, parts
@@ -147,7 +146,7 @@ def test_each_row_carries_its_own_cards_uuid_and_telemetry(head, tmp_path):
 
 
 def test_a_dead_or_frozen_process_fails_only_its_own_point(head, tmp_path, monkeypatch):
-    monkeypatch.setattr(crew_module, "SILENCE_S", 2.0)
+    monkeypatch.setattr(actors, "SILENCE_S", 2.0)
     device = StandIn(acts={3: "die"}, once={20: "freeze"}, marks=tmp_path)
     done = run(sweep_of(30, timeout_s=1), store=tmp_path / "runs", gpus=1, device=device)
     frame = done.to_pandas()
@@ -169,14 +168,14 @@ def unopened_of(done):
 
 
 def test_a_run_that_waits_tries_a_slow_card_again(head, tmp_path, monkeypatch):
-    opened, opening = [], crew_module.ActorSlot.open
+    opened, opening = [], actors.ActorSlot.open
 
-    def too_slow_at_first(slot, timeout_s):
-        monkeypatch.setattr(allocator, "OPEN_LIMIT_S", 120 if opened else 0)
+    def too_slow_at_first(slot, *arguments):
+        monkeypatch.setattr(actors, "OPEN_LIMIT_S", 120 if opened else 0)
         opened.append(slot)
-        return opening(slot, timeout_s)
+        return opening(slot, *arguments)
 
-    monkeypatch.setattr(crew_module.ActorSlot, "open", too_slow_at_first)
+    monkeypatch.setattr(actors.ActorSlot, "open", too_slow_at_first)
     done = run(sweep_of(3), store=tmp_path, gpus=1, wait_s=60, device=StandIn())
     assert (done.counts, unopened_of(done), opened) == ({"ok": 3}, [], opened[:1] * 2)
 
@@ -228,11 +227,11 @@ def test_a_row_that_ray_cannot_carry_is_a_bug(head, tmp_path):
 
 def test_a_shared_uuid_names_both_hosts():
     with pytest.raises(Unavailable, match="GPU-a-0, one on a and one on b"):
-        discovery._check_agreement([card_of("a"), card_of("c"), card_of("b", gpu_uuid="GPU-a-0")])
+        pool.check_agreement([card_of("a"), card_of("c"), card_of("b", gpu_uuid="GPU-a-0")])
 
 
 def test_a_held_card_is_recorded_unless_the_run_has_the_number_that_it_asked_for(head, tmp_path, monkeypatch):
-    monkeypatch.setattr(discovery, "RESERVE_LIMIT_S", 2.0)
+    monkeypatch.setattr(pool, "RESERVE_LIMIT_S", 2.0)
     other = ray.util.placement_group([{"GPU": 1}])
     try:
         assert other.wait(60)
@@ -273,7 +272,7 @@ def test_a_refusal_names_what_was_asked_and_found(head, tmp_path, options, messa
 
 
 def test_cards_held_by_another_job_are_not_waited_for(head, monkeypatch):
-    monkeypatch.setattr(discovery, "RESERVE_LIMIT_S", 1.0)
+    monkeypatch.setattr(pool, "RESERVE_LIMIT_S", 1.0)
     other = ray.util.placement_group([{"GPU": 2}])
     try:
         assert other.wait(60)
@@ -305,12 +304,12 @@ def state_of(store):
 
 def test_runs_that_each_need_every_card_take_turns_and_hold_no_more_than_they_need(head, tmp_path):
     options = {"store": tmp_path, "device": StandIn(), "progress": False}
-    with ThreadPoolExecutor() as pool:
-        both = [pool.submit(run, sweep_of(5), gpus=2, **options) for _ in range(2)]
+    with ThreadPoolExecutor() as threads:
+        both = [threads.submit(run, sweep_of(5), gpus=2, **options) for _ in range(2)]
         assert [future.result().counts for future in both] == [{"ok": 10}] * 2
-        idle_actors.release()
+        actors.idle_actors.release()
         wait_until(lambda: not groups_in("CREATED"))
-        one, most = pool.submit(run, sweep_of(5), gpus=1, **options), 0
+        one, most = threads.submit(run, sweep_of(5), gpus=1, **options), 0
         while not one.done():
             most = max(most, len(groups_in("CREATED") + groups_in("PENDING")))
     assert (most, one.result().counts) == (1, {"ok": 5})
@@ -318,8 +317,8 @@ def test_runs_that_each_need_every_card_take_turns_and_hold_no_more_than_they_ne
 
 def test_a_run_that_waits_states_its_demand_and_can_be_cancelled_and_resumed(head, tmp_path):
     options = {"store": tmp_path, "device": StandIn()}
-    with ThreadPoolExecutor() as pool:
-        waiting = pool.submit(run, sweep_of(5), gpus=3, wait_s=100, **options)
+    with ThreadPoolExecutor() as threads:
+        waiting = threads.submit(run, sweep_of(5), gpus=3, wait_s=100, **options)
         wait_until(lambda: groups_in("PENDING") == [[{"GPU": 1.0}] * 3])
         assert (state_of(tmp_path), groups_in("CREATED")) == ("waiting", [])
         stopped = cancel(store=tmp_path)
@@ -330,12 +329,12 @@ def test_a_run_that_waits_states_its_demand_and_can_be_cancelled_and_resumed(hea
 
 
 def test_a_card_that_is_freed_joins_and_a_new_model_gets_the_whole_sweep(head, tmp_path, monkeypatch):
-    monkeypatch.setattr(discovery, "RESERVE_LIMIT_S", 0.5)
+    monkeypatch.setattr(pool, "RESERVE_LIMIT_S", 0.5)
     other = ray.util.placement_group([{"GPU": 1}])
     assert other.wait(60)
     store, device = tmp_path / "runs", StandIn(acts={10: "pause"}, marks=tmp_path)
-    with ThreadPoolExecutor() as pool, pytest.warns(CardWarning, match="held by another Ray job"):
-        going = pool.submit(run, sweep_of(300), store=store, device=device)
+    with ThreadPoolExecutor() as threads, pytest.warns(CardWarning, match="held by another Ray job"):
+        going = threads.submit(run, sweep_of(300), store=store, device=device)
         wait_until(lambda: state_of(store))
         ray.util.remove_placement_group(other)
         wait_until(lambda: list_runs(store)[0]["expected_rows"] == 600)

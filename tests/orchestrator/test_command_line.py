@@ -4,8 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from tcsweep.orchestrator.cli import app
-from tcsweep.orchestrator.cli.application import GROUPS
+from tcsweep.orchestrator.cli.application import GROUPS, app
 from typer.main import get_command
 from typer.testing import CliRunner
 

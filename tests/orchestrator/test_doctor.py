@@ -14,7 +14,7 @@ import pytest
 from tcsweep.kernels.hardware.gpus import GPUS, LIMITS
 from tcsweep.kernels.toolchain import compiler
 from tcsweep.orchestrator import doctor
-from tcsweep.orchestrator.cli import app
+from tcsweep.orchestrator.cli.application import app
 from tcsweep.workers.diagnosis import machine
 from typer.testing import CliRunner
 

@@ -205,8 +205,8 @@ from concurrent.futures import ThreadPoolExecutor
 sys.path.insert(0, sys.argv[1])
 from stand_in import StandIn, sweep_of
 from tcsweep.orchestrator import api
-from tcsweep.orchestrator.driver import launch
-launch.local_gpu_count = lambda: 1
+from tcsweep.orchestrator.ray import session
+session.local_gpus = lambda: ["0"]
 with ThreadPoolExecutor() as pool:
     print([run.counts for run in pool.map(lambda n: api.run(sweep_of(n), device=StandIn()), (3, 4))])
 """

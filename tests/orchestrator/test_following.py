@@ -3,13 +3,14 @@
 import shutil
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 from stand_in import card_of
 from synthetic import command, driven, grid, write_run
 from tcsweep.kernels.errors import Unavailable
-from tcsweep.orchestrator import cancel, wait
-from tcsweep.orchestrator.driver.run_lock import RunLock
+from tcsweep.orchestrator import api, cancel, wait
+from tcsweep.orchestrator.driver.state import RunState
 from tcsweep.orchestrator.jobs import follow
 from tcsweep.orchestrator.ray.session import split_credentials
 from tcsweep.orchestrator.request import new_manifest
@@ -38,12 +39,14 @@ def both(run, tmp_path):
 
 def test_a_backup_does_not_hide_the_live_driver(run, both):
     with ThreadPoolExecutor() as pool:
-        with RunLock(run) as control:
-            control.take()
+        with ExitStack() as held:
+            sweep = Sweep.load("quickstart")
+            state = RunState(run, held, {}, new_manifest(sweep), sweep)
+            state.publish(state="waiting")
             assert list_runs(both)[0]["state"] == "waiting"
             cancelled = pool.submit(cancel, store=both)
-            assert control.stop.wait(30)
-            control.publish(exit_code=130)
+            assert state.stop.wait(30)
+            state.publish(exit_code=130)
         assert (cancelled.result().path, cancelled.result().exit_code) == (run, 130)
 
 
@@ -116,11 +119,16 @@ def test_the_request_stays_for_a_driver_that_only_seems_lost(run):
     assert "lost" in cancel(store=run.parent).cause and (run / "_cancel").exists()
 
 
-def test_a_password_in_an_address_is_neither_stored_nor_printed(tmp_path):
+def test_a_password_in_an_address_is_neither_stored_nor_printed(tmp_path, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"http://alice:p%40ss/word@127.0.0.1:{probe.getsockname()[1]}"
-    choices = dict.fromkeys(("gpus", "gpu_model", "predict", "tag"))
-    assert "alice" not in repr(new_manifest(Sweep.load("quickstart"), address=address, **choices))
+    stored = []
+    with monkeypatch.context() as patch:
+        patch.setattr(api, "start_driver", lambda _, manifest, *__: stored.append(manifest))
+        patch.setattr(api, "drive", lambda _, __, manifest, sweep: stored.append(manifest))
+        for start in (api.run, api.submit):
+            start("quickstart", store=tmp_path, address=address)
+    assert len(stored) == 2 and "alice" not in repr(stored)
     code, out, err = command("submit", "quickstart", "--address", address, store=tmp_path)
     assert code == 3 and "no Ray job server answers at http://127" in err and "word" not in out + err
     assert split_credentials(address)[1] == ("alice", "p@ss/word")

@@ -3,7 +3,7 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -12,8 +12,10 @@ from ray.util.placement_group import placement_group, remove_placement_group
 from stand_in import StandIn, sweep_of
 from tcsweep.kernels.errors import BadInput
 from tcsweep.orchestrator import cards, cluster, run
-from tcsweep.orchestrator.ray import allocator, discovery, idle_actors
-from tcsweep.workers.actor import open_predictor
+from tcsweep.orchestrator.ray import actors
+from tcsweep.orchestrator.ray.actors import idle_actors
+from tcsweep.orchestrator.ray.pool import ActorPool
+from tcsweep.orchestrator.request import GpuRequest
 from test_embedded import comes_true
 
 DEVICE = StandIn(tells_pid=True)
@@ -88,7 +90,7 @@ def test_an_actor_is_replaced_if_it_died_or_froze_or_its_code_is_another(pids, t
         psutil.Process(third).kill()
         (fourth,) = pids(device)
         psutil.Process(fourth).suspend()
-        monkeypatch.setattr(allocator, "REOPEN_LIMIT_S", 0.5)
+        monkeypatch.setattr(actors, "REOPEN_LIMIT_S", 0.5)
         assert len({first, second, third, fourth, *pids(device)}) == 5
 
 
@@ -101,10 +103,12 @@ def test_a_kept_actor_follows_the_working_folder(pids, tmp_path, monkeypatch):
 
 def test_a_models_new_actor_supersedes_its_old_one():
     with cluster():
-        for factory in (partial(open_predictor, "h100"), lambda: open_predictor("h100")):
-            with discovery.actors_for_models([factory], 60.0):
-                pass
-        assert [slot.factory for slot in idle_actors._spares] == [factory]
+        seen = []
+        for workload in (None, SimpleNamespace(name="another", is_builtin=False)):
+            with ActorPool(GpuRequest(1, None, "", predict=["h100"]), DEVICE, 60.0, workload) as pool:
+                pool.acquire()
+            seen += [slot.actor for slot in idle_actors.expiries]
+        assert len(seen) == len(set(seen)) == 2
 
 
 def test_a_kept_actor_has_the_next_runs_timeout(pids, tmp_path):
@@ -120,12 +124,12 @@ def test_a_prediction_keeps_its_actor_and_sees_an_edited_header(tmp_path):
     output = "{name: y, type: f32, size: 1, output: true}"
     kernel = f"{{source: k.cu, entry: k, grid: 1, flops: 1, arguments: [{output}]}}"
     (tmp_path / "spec.yaml").write_text(f"workload: custom\nkernel: {kernel}")
-    found, actors = [], set()
+    found, kept = [], set()
     with cluster():
         for value in ("1", "oops", "2", "1"):
             (tmp_path / "k.h").write_text(f"#define VALUE {value}")
             done = run(tmp_path / "spec.yaml", store=tmp_path / "runs", predict="h100", progress=False)
             found += done.to_pandas()[["status", "sass_hash"]].values.tolist()
-            actors |= {slot.actor for slot in idle_actors._spares}
+            kept |= {slot.actor for slot in idle_actors.expiries}
     assert [status for status, _ in found] == ["predicted", "failed", "predicted", "predicted"]
-    assert found[0] == found[3] != found[2] and len(actors) == 1
+    assert found[0] == found[3] != found[2] and len(kept) == 1

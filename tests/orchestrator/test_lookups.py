@@ -12,7 +12,7 @@ import pytest
 import yaml
 from tcsweep.kernels.hardware.gpus import GPUS
 from tcsweep.kernels.instructions import INSTRUCTIONS
-from tcsweep.orchestrator.cli import app
+from tcsweep.orchestrator.cli.application import app
 from tcsweep.sweeps import Sweep, bundled
 from typer.testing import CliRunner
 
@@ -78,7 +78,7 @@ def test_a_bad_spec_is_exit_2_and_one_line(spec):
 
 def test_plan_imports_no_heavy_library(spec):
     script = (
-        "import sys; from tcsweep.orchestrator.cli import app; app(standalone_mode=False); "
+        "import sys; from tcsweep.orchestrator.cli.application import app; app(standalone_mode=False); "
         "print({'ray', 'cupy', 'duckdb', 'pandas', 'pyarrow', 'altair'} & set(sys.modules))"
     )
     output = subprocess.check_output([sys.executable, "-c", script, "plan", spec], text=True)

@@ -6,11 +6,10 @@ from pathlib import Path
 
 import pytest
 import ray
+from ray._common.constants import HEAD_NODE_RESOURCE_NAME
 from ray._private import services, worker
-from ray._private.runtime_env import packaging
-from ray.dashboard.modules import dashboard_sdk
 from ray.job_submission import JobSubmissionClient
-from tcsweep.orchestrator.ray import private
+from tcsweep.orchestrator.ray import private, reservations
 
 ROOT = Path(__file__).parents[2]
 FOLDER = ROOT / "orchestrator/ray"
@@ -77,15 +76,13 @@ CHECKS = {
     "get_ray_address_from_environment": lambda: takes(
         private.get_ray_address_from_environment, "addr", "temp_dir"
     ),
-    "HEAD_NODE_RESOURCE_NAME": lambda: private.HEAD_RESOURCE == "node:__internal_head__",
+    "cloudpickle": lambda: private.cloudpickle.loads(private.pack(lambda: 1))() == 1,
     "auto_init_hook": lambda: reads(private.auto_init_hook.auto_init_ray, "enable_auto_connect"),
     "RAY_JOB_CONFIG_JSON_ENV_VAR": lambda: reads(ray.init, "RAY_JOB_CONFIG_JSON_ENV_VAR"),
     "available_resources_per_node": lambda: (
         not inspect.signature(private.available_resources_per_node).parameters
     ),
     "JobSubmissionClient": lambda: reads(JobSubmissionClient.get_job_info, "_do_request"),
-    "default_logger": lambda: reads(packaging.create_package, "default_logger"),
-    "logger": lambda: reads(dashboard_sdk.SubmissionClient._upload_package, "logger"),
     "GcsClient": lambda: private.GcsClient is services.GcsClient,
 }
 
@@ -100,3 +97,7 @@ def test_rays_settings_are_put_back(monkeypatch):
     with private.plain_init():
         assert ray.util.get_node_ip_address() == "127.0.0.1"
     assert private.ray_constants.ENABLE_RAY_CLUSTER
+
+
+def test_the_head_has_the_resource_that_drivers_lock():
+    assert reservations._HEAD_RESOURCE == HEAD_NODE_RESOURCE_NAME

@@ -1,25 +1,27 @@
 """The scheduler against simulated actors, with no Ray and no waiting."""
 
 import random
+import warnings
 from collections import Counter, deque
+from functools import partial
 
 import pytest
 from stand_in import card_of, sweep_of
-from tcsweep.orchestrator.scheduling.backlog import LOOK_AHEAD, Backlog, group_of, unit_key, units_of
-from tcsweep.orchestrator.scheduling.scheduler import (
-    FIRST_DEPTH,
-    RESTARTS,
-    TRIES,
-    CardQueue,
-    Scheduler,
-    State,
-)
+from tcsweep.orchestrator.driver.backlog import LOOK_AHEAD, Backlog, task_key, tasks_of
+from tcsweep.orchestrator.driver.scheduler import FIRST_DEPTH, MAX_RESTARTS, MAX_TRIES, QueueState, Scheduler
 from tcsweep.results.store.schema import point_columns
 from tcsweep.workers.actor import SLICE_S, BatchResult, Cause, Failure
 
 
 def number(point):
     return point.axes["iterations"]
+
+
+class Slot:
+    def __init__(self, simulation, index, node):
+        self.node = node
+        for name in ("send", "restart", "release"):
+            setattr(self, name, partial(getattr(simulation, name), index))
 
 
 class Simulation:
@@ -30,41 +32,42 @@ class Simulation:
     """
 
     def __init__(self, sweep, cards, cost=lambda card, point: 0.001, healthy=lambda card: True):
-        backlogs = {group_of(card, sweep.placement): Backlog(units_of(sweep)) for card in cards}
-        self.queues = [
-            CardQueue(index, card, card.host, backlogs[group_of(card, sweep.placement)])
-            for index, card in enumerate(cards)
-        ]
         self.cost, self.healthy = cost, healthy
         self.now, self.events = 0.0, {}
         self.held = [deque() for _ in cards]
         self.left = [None] * len(cards)  # seconds, of the point under way
-        self.rows, self.warnings, self.orders, self.restarts = [], [], [], Counter()
-        self.dismissed = []
-        together = sweep.placement == "every_gpu"
-        scheduler = Scheduler(self.queues, self, self.rows.extend, self.warnings.append, together=together)
-        self.scheduler = scheduler
-        scheduler.dispatch()
-        while not scheduler.finished:
-            index = min(self.events, key=lambda index: self.events[index][0])
-            self.now, answer = self.events.pop(index)
-            answer()
+        self.rows, self.batches, self.restarts = [], [], Counter()
+        self.released = []
+        every_gpu, backlogs = sweep.placement == "every_gpu", {}
+        scheduler = Scheduler(self.rows.extend, in_lockstep=every_gpu)
+        for index, card in enumerate(cards):
+            group = card.gpu_uuid if every_gpu else card.gpu_name
+            backlog = backlogs.setdefault(group, Backlog(tasks_of(sweep), sweep.expected_rows()))
+            scheduler.add(Slot(self, index, card.host), card, backlog)
+        self.queues = list(scheduler.queues.values())
+        with warnings.catch_warnings(record=True, action="always") as caught:
             scheduler.dispatch()
+            while not scheduler.is_idle:
+                index = min(self.events, key=lambda index: self.events[index][0])
+                self.now, reply = self.events.pop(index)
+                scheduler.on_reply(self.queues[index].slot, reply)
+                scheduler.dispatch()
+        self.warnings = [str(one.message) for one in caught]
 
-    def send(self, index, order):
+    def send(self, index, batch):
         assert index not in self.events
-        self.orders.append((index, order))
-        queue, report, spent = self.held[index], BatchResult(), 0.0
-        if order.precompile and order.units:
+        self.batches.append((index, batch))
+        queue, result, spent = self.held[index], BatchResult(), 0.0
+        if batch.precompile and batch.units:
             spent = 0.1 * index  # the nodes compile at different speeds
         else:
-            queue.extend(order.units)
-        while len(queue) > order.low:
+            queue.extend(batch.units)
+        while len(queue) > batch.low:
             point, repeat = queue[0]
             cost = self.cost(index, point) if self.left[index] is None else self.left[index]
             if isinstance(cost, Cause):
-                report = BatchResult() if cost is Cause.DEATH else report
-                report.failure = Failure(cost, "it broke")
+                result = BatchResult() if cost is Cause.DEATH else result
+                result.failure = Failure(cost, "it broke")
                 queue.clear()
                 break
             if spent + cost > SLICE_S:
@@ -72,29 +75,26 @@ class Simulation:
                 self.held[index] = queue = deque([queue[0]])
                 break
             self.left[index], spent = None, spent + cost
-            report.measuring_s += self.cost(index, point) if cost > 0.05 else cost
+            result.measuring_s += self.cost(index, point) if cost > 0.05 else cost
             row = {"status": "ok", "repeat": repeat, "ended": self.now + spent}
-            report.rows.append(point_columns(point) | self.queues[index].card.columns() | row)
+            result.rows.append(point_columns(point) | self.queues[index].card.columns() | row)
             queue.popleft()
-        report.unfinished = len(queue)
-        self.events[index] = (self.now + spent + 1e-4, lambda: self.scheduler.on_report(index, report))
+        result.unfinished = len(queue)
+        self.events[index] = (self.now + spent + 1e-4, result)
 
     def restart(self, index):
         self.restarts[index] += 1
         self.left[index] = None
-        if (healthy := self.healthy(index)) is Cause.BUG:
-            self.events[index] = (
-                self.now + 1,
-                lambda: self.scheduler.on_restart_failed(index, "oops", bug=True),
-            )
-        elif healthy:
-            self.events[index] = (self.now + 1, lambda: self.scheduler.on_restarted(index))
-        else:
-            self.events[index] = (self.now + 1, lambda: self.scheduler.on_restart_failed(index, "no context"))
+        replies = {
+            True: self.queues[index].card,
+            False: Failure(Cause.DEATH, "no context"),
+            Cause.BUG: Failure(Cause.BUG, "oops"),
+        }
+        self.events[index] = (self.now + 1, replies[self.healthy(index)])
 
-    def dismiss(self, index):
+    def release(self, index):
         assert index not in self.events
-        self.dismissed.append(index)
+        self.released.append(index)
 
     def count(self, *columns):
         return Counter(tuple(row[column] for column in columns) for row in self.rows)
@@ -130,17 +130,17 @@ def test_slow_points_after_fast_ones_are_still_shared():
 
 
 def test_fast_points_travel_in_batches_and_a_short_sweep_in_one():
-    assert len(Simulation(sweep_of(48), PAIR[:1]).orders) == 1
-    assert len(Simulation(sweep_of(10_000), PAIR[:1]).orders) < 100
+    assert len(Simulation(sweep_of(48), PAIR[:1]).batches) == 1
+    assert len(Simulation(sweep_of(10_000), PAIR[:1]).batches) < 100
 
 
 def test_one_card_of_a_node_compiles_every_point_ahead_of_its_turn():
     done = Simulation(sweep_of(3 * LOOK_AHEAD), [card_of("a", 0), card_of("a", 1), card_of("b", 0)])
     told = {index: [] for index in range(3)}
-    for index, order in done.orders:
-        told[index] += map(number, order.upcoming)
-        if index == 0 and order.units:
-            assert told[0][-1] >= min(number(order.units[0].point) + LOOK_AHEAD // 2, 3 * LOOK_AHEAD) - 1
+    for index, batch in done.batches:
+        told[index] += map(number, batch.upcoming)
+        if index == 0 and batch.units:
+            assert told[0][-1] >= min(number(batch.units[0].point) + LOOK_AHEAD // 2, 3 * LOOK_AHEAD) - 1
     assert told[0] == list(range(FIRST_DEPTH + 1, 3 * LOOK_AHEAD + 1))
     assert told[1] == []
     assert told[2][-1] == 3 * LOOK_AHEAD
@@ -152,7 +152,7 @@ def test_a_bad_point_fails_alone_after_bounded_tries(cause, cards):
     done = Simulation(sweep_of(100), cards, lambda card, point: cause if number(point) == 30 else 0.001)
     assert done.failed() == [30]
     assert len(done.count("point_id")) == len(done.rows) == 100
-    assert done.restarts.total() == TRIES + (cause is Cause.DEATH)  # a death in a batch blames nobody
+    assert done.restarts.total() == MAX_TRIES + (cause is Cause.DEATH)  # a death in a batch blames nobody
     assert not done.warnings
 
 
@@ -170,14 +170,14 @@ def test_a_broken_card_is_retired_and_fails_no_point():
         healthy=lambda card: not card,
     )
     assert done.count("status", "host") == {("ok", "a"): 5000}
-    assert done.restarts == {1: RESTARTS}
+    assert done.restarts == {1: MAX_RESTARTS}
     assert done.warnings == ["retired Stand-in Alpha GPU-b-0 on b: no context"]
 
 
 def test_a_card_that_passes_its_control_but_fails_sound_points_is_retired():
     done = Simulation(sweep_of(1000), PAIR, lambda card, point: Cause.FAULT if card else 0.02)
     assert done.count("status") == {("ok",): 1000}
-    assert done.dismissed == [1]
+    assert done.released == [1]
     assert "keeps failing" in done.warnings[0]
 
 
@@ -189,7 +189,7 @@ def test_the_points_of_a_lost_card_stay_pending_under_every_gpu():
     backlog = done.queues[1].backlog
     assert done.failed() == []
     assert done.count("host")["a",] == 500
-    assert done.count("host")["b",] + len(backlog) + len(backlog.suspects) == 500
+    assert done.count("host")["b",] + len(backlog) + len(backlog.retries) == 500
 
 
 def test_a_node_that_lacks_a_tool_is_retired_without_a_restart():
@@ -203,7 +203,7 @@ def test_bugs_are_flagged_rows_and_retire_no_card():
     assert done.failed() == list(range(5, 101, 5))
     assert len(done.count("point_id")) == len(done.rows) == 100
     assert all(row["flags"] == ["internal_error"] for row in done.rows if row["status"] == "failed")
-    assert not (done.warnings or done.dismissed or any(queue.strikes for queue in done.queues))
+    assert not (done.warnings or done.released or any(queue.failures for queue in done.queues))
 
 
 def test_a_card_that_a_bug_keeps_from_reopening_is_not_blamed():
@@ -211,7 +211,7 @@ def test_a_card_that_a_bug_keeps_from_reopening_is_not_blamed():
         sweep_of(5000), PAIR, lambda card, point: Cause.FAULT if card else 0.001, lambda card: Cause.BUG
     )
     assert done.count("status", "host") == {("ok", "a"): 5000}
-    assert done.queues[1].blameless
+    assert done.queues[1].is_kept_out_by_bug
     assert done.warnings == ["a bug in tcsweep keeps out Stand-in Alpha GPU-b-0 on b: oops"]
 
 
@@ -229,7 +229,7 @@ def test_every_gpu_begins_each_sustained_point_together():
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_under_random_breakdowns_no_unit_is_lost_or_doubled(seed):
+def test_under_random_breakdowns_no_task_is_lost_or_doubled(seed):
     chance = random.Random(seed)
     placement = chance.choice(["per_model", "every_gpu"])
     sweep = sweep_of(40, placement=placement, repeats=2, axes={"mode": ["burst", "sustained"]})
@@ -244,8 +244,8 @@ def test_under_random_breakdowns_no_unit_is_lost_or_doubled(seed):
     for backlog in {queue.backlog for queue in done.queues}:
         queues = [queue for queue in done.queues if queue.backlog is backlog]
         uuids = {queue.card.gpu_uuid for queue in queues}
-        stored = [unit_key(row["point_id"], row["repeat"]) for row in done.rows if row["gpu_uuid"] in uuids]
-        pending = [*backlog.take(len(backlog)), *(suspect.unit for suspect in backlog.suspects)]
-        assert not pending or all(queue.state is State.RETIRED for queue in queues)
-        keys = stored + [unit_key(point.id, repeat) for point, repeat in pending]
-        assert sorted(keys) == sorted(unit_key(point.id, repeat) for point, repeat in units_of(sweep))
+        stored = [task_key(row["point_id"], row["repeat"]) for row in done.rows if row["gpu_uuid"] in uuids]
+        pending = [*backlog.take(len(backlog)), *(retry.task for retry in backlog.retries)]
+        assert not pending or all(queue.state is QueueState.RETIRED for queue in queues)
+        keys = stored + [task_key(point.id, repeat) for point, repeat in pending]
+        assert sorted(keys) == sorted(task_key(point.id, repeat) for point, repeat in tasks_of(sweep))

@@ -199,7 +199,7 @@ def test_a_figures_timing_is_read_as_a_specs_is(tmp_path):
 
 
 def test_without_a_gpu_it_says_what_would_work(tmp_path, monkeypatch):
-    monkeypatch.setattr("tcsweep.orchestrator.reproduce.local_gpu_count", lambda: 0)
+    monkeypatch.setattr("tcsweep.orchestrator.ray.session.local_gpus", list)
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
     code, _, err = command("reproduce", store=tmp_path)
     assert code == 3 and "--run" in err

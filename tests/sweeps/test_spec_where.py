@@ -10,7 +10,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 from tcsweep.kernels.errors import BadInput
-from tcsweep.orchestrator.cli import app
+from tcsweep.orchestrator.cli.application import app
 from tcsweep.sweeps import Sweep, where
 from tcsweep.sweeps.json_schema import json_schema
 from tcsweep.sweeps.preview import preview

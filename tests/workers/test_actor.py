@@ -6,13 +6,13 @@ import pytest
 from stand_in import StandIn, StandInDevice, sweep_of
 from tcsweep.kernels.hardware.gpus import GPUS
 from tcsweep.kernels.workloads import WORKLOADS
-from tcsweep.orchestrator.ray.pool import CONTROL
-from tcsweep.orchestrator.scheduling.backlog import units_of
+from tcsweep.orchestrator.driver.backlog import tasks_of
+from tcsweep.orchestrator.ray.actors import CONTROL
 from tcsweep.workers.actor import Actor, Batch, Cause, open_predictor
 from tcsweep.workers.device import DeviceFault
 from tcsweep.workers.python.loader import FOLDER_PREFIX
 
-UNITS = list(units_of(sweep_of(6)))
+UNITS = list(tasks_of(sweep_of(6)))
 
 
 @pytest.fixture(autouse=True)

@@ -9,7 +9,7 @@ import pytest
 from stand_in import fake_nvml
 from tcsweep.kernels.hardware.gpus import GPUS, identify
 from tcsweep.orchestrator.ray import session
-from tcsweep.orchestrator.ray.local_gpus import local_gpus
+from tcsweep.orchestrator.ray.session import local_gpus
 from tcsweep.workers.cuda.nvml import Telemetry
 
 NAME = "NVIDIA A100-SXM4-40GB MIG 1g.5gb"

@@ -6,7 +6,7 @@ from unittest import mock
 import pytest
 from measuring import mma, own_points
 from stand_in import StandIn, StandInDevice, card_of, sweep_of
-from tcsweep.orchestrator.scheduling.backlog import units_of
+from tcsweep.orchestrator.driver.backlog import tasks_of
 from tcsweep.workers.actor import Actor, Batch, Task, open_card
 from tcsweep.workers.device import DeviceFault
 from tcsweep.workers.python import loader
@@ -47,7 +47,7 @@ def test_the_device_hears_of_own_kernels_and_the_next_rows_have_the_card_as_it_i
 @pytest.mark.parametrize("act", ["trap", "hang"])
 def test_an_actor_that_broke_down_cannot_rest(act):
     actor = opened(StandIn(acts={1: act}), timeout_s=0.1)
-    drain(actor, Batch(list(units_of(sweep_of(1)))))
+    drain(actor, Batch(list(tasks_of(sweep_of(1)))))
     assert not actor.rest()
 
 

@@ -4,6 +4,7 @@ import statistics
 import threading
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -107,3 +108,19 @@ class Telemetry:
 
 def _from_milli(value: int | None) -> float | None:
     return None if value is None else value / 1000
+
+
+def list_gpus() -> list[list[str]]:
+    """For each GPU of this machine, its MIG slices' UUIDs, or else its index. It does not start CUDA."""
+    pynvml.nvmlInit()
+    found = []
+    for index in range(pynvml.nvmlDeviceGetCount()):
+        gpu, slices = pynvml.nvmlDeviceGetHandleByIndex(index), []
+        with suppress(pynvml.NVMLError):  # most GPUs have no MIG
+            for place in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(gpu)):
+                with suppress(pynvml.NVMLError):  # and most places for a slice may be empty
+                    handle = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(gpu, place)
+                    slices.append(pynvml.nvmlDeviceGetUUID(handle))
+        found.append(slices or [str(index)])
+    pynvml.nvmlShutdown()
+    return found

@@ -1,0 +1,217 @@
+"""An actor on a reserved GPU, and the actors that wait on theirs between the runs of one `cluster()`."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.exceptions import RayActorError, RayError, RayTaskError
+from ray.util.placement_group import PlacementGroup, remove_placement_group
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+from ...kernels.errors import Unavailable
+from ...kernels.point import Point
+from ...kernels.workloads import WORKLOADS
+from ...workers.actor import Actor, Batch, Cause, DeviceFactory, Failure, diagnose
+from ...workers.device import Card
+from . import head, private
+
+OPEN_LIMIT_S = 120.0  # importing CuPy from a cold network file system
+REOPEN_LIMIT_S = 10.0  # after which a new actor takes the place of an earlier run's
+SILENCE_S = 10.0  # past the point's timeout, for an actor too stuck to report the timeout itself
+_REST_LIMIT_S = 5.0
+_IDLE_POLL_S = 0.5
+
+TOO_SLOW = Failure(Cause.DEATH, f"no actor started in {OPEN_LIMIT_S:g} s")
+SILENT = Failure(Cause.DEATH, "the worker process stopped answering")
+
+# What a new actor measures before a point is blamed for its predecessor's end. Every GPU can run it.
+CONTROL = WORKLOADS["microbench"].point({"instruction": "wmma", "shape": "m16n16k16"})
+
+_RemoteActor: Any = ray.remote(num_cpus=0)(Actor)
+
+
+class ActorSlot:
+    """One GPU reserved in Ray, the actor on it, and that actor's one call under way.
+
+    A replacement actor gets the same GPU. A prediction's slot has a `model` and no node or reservation.
+    """
+
+    def __init__(
+        self,
+        node: str = "",
+        host: str = "this cluster",
+        reservation: PlacementGroup | None = None,
+        model: str = "",
+    ) -> None:
+        self.node, self.host, self.reservation, self.model = node, host, reservation, model
+        self.actor: Any = None
+        self.card: Card | None = None
+        self.failure: Failure | None = None  # why it has no card
+        self.call: ray.ObjectRef | None = None
+        self.deadline = 0.0  # of the call, or before that of the reservation
+        self.is_opening = False  # whether the call opens the GPU
+        self.is_reused = False  # its actor is from an earlier run, and may turn this one down
+        self.tries = 0  # to open it with a new actor, in this run
+        self._is_resting = False
+        self._packed_factory = b""  # that made the actor's device
+
+    def open(self, factory: DeviceFactory, timeout_s: float, folder: Path | None) -> None:
+        """Wakes a resting actor that holds the same device, or else starts a new one."""
+        self._factory, self._timeout_s, self._folder = factory, timeout_s, folder
+        self.is_reused = self._is_resting and self._packed_factory == private.pack(factory)
+        self._is_resting = False
+        if self.is_reused:
+            self._follow_folder()
+            self._await(self.actor.reopen.remote(timeout_s), REOPEN_LIMIT_S, is_opening=True)
+        else:
+            self.tries += 1
+            self.restart(control=None)
+
+    def restart(self, control: Point | None = CONTROL) -> None:
+        self._replace_actor()
+        self._follow_folder()
+        call = self.actor.open.remote(self._factory, self._timeout_s, control)
+        self._await(call, OPEN_LIMIT_S, is_opening=True)
+
+    def send(self, batch: Batch) -> None:
+        self._await(self.actor.exchange.remote(batch), self._timeout_s + SILENCE_S, is_opening=False)
+
+    def receive(self, call: ray.ObjectRef) -> Any:
+        """The reply to a call that is ready, or a `Failure`. Its cause is `MACHINE` if no restart helps."""
+        try:
+            reply = ray.get(call)
+        except RayError as error:
+            if not self.card and _cannot_import(error):
+                cause = str(error).strip().splitlines()[-1]
+                message = f"this driver has tcsweep {version('tcsweep')}, which {self.host} lacks: {cause}"
+                return Failure(Cause.MACHINE, message)
+            return _failure_of(error)
+        if self.card and isinstance(reply, Card) and reply.gpu_uuid != self.card.gpu_uuid:
+            return Failure(Cause.MACHINE, f"its place now holds {reply.gpu_uuid}")
+        return reply
+
+    def precompile_control(self) -> None:
+        """Compiles the control point in the background, so that a recovery does not wait for it."""
+        self.actor.exchange.remote(Batch(upcoming=[CONTROL]))
+
+    def rest(self, call: ray.ObjectRef) -> None:
+        """Takes the actor's reply to `rest`. One that is not fit for reuse is replaced while nobody waits."""
+        try:
+            is_reusable = ray.get(call, timeout=0)
+        except RayError:
+            is_reusable = False
+        if not is_reusable:
+            self._replace_actor()
+            self.actor.open_ahead.remote(self._factory)
+        self._is_resting, self.card, self.call, self.tries = True, None, None, 0
+
+    def release(self) -> None:
+        if self.actor:
+            ray.kill(self.actor)
+        if self.reservation:
+            remove_placement_group(self.reservation)
+        self.actor = self.reservation = self.call = None
+
+    def _await(self, call: ray.ObjectRef, limit_s: float, *, is_opening: bool) -> None:
+        self.call, self.deadline, self.is_opening = call, time.monotonic() + limit_s, is_opening
+
+    def _follow_folder(self) -> None:
+        if self._folder:
+            self.actor.move_to.remote(self._folder)
+
+    def _replace_actor(self) -> None:
+        if self.actor:
+            ray.kill(self.actor)
+        options = {}
+        if self.reservation:
+            options = {
+                "num_gpus": 1,
+                "scheduling_strategy": PlacementGroupSchedulingStrategy(self.reservation),
+            }
+        self.actor, self._packed_factory = (
+            _RemoteActor.options(**options).remote(),
+            private.pack(self._factory),
+        )
+
+
+def _failure_of(error: RayError) -> Failure:
+    if not isinstance(error, RayTaskError):
+        return Failure(Cause.DEATH, "the worker process died")
+    failure = diagnose(error.cause, str(error).partition("\n")[2])  # past Ray's coloured heading
+    return failure if failure.cause is Cause.BUG else Failure(Cause.DEATH, failure.message)
+
+
+def _cannot_import(error: RayError) -> bool:
+    """Whether the node could not import the actor or its arguments."""
+    if isinstance(error, RayTaskError):
+        return not isinstance(error.cause, Unavailable) and "No module named 'tcsweep" in str(error)
+    return isinstance(error, RayActorError) and error.actor_init_failed
+
+
+def rest(slots: Sequence[ActorSlot]) -> None:
+    """Readies the actors of a run that has ended for another."""
+    calls = [slot.actor.rest.remote() for slot in slots]
+    ray.wait(calls, num_returns=len(calls), timeout=_REST_LIMIT_S)
+    for slot, call in zip(slots, calls, strict=True):
+        slot.rest(call)
+
+
+class IdleActors:
+    """The slots that wait for this process's next run. Any thread may use it."""
+
+    def __init__(self) -> None:
+        self.expiries: dict[ActorSlot, float] = {}
+        self._lock = threading.RLock()
+        self._is_watched = False
+
+    def keep(self, slots: Sequence[ActorSlot], hold_s: float) -> None:
+        with self._lock:
+            self.expiries |= dict.fromkeys(slots, time.monotonic() + hold_s)
+            if not self._is_watched:
+                self._is_watched = True
+                threading.Thread(target=self._watch, name="idle actors", daemon=True).start()
+
+    def take(self, node: str = "", model: str = "") -> ActorSlot | None:
+        with self._lock:
+            for slot in self.expiries:
+                if (slot.node, slot.model) == (node, model):
+                    del self.expiries[slot]
+                    return slot
+        return None
+
+    def gpus_by_node(self) -> Counter[str]:
+        with self._lock:
+            return Counter(slot.node for slot in self.expiries if slot.node)
+
+    def release(self, chosen: Callable[[ActorSlot], object] = lambda _: True) -> None:
+        with self._lock, suppress(head.HeadLost):
+            slots = list(filter(chosen, self.expiries))
+            for slot in slots:
+                del self.expiries[slot]
+            if slots and head.is_connected():
+                head.call(lambda: [slot.release() for slot in slots])
+
+    def release_gpus(self) -> None:
+        """A prediction's actor holds none, and stays."""
+        self.release(lambda slot: slot.node)
+
+    def _watch(self) -> None:
+        """Gives the GPUs back as soon as anything waits in Ray for one, be it this program's own task."""
+        while True:
+            time.sleep(_IDLE_POLL_S)
+            with self._lock:  # which keeps the session open
+                if self.gpus_by_node() and head.is_connected() and private.is_a_gpu_awaited(_IDLE_POLL_S):
+                    self.release_gpus()
+                self.release(lambda slot: self.expiries[slot] <= time.monotonic())
+                if not self.expiries:
+                    self._is_watched = False
+                    return
+
+
+idle_actors = IdleActors()
