@@ -109,7 +109,8 @@ def _is_model(card: Card, text: str) -> bool:
 def _models(predict: str | Sequence[str] | None) -> list[str] | None:
     if predict is None:
         return None
-    names = [name for name in (predict.split(",") if isinstance(predict, str) else predict) if name.strip()]
+    text = predict if isinstance(predict, str) else ",".join(predict)
+    names = [name for name in text.split(",") if name.strip()]
     if not names:
         raise BadInput("--predict needs at least one GPU model, as in --predict a100,h100")
     return list(dict.fromkeys(str(by_key(name).key) for name in names))

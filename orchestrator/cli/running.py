@@ -43,9 +43,8 @@ def run(
     """Run a sweep and store its rows."""
     from .. import api
 
-    models = ",".join(predict) if predict else None
     start = partial(api.run, spec, store=store, overrides=overrides or (), tag=tag, wait_s=wait_s)
-    _finish(partial(start, address=address, gpus=gpus, gpu_model=gpu_model, predict=models))
+    _finish(partial(start, address=address, gpus=gpus, gpu_model=gpu_model, predict=predict or None))
 
 
 def resume(
@@ -76,9 +75,8 @@ def submit(
     from .. import api
     from ..ray.session import is_job_server, redact
 
-    models = ",".join(predict) if predict else None
     start = partial(api.submit, spec, store=store, overrides=overrides or (), tag=tag, wait_s=wait_s)
-    run_id = start(address=address, gpus=gpus, gpu_model=gpu_model, predict=models)
+    run_id = start(address=address, gpus=gpus, gpu_model=gpu_model, predict=predict or None)
     print(run_id)
     server = ["--address", str(redact(address))] if is_job_server(address) else []
     print_note(f"Follow it with: {shlex.join(['tcsweep', 'wait', run_id, '--store', named(store), *server])}")

@@ -53,9 +53,8 @@ def drive(
 
         from ..ray.pool import ActorPool
 
-        with ActorPool(
-            request, options.device, state.sweep.timeout_s, WORKLOADS[state.sweep.workload]
-        ) as pool:
+        workload = WORKLOADS[state.sweep.workload]
+        with ActorPool(request, options.device, state.sweep.timeout_s, workload) as pool:
             loop, cause = RunLoop(state, pool, options), None
             try:
                 loop.acquire_gpus()
@@ -70,7 +69,7 @@ def drive(
 def _conclude(state: RunState, run: Run, cause: BaseException | None, options: RunOptions) -> Run:
     """Returns a finished run. For any other, raises an error that says how to resume it."""
     if not run.pending:
-        state.publish(exit_code=run.exit_code, message=None)
+        state.lock().publish(exit_code=run.exit_code, message=None)
         return run
     if state.stop.is_set() and not isinstance(cause, WriteError):
         say(str(Interrupted(run)), options.progress)  # now, and not only once Ray has been left
@@ -88,11 +87,10 @@ class RunLoop:
     def acquire_gpus(self) -> None:
         state, pool, options = self._state, self._pool, self._options
         waiting = f"waiting up to {options.wait_s:g} s for {pool.request.text}"
+        say_once = cache(partial(say, waiting, options.progress))
         with ThreadPoolExecutor(1) as background:
             background.submit(state.preload)
-            unopened = pool.acquire(
-                options.wait_s, state.stop, cache(partial(say, waiting, options.progress))
-            )
+            unopened = pool.acquire(options.wait_s, state.stop, on_wait=say_once)
         self._first_nodes = set(pool.nodes)
         state.begin(list(pool.cards.values()), unopened)
         for slot, card in pool.cards.copy().items():

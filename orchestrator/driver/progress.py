@@ -69,7 +69,7 @@ class Progress:
         line = f"{done:,} of {total:,} rows: {statuses}"
         if status == "waiting":
             self._history.clear()
-        state.publish(state=status, eta_s=self.eta_s(), message=line)
+        state.lock().publish(state=status, eta_s=self.eta_s(), message=line)
         if time.monotonic() - self._drawn_at < (_BAR_INTERVAL_S if self._has_bar else LOG_INTERVAL_S):
             return
         self._drawn_at = time.monotonic()

@@ -57,9 +57,10 @@ class RunState:
         """
         self.run_dir, self._held, self._job = run_dir, held, job
         self.stop = threading.Event()  # a flag, so that no signal lands in the middle of a write
+        self._lock: Driver | None = None
         self._saved: Manifest | None = None
         if not manifest:
-            self.publish(state="waiting")  # which takes the lock
+            self.lock()
             manifest = self._saved = with_retries(partial(Manifest.read, run_dir))
         self.manifest, self.sweep = manifest, sweep or Sweep.from_data(manifest.spec)
         self.is_resumed = bool(manifest.cards)  # a run that never had a GPU begins anew
@@ -152,7 +153,7 @@ class RunState:
             self.add_unopened(unopened)
         self._uses_cublas |= "cublas" in self.sweep.expansion.values_of("instruction")
         self.save()
-        self._writer = Writer(self.run_dir, self.manifest, self._lock)
+        self._writer = Writer(self.run_dir, self.manifest, self.lock())
 
     def add_card(self, card: Card) -> Backlog:
         """Returns the backlog of the GPU's group. A new group brings the whole sweep."""
@@ -187,7 +188,7 @@ class RunState:
         manifest = replace(self.manifest, expected_rows=self.expected_rows)
         if manifest != self._saved:
             with io_errors(f"write to {self.run_dir}", WriteError):
-                manifest.write(self.run_dir, self._lock)
+                manifest.write(self.run_dir, self.lock())
             self._saved = manifest
         if not self._writer:
             return
@@ -198,21 +199,18 @@ class RunState:
             self._writer.flush()
         self._writer.flush_if_due()
 
-    def publish(self, **status: Any) -> None:
-        """Sets what `runs` and `wait` see of this driver."""
-        self._lock.publish(**status)
-
     def result(self, **fields: Any) -> Run:
         """The run as far as it is stored."""
         counts = self._recovered + self._writer.stored if self._writer else self._recovered
         return Run(self.manifest.run_id, self.run_dir, dict(counts), self.expected_rows, **fields)
 
-    @cached_property
-    def _lock(self) -> Driver:
-        lock = self._held.enter_context(sole_driver(self.run_dir))
-        lock.publish(job=self._job)
-        self._held.enter_context(stop_requests(self.run_dir / CANCEL_NAME, self.stop))
-        return lock
+    def lock(self) -> Driver:
+        """Takes the run, the first time. `runs` and `wait` read what is published through the lock."""
+        if not self._lock:
+            self._lock = self._held.enter_context(sole_driver(self.run_dir))
+            self._lock.publish(job=self._job)
+            self._held.enter_context(stop_requests(self.run_dir / CANCEL_NAME, self.stop))
+        return self._lock
 
     def _recover(self) -> None:
         from ...results.store.writer import recover
@@ -239,7 +237,7 @@ class RunState:
             from ..search.backlog import SearchBacklog
 
             return SearchBacklog(self.sweep, card, stored_rows, self._warm_start)
-        if len(stored_keys) >= self.sweep.expected_rows():  # which spares a pass over the sweep
+        if len(stored_keys) >= self.sweep.expected_rows():  # which saves a pass over the sweep
             return Backlog(iter(()), len(stored_keys))
         return Backlog(tasks_of(self.sweep, stored_keys), self.sweep.expected_rows())
 

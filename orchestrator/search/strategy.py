@@ -76,15 +76,14 @@ class Strategy:
     def _promising(self, speeds: Speeds, priors: Priors) -> Iterator[Config]:
         has_strong_priors = sum(prior.confidence * like for prior, like in priors) >= _STRONG_WEIGHT
         is_early = len(speeds) <= self._initial_points // 2 or not any(speeds.values())
-        if not has_strong_priors and (
-            is_early or len(speeds) < self._initial_points - 2
-        ):  # two more are under way
+        in_initial_design = is_early or len(speeds) < self._initial_points - 2  # two more are under way
+        if in_initial_design and not has_strong_priors:
             return self._initial_design()
         ways = [partial(self._by_model, model, nearby) for model, nearby in _WAYS]
         if priors:
-            from_priors = partial(self._by_priors, priors)
+            by_priors = partial(self._by_priors, priors)
             leads = has_strong_priors and len(speeds) < _LED_BY_PRIORS
-            ways = [way for other in ways for way in (from_priors, other)] if leads else [from_priors, *ways]
+            ways = [way for other in ways for way in (by_priors, other)] if leads else [by_priors, *ways]
         return ways[0 if is_early else next(self._choices) % len(ways)](Measured.of(speeds))
 
     def _by_model(self, model: Surrogate, nearby: bool, measured: Measured) -> Iterator[Config]:
@@ -102,20 +101,19 @@ class Strategy:
         candidates = self._candidates(measured.top_k, [prior.top_k for prior, _ in priors])
         weights = np.array([prior.confidence * like for prior, like in priors])
         both = np.concatenate([candidates, measured.configs.reshape(-1, candidates.shape[1])])
-        expected, from_priors = np.hsplit(
-            np.array([prior.relative_speeds(both) for prior, _ in priors]), [len(candidates)]
-        )
+        predicted = np.array([prior.relative_speeds(both) for prior, _ in priors])
+        at_candidates, at_measured = np.hsplit(predicted, [len(candidates)])
         if np.count_nonzero(measured.speeds) < 2:
-            return _best_first(weights @ expected, candidates)
+            return _best_first(weights @ at_candidates, candidates)
         shares = measured.speeds / measured.speeds.max()
-        scales = (shares.sum() / (from_priors.sum(axis=1) + 1e-9))[:, None]
-        weights /= ((shares - scales * from_priors) ** 2).mean(axis=1) + 0.03 / len(shares)
+        scales = (shares.sum() / (at_measured.sum(axis=1) + 1e-9))[:, None]
+        weights /= ((shares - scales * at_measured) ** 2).mean(axis=1) + 0.03 / len(shares)
         weights /= weights.sum()
-        errors = shares - weights @ (scales * from_priors)
+        errors = shares - weights @ (scales * at_measured)
         means, deviations = gaussian_process(self._encoding, measured.configs, errors, candidates)
         if not errors.std():
             deviations = np.zeros_like(deviations)
-        posterior = weights @ (scales * expected) + means, deviations
+        posterior = weights @ (scales * at_candidates) + means, deviations
         return _best_first(expected_improvement(posterior, 1.0), candidates)
 
     def _initial_design(self) -> Iterator[Config]:

@@ -42,11 +42,11 @@ def test_a_backup_does_not_hide_the_live_driver(run, both):
         with ExitStack() as held:
             sweep = Sweep.load("quickstart")
             state = RunState(run, held, {}, new_manifest(sweep), sweep)
-            state.publish(state="waiting")
+            state.lock()
             assert list_runs(both)[0]["state"] == "waiting"
             cancelled = pool.submit(cancel, store=both)
             assert state.stop.wait(30)
-            state.publish(exit_code=130)
+            state.lock().publish(exit_code=130)
         assert (cancelled.result().path, cancelled.result().exit_code) == (run, 130)
 
 

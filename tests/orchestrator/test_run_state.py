@@ -28,7 +28,7 @@ class Started:
     def __init__(self, run_dir, held, placement="per_model", gpus=None):
         sweep = sweep_of(10, placement=placement)
         self.state = RunState(run_dir, held, {}, new_manifest(sweep, gpus=gpus), sweep)
-        self.pool = Mock(nodes={"a": {}}, cards={ActorSlot("a"): card_of("a")}, acquire=lambda *_: [])
+        self.pool = Mock(nodes={"a": {}}, cards={ActorSlot("a"): card_of("a")}, acquire=lambda *_, **__: [])
         self.loop = RunLoop(self.state, self.pool, RunOptions(None, 0, None, progress=False))
         self.loop.acquire_gpus()
         (self.first,) = self.loop.scheduler.working
