@@ -12,10 +12,10 @@ from ray import cloudpickle
 from stand_in import card_of
 from tcsweep import orchestrator, results
 from tcsweep.kernels.workloads import WORKLOADS
+from tcsweep.orchestrator.diagnose.explain import explain
 from tcsweep.orchestrator.summary import summarise
 from tcsweep.sweeps import Sweep
 from tcsweep.sweeps.preview import preview
-from tcsweep.workers.diagnosis.explanation import explain
 from tcsweep.workers.predictor import Predictor
 
 cloudpickle.register_pickle_by_value(sys.modules[__name__])  # the actors cannot import this folder

@@ -44,10 +44,10 @@ class Task(NamedTuple):
 
 
 class Cause(Enum):
-    FAULT = auto()  # a sticky error or a timeout, during the first unit that has no row
-    DEATH = auto()  # the process is gone, during any of its units
+    FAULT = auto()  # a sticky error or a timeout, during the first task that has no row
+    DEATH = auto()  # the process is gone, during any of its tasks
     MACHINE = auto()  # the node lacks something, whatever the point
-    BUG = auto()  # in tcsweep, during any of its units; no card is to blame
+    BUG = auto()  # in tcsweep, during any of its tasks; no card is to blame
 
 
 class Failure(NamedTuple):
@@ -57,16 +57,16 @@ class Failure(NamedTuple):
 
 @dataclass(frozen=True)
 class Batch:
-    units: Sequence[Task] = ()
-    upcoming: Sequence[Point] = ()  # to compile now, for later orders
-    low: int = 0  # report as soon as no more than this many units are unfinished
-    precompile: bool = False  # only wait for the units' kernels, and make no rows
+    tasks: Sequence[Task] = ()
+    upcoming: Sequence[Point] = ()  # to compile now, for later batches
+    low: int = 0  # report as soon as no more than this many tasks are unfinished
+    precompile: bool = False  # only wait for the tasks' kernels, and make no rows
 
 
 @dataclass
 class BatchResult:
-    rows: list[Row] = field(default_factory=list)  # in the order of the units
-    unfinished: int = 0  # the units after those that the actor still holds; it gives the rest back
+    rows: list[Row] = field(default_factory=list)  # in the order of the tasks
+    unfinished: int = 0  # the tasks after those that the actor still holds; it gives the rest back
     compiling_s: float = 0.0
     measuring_s: float = 0.0
     failure: Failure | None = None  # after which the actor is of no more use
@@ -90,7 +90,7 @@ class Actor:
         self._changed = threading.Condition()
         self._queue: deque[tuple[Task, bool]] = deque()  # its first is under way
         self._low = 0
-        self._report = BatchResult()
+        self._result = BatchResult()
         self._overdue = (float("inf"), "")  # when the step under way has taken too long, and what to say
         self._compiled_at = 0.0  # when the thread was last seen in a compiler
         self._rested: Future[None] | None = None  # asked of the thread
@@ -128,31 +128,31 @@ class Actor:
             return None
         if isinstance(self._device, Resting):
             self._device.wake()
-        self._timeout_s, self._report = timeout_s, BatchResult()
+        self._timeout_s, self._result = timeout_s, BatchResult()
         return self._card()
 
     def _card(self) -> Card:
         self._columns = self._device.card.columns()
         return self._device.card
 
-    def exchange(self, order: Batch) -> BatchResult:
-        self._prepare([unit.point for unit in order.units])
+    def exchange(self, batch: Batch) -> BatchResult:
+        self._prepare([task.point for task in batch.tasks])
         with self._changed:
-            self._queue.extend((unit, order.precompile) for unit in order.units)
-            self._low = order.low
+            self._queue.extend((task, batch.precompile) for task in batch.tasks)
+            self._low = batch.low
             self._changed.notify_all()
-        self._prepare(order.upcoming)
+        self._prepare(batch.upcoming)
         with self._changed:
             wait_s = min(SLICE_S, self._timeout_s, self._deadline() - time.monotonic())
-            if not self._changed.wait_for(self._should_report, wait_s):
+            if not self._changed.wait_for(self._should_reply, wait_s):
                 # These points are slower than the driver thought, and another card may be idle.
                 while len(self._queue) > 1:
                     self._queue.pop()
-            report, self._report = self._report, BatchResult()
-            report.unfinished = len(self._queue)
-            if not report.failure and time.monotonic() > self._deadline():
-                report.failure = Failure(Cause.FAULT, self._overdue[1])
-            return report
+            result, self._result = self._result, BatchResult()
+            result.unfinished = len(self._queue)
+            if not result.failure and time.monotonic() > self._deadline():
+                result.failure = Failure(Cause.FAULT, self._overdue[1])
+            return result
 
     def _deadline(self) -> float:
         """When the point is overdue. Time that a user's Python spends compiling does not count."""
@@ -167,8 +167,8 @@ class Actor:
             if points:
                 self._device.prepare(points)
 
-    def _should_report(self) -> bool:
-        return len(self._queue) <= self._low or self._report.failure is not None
+    def _should_reply(self) -> bool:
+        return len(self._queue) <= self._low or self._result.failure is not None
 
     def _work(self, factory: DeviceFactory, control: Point | None, opened: "Future[Device]") -> None:
         # The device is made here because a CUDA context is current in one thread.
@@ -185,13 +185,13 @@ class Actor:
             if not opened.done():
                 opened.set_exception(error)
             with self._changed:
-                self._report.failure = diagnose(error)
+                self._result.failure = diagnose(error)
                 self._changed.notify_all()
 
     def _check_health(self, device: Device, control: Point) -> None:
         outcome = _attempt(device.ready, control) or _attempt(device.measure, control) or {}
         if Flag.INTERNAL_ERROR in (outcome.get("flags") or ()):
-            self._report.warning = f"a bug in tcsweep kept it from its control point: {outcome['reason']}"
+            self._result.warning = f"a bug in tcsweep kept it from its control point: {outcome['reason']}"
         elif outcome.get("status") != "ok":
             raise DeviceFault(f"its control point is {outcome.get('status')}: {outcome.get('reason')}")
 
@@ -225,11 +225,11 @@ class Actor:
         with self._changed:
             self._overdue = (float("inf"), "")
             self._queue.popleft()
-            self._report.compiling_s += built - began
-            self._report.measuring_s += measured - built
+            self._result.compiling_s += built - began
+            self._result.measuring_s += measured - built
             if not precompile:
-                self._report.rows.append(row)
-            if self._should_report():
+                self._result.rows.append(row)
+            if self._should_reply():
                 self._changed.notify_all()
 
 

@@ -23,9 +23,9 @@ def explain(
     full: Annotated[bool, typer.Option("--full", help="Print every line of the loop.")] = False,
 ) -> None:
     """Show a point's timed loop, its occupancy, the model beside the measurement, and what to change."""
-    from ...workers.diagnosis import explanation
+    from ..diagnose.explain import explain as explanation
 
-    print(escape_controls(explanation.explain(point, store, run, full)))
+    print(escape_controls(explanation(point, store, run, full)))
 
 
 @plain_warnings()
@@ -37,7 +37,7 @@ def profile(
 ) -> None:
     """Run a point again under Nsight Compute, and set its counters beside the audit's counts."""
     from ...results.store.point_lookup import find_point
-    from ...workers.diagnosis import profiler
+    from ..diagnose import profiler
 
     counters = profiler.profile(find_point(store, point, run).point)
     print_table([counter._asdict() for counter in counters], format)
@@ -47,7 +47,7 @@ def doctor(
     store: StoreOption = DEFAULT_STORE, address: AddressOption = None, format: FormatOption = Format.table
 ) -> None:
     """Check this machine, and verify one point of each family on its first card. Fit for a bug report."""
-    from ..doctor import examine
+    from ..diagnose.doctor import examine
 
     checks = []
     for check in examine(store, address):

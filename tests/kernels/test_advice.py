@@ -4,8 +4,8 @@ import pytest
 from measuring import mma, point
 from tcsweep.kernels.analysis import KernelBuilder
 from tcsweep.kernels.hardware.gpus import GPUS
+from tcsweep.orchestrator.diagnose.explain import advise
 from tcsweep.results.store.schema import point_columns
-from tcsweep.workers.diagnosis.explanation import advise
 
 SATURATED = {"ilp": 4, "warps_per_block": 8}
 

@@ -13,9 +13,8 @@ from types import SimpleNamespace
 import pytest
 from tcsweep.kernels.hardware.gpus import GPUS, LIMITS
 from tcsweep.kernels.toolchain import compiler
-from tcsweep.orchestrator import doctor
 from tcsweep.orchestrator.cli.application import app
-from tcsweep.workers.diagnosis import machine
+from tcsweep.orchestrator.diagnose import doctor, machine_checks
 from typer.testing import CliRunner
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
@@ -26,7 +25,9 @@ def libcuda(name=b"Tesla T4", attributes=(7, 5, 40), cuda=13000, count=2, init=0
     def answering(value):
         return lambda to, *arguments: setattr(to.contents, "value", value(*arguments))
 
-    known = dict(zip((machine.MAJOR, machine.MINOR, machine.SM_COUNT), attributes, strict=True))
+    known = dict(
+        zip((machine_checks.MAJOR, machine_checks.MINOR, machine_checks.SM_COUNT), attributes, strict=True)
+    )
     return SimpleNamespace(
         cuInit=lambda _: init,
         cuDriverGetVersion=answering(lambda: cuda),
@@ -39,17 +40,19 @@ def libcuda(name=b"Tesla T4", attributes=(7, 5, 40), cuda=13000, count=2, init=0
 @pytest.fixture
 def examined(monkeypatch, tmp_path):
     """A T4 on which all is well, until a test breaks something."""
-    real = machine.ctypes.CDLL
-    monkeypatch.setattr(machine, "headers", lambda _: "all")
-    monkeypatch.setattr(machine, "disassembler", lambda _: "13")
-    monkeypatch.setattr(machine, "nvrtc", lambda _: "13")
+    real = machine_checks.ctypes.CDLL
+    monkeypatch.setattr(machine_checks, "headers", lambda _: "all")
+    monkeypatch.setattr(machine_checks, "disassembler", lambda _: "13")
+    monkeypatch.setattr(machine_checks, "nvrtc", lambda _: "13")
     monkeypatch.setattr(doctor, "_ray", lambda _: "fine")
-    monkeypatch.setattr(machine, "open_card", lambda: SimpleNamespace(measure=lambda _: OK))
+    monkeypatch.setattr(machine_checks, "open_card", lambda: SimpleNamespace(measure=lambda _: OK))
 
     def examine(*arguments, **driver):
         fake = libcuda(**driver)
         monkeypatch.setattr(
-            machine.ctypes, "CDLL", lambda name, **how: fake if "libcuda" in name else real(name, **how)
+            machine_checks.ctypes,
+            "CDLL",
+            lambda name, **how: fake if "libcuda" in name else real(name, **how),
         )
         done = CliRunner().invoke(
             app, ["doctor", "--format", "json", *(arguments or ("--store", str(tmp_path)))]
@@ -84,7 +87,7 @@ def test_the_points_need_no_ray(examined, monkeypatch, broken, words):
 
 def test_a_wrong_point_and_a_store_that_is_a_file_fail(examined, monkeypatch, tmp_path):
     wrong = {"status": "rejected", "reason": "verification: off by 3"}
-    monkeypatch.setattr(machine, "open_card", lambda: SimpleNamespace(measure=lambda _: wrong))
+    monkeypatch.setattr(machine_checks, "open_card", lambda: SimpleNamespace(measure=lambda _: wrong))
     (tmp_path / "runs").touch()
     code, checks = examined("--store", str(tmp_path / "runs"))
     assert code == 3 and "off by 3" in checks["mma"]["found"] and "is a file" in checks["store"]["found"]
@@ -109,14 +112,14 @@ def test_without_a_usable_driver_the_points_are_skipped(examined, driver, words)
 def test_an_older_driver_or_volta_is_sent_to_cuda_12(cuda, model):
     if compiler.nvrtc_version().startswith("12"):
         pytest.skip("this is CUDA 12")
-    with pytest.raises(machine.SetupError) as raised:
-        machine.nvrtc(machine.CudaDriver(cuda, [GPUS[model]]))
+    with pytest.raises(machine_checks.SetupError) as raised:
+        machine_checks.nvrtc(machine_checks.CudaDriver(cuda, [GPUS[model]]))
     assert "tcsweep[cuda12]" in raised.value.remedy
 
 
 @pytest.mark.parametrize("sm", LIMITS)
 def test_each_architecture_has_points(sm):
-    points = machine.first_points(next(gpu for gpu in GPUS.values() if gpu.sm == sm))
+    points = machine_checks.first_points(next(gpu for gpu in GPUS.values() if gpu.sm == sm))
     assert {"wmma", "mma", "cublas"} <= points.keys()
     assert ("wgmma" in points, "mma.sp" in points) == (sm == 90, sm >= 80)
 
@@ -140,5 +143,5 @@ def test_the_version():
 
 @pytest.mark.gpu
 def test_the_first_points_verify_on_this_card():
-    points = machine.first_points(machine.driver().cards[0])
-    assert all("verified" in machine.verified(point) for point in points.values())
+    points = machine_checks.first_points(machine_checks.driver().cards[0])
+    assert all("verified" in machine_checks.verified(point) for point in points.values())

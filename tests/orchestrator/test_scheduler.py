@@ -58,10 +58,10 @@ class Simulation:
         assert index not in self.events
         self.batches.append((index, batch))
         queue, result, spent = self.held[index], BatchResult(), 0.0
-        if batch.precompile and batch.units:
+        if batch.precompile and batch.tasks:
             spent = 0.1 * index  # the nodes compile at different speeds
         else:
-            queue.extend(batch.units)
+            queue.extend(batch.tasks)
         while len(queue) > batch.low:
             point, repeat = queue[0]
             cost = self.cost(index, point) if self.left[index] is None else self.left[index]
@@ -139,8 +139,8 @@ def test_one_card_of_a_node_compiles_every_point_ahead_of_its_turn():
     told = {index: [] for index in range(3)}
     for index, batch in done.batches:
         told[index] += map(number, batch.upcoming)
-        if index == 0 and batch.units:
-            assert told[0][-1] >= min(number(batch.units[0].point) + LOOK_AHEAD // 2, 3 * LOOK_AHEAD) - 1
+        if index == 0 and batch.tasks:
+            assert told[0][-1] >= min(number(batch.tasks[0].point) + LOOK_AHEAD // 2, 3 * LOOK_AHEAD) - 1
     assert told[0] == list(range(FIRST_DEPTH + 1, 3 * LOOK_AHEAD + 1))
     assert told[1] == []
     assert told[2][-1] == 3 * LOOK_AHEAD

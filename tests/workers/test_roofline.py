@@ -9,10 +9,10 @@ from tcsweep.kernels.errors import Rejected
 from tcsweep.kernels.hardware.gpus import GPUS
 from tcsweep.kernels.plan import Analysis
 from tcsweep.kernels.workloads import WORKLOADS
+from tcsweep.orchestrator.diagnose.explain import advise
 from tcsweep.results.store.schema import checked, point_columns
 from tcsweep.sweeps import Sweep
 from tcsweep.workers import checks
-from tcsweep.workers.diagnosis.explanation import advise
 
 H100 = replace(GPUS["h100"], l2_bytes=50 * 2**20, bandwidth_gb_per_s=3350.0)
 PEAK_TFLOPS = 989.4  # the datasheet's, for bf16

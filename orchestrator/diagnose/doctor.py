@@ -13,11 +13,11 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from ..kernels.errors import NoMeasurement, TcsweepError
-from ..results.store import Store
-from ..results.store.locations import check_writable, folders
-from ..workers.diagnosis import machine
-from .ray.session import cluster, resolve_address, try_a_task
+from ...kernels.errors import NoMeasurement, TcsweepError
+from ...results.store import Store
+from ...results.store.locations import check_writable, folders
+from ..ray.session import cluster, resolve_address, try_a_task
+from . import machine_checks
 
 LIMIT_S = 90  # for one check
 REPORT_IT = "Report it with this output"
@@ -39,19 +39,19 @@ def examine(store: Store = "runs", address: str | None = None) -> Iterator[Check
         f"Python {platform.python_version()}, {platform.system()} {platform.release()} {platform.machine()}"
     )
     yield Check("tcsweep", "ok", f"{version('tcsweep')}; {system}")
-    driver, found = _check("driver", machine.driver)
+    driver, found = _check("driver", machine_checks.driver)
     yield driver
-    compiler, _ = _check("compiler", machine.nvrtc, found)
+    compiler, _ = _check("compiler", machine_checks.nvrtc, found)
     yield compiler
     if compiler.state == "ok":
-        yield _check("headers", machine.headers, found)[0]
-        disassembler, _ = _check("disassembler", machine.disassembler, found)
+        yield _check("headers", machine_checks.headers, found)[0]
+        disassembler, _ = _check("disassembler", machine_checks.disassembler, found)
     else:
         yield Check("headers", "skipped", "they need the compiler")
         disassembler = Check("disassembler", "skipped", "it needs the compiler")
     yield disassembler
-    yield _check("NVML", machine.nvml, miss="warning")[0]
-    yield _check("cache", machine.kernel_cache, miss="warning")[0]
+    yield _check("NVML", machine_checks.nvml, miss="warning")[0]
+    yield _check("cache", machine_checks.kernel_cache, miss="warning")[0]
     ray_remedy = "Check the address" if resolve_address(address) else "Run: pip install --force-reinstall ray"
     yield _check("Ray", _ray, address, remedy=ray_remedy)[0]
     yield _check("store", _store, store, remedy="Name another with --store")[0]
@@ -59,8 +59,8 @@ def examine(store: Store = "runs", address: str | None = None) -> Iterator[Check
         if needed.state != "ok":
             yield Check("points", "skipped", f"they need the {needed.check}")
             return
-    for name, point in machine.first_points(found.cards[0]).items():
-        yield _check(name, machine.verified, point)[0]
+    for name, point in machine_checks.first_points(found.cards[0]).items():
+        yield _check(name, machine_checks.verified, point)[0]
 
 
 def _ray(address: str | None) -> str:
@@ -88,15 +88,19 @@ def _check(
     child.start()
     to_parent.close()
     try:
-        answer = answers.recv() if answers.poll(LIMIT_S) else machine.SetupError(f"no answer in {LIMIT_S} s")
+        answer = (
+            answers.recv()
+            if answers.poll(LIMIT_S)
+            else machine_checks.SetupError(f"no answer in {LIMIT_S} s")
+        )
     except EOFError:
         child.join(1)
-        answer = machine.SetupError(f"the check crashed, with exit code {child.exitcode}")
+        answer = machine_checks.SetupError(f"the check crashed, with exit code {child.exitcode}")
     finally:
         child.kill()
         child.join(5)
         answers.close()
-    if isinstance(answer, machine.SetupError):
+    if isinstance(answer, machine_checks.SetupError):
         return Check(name, miss, redacted(answer.cause), redacted(answer.remedy or remedy)), None
     return Check(name, "ok", redacted(str(answer))), answer
 
@@ -106,12 +110,12 @@ def _answer(to_parent: Connection, ask: Callable[..., Any], arguments: tuple[Any
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     try:
         to_parent.send(ask(*arguments))
-    except machine.SetupError as fault:
+    except machine_checks.SetupError as fault:
         to_parent.send(fault)
     except (TcsweepError, NoMeasurement) as error:
-        to_parent.send(machine.SetupError(str(error)))
+        to_parent.send(machine_checks.SetupError(str(error)))
     except Exception as error:  # whatever is broken is the finding
-        to_parent.send(machine.SetupError(f"{type(error).__name__}: {error}"))
+        to_parent.send(machine_checks.SetupError(f"{type(error).__name__}: {error}"))
 
 
 def redacted(text: str) -> str:

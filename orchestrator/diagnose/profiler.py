@@ -116,7 +116,7 @@ def parse_report(output: str) -> dict[str, float]:
 
 def _launch_profiled(point: Point) -> dict[str, float]:
     """Measures the point as a run would, and returns what the audit expects of one launch."""
-    from ..cuda_device import CudaDevice
+    from ...workers.cuda_device import CudaDevice
 
     device, row = CudaDevice(), Row()
     try:

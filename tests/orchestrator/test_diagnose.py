@@ -5,8 +5,8 @@ from measuring import mma, point
 from synthetic import command, micro, predicted, unmeasured, write_run
 from tcsweep.kernels.errors import BadInput, Unavailable
 from tcsweep.kernels.toolchain import cache
+from tcsweep.orchestrator.diagnose import profiler
 from tcsweep.results.store.point_lookup import find_point
-from tcsweep.workers.diagnosis import profiler
 
 
 def explain(text):

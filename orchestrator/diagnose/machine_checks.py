@@ -12,7 +12,7 @@ from ...kernels.hardware import Gpu, gpus
 from ...kernels.point import Point
 from ...kernels.toolchain import Kernel, cache, compiler
 from ...kernels.workloads import WORKLOADS
-from ..actor import open_card
+from ...workers.actor import open_card
 
 HEADERS = ("cuda_fp16.h", "mma.h", "cuda/barrier")  # each comes with another wheel
 EMPTY = 'extern "C" __global__ void empty() {}'
