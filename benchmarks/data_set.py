@@ -12,7 +12,7 @@ import argparse
 
 from tcsweep.orchestrator import cards, run
 from tcsweep.orchestrator.reproduce import reproduce
-from tcsweep.results.store import parts, read_run, run_dirs
+from tcsweep.results.store import parts, read_run, stored_runs
 from tcsweep.results.store.part import encode
 from tcsweep.sweeps import bundled
 
@@ -31,7 +31,7 @@ SUSTAINED = {
 
 def compact(store: str) -> None:
     """One part a run, since each part spends 14 kB on its schema."""
-    for run_dir in run_dirs(store):
+    for run_dir in [stored.path for stored in stored_runs(store)]:
         table, old = read_run(run_dir), parts(run_dir)
         (run_dir / "part-000000.parquet").write_bytes(encode(table))
         for path in [*old, *run_dir.glob("_*.lock"), *run_dir.glob("_driver-*")]:

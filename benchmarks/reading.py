@@ -22,8 +22,8 @@ def make(store: Path, rows: int, cards: int, repeats: int) -> None:
     """The runs `a` and `b`, with half of the rows each. In `b`, one point in ten is 8% slower."""
     import numpy as np
     import pyarrow as pa
-    import pyarrow.parquet as pq
-    from tcsweep.results.store.schema import arrow_schema
+    from tcsweep.results.store.part import encode
+    from tcsweep.results.store.schema import SCHEMA_VERSION, arrow_schema
 
     sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
     from synthetic import card, gemm, micro, write_run
@@ -51,6 +51,7 @@ def make(store: Path, rows: int, cards: int, repeats: int) -> None:
             clock = rng.normal(1, 0.001, len(part))
             time_us = 200 / (work * clock)
             columns = {
+                "schema_version": [SCHEMA_VERSION] * len(part),
                 "run_id": [run] * len(part),
                 "sweep": ["wide"] * len(part),
                 "point_id": [f"{one * 0x9E3779B97F4A7C15 % 2**64:016x}" for one in point.tolist()],
@@ -72,8 +73,7 @@ def make(store: Path, rows: int, cards: int, repeats: int) -> None:
                 field = part.schema.field(name)
                 values = pa.array(values, field.type, from_pandas=True)
                 part = part.set_column(part.schema.get_field_index(name), field, values)
-            path = folder / f"part-{start // PART_ROWS:06}.parquet"
-            pq.write_table(part, path, compression="zstd", write_page_checksum=True)
+            (folder / f"part-{start // PART_ROWS:06}.parquet").write_bytes(encode(part))
 
 
 def timed(label: str, *arguments: str | Path) -> None:

@@ -1,11 +1,12 @@
-"""A row: what is known of one point on one card. Its fields are the store's columns, in their order.
+"""A row: what is known of one point on one GPU. Its fields are the store's columns, in their order.
 
-Each has a type, a meaning and perhaps a unit. What is left out is null.
+Each has a type, a meaning, and perhaps a unit and a `Role`. What is left out is null. The schema, the column
+reference and every list of columns of one group or role are derived from this file.
 """
 
 from enum import StrEnum, auto
 from typing import Annotated as Column
-from typing import NewType
+from typing import NamedTuple, NewType
 
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
@@ -44,6 +45,20 @@ class Flag(StrEnum):
     INTERNAL_ERROR = auto()
 
 
+class Role(NamedTuple):
+    """What a column says of its row. The column's group tells the rest, such as whether it is measured."""
+
+    kind: str
+    usual: object = None  # the value that a point's description leaves out
+    rank: int = 99  # its place in a description, among those of its kind
+
+
+PROBLEM = "problem"  # states what is computed. A row that is older than the column had the `usual` value.
+CONDITION = "condition"  # moves the time, and is no choice of the kernel's
+TUNING = "tuning"  # is one way to compute the problem
+ENVIRONMENT = "environment"  # may explain a difference between two runs, so `compare` lists its changes
+
+
 class IdentityColumns(TypedDict, total=False):
     schema_version: Column[int, "The version of this schema."]
     run_id: Column[str, "The run, which is also its folder in the store."]
@@ -56,54 +71,88 @@ class IdentityColumns(TypedDict, total=False):
 
 class PointColumns(TypedDict, total=False):
     workload: Column[str, "The workload's name, such as `microbench` or `gemm`."]
-    instruction: Column[str, "The instruction, or a GEMM's implementation."]
-    shape: Column[str, "The instruction's or the problem's shape, as `m16n8k16`."]
-    input_type: Column[str, "The type of A and B."]
-    accumulate_type: Column[str, "The accumulator's type."]
-    warps_per_block: Column[int, "As asked, or as the planner chose.", "warps"]
-    blocks_per_sm: Column[int, "As asked, or as the planner chose.", "blocks"]
-    ilp: Column[int, "Independent accumulators a warp."]
-    operands: Column[str, "`registers`, `shared`, `global` or `tensor_memory`."]
-    fill: Column[str, "`normal`, `uniform` or `zeros`."]
-    mode: Column[str, "`burst` or `sustained`."]
-    grid_blocks: Column[int, "The launch's blocks, as asked or as chosen.", "blocks"]
-    iterations: Column[int, "Steps of `ilp` instructions in a launch, asked or chosen.", "steps"]
-    smem_padding: Column[int | None, "Padding after each 128-byte row of shared memory.", "bytes"]
-    tile: Column[str, "A GEMM block's tile, as `m128n256k64`."]
-    stages: Column[int, "A GEMM's pipeline depth."]
-    cluster: Column[int, "A GEMM's thread-block cluster, or the blocks of a `tcgen05`.", "blocks"]
-    cache: Column[str, "`cold` or `warm`."]
-    output_type: Column[str, "The type of a GEMM's result."]
+    instruction: Column[str, "The instruction, or a GEMM's implementation.", Role(PROBLEM)]
+    shape: Column[str, "The instruction's or the problem's shape, as `m16n8k16`.", Role(PROBLEM)]
+    input_type: Column[str, "The type of A and B.", Role(PROBLEM)]
+    accumulate_type: Column[str, "The accumulator's type.", Role(PROBLEM)]
+    warps_per_block: Column[int, "As asked, or as the planner chose.", "warps", Role(TUNING)]
+    blocks_per_sm: Column[int, "As asked, or as the planner chose.", "blocks", Role(TUNING)]
+    ilp: Column[int, "Independent accumulators a warp.", Role(TUNING, rank=1)]
+    operands: Column[
+        str, "`registers`, `shared`, `global` or `tensor_memory`.", Role(TUNING, usual="registers", rank=2)
+    ]
+    fill: Column[str, "`normal`, `uniform` or `zeros`.", Role(CONDITION, usual="normal")]
+    mode: Column[str, "`burst` or `sustained`.", Role(CONDITION, usual="burst")]
+    grid_blocks: Column[int, "The launch's blocks, as asked or as chosen.", "blocks", Role(TUNING)]
+    iterations: Column[
+        int, "Steps of `ilp` instructions in a launch, asked or chosen.", "steps", Role(TUNING)
+    ]
+    smem_padding: Column[
+        int | None,
+        "Padding after each 128-byte row of shared memory.",
+        "bytes",
+        Role(TUNING, usual=16, rank=3),
+    ]
+    tile: Column[str, "A GEMM block's tile, as `m128n256k64`.", Role(TUNING, rank=4)]
+    stages: Column[int, "A GEMM's pipeline depth.", Role(TUNING, rank=6)]
+    cluster: Column[
+        int,
+        "A GEMM's thread-block cluster, or the blocks of a `tcgen05`.",
+        "blocks",
+        Role(TUNING, usual=1, rank=8),
+    ]
+    cache: Column[str, "`cold` or `warm`.", Role(CONDITION, rank=1)]
+    output_type: Column[str, "The type of a GEMM's result.", Role(PROBLEM)]
     m: Column[int, "M of `shape`."]
     n: Column[int, "N of `shape`."]
     k: Column[int, "K of `shape`."]
     params: Column[str, "The axes that have no column, and a fixed `timing` protocol.", "JSON"]
     label: Column[str | None, "A case's free text. It is no part of `point_id`."]
-    layout: Column[str, "A GEMM's `tn`, `nn`, `nt` or `tt`, as in BLAS."]
-    batch: Column[int, "A GEMM's independent products of that shape."]
-    groups: Column[int, "The B matrices among which a GEMM's M rows are shared out."]
-    routing: Column[str, "How the rows are shared out: `even` or `skewed`."]
-    scaling: Column[str, "The scale factors of A and B, or `none`."]
-    split_k: Column[int, "Blocks that share one tile's K, as asked or as chosen.", "blocks"]
-    split_in: Column[str | None, "Where a split K is added up, `l2` or `cluster`, as asked or as chosen."]
-    swap: Column[bool, "A GEMM's B is the instruction's first operand, as asked or as chosen."]
-    multicast: Column[str | None, "The operands that a GEMM's cluster shares: `a`, `b` or `both`."]
-    prefetch: Column[int, "A GEMM's stages that get their B before the launch ahead has ended."]
-    overlap: Column[bool, "A GEMM's launch may start before the one ahead has ended. No other kernel's does."]
+    layout: Column[str, "A GEMM's `tn`, `nn`, `nt` or `tt`, as in BLAS.", Role(PROBLEM, usual="tn")]
+    batch: Column[int, "A GEMM's independent products of that shape.", Role(PROBLEM, usual=1)]
+    groups: Column[int, "The B matrices among which a GEMM's M rows are shared out.", Role(PROBLEM, usual=1)]
+    routing: Column[str, "How the rows are shared out: `even` or `skewed`.", Role(PROBLEM, usual="even")]
+    scaling: Column[str, "The scale factors of A and B, or `none`.", Role(PROBLEM, usual="none")]
+    split_k: Column[
+        int, "Blocks that share one tile's K, as asked or as chosen.", "blocks", Role(TUNING, usual=1)
+    ]
+    split_in: Column[
+        str | None, "Where a split K is added up, `l2` or `cluster`, as asked or as chosen.", Role(TUNING)
+    ]
+    swap: Column[
+        bool,
+        "A GEMM's B is the instruction's first operand, as asked or as chosen.",
+        Role(TUNING, usual=False, rank=5),
+    ]
+    multicast: Column[
+        str | None, "The operands that a GEMM's cluster shares: `a`, `b` or `both`.", Role(TUNING, rank=9)
+    ]
+    prefetch: Column[
+        int,
+        "A GEMM's stages that get their B before the launch ahead has ended.",
+        Role(TUNING, usual=0, rank=7),
+    ]
+    overlap: Column[
+        bool,
+        "A GEMM's launch may start before the one ahead has ended. No other kernel's does.",
+        Role(CONDITION, usual=False),
+    ]
 
 
 class MachineColumns(TypedDict, total=False):
-    gpu_uuid: Column[str | None, "The card. Null on predicted rows."]
-    gpu_name: Column[str, "The driver's name for the card, or the table's for a prediction."]
+    gpu_uuid: Column[str | None, "The card. Null on predicted rows.", Role(ENVIRONMENT, rank=8)]
+    gpu_name: Column[
+        str, "The driver's name for the card, or the table's for a prediction.", Role(ENVIRONMENT, rank=1)
+    ]
     gpu_model: Column[str | None, "Its key in `tcsweep list gpus`. Null if it is not tabled."]
     arch: Column[str, "The architecture, as `sm_90`."]
     sm_count: Column[int, "The card's multiprocessors.", "SMs"]
-    host: Column[str, "The node's host name."]
-    power_limit_w: Column[float | None, "The enforced power limit.", "W"]
-    driver_version: Column[str | None, "The NVIDIA driver."]
-    nvrtc_version: Column[str, "The compiler."]
-    cublas_version: Column[str, "cuBLASLt, on the rows that it ran."]
-    tcsweep_version: Column[str, "This package."]
+    host: Column[str, "The node's host name.", Role(ENVIRONMENT, rank=7)]
+    power_limit_w: Column[float | None, "The enforced power limit.", "W", Role(ENVIRONMENT, rank=6)]
+    driver_version: Column[str | None, "The NVIDIA driver.", Role(ENVIRONMENT, rank=2)]
+    nvrtc_version: Column[str, "The compiler.", Role(ENVIRONMENT, rank=3)]
+    cublas_version: Column[str, "cuBLASLt, on the rows that it ran.", Role(ENVIRONMENT, rank=4)]
+    tcsweep_version: Column[str, "This package.", Role(ENVIRONMENT, rank=5)]
     kernel_hash: Column[str, "A hash of every input of the compiler."]
     sass_hash: Column[str, "A hash of the kernel's machine code."]
 

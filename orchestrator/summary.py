@@ -57,7 +57,7 @@ _KINDS = (
 _COLUMNS = (
     *POINT_COLUMNS,
     *("tflops", "fma_per_clk_per_sm", "bytes_per_clk_per_sm", "model_fma_per_clk_per_sm", "time_us"),
-    *("gpu_name", "path", "fraction_of_peak", "peak_fma_per_clk_per_sm", "whole", "unverified"),
+    *("gpu_name", "path", "fraction_of_peak", "peak_fma_per_clk_per_sm", "by_time", "unverified"),
     *("fraction_of_roof", "bound"),
 )
 
@@ -157,10 +157,10 @@ def _winners(connection: "Connection") -> tuple[list[Record], tuple[str, ...], l
     [(count,)] = connection.sql(f"SELECT count(*) {lines}").fetchall()
     for coarser in _KINDS:
         if count > MAX_LINES:
-            kind, keys = coarser, ", ".join(["gpu_name", "whole", *coarser])
+            kind, keys = coarser, ", ".join(["gpu_name", "by_time", *coarser])
             lines = f"FROM (SELECT unnest(arg_min(one, place)) FROM winners one GROUP BY {keys})"
             [(count,)] = connection.sql(f"SELECT count(*) {lines}").fetchall()
-    order = "gpu_name, instruction, len(shape), shape, input_type, accumulate_type, whole, problem"
+    order = "gpu_name, instruction, len(shape), shape, input_type, accumulate_type, by_time, problem"
     shown = fetch(connection, f"SELECT {', '.join(_COLUMNS)} {lines} ORDER BY {order} LIMIT {MAX_LINES}")
     notes = [f"... and {count - MAX_LINES} more"] * (count > MAX_LINES)
     return shown, kind, notes
@@ -175,7 +175,7 @@ def _search_winners(
 
 def _measured(row: dict[str, Any]) -> dict[str, Any]:
     return _settings(row) | {
-        "µs": _rounded(row["time_us"]) if row["whole"] else None,
+        "µs": _rounded(row["time_us"]) if row["by_time"] else None,
         "TFLOP/s": _rounded(row["tflops"]),
         "FMA/clk/SM": _rounded(row["fma_per_clk_per_sm"]),
         "bytes/clk/SM": _rounded(row["bytes_per_clk_per_sm"]) if row["tflops"] is None else None,

@@ -1,8 +1,9 @@
 """The rows and the answers that they give. Nothing here needs Ray, CUDA or a GPU."""
 
-from .queries import list_runs, query
+from .queries import query
 from .report import build_report
-from .store import load
+from .store.listing import list_runs
+from .store.runs import load
 from .store.upgrade import upgrade
 from .verdicts.compare import Thresholds, compare
 from .verdicts.fleet import fleet

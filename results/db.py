@@ -1,5 +1,6 @@
-"""Opens DuckDB, within limits that suit a shared machine, and keeps its temporary files."""
+"""The one place that opens DuckDB, within limits that suit a shared machine, and its temporary files."""
 
+import glob
 import os
 import shutil
 import tempfile
@@ -7,7 +8,7 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ..kernels.errors import Unavailable
 from .sql import literal
@@ -15,13 +16,18 @@ from .store.fs import has_address_limit
 from .store.schema import Record
 
 if TYPE_CHECKING:
+    import duckdb
     import pandas as pd
-    from duckdb import DuckDBPyConnection as Connection
+
+Connection: TypeAlias = "duckdb.DuckDBPyConnection"
 
 # Python, the libraries and DuckDB's unmetered buffers come on top, and each thread has buffers of its own.
 MEMORY_MB = 900
 MAX_THREADS = 4
 _SETTINGS = "SET TimeZone = 'UTC'; SET enable_progress_bar = false; SET python_enable_replacements = false"
+# Such a file is read at once, and row groups of this size stay in the CPU's cache.
+_QUICK_PARQUET = """FORMAT parquet, COMPRESSION uncompressed, WRITE_BLOOM_FILTER false, ROW_GROUP_SIZE 8192,
+    DICTIONARY_SIZE_LIMIT 256"""
 
 
 class Scratch:
@@ -31,12 +37,19 @@ class Scratch:
         self.folder = Path(tempfile.mkdtemp(prefix="tcsweep-"))
         weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
 
-    def path(self, name: str) -> str:
-        """A file in the folder, as SQL."""
-        return literal(str(self.folder / name))
+    def write(self, connection: Connection, query: str, name: str, *options: str) -> int:
+        """Writes the query's answer to a Parquet file in the folder, and returns the number of its rows."""
+        target = f"{literal(str(self.folder / name))} ({', '.join([_QUICK_PARQUET, *options])})"
+        [(count,)] = connection.execute(f"COPY ({query}) TO {target}").fetchall()
+        return count
+
+    def read(self, pattern: str) -> str:
+        """SQL for the rows of the folder's files that match."""
+        files = literal(f"{glob.escape(str(self.folder))}/{pattern}")
+        return f"read_parquet({files}, hive_partitioning = false)"
 
     @contextmanager
-    def connect(self, share: float | None = 1.0) -> Iterator["Connection"]:
+    def connect(self, share: float | None = 1.0) -> Iterator[Connection]:
         """A new database with this share of the limits. With None, as for a user's SQL, DuckDB sets them."""
         import duckdb
 
@@ -57,7 +70,7 @@ class Scratch:
             raise Unavailable(f"cannot work through the rows in {self.folder.parent}: {cause}") from None
 
 
-def fetch(connection: "Connection", sql: str) -> list[Record]:
+def fetch(connection: Connection, sql: str) -> list[Record]:
     answer = connection.execute(sql)
     names = [column[0] for column in answer.description]
     return [dict(zip(names, row, strict=True)) for row in answer.fetchall()]
@@ -68,21 +81,3 @@ def records(frame: "pd.DataFrame") -> list[Record]:
     values = frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
     names = list(frame.columns)
     return [dict(zip(names, row, strict=True)) for row in values]
-
-
-class OnDemand:
-    """A dataclass's field for a DataFrame. It may be given a function, which is called when it is read."""
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
-
-    def __set__(self, instance: object, value: Any) -> None:
-        vars(instance)[self._name] = value
-
-    def __get__(self, instance: object, owner: type) -> "pd.DataFrame":
-        if instance is None:
-            raise AttributeError(self._name)  # tells dataclasses that the field has no default
-        fields = vars(instance)
-        if callable(fields[self._name]):
-            fields[self._name] = fields[self._name]()
-        return fields[self._name]

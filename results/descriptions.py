@@ -1,54 +1,40 @@
 """Points, rates and counts in words, for tables, findings and tooltips."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ..kernels.hardware.dtypes import DTYPES
 from ..kernels.workloads import traits
-from .best import FORM, LOOP_RATES
-from .store.schema import STATUSES, Record
+from .best import LOOP_RATES
+from .store.schema import (
+    CONDITION_COLUMNS,
+    PLAIN_PROBLEM,
+    PROBLEM_COLUMNS,
+    STATUSES,
+    TUNING_COLUMNS,
+    USUAL,
+    Record,
+)
 
-POINT_COLUMNS = (
-    *("sweep", "workload", "instruction", "shape", "input_type", "accumulate_type", "output_type"),
-    *("warps_per_block", "blocks_per_sm", "ilp", "operands", "smem_padding", "tile", "stages", "cluster"),
-    *("cache", "fill", "mode", "params", "grid_blocks", "sm_count", "label", *FORM),
-    *("split_k", "split_in", "swap", "multicast", "prefetch", "overlap"),
-)
-_USUAL = {
-    **{"operands": "registers", "smem_padding": 16, "fill": "normal", "mode": "burst"},
-    **{"fill_scale": 1, "fast_accumulate": True, "transpose": False},
-    **{"cluster": 1, "split_k": 1, "swap": False, "prefetch": 0, "overlap": False},
-}
-_SETTINGS = (
-    *(
-        "ilp",
-        "operands",
-        "smem_padding",
-        "tile",
-        "swap",
-        "stages",
-        "prefetch",
-        "cluster",
-        "multicast",
-        "split_k",
-        "split_in",
-    ),
-    *("cache", "fill", "mode", "overlap"),
-)
+_AXES = (*PROBLEM_COLUMNS, *TUNING_COLUMNS, *CONDITION_COLUMNS)
+POINT_COLUMNS = ("sweep", "workload", "label", "params", "sm_count", *_AXES)  # that `describe` reads
+_LAUNCH = ("warps_per_block", "blocks_per_sm", "grid_blocks", "iterations")  # which have words of their own
+_USUAL_PARAMS = USUAL | {"fill_scale": 1, "fast_accumulate": True, "transpose": False}
 
 
 def share_words(share: float) -> str:
-    """Only the whole reads 100%."""
+    """A share in percent. Nothing under 1 is rounded up to 100%."""
     return f"{0.999 if 0.999 < share < 1 - 1e-9 else share:.1%}"
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def gpu_label(row: Record) -> str:
-    return row["gpu_name"].removeprefix("NVIDIA ") + ", predicted" * row["predicted"]
+    name = row["gpu_name"].removeprefix("NVIDIA ")
+    return f"{name}, predicted" if row["predicted"] else name
 
 
 def rate_unit(row: Record) -> str:
@@ -77,34 +63,29 @@ def subject(row: Mapping[Any, Any]) -> str:
         prefix = None
     types = "→".join(filter(None, (row.get("input_type"), row.get("accumulate_type"))))
     words = " ".join(filter(None, (prefix, row.get("instruction"), row.get("shape"), types)))
-    return ", ".join([words, *form_words(row)])
+    return ", ".join([words, *unusual(row, PLAIN_PROBLEM)])
 
 
-def form_words(row: Mapping[Any, Any]) -> list[str]:
-    """Where the product is not a plain one: `layout nn`, `groups 8`."""
-    values = ((name, row.get(name)) for name in FORM)
-    return [_named(name, value) for name, value in values if value not in (None, FORM[name])]
-
-
-def _named(name: str, value: object) -> str:
-    return (
-        name if name in ("swap", "overlap") else f"{name} {int(value) if isinstance(value, float) else value}"
-    )
+def unusual(row: Mapping[Any, Any], columns: Iterable[str]) -> list[str]:
+    """Words for the columns that do not have their usual value: `layout nn`, `groups 8`, `swap`."""
+    words = []
+    for name in columns:
+        value = row.get(name)
+        if value not in (None, USUAL.get(name)):
+            words.append(name if value is True else f"{name} {value}")
+    return words
 
 
 def conditions(row: Mapping[Any, Any]) -> str:
     """How it was run, without the usual settings: `8 warps × 2 blocks, ilp 4, mode sustained`."""
     words = []
-    warps, blocks, grid = (row.get(name) for name in ("warps_per_block", "blocks_per_sm", "grid_blocks"))
-    launch = [counted(int(count), noun) for count, noun in ((warps, "warp"), (blocks, "block")) if count]
+    warps, blocks, grid, _ = map(row.get, _LAUNCH)
+    launch = [counted(count, noun) for count, noun in ((warps, "warp"), (blocks, "block")) if count]
     if grid and blocks and grid < blocks * (row.get("sm_count") or 0):  # `blocks` is only what would fit
-        words += [*launch[:-1], f"a grid of {counted(int(grid), 'block')}"]
+        words += [*launch[:-1], f"a grid of {counted(grid, 'block')}"]
     elif launch:
         words.append(" × ".join(launch))
-    for name in _SETTINGS:
-        value = row.get(name)
-        if value is not None and value != _USUAL.get(name):
-            words.append(_named(name, value))
+    words += unusual(row, [name for name in (*TUNING_COLUMNS, *CONDITION_COLUMNS) if name not in _LAUNCH])
     if row.get("output_type") not in (None, row.get("input_type")):
         words.append(f"{row['output_type']} out")
     return ", ".join(dict.fromkeys([*words, *param_words(row.get("params"))]))  # an axis may be in both
@@ -116,7 +97,7 @@ def param_words(params: str | None) -> list[str]:
     return [
         f"{name} {str(value).lower() if type(value) is bool else value}"
         for name, value in axes.items()
-        if value != _USUAL.get(name)
+        if value != _USUAL_PARAMS.get(name)
     ]
 
 

@@ -3,19 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .db import fetch
-from .store.schema import AXIS_COLUMNS, Record
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection as Connection
+from .db import Connection, fetch
+from .store.schema import AXIS_COLUMNS, SETUP_COLUMNS, Record
 
 # What the layers of one total agree on, apart from what a layer's case fixes for itself.
-SETUP = (
-    *("gpu_name", "instruction", "input_type", "accumulate_type", "output_type", "scaling", "layout"),
-    *("batch", "groups", "routing", "n", "k", "fill", "cache", "mode", "overlap", "params"),
-)
+SETUP = ("gpu_name", "instruction", *SETUP_COLUMNS, "n", "k")
 _ABOUT = ("label", "layer_of", "layers", "rows_per_token", "m")
 
 Setup = frozenset[tuple[str, Any]]
@@ -29,8 +23,8 @@ class Total:
     time_us: float | None  # None where a layer has no measurement
 
 
-def totals(connection: "Connection", spec: Mapping[str, Any]) -> list[Total]:
-    """Of one run's views and its manifest's spec. The cases that have `layers` are a model's."""
+def totals(connection: Connection, spec: Mapping[str, Any]) -> list[Total]:
+    """The totals of one run, whose spec this is. The cases that have `layers` are a model's."""
     # A layer stands once for each `m` that it is listed with. Equal ones with the same `m` are several.
     listed: dict[tuple[str, Setup], Counter[int | None]] = defaultdict(Counter)
     for case in spec.get("cases") or ():
@@ -45,11 +39,12 @@ def totals(connection: "Connection", spec: Mapping[str, Any]) -> list[Total]:
     searched = spec.get("search", {}).get("over", ())
     columns = [name for name in SETUP if name not in searched]
     asked = fetch(connection, f"SELECT DISTINCT {', '.join(columns)}, m, label FROM results")
-    winners = fetch(connection, f"SELECT {', '.join(columns)}, m, label, time_us FROM _winners WHERE whole")
+    winners = fetch(connection, f"SELECT {', '.join(columns)}, m, label, time_us FROM _winners WHERE by_time")
     found = []
     for model, layers in models.items():
         run = [layer for layer in layers if any(_rows_of(layer, asked, columns))]
-        if lacking := [layer.get("label", "a layer") for layer in layers if layer not in run]:
+        lacking = [layer.get("label", "a layer") for layer in layers if layer not in run]
+        if lacking:
             model += f" without {', '.join(lacking)}"
         times = _added(run, winners, columns)
         for setup in _added(run, asked, columns) if run else ():

@@ -10,13 +10,14 @@ from unittest.mock import patch
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from tcsweep.kernels import workloads
 from tcsweep.kernels.hardware.gpus import by_key
 from tcsweep.kernels.roofline import Roofline
-from tcsweep.kernels.workloads import WORKLOADS
 from tcsweep.orchestrator.cli import main
+from tcsweep.results.store.lock import sole_driver
 from tcsweep.results.store.manifest import MANIFEST_NAME, Manifest
 from tcsweep.results.store.schema import MEASURED, SCHEMA_VERSION, arrow_schema, point_columns
-from tcsweep.results.store.writer import Writer, sole_driver
+from tcsweep.results.store.writer import Writer
 from tcsweep.sweeps import Sweep
 
 STORE_V1 = Path(__file__).with_name("store_v1")  # real runs, and none made up
@@ -36,7 +37,7 @@ def card(number=0, model=H100, **columns):
 def micro(on=None, work=1.0, clock=1.0, columns=None, **axes):
     """A microbench row that follows the issue model, with its work per cycle and clock scaled."""
     on = on or card()
-    point = WORKLOADS["microbench"].point({"instruction": "mma", "shape": "m16n8k16", **axes})
+    point = workloads.WORKLOADS["microbench"].point({"instruction": "mma", "shape": "m16n8k16", **axes})
     row = point_columns(point)
     warps, ilp = row["warps_per_block"] * row["blocks_per_sm"], row["ilp"]
     model = warps * ilp * 2048 / max(24, -(-warps // 4) * ilp * 6)
@@ -89,8 +90,8 @@ def own_run(store, run_id, axes, time_us, name="mine", tag=None, **kernel):
     sweep = Sweep.from_data({"name": name, "workload": "custom", "kernel": kernel, "axes": axes})
     rows = []
     for point in sweep.points():
-        settings = WORKLOADS["custom"].settings(point.axes)
-        plan, taken = WORKLOADS["custom"].plan(point, by_key("h100")), time_us(**settings)
+        settings = workloads.WORKLOADS["custom"].settings(point.axes)
+        plan, taken = workloads.WORKLOADS["custom"].plan(point, by_key("h100")), time_us(**settings)
         measured = {"status": "ok", "time_us": taken, "tflops": plan.flops / taken / 1e6, "noise": 0.001}
         rows.append({**point_columns(point), **plan.columns, **card(), **measured, "verified": True})
     return write_run(store, run_id, rows, tag=tag, sweep=name, spec=sweep.to_data())
@@ -178,7 +179,7 @@ def gemm_run(store, run_id, sweep, time_us):
     """Stores a run of GEMMs, in which `time_us(row)` gives each point's time, or None if it failed."""
     gpu, rows = by_key("h100"), []
     for point in sweep.points():
-        plan = WORKLOADS["gemm"].plan(point, gpu)
+        plan = workloads.WORKLOADS["gemm"].plan(point, gpu)
         row = {**point_columns(point), **plan.columns, **card(), "status": "failed"}
         roof = Roofline.of(plan, gpu, row)
         if taken := time_us(row | {"least_us": roof.least_us}):

@@ -7,8 +7,9 @@ from statistics import fmean
 
 from ...results.store import Folder
 from ...results.store.fs import io_errors
+from ...results.store.lock import WriteError
 from ...results.store.manifest import Manifest
-from ...results.store.writer import WriteError, Writer
+from ...results.store.writer import Writer
 from ...sweeps import Sweep
 from ..errors import Interrupted, Unfinished
 from ..ray import head

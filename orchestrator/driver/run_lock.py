@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from ...results.store import Folder
 from ...results.store.fs import io_errors
-from ...results.store.lock import Driver, WriteError, sole_driver
+from ...results.store.lock import WriteError, WriteLock, sole_driver
 from ...results.store.manifest import Manifest
 from ..result import Run
 from .signals import on_stop_signals
@@ -28,7 +28,7 @@ class RunLock(ExitStack):
     ) -> None:
         super().__init__()
         self.run_dir, self.job, self.announce = run_dir, job, announce
-        self.driver: Driver | None = None
+        self.driver: WriteLock | None = None
         self.stop = threading.Event()  # a flag, so that no signal lands in the middle of a write
 
     def take(self) -> None:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from ...kernels.errors import BadInput, Exit, Unavailable
 from ...results.store import Store, StoredRun, locate, read_table, select
 from ...results.store.fs import entries, io_errors, with_retries
-from ...results.store.lock import Status, status
+from ...results.store.lock import DriverStatus, status
 from ...workers.device import Card
 from ..driver.progress import LOG_INTERVAL_S, say
 from ..driver.run_lock import CANCEL_NAME
@@ -76,10 +76,10 @@ def _request_stop(run: StoredRun) -> None:
         with_retries(partial((run.path / CANCEL_NAME).write_bytes, b""))
 
 
-def _reporter(run: StoredRun, progress: bool) -> Callable[[Status], None]:
+def _reporter(run: StoredRun, progress: bool) -> Callable[[DriverStatus], None]:
     said_at, state = 0.0, None
 
-    def report(now: Status) -> None:
+    def report(now: DriverStatus) -> None:
         nonlocal said_at, state
         if now.state != state or time.monotonic() - said_at > LOG_INTERVAL_S:
             said_at, state = time.monotonic(), now.state
@@ -89,13 +89,13 @@ def _reporter(run: StoredRun, progress: bool) -> Callable[[Status], None]:
     return report
 
 
-def _insister(run: StoredRun) -> Callable[[Status], None]:
+def _insister(run: StoredRun) -> Callable[[DriverStatus], None]:
     """Repeats the request, which a driver that has just begun removes. It gives up on a silent driver."""
     began = time.monotonic()
     first_seen: dict[float, float] = {}  # each heartbeat
     say_once = cache(say)
 
-    def insist(now: Status) -> None:
+    def insist(now: DriverStatus) -> None:
         _request_stop(run)
         driver = f"the driver of {run.id} (process {now.pid} on {now.host})"
         if time.monotonic() - began > _QUIET_S:
@@ -138,12 +138,12 @@ def _job_of(jobs: "list[Job]", run: str) -> "Job":
     raise BadInput(f"neither the store nor the job server has a run with the id {run!r}")
 
 
-def _follow(found: StoredRun, while_going: Callable[[Status], None]) -> Run:
+def _follow(found: StoredRun, while_going: Callable[[DriverStatus], None]) -> Run:
     run_dir = found.path
     while (now := with_retries(partial(status, run_dir))) and now.is_going:
         while_going(now)
         time.sleep(_POLL_S)
-    now = now or Status("stopped", exit_code=3)
+    now = now or DriverStatus("stopped", exit_code=3)
     stored = replace(with_retries(partial(StoredRun.read, run_dir)), copies=found.copies)
     if stored.expected_rows is None and now.state != "finished":
         with io_errors(f"read {run_dir}"):

@@ -25,7 +25,7 @@ def winners(connection: "Connection", problems: Problems) -> tuple[list[Record],
             SELECT gpu_name, problem_id, count(DISTINCT step) AS points FROM results
             WHERE problem_id IS NOT NULL GROUP BY ALL)
         FROM tried LEFT JOIN (FROM _ranked JOIN _searches USING (problem, problem_id, point_id)
-            WHERE counts QUALIFY row_number() OVER (PARTITION BY point_key, problem_id) = 1)
+            WHERE is_median QUALIFY row_number() OVER (PARTITION BY point_key, problem_id) = 1)
         USING (gpu_name, problem_id)""",
     )
     order = {key: at for at, key in enumerate(problems.by_id)}
@@ -43,7 +43,7 @@ def winners(connection: "Connection", problems: Problems) -> tuple[list[Record],
     notes += _about_default(won, problems)
     singles = fetch(
         connection,
-        f"""SELECT DISTINCT ON (problem) * FROM _ranked WHERE counts AND problem_id IS NULL
+        f"""SELECT DISTINCT ON (problem) * FROM _ranked WHERE is_median AND problem_id IS NULL
         ORDER BY problem, {best.PLACE} LIMIT {MAX_LINES}""",
     )
     lines = [row | _words(row, names[row["problem_id"]], problems) for row in won[:MAX_LINES]]

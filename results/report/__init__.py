@@ -1,8 +1,9 @@
-"""Findings and charts from a store. pandas and the chart libraries load when a report is made."""
+"""Findings and charts from a store. The chart libraries load when a report is made."""
 
 from typing import TYPE_CHECKING
 
-from ..store import Runs, Store
+from ..store.locations import Store
+from ..store.runs import Runs, select
 
 if TYPE_CHECKING:
     from .page import Report
@@ -12,4 +13,4 @@ def build_report(store: Store = "runs", runs: Runs = None, *, where: str | None 
     """The report of some runs, or of the whole store. `where` is a SQL condition on the rows."""
     from .page import Report
 
-    return Report.of(store, runs, where)
+    return Report(select(store, runs), where)

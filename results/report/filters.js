@@ -48,8 +48,8 @@ function applyFilters() {
   }
   const isShown = (selector) => document.querySelector(`${selector}:not([hidden])`) !== null;
   document.querySelector("#no-rates").hidden = isShown("#nothing") || isShown("#findings article");
-  document.querySelector("#no-problems").hidden = isShown("#problems tr[data-facets]");
-  document.querySelector("#problems table")?.toggleAttribute("hidden", isShown("#no-problems"));
+  document.querySelector("#no-failures").hidden = isShown("#failures tr[data-facets]");
+  document.querySelector("#failures table")?.toggleAttribute("hidden", isShown("#no-failures"));
   filters.dispatchEvent(new Event("filtered"));
 }
 

@@ -1,30 +1,19 @@
 """The findings in words: for each GPU and instruction the best rate, and what it takes to reach it."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import count
 from statistics import geometric_mean
-from typing import TYPE_CHECKING
-
-import pandas as pd
 
 from ...kernels.workloads import traits
-from ..best import SATURATED
-from ..db import fetch
+from ..best import LOOP_RATES, SATURATED
+from ..db import Connection, fetch
 from ..descriptions import conditions, counted, number, rate_unit, share_words, subject
+from ..sql import one_of
 from ..store.schema import Record
-from .custom_kernels import any_guest, guests
-from .filters import Facets, facets
-from .rows import BYTES, CONTEST, FMA, GEMM_CONDITIONS, GPU, INSTRUCTION, as_view, best_rows, type_order
+from .marks import Facets, facets
+from .rows import BYTES, GPU, KIND, Rows, best_of, custom_products, having, is_sparse, sort_by, type_order
 
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection as Connection
-
-_KIND = ", ".join([*GPU, "workload", "kernel", "instruction", "input_type"])  # each gets one finding
-_LOOP = f"counts AND rate_column = '{FMA}' AND NOT whole AND rate IS NOT NULL"
-_LOAD = f"rate_column = '{BYTES}' AND status = 'ok' AND {BYTES} IS NOT NULL"
-_LAUNCH = f"whole AND NOT {CONTEST}"
 _PATHS = {
     "emulated": " It is emulated with other tensor instructions.",
     "cuda_cores": " It runs on CUDA cores.",
@@ -47,122 +36,97 @@ class Finding:
         return f"{self.gpu_name}: {self.subject} {self.verb} {self.rate}{self.rest}"
 
 
-def findings(rows: pd.DataFrame) -> list[Finding]:
-    with as_view(rows) as connection:
-        return find(connection)
+Found = Iterator[tuple[Record, Finding]]  # each with its best row
 
 
-def find(connection: "Connection") -> list[Finding]:
-    """Of the view `rows`. Measured GPUs first. Within one, each instruction's most used type comes before any
-    second type. It leaves the table `leads`, with every row that could be a headline or a bar's best."""
-    keys = f"""{_KIND}, {_LOOP}, {_LOAD}, {CONTEST}, whole, accumulate_type, operands,
-        if(rate_column = '{FMA}', shape, NULL)"""
-    connection.execute(f"CREATE TABLE leads AS {best_rows('(FROM rows WHERE counts)', keys)}")
-    found = [one for kind in (_instructions, _contests, _launches, _loads) for one in kind(connection)]
-    turns, workloads = defaultdict(count), list(dict.fromkeys(row["workload"] for row, _ in found))
-    places = {}
+def findings(connection: Connection, rows: Rows) -> list[Finding]:
+    """Measured GPUs come first. In each, every instruction's most used type precedes any second type."""
+    found = [*_loops(connection, rows), *_with_baseline(connection, rows), *_timed(rows), *_loads(rows)]
+    workloads = list(dict.fromkeys(row["workload"] for row, _ in found))
+    earlier_types, places = Counter(), {}
     for row, finding in sorted(found, key=lambda pair: type_order(pair[0]["input_type"])):
-        turn = next(turns[row["predicted"], row["gpu_name"], row["workload"], row["instruction"]])
-        sparse = (row["instruction"] or "").endswith(".sp")
-        places[finding] = (row["predicted"], row["gpu_name"], turn, workloads.index(row["workload"]), sparse)
+        gpu = row["predicted"], row["gpu_name"]
+        instruction = gpu, row["workload"], row["instruction"]
+        places[finding] = gpu, earlier_types[instruction], workloads.index(row["workload"]), is_sparse(row)
+        earlier_types[instruction] += 1
     return sorted(places, key=places.__getitem__)
 
 
 def _finding(row: Record, rate: str, rest: str, share: float | None = None) -> tuple[Record, Finding]:
     verb = "is predicted to reach" if row["predicted"] else "reaches"
-    rest += " Unverified: its answer was not checked." * row["unverified"]
+    if row["unverified"]:
+        rest += " Unverified: its answer was not checked."
     words = subject(row), verb, rate, rest
     return row, Finding(row["gpu_name"], row["predicted"], row["point_id"], *words, share, facets([row]))
 
 
-def _bests(condition: str) -> str:
-    return f"({best_rows(f'(FROM leads WHERE {condition})', _KIND)})"
-
-
-def _instructions(connection: "Connection") -> Iterator[tuple[Record, Finding]]:
-    same = f"hash({_KIND}, {', '.join(INSTRUCTION)}, operands, unverified) AS same"
-    sql = f"""
-        WITH bests AS (SELECT *, {same} FROM {_bests(_LOOP)}),
-        steps AS (
-            SELECT same, step.warps_per_sm AS warps, step.ilp AS chains,
-                bool_or(step.rate >= {SATURATED} * bests.rate) AND warps * chains > 0 AS is_enough
-            FROM (SELECT *, {same} FROM rows WHERE {_LOOP}) step JOIN bests USING (same)
-            GROUP BY same, warps, chains)
-        FROM bests JOIN (
-            SELECT same, count(*) AS tried,
-                arg_min((warps, chains), (warps * chains, warps)) FILTER (is_enough) AS least
-            FROM steps GROUP BY same) USING (same)
-        ORDER BY {_KIND}"""
-    for best in fetch(connection, sql):
+def _loops(connection: Connection, rows: Rows) -> Found:
+    bests = sort_by(best_of(having(rows, is_loop=True), *KIND), *KIND)
+    launches = fetch(connection, f"FROM launches WHERE loop IN {one_of(best['loop'] for best in bests)}")
+    for best in bests:
         peak = best["peak_fma_per_clk_per_sm"]
         share = best["rate"] / peak if peak else None
         rest = f", {share_words(share)} of peak" if share else ""
         if best["tflops"]:
             rest += f" ({number(best['tflops'])} {rate_unit(best)}{_load(best)})"
-        rest += "."
-        if best["least"]:
-            (warps, ilp), tried = best["least"], best["tried"]
-            setting = f"{counted(int(warps), 'warp')}/SM × ilp {ilp:.0f}"
-            if tried == 1:
-                rest += f" Only {setting} has a rate."
-            else:
-                rest += f" Least within {SATURATED:.0%}: {setting} ({tried} tried)."
-        rest += _PATHS.get(best["path"], "")
+        rest += f".{_least_launch(best, having(launches, loop=best['loop']))}{_PATHS.get(best['path'], '')}"
         yield _finding(best, f"{number(best['rate'])} FMA/clk/SM", rest, share)
 
 
-def _contests(connection: "Connection") -> Iterator[tuple[Record, Finding]]:
-    """Cases may be millions, so they are grouped by hashes and plain numbers, which DuckDB can spill."""
-    kind = f"hash({_KIND}, on_zeros) AS kind"
-    sql = f"""
-        WITH tuned AS MATERIALIZED (
-            SELECT hash({", ".join([*GPU, "workload", "shape", *GEMM_CONDITIONS])}) AS problem, {kind},
-                instruction IS NOT DISTINCT FROM baseline AS is_base,
-                coalesce(max(tflops) FILTER (NOT unverified), max(tflops)) AS top
-            FROM rows WHERE {CONTEST} GROUP BY ALL),
-        ratios AS (
-            SELECT own.kind, own.top / base.top AS ratio
-            FROM tuned own JOIN tuned base USING (problem) WHERE base.is_base AND NOT own.is_base)
-        FROM (SELECT *, {kind} FROM {_bests(CONTEST)}) LEFT JOIN (
-            SELECT kind, count(*) AS cases, geomean(ratio) AS mean, min(ratio) AS low, max(ratio) AS high
-            FROM ratios WHERE ratio > 0 GROUP BY kind) USING (kind)
-        ORDER BY {_KIND}"""
-    for best in fetch(connection, sql):
-        shares = best["cases"], best["mean"], best["low"], best["high"]
-        rest = f"{_load(best)}.{_against(best, *shares) if best['cases'] else ''}"
+def _least_launch(best: Record, tried: Rows) -> str:
+    enough = [one for one in having(tried, "warps_per_sm", "ilp") if one["rate"] >= SATURATED * best["rate"]]
+    if not enough:
+        return ""
+    least = min(enough, key=lambda one: (one["warps_per_sm"] * one["ilp"], one["warps_per_sm"]))
+    launch = f"{counted(least['warps_per_sm'], 'warp')}/SM × ilp {least['ilp']}"
+    if len(tried) == 1:
+        return f" Only {launch} has a rate."
+    return f" Least within {SATURATED:.0%}: {launch} ({len(tried)} tried)."
+
+
+def _with_baseline(connection: Connection, rows: Rows) -> Found:
+    shares = {(one.pop("kind"), one.pop("on_zeros")): one for one in fetch(connection, "FROM shares")}
+    for best in sort_by(best_of(having(rows, has_baseline=True), *KIND), *KIND):
+        own = shares.get((best["kind"], best["on_zeros"]))
+        rest = f"{_load(best)}.{_against(best['workload'], **own) if own else ''}"
         yield _finding(best, f"{number(best['tflops'])} {rate_unit(best)}", rest)
 
 
-def _against(host: Record, cases: int, mean: float, low: float, high: float) -> str:
-    _, name = traits(host["workload"]).baseline or ("", "")
+def _against(workload: str, cases: int, mean: float, low: float, high: float) -> str:
+    _, name = traits(workload).baseline or ("", "")
     if cases == 1:
         return f" On the one case that both ran, it is at {low:.0%} of {name}."
     span = f"from {low:.0%} to {high:.0%}"
     return f" Over {cases:,} cases it runs at {mean:.0%} of {name} (geometric mean; {span})."
 
 
-def _loads(connection: "Connection") -> Iterator[tuple[Record, Finding]]:
-    for best in fetch(connection, f"FROM {_bests(_LOAD)} ORDER BY place"):
-        rate = f"{number(best['bytes_per_clk_per_sm'])} bytes/clk/SM"
-        yield _finding(best, rate, f" with {conditions(best) or 'its one setting'}.")
-
-
-def _launches(connection: "Connection") -> Iterator[tuple[Record, Finding]]:
-    """What was timed whole and has no baseline, such as own kernels."""
-    rivals = guests(connection) if any_guest(connection) else []
-    rivals = [one for one in rivals if one["host"]["instruction"] == one["host"]["baseline"]]
-    for best in fetch(connection, f"FROM {_bests(_LAUNCH)} ORDER BY place"):
+def _timed(rows: Rows) -> Found:
+    """The findings on what is ranked by time and has no baseline of its own, such as custom kernels."""
+    pairs = [
+        (own, rival) for own, rival in custom_products(rows) if rival["instruction"] == rival["baseline"]
+    ]
+    for best in best_of(having(rows, by_time=True, has_baseline=False), *KIND):
         rate, unit = (best["tflops"], rate_unit(best)) if best["tflops"] else (best["time_us"], "µs")
-        timed = ", timed whole" * (best["rate_column"] in (FMA, BYTES))
+        timed = ", timed whole" if best["rate_column"] in LOOP_RATES else ""
         rest = f" with {conditions(best) or 'its one setting'}{timed}."
-        kind = (*GPU, "kernel", "input_type", "on_zeros")
-        if own := [one for one in rivals if all(one[name] == best[name] for name in kind)]:
-            ratios = [one["tflops"] / one["host"]["tflops"] for one in own]
-            rest += _against(own[0]["host"], len(ratios), geometric_mean(ratios), min(ratios), max(ratios))
+        same = (*GPU, "kernel", "input_type", "on_zeros")
+        cases = [(own, rival) for own, rival in pairs if all(own[name] == best[name] for name in same)]
+        if cases:
+            shares = [own["tflops"] / rival["tflops"] for own, rival in cases]
+            workload = cases[0][1]["workload"]
+            rest += _against(workload, len(shares), geometric_mean(shares), min(shares), max(shares))
         yield _finding(best, f"{number(rate)} {unit}", rest)
 
 
+def _loads(rows: Rows) -> Found:
+    for best in best_of(having(rows, BYTES, rate_column=BYTES, status="ok"), *KIND):
+        rest = f" with {conditions(best) or 'its one setting'}."
+        yield _finding(best, f"{number(best[BYTES])} bytes/clk/SM", rest)
+
+
 def _load(row: Record) -> str:
-    """What a rate in TFLOP/s depends on, as the clock does."""
-    mode = " sustained" if row["mode"] == "sustained" else " in a burst"
-    return mode + " on zeros" * row["on_zeros"] + " with a warm cache" * (row["cache"] == "warm")
+    """The conditions on which a rate in TFLOP/s depends, as the clock does."""
+    words = " sustained" if row["mode"] == "sustained" else " in a burst"
+    if row["on_zeros"]:
+        words += " on zeros"
+    return f"{words} with a warm cache" if row["cache"] == "warm" else words

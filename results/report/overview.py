@@ -1,83 +1,59 @@
 """What the page lists besides findings and charts: the GPUs, the runs, and the points that went wrong."""
 
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from collections import Counter
+from typing import Any
 
-import pandas as pd
-
-from ..db import fetch, records
+from ..db import Connection, fetch
 from ..descriptions import by_status, counted, describe
-from ..store.schema import STATUSES, Record
-from .filters import FACETS, Facets, facets
-from .rows import GPU, type_order
+from .marks import FACETS, facets
+from .rows import Rows, distinct, groups, type_order
 
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection as Connection
-
-MAX_PROBLEMS = 500
+MAX_FAILURES = 500
 MAX_REASON = 2000  # characters; a compiler's log can be far longer
 
-_SOFTWARE = ("driver_version", "nvrtc_version")
-_GROUP = ("run_id", "sweep", "tag", *GPU, "arch", "sm_count", "gpu_uuid", *_SOFTWARE, "status")
+_COUNTS = "SELECT * EXCLUDE (gpu_uuid, mode, size), sum(size) AS size FROM counts GROUP BY ALL ORDER BY ALL"
+_GPUS = """SELECT predicted, gpu_name, min(arch) AS arch, min(sm_count) AS sms,
+    count(DISTINCT gpu_uuid) AS cards FROM counts GROUP BY ALL ORDER BY ALL"""
+_FAILURES = "FROM unranked WHERE status IN ('rejected', 'failed') ORDER BY run_id, point_id"
 
 
-@dataclass(frozen=True)
-class Overview:
-    sweeps: list[str]
-    counts: dict[str, int]  # by status
-    gpus: list[Record]
-    runs: list[Record]
-    problems: list[Record]  # the first of them
-    problem_count: int
-    kinds: list[Facets] = field(default_factory=list)  # of the rows, each once
-
-    @property
-    def choices(self) -> dict[str, list[str]]:
-        """Each filter's values."""
-        values = [sorted({one for kind in self.kinds for one in kind[at]}) for at in range(len(FACETS))]
-        return {
-            title: sorted(own, key=type_order) for title, own in zip(FACETS.values(), values, strict=True)
-        }
-
-    @classmethod
-    def of(cls, connection: "Connection") -> "Overview":
-        """Of the view `rows`."""
-        columns = ", ".join(dict.fromkeys([*_GROUP, *FACETS]))
-        grouped = f"SELECT {columns}, count(*) AS size FROM rows GROUP BY ALL ORDER BY ALL"
-        groups = connection.sql(grouped).to_arrow_table().to_pandas()
-        counts = _counts(groups)
-        wrong = counts.get("rejected", 0) + counts.get("failed", 0)
-        listed = "FROM rows WHERE status IN ('rejected', 'failed') "
-        listed += f"ORDER BY run_id, point_id LIMIT {MAX_PROBLEMS}"
-        return cls(
-            groups["sweep"].dropna().unique().tolist(),
-            counts,
-            [_gpu(group) for _, group in groups.groupby(GPU)],
-            [_run(group) for _, group in groups.groupby("run_id")],
-            [_problem(row) for row in fetch(connection, listed)] if wrong else [],
-            wrong,
-            [facets([row]) for row in records(groups.drop_duplicates(list(FACETS)))],
+def overview(connection: Connection) -> dict[str, Any]:
+    """The values that page.html.j2 names, from the tables of sql/report.sql."""
+    sizes, gpus = fetch(connection, _COUNTS), fetch(connection, _GPUS)
+    counts = _by_status(sizes)
+    failure_count = counts.get("rejected", 0) + counts.get("failed", 0)
+    failures = fetch(connection, f"{_FAILURES} LIMIT {MAX_FAILURES}") if failure_count else []
+    for gpu in gpus:
+        facts = (
+            gpu["arch"],
+            gpu["sms"] and f"{gpu['sms']} SMs",
+            gpu["cards"] and counted(gpu["cards"], "card"),
         )
+        gpu["facts"] = " · ".join(filter(None, facts))
+    for row in failures:
+        reason = row["reason"] or ""
+        reason = f"{reason[:MAX_REASON]}…" if len(reason) > MAX_REASON else reason
+        row |= {"point": describe(row), "reason": reason, "facets": facets([row])}
+    runs = []
+    for run in groups(sizes, "run_id"):
+        names = {
+            name: ", ".join(distinct(run, name)) for name in ("gpu_name", "driver_version", "nvrtc_version")
+        }
+        runs.append(run[0] | names | {"counts": _by_status(run), "facets": facets(run)})
+    return {
+        "sweeps": list(dict.fromkeys(one["sweep"] for one in sizes if one["sweep"])),
+        "counts": counts,
+        "gpus": gpus,
+        "runs": runs,
+        "failures": failures,
+        "failure_count": failure_count,
+        "kinds": [facets(kind) for kind in groups(sizes, *FACETS)],
+        "choices": {title: sorted(distinct(sizes, name), key=type_order) for name, title in FACETS.items()},
+    }
 
 
-def _counts(groups: pd.DataFrame) -> dict[str, int]:
-    return by_status({one: sum(groups.loc[groups["status"] == one, "size"].tolist()) for one in STATUSES})
-
-
-def _gpu(groups: pd.DataFrame) -> Record:
-    row = records(groups.head(1))[0]
-    cards = len(groups["gpu_uuid"].dropna().unique())
-    facts = row["arch"], row["sm_count"] and f"{row['sm_count']:.0f} SMs", cards and counted(cards, "card")
-    return {**row, "facts": " · ".join(fact for fact in facts if fact)}
-
-
-def _run(groups: pd.DataFrame) -> Record:
-    names = {name: ", ".join(groups[name].dropna().unique()) for name in ("gpu_name", *_SOFTWARE)}
-    shown = facets(records(groups.drop_duplicates(list(FACETS))))
-    return {**records(groups.head(1))[0], **names, "counts": _counts(groups), "facets": shown}
-
-
-def _problem(row: Record) -> Record:
-    reason = row["reason"] or ""
-    reason = reason[:MAX_REASON] + "…" * (len(reason) > MAX_REASON)
-    return {**row, "point": describe(row), "reason": reason, "facets": facets([row])}
+def _by_status(sizes: Rows) -> dict[str, int]:
+    counts = Counter()
+    for one in sizes:
+        counts[one["status"]] += one["size"]
+    return by_status(counts)

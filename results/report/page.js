@@ -1,4 +1,4 @@
-// Draws the charts, again whenever a filter changes, and saves them. filters.py says what a wide chart holds.
+// Draws the charts, again whenever a filter changes, and saves them. marks.py says when a mark is drawn.
 async function unpack(text) {
   const bytes = Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0));
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
@@ -27,11 +27,11 @@ function fitScales(panel, own, all) {
 }
 
 // The chart of the marks that match, or null if none does, and how many parts it leaves out.
-function narrow({ spec, most }, wantsAll) {
+function narrow({ spec, maxShown }, wantsAll) {
   const matched = spec.concat.map((panel) => matching(spec.datasets[panel.data.name]));
-  const byTurn = matched.flat().sort((one, other) => (one.turn ?? 0) - (other.turn ?? 0));
-  const parts = [...new Set(byTurn.map(partOf))];
-  const kept = new Set(wantsAll || !most ? parts : parts.slice(0, most));
+  const byPriority = matched.flat().sort((one, other) => (one.priority ?? 0) - (other.priority ?? 0));
+  const parts = [...new Set(byPriority.map(partOf))];
+  const kept = new Set(wantsAll ? parts : parts.slice(0, maxShown));
   const shown = matched.map((marks) => marks.filter((mark) => kept.has(partOf(mark))));
   const all = shown.flat();
   const concat = [];
@@ -76,16 +76,16 @@ function setUp(section) {
   const [note, view, more] = [".note", ".view", ".more"].map((name) => section.querySelector(name));
   const [plain, packed] = [...section.querySelectorAll("script")].map((script) => script.textContent);
   const first = { spec: JSON.parse(plain), caption: note.textContent };
-  const widened = packed && unpack(packed);
+  const unpacked = unpack(packed);
   let current, drawn;
 
   async function draw(wantsAll) {
-    const wide = await widened;
-    const narrowed = wide && narrow(wide, wantsAll);
+    const full = await unpacked;
+    const narrowed = narrow(full, wantsAll);
     const only = isFiltered() ? ` Only ${chosen.flat().join(", ")}.` : "";
-    const next = wide && (only || wantsAll) ? { ...narrowed, caption: wide.caption + only } : first;
-    more.hidden = !narrowed?.more;
-    more.textContent = `Show ${narrowed?.more} more`;
+    const next = only || wantsAll ? { ...narrowed, caption: full.caption + only } : first;
+    more.hidden = !narrowed.more;
+    more.textContent = `Show ${narrowed.more} more`;
     if (next === current) return;
     current = next;
     section.hidden = !current.spec;

@@ -5,8 +5,7 @@ import mmap
 import os
 import textwrap
 import warnings
-from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,22 +15,19 @@ import vl_convert
 
 from ...kernels.axes import suggest
 from ...kernels.errors import BadInput, Unavailable
-from ..db import OnDemand
+from ..db import Connection
 from ..queries import ask
-from ..store import Runs, Store, select
 from ..store.fs import expanded, put
-from . import rows as report_rows
-from .charts import NAMES, SEARCH_NAMES, THINNED, Chart, charts
-from .findings import Finding, find
-from .overview import MAX_PROBLEMS, MAX_REASON, Overview
-from .sample import sample
+from ..store.runs import StoredRun
+from ..store.schema import arrow_schema
+from .charts import KINDS, THINNED, Chart, charts
+from .findings import findings
+from .overview import overview
+from .rows import choose
 
 if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection as Connection
+    import pandas as pd
 
-__all__ = ["LEADING_FINDINGS", "MAX_PROBLEMS", "MAX_REASON", "Report"]
-
-ROWS_IN_MEMORY = 200_000  # the charts of more are drawn from a sample
 LEADING_FINDINGS = 8  # for each GPU; the rest fold away
 
 _VEGA_LITE = ".".join(alt.VEGALITE_VERSION.split(".")[:2])  # the renderer must be the one Altair writes for
@@ -42,33 +38,26 @@ _NO_ROOM = (
 )
 
 
-@dataclass(frozen=True)
 class Report:
     IMAGE_SUFFIXES = (".png", ".svg", ".pdf")  # such a file holds one chart
 
-    findings: list[Finding]
-    charts: dict[str, Chart]
-    rows: OnDemand = OnDemand()  # noqa: RUF009 (a descriptor)
-    overview: Overview | None = None  # by default, that of `rows`
+    def __init__(self, runs: list[StoredRun], where: str | None) -> None:
+        self._runs, self._where = runs, where
+        ask(runs, self._read, where=where)
 
-    @classmethod
-    def of(cls, store: Store, runs: Runs, where: str | None) -> "Report":
-        chosen = select(store, runs)
+    def _read(self, connection: Connection) -> None:
+        samples = choose(connection, self._where)
+        self.findings = findings(connection, samples["best"].rows)
+        self.charts = charts(samples)
+        self.overview = overview(connection)
+        self.row_count = sum(self.overview["counts"].values())
 
-        def question(connection: "Connection") -> "Report":
-            count = report_rows.define(connection, where)
-            if count > ROWS_IN_MEMORY:
-                found, rows = find(connection), partial(report_rows.read, store, chosen, where)
-                return cls(found, charts(*sample(connection, count)), rows, Overview.of(connection))
-            rows = report_rows.frame(connection)
-            with report_rows.as_view(rows) as held:
-                return cls(find(held), charts(rows), rows, Overview.of(held))
-
-        return ask(chosen, question, where=where)
-
-    @property
-    def row_count(self) -> int:
-        return sum(self._overview().counts.values())
+    @cached_property
+    def rows(self) -> "pd.DataFrame":
+        """Every row of the report, as `load` gives them."""
+        chosen = f"SELECT {', '.join(arrow_schema().names)} FROM _scored WHERE is_chosen"
+        table = ask(self._runs, lambda db: db.sql(chosen).to_arrow_table(), where=self._where, ranks=False)
+        return table.to_pandas()
 
     def save(self, path: str | Path, chart: str | None = None) -> None:
         """Writes the page to `.html`, or one chart, by default the first, to `.png`, `.svg` or `.pdf`."""
@@ -114,27 +103,20 @@ class Report:
         if self.charts and not can_draw:
             warnings.warn(f"the page has its findings and tables only: {_NO_ROOM}", stacklevel=2)
         return environment.get_template("page.html.j2").render(
-            **vars(overview := self._overview()),
-            choices=overview.choices,
+            **self.overview,
             thinned=THINNED,
             findings=self.findings,
             leading=LEADING_FINDINGS,
-            charts=list(self.charts.values()) if can_draw else [],
+            charts=self.charts if can_draw else {},
             no_room=self.charts and not can_draw and _NO_ROOM,
             vega=can_draw and vl_convert.javascript_bundle(vl_version=_VEGA_LITE),  # pyright: ignore[reportCallIssue]
         )
 
-    def _overview(self) -> Overview:
-        if self.overview:
-            return self.overview
-        with report_rows.as_view(self.rows) as connection:
-            return Overview.of(connection)
-
     def _chart(self, name: str | None) -> Chart:
         if not self.charts:
             raise BadInput("these rows give no chart")
-        if name and name not in (names := NAMES + SEARCH_NAMES):
-            raise BadInput(f"there is no chart {name!r}{suggest(name, names)}")
+        if name and name not in KINDS:
+            raise BadInput(f"there is no chart {name!r}{suggest(name, KINDS)}")
         if name and name not in self.charts:
             raise BadInput(f"these rows give no {name} chart; they give {', '.join(self.charts)}")
         return self.charts[name or next(iter(self.charts))]
@@ -142,7 +124,7 @@ class Report:
 
 @cache
 def _v8_fits() -> bool:
-    """V8 aborts the process if it cannot reserve its heap, so that is tried first. It keeps the heap."""
+    """Whether V8 can reserve its heap. It aborts the process if it cannot, and keeps the heap if it can."""
     try:
         mmap.mmap(-1, _V8_BYTES, mmap.MAP_PRIVATE, prot=0).close()
     except OSError:

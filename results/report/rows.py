@@ -1,122 +1,116 @@
-"""The rows that a report is made of, with the few derived columns that findings and charts share."""
+"""The rows that a report is made of, which sql/report.sql chooses, and the ways to group them."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
-
-import numpy as np
-import pandas as pd
-import pyarrow as pa
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from operator import itemgetter
+from typing import Any, NamedTuple, TypeVar
 
 from ...kernels.errors import BadInput
-from ...kernels.hardware.dtypes import DTYPES
+from ...kernels.hardware.dtypes import DTYPES, natural_accumulator
 from ...kernels.workloads import WORKLOADS
-from ..best import FORM, PLACE, filled
-from ..db import Scratch
-from ..descriptions import POINT_COLUMNS, describe, number, rate_unit
-from ..queries import ask
-from ..sql import literal
-from ..store import Store, StoredRun
-from ..store.schema import Record
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection as Connection
+from .. import sql
+from ..best import LOOP_RATES, PLACE, filled
+from ..db import Connection, fetch
+from ..descriptions import POINT_COLUMNS, unusual
+from ..sql import literal, one_of
+from ..store.schema import PLAIN_PROBLEM, SETUP_COLUMNS, Record
 
 T = TypeVar("T")
+Rows = list[Record]  # the best first, unless they were sorted
 
-GPU = ["predicted", "gpu_name"]  # a model's predictions never share a group with its measurements
-INSTRUCTION = ["instruction", "shape", "input_type", "accumulate_type"]
-FMA, BYTES = "fma_per_clk_per_sm", "bytes_per_clk_per_sm"  # a loop's `rate_column`
-GEMM_CONDITIONS = [
-    "input_type",
-    "accumulate_type",
-    "output_type",
-    "mode",
-    "fill",
-    "cache",
-    "params",
-    *FORM,
-    "overlap",
-]
-CONTEST = "(counts AND status = 'ok' AND baseline IS NOT NULL AND tflops IS NOT NULL)"  # as GEMMs have cuBLAS
+MAX_PANELS = 2_000
+MAX_CELLS = 60_000  # in all panels
+PANEL_CELLS = 10_000
+MAX_DOTS = 10_000  # of each mode
+MAX_SEARCHES = 200  # problems
 
-_COLUMNS = (
+GPU = ("predicted", "gpu_name")  # a model's predictions never share a group with its measurements
+INSTRUCTION = ("instruction", "shape", "input_type", "accumulate_type")
+KIND = (*GPU, "workload", "kernel", "instruction", "input_type")  # each gets one finding
+FMA, BYTES = LOOP_RATES  # a loop's `rate_column`
+# What the charts, findings and tooltips read. `rate` is FMA/clk/SM: measured, or the model's if `predicted`.
+COLUMNS = (
     *POINT_COLUMNS,
-    *("run_id", "point_id", "repeat", "m", "n", "k", "gpu_uuid", "gpu_name", "arch", "host"),
-    *("gpu_model", "tag", "driver_version", "nvrtc_version"),
-    *("status", "reason", "path", "warps_per_sm", "occupancy", "bound", "tflops", "time_us"),
-    *("whole", "on_zeros", "unverified", "rate_column", "speed", "counts", "kernel"),
+    *("run_id", "point_id", "repeat", "m", "n", "k", "gpu_name", "gpu_model", "arch", "status", "reason"),
+    *("path", "warps_per_sm", "occupancy", "bound", "tflops", "time_us", "flags", "throttle_reasons"),
     *("peak_fma_per_clk_per_sm", "model_fma_per_clk_per_sm", BYTES, "sm_clock_mhz", "power_w"),
-    *("problem_id", "config", "step"),
-    *("gb_per_s", "fraction_of_roof", "roof_tflops", "roof_gb_per_s"),
+    *("gb_per_s", "fraction_of_roof", "roof_tflops", "roof_gb_per_s", "problem_id", "config", "step"),
+    *("by_time", "on_zeros", "unverified", "rate_column", "speed", "is_median", "kernel", "baseline"),
+    *("predicted", "rate", "has_baseline", "is_custom_product", "is_loop", "kind", "loop", "product"),
 )
-_DERIVED = """
-    status = 'predicted' OR (gpu_uuid IS NULL AND status <> 'ok') AS predicted,
-    CASE status WHEN 'ok' THEN fma_per_clk_per_sm WHEN 'predicted' THEN model_fma_per_clk_per_sm END AS rate,
-    nullif(array_to_string(flags, ', '), '') AS flags,
-    nullif(array_to_string(throttle_reasons, ', '), '') AS throttle_reasons
-"""
 
 
-def define(connection: "Connection", where: str | None) -> int:
-    """Makes the view `rows`, and counts them. `rate` is FMA/clk/SM: the measurement, or the model's on a row
-    that is `predicted`. Of any rows, the one with the least `place` is the best."""
-    bases = {name: one.baseline[0] for name, one in WORKLOADS.items() if one.baseline}
-    baselines = " ".join(f"WHEN {literal(name)} THEN {literal(base)}" for name, base in bases.items())
-    columns = ", ".join(f"{filled(name)} AS {name}" if name in FORM else name for name in _COLUMNS)
-    connection.execute(
-        f"""CREATE VIEW rows AS
-        SELECT {columns}, {_DERIVED}, CASE workload {baselines} END AS baseline, {PLACE} AS place
-        FROM _ranked"""
+class RowSample(NamedTuple):
+    rows: Rows
+    is_thinned: bool  # the store has more rows of this kind
+
+
+def choose(connection: Connection, where: str | None) -> dict[str, RowSample]:
+    """Runs sql/report.sql. Returns the `best` row of each mark, measured `dots`, and the `searched` rows."""
+    baselines = {name: one.baseline[0] for name, one in WORKLOADS.items() if one.baseline}
+    choosing = sql.load(
+        "report",
+        columns=COLUMNS,
+        kind=KIND,
+        setup=[name for name in SETUP_COLUMNS if name != "params"],
+        filled=[f"{filled(name)} AS {name}" for name in PLAIN_PROBLEM],
+        baselines=" ".join(f"WHEN {literal(name)} THEN {literal(base)}" for name, base in baselines.items()),
+        custom=one_of(name for name, workload in WORKLOADS.items() if workload.has_kernel_section),
+        loop_rates=one_of(LOOP_RATES),
+        place=PLACE,
+        max_panels=MAX_PANELS,
+        max_cells=MAX_CELLS,
+        panel_cells=PANEL_CELLS,
+        max_dots=MAX_DOTS,
+        max_searches=MAX_SEARCHES,
     )
-    [(count,)] = connection.sql("SELECT count(*) FROM rows").fetchall()
-    if not count:
+    rows = fetch(
+        connection.execute(choosing), "SELECT * EXCLUDE (place) FROM sample ORDER BY place, gpu_name"
+    )
+    if not rows:
         raise BadInput(f"no row matches {where!r}" if where else "these runs hold no rows yet")
-    return count
+
+    def sample(flag: str, left_out: str) -> RowSample:
+        return RowSample(
+            [row for row in rows if row[flag]], bool(fetch(connection, f"FROM {left_out} LIMIT 1"))
+        )
+
+    return {
+        "best": sample("is_best", "panels WHERE share < 1"),
+        "dots": sample("is_dot", "strides WHERE stride > 1"),
+        "searched": sample("is_searched", f"(FROM searches OFFSET {MAX_SEARCHES - 1})"),
+    }
 
 
-def frame(connection: "Connection", source: str = "rows") -> pd.DataFrame:
-    """The best first, with `place` as a number."""
-    table = connection.sql(f"FROM {source}").to_arrow_table().sort_by("place")
-    return table.drop_columns("place").to_pandas().assign(place=np.arange(len(table)))
-
-
-def read(store: Store, runs: Sequence[StoredRun], where: str | None) -> pd.DataFrame:
-    """Every row, in memory. The runs know their store."""
-
-    def question(connection: "Connection") -> pd.DataFrame:
-        define(connection, where)
-        return frame(connection)
-
-    return ask(runs, question, where=where)
-
-
-@contextmanager
-def as_view(rows: pd.DataFrame) -> Iterator["Connection"]:
-    """A connection in which these are the `rows`."""
-    with Scratch().connect() as connection:
-        yield connection.register("given", pa.table(rows)).execute("CREATE TABLE rows AS FROM given")
-
-
-def best_rows(source: str, keys: str) -> str:
-    """`best_of` in SQL, in one pass."""
-    return f"SELECT unnest(arg_min(one, place)) FROM {source} one GROUP BY {keys}"
-
-
-def best_of(rows: pd.DataFrame, keys: Sequence[str], rate: str = "rate") -> pd.DataFrame:
-    """Each group's best row among those that have a `rate`, the best first."""
-    return rows.loc[rows["counts"]].dropna(subset=[rate]).sort_values("place").drop_duplicates(keys)
-
-
-def contests(rows: pd.DataFrame) -> pd.DataFrame:
-    """The rows of CONTEST that a chart can name."""
-    return where(rows, status="ok").dropna(subset=["baseline", "instruction", "shape", "m"])
-
-
-def where(rows: pd.DataFrame, **values: Any) -> pd.DataFrame:
+def having(rows: Iterable[Record], *filled: str, **values: Any) -> Rows:
+    """The rows in which these columns are not null, and those have the given values."""
     for name, value in values.items():
-        rows = rows.loc[rows[name] == value]
-    return rows
+        rows = [row for row in rows if row[name] == value]
+    for name in filled:
+        rows = [row for row in rows if row[name] is not None]
+    return list(rows)
+
+
+def groups(rows: Iterable[Record], *keys: str) -> list[Rows]:
+    """The rows that agree in the keys, in the order in which each group first occurs."""
+    found, key = defaultdict(list), itemgetter(*keys)
+    for row in rows:
+        found[key(row)].append(row)
+    return list(found.values())
+
+
+def best_of(rows: Iterable[Record], *keys: str) -> Rows:
+    """Each group's best row, of those that stand for their point."""
+    return [group[0] for group in groups(having(rows, is_median=True), *keys)]
+
+
+def sort_by(rows: Iterable[Record], *keys: str) -> Rows:
+    """Sorts by the keys, with nulls last."""
+    return sorted(rows, key=lambda row: [(row[key] is None, row[key]) for key in keys])
+
+
+def distinct(rows: Iterable[Record], column: str) -> list[Any]:
+    return sorted({row[column] for row in rows} - {None})
 
 
 def spaced(values: Sequence[T], limit: int) -> list[T]:
@@ -130,30 +124,23 @@ def type_order(name: str | None) -> int:
     return list(DTYPES).index(name) if name in DTYPES else len(DTYPES)
 
 
-def hover(row: Record) -> dict[str, str]:
-    """What the tooltip of a row's mark shows."""
-    unit = " FMA/clk/SM"
-    lines = {
-        "point": row["point_id"],
-        "GPU": row["gpu_name"],
-        "conditions": describe(row),
-        "status": "predicted, not measured" if row["status"] == "predicted" else row["status"],
-        "verified": row["unverified"] and "no",
-        "reason": row["reason"] and row["reason"][:300],
-        "measured": row["status"] == "ok" and row["rate"] and number(row["rate"]) + unit,
-        "whole card": row["tflops"] and f"{number(row['tflops'])} {rate_unit(row)}",
-        "loads": row["bytes_per_clk_per_sm"] and f"{number(row['bytes_per_clk_per_sm'])} bytes/clk/SM",
-        "model": row["model_fma_per_clk_per_sm"] and number(row["model_fma_per_clk_per_sm"]) + unit,
-        "time": row["whole"] and row["time_us"] and f"{number(row['time_us'])} µs",
-        "traffic": row["gb_per_s"] and f"{number(row['gb_per_s'])} GB/s",
-        "of roof": row["fraction_of_roof"] and f"{row['fraction_of_roof']:.0%}",
-        "bound": row["bound"],
-        "path": row["path"] != "native" and row["path"],
-        "occupancy": row["occupancy"] and f"{row['occupancy']:.0%}",
-        "clock": row["sm_clock_mhz"] and f"{row['sm_clock_mhz']:.0f} MHz",
-        "power": row["power_w"] and f"{row['power_w']:.0f} W",
-        "throttled": row["throttle_reasons"],
-        "flags": row["flags"],
-        "run": row["run_id"],
-    }
-    return {name: text for name, text in lines.items() if text}
+def is_sparse(row: Record) -> bool:
+    return (row["instruction"] or "").endswith(".sp")
+
+
+def custom_products(rows: Rows) -> list[tuple[Record, Record]]:
+    """Each custom kernel's best row for a product, and a row of a workload with a baseline that ran it too.
+
+    If possible that is the baseline's own, for the plain problem and into the natural accumulator.
+    """
+
+    def distance(row: Record) -> tuple[bool, int, bool]:
+        is_natural = row["input_type"] in DTYPES and row["accumulate_type"] == natural_accumulator(
+            row["input_type"]
+        )
+        return row["instruction"] != row["baseline"], len(unusual(row, PLAIN_PROBLEM)), not is_natural
+
+    rows = having(rows, in_product=True, is_median=True)
+    rivals = {group[0]["product"]: group for group in groups(having(rows, has_baseline=True), "product")}
+    custom = sort_by(best_of(having(rows, is_custom_product=True), "kernel", "product"), "kernel")
+    return [(row, min(rivals[row["product"]], key=distance)) for row in custom if row["product"] in rivals]

@@ -1,13 +1,28 @@
 """Loads the SQL files of this folder, in which `$name` stands for a fragment of SQL."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from string import Template
 
 
+def template(name: str) -> Template:
+    return Template(Path(__file__).with_name(f"{name}.sql").read_text("utf-8"))
+
+
 def load(name: str, /, **fragments: object) -> str:
-    return Template(Path(__file__).with_name(f"{name}.sql").read_text("utf-8")).substitute(fragments)
+    """The file's SQL with the fragments filled in. The items of a list or tuple are joined by commas."""
+    return template(name).substitute(
+        {key: ", ".join(one) if isinstance(one, list | tuple) else one for key, one in fragments.items()}
+    )
 
 
-def literal(text: str) -> str:
-    """Quotes text for a view's definition, which takes no parameters."""
-    return "'{}'".format(text.replace("'", "''"))
+def literal(value: object) -> str:
+    """A value as SQL, for a view's definition, which takes no parameters."""
+    if isinstance(value, str):
+        return "'{}'".format(value.replace("'", "''"))
+    return "NULL" if value is None else str(value)
+
+
+def one_of(values: Iterable[object]) -> str:
+    """The right side of an IN, which may not be empty."""
+    return f"({', '.join(map(literal, values)) or 'NULL'})"

@@ -1,4 +1,4 @@
--- Ranks the rows of `_scored`. docs/results.md describes the views `best` and `saturation`.
+-- Ranks the rows of `_scored`. docs/results.md has the rules in words.
 
 -- A wrong answer bars a point for good, and a failure bars it in that run.
 CREATE TABLE _barred AS
@@ -30,51 +30,44 @@ FROM totals LEFT JOIN (
 
 -- One search may have several problems that differ only in a tuning axis. Those stay apart.
 CREATE TABLE _split AS
-SELECT DISTINCT hash(task, conditions) FROM _scored WHERE $has_search AND speed IS NOT NULL
+SELECT DISTINCT hash(task, conditions) FROM _scored WHERE problem_id IS NOT NULL AND speed IS NOT NULL
 GROUP BY run_id, task, conditions HAVING min(problem_id) < max(problem_id);
 
--- The chosen rows. One that `counts` is its point's median row. Rows compete within a `problem`.
+-- The chosen rows. One that `is_median` is its point's median row. Rows compete within a `problem`.
 CREATE VIEW _ranked AS
-SELECT *, (speed = median_speed AND (turns = 0 OR turn > 0)) IS TRUE AS counts,
-    (task, conditions, if($has_search AND hash(task, conditions) IN (FROM _split), problem_id, NULL)) AS problem
+SELECT *, (speed = median_speed AND (turns = 0 OR turn > 0)) IS TRUE AS is_median,
+    (task, conditions, if(hash(task, conditions) IN (FROM _split), problem_id, NULL)) AS problem
 FROM _scored LEFT JOIN _points USING (point_key) WHERE is_chosen;
 
-CREATE TABLE _searches AS $searches;
+-- For each problem of a search: its winner's gain over the default, and the points that tie with it.
+CREATE VIEW _searches AS
+WITH scatters AS (
+    -- From the median deviation, which one stray value does not widen. The factors make it a standard
+    -- deviation, and then that of a median.
+    SELECT point_key, 1.4826 * 1.2533 * mad(speed) / median(speed) * count(*) / (count(*) - 1) AS scatter
+    FROM _competing WHERE turn > 0 GROUP BY point_key HAVING count(*) >= $turns),
+points AS (
+    SELECT DISTINCT ON (point_key, problem_id) *, $place AS place
+    FROM _ranked LEFT JOIN scatters USING (point_key) WHERE is_median AND problem_id IS NOT NULL
+    ORDER BY place),
+rivals AS (
+    SELECT *, arg_min(struct_pack(point_id, speed, turns), place) OVER same_problem AS winner,
+        avg(scatter) OVER same_problem AS noise_of_turns
+    FROM points WINDOW same_problem AS (PARTITION BY problem, problem_id))
+SELECT problem, problem_id, winner.point_id, winner.turns >= $turns AS confirmed,
+    winner.speed / max(speed) FILTER (is_default) - 1 AS gain,
+    list(config ORDER BY place) FILTER (
+        point_id <> winner.point_id AND turns >= $turns AND 1 - speed / winner.speed <= greatest(
+            $min_gap, $standard_errors * noise_of_turns * sqrt(1 / turns + 1 / winner.turns))) AS ties
+FROM rivals GROUP BY problem, problem_id, winner;
 
 -- The best row of each problem. Only the rows that tie for a top score are sorted.
 CREATE VIEW _winners AS
-WITH counted AS NOT MATERIALIZED (FROM _ranked WHERE counts),
+WITH medians AS NOT MATERIALIZED (FROM _ranked WHERE is_median),
 firsts AS (
-    FROM counted
-    WHERE hash(problem, ($score)) IN (SELECT hash(problem, min(($score))) FROM counted GROUP BY problem)
+    FROM medians
+    WHERE hash(problem, ($score)) IN (SELECT hash(problem, min(($score))) FROM medians GROUP BY problem)
     QUALIFY row_number() OVER (PARTITION BY problem ORDER BY $place) = 1)
 -- Zero-filled operands win only where the problem never ran on random ones.
 FROM firsts LEFT JOIN _searches USING (problem, problem_id, point_id)
 QUALIFY NOT on_zeros OR bool_and(on_zeros) OVER (PARTITION BY task);
-
-CREATE VIEW best AS
-SELECT gpu_name, workload, instruction, shape, input_type, accumulate_type,
-    tflops, fma_per_clk_per_sm, fraction_of_peak, bytes_per_clk_per_sm,
-    warps_per_block, blocks_per_sm, warps_per_sm, ilp, operands, tile, stages, cluster,
-    fill, mode, params, sweep, run_id, point_id, time_us, cache, output_type, grid_blocks, iterations,
-    CASE WHEN whole THEN 'time' ELSE 'work per cycle' END AS ranked_by, verified, flags,
-    label, m, n, k, $gemm_form, split_k, swap, multicast, prefetch, smem_padding,
-    gb_per_s, fraction_of_roof, bound, config, gain, ties, confirmed, split_in, overlap
-FROM _winners WHERE status = 'ok'
-ORDER BY gpu_name, workload, instruction, input_type, accumulate_type, m, n, k, on_zeros, is_warm, problem;
-
-CREATE VIEW saturation AS
-WITH measured AS NOT MATERIALIZED (
-    FROM _ranked WHERE counts AND status = 'ok' AND rate_column = 'fma_per_clk_per_sm' AND NOT whole),
-tops AS (
-    SELECT gpu_name, instruction, shape, input_type, accumulate_type, operands, unverified,
-        max(fma_per_clk_per_sm) AS best_fma_per_clk_per_sm
-    FROM measured GROUP BY ALL)
-SELECT DISTINCT ON (gpu_name, instruction, shape, input_type, accumulate_type, operands)
-    gpu_name, instruction, shape, input_type, accumulate_type, operands, warps_per_sm, ilp,
-    fma_per_clk_per_sm, best_fma_per_clk_per_sm, fraction_of_peak,
-    warps_per_block, blocks_per_sm, run_id, point_id
-FROM measured NATURAL JOIN tops
-WHERE fma_per_clk_per_sm >= $saturated * best_fma_per_clk_per_sm
-ORDER BY gpu_name, instruction, input_type, accumulate_type, m, n, k, operands, unverified,
-    warps_per_sm * ilp, warps_per_sm, fma_per_clk_per_sm DESC, point_id, run_id;

@@ -1,8 +1,11 @@
--- Judges each reading of side B in one slice against two norms: that of B's own cards, and that of side A,
--- the baseline. Adds each card's worst point and its faults to two tables.
-CREATE OR REPLACE VIEW rated AS FROM readings WHERE status = 'ok' AND rate IS NOT NULL;
+-- Judges each of side B's `medians` in one slice against two norms: that of B's own cards, and that of
+-- side A, the baseline. Adds each card's worst point and its faults to two tables.
+CREATE TABLE IF NOT EXISTS worst_points (gpu_uuid UBIGINT, is_baseline BOOL, points BIGINT,
+    worst STRUCT(level INT, loss DOUBLE, row_id BIGINT, rate DOUBLE, work DOUBLE, clock DOUBLE, sms DOUBLE));
+CREATE TABLE IF NOT EXISTS faults (gpu_uuid UBIGINT, points BIGINT, bad BIGINT, wrong BIGINT, row_id BIGINT);
+CREATE OR REPLACE VIEW rated AS FROM medians WHERE status = 'ok' AND rate IS NOT NULL;
 
-INSERT INTO standings BY NAME
+INSERT INTO worst_points BY NAME
 -- No fault makes a card fast. So the norm is the median of the fastest cards, down to the first gap of more
 -- than the threshold, and no further than twice that.
 WITH floors AS (
@@ -22,19 +25,19 @@ norms AS (
 ratios AS (
     SELECT one.gpu_uuid, norm.side = 'a' AS is_baseline, norm.side = 'a' OR cards >= $min_cards AS is_enough,
         one.rate / norm.rate AS ratio, sqrt(one.noise ** 2 + norm.noise ** 2) AS joint_noise,
-        -- Sound cards that scatter widen the threshold as noise does. Twice the threshold is always slow.
-        greatest(least(uncertainty(joint_noise, one.whole, norm.time_us), 2 * $threshold),
+        -- Good cards that scatter widen the threshold as noise does. Twice the threshold is always slow.
+        greatest(least(uncertainty(joint_noise, one.by_time, norm.time_us), 2 * $threshold),
             least(4 * scatter, 1.5 * $threshold)) AS margin,
         greatest(severity(1 - ratio, $threshold, margin), (joint_noise > $threshold)::INTEGER) AS level,
-        {level: level, loss: 1 - ratio, place: one.place, rate: ratio, work: one.work / norm.work,
-            clock: one.clock / norm.clock, sms: one.sms / norm.sms} AS standing
+        {level: level, loss: 1 - ratio, row_id: one.row_id, rate: ratio, work: one.work / norm.work,
+            clock: one.clock / norm.clock, sms: one.sms / norm.sms} AS outcome
     FROM rated one JOIN norms norm USING (point, gpu_name) WHERE one.side = 'b')
-SELECT gpu_uuid, is_baseline, count(*) FILTER (is_enough) AS points, max(standing) AS worst FROM ratios GROUP BY ALL;
+SELECT gpu_uuid, is_baseline, count(*) FILTER (is_enough) AS points, max(outcome) AS worst FROM ratios GROUP BY ALL;
 
 -- That a point cannot run is a fault only if another card of the model measured it.
 INSERT INTO faults BY NAME
 SELECT gpu_uuid, count(DISTINCT point) FILTER (status = 'ok') AS points, count(*) FILTER (is_fault) AS bad,
-    count(*) FILTER (is_fault AND NOT verified) AS wrong, min(place) FILTER (is_fault) AS place
+    count(*) FILTER (is_fault AND NOT verified) AS wrong, min(row_id) FILTER (is_fault) AS row_id
 FROM (
     SELECT *, status IN ('rejected', 'failed')
         OR status <> 'ok' AND (point, gpu_name) IN (SELECT point, gpu_name FROM rated) AS is_fault

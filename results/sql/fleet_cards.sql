@@ -2,21 +2,21 @@
 WITH counts AS (
     SELECT gpu_uuid, any_value(host) AS host, any_value(gpu_name) AS gpu_name, count(*) AS rows,
         count(*) FILTER (status = 'ok' AND verified IS NOT TRUE) AS unverified,
-        arg_min(coalesce(reason, ''), place) FILTER ($is_bug) AS bug,
-        arg_min(status || ': ' || coalesce(reason, ''), place) FILTER (status <> 'ok') AS first_lacking
+        arg_min(coalesce(reason, ''), row_id) FILTER ($is_bug) AS bug,
+        arg_min(status || ': ' || coalesce(reason, ''), row_id) FILTER (status <> 'ok') AS first_lacking
     FROM rows WHERE side = 'b' GROUP BY gpu_uuid),
 first_faults AS (
-    SELECT gpu_uuid AS card, sum(points) AS points, sum(bad) AS bad, sum(wrong) AS wrong, min(place) AS place
+    SELECT gpu_uuid AS card, sum(points) AS points, sum(bad) AS bad, sum(wrong) AS wrong, min(row_id) AS row_id
     FROM faults GROUP BY ALL),
 worsts AS (
-    SELECT gpu_uuid AS card, is_baseline, sum(points) AS points, unnest(max(worst)) FROM standings GROUP BY gpu_uuid, is_baseline),
+    SELECT gpu_uuid AS card, is_baseline, sum(points) AS points, unnest(max(worst)) FROM worst_points GROUP BY gpu_uuid, is_baseline),
 described AS (
     SELECT card, is_baseline, struct_pack(points, level, worsts.rate, worsts.work, worsts.clock, throttle_reasons,
-        cause := cause(worsts.rate, worsts.work, worsts.clock, worsts.sms), point := struct_pack($point_columns)) AS standing
-    FROM worsts JOIN rows USING (place))
+        cause := cause(worsts.rate, worsts.work, worsts.clock, worsts.sms), point := struct_pack($point_columns)) AS outcome
+    FROM worsts JOIN rows USING (row_id))
 SELECT counts.*, coalesce(points, 0) AS points, bad, wrong, status AS fault_status, reason AS fault_reason,
-    peers.standing AS peers, baseline.standing AS baseline
+    peers.outcome AS peers, baseline.outcome AS baseline
 FROM counts
-LEFT JOIN first_faults ON first_faults.card = hash(counts.gpu_uuid) LEFT JOIN rows USING (place)
+LEFT JOIN first_faults ON first_faults.card = hash(counts.gpu_uuid) LEFT JOIN rows USING (row_id)
 LEFT JOIN described peers ON peers.card = hash(counts.gpu_uuid) AND NOT peers.is_baseline
 LEFT JOIN described baseline ON baseline.card = hash(counts.gpu_uuid) AND baseline.is_baseline

@@ -1,8 +1,8 @@
 -- The rule that `compare` and `fleet` share. A change is a fraction of the earlier or normal value.
 
--- The loss that noise, or the jitter of a whole launch, could explain.
-CREATE MACRO uncertainty(noise, whole, time_us) AS
-    greatest(3 * noise, if(whole, $launch_jitter_us / time_us, 0));
+-- The loss that noise, or a launch's jitter, could explain. Between healthy runs that is 0.25 µs.
+CREATE MACRO uncertainty(noise, by_time, time_us) AS
+    greatest(3 * noise, if(by_time, 0.25 / time_us, 0));
 
 -- 2: the loss is over the threshold and the uncertainty. 0: it is within the threshold, which uncertainty
 -- may widen by half. 1: it lies between, and cannot be judged.

@@ -1,10 +1,10 @@
 -- What a verdict needs of each row that a real GPU wrote. Only an `ok` row has measures.
 SELECT $columns, coalesce(sass_hash, kernel_name) AS sass_hash,
     nullif(tflops, 0) AS tflops, nullif(time_us, 0) AS time_us, clock, sms, work,
-    if(whole, speed, coalesce(nullif(tflops, 0), speed * sms * clock, speed)) AS rate,
-    if(whole, speed / clock, speed * coalesce(sms, 1)) AS per_cycle,
+    if(by_time, speed, coalesce(nullif(tflops, 0), speed * sms * clock, speed)) AS rate,
+    if(by_time, speed / clock, speed * coalesce(sms, 1)) AS per_cycle,
     -- Whether its rate moves with the clock. That of a kernel that waits for memory need not.
-    if(whole, bound = 'compute', operands IS DISTINCT FROM 'global') IS TRUE AS follows_clock,
+    if(by_time, bound = 'compute', operands IS DISTINCT FROM 'global') IS TRUE AS follows_clock,
     -- The standard error of its time. A disturbance only adds time, so a slow stray sample is no noise.
     least(coalesce(noise, 0) / sqrt(greatest(len(samples_us), 1)),
         if(len(samples_us) > 2, 1 - list_min(samples_us) / nullif(time_us, 0), NULL)) AS noise

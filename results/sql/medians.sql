@@ -1,10 +1,10 @@
--- Makes the view `$name`: a reading for each value of `$keys` in `$rows`. It has the rows' medians, and the
+-- Makes the view `$name`: one row for each value of `$keys` in `$rows`. It has their medians, and the
 -- rest from the first row of the worst status, so that no failure is outvoted. Lone rows pass straight through.
 CREATE OR REPLACE TABLE ${name}_pooled AS
 WITH several AS MATERIALIZED (SELECT $keys FROM $rows GROUP BY ALL HAVING count(*) > 1),
 pool AS (
-    SELECT arg_min(place, (list_position(['rejected', 'failed', 'ok', 'infeasible', 'unsupported'], status), place)) AS place,
-        median(COLUMNS($measures)),
+    SELECT arg_min(row_id, (list_position(['rejected', 'failed', 'ok', 'infeasible', 'unsupported'], status), row_id)) AS row_id,
+        median(COLUMNS('^($measures)$$')),
         -- The standard error of the repeats, from a deviation that one outlier does not move, but a slow third does.
         greatest(1.4826 * mad(steady), median(steady) - quantile_disc(steady, 0.34)) / median(steady) / sqrt(count(steady)) AS scatter,
         min(gpu_uuid) FILTER (status = 'ok') = max(gpu_uuid) FILTER (status = 'ok') AS is_one_card,
@@ -14,7 +14,7 @@ pool AS (
 SELECT lead.* REPLACE ($medians, greatest(pool.noise, scatter) AS noise,
     if(is_one_card OR status <> 'ok', gpu_uuid, NULL) AS gpu_uuid,
     if(status = 'ok', nullif(pool.verified, false), lead.verified) AS verified)
-FROM $rows lead JOIN pool USING (place);
+FROM $rows lead JOIN pool USING (row_id);
 
 CREATE OR REPLACE VIEW $name AS
 FROM $rows ANTI JOIN ${name}_pooled USING ($keys) UNION ALL FROM ${name}_pooled;

@@ -1,3 +1,5 @@
+CREATE VIEW pairs AS FROM $pairs;
+
 -- A shift is a loss of over the time threshold, whatever its cause, that most pairs of a group share.
 -- The groups are all pairs, and those of one instruction, one card or one point.
 CREATE TABLE shifts AS
@@ -15,6 +17,13 @@ SELECT pairs.* REPLACE (
     found AS shift, if(found IS NULL, verdict, 'slower') AS verdict, fails OR found IS NOT NULL AS fails,
     unjudged AND found IS NULL AS unjudged, if(found IS NULL OR verdict = 'slower', cause, factors) AS cause)
 FROM pairs LEFT JOIN (
-    SELECT place_b, place_a, arg_max(shift, (shifts.pairs, -total, scope IS NULL, shift)) AS found
-    FROM (SELECT place_b, place_a, unnest([0, kind, gpu_uuid_b, point]) AS shift FROM pairs WHERE change < -$time)
-    JOIN shifts USING (shift) GROUP BY ALL) USING (place_b, place_a);
+    SELECT row_id_b, row_id_a, arg_max(shift, (shifts.pairs, -total, scope IS NULL, shift)) AS found
+    FROM (SELECT row_id_b, row_id_a, unnest([0, kind, gpu_uuid_b, point]) AS shift FROM pairs WHERE change < -$time)
+    JOIN shifts USING (shift) GROUP BY ALL) USING (row_id_b, row_id_a);
+
+-- The largest shifts, each with one of its rows.
+CREATE VIEW largest_shifts AS
+SELECT one.*, scope, total, rows.* EXCLUDE (row_id) FROM (
+    SELECT shift, count(*) AS pairs, avg(change) AS change, mode(factors) AS factors, min(row_id_b) AS row_id
+    FROM shifted WHERE shift IS NOT NULL GROUP BY ALL) one
+JOIN shifts USING (shift) JOIN rows USING (row_id) ORDER BY one.pairs DESC, row_id LIMIT 20;

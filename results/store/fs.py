@@ -6,7 +6,7 @@ import resource
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import copy_context
 from dataclasses import dataclass
 from functools import cache
@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 R = TypeVar("R")
 
-PATIENCE_S = 120.0  # for which a driver outlasts a bucket that is away
-_REQUESTS_AT_ONCE = 16
+MAX_OUTAGE_S = 120.0  # for which a driver outlasts a bucket that is away
+_THREADS = 16
 # pyarrow raises a plain OSError for a bucket's every answer, so only its text tells a refusal from an outage.
 _OUTAGE = re.compile("AWS Error (?!ACCESS_DENIED|NO_SUCH_BUCKET|INVALID_ACCESS_KEY|SIGNATURE_DOES_NOT)")
 
@@ -53,13 +53,11 @@ class BucketPath:
 
     @property
     def fs(self) -> Any:
-        return _file_system(self.bucket, frozenset(i for i in os.environ.items() if i[0].startswith("AWS_")))
+        settings = frozenset(item for item in os.environ.items() if item[0].startswith("AWS_"))
+        return _file_system(self.bucket, settings)
 
     def exists(self) -> bool:
         return self.fs.get_file_info(self.key).type.name != "NotFound"
-
-    def mkdir(self, *, parents: bool = False, exist_ok: bool = False) -> None:
-        """A prefix is there as soon as an object has it."""
 
     def read_bytes(self) -> bytes:
         while True:
@@ -74,11 +72,11 @@ class BucketPath:
             file.write(data)
 
     def replace(self, target: "Folder") -> None:
-        """A copy within the bucket, which appears whole, and then a deletion."""
+        """Copies the object within the bucket, which is atomic, and then deletes it."""
         self.fs.move(self.key, str(target).removeprefix("s3://"))
 
     def unlink(self, *, missing_ok: bool = False) -> None:
-        with suppress(*[FileNotFoundError] * missing_ok):
+        with suppress(FileNotFoundError) if missing_ok else nullcontext():
             self.fs.delete_file(self.key)
 
 
@@ -94,7 +92,7 @@ class Entry:
 
 
 def expanded(name: str | Path) -> Path:
-    """With `~` as a shell takes it. pathlib raises for a `~name` that is no user's."""
+    """Expands `~` as a shell does. pathlib raises for a `~name` that is no user's."""
     return Path(os.path.expanduser(name))  # noqa: PTH111
 
 
@@ -116,14 +114,14 @@ def entries(folder: Folder) -> list[Entry]:
 
 
 def open_file(path: Folder) -> "pa.NativeFile":
-    """pyarrow is never handed a local name to interpret: it takes `runs-07:05/...` for a URI."""
+    """Opens a file for pyarrow, which by itself would take a name like `runs-07:05/...` for a URI."""
     import pyarrow as pa
 
     return path.fs.open_input_file(path.key) if isinstance(path, BucketPath) else pa.OSFile(os.fsencode(path))
 
 
 def put(path: Folder, data: bytes, draft: str) -> None:
-    """The file appears whole or not at all. A bucket sees to that itself; a disk needs a draft beside it."""
+    """Writes a file atomically. A bucket does that itself, and a disk needs a draft beside the file."""
     if isinstance(path, BucketPath):
         return path.write_bytes(data)
     try:
@@ -137,11 +135,11 @@ def put(path: Folder, data: bytes, draft: str) -> None:
             path.with_name(draft).unlink()
 
 
-def thread_map(work: Callable[[T], R], items: Iterable[T], *, remote: bool = True) -> list[R]:
-    """Maps in threads: many for requests to a bucket, which mostly wait, and else one for each core."""
+def thread_map(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Maps in many threads, since requests to a bucket mostly wait."""
     if has_address_limit():
         return list(map(work, items))
-    with ThreadPoolExecutor(_REQUESTS_AT_ONCE if remote else min(os.cpu_count() or 1, 8)) as pool:
+    with ThreadPoolExecutor(_THREADS) as pool:
         futures = [pool.submit(copy_context().run, work, item) for item in items]
         return [future.result() for future in futures]
 
@@ -151,13 +149,14 @@ def has_address_limit() -> bool:
     return resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY
 
 
-def with_retries(work: Callable[[], R], patience_s: float | None = None) -> R:
-    """Does the work again for as long as a bucket is away, so it must be safe to repeat."""
-    deadline = time.monotonic() + (PATIENCE_S if patience_s is None else patience_s)
+def with_retries(work: Callable[[], R], max_outage_s: float = MAX_OUTAGE_S) -> R:
+    """Does the work again for as long as a bucket is away, so the work must be safe to repeat."""
+    deadline = None
     while True:
         try:
             return work()
         except (OSError, Unavailable) as error:
+            deadline = deadline or time.monotonic() + max_outage_s
             if not _OUTAGE.search(str(error)) or time.monotonic() >= deadline:
                 raise
         time.sleep(0.5)
@@ -175,7 +174,7 @@ def io_errors(action: str, kind: type[Unavailable] = Unavailable) -> Iterator[No
 
 @cache
 def _file_system(bucket: BucketPath, _settings: frozenset[tuple[str, str]]) -> Any:
-    """One for each bucket and state of the AWS_* variables, which pyarrow reads when it makes one."""
+    """A client for each bucket and state of the AWS_* variables, which pyarrow reads when it makes one."""
     from pyarrow.fs import FileSystem  # pyright: ignore[reportPrivateImportUsage]
 
     # A delayed open makes a small file one request, of which a killed process leaves no half.

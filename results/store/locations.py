@@ -1,4 +1,4 @@
-"""From what a user calls a store to its folders: whether it can be written to, and which runs it holds."""
+"""From a store's name to its folders: whether it can be written to, and which runs it holds."""
 
 import os
 import re
@@ -7,43 +7,78 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ...kernels.errors import BadInput
+from ...kernels.errors import BadInput, Unavailable
 from .fs import BucketPath, Entry, Folder, entries, expanded, io_errors, thread_map
 from .lock import is_record
-from .manifest import MANIFEST_NAME
+from .manifest import MANIFEST_NAME, declared_version
 from .part import is_part, warn
+from .schema import SCHEMA_VERSION
 
 Store = str | Folder | Sequence[str | Folder]  # several are read together
 
-_NESTING = 3  # how many folders deep a store within a store is looked for
-
-
-def folders(store: Store) -> list[Folder]:
-    if not (names := _names(store)):
-        raise BadInput("no store was named")
-    return [_folder(name) for name in names]
+BUILTIN = Path(__file__).parents[1] / "builtin"
+_MAX_NESTING = 3  # how many folders deep a store within a store is looked for
 
 
 def named(store: Store) -> str:
     return ", ".join(map(str, _names(store)))
 
 
-def resolved(root: Folder) -> Folder:
-    return root.resolve() if isinstance(root, Path) else root
+def folders(store: Store) -> list[Folder]:
+    """Each store's folder, once. `builtin` is the package's data set, unless a folder here has that name."""
+    if not _names(store):
+        raise BadInput("no store was named")
+    return list({_resolved(root): root for root in map(_folder, _names(store))}.values())
+
+
+def locate(store: Store) -> Folder:
+    """The folder of exactly one store."""
+    first, *others = folders(store)
+    if others:
+        raise BadInput(f"a command that writes takes one --store, but got {named(store)}")
+    return first
+
+
+def writable(store: Store) -> Folder:
+    """The folder of a store that new rows may go into. Warns if they will lie beside older ones."""
+    root = locate(store)
+    check_writable(root)
+    with suppress(OSError, Unavailable):  # the store's other runs cannot keep this one out
+        oldest = [entry.path for entry in entries(root) if entry.is_dir][:16]  # ids sort by time
+        if any(version and version < SCHEMA_VERSION for version in thread_map(declared_version, oldest)):
+            warn_mixed(root)
+    return root
 
 
 def check_writable(root: Folder) -> None:
-    """Before a run begins. A bucket shows whether it takes writes only when it is given one."""
+    """Refuses a folder that takes no writes. A bucket shows that only when it is given one."""
     if isinstance(root, BucketPath):
         with io_errors(f"reach the store {root}"):
             if not (entries(root) or root.bucket.exists()):
                 raise BadInput(f"there is no bucket {root.bucket}; tcsweep does not make buckets")
         return
+    refuse_builtin(root)
     existing = next(path for path in (root, *root.absolute().parents) if os.path.exists(path))  # noqa: PTH110
     if not existing.is_dir():
         raise BadInput(f"the store {root} cannot be a folder, because {existing} is a file")
     if not os.access(existing, os.W_OK | os.X_OK):
         raise BadInput(f"cannot write to the store {root}: permission denied")
+
+
+def is_builtin(folder: Folder) -> bool:
+    return isinstance(folder, Path) and folder.resolve().is_relative_to(BUILTIN.resolve())
+
+
+def refuse_builtin(folder: Folder) -> None:
+    if is_builtin(folder):
+        raise BadInput("the store `builtin` is the package's own data set, and is read-only")
+
+
+def warn_mixed(root: Folder) -> None:
+    warn(
+        f"the store {root} mixes schema versions; tcsweep reads it whole, but pandas and DuckDB by "
+        f"themselves need `tcsweep upgrade {_option(root)}` first"
+    )
 
 
 def run_folders(root: Folder, beside: Sequence[Folder] = ()) -> list[Folder]:
@@ -56,32 +91,26 @@ def run_folders(root: Folder, beside: Sequence[Folder] = ()) -> list[Folder]:
         if not top and not (root.exists() if isinstance(root, BucketPath) else root.is_dir()):
             raise BadInput(f"there is no store at {root}; name one with --store, or try --store builtin")
     inner = [entry.path for entry in top if entry.is_dir and entry.path.name != "lost+found"]
-    held = dict(zip(inner, thread_map(_listing, inner), strict=True))
-    runs = [folder for folder in inner if _is_run(held[folder])]
+    listings = dict(zip(inner, thread_map(_listing, inner), strict=True))
+    runs = [folder for folder in inner if _is_run(listings[folder])]
     if not runs and _is_run(top):
-        raise BadInput(f"{root} is one run, not a store; use {_option(resolved(root).parent)}")
-    nested = [store for folder in inner for store in _stores_in(folder, held[folder], _NESTING)]
+        raise BadInput(f"{root} is one run, not a store; use {_option(_resolved(root).parent)}")
+    nested = [store for folder in inner for store in _stores_in(folder, listings[folder], _MAX_NESTING)]
     if not runs and nested:
         raise BadInput(f"the store {root} holds no runs, but has a store inside it; use {_option(nested[0])}")
     if not runs:
         raise BadInput(f"the store {root} holds no runs; make one with `tcsweep run quickstart`")
+
     for store in nested:
-        if resolved(store) not in map(resolved, beside):
+        if _resolved(store) not in map(_resolved, beside):
             advice = f"to read it, add {_option(store)}"
             warn(f"{store} is a store inside the store {root}, and is left out; {advice}")
-    strays = [entry for entry in top if is_part(entry)] + [
-        e for run in runs for e in held[run] if _is_stray(e)
-    ]
+    strays = [entry.path for entry in top if is_part(entry)]
+    strays += [entry.path for run in runs for entry in listings[run] if _is_stray(entry)]
     if strays:
-        more = f" (and {len(strays) - 1} more)" * (len(strays) > 1)
-        warn(
-            f"{strays[0].path}{more} is no run's part-*.parquet, and is left out; a plain reader may count it"
-        )
+        more = f" (and {len(strays) - 1} more)" if len(strays) > 1 else ""
+        warn(f"{strays[0]}{more} is no run's part-*.parquet, and is left out; a plain reader may count it")
     return runs
-
-
-def _option(store: Folder) -> str:
-    return shlex.join(["--store", str(store)])
 
 
 def _names(store: Store) -> list[str | Folder]:
@@ -98,13 +127,22 @@ def _folder(name: str | Folder) -> Folder:
             "AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_DEFAULT_REGION or AWS_ENDPOINT_URL"
         )
     if url := re.match("(?i)s3:/+(.*)", text):  # a Path has made one slash of the two
-        bucket, *prefix = [step for step in url[1].split("/") if step] or [""]
-        if not re.fullmatch(r"[\w.-]+", bucket, re.ASCII) or {".", ".."} & {bucket, *prefix}:
+        steps = [step for step in url[1].split("/") if step]
+        if not steps or not re.fullmatch(r"[\w.-]+", steps[0], re.ASCII) or {".", ".."} & set(steps):
             raise BadInput(f"{text} is no place in a bucket; write s3://BUCKET/PATH")
-        return BucketPath("/".join([bucket, *prefix]))
+        return BucketPath("/".join(steps))
     if re.match(r"[a-zA-Z][\w+.-]+://", text):
         raise BadInput(f"{text} cannot be a store: name a folder, or s3://BUCKET/PATH")
-    return expanded(text)
+    path = expanded(text)
+    return BUILTIN if path == Path("builtin") and not path.exists() else path
+
+
+def _resolved(root: Folder) -> Folder:
+    return root.resolve() if isinstance(root, Path) else root
+
+
+def _option(store: Folder) -> str:
+    return shlex.join(["--store", str(store)])
 
 
 def _listing(folder: Folder) -> list[Entry]:
@@ -112,18 +150,18 @@ def _listing(folder: Folder) -> list[Entry]:
         return entries(folder)
 
 
-def _is_run(held: list[Entry]) -> bool:
-    return any(entry.path.name == MANIFEST_NAME or is_part(entry) or is_record(entry) for entry in held)
+def _is_run(listing: list[Entry]) -> bool:
+    return any(entry.path.name == MANIFEST_NAME or is_part(entry) or is_record(entry) for entry in listing)
 
 
 def _is_stray(entry: Entry) -> bool:
     return entry.path.name.endswith(".parquet") and entry.path.name[0] not in "._" and not is_part(entry)
 
 
-def _stores_in(folder: Folder, held: list[Entry], depth: int) -> list[Folder]:
+def _stores_in(folder: Folder, listing: list[Entry], depth: int) -> list[Folder]:
     """The folder if it holds a run, or else the stores further down."""
     found = []
-    for entry in held:
+    for entry in listing:
         if entry.is_dir and depth and not entry.path.name.startswith("."):
             with suppress(OSError):
                 inside = entries(entry.path)

@@ -1,10 +1,11 @@
-"""One driver for each run, and what that driver says of itself.
+"""Lets one driver at a time write to a run, and stores the status that it reports.
 
 Each driver keeps a record, `_driver-NUMBER-TOKEN.json`, numbered after the one before it. The last record by
 name holds the run. A disk has a lock that dies with its process. A bucket has neither locks nor renames, so
 there the record is a lease, which lapses when it is no longer rewritten.
 """
 
+import fcntl
 import json
 import os
 import re
@@ -13,7 +14,7 @@ import socket
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -47,7 +48,7 @@ class Busy(Unavailable):
 
 
 @dataclass(frozen=True)
-class Status:
+class DriverStatus:
     """A driver's record."""
 
     state: State = "waiting"
@@ -66,20 +67,20 @@ class Status:
         return self.state in ("waiting", "running")
 
 
-class Driver:
-    """The hold on a run that `sole_driver` gives."""
+class WriteLock:
+    """The sole right to write to a run, which `sole_driver` gives."""
 
     def __init__(self, run_dir: Folder, name: str) -> None:
         self._run_dir, self._name = run_dir, name
         lease_s = float(os.environ.get("TCSWEEP_LEASE_S", LEASE_S))
-        self._status = Status(
+        self._status = DriverStatus(
             host=socket.gethostname(), pid=os.getpid(), pid_space=_pid_space(), lease_s=lease_s
         )
         self._wake = threading.Event()
         self._leaving = False
 
     def publish(self, **values: Any) -> None:
-        """Sets fields of the `Status`. The next heartbeat stores them, and a new state brings it forward."""
+        """Sets fields of the status. The next heartbeat stores them, and a new state brings it forward."""
         before, self._status = self._status, replace(self._status, **values)
         if (before.state, before.job) != (self._status.state, self._status.job):
             self._wake.set()
@@ -91,10 +92,15 @@ class Driver:
         before it reads the parts. So a driver that passed the check and then stalled has nothing to copy.
         """
         if isinstance(path, Path):
-            return put(path, data, draft)
+            put(path, data, draft)
+        else:
+            with_retries(lambda: self._put_fenced(path, data, draft))
+
+    def _put_fenced(self, path: BucketPath, data: bytes, draft: str) -> None:
         fenced = path.parent / f"{self._name.removesuffix('.json')}{draft}"
         fenced.write_bytes(data)
-        if (holder := self._holder()) != self._name:
+        holder = self._holder()
+        if holder != self._name:
             fenced.unlink(missing_ok=True)
             cause = "another driver has taken it over" if holder else "its folder was deleted"
             raise Replaced(f"this driver may no longer write to {self._run_dir}: {cause}")
@@ -103,7 +109,7 @@ class Driver:
     def _holder(self) -> str | None:
         return max((record.path.name for record in _records(self._run_dir)), default=None)
 
-    def _store(self, status: Status) -> None:
+    def _store(self, status: DriverStatus) -> None:
         record = json.dumps(vars(status) | {"renewed_at": time.time()}, indent=2)
         put(self._run_dir / self._name, record.encode(), "_driver.tmp")
 
@@ -150,7 +156,7 @@ class Driver:
 
 
 @contextmanager
-def sole_driver(run_dir: Folder, *, upkeep: bool = False) -> Iterator[Driver]:
+def sole_driver(run_dir: Folder, *, upkeep: bool = False) -> Iterator[WriteLock]:
     """Holds the run, and makes its folder if it is new. A hold for `upkeep` is no part of the run's state."""
     with_retries(lambda: refuse_newer(run_dir))
     with ExitStack() as stack:
@@ -159,26 +165,26 @@ def sole_driver(run_dir: Folder, *, upkeep: bool = False) -> Iterator[Driver]:
                 stack.enter_context(_locked(run_dir))
             records = with_retries(lambda: _vacated(run_dir))
             number = int(records[-1].path.name.split("-")[1]) + 1 if records else 1
-            driver = Driver(run_dir, f"_driver-{number:06d}-{secrets.token_hex(4)}{'-upkeep' * upkeep}.json")
-            with_retries(driver._take_over)
-        stack.enter_context(driver._beating())
-        yield driver
+            suffix = "-upkeep" if upkeep else ""
+            lock = WriteLock(run_dir, f"_driver-{number:06d}-{secrets.token_hex(4)}{suffix}.json")
+            with_retries(lock._take_over)
+        with lock._beating():
+            yield lock
 
 
-def status(run_dir: Folder) -> Status | None:
+def status(run_dir: Folder) -> DriverStatus | None:
     """What the run's last driver said, or `lost` if it went without a word. None without a record."""
     with io_errors(f"read {run_dir}"):
         records = [record for record in _records(run_dir) if "-upkeep" not in record.path.name]
-        if not records:  # version 0.1 kept none
-            return Status("running") if isinstance(run_dir, Path) and _is_locked(run_dir) else None
+        if not records:
+            return None
         said = _read(records[-1])
         if said.exit_code is not None:
             return said
         if _is_locked(run_dir) if isinstance(run_dir, Path) else _is_leased(records[-1], said):
             return said
-        if _read(records[-1]) != said:  # it ended, or spoke, while we looked
-            return _read(records[-1])
-        return replace(said, state="lost", eta_s=None)
+        again = _read(records[-1])  # it may have ended, or spoken, in the meantime
+        return again if again != said else replace(said, state="lost", eta_s=None)
 
 
 def is_record(entry: Entry) -> bool:
@@ -189,12 +195,12 @@ def _records(run_dir: Folder) -> list[Entry]:
     return [entry for entry in entries(run_dir) if is_record(entry)]
 
 
-def _read(record: Entry) -> Status:
+def _read(record: Entry) -> DriverStatus:
     try:
         data = json.loads(record.path.read_bytes())
-        return Status(**{key.name: data[key.name] for key in fields(Status) if key.name in data})
+        return DriverStatus(**{key.name: data[key.name] for key in fields(DriverStatus) if key.name in data})
     except (ValueError, TypeError):
-        return Status()  # a damaged record lapses like any other
+        return DriverStatus()  # a damaged record lapses like any other
 
 
 def _vacated(run_dir: Folder) -> list[Entry]:
@@ -206,7 +212,8 @@ def _vacated(run_dir: Folder) -> list[Entry]:
     began, told = time.monotonic(), False
     while said.exit_code is None and not _has_died(said):
         # Some beats are always awaited, so that a wrong clock here cannot unseat a live driver.
-        if (watched_s := time.monotonic() - began) > 3 * said.lease_s / _BEATS:
+        watched_s = time.monotonic() - began
+        if watched_s > 3 * said.lease_s / _BEATS:
             if watched_s > said.lease_s or not _is_leased(records[-1], said):
                 break
             if not told:
@@ -214,17 +221,18 @@ def _vacated(run_dir: Folder) -> list[Entry]:
                 told = True
         time.sleep(said.lease_s / _BEATS / 6)
         before, records = said, _records(run_dir)
-        if (said := _read(records[-1])) != before and said.exit_code is None:
+        said = _read(records[-1])
+        if said != before and said.exit_code is None:
             raise Busy(run_dir)
     return records
 
 
-def _is_leased(record: Entry, said: Status) -> bool:
+def _is_leased(record: Entry, said: DriverStatus) -> bool:
     return time.time() - record.modified < said.lease_s and not _has_died(said)
 
 
-def _has_died(said: Status) -> bool:
-    """Known only of a driver on this machine, whose successor need not wait."""
+def _has_died(said: DriverStatus) -> bool:
+    """Whether the driver ran on this machine and its process is gone. Its successor then need not wait."""
     import psutil
 
     if said.pid_space is None or said.pid_space != _pid_space():
@@ -241,28 +249,21 @@ def _pid_space() -> str | None:
         return f"{boot} {Path('/proc/self/ns/pid').readlink()} {socket.gethostname()}"
 
 
-@contextmanager
-def _locked(run_dir: Path) -> Iterator[None]:
+def _locked(run_dir: Path) -> AbstractContextManager[object]:
     from filelock import FileLock, Timeout
 
     run_dir.mkdir(parents=True, exist_ok=True)
     lock = FileLock(run_dir / _LOCK_NAME, timeout=0.25)  # `_is_locked` holds it for an instant
     try:
-        lock.acquire()
+        return lock.acquire()
     except Timeout:
         raise Busy(run_dir) from None
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def _is_locked(run_dir: Path) -> bool:
-    """Asks without filelock, which would write to a store that is only being read."""
+    """Tests the lock without filelock, which would write to a store that is only being read."""
     try:
         with (run_dir / _LOCK_NAME).open("rb") as file:
-            import fcntl
-
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
         return True

@@ -4,23 +4,19 @@ import json
 import secrets
 from dataclasses import asdict, dataclass, field, fields
 from datetime import datetime
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Protocol, Self
 
 from ...kernels.errors import BadInput
 from ...sweeps.spec import stored_spec
-from .fs import Folder, io_errors, put, with_retries
+from .fs import Folder, io_errors, put
 from .part import part_files, valid_parts
 from .schema import SCHEMA_VERSION, check_version
-
-if TYPE_CHECKING:
-    from .lock import Driver
 
 MANIFEST_NAME = "_manifest.json"
 
 
 def new_run_id(now: datetime) -> str:
-    """Sorts by time, and differs between two runs that begin in the same second."""
+    """An id that sorts by time, and differs between two runs that begin in the same second."""
     return f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
 
 
@@ -30,6 +26,12 @@ def unopened_card(
     """An entry of `Manifest.unopened`. Where a bug in tcsweep is the reason, the card is not to blame."""
     entry = {"host": host, "reason": reason, "gpu_uuid": gpu_uuid, "gpu_name": gpu_name}
     return entry | {"flags": ["internal_error"]} if bug else entry
+
+
+class FileWriter(Protocol):
+    """What a manifest needs of a `WriteLock`."""
+
+    def put(self, path: Folder, data: bytes, draft: str) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -52,18 +54,29 @@ class Manifest:
 
     @classmethod
     def read(cls, run_dir: Folder) -> Self:
-        data = _data(run_dir)
-        check_version(data.get("schema_version"), run_dir)
+        data = current_data(run_dir)
         try:
-            data["spec"] = stored_spec(data.get("spec") or {}, data.get("schema_version", 1))
             return cls(**{key.name: data[key.name] for key in fields(cls) if key.name in data})
         except TypeError as error:
             raise _unreadable(run_dir, error) from error
 
-    def write(self, run_dir: Folder, driver: "Driver | None" = None) -> None:
-        store = driver.put if driver else put
-        data = json.dumps(asdict(self), indent=2).encode()
-        with_retries(lambda: store(_path(run_dir), data, f"{MANIFEST_NAME}.tmp"))
+    def write(self, run_dir: Folder, lock: FileWriter | None = None) -> None:
+        write_data(run_dir, asdict(self), lock)
+
+
+def current_data(run_dir: Folder) -> dict[str, Any]:
+    """The manifest's JSON, with its spec as this version would write it."""
+    data = _data(run_dir)
+    check_version(data.get("schema_version"), run_dir)
+    try:
+        return data | {"spec": stored_spec(data.get("spec") or {}, data.get("schema_version", 1))}
+    except TypeError as error:
+        raise _unreadable(run_dir, error) from error
+
+
+def write_data(run_dir: Folder, data: dict[str, Any], lock: FileWriter | None) -> None:
+    write = lock.put if lock else put
+    write(run_dir / MANIFEST_NAME, json.dumps(data, indent=2).encode(), f"{MANIFEST_NAME}.tmp")
 
 
 def declared_version(run_dir: Folder) -> int | None:
@@ -76,22 +89,18 @@ def declared_version(run_dir: Folder) -> int | None:
 
 
 def refuse_newer(run_dir: Folder) -> None:
-    """The parts are asked too, since a later release may have resumed the run."""
+    """Refuses a run of a newer schema. Its parts are asked too: a later release may have resumed it."""
     check_version(declared_version(run_dir), run_dir)
     valid_parts(part_files(run_dir), quiet=True)
 
 
-def _path(run_dir: Folder | str) -> Folder:
-    return (Path(run_dir) if isinstance(run_dir, str) else run_dir) / MANIFEST_NAME
-
-
 def _data(run_dir: Folder) -> dict[str, Any]:
-    with io_errors(f"read {_path(run_dir)}"):
+    with io_errors(f"read {run_dir / MANIFEST_NAME}"):
         try:
-            return {**json.loads(_path(run_dir).read_bytes())}
+            return {**json.loads((run_dir / MANIFEST_NAME).read_bytes())}
         except (FileNotFoundError, ValueError, TypeError) as error:
             raise _unreadable(run_dir, error) from error
 
 
 def _unreadable(run_dir: Folder, error: Exception) -> BadInput:
-    return BadInput(f"Cannot read the manifest {_path(run_dir)}: {error}")
+    return BadInput(f"Cannot read the manifest {run_dir / MANIFEST_NAME}: {error}")

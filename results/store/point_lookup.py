@@ -6,8 +6,9 @@ from typing import NamedTuple
 from ...kernels.errors import BadInput
 from ...kernels.point import Point
 from ...sweeps import Sweep
-from . import Store, named, read_table, select
+from .locations import Store, named
 from .manifest import Manifest
+from .runs import read_table, select
 from .schema import Record
 
 
@@ -41,8 +42,9 @@ def find_point(store: Store, prefix: str, run: str | None = None) -> StoredPoint
     rows: dict[str, Record] = {}
     for row in read_table([runs[order]]).filter(pc.field("point_id") == point_id).to_pylist():
         rows.setdefault(row["gpu_name"], row)
-    sweep, row = Sweep.from_data(Manifest.read(runs[order].path).spec), next(iter(rows.values()))
-    if not (problems := sweep.problems):
+    sweep = Sweep.from_data(Manifest.read(runs[order].path).spec)
+    row, problems = next(iter(rows.values())), sweep.problems
+    if not problems:
         points = sweep.points()
     elif row["problem_id"]:
         points = [sweep.point({**problems.by_id[row["problem_id"]].axes, **json.loads(row["config"])})]

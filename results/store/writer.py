@@ -1,4 +1,4 @@
-"""Writes one run's rows. A part appears whole or not at all, so the store is readable at every moment."""
+"""Writes one run's rows. Each part is written atomically, so the store is readable at every moment."""
 
 import secrets
 import time
@@ -10,55 +10,48 @@ from functools import partial
 import pyarrow as pa
 
 from ...kernels.row import Row, Status
-from . import StoredRun
-from .duplicates import once
-from .fs import Entry, Folder, io_errors, put, with_retries
-from .lock import Driver, WriteError, sole_driver
-from .manifest import Manifest, new_run_id
-from .part import Corrupt, encode, parse, part_files, parts, rows_of, valid_parts, warn_damaged
+from .duplicates import deduplicate
+from .fs import Folder, io_errors, put, with_retries
+from .lock import WriteError, WriteLock
+from .manifest import Manifest
+from .part import Part, encode, intact_parts, part_files, parts, valid_parts
+from .runs import StoredRun
 from .schema import SCHEMA_VERSION, arrow_schema
-
-__all__ = ["WriteError", "Writer", "flush_interval_s", "new_run_id", "recover", "sole_driver", "to_batch"]
 
 _CONVERT_ROWS = 1024  # as dictionaries rows take ten times the memory, and a large batch stalls the driver
 _PART_ROWS = 50_000
 
 
 def flush_interval_s(age_s: float) -> float:
-    """A crash loses at most a twentieth of the work, and a night's run leaves under a thousand parts."""
+    """The time between parts. A crash loses a twentieth of the work, and a night leaves under 1,000 parts."""
     return min(max(age_s / 20, 1.0), 60.0)
 
 
 def recover(run_dir: Folder) -> Iterator[pa.Table]:
-    """The run's own rows, each once. A corrupt part is set aside, to be measured again."""
-    files = with_retries(lambda: part_files(run_dir))
-    with_retries(lambda: valid_parts(files, quiet=True))  # refuses a newer schema before anything is moved
-    intact = [file for file in files if with_retries(partial(_keep_or_set_aside, file))]
-    run = with_retries(lambda: StoredRun.read(run_dir))
-    own = [part for part in with_retries(lambda: valid_parts(intact)) if part.run_id in (None, run.given_id)]
-    for part in with_retries(lambda: once(own, run.card_column)):
-        if (table := with_retries(part.read)) is not None:
+    """The run's own rows, each once. A damaged part is set aside, to be measured again."""
+    for part in with_retries(partial(_own_parts, run_dir)):
+        table = with_retries(part.read)
+        if table is not None:
             yield table
 
 
-def _keep_or_set_aside(file: Entry) -> bool:
-    try:
-        parse(file.path, lambda parquet: rows_of(parquet, parquet.schema_arrow))
-    except Corrupt as error:
-        warn_damaged(file.path, error)
-        with io_errors(f"set {file.path} aside"):
-            aside = file.path.parent / f"_{file.path.name.removesuffix('.parquet')}.damaged"
-            file.path.replace(aside)  # pyright: ignore[reportArgumentType]
-        return False
-    return True
+def _own_parts(run_dir: Folder) -> list[Part]:
+    files = part_files(run_dir)
+    intact = intact_parts(valid_parts(files))  # refuses a newer schema before anything is moved
+    for path in {file.path for file in files} - {part.path for part in intact}:
+        with io_errors(f"set {path} aside"):
+            aside = run_dir / f"_{path.name.removesuffix('.parquet')}.damaged"
+            path.replace(aside)  # pyright: ignore[reportArgumentType]
+    run = StoredRun.read(run_dir)
+    return deduplicate([part for part in intact if part.run_id in (None, run.run_id)], run.placement)
 
 
 class Writer:
-    """Use it under `sole_driver`, whose `Driver` keeps it from writing to a bucket after it was replaced."""
+    """Collects rows into parts. The lock keeps it from writing to a bucket after its driver was replaced."""
 
-    def __init__(self, run_dir: Folder, manifest: Manifest, driver: Driver | None = None) -> None:
+    def __init__(self, run_dir: Folder, manifest: Manifest, lock: WriteLock | None = None) -> None:
         self._run_dir = run_dir
-        self._put = driver.put if driver else put
+        self._put = lock.put if lock else put
         self._identity: Row = {
             "schema_version": SCHEMA_VERSION,
             "run_id": manifest.run_id,
@@ -127,12 +120,13 @@ class Writer:
         while self._sealed:
             path, table, counts = self._sealed[0]
             with io_errors(f"write to {self._run_dir}", WriteError):
-                with_retries(partial(self._put, path, encode(table), "_part.tmp"))
+                self._put(path, encode(table), "_part.tmp")
             self.stored = self.stored + counts
             del self._sealed[0]
 
 
 def to_batch(rows: Sequence[Row]) -> pa.RecordBatch:
-    if unknown := set().union(*rows).difference(arrow_schema().names):
+    unknown = set().union(*rows).difference(arrow_schema().names)
+    if unknown:
         raise ValueError(f"there is no column {min(unknown)!r}")
     return pa.RecordBatch.from_struct_array(pa.array(rows, pa.struct(arrow_schema())))

@@ -1,1 +1,28 @@
-"""Judgements of stored rows: against another run, a card's peers, or published figures."""
+"""Verdicts on stored runs: `compare`, `fleet` and `reproduce`."""
+
+from collections.abc import Sequence
+
+from ...kernels.errors import BadInput, Exit
+from ..store import StoredRun
+
+
+class Verdict:
+    """What each of the three returns."""
+
+    @property
+    def exit_code(self) -> Exit:
+        raise NotImplementedError
+
+    @property
+    def passed(self) -> bool:
+        return self.exit_code == Exit.PASSED
+
+
+def require_fraction(name: str, value: float) -> None:
+    if not 0 < value < 1:
+        raise BadInput(f"the {name} is {value}; give a fraction, such as 0.05 for 5%")
+
+
+def no_measurements(runs: Sequence[StoredRun], has_predictions: bool) -> BadInput:
+    holds = "only predictions" if has_predictions else "no rows"
+    return BadInput(f"the run {runs[-1].id} holds {holds}, and a verdict needs measurements")

@@ -3,40 +3,31 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from ...kernels.errors import BadInput, Exit
 from ...sweeps.search.problems import TURNS
 from .. import sql
-from ..db import OnDemand, Scratch, fetch
+from ..db import Connection, Scratch, fetch
 from ..descriptions import POINT_COLUMNS, describe
-from ..sql import literal
-from ..store import Store, StoredRun, newest
+from ..store.locations import Store
 from ..store.part import noting_damage
-from ..store.schema import Record
-from . import pairing
-from .medians import PLAIN, Verdict, copy_rows, pooled, require_fraction, rows_view, slices
-from .pairs import ENVIRONMENT, NOTABLE, PairFiles
+from ..store.runs import newest
+from ..store.schema import ENVIRONMENT_COLUMNS, Record
+from . import Verdict, require_fraction
+from .matching import Counterparts, counterparts, matches
+from .medians import copy_rows, pooled, rows_view, slices
+from .pairs import PairFiles
 
 if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection as Connection
+    import pandas as pd
 
 VERDICTS = ("same", "faster", "slower", "inconclusive", "missing")
 CARD_COLUMNS = ("gpu_name_a", "gpu_name_b", "gpu_uuid_b")
 MIN_SHIFT_PAIRS = 3
 
-_SHARED_POINT = "SELECT point FROM entries GROUP BY ALL HAVING min(side) < max(side) LIMIT 1"
-_TOTALS = {
-    **{verdict: f"verdict = '{verdict}'" for verdict in VERDICTS},
-    **{name: name for name in ("fails", "lost_proof", "sass_changed")},
-    "notable": NOTABLE,
-    "unmeasured": "fails AND verdict = 'missing'",
-    "without_baseline": "unjudged AND verdict = 'missing'",
-    "measured": "status_a = 'ok' AND status_b = 'ok'",
-    "unverified": "status_b = 'ok' AND verified_b IS NOT TRUE",
-    "edited": "point_id_a <> point_id",
-    "with_sass": "sass_changed IS NOT NULL",
-}
+_SHARED_POINT = "SELECT point FROM pairable GROUP BY ALL HAVING min(side) < max(side) LIMIT 1"
 
 
 @dataclass(frozen=True)
@@ -52,7 +43,7 @@ class Thresholds:
             require_fraction(f"{name} threshold", value)
 
     def in_order(self) -> "Thresholds":
-        """Those left at their defaults give way, so that `work` ≤ `time` ≤ `clock`."""
+        """Moves the thresholds that were left at their defaults, so that `work` ≤ `time` ≤ `clock`."""
         work, time, clock = self.work, self.time, self.clock
         work = min(work, time, clock) if work == Thresholds.work else work
         clock = max(work, time, clock) if clock == Thresholds.clock else clock
@@ -63,19 +54,23 @@ class Thresholds:
 class Comparison(Verdict):
     runs_a: list[str]
     runs_b: list[str]
-    totals: dict[str, int]  # how many pairs meet each condition of `_TOTALS`
+    totals: dict[str, int]  # how many pairs are of each kind in sql/totals.sql
     shifts: list[str]  # the losses that many pairs share, in words
     environment: dict[str, tuple[list[Any], list[Any]]]  # what differs, with A's values and B's
     pending: int  # rows that B asked for and does not hold
     missing_cards: int  # that B could not open, or has fewer of than A, where it ran on every card
     unconfirmed: int  # searches' problems whose winner has not been measured again
     damaged: frozenset[str]  # files that were left out
-    pairs: OnDemand = OnDemand()  # noqa: RUF009 (a descriptor)
+    files: PairFiles
 
-    @property
-    def files(self) -> PairFiles:
-        """The pairs on disk, until `pairs` is read."""
-        return vars(self)["pairs"]
+    @cached_property
+    def pairs(self) -> "pd.DataFrame":
+        import pyarrow as pa
+
+        return pa.concat_tables(self.files.batches()).to_pandas()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"pairs": self.pairs, "files": None}  # a copy may outlive the files
 
     @property
     def counts(self) -> dict[str, int]:
@@ -84,13 +79,9 @@ class Comparison(Verdict):
     @property
     def exit_code(self) -> Exit:
         totals = self.totals
-        return Exit.of(
-            failed=totals["fails"] or self.missing_cards or self.damaged,
-            unjudged=totals["inconclusive"]
-            or totals["without_baseline"]
-            or self.pending
-            or not totals["measured"],
-        )
+        undecided = totals["inconclusive"] or totals["without_baseline"] or not totals["measured"]
+        failed = totals["fails"] or self.missing_cards or self.damaged
+        return Exit.of(failed=failed, unjudged=undecided or self.pending)
 
 
 def compare(
@@ -109,7 +100,7 @@ def compare(
     scratch, limits = Scratch(), (thresholds or Thresholds()).in_order()
     with noting_damage() as damaged:
         sides = {"a": newest(store_a or store, a), "b": newest(store, b)}
-        columns = (*POINT_COLUMNS, *ENVIRONMENT, "run_id", "problem_id", "turn", "speed")
+        columns = (*POINT_COLUMNS, *ENVIRONMENT_COLUMNS, "run_id", "problem_id", "turn", "speed")
         stored = copy_rows(scratch, sides, columns)
     pending = {side: sum(run.expected_rows or 0 for run in sides[side]) - stored[side] for side in sides}
     if [run.path for run in sides["a"]] == [run.path for run in sides["b"]] and (a != b or strict):
@@ -117,31 +108,30 @@ def compare(
     if pending["a"] > 0 and not damaged:
         raise BadInput(f"the run {a!r} is unfinished, so it is no baseline; resume it, or name another")
     on_every_gpu = [run for run in sides["b"] if run.placement == "every_gpu"]
-    counterparts = pairing.counterparts(sides["a"], sides["b"])
+    related = counterparts(sides["a"], sides["b"])
 
     with scratch.connect() as connection:
         connection.execute(rows_view(scratch))
-        machines = fetch(connection, f"SELECT DISTINCT side, {', '.join(ENVIRONMENT)} FROM rows")
-        environment = _environment(machines, counterparts)
-        _enter_points(connection, counterparts)
-        models = set(environment["gpu_name"][0]) & set(environment["gpu_name"][1])
-        kinds = ["is_contest", "hash(workload, instruction, sweep) AS kind"]
-        for number in slices(scratch, connection, "FROM entries", sum(stored.values()), kinds):
-            judging = sql.load(
-                "compare",
-                work=float(limits.work),
-                time=float(limits.time),
-                clock=float(limits.clock),
-                pool_models=pooled("models", "alike", "side, point, gpu_name"),
-                shared_models=", ".join(["NULL", *(f"hash({literal(name)})" for name in models)]),
-                on_every_gpu=bool(on_every_gpu),
-                strict=bool(strict),
-                file=scratch.path(f"pairs-{number}.parquet"),
-                plain=PLAIN,
-            )
+        machines = fetch(connection, f"SELECT DISTINCT side, {', '.join(ENVIRONMENT_COLUMNS)} FROM rows")
+        environment = _environment(machines, related)
+        connection.register("matches", matches(related))
+        connection.execute(sql.load("matching", turns=TURNS))
+        models_a, models_b = environment["gpu_name"]
+        judging = sql.load(
+            "compare",
+            **{name: float(limit) for name, limit in vars(limits).items()},
+            pool_models=pooled("models", "alike", "side, point, gpu_name"),
+            shared_models=["NULL", *(f"hash({sql.literal(name)})" for name in models_a if name in models_b)],
+            on_every_gpu=bool(on_every_gpu),
+            strict=bool(strict),
+        )
+        kinds = ["by_winner", "hash(workload, instruction, sweep) AS kind"]
+        for number in slices(scratch, connection, "FROM pairable", sum(stored.values()), kinds):
             connection.execute(judging)
+            scratch.write(connection, "FROM judged_pairs", f"pairs-{number}.parquet")
         files, shifts = _with_shifts(scratch, connection, limits)
-        totals = _totals(connection, files)
+        verdicts = [f"count(*) FILTER (verdict = '{verdict}') AS {verdict}" for verdict in VERDICTS]
+        [totals] = fetch(connection, sql.load("totals", verdicts=verdicts, pairs=files.source))
         is_shared = totals["measured"] or fetch(connection, _SHARED_POINT)
         unconfirmed = len(fetch(connection, "SELECT DISTINCT gpu_name, point FROM won WHERE unconfirmed"))
 
@@ -150,7 +140,8 @@ def compare(
         raise BadInput(f"the runs {a!r} and {b!r}, of {subjects}, share no point; compare runs of one sweep")
     unopened = sum(len(run.unopened) for run in on_every_gpu)
     return Comparison(
-        *([run.id for run in runs] for runs in sides.values()),  # pyright: ignore[reportArgumentType]
+        runs_a=[run.id for run in sides["a"]],
+        runs_b=[run.id for run in sides["b"]],
         totals=totals,
         shifts=shifts,
         environment={name: values for name, values in environment.items() if values[0] != values[1]},
@@ -158,39 +149,20 @@ def compare(
         missing_cards=max(unopened, _cards_short(machines) if on_every_gpu else 0),
         unconfirmed=unconfirmed,
         damaged=frozenset(damaged),
-        pairs=files,
+        files=files,
     )
 
 
-def _enter_points(connection: "Connection", counterparts: Sequence[tuple[StoredRun, StoredRun]]) -> None:
-    import pyarrow as pa
-
-    types = dict.fromkeys(pairing.Match._fields, pa.string()) | {"is_contest": pa.bool_()}
-    matches = [match._asdict() for match in pairing.matches(counterparts)]
-    connection.register("matches", pa.Table.from_pylist(matches, pa.schema(types)))
-    connection.execute(sql.load("contests", turns=TURNS))
-
-
-def _with_shifts(
-    scratch: Scratch, connection: "Connection", limits: Thresholds
-) -> tuple[PairFiles, list[str]]:
+def _with_shifts(scratch: Scratch, connection: Connection, limits: Thresholds) -> tuple[PairFiles, list[str]]:
     """Fails the pairs that share a loss, and words each such finding."""
     files = PairFiles(scratch, "pairs-*.parquet")
-    connection.execute(f"CREATE VIEW pairs AS FROM {files.source}")
-    connection.execute(sql.load("shifts", time=float(limits.time), min_pairs=MIN_SHIFT_PAIRS))
-    if not fetch(connection, "FROM shifts LIMIT 1"):
+    shifts = sql.load("shifts", pairs=files.source, time=float(limits.time), min_pairs=MIN_SHIFT_PAIRS)
+    if not connection.execute(shifts).execute("FROM shifts LIMIT 1").fetchall():
         return files, []
-    connection.execute(f"COPY shifted TO {scratch.path('shifted.parquet')} ({PLAIN})")
+    scratch.write(connection, "FROM shifted", "shifted.parquet")
     files = PairFiles(scratch, "shifted.parquet")
-    found = fetch(
-        connection,
-        f"""SELECT one.*, scope, total, rows.* FROM (
-            SELECT shift, count(*) AS pairs, avg(change) AS change, mode(factors) AS factors,
-                min(place_b) AS place
-            FROM {files.source} WHERE shift IS NOT NULL GROUP BY ALL) one
-        JOIN shifts USING (shift) JOIN rows USING (place) ORDER BY one.pairs DESC, place LIMIT 20""",
-    )
-    return files, list(map(_shift_words, found))
+    connection.execute(f"CREATE OR REPLACE VIEW shifted AS FROM {files.source}")
+    return files, list(map(_shift_words, fetch(connection, "FROM largest_shifts")))
 
 
 def _shift_words(shift: Record) -> str:
@@ -204,12 +176,6 @@ def _shift_words(shift: Record) -> str:
     return f"{pairs} share a loss of {-shift['change']:.1%}: {shift['factors']}."
 
 
-def _totals(connection: "Connection", files: PairFiles) -> dict[str, int]:
-    counts = [f"count(*) FILTER ({condition}) AS {name}" for name, condition in _TOTALS.items()]
-    counts += [f"(min({name}) < max({name})) IS TRUE AS several_{name}" for name in CARD_COLUMNS]
-    return fetch(connection, f"SELECT {', '.join(counts)} FROM {files.source}")[0]
-
-
 def _cards_short(machines: Sequence[Record]) -> int:
     """How many fewer cards B has than A. A new card may replace one of its model, or of one that B lacks."""
     cards = {(one["side"], one["gpu_name"], one["gpu_uuid"]) for one in machines}
@@ -218,14 +184,12 @@ def _cards_short(machines: Sequence[Record]) -> int:
     return max((a - b).total() - of_new_models, 0)
 
 
-def _environment(
-    machines: Sequence[Record], counterparts: Sequence[tuple[StoredRun, StoredRun]]
-) -> dict[str, tuple[list[Any], list[Any]]]:
+def _environment(machines: Sequence[Record], related: Counterparts) -> dict[str, tuple[list[Any], list[Any]]]:
     def values(name: str, side: str) -> list[Any]:
         return sorted({machine[name] for machine in machines if machine["side"] == side} - {None})
 
-    found = {name: (values(name, "a"), values(name, "b")) for name in ENVIRONMENT}
-    kernels = [(a.spec["kernel"], b.spec["kernel"]) for a, b in counterparts if a.kernel and b.kernel]
+    found = {name: (values(name, "a"), values(name, "b")) for name in ENVIRONMENT_COLUMNS}
+    kernels = [(a.spec["kernel"], b.spec["kernel"]) for a, b in related if a.kernel and b.kernel]
     return found | {
         key: ([a[key] for a, _ in kernels], [b[key] for _, b in kernels]) for key in ("entry", "flops")
     }

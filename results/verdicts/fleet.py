@@ -10,10 +10,12 @@ from ...kernels.row import Flag
 from .. import sql
 from ..db import Scratch, fetch
 from ..descriptions import POINT_COLUMNS, counted, describe
-from ..store import Store, StoredRun, newest
+from ..store.locations import Store
 from ..store.part import noting_damage
+from ..store.runs import StoredRun, newest
 from ..store.schema import Record
-from .medians import Verdict, copy_rows, require_fraction, rows_view, slices
+from . import Verdict, no_measurements, require_fraction
+from .medians import copy_rows, rows_view, slices
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,10 +25,6 @@ MIN_CARDS = 3  # two that agree may both be slow
 VERDICTS = ("failed", "slow", "inconclusive", "too_few", "ok")
 
 _IS_BUG = f"list_contains(flags, '{Flag.INTERNAL_ERROR}') IS TRUE"
-_TABLES = """
-CREATE TABLE standings (gpu_uuid UBIGINT, is_baseline BOOL, points BIGINT, worst STRUCT(
-    level INT, loss DOUBLE, place BIGINT, rate DOUBLE, work DOUBLE, clock DOUBLE, sms DOUBLE));
-CREATE TABLE faults (gpu_uuid UBIGINT, points BIGINT, bad BIGINT, wrong BIGINT, place BIGINT)"""
 
 
 @dataclass(frozen=True)
@@ -47,7 +45,7 @@ class Fleet(Verdict):
 
 
 @dataclass
-class _Card:
+class _FleetCard:
     uuid: str | None  # None for a card that could not be opened far enough to tell
     host: str
     gpu_name: str | None
@@ -82,10 +80,12 @@ def fleet(
         survey = _survey(runs, good_runs, threshold)
     cards = _expected_cards(runs)
     for found in survey:
-        card = cards.setdefault(found["gpu_uuid"], _Card(found["gpu_uuid"], found["host"], found["gpu_name"]))
+        card = cards.setdefault(
+            found["gpu_uuid"], _FleetCard(found["gpu_uuid"], found["host"], found["gpu_name"])
+        )
         card.found, card.bug = found, card.bug or found["bug"]
     if not cards:
-        raise BadInput(f"the run {runs[-1].id} holds no rows, and a verdict needs measurements")
+        raise no_measurements(runs, has_predictions=False)
     any_measured = any(found["points"] for found in survey)
     if good_runs and any_measured and not any(found["baseline"] for found in survey):
         raise BadInput(
@@ -105,31 +105,31 @@ def _survey(runs: Sequence[StoredRun], good_runs: Sequence[StoredRun], threshold
     scratch, sides = Scratch(), {"a": good_runs, "b": runs} if good_runs else {"b": runs}
     counts = copy_rows(scratch, sides, (*POINT_COLUMNS, "host", "reason", "flags", "throttle_reasons"))
     with scratch.connect() as connection:
-        connection.execute(f"{rows_view(scratch, sides)}; {_TABLES}")
+        connection.execute(rows_view(scratch, sides))
         rows = f"SELECT *, point_id AS point FROM rows WHERE NOT {_IS_BUG}"
+        judging = sql.load("fleet", threshold=f"{float(threshold)}::DOUBLE", min_cards=MIN_CARDS)
         for _ in slices(scratch, connection, rows, sum(counts.values())):
-            connection.execute(
-                sql.load("fleet", threshold=f"{float(threshold)}::DOUBLE", min_cards=MIN_CARDS)
-            )
-        return fetch(
-            connection, sql.load("fleet_cards", is_bug=_IS_BUG, point_columns=", ".join(POINT_COLUMNS))
-        )
+            connection.execute(judging)
+        return fetch(connection, sql.load("fleet_cards", is_bug=_IS_BUG, point_columns=POINT_COLUMNS))
 
 
-def _expected_cards(runs: Sequence[StoredRun]) -> dict[Any, _Card]:
+def _expected_cards(runs: Sequence[StoredRun]) -> dict[Any, _FleetCard]:
     """The cards that the runs wanted, since one that was never opened or was lost at once has no row."""
-    cards: dict[Any, _Card] = {}
+    cards: dict[Any, _FleetCard] = {}
     for run in runs:
         for card in run.cards:
-            if uuid := card["gpu_uuid"]:
-                known = cards.setdefault(uuid, _Card(uuid, card["host"], card["gpu_name"]))
+            uuid = card["gpu_uuid"]
+            if uuid:
+                known = cards.setdefault(uuid, _FleetCard(uuid, card["host"], card["gpu_name"]))
                 if run.placement == "every_gpu":
                     known.expected_rows += (run.expected_rows or 0) // len(run.cards)
         nameless: Counter[str] = Counter()  # counted on each host, so that several runs name the same ones
         for card in run.unopened:
             uuid, host, reason = card.get("gpu_uuid"), card["host"], card["reason"] or "no reason was given"
             nameless[host] += uuid is None
-            known = cards.setdefault(uuid or (host, nameless[host]), _Card(uuid, host, card.get("gpu_name")))
+            known = cards.setdefault(
+                uuid or (host, nameless[host]), _FleetCard(uuid, host, card.get("gpu_name"))
+            )
             if Flag.INTERNAL_ERROR in card.get("flags", ()):
                 known.bug, known.expected_rows = reason, 0
             else:
@@ -137,7 +137,7 @@ def _expected_cards(runs: Sequence[StoredRun]) -> dict[Any, _Card]:
     return cards
 
 
-def _missing_cards(cards: Sequence[_Card], good_runs: Sequence[StoredRun]) -> Iterator[_Card]:
+def _missing_cards(cards: Sequence[_FleetCard], good_runs: Sequence[StoredRun]) -> Iterator[_FleetCard]:
     """The baseline's cards that the run lacks, unless a new card on the same host has taken the place.
 
     A baseline that shares no card and no host with the run is of another fleet, and only gives a norm.
@@ -151,19 +151,24 @@ def _missing_cards(cards: Sequence[_Card], good_runs: Sequence[StoredRun]) -> It
         if uuid not in present:
             newcomers[card["host"]] -= 1
             if newcomers[card["host"]] < 0:
-                yield _Card(uuid, card["host"], card["gpu_name"], absence="missing: it is in the baseline")
+                yield _FleetCard(
+                    uuid, card["host"], card["gpu_name"], absence="missing: it is in the baseline"
+                )
 
 
-def _verdict(card: _Card, any_measured: bool, has_baseline: bool) -> tuple[str, str | None, Record | None]:
-    """The verdict, its cause, and the standing of the point that decided it."""
-    if fault := _fault(card, any_measured):
+def _verdict(
+    card: _FleetCard, any_measured: bool, has_baseline: bool
+) -> tuple[str, str | None, Record | None]:
+    """The verdict, its cause, and the point that decided it."""
+    fault = _fault(card, any_measured)
+    if fault:
         return "failed", fault, None
-    standings = {"": card.found.get("peers"), "against the baseline: ": card.found.get("baseline")}
+    worst_points = {"": card.found.get("peers"), "against the baseline: ": card.found.get("baseline")}
     for verdict, level in (("slow", 2), ("inconclusive", 1)):
-        for norm, standing in standings.items():
-            if standing and standing["level"] == level:
-                cause = _why_slow(standing) if level == 2 else "noise; run it again with more `repeats`"
-                return verdict, norm + cause, standing
+        for norm, worst in worst_points.items():
+            if worst and worst["level"] == level:
+                cause = _why_slow(worst) if level == 2 else "noise; run it again with more `repeats`"
+                return verdict, norm + cause, worst
     if card.bug is not None:
         return "too_few", f"a bug in tcsweep, not in the card: {card.bug}", None
     norm, points = card.found.get("baseline" if has_baseline else "peers"), card.found.get("points", 0)
@@ -176,7 +181,7 @@ def _verdict(card: _Card, any_measured: bool, has_baseline: bool) -> tuple[str, 
     return "too_few", f"{unjudged} ran on fewer than {MIN_CARDS} cards of this model; {remedy}", None
 
 
-def _fault(card: _Card, any_measured: bool) -> str | None:
+def _fault(card: _FleetCard, any_measured: bool) -> str | None:
     found = {"rows": 0, "points": 0, "bad": 0, "wrong": 0, "first_lacking": None} | card.found
     rows = counted(found["rows"], "row")
     if card.absence:
@@ -187,20 +192,20 @@ def _fault(card: _Card, any_measured: bool) -> str | None:
         return f"{found['fault_status']} in {found['bad']} of {rows}: {found['fault_reason']}"
     if found["rows"] < card.expected_rows:
         return f"missing {card.expected_rows - found['rows']} of {counted(card.expected_rows, 'row')}"
-    # Where points are shared out, a sound card may get none that can run.
+    # Where points are shared out, a good card may get none that can run.
     if not found["points"] and card.bug is None and (card.expected_rows or not any_measured):
         return ", ".join(filter(None, ("measured nothing", found["first_lacking"])))
     return None
 
 
-def _why_slow(standing: Record) -> str:
-    reasons = standing["throttle_reasons"]
-    if reasons and ("clock" in standing["cause"] or standing["cause"] == "time"):
-        return f"{standing['cause']} ({', '.join(reasons)})"
-    return standing["cause"]
+def _why_slow(worst: Record) -> str:
+    reasons = worst["throttle_reasons"]
+    if reasons and ("clock" in worst["cause"] or worst["cause"] == "time"):
+        return f"{worst['cause']} ({', '.join(reasons)})"
+    return worst["cause"]
 
 
-def _line(card: _Card, verdict: str, cause: str | None, decisive: Record | None) -> dict[str, Any]:
+def _line(card: _FleetCard, verdict: str, cause: str | None, decisive: Record | None) -> dict[str, Any]:
     peers, baseline = card.found.get("peers"), card.found.get("baseline")
     return {
         "gpu_uuid": card.uuid,

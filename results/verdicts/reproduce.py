@@ -1,4 +1,4 @@
-"""Holding stored rows against published figures."""
+"""Whether stored rows reproduce the published figures."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 from ...kernels.errors import Exit
 from ..published.figures import Figure, load_figures
-from ..store import Store, StoredRun, newest, read_table
+from ..store.locations import Store
 from ..store.part import noting_damage
+from ..store.runs import StoredRun, newest, read_table
 from ..store.schema import Record
-from .medians import Verdict, no_measurements
+from . import Verdict, no_measurements
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -68,7 +69,7 @@ def judge(
         stored = read_table(runs, [*columns, *(figure.metric.column for figure in figures)]).to_pylist()
     rows = [row for row in stored if row["gpu_uuid"]]
     if runs and not (rows or damaged):
-        raise no_measurements(runs[-1], bool(stored))
+        raise no_measurements(runs, bool(stored))
     points = defaultdict(list)
     for row in rows:
         points[row["gpu_name"], row["point_id"]].append(row)
@@ -108,11 +109,13 @@ def _line(figure: Figure, model: Model, rows: Sequence[Record]) -> dict[str, Any
 
 
 def _verdict(figure: Figure, model: Model, rows: Sequence[Record]) -> tuple[str, str | None, float | None]:
-    if reason := figure.why_not(*model):
+    reason = figure.why_not(*model)
+    if reason:
         return "not_comparable", reason, None
     if not rows:
         return "not_comparable", NOT_MEASURED, None
-    if bad := [row for row in rows if row["status"] != "ok"]:
+    bad = [row for row in rows if row["status"] != "ok"]
+    if bad:
         # A figure whose point breaks is a miss. Only a toolchain without the instruction excuses it.
         verdict = "not_comparable" if all(row["status"] == "unsupported" for row in bad) else "differs"
         reason = (bad[0]["reason"] or "").partition("\n")[0]

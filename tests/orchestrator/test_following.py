@@ -105,7 +105,7 @@ def test_a_tag_s_runs_are_all_followed_and_the_worst_decides(run):
 
 def test_cancel_gives_up_on_a_frozen_driver_and_its_request_stays(run, monkeypatch):
     monkeypatch.setenv("TCSWEEP_LEASE_S", "0.2")
-    monkeypatch.setattr(lock.Driver, "_beat", lambda _: None)
+    monkeypatch.setattr(lock.WriteLock, "_beat", lambda _: None)
     with sole_driver(run):
         code, _, err = command("cancel", "latest", store=run.parent)
     assert code == 3 and "has been silent" in err and (run / "_cancel").exists()

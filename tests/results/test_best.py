@@ -9,22 +9,14 @@ from synthetic import card, counted_gemm, gemm, grid, micro, own_run, unmeasured
 from tcsweep.kernels.workloads import WORKLOADS, Workload
 from tcsweep.orchestrator.result import Run
 from tcsweep.orchestrator.summary import summarise
-from tcsweep.results import compare, query
+from tcsweep.results import build_report, compare, query
 from tcsweep.results.descriptions import conditions
-from tcsweep.results.report import rows as report_rows
-from tcsweep.results.report.charts import charts
-from tcsweep.results.report.findings import findings
-from tcsweep.results.store import select
 
 
 def answers(run):
     """The view's rows, the summary's lines, and the report's findings."""
     summary = summarise(Run(run.name, run, {"ok": 1}, 1, (card_of(),)))
-    return query("FROM best", run.parent), summary, findings(rows_of(run))
-
-
-def rows_of(run):
-    return report_rows.read(run.parent, select(run.parent), None)
+    return query("FROM best", run.parent), summary, build_report(run.parent).findings
 
 
 def test_a_gemm_is_ranked_by_time(tmp_path):
@@ -70,7 +62,7 @@ def test_no_headline_comes_from_zeros_or_a_warm_cache(tmp_path):
     assert list(view["point_id"]) == ["cold", "warm", micro()["point_id"]]
     assert "zeros" not in str(summary.best)
     assert {finding.point_id for finding in found} == {"cold", micro()["point_id"]}
-    [[bar]] = charts(rows_of(run))["architectures"].spec["datasets"].values()
+    [[bar]] = build_report(run.parent).charts["architectures"].spec["datasets"].values()
     assert bar["hover"]["point"] == micro()["point_id"]
 
 
@@ -140,7 +132,7 @@ def test_an_unverified_row_beats_no_verified_one_and_is_marked_where_it_leads(tm
     assert list(view["flags"][0]) == ["noisy"]
     assert [(line["TFLOP/s"], line["proof"]) for line in summary.best] == [(400, "unverified"), (600, None)]
     assert ["Unverified" in str(finding) for finding in found] == [True, False]
-    [bars] = charts(rows_of(run))["gemm"].spec["datasets"].values()
+    [bars] = build_report(run.parent).charts["gemm"].spec["datasets"].values()
     assert [bar["text"] for bar in bars] == ["600", "400 unverified"]
     assert "all unverified" in answers(write_run(tmp_path / "other", "run", rows[1:]))[1].heading
 
@@ -178,7 +170,7 @@ def test_workloads_from_outside_go_through_everything(tmp_path, monkeypatch, is_
     assert {finding.point_id for finding in found} == winners
     assert compare("a", "b", tmp_path).counts["slower"] == 24
     assert "None" not in str(
-        [mark for chart in charts(rows_of(run)).values() for mark in chart.spec["concat"]]
+        [mark for chart in build_report(run.parent).charts.values() for mark in chart.spec["concat"]]
     )
 
 
@@ -193,7 +185,7 @@ def test_a_gemm_without_the_form_s_columns_is_the_plain_one(tmp_path):
 def test_a_gemm_s_tuning_is_named_where_it_is_in_use():
     off = {"tile": "m8n64k64", "stages": 4, "swap": False, "prefetch": 0, "cluster": 1, "split_k": 1}
     assert conditions(off) == "tile m8n64k64, stages 4"
-    on = off | {"swap": True, "prefetch": 3.0, "cluster": 2, "multicast": "b", "split_k": 6}
+    on = off | {"swap": True, "prefetch": 3, "cluster": 2, "multicast": "b", "split_k": 6}
     assert conditions(on) == "tile m8n64k64, swap, stages 4, prefetch 3, cluster 2, multicast b, split_k 6"
 
 
@@ -209,7 +201,7 @@ def test_neither_a_lucky_repeat_nor_a_point_that_was_wrong_wins(tmp_path, rival)
     view, summary, found = answers(run)
     assert view[["stages", "tflops"]].values.tolist() == [[3, 600]]
     assert (summary.best[0]["TFLOP/s"], found[0].rate) == (600, "600 TFLOP/s")
-    [bars] = charts(rows_of(run))["gemm"].spec["datasets"].values()
+    [bars] = build_report(run.parent).charts["gemm"].spec["datasets"].values()
     assert [bar["text"] for bar in bars] == ["600"]
 
 

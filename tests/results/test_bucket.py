@@ -166,7 +166,7 @@ with lock.sole_driver(locate(sys.argv[1]) / "run"):
 @pytest.mark.parametrize("stalls", ["before its check", "after its check"])
 def test_a_driver_that_was_cut_off_and_returns_doubles_no_row(remote, monkeypatch, stalls):
     monkeypatch.setenv("TCSWEEP_LEASE_S", "0.5")
-    monkeypatch.setattr(lock.Driver, "_beat", lambda _: None)
+    monkeypatch.setattr(lock.WriteLock, "_beat", lambda _: None)
     run, move = remote / "run", BucketPath.replace
 
     def take_over_and_move(draft, target):

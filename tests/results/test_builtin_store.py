@@ -13,7 +13,7 @@ import pytest
 from synthetic import STORE_V1, command
 from tcsweep import results
 from tcsweep.kernels.hardware.gpus import LIMITS
-from tcsweep.results.store import BUILTIN
+from tcsweep.results.store.locations import BUILTIN
 from tcsweep.results.store.schema import SCHEMA_VERSION, arrow_schema, point_columns
 from tcsweep.sweeps import Sweep
 from tcsweep.sweeps.spec import stored_spec

@@ -22,7 +22,8 @@ from synthetic import (
 from tcsweep.kernels.errors import BadInput
 from tcsweep.orchestrator.cli import comparing
 from tcsweep.results import Thresholds, compare
-from tcsweep.results.store import BUILTIN, find_run, stored_runs
+from tcsweep.results.store import find_run, stored_runs
+from tcsweep.results.store.locations import BUILTIN
 from tcsweep.results.verdicts import medians
 
 

@@ -12,8 +12,8 @@ import pytest
 from synthetic import A100, card, command, gemm, grid, micro, predicted, unmeasured, write_run
 from tcsweep.kernels.errors import BadInput
 from tcsweep.results import build_report
-from tcsweep.results.report import page, sample
-from tcsweep.results.report.charts import MAX_PANELS, NAMES
+from tcsweep.results.report import rows as report_rows
+from tcsweep.results.report.charts import KINDS
 
 HOSTILE = "</script><img src=x onerror=alert(1)><!-- {{ 7*7 }} ' + alert(2) + '"
 H100_NAME = "NVIDIA H100 80GB HBM3"
@@ -78,7 +78,7 @@ def test_findings_give_rate_share_and_saturation(report):
 
 
 def test_every_chart_is_valid_and_every_mark_names_its_point(report, store):
-    assert tuple(report.charts) == NAMES
+    assert list(report.charts) == [name for name, kind in KINDS.items() if kind.sample != "searched"]
     ids = set(report.rows["point_id"])
     for name, chart in report.charts.items():
         alt.ConcatChart.validate({**chart.spec, "concat": chart.spec["concat"][:1], "datasets": {}})
@@ -133,7 +133,7 @@ def test_a_large_sweep_is_thinned_and_says_so(tmp_path):
     write_run(tmp_path, "wide", rows)
     chart = build_report(tmp_path).charts["saturation"]
     titles = [panel["title"]["subtitle"] for panel in chart.spec["concat"]]
-    assert len(titles) == MAX_PANELS and "mma m16n8k16 f16→f32" in titles
+    assert len(titles) == 9 and "mma m16n8k16 f16→f32" in titles
     assert "--where" in chart.caption
     assert "--where" not in build_report(tmp_path, where="n <= 16").charts["saturation"].caption
 
@@ -142,7 +142,7 @@ def test_the_page_keeps_users_text_as_text(report):
     page = report.html()
     assert "<img src=x" not in page
     assert page.index("Findings") < page.index('class="chart"')
-    listed = unescape(page[page.index('id="problems"') : page.index('id="runs"')])
+    listed = unescape(page[page.index('id="failures"') : page.index('id="runs"')])
     assert HOSTILE in listed and "a chain was deleted" in listed
     specs = re.findall(r'<script type="application/json">(.*?)</script>', page)
     assert [json.loads(spec) for spec in specs] == [chart.spec for chart in report.charts.values()]
@@ -195,9 +195,9 @@ READER = """<pre id="seen"></pre><script>
     do await new Promise((done) => setTimeout(done, 50));
     while (document.querySelector("[aria-busy=true]"));
     const charts = Object.fromEntries(shown(".chart").map(({ id }) => [id, texts(`#${id} svg.marks text`)]));
-    const tables = { problems: texts("#problems pre"), runs: texts("#runs code") };
+    const tables = { failures: texts("#failures pre"), runs: texts("#runs code") };
     seen.push({ charts, findings: texts("#findings li"), nothing: texts("#nothing"), ...tables });
-    seen.at(-1).notes = shown("#no-rates, #no-problems").map(({ id }) => id);
+    seen.at(-1).notes = shown("#no-rates, #no-failures").map(({ id }) => id);
   }
   document.querySelector("#seen").textContent = JSON.stringify(seen);
 })();
@@ -225,14 +225,14 @@ def test_the_filters_narrow_the_findings_the_charts_and_the_tables(report, tmp_p
     steps = [], ["NVIDIA A100-SXM4-80GB"], ["gemm", "wgmma"], ["ldmatrix", "f16"], []
     whole, a100, wgmma, nothing, again = browse(report, tmp_path, *steps)
     assert whole == again and list(whole["charts"]) == list(report.charts) and all(whole["charts"].values())
-    assert HOSTILE in whole["problems"] and any(
+    assert HOSTILE in whole["failures"] and any(
         text.startswith(HOSTILE) for text in whole["charts"]["layers"]
     )
-    assert len(a100["findings"]) == len(a100["runs"]) == 1 and not a100["problems"]
+    assert len(a100["findings"]) == len(a100["runs"]) == 1 and not a100["failures"]
     assert "saturation" in a100["charts"] and "H100" not in str(a100["charts"])
     assert list(wgmma["charts"]) == ["gemm"] and "735 (105%)" in wgmma["charts"]["gemm"]
     assert not {"cublas", "1024×1024×1024"} & set(wgmma["charts"]["gemm"])
-    assert (whole["notes"], a100["notes"], nothing["notes"]) == ([], ["no-problems"], ["no-problems"])
+    assert (whole["notes"], a100["notes"], nothing["notes"]) == ([], ["no-failures"], ["no-failures"])
     assert nothing["nothing"] and not (nothing["charts"] or nothing["findings"] or nothing["runs"])
 
 
@@ -258,18 +258,13 @@ def test_the_data_sets_page_renders_and_filters(tmp_path):
     assert {"architectures", "gemm"} <= set(bf16["charts"]) and "H200" not in str(bf16["charts"])
 
 
-def test_a_store_too_large_for_memory_gives_the_same_findings_and_marks(report, store, monkeypatch):
-    monkeypatch.setattr(page, "ROWS_IN_MEMORY", 0)
-    large = build_report(store)
-    assert (large.findings, large.overview.runs) == (report.findings, report.overview.runs)
-    assert large.row_count == len(large.rows) == len(report.rows)
-    for name in NAMES:
-        assert marks(large, name) == marks(report, name)
+def test_the_reports_rows_are_those_that_it_counts(store):
+    report = build_report(store, where="workload = 'gemm'")
+    assert report.row_count == len(report.rows) == 5 and set(report.rows["run_id"]) == {"gemms"}
 
 
 def test_a_sample_keeps_the_findings_and_says_that_it_is_one(report, store, monkeypatch):
-    monkeypatch.setattr(page, "ROWS_IN_MEMORY", 0)
-    monkeypatch.setattr(sample, "MAX_PANELS", 1)
+    monkeypatch.setattr(report_rows, "MAX_PANELS", 1)
     large = build_report(store)
     assert large.findings == report.findings and "--where" in large.charts["saturation"].caption
     assert 0 < len(marks(large, "saturation")) < len(marks(report, "saturation"))
@@ -283,13 +278,11 @@ def test_too_little_address_space_gives_a_page_that_says_why_it_has_no_charts(st
     assert "105% of cuBLAS" in text and "ulimit -v" in text
 
 
-@pytest.mark.parametrize("in_memory", [0, 100])
-def test_an_own_product_stands_beside_cublas(tmp_path, monkeypatch, in_memory):
+def test_an_own_product_stands_beside_cublas(tmp_path):
     def own(size, tflops, **columns):
         nulls = dict.fromkeys(("output_type", "fill", "accumulate_type"))
         return gemm(None, size, tflops, workload="custom", params='{"cache": "cold"}', **nulls | columns)
 
-    monkeypatch.setattr(page, "ROWS_IN_MEMORY", in_memory)
     narrow = gemm("cublas", 4096, 800.0, accumulate_type="f16")
     write_run(tmp_path, "base", [gemm("cublas", 1024, 400.0), gemm("cublas", 4096, 700.0), narrow])
     warm = own(1024, 300.0, cache="warm", stages=3)

@@ -9,7 +9,6 @@ from synthetic import command, write_run
 from tcsweep import results
 from tcsweep.orchestrator.result import Run
 from tcsweep.orchestrator.summary import summarise
-from tcsweep.results.report import page
 from tcsweep.results.store.point_lookup import find_point
 from tcsweep.sweeps import Sweep
 
@@ -113,8 +112,7 @@ def test_best_has_only_the_newest_version_of_a_searched_kernel(tmp_path):
     assert [row[:2] for row in best] == [["new", 30]]
 
 
-def test_the_report_shows_the_best_so_far_and_the_axis_that_mattered(tmp_path, monkeypatch):
-    monkeypatch.setattr(page, "ROWS_IN_MEMORY", 0)
+def test_the_report_shows_the_best_so_far_and_the_axis_that_mattered(tmp_path):
     sweep = own_search({"A": [1, 2, 3, 4], "B": [1, 2, 3, 4]}, budget=16)
     rows = replay(sweep, lambda point: timed(point.axes["B"] + (point.axes["A"] != 3) / 100))
     write_run(tmp_path, "a", rows, spec=sweep.to_data())

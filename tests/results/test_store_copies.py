@@ -9,7 +9,8 @@ import pytest
 from synthetic import card, command, driven, grid, micro, write_run
 from tcsweep import results
 from tcsweep.kernels.errors import BadInput
-from tcsweep.results.store import CopiedRows, StoreWarning, find_run, locate, parts
+from tcsweep.results.store import CopiedRows, find_run, locate, parts
+from tcsweep.results.store.part import StoreWarning
 from tcsweep.results.store.writer import recover
 
 ROWS = grid()

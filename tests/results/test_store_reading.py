@@ -14,8 +14,7 @@ import pytest
 from synthetic import A100, card, command, gemm, grid, micro, predicted, unmeasured, write_run
 from tcsweep import results
 from tcsweep.kernels.errors import BadInput
-from tcsweep.results import store as stores
-from tcsweep.results.store import DamagedFile, find_run
+from tcsweep.results.store import DamagedFile, find_run, locations
 from tcsweep.results.store.part import encode
 from tcsweep.results.store.schema import arrow_schema
 
@@ -217,7 +216,7 @@ def test_a_run_given_as_the_store_gets_a_hint(store):
 
 
 def test_builtin_names_the_package_store_unless_a_folder_has_the_name(store, tmp_path, monkeypatch):
-    monkeypatch.setattr(stores, "BUILTIN", store)
+    monkeypatch.setattr(locations, "BUILTIN", store)
     monkeypatch.chdir(tmp_path)
     assert len(results.load("builtin")) == 48
     write_run(tmp_path / "builtin", "mine", grid())

@@ -14,9 +14,11 @@ import pytest
 from synthetic import STORE_V1, command, driven, grid, write_run
 from tcsweep import results
 from tcsweep.kernels.errors import BadInput
-from tcsweep.results.store import BUILTIN, DamagedFile, StoreWarning, parts, writable
+from tcsweep.results.store import DamagedFile, parts, writable
+from tcsweep.results.store.locations import BUILTIN
 from tcsweep.results.store.lock import sole_driver, status
 from tcsweep.results.store.manifest import MANIFEST_NAME, Manifest
+from tcsweep.results.store.part import StoreWarning
 from tcsweep.results.store.schema import SCHEMA_VERSION, arrow_schema
 
 OLD_RUN = min(STORE_V1.iterdir())
@@ -114,7 +116,7 @@ def test_an_upgrade_leaves_a_run_that_is_going_and_a_damaged_part(old, tmp_path)
 
 def test_the_builtin_store_is_never_upgraded(tmp_path, monkeypatch):
     copy = shutil.copytree(OLD_RUN, tmp_path / "package" / "run").parent
-    monkeypatch.setattr("tcsweep.results.store.BUILTIN", copy)
+    monkeypatch.setattr("tcsweep.results.store.locations.BUILTIN", copy)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine" / "linked").symlink_to(copy / "run")

@@ -3,9 +3,10 @@ import pandas as pd
 import pytest
 from tcsweep.kernels.errors import BadInput, Unavailable
 from tcsweep.results.store import DamagedFile, parts
+from tcsweep.results.store.lock import WriteError, sole_driver
 from tcsweep.results.store.manifest import MANIFEST_NAME, Manifest
 from tcsweep.results.store.schema import COLUMNS
-from tcsweep.results.store.writer import WriteError, Writer, flush_interval_s, recover, sole_driver
+from tcsweep.results.store.writer import Writer, flush_interval_s, recover
 
 MANIFEST = Manifest("r1", "night", "demo", "2026-01-01T00:00:00+00:00", {}, "per_model", None, [], 3)
 

@@ -1,8 +1,8 @@
--- Makes `entries`: the rows, each with the `point` by which it meets the other run's. `matches` gives that
+-- Makes `pairable`: the rows, each with the `point` by which it meets the other run's. `matches` gives that
 -- to the points of an edited kernel, and to a search's problems.
 CREATE VIEW matched AS
 SELECT rows.*, coalesce(key, problem_id, point_id) || if(overlap, ' overlapped', '') AS point,
-    is_contest IS TRUE OR problem_id IS NOT NULL AS is_contest
+    by_winner IS TRUE OR problem_id IS NOT NULL AS by_winner
 FROM rows LEFT JOIN matches
     ON (matches.side, matches.run_id, matches.id) = (rows.side, rows.run_id, coalesce(problem_id, point_id));
 
@@ -10,12 +10,12 @@ FROM rows LEFT JOIN matches
 CREATE TABLE won AS
 SELECT DISTINCT ON (side, gpu_name, point) side, gpu_name, point, point_id AS winner, min(gpu_uuid) AS card,
     count(turn) AS turns, bool_and(problem_id IS NOT NULL) AND turns < $turns AS unconfirmed
-FROM matched WHERE is_contest GROUP BY side, gpu_name, point, point_id HAVING bool_and(status = 'ok')
+FROM matched WHERE by_winner GROUP BY side, gpu_name, point, point_id HAVING bool_and(status = 'ok')
 ORDER BY bool_and(verified IS TRUE) DESC, unconfirmed,
     coalesce(quantile_disc(speed, 0.5) FILTER (turn > 0), quantile_disc(speed, 0.5)) DESC, point_id;
 
--- A winner's rows make one reading, on however many cards they were. An unconfirmed one may be a lucky sample.
-CREATE VIEW entries AS
+-- A winner's rows make one median, on however many cards they were. An unconfirmed one may be a lucky sample.
+CREATE VIEW pairable AS
 SELECT matched.* REPLACE (coalesce(card, gpu_uuid) AS gpu_uuid, if(unconfirmed, NULL, rate) AS rate)
 FROM matched LEFT JOIN won USING (side, gpu_name, point)
 WHERE winner IS NULL OR point_id = winner AND (turn > 0 OR turns = 0);

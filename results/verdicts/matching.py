@@ -4,24 +4,21 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import product
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from ...kernels.axes import Settings
 from ...kernels.errors import BadInput
 from ...sweeps import Sweep
 from ..store import StoredRun
 
+if TYPE_CHECKING:
+    import pyarrow as pa
 
-class Match(NamedTuple):
-    side: str
-    run_id: str
-    id: str  # of a point, or of a search's problem
-    key: str  # equal for what meets
-    is_contest: bool  # its winner stands for all points with this key
+Counterparts = list[tuple[StoredRun, StoredRun]]
 
 
-def counterparts(a: Sequence[StoredRun], b: Sequence[StoredRun]) -> list[tuple[StoredRun, StoredRun]]:
-    """Runs of one subject. Two lone runs need not share a name, if their kernels look like versions."""
+def counterparts(a: Sequence[StoredRun], b: Sequence[StoredRun]) -> Counterparts:
+    """Pairs the runs of one subject. Two lone runs need no common name if their kernels are related."""
     if len(a) == len(b) == 1:
         return [(a[0], b[0])] if _are_related(a[0].spec.get("kernel"), b[0].spec.get("kernel")) else []
     return [(one, other) for one, other in product(a, b) if one.subject == other.subject]
@@ -36,8 +33,14 @@ def _are_related(a: Any, b: Any) -> bool:
     return len(entries) == 1 or first == second != []
 
 
-def matches(pairs: Sequence[tuple[StoredRun, StoredRun]]) -> Iterator[Match]:
-    """For the runs whose ids may not pair by themselves. Points meet by their axes, less the searched."""
+def matches(pairs: Counterparts) -> "pa.Table":
+    """A `key` for the `id` of each point or search problem, in the runs whose ids may not pair by themselves.
+
+    Points meet by their axes, less the searched ones. With `by_winner`, the best stands for all of its key.
+    """
+    import pyarrow as pa
+
+    found = []
     for number, runs in enumerate(pairs):
         searched = {name for run in runs for name in run.spec.get("search", {}).get("over", ())}
         if not all(run.spec for run in runs) or not (searched or runs[0].kernel):
@@ -51,11 +54,13 @@ def matches(pairs: Sequence[tuple[StoredRun, StoredRun]]) -> Iterator[Match]:
                 for id, settings in points.items():
                     kept = {name: value for name, value in settings.items() if name not in ignored}
                     key = json.dumps([context, kept], sort_keys=True)
-                    yield Match(side, run.given_id or run.id, id, key, bool(searched))
+                    found.append((side, run.run_id or run.id, id, key, bool(searched)))
+    types = dict.fromkeys(("side", "run_id", "id", "key"), pa.string()) | {"by_winner": pa.bool_()}
+    return pa.table(pa.array(found, pa.struct(types)))
 
 
 def _settings(sweep: Sweep) -> Iterator[tuple[str, Settings]]:
-    """Each point's, or each problem's. A custom kernel's cache is warm unless an axis says otherwise."""
+    """The settings of each point or problem. A custom kernel's cache is warm by default."""
     workload, problems = sweep.expansion.workload, sweep.problems
     usual = {"cache": "warm"} if sweep.kernel else {}
     for key, problem in problems.by_id.items() if problems else ():

@@ -1,0 +1,27 @@
+-- The views `best` and `saturation`, which docs/results.md describes. `best` ends in any axes that it does not name.
+CREATE VIEW best AS
+SELECT gpu_name, workload, instruction, shape, input_type, accumulate_type,
+    tflops, fma_per_clk_per_sm, fraction_of_peak, bytes_per_clk_per_sm,
+    warps_per_block, blocks_per_sm, warps_per_sm, ilp, operands, tile, stages, cluster,
+    fill, mode, params, sweep, run_id, point_id, time_us, cache, output_type, grid_blocks, iterations,
+    CASE WHEN by_time THEN 'time' ELSE 'work per cycle' END AS ranked_by, verified, flags,
+    label, m, n, k, layout, batch, groups, routing, scaling, split_k, swap, multicast, prefetch, smem_padding,
+    gb_per_s, fraction_of_roof, bound, config, gain, ties, confirmed, split_in, overlap, $other_axes
+FROM (SELECT * REPLACE ($filled) FROM _winners) WHERE status = 'ok'
+ORDER BY gpu_name, workload, instruction, input_type, accumulate_type, m, n, k, on_zeros, is_warm, problem;
+
+CREATE VIEW saturation AS
+WITH measured AS NOT MATERIALIZED (
+    FROM _ranked WHERE is_median AND status = 'ok' AND rate_column = 'fma_per_clk_per_sm' AND NOT by_time),
+tops AS (
+    SELECT gpu_name, instruction, shape, input_type, accumulate_type, operands, unverified,
+        max(fma_per_clk_per_sm) AS best_fma_per_clk_per_sm
+    FROM measured GROUP BY ALL)
+SELECT DISTINCT ON (gpu_name, instruction, shape, input_type, accumulate_type, operands)
+    gpu_name, instruction, shape, input_type, accumulate_type, operands, warps_per_sm, ilp,
+    fma_per_clk_per_sm, best_fma_per_clk_per_sm, fraction_of_peak,
+    warps_per_block, blocks_per_sm, run_id, point_id
+FROM measured NATURAL JOIN tops
+WHERE fma_per_clk_per_sm >= $saturated * best_fma_per_clk_per_sm
+ORDER BY gpu_name, instruction, input_type, accumulate_type, m, n, k, operands, unverified,
+    warps_per_sm * ilp, warps_per_sm, fma_per_clk_per_sm DESC, point_id, run_id;
