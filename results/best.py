@@ -1,25 +1,25 @@
 """Ranks rows, by filling in sql/scored.sql and sql/best.sql with what the workloads and manifests say."""
 
-import re
+import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 
+from ..kernels.row import Row
 from ..kernels.workloads import WORKLOADS, Workload
 from ..sweeps.search.problems import TURNS
 from . import sql
 from .db import Connection
 from .sql import literal, one_of
 from .store import StoredRun
-from .store.schema import AXIS_COLUMNS, COLUMNS, PLAIN_PROBLEM, workloads_filling
+from .store.schema import AXIS_COLUMNS, PLAIN_PROBLEM, workloads_filling
 
 SATURATED = 0.95  # of the best rate
 MIN_GAP = 0.01  # a search's points that are closer than this tie, however well they repeat
 STANDARD_ERRORS = 2.5  # and so do those within this many
 LOOP_RATES = ("fma_per_clk_per_sm", "bytes_per_clk_per_sm")
-_SPEED_WORDS = {"workload", *re.findall(r"\w+", sql.template("speed").template)}
-SPEED_COLUMNS = [column.name for column in COLUMNS if column.name in _SPEED_WORDS]  # that `speed_of` reads
+SPEED_COLUMNS = ["workload", *sorted(sql.names_in("speed") & Row.__annotations__.keys())]  # for `speed_of`
 
 # Zeros and a warm cache flatter a kernel, and an unchecked one may skip its work, so such rows come last.
 _SCORE = ("on_zeros", "unverified", "is_warm", "by_time", "unconfirmed", "-speed")
@@ -62,7 +62,6 @@ def score(connection: Connection, runs: Sequence[StoredRun], where: str | None =
 
 def rank(connection: Connection, runs: Sequence[StoredRun]) -> None:
     """Works out the points' medians, and defines `_ranked`, `_winners`, `best` and `saturation`."""
-    listed = set(re.findall(r"\w+", sql.template("views").template))
     views = sql.load(
         "best",
         has_versions=len(runs) > 1,
@@ -77,26 +76,25 @@ def rank(connection: Connection, runs: Sequence[StoredRun]) -> None:
         f"if(workload IN {one_of(workloads_filling(name))}, {filled(name)}, {name}) AS {name}"
         for name in PLAIN_PROBLEM
     ]
-    others = [name for name in AXIS_COLUMNS if name not in listed]
+    others = sorted(set(AXIS_COLUMNS) - sql.names_in("views"))
     connection.execute(sql.load("views", filled=older_rows, other_axes=others, saturated=SATURATED))
 
 
 def speed_of(row: Mapping[str, Any]) -> float:
     """The `speed` of a row that is not stored yet, or 0 if it has none."""
     values = [WORKLOADS[row["workload"]].rate, *map(row.get, SPEED_COLUMNS)]
-    return _speed_query()(values).fetchone()[0] or 0.0
+    return _speed_query(threading.get_ident())(values).fetchone()[0] or 0.0
 
 
 @cache
-def _speed_query() -> Callable[[list[Any]], Any]:
-    """sql/speed.sql for one row, in SQLite. A search asks for every row, and DuckDB takes a millisecond."""
+def _speed_query(_thread: int) -> Callable[[list[Any]], Any]:
+    """Runs sql/speed.sql on one row. SQLite takes microseconds for that, and DuckDB a millisecond."""
     import sqlite3
 
     row = ", ".join(f"? AS {name}" for name in ("rate_column", *SPEED_COLUMNS))
     speed = sql.load("speed", rows=f"(SELECT {row})", loop_rates=one_of(LOOP_RATES))
-    return partial(
-        sqlite3.connect(":memory:", check_same_thread=False).execute, f"SELECT speed FROM ({speed})"
-    )
+    connection = sqlite3.connect(":memory:", check_same_thread=False)  # a later thread may get the same id
+    return partial(connection.execute, f"SELECT speed FROM ({speed})")
 
 
 def filled(column: str) -> str:

@@ -20,7 +20,8 @@ from .store.schema import (
 _AXES = (*PROBLEM_COLUMNS, *TUNING_COLUMNS, *CONDITION_COLUMNS)
 POINT_COLUMNS = ("sweep", "workload", "label", "params", "sm_count", *_AXES)  # that `describe` reads
 _LAUNCH = ("warps_per_block", "blocks_per_sm", "grid_blocks", "iterations")  # which have words of their own
-_USUAL_PARAMS = USUAL | {"fill_scale": 1, "fast_accumulate": True, "transpose": False}
+_USUAL_PARAMS = {name: value for name, value in USUAL.items() if name not in PLAIN_PROBLEM}
+_USUAL_PARAMS |= {"fill_scale": 1, "fast_accumulate": True, "transpose": False}
 
 
 def share_words(share: float) -> str:

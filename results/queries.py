@@ -16,13 +16,18 @@ from .store.fs import BucketPath, Folder
 from .store.locations import Store
 from .store.part import ALWAYS_OVERLAPPED, Part, intact_parts, lacks_overlap
 from .store.runs import Runs, StoredRun, counted_parts, select
-from .store.schema import arrow_schema, workloads_filling
+from .store.schema import COLUMNS, workloads_filling
 
 if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
 
 T = TypeVar("T")
+
+_SQL_TYPES = {"float64": "DOUBLE", "timestamp (µs)": "TIMESTAMPTZ"}
+_SQL_TYPES |= {"list of strings": "TEXT[]", "list of float64": "DOUBLE[]"}
+_NULLS = ", ".join(f'NULL::{_SQL_TYPES.get(one.type, one.type)} AS "{one.name}"' for one in COLUMNS)
+_NO_ROWS = f"SELECT {_NULLS} WHERE false"  # gives `results` today's columns, whichever the files have
 
 
 def query(sql: str, store: Store = "runs", runs: Runs = None) -> "pd.DataFrame":
@@ -53,9 +58,7 @@ def ask(
 
     def attempt(parts: list[Part]) -> T:
         with Scratch().connect(share) as connection:
-            # The empty table gives the view today's columns, whichever of them the files have.
-            connection.from_arrow(arrow_schema().empty_table()).create("_columns")
-            scans = " UNION ALL BY NAME ".join(["FROM _columns", *_scans(connection, parts)])
+            scans = " UNION ALL BY NAME ".join([_NO_ROWS, *_scans(connection, parts)])
             connection.execute(f"CREATE VIEW results AS {scans}")
             best.score(connection, runs, where)
             if ranks:

@@ -34,17 +34,17 @@ class Metric:
     column: str
     unit: str
     tolerance: float  # as a fraction of the published value
-    least: float = 0.0  # the tolerance is never under this, in the unit
-    whole_class: bool = False  # it holds on every card of the architecture and class, whatever the clock
+    min_tolerance: float = 0.0  # in the unit
+    holds_for_class: bool = False  # on every GPU of the architecture and class, whatever the clock
 
 
 # Fixed by the kind of figure, and by nothing that a file or an option can say.
 METRICS = {
     metric.name: metric
     for metric in (
-        Metric("latency", "cycles_per_instruction", "cycles", 0.03, least=1.0, whole_class=True),
-        Metric("interval", "cycles_per_instruction", "cycles", 0.03, least=1.0, whole_class=True),
-        Metric("rate", "fma_per_clk_per_sm", "FMA/clk/SM", 0.05, whole_class=True),
+        Metric("latency", "cycles_per_instruction", "cycles", 0.03, min_tolerance=1.0, holds_for_class=True),
+        Metric("interval", "cycles_per_instruction", "cycles", 0.03, min_tolerance=1.0, holds_for_class=True),
+        Metric("rate", "fma_per_clk_per_sm", "FMA/clk/SM", 0.05, holds_for_class=True),
         Metric("tflops", "tflops", "TFLOP/s", 0.10),
         Metric("time", "time_us", "µs", 0.10),
     )
@@ -72,18 +72,18 @@ class Figure:
 
     @property
     def tolerance(self) -> float:
-        return max(self.metric.tolerance, self.metric.least / self.value)
+        return max(self.metric.tolerance, self.metric.min_tolerance / self.value)
 
     @property
     def url(self) -> str | None:
-        """The first in its citation."""
+        """The first URL in its citation."""
         found = re.search(r"https?://[^\s;]+", self.citation)
         return found[0] if found else None
 
     def why_not(self, gpu_name: str, gpu_model: str | None) -> str | None:
         """Why the figure says nothing of this card, or None if it must hold there."""
         card = gpus.GPUS.get(gpu_model or "")
-        if self.gpu and self.metric.whole_class:
+        if self.gpu and self.metric.holds_for_class:
             if card and card.rate_class == self.gpu.rate_class:
                 return None
             return f"holds for cards of class {self.gpu.rate_class}, like the {self.gpu.name}"
@@ -185,8 +185,8 @@ def _axes(workload: Workload, cells: Mapping[str, str]) -> dict[str, Value]:
 
 def _value(text: str) -> float:
     with suppress(ValueError):
-        if 0 < (value := float(text)) < math.inf:
-            return value
+        if 0 < float(text) < math.inf:
+            return float(text)
     raise ValueError(f"value is {text!r}; write a number over 0, such as 24.5, without unit or sign")
 
 
@@ -221,7 +221,8 @@ def _datasheets() -> Iterator[Figure]:
 def _peak_point(gpu: gpus.Gpu, rate_name: str) -> Point | None:
     """The card's largest dense instruction for the types, with more warps than it takes to fill the SM."""
     input_type, _, accumulator = rate_name.replace("fp8", "e4m3").partition("_")
-    if not (row := instructions.largest(gpu.sm, input_type, accumulator or natural_accumulator(input_type))):
+    row = instructions.largest(gpu.sm, input_type, accumulator or natural_accumulator(input_type))
+    if not row:
         return None
     warps = 8 if row.is_async or input_type == "f64" else 16  # f64's registers leave no room for 16
     axes = {"instruction": row.family, "shape": str(row.shape), "input_type": input_type}

@@ -27,21 +27,23 @@ def published_table() -> "pa.Table":
 
 
 def _row(figure: Figure) -> Record:
-    """Of the measured columns, only the one that the source gives is filled, and its share of the peak."""
+    """A figure as a row. Of the measured columns it has only its own, and its share of the peak."""
     row: Record = {**point_columns(figure.point), "status": "published", "gpu_name": figure.driver_name}
     row["tflops" if figure.metric is PEAK else figure.metric.column] = figure.value
     own = figure.id, figure.metric.name, figure.source, figure.url, figure.citation, figure.conditions or None
     row |= dict(zip(OWN_COLUMNS, own, strict=True))
     if "warps_per_block" in row and "grid_blocks" not in row:
         row["warps_per_sm"] = row["warps_per_block"] * row.get("blocks_per_sm", 1)
-    if gpu := figure.gpu:
+    gpu = figure.gpu
+    if gpu:
         name = " ".join(filter(None, (gpu.name, figure.driver_name)))
         row |= {"gpu_name": name, "gpu_model": gpu.key, "arch": gpu.arch, "sm_count": gpu.sm_count}
         types = row["input_type"], row["accumulate_type"]
         op = instructions.find(
             row["instruction"], row["shape"], *types, row.get("scaling", "none"), row.get("cluster", 1)
         )
-        if op and (peak := op.peak(gpu)):
+        peak = op and op.peak(gpu)
+        if peak:
             row["peak_fma_per_clk_per_sm"] = peak
             row["fraction_of_peak"] = figure.value / peak if figure.metric.name == "rate" else None
     return row

@@ -54,7 +54,7 @@ class Report:
 
     @cached_property
     def rows(self) -> "pd.DataFrame":
-        """Every row of the report, as `load` gives them."""
+        """Every row that the report counts. They are read from the store when first asked for."""
         chosen = f"SELECT {', '.join(arrow_schema().names)} FROM _scored WHERE is_chosen"
         table = ask(self._runs, lambda db: db.sql(chosen).to_arrow_table(), where=self._where, ranks=False)
         return table.to_pandas()

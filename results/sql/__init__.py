@@ -1,17 +1,23 @@
 """Loads the SQL files of this folder, in which `$name` stands for a fragment of SQL."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from string import Template
 
 
-def template(name: str) -> Template:
-    return Template(Path(__file__).with_name(f"{name}.sql").read_text("utf-8"))
+def _text(name: str) -> str:
+    return Path(__file__).with_name(f"{name}.sql").read_text("utf-8")
+
+
+def names_in(name: str) -> set[str]:
+    """The words of a file's SQL, among which are the columns that it names."""
+    return set(re.findall(r"\w+", re.sub("--.*", "", _text(name))))
 
 
 def load(name: str, /, **fragments: object) -> str:
     """The file's SQL with the fragments filled in. The items of a list or tuple are joined by commas."""
-    return template(name).substitute(
+    return Template(_text(name)).substitute(
         {key: ", ".join(one) if isinstance(one, list | tuple) else one for key, one in fragments.items()}
     )
 

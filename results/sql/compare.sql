@@ -5,7 +5,7 @@ CREATE OR REPLACE TABLE lone AS
 SELECT point, gpu_uuid, any_value(gpu_name) AS gpu_name, min(side) AS side
 FROM medians GROUP BY point, gpu_uuid HAVING count(*) = 1;
 -- A card that is new in B meets A's cards of its model, even if each of those has its own pair.
-CREATE OR REPLACE VIEW others AS
+CREATE OR REPLACE TABLE others AS
 FROM medians SEMI JOIN lone USING (point, gpu_uuid)
 UNION ALL FROM medians
 SEMI JOIN (SELECT point, gpu_name FROM lone GROUP BY ALL HAVING min(side) = 'b') USING (point, gpu_name)
@@ -44,7 +44,7 @@ WITH paired AS (
         sqrt(a.noise ** 2 + b.noise ** 2) AS joint_noise, uncertainty(joint_noise, a.by_time, a.time_us) AS margin,
         if(a.sm_count = b.sm_count, 'SMs used', 'SM count') AS sms_name,
         -- Where points are shared out, B need not have one on A's card if it has it on another.
-        $strict AND ($on_every_gpu OR (point, a.gpu_name) NOT IN (SELECT point, gpu_name FROM slice WHERE side = 'b'))
+        $strict AND ($on_every_gpu OR (point, a.gpu_name) NOT IN (SELECT point, gpu_name FROM slice WHERE side = 'b' AND $strict))
             AS is_required
     FROM (FROM sides WHERE side = 'a') a FULL JOIN (FROM sides WHERE side = 'b') b USING (point, is_pooled, meets)),
 graded AS (
@@ -65,14 +65,16 @@ judged AS (
         WHEN loss = 2 THEN ('inconclusive', 'work per cycle fell, but the rate did not')
         WHEN loss = 1 OR joint_noise > if(cycle_ratio IS NOT NULL AND both_follow_clock, $work, $time) THEN ('inconclusive', 'noise')
         ELSE ('same', NULL) END)
-    FROM graded)
+    FROM graded),
+explained AS (
+    SELECT *, CASE WHEN verdict IN ('slower', 'faster') OR rate_ratio - 1 < -$time
+        THEN cause(rate_ratio, work_ratio, clock_ratio, sms_ratio, sms_name := sms_name) END AS factors
+    FROM judged)
 SELECT point, is_pooled, kind, point_id, point_id_a, COLUMNS('^(row_id|status|verified|tflops|gpu_name|gpu_uuid)_[ab]$$'),
     sass_changed, time_change, rate_ratio - 1 AS change, work_ratio - 1 AS work_change, clock_ratio - 1 AS clock_change,
-    verdict, NULL::UBIGINT AS shift, lost_proof,
-    CASE WHEN verdict IN ('slower', 'faster') OR change < -$time
-        THEN cause(rate_ratio, work_ratio, clock_ratio, sms_ratio, sms_name := sms_name) END AS factors,
+    verdict, NULL::UBIGINT AS shift, lost_proof, factors,
     nullif(concat_ws('; ', if(verdict IN ('slower', 'faster'), factors, why), if(lost_proof, 'no longer verified', NULL)), '') AS cause,
     (verdict = 'slower' OR lost_proof OR status_b IN ('rejected', 'failed')
         OR status_a = 'ok' AND coalesce(status_b <> 'ok', is_required)) IS TRUE AS fails,
     NOT fails AND (verdict = 'inconclusive' OR verdict = 'missing' AND status_b IS NOT NULL) AS unjudged
-FROM judged;
+FROM explained;

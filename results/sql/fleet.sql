@@ -8,20 +8,25 @@ CREATE OR REPLACE VIEW rated AS FROM medians WHERE status = 'ok' AND rate IS NOT
 INSERT INTO worst_points BY NAME
 -- No fault makes a card fast. So the norm is the median of the fastest cards, down to the first gap of more
 -- than the threshold, and no further than twice that.
-WITH floors AS (
+WITH several AS MATERIALIZED (SELECT side, point, gpu_name FROM rated GROUP BY ALL HAVING count(*) > 1),
+floors AS (
     SELECT side, point, gpu_name, count(*) AS cards,
         greatest(max(rate) FILTER (next_rate < (1 - $threshold) * rate), (1 - 2 * $threshold) * max(rate)) AS floor
     FROM (
         SELECT side, point, gpu_name, rate,
             lead(rate, 1, 0) OVER (PARTITION BY side, point, gpu_name ORDER BY rate DESC) AS next_rate
-        FROM rated)
-    GROUP BY ALL HAVING side = 'a' OR count(*) > 1),
+        FROM rated SEMI JOIN several USING (side, point, gpu_name))
+    GROUP BY ALL),
 norms AS (
     SELECT side, point, gpu_name, cards, median(COLUMNS(['rate', 'work', 'clock', 'sms', 'time_us', 'noise'])),
         -- A norm that the run's own falls short of excuses no card by its scatter.
         if(min(median(rate)) FILTER (side = 'b') OVER (PARTITION BY point, gpu_name) < (1 - $threshold) * median(rate),
             0, 1.4826 * mad(rate) / median(rate)) AS scatter
-    FROM rated JOIN floors USING (side, point, gpu_name) WHERE rate >= floor GROUP BY side, point, gpu_name, cards),
+    FROM rated JOIN floors USING (side, point, gpu_name) WHERE rate >= floor GROUP BY side, point, gpu_name, cards
+    -- A baseline's only card is its own norm.
+    UNION ALL BY NAME
+    SELECT side, point, gpu_name, 1 AS cards, rate, work, clock, sms, time_us, noise, 0 AS scatter
+    FROM rated ANTI JOIN several USING (side, point, gpu_name) WHERE side = 'a'),
 ratios AS (
     SELECT one.gpu_uuid, norm.side = 'a' AS is_baseline, norm.side = 'a' OR cards >= $min_cards AS is_enough,
         one.rate / norm.rate AS ratio, sqrt(one.noise ** 2 + norm.noise ** 2) AS joint_noise,

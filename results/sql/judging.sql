@@ -10,9 +10,12 @@ CREATE MACRO severity(loss, threshold, uncertainty) AS CASE
     WHEN loss > greatest(threshold, uncertainty) THEN 2 WHEN loss > 1.5 * threshold THEN 1 ELSE 0 END;
 
 -- Names the factors of a rate that moved its way by at least half as much as the largest did.
-CREATE MACRO named(moves, names) AS array_to_string(
-    list_where(names, [coalesce(2 * move >= list_max(moves), false) FOR move IN moves]), ' and ');
+CREATE MACRO named(work, sms, clock, idle, sms_name) AS concat_ws(' and ',
+    if(2 * work >= greatest(work, sms, clock, idle), 'work per cycle', NULL),
+    if(2 * sms >= greatest(work, sms, clock, idle), sms_name, NULL),
+    if(2 * clock >= greatest(work, sms, clock, idle), 'clock', NULL),
+    if(2 * idle >= greatest(work, sms, clock, idle), 'idle time', NULL));
+CREATE MACRO move(rate, factor) AS sign(rate - 1) * ln(factor);
 CREATE MACRO cause(rate, work, clock, sms, sms_name := 'SMs used') AS if(clock IS NULL, 'time', named(
-    [sign(rate - 1) * ln(factor) FOR factor IN
-        [coalesce(work, rate / clock / coalesce(sms, 1)), sms, clock, rate / (work * clock * coalesce(sms, 1))]],
-    ['work per cycle', sms_name, 'clock', 'idle time']));
+    move(rate, coalesce(work, rate / clock / coalesce(sms, 1))), move(rate, sms), move(rate, clock),
+    move(rate, rate / (work * clock * coalesce(sms, 1))), sms_name));

@@ -1,7 +1,6 @@
 -- What a verdict needs of each row that a real GPU wrote. Only an `ok` row has measures.
-SELECT $columns, coalesce(sass_hash, kernel_name) AS sass_hash,
-    nullif(tflops, 0) AS tflops, nullif(time_us, 0) AS time_us, clock, sms, work,
-    if(by_time, speed, coalesce(nullif(tflops, 0), speed * sms * clock, speed)) AS rate,
+SELECT $columns, nullif(time_us, 0) AS time_us, clock, sms, work,
+    if(by_time, speed, coalesce(tflops, speed * sms * clock, speed)) AS rate,
     if(by_time, speed / clock, speed * coalesce(sms, 1)) AS per_cycle,
     -- Whether its rate moves with the clock. That of a kernel that waits for memory need not.
     if(by_time, bound = 'compute', operands IS DISTINCT FROM 'global') IS TRUE AS follows_clock,
@@ -9,6 +8,7 @@ SELECT $columns, coalesce(sass_hash, kernel_name) AS sass_hash,
     least(coalesce(noise, 0) / sqrt(greatest(len(samples_us), 1)),
         if(len(samples_us) > 2, 1 - list_min(samples_us) / nullif(time_us, 0), NULL)) AS noise
 FROM (
-    SELECT *, nullif(sm_clock_mhz, 0) AS clock, coalesce(nullif(sms_used, 0), sm_count)::DOUBLE AS sms,
+    SELECT * REPLACE (nullif(tflops, 0) AS tflops, coalesce(sass_hash, kernel_name) AS sass_hash),
+        nullif(sm_clock_mhz, 0) AS clock, coalesce(nullif(sms_used, 0), sm_count)::DOUBLE AS sms,
         coalesce(nullif(fma_per_clk_per_sm, 0), nullif(bytes_per_clk_per_sm, 0)) AS work
     FROM _scored WHERE gpu_uuid IS NOT NULL AND status <> 'predicted')

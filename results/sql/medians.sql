@@ -1,6 +1,6 @@
--- Makes the view `$name`: one row for each value of `$keys` in `$rows`. It has their medians, and the
+-- Makes the table `$name`: one row for each value of `$keys` in `$rows`. It has their medians, and the
 -- rest from the first row of the worst status, so that no failure is outvoted. Lone rows pass straight through.
-CREATE OR REPLACE TABLE ${name}_pooled AS
+CREATE OR REPLACE TABLE $name AS
 WITH several AS MATERIALIZED (SELECT $keys FROM $rows GROUP BY ALL HAVING count(*) > 1),
 pool AS (
     SELECT arg_min(row_id, (list_position(['rejected', 'failed', 'ok', 'infeasible', 'unsupported'], status), row_id)) AS row_id,
@@ -14,7 +14,5 @@ pool AS (
 SELECT lead.* REPLACE ($medians, greatest(pool.noise, scatter) AS noise,
     if(is_one_card OR status <> 'ok', gpu_uuid, NULL) AS gpu_uuid,
     if(status = 'ok', nullif(pool.verified, false), lead.verified) AS verified)
-FROM $rows lead JOIN pool USING (row_id);
-
-CREATE OR REPLACE VIEW $name AS
-FROM $rows ANTI JOIN ${name}_pooled USING ($keys) UNION ALL FROM ${name}_pooled;
+FROM $rows lead JOIN pool USING (row_id)
+UNION ALL FROM $rows ANTI JOIN several USING ($keys);

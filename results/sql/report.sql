@@ -1,21 +1,22 @@
 -- Chooses the rows that a report is made of. Whatever the store's size, they fit in memory.
 
+-- `unranked` and `rows` are the chosen rows. Only `rows` pays for the join that tells each point's median.
 CREATE MACRO described(source) AS TABLE
 SELECT *,
     status = 'ok' AND baseline IS NOT NULL AND tflops IS NOT NULL AS has_baseline,
     status = 'ok' AND kernel IS NOT NULL AND shape IS NOT NULL AND tflops IS NOT NULL AS is_custom_product,
     rate_column = 'fma_per_clk_per_sm' AND NOT by_time AND rate IS NOT NULL AS is_loop,
-    rate_column IN $loop_rates AND NOT has_baseline AS by_launch,  -- it is charted by its launch, not its shape
+    rate_column IN $loop_rates AS by_launch,  -- it is charted by its launch, not its shape
     hash($kind) AS kind,  -- each has one finding
     hash(kind, shape, accumulate_type, operands, unverified) AS loop,
     -- A custom kernel stands beside the rows that agree with it in this.
     hash(predicted, gpu_name, shape, input_type, cache, mode, on_zeros, batch, groups) AS product,
+    hash(predicted, gpu_name, workload, kernel, $setup, if(kernel IS NULL, params, NULL)) AS setup,
     -- A panel of a chart, a cell of it that shows one row, and the lot by which a full panel is thinned.
-    hash(predicted, gpu_name, workload, kernel, if(by_launch,
-        hash(kind, shape, accumulate_type, operands, smem_padding, cluster, if(rate IS NULL AND status = 'ok', params, NULL)),
-        hash($setup, if(kernel IS NULL, params, NULL)))) AS panel,
+    if(by_launch, hash(kind, shape, accumulate_type, operands, smem_padding, cluster,
+        if(rate_column = 'bytes_per_clk_per_sm', params, NULL)), setup) AS panel,
     hash(if(by_launch, hash(warps_per_block, blocks_per_sm, warps_per_sm, ilp), hash(shape, instruction)),
-        if(by_time, hash(label, (tflops / gb_per_s)::FLOAT, mode, fill), 0)) AS cell,
+        if(by_time OR has_baseline, hash(setup, label, (tflops / gb_per_s)::FLOAT), 0)) AS cell,
     if(by_launch, hash(ilp), hash(shape)) / pow(2, 64) AS lot
 FROM (
     SELECT * REPLACE ($filled), CASE workload $baselines END AS baseline,
@@ -59,19 +60,21 @@ SELECT *, in_panel OR in_product OR place = min(place) OVER (PARTITION BY headli
     SELECT unnest(arg_min(struct_pack($columns, place, headline, in_panel, in_product, is_dot, is_searched), place))
     FROM keyed
     GROUP BY hash(headline, if(in_panel, hash(panel, cell), 0), if(is_dot OR is_searched, row_key, 0),
-        if(in_product, hash(product, panel), 0)));
+        if(in_product, hash(product, setup), 0)));
 
 -- For the findings: the best rate of each loop at each launch, and each implementation's shares of its baseline.
-CREATE VIEW launches AS
-SELECT loop, warps_per_sm, ilp, max(rate) AS rate FROM rows WHERE is_median AND is_loop GROUP BY ALL;
+-- Cases may be millions, so they are grouped by hashes and plain numbers, which DuckDB can spill.
+CREATE TABLE tops AS
+SELECT if(is_loop, loop, NULL) AS loop, warps_per_sm, ilp, if(has_baseline, hash(setup, shape), NULL) AS case_key,
+    kind, on_zeros, unverified, instruction IS NOT DISTINCT FROM baseline AS is_baseline, max(rate) AS rate, max(tflops) AS tflops
+FROM rows WHERE is_median AND (is_loop OR has_baseline) GROUP BY ALL;
+CREATE VIEW launches AS SELECT loop, warps_per_sm, ilp, max(rate) AS rate FROM tops GROUP BY ALL;
 CREATE VIEW shares AS
 WITH tuned AS MATERIALIZED (
-    -- Cases may be millions, so they are grouped by hashes and plain numbers, which DuckDB can spill.
-    SELECT hash(panel, shape) AS problem, kind, on_zeros, instruction IS NOT DISTINCT FROM baseline AS is_baseline,
-        coalesce(max(tflops) FILTER (NOT unverified), max(tflops)) AS tflops
-    FROM rows WHERE is_median AND has_baseline GROUP BY ALL)
+    SELECT case_key, kind, on_zeros, is_baseline, coalesce(max(tflops) FILTER (NOT unverified), max(tflops)) AS tflops
+    FROM tops WHERE case_key IS NOT NULL GROUP BY ALL)
 SELECT kind, on_zeros, count(*) AS cases, geomean(share) AS mean, min(share) AS low, max(share) AS high
 FROM (
     SELECT own.kind, own.on_zeros, own.tflops / base.tflops AS share
-    FROM tuned own JOIN tuned base USING (problem) WHERE base.is_baseline AND NOT own.is_baseline)
+    FROM tuned own JOIN tuned base USING (case_key) WHERE base.is_baseline AND NOT own.is_baseline)
 WHERE share > 0 GROUP BY ALL;

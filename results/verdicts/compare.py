@@ -17,7 +17,7 @@ from ..store.runs import newest
 from ..store.schema import ENVIRONMENT_COLUMNS, Record
 from . import Verdict, require_fraction
 from .matching import Counterparts, counterparts, matches
-from .medians import copy_rows, pooled, rows_view, slices
+from .medians import MEASURES, copy_rows, pooled, rows_view, slices
 from .pairs import PairFiles
 
 if TYPE_CHECKING:
@@ -27,6 +27,9 @@ VERDICTS = ("same", "faster", "slower", "inconclusive", "missing")
 CARD_COLUMNS = ("gpu_name_a", "gpu_name_b", "gpu_uuid_b")
 MIN_SHIFT_PAIRS = 3
 
+_MEASURES = (*MEASURES, "tflops")
+_FACTS = ("sm_count", "by_winner", "hash(workload, instruction, sweep) AS kind", "hash(point_id) AS point_id")
+_FACTS += ("if(sass_hash IS NULL, NULL, hash(sass_hash)) AS sass_hash",)
 _SHARED_POINT = "SELECT point FROM pairable GROUP BY ALL HAVING min(side) < max(side) LIMIT 1"
 
 
@@ -100,8 +103,17 @@ def compare(
     scratch, limits = Scratch(), (thresholds or Thresholds()).in_order()
     with noting_damage() as damaged:
         sides = {"a": newest(store_a or store, a), "b": newest(store, b)}
-        columns = (*POINT_COLUMNS, *ENVIRONMENT_COLUMNS, "run_id", "problem_id", "turn", "speed")
-        stored = copy_rows(scratch, sides, columns)
+        columns = (
+            *POINT_COLUMNS,
+            *ENVIRONMENT_COLUMNS,
+            "run_id",
+            "problem_id",
+            "turn",
+            "speed",
+            "tflops",
+            "sass_hash",
+        )
+        stored = copy_rows(scratch, sides, {"a": columns, "b": columns})
     pending = {side: sum(run.expected_rows or 0 for run in sides[side]) - stored[side] for side in sides}
     if [run.path for run in sides["a"]] == [run.path for run in sides["b"]] and (a != b or strict):
         raise BadInput(f"{a!r} and {b!r} are the same run; `previous` names the one before `latest`")
@@ -120,13 +132,12 @@ def compare(
         judging = sql.load(
             "compare",
             **{name: float(limit) for name, limit in vars(limits).items()},
-            pool_models=pooled("models", "alike", "side, point, gpu_name"),
+            pool_models=pooled("models", "alike", "side, point, gpu_name", _MEASURES),
             shared_models=["NULL", *(f"hash({sql.literal(name)})" for name in models_a if name in models_b)],
             on_every_gpu=bool(on_every_gpu),
             strict=bool(strict),
         )
-        kinds = ["by_winner", "hash(workload, instruction, sweep) AS kind"]
-        for number in slices(scratch, connection, "FROM pairable", sum(stored.values()), kinds):
+        for number in slices(scratch, connection, "FROM pairable", sum(stored.values()), _MEASURES, *_FACTS):
             connection.execute(judging)
             scratch.write(connection, "FROM judged_pairs", f"pairs-{number}.parquet")
         files, shifts = _with_shifts(scratch, connection, limits)

@@ -15,7 +15,7 @@ from ..store.part import noting_damage
 from ..store.runs import StoredRun, newest
 from ..store.schema import Record
 from . import Verdict, no_measurements, require_fraction
-from .medians import copy_rows, rows_view, slices
+from .medians import MEASURES, copy_rows, rows_view, slices
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -103,12 +103,13 @@ def fleet(
 
 def _survey(runs: Sequence[StoredRun], good_runs: Sequence[StoredRun], threshold: float) -> list[Record]:
     scratch, sides = Scratch(), {"a": good_runs, "b": runs} if good_runs else {"b": runs}
-    counts = copy_rows(scratch, sides, (*POINT_COLUMNS, "host", "reason", "flags", "throttle_reasons"))
+    described = (*POINT_COLUMNS, "host", "reason", "flags", "throttle_reasons")
+    counts = copy_rows(scratch, sides, {"a": ["flags"], "b": described})
     with scratch.connect() as connection:
         connection.execute(rows_view(scratch, sides))
         rows = f"SELECT *, point_id AS point FROM rows WHERE NOT {_IS_BUG}"
         judging = sql.load("fleet", threshold=f"{float(threshold)}::DOUBLE", min_cards=MIN_CARDS)
-        for _ in slices(scratch, connection, rows, sum(counts.values())):
+        for _ in slices(scratch, connection, rows, sum(counts.values()), MEASURES):
             connection.execute(judging)
         return fetch(connection, sql.load("fleet_cards", is_bug=_IS_BUG, point_columns=POINT_COLUMNS))
 

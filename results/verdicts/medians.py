@@ -16,18 +16,17 @@ from . import no_measurements
 SLICE_ROWS = 500_000
 
 _FIRST_ROW_ID = {"a": 0, "b": 2**40}
-_MEASURES = ("rate", "per_cycle", "work", "clock", "sms", "tflops", "time_us", "noise")
-_TEXTS = ("point_id", "gpu_uuid", "gpu_name")
-_FACTS = ("sm_count", "status", "verified", "by_time")
+_FACTS = ("point_id", "gpu_uuid", "gpu_name", "status", "verified", "by_time")
+MEASURES = ("rate", "per_cycle", "work", "clock", "sms", "time_us", "noise")
 
 
 def copy_rows(
-    scratch: Scratch, sides: Mapping[str, Sequence[StoredRun]], more: Sequence[str]
+    scratch: Scratch, sides: Mapping[str, Sequence[StoredRun]], columns: Mapping[str, Sequence[str]]
 ) -> dict[str, int]:
-    """Copies the rows that real GPUs wrote, with `more` of their columns, and counts those of each side."""
-    measures = sql.load("measures", columns=list(dict.fromkeys([*_TEXTS, *_FACTS, *more])))
+    """Copies the rows that real GPUs wrote, with each side's further `columns`, and counts them."""
 
     def copy(side: str, connection: Connection) -> int:
+        measures = sql.load("measures", columns=list(dict.fromkeys([*_FACTS, *columns[side]])))
         count = scratch.write(connection, measures, f"{side}.parquet")
         has_predictions = not count and bool(connection.sql("FROM results LIMIT 1").fetchall())
         if has_predictions or (not count and side == "a"):
@@ -50,22 +49,22 @@ def rows_view(scratch: Scratch, sides: Iterable[str] = "ab") -> str:
     return f"{sql.load('judging')} CREATE VIEW rows AS {' UNION ALL BY NAME '.join(selects)}"
 
 
-def pooled(name: str, rows: str, keys: str) -> str:
-    """SQL that makes the view `name`, with one row of medians for each value of the keys."""
-    medians = [f"if(status = 'ok', pool.{one}, NULL) AS {one}" for one in _MEASURES if one != "noise"]
-    return sql.load("medians", name=name, rows=rows, keys=keys, measures="|".join(_MEASURES), medians=medians)
+def pooled(name: str, rows: str, keys: str, measures: Sequence[str]) -> str:
+    """SQL that makes the table `name`, with one row of medians for each value of the keys."""
+    medians = [f"if(status = 'ok', pool.{one}, NULL) AS {one}" for one in measures if one != "noise"]
+    return sql.load("medians", name=name, rows=rows, keys=keys, measures="|".join(measures), medians=medians)
 
 
 def slices(
-    scratch: Scratch, connection: Connection, rows: str, count: int, more: Sequence[str] = ()
+    scratch: Scratch, connection: Connection, rows: str, count: int, measures: Sequence[str], *more: str
 ) -> Iterator[int]:
-    """Makes `slice` some of the `count` rows at a time, and `medians` their medians.
+    """Makes `slice` some of the `count` rows at a time, and `medians` the medians of their `measures`.
 
     `rows` must have a `point`, all of whose rows come in one slice. Texts are slow, so a slice has their
     hashes instead, and `row_id` leads back to them.
     """
-    hashed = [f"if({name} IS NULL, NULL, hash({name})) AS {name}" for name in ("point", "sass_hash", *_TEXTS)]
-    columns = ", ".join(["side", "row_id", *hashed, *_FACTS, *_MEASURES, "follows_clock", *more])
+    hashes = [f"hash({name}) AS {name}" for name in ("point", "gpu_uuid", "gpu_name")]
+    columns = ", ".join(["side, row_id, status, verified, by_time, follows_clock", *hashes, *measures, *more])
     narrow = f"SELECT {columns} FROM ({rows})"
     if count <= SLICE_ROWS:
         connection.execute(f"CREATE TABLE only_slice AS {narrow}")
@@ -76,5 +75,5 @@ def slices(
         sources = [scratch.read(f"slices/{one.name}/*") for one in (scratch.folder / "slices").iterdir()]
     for number, source in enumerate(sources):
         connection.execute(f"CREATE OR REPLACE VIEW slice AS FROM {source}")
-        connection.execute(pooled("medians", "slice", "side, point, gpu_uuid"))
+        connection.execute(pooled("medians", "slice", "side, point, gpu_uuid", measures))
         yield number

@@ -10,7 +10,11 @@ from tcsweep.kernels.workloads import WORKLOADS, Workload
 from tcsweep.orchestrator.result import Run
 from tcsweep.orchestrator.summary import summarise
 from tcsweep.results import build_report, compare, query
+from tcsweep.results.best import speed_of
+from tcsweep.results.db import fetch
 from tcsweep.results.descriptions import conditions
+from tcsweep.results.queries import ask
+from tcsweep.results.store import select
 
 
 def answers(run):
@@ -225,3 +229,9 @@ def test_the_data_set_s_best_f16_gemm_is_not_one_on_zeros():
     sql = "SELECT max(tflops), count(*) FILTER (fill = 'zeros') FROM best WHERE workload = 'gemm'"
     [[tflops, zeros]] = query(f"{sql} AND input_type = 'f16' AND gpu_name LIKE '%H100%'", "builtin").values
     assert (round(tflops), zeros) == (817, 0)
+
+
+def test_a_search_gets_the_speed_by_which_stored_rows_are_ranked():
+    rows = ask(select("builtin"), lambda connection: fetch(connection, "FROM _scored"), ranks=False)
+    assert {row["by_time"] for row in rows} == {True, False}
+    assert [speed_of(row) for row in rows] == [row["speed"] or 0 for row in rows]
