@@ -43,10 +43,12 @@ class Scratch:
         [(count,)] = connection.execute(f"COPY ({query}) TO {target}").fetchall()
         return count
 
-    def read(self, pattern: str) -> str:
-        """SQL for the rows of the folder's files that match."""
-        files = literal(f"{glob.escape(str(self.folder))}/{pattern}")
-        return f"read_parquet({files}, hive_partitioning = false)"
+    def pattern(self, name: str) -> str:
+        """SQL for a pattern of files in the folder."""
+        return literal(f"{glob.escape(str(self.folder))}/{name}")
+
+    def read(self, name: str) -> str:
+        return f"read_parquet({self.pattern(name)}, hive_partitioning = false)"
 
     @contextmanager
     def connect(self, share: float | None = 1.0) -> Iterator[Connection]:

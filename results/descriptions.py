@@ -17,9 +17,10 @@ from .store.schema import (
     Record,
 )
 
-_AXES = (*PROBLEM_COLUMNS, *TUNING_COLUMNS, *CONDITION_COLUMNS)
-POINT_COLUMNS = ("sweep", "workload", "label", "params", "sm_count", *_AXES)  # that `describe` reads
-_LAUNCH = ("warps_per_block", "blocks_per_sm", "grid_blocks", "iterations")  # which have words of their own
+_LAUNCH = ("warps_per_block", "blocks_per_sm", "grid_blocks")  # which have words of their own
+_SETTINGS = [name for name in (*TUNING_COLUMNS, *CONDITION_COLUMNS) if name not in (*_LAUNCH, "iterations")]
+# The columns that `describe` reads.
+POINT_COLUMNS = ("sweep", "workload", "label", "params", "sm_count", *PROBLEM_COLUMNS, *_LAUNCH, *_SETTINGS)
 _USUAL_PARAMS = {name: value for name, value in USUAL.items() if name not in PLAIN_PROBLEM}
 _USUAL_PARAMS |= {"fill_scale": 1, "fast_accumulate": True, "transpose": False}
 
@@ -80,13 +81,13 @@ def unusual(row: Mapping[Any, Any], columns: Iterable[str]) -> list[str]:
 def conditions(row: Mapping[Any, Any]) -> str:
     """How it was run, without the usual settings: `8 warps × 2 blocks, ilp 4, mode sustained`."""
     words = []
-    warps, blocks, grid, _ = map(row.get, _LAUNCH)
+    warps, blocks, grid = map(row.get, _LAUNCH)
     launch = [counted(count, noun) for count, noun in ((warps, "warp"), (blocks, "block")) if count]
     if grid and blocks and grid < blocks * (row.get("sm_count") or 0):  # `blocks` is only what would fit
         words += [*launch[:-1], f"a grid of {counted(grid, 'block')}"]
     elif launch:
         words.append(" × ".join(launch))
-    words += unusual(row, [name for name in (*TUNING_COLUMNS, *CONDITION_COLUMNS) if name not in _LAUNCH])
+    words += unusual(row, _SETTINGS)
     if row.get("output_type") not in (None, row.get("input_type")):
         words.append(f"{row['output_type']} out")
     return ", ".join(dict.fromkeys([*words, *param_words(row.get("params"))]))  # an axis may be in both

@@ -55,7 +55,7 @@ def _print_worst(comparison: Comparison, everything: bool) -> None:
     count = sum(comparison.counts.values()) if everything else totals["notable"]
     if not count:
         return
-    lines = [line for batch in comparison.files.worst(MAX_LINES, everything) for line in batch.to_pylist()]
+    lines = comparison.files.worst(MAX_LINES, everything)
     for line in lines:
         line |= {name: f"{line[name]:+.1%}" for name in _CHANGES if line[name] is not None}
     cards = [name for name in CARD_COLUMNS if totals[f"several_{name}"]]

@@ -2,7 +2,7 @@
 WITH counts AS (
     SELECT gpu_uuid, any_value(host) AS host, any_value(gpu_name) AS gpu_name, count(*) AS rows,
         count(*) FILTER (status = 'ok' AND verified IS NOT TRUE) AS unverified,
-        arg_min(coalesce(reason, ''), row_id) FILTER ($is_bug) AS bug,
+        arg_min(coalesce(reason, ''), row_id) FILTER (is_bug) AS bug,
         arg_min(status || ': ' || coalesce(reason, ''), row_id) FILTER (status <> 'ok') AS first_lacking
     FROM rows WHERE side = 'b' GROUP BY gpu_uuid),
 first_faults AS (
@@ -13,10 +13,10 @@ worsts AS (
 described AS (
     SELECT card, is_baseline, struct_pack(points, level, worsts.rate, worsts.work, worsts.clock, throttle_reasons,
         cause := cause(worsts.rate, worsts.work, worsts.clock, worsts.sms), point := struct_pack($point_columns)) AS outcome
-    FROM worsts JOIN rows USING (row_id))
+    FROM worsts JOIN (FROM rows WHERE side = 'b') USING (row_id))
 SELECT counts.*, coalesce(points, 0) AS points, bad, wrong, status AS fault_status, reason AS fault_reason,
     peers.outcome AS peers, baseline.outcome AS baseline
 FROM counts
-LEFT JOIN first_faults ON first_faults.card = hash(counts.gpu_uuid) LEFT JOIN rows USING (row_id)
+LEFT JOIN first_faults ON first_faults.card = hash(counts.gpu_uuid) LEFT JOIN (FROM rows WHERE side = 'b') USING (row_id)
 LEFT JOIN described peers ON peers.card = hash(counts.gpu_uuid) AND NOT peers.is_baseline
 LEFT JOIN described baseline ON baseline.card = hash(counts.gpu_uuid) AND baseline.is_baseline

@@ -1,5 +1,7 @@
 -- Makes `pairable`: the rows, each with the `point` by which it meets the other run's. `matches` gives that
 -- to the points of an edited kernel, and to a search's problems.
+CREATE TABLE matches AS FROM read_ndjson($matches, hive_partitioning = false,
+    columns = {side: 'TEXT', run_id: 'TEXT', id: 'TEXT', key: 'TEXT', by_winner: 'BOOL'});
 CREATE VIEW matched AS
 SELECT rows.*, coalesce(key, problem_id, point_id) || if(overlap, ' overlapped', '') AS point,
     by_winner IS TRUE OR problem_id IS NOT NULL AS by_winner

@@ -1,5 +1,6 @@
 """Whether one run is slower than another, point by point, and why. The rules are in sql/compare.sql."""
 
+import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,7 +28,7 @@ VERDICTS = ("same", "faster", "slower", "inconclusive", "missing")
 CARD_COLUMNS = ("gpu_name_a", "gpu_name_b", "gpu_uuid_b")
 MIN_SHIFT_PAIRS = 3
 
-_MEASURES = (*MEASURES, "tflops")
+_MEASURES = (*MEASURES, "per_cycle", "tflops")
 _FACTS = ("sm_count", "by_winner", "hash(workload, instruction, sweep) AS kind", "hash(point_id) AS point_id")
 _FACTS += ("if(sass_hash IS NULL, NULL, hash(sass_hash)) AS sass_hash",)
 _SHARED_POINT = "SELECT point FROM pairable GROUP BY ALL HAVING min(side) < max(side) LIMIT 1"
@@ -126,8 +127,9 @@ def compare(
         connection.execute(rows_view(scratch))
         machines = fetch(connection, f"SELECT DISTINCT side, {', '.join(ENVIRONMENT_COLUMNS)} FROM rows")
         environment = _environment(machines, related)
-        connection.register("matches", matches(related))
-        connection.execute(sql.load("matching", turns=TURNS))
+        with (scratch.folder / "matches.json").open("w") as file:
+            file.writelines(f"{json.dumps(match)}\n" for match in matches(related))
+        connection.execute(sql.load("matching", matches=scratch.pattern("matches.json"), turns=TURNS))
         models_a, models_b = environment["gpu_name"]
         judging = sql.load(
             "compare",

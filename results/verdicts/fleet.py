@@ -24,7 +24,7 @@ THRESHOLD = 0.05
 MIN_CARDS = 3  # two that agree may both be slow
 VERDICTS = ("failed", "slow", "inconclusive", "too_few", "ok")
 
-_IS_BUG = f"list_contains(flags, '{Flag.INTERNAL_ERROR}') IS TRUE"
+_IS_BUG = f"list_contains(flags, '{Flag.INTERNAL_ERROR}') IS TRUE AS is_bug"
 
 
 @dataclass(frozen=True)
@@ -103,15 +103,15 @@ def fleet(
 
 def _survey(runs: Sequence[StoredRun], good_runs: Sequence[StoredRun], threshold: float) -> list[Record]:
     scratch, sides = Scratch(), {"a": good_runs, "b": runs} if good_runs else {"b": runs}
-    described = (*POINT_COLUMNS, "host", "reason", "flags", "throttle_reasons")
-    counts = copy_rows(scratch, sides, {"a": ["flags"], "b": described})
+    described = (*POINT_COLUMNS, "host", "reason", _IS_BUG, "throttle_reasons")
+    counts = copy_rows(scratch, sides, {"a": [_IS_BUG], "b": described})
     with scratch.connect() as connection:
         connection.execute(rows_view(scratch, sides))
-        rows = f"SELECT *, point_id AS point FROM rows WHERE NOT {_IS_BUG}"
+        rows = "SELECT *, point_id AS point FROM rows WHERE NOT is_bug"
         judging = sql.load("fleet", threshold=f"{float(threshold)}::DOUBLE", min_cards=MIN_CARDS)
-        for _ in slices(scratch, connection, rows, sum(counts.values()), MEASURES):
+        for _ in slices(scratch, connection, rows, sum(counts.values()), MEASURES, "per_cycle"):
             connection.execute(judging)
-        return fetch(connection, sql.load("fleet_cards", is_bug=_IS_BUG, point_columns=POINT_COLUMNS))
+        return fetch(connection, sql.load("fleet_cards", point_columns=POINT_COLUMNS))
 
 
 def _expected_cards(runs: Sequence[StoredRun]) -> dict[Any, _FleetCard]:

@@ -4,15 +4,12 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ...kernels.axes import Settings
 from ...kernels.errors import BadInput
 from ...sweeps import Sweep
 from ..store import StoredRun
-
-if TYPE_CHECKING:
-    import pyarrow as pa
 
 Counterparts = list[tuple[StoredRun, StoredRun]]
 
@@ -33,14 +30,11 @@ def _are_related(a: Any, b: Any) -> bool:
     return len(entries) == 1 or first == second != []
 
 
-def matches(pairs: Counterparts) -> "pa.Table":
+def matches(pairs: Counterparts) -> Iterator[dict[str, Any]]:
     """A `key` for the `id` of each point or search problem, in the runs whose ids may not pair by themselves.
 
     Points meet by their axes, less the searched ones. With `by_winner`, the best stands for all of its key.
     """
-    import pyarrow as pa
-
-    found = []
     for number, runs in enumerate(pairs):
         searched = {name for run in runs for name in run.spec.get("search", {}).get("over", ())}
         if not all(run.spec for run in runs) or not (searched or runs[0].kernel):
@@ -54,9 +48,9 @@ def matches(pairs: Counterparts) -> "pa.Table":
                 for id, settings in points.items():
                     kept = {name: value for name, value in settings.items() if name not in ignored}
                     key = json.dumps([context, kept], sort_keys=True)
-                    found.append((side, run.run_id or run.id, id, key, bool(searched)))
-    types = dict.fromkeys(("side", "run_id", "id", "key"), pa.string()) | {"by_winner": pa.bool_()}
-    return pa.table(pa.array(found, pa.struct(types)))
+                    yield dict(
+                        side=side, run_id=run.run_id or run.id, id=id, key=key, by_winner=bool(searched)
+                    )
 
 
 def _settings(sweep: Sweep) -> Iterator[tuple[str, Settings]]:

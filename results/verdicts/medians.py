@@ -17,7 +17,7 @@ SLICE_ROWS = 500_000
 
 _FIRST_ROW_ID = {"a": 0, "b": 2**40}
 _FACTS = ("point_id", "gpu_uuid", "gpu_name", "status", "verified", "by_time")
-MEASURES = ("rate", "per_cycle", "work", "clock", "sms", "time_us", "noise")
+MEASURES = ("rate", "work", "clock", "sms", "time_us", "noise")
 
 
 def copy_rows(
@@ -71,6 +71,7 @@ def slices(
         sources = ["only_slice"]
     else:
         numbered = f"SELECT *, point % {-(-count // SLICE_ROWS)} AS part FROM ({narrow})"
+        connection.execute("SET partitioned_write_flush_threshold = 32768")  # stays in the CPU's cache
         scratch.write(connection, numbered, "slices", "PARTITION_BY part")
         sources = [scratch.read(f"slices/{one.name}/*") for one in (scratch.folder / "slices").iterdir()]
     for number, source in enumerate(sources):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from .. import sql
 from ..db import Scratch
 from ..descriptions import POINT_COLUMNS, describe
-from ..store.schema import ENVIRONMENT_COLUMNS
+from ..store.schema import ENVIRONMENT_COLUMNS, Record
 from .medians import rows_view
 
 if TYPE_CHECKING:
@@ -26,22 +26,26 @@ class PairFiles:
 
     def batches(self) -> Iterator["pa.Table"]:
         """Every pair, with the points in the order of A's rows and then of B's."""
-        firsts = f"SELECT point, min(least(row_id_a, row_id_b)) AS sort_key FROM {self.source} GROUP BY point"
-        return self._read(f"FROM {self.source} JOIN ({firsts}) USING (point)")
+        import pyarrow as pa
 
-    def worst(self, limit: int, everything: bool) -> Iterator["pa.Table"]:
+        firsts = f"SELECT point, min(least(row_id_a, row_id_b)) AS sort_key FROM {self.source} GROUP BY point"
+        for batch in self._read(f"FROM {self.source} JOIN ({firsts}) USING (point)"):
+            words = pa.array(map(describe, batch["point"].to_pylist()), pa.string())
+            yield pa.table(batch).set_column(batch.schema.get_field_index("point"), "point", words)
+
+    def worst(self, limit: int, everything: bool) -> list[Record]:
         """The pairs by their change, with a few for each shift. Of more than `limit`, failures are kept."""
         few = f"""SELECT unnest(arg_min(row_id_b, change, {LINES_A_SHIFT})) FROM {self.source}
             WHERE shift IS NOT NULL GROUP BY shift"""
-        return self._read(
+        batches = self._read(
             f"""SELECT *, change AS sort_key FROM {self.source}
             WHERE {everything} OR (verdict <> 'same' OR lost_proof) AND (shift IS NULL OR row_id_b IN ({few}))
             ORDER BY fails DESC, change, row_id_a, row_id_b LIMIT {limit}"""
         )
+        return [pair | {"point": describe(pair["point"])} for batch in batches for pair in batch.to_pylist()]
 
-    def _read(self, chosen: str) -> Iterator["pa.Table"]:
-        import pyarrow as pa
-
+    def _read(self, chosen: str) -> Iterator["pa.RecordBatch"]:
+        """The chosen pairs, each with the columns of its `point`."""
         own = Scratch()
         fragments = {
             "ordered": own.read("ordered.parquet"),
@@ -54,6 +58,4 @@ class PairFiles:
             count = own.write(connection, ordered, "ordered.parquet")
             for first in range(0, count, JOINED_PAIRS):
                 lines = sql.load("pairs", first=first, last=first + JOINED_PAIRS - 1, **fragments)
-                for batch in connection.sql(lines).to_arrow_reader(BATCH_PAIRS):
-                    words = pa.array(map(describe, batch["point"].to_pylist()), pa.string())
-                    yield pa.table(batch).set_column(batch.schema.get_field_index("point"), "point", words)
+                yield from connection.sql(lines).to_arrow_reader(BATCH_PAIRS)
