@@ -19,7 +19,7 @@ from ...kernels.hardware.gpus import by_key
 from ...kernels.row import Row
 from ...results.store import Folder
 from ...results.store.fs import io_errors, with_retries
-from ...results.store.lock import Driver, WriteError, sole_driver
+from ...results.store.lock import WriteLock, WriteError, sole_driver
 from ...results.store.manifest import Manifest
 from ...sweeps import Sweep
 from ...workers.device import Card
@@ -57,7 +57,7 @@ class RunState:
         """
         self.run_dir, self._held, self._job = run_dir, held, job
         self.stop = threading.Event()  # a flag, so that no signal lands in the middle of a write
-        self._lock: Driver | None = None
+        self._lock: WriteLock | None = None
         self._saved: Manifest | None = None
         if not manifest:
             self.lock()
@@ -204,7 +204,7 @@ class RunState:
         counts = self._recovered + self._writer.stored if self._writer else self._recovered
         return Run(self.manifest.run_id, self.run_dir, dict(counts), self.expected_rows, **fields)
 
-    def lock(self) -> Driver:
+    def lock(self) -> WriteLock:
         """Takes the run, the first time. `runs` and `wait` read what is published through the lock."""
         if not self._lock:
             self._lock = self._held.enter_context(sole_driver(self.run_dir))

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from ...kernels.errors import BadInput, Exit, Unavailable
 from ...results.store import Store, StoredRun, locate, read_table, select
 from ...results.store.fs import entries, io_errors, with_retries
-from ...results.store.lock import Status, status
+from ...results.store.lock import DriverStatus, status
 from ...workers.device import Card
 from ..driver.progress import LOG_INTERVAL_S, say
 from ..driver.signals import CANCEL_NAME
@@ -87,9 +87,9 @@ def events(log: str) -> dict[str, Any]:
     return told
 
 
-def _status(run: StoredRun) -> Status:
+def _status(run: StoredRun) -> DriverStatus:
     """What the run's last driver said. A run with no record of one reads as stopped."""
-    return with_retries(partial(status, run.path)) or Status("stopped", exit_code=Exit.UNAVAILABLE)
+    return with_retries(partial(status, run.path)) or DriverStatus("stopped", exit_code=Exit.UNAVAILABLE)
 
 
 def _request_stop(run: StoredRun) -> None:
@@ -98,10 +98,10 @@ def _request_stop(run: StoredRun) -> None:
         with_retries(partial((run.path / CANCEL_NAME).write_bytes, b""))
 
 
-def _progress_reporter(run: StoredRun, progress: bool) -> Callable[[Status], None]:
+def _progress_reporter(run: StoredRun, progress: bool) -> Callable[[DriverStatus], None]:
     said_at, state = 0.0, None
 
-    def report(now: Status) -> None:
+    def report(now: DriverStatus) -> None:
         nonlocal said_at, state
         if now.state != state or time.monotonic() - said_at > LOG_INTERVAL_S:
             said_at, state = time.monotonic(), now.state
@@ -111,13 +111,13 @@ def _progress_reporter(run: StoredRun, progress: bool) -> Callable[[Status], Non
     return report
 
 
-def _stop_requester(run: StoredRun) -> Callable[[Status], None]:
+def _stop_requester(run: StoredRun) -> Callable[[DriverStatus], None]:
     """Repeats the request, which a driver that has just begun removes. It gives up on a silent driver."""
     began = time.monotonic()
     first_seen: dict[float, float] = {}  # each heartbeat
     say_once = cache(say)
 
-    def request_again(now: Status) -> None:
+    def request_again(now: DriverStatus) -> None:
         _request_stop(run)
         driver = f"the driver of {run.id} (process {now.pid} on {now.host})"
         if time.monotonic() - began > _QUIET_S:
@@ -156,7 +156,7 @@ def _job_of(jobs: "list[RayJob]", run: str) -> "RayJob":
     raise BadInput(f"neither the store nor the job server has a run with the id {run!r}")
 
 
-def _follow(found: StoredRun, while_going: Callable[[Status], None]) -> Run:
+def _follow(found: StoredRun, while_going: Callable[[DriverStatus], None]) -> Run:
     run_dir = found.path
     while (now := _status(found)).is_going:
         while_going(now)
