@@ -19,7 +19,7 @@ from ...kernels.hardware.gpus import by_key
 from ...kernels.row import Row
 from ...results.store import Folder
 from ...results.store.fs import io_errors, with_retries
-from ...results.store.lock import WriteLock, WriteError, sole_driver
+from ...results.store.lock import WriteError, WriteLock, sole_driver
 from ...results.store.manifest import Manifest
 from ...sweeps import Sweep
 from ...workers.device import Card
