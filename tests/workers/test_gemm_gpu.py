@@ -194,7 +194,7 @@ def test_a_shape_beyond_the_memory_is_infeasible():
 def test_sustained_load_has_no_rests_where_the_launch_queue_fills(monkeypatch):
     """On Hopper, cuBLAS's graphs for this shape fill it."""
     block_stream, context = mock.Mock(wraps=card().context.helpers.block_stream), card().context
-    monkeypatch.setattr(context.helpers, "gate", block_stream)
+    monkeypatch.setattr(context.helpers, "block_stream", block_stream)
     one = gemm("cublas", "m2560n2560k2560", input_type="bf16")
     assert row(card(), one)["status"] == "ok"  # which also settles the algorithm
     block_stream.reset_mock()
