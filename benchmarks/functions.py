@@ -31,7 +31,7 @@ from tcsweep.workers.python.precompile_process import nothing
 EXAMPLE = Path(__file__).parents[1] / "examples/triton"
 SWEEP = Sweep.load(EXAMPLE / "spec.yaml")
 CHOICES = ("BM", "BN", "BK", "STAGES", "warps_per_block")
-TURNS = 5
+ROUNDS = 5
 COLD_BYTES = 2**30
 
 
@@ -64,7 +64,7 @@ def graph() -> None:
     for m, n, k, copies in ((4096, 4096, 4096, 11), (16, 4096, 4096, 64)):
         point = next(Sweep.load(EXAMPLE / "torch.yaml", [f"M={m}", f"N={n}", f"K={k}"]).points())
         calls = [partial(torch.matmul, matrix(m, k), matrix(n, k).T, out=matrix(m, n)) for _ in range(copies)]
-        turns = [(device.measure(point)["time_us"], replayed_us(calls)) for _ in range(TURNS)]
+        turns = [(device.measure(point)["time_us"], replayed_us(calls)) for _ in range(ROUNDS)]
         ours, plain = map(statistics.median, zip(*turns, strict=True))
         print(f"{m}x{n}x{k} cold: {ours:.2f} us, plain graph {plain:.2f} us, {ours / plain - 1:+.1%}")
 
@@ -151,7 +151,7 @@ def autotune() -> None:
         [partial(by_triton, *some, **dict(zip(CHOICES, winner, strict=True))) for some in buffers]
         for winner in winners.values()
     ]
-    ours, theirs = map(statistics.median, zip(*(map(replayed_us, calls) for _ in range(TURNS)), strict=True))
+    ours, theirs = map(statistics.median, zip(*(map(replayed_us, calls) for _ in range(ROUNDS)), strict=True))
     print(f"the winners in a plain graph, in turns: ours {ours:.1f} us, autotune's {theirs:.1f} us")
 
 

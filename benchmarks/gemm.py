@@ -28,7 +28,7 @@ from tcsweep.workers.runners.gemm import gemm_job
 from tcsweep.workers.runners.harness import EventHarness, timers_for
 from tcsweep.workers.runners.job import Job
 from tcsweep.workers.timing import protocol as timing
-from tcsweep.workers.timing.events import COOLDOWN_S, OUTLASTED_GATES, EventTimer
+from tcsweep.workers.timing.events import COOLDOWN_S, OUTLASTED_BLOCKS, EventTimer
 
 # N and K of layers of Llama 3 8B, of Llama 3 70B over 8 cards, and of DeepSeek V3.
 LAYERS = [(6144, 4096), (4096, 4096), (28672, 4096), (4096, 14336), (1280, 8192), (8192, 1024)]
@@ -132,7 +132,7 @@ def burst(samplers: dict[str, EventTimer], rows: float) -> dict[str, float]:
 
 def sustained(samplers: dict[str, EventTimer], turns: int) -> dict[str, float]:
     for sampler in samplers.values():  # whose first rounds may have rests in them
-        for _ in range(1 + OUTLASTED_GATES):
+        for _ in range(1 + OUTLASTED_BLOCKS):
             sampler.sample(timing.FIRST_SAMPLES)
     timing.for_seconds(samplers["cublas"], SETTLE_S / 6)  # after the first shape the card is hot already
     times = defaultdict(list)

@@ -35,7 +35,7 @@ Row = dict[str, Any]
 
 ROOT = Path(__file__).parents[1]
 REST_S = 0.01  # in place of a burst's usual rest, for the grid and the search alike
-TURNS = 5
+ROUNDS = 5
 KEPT = (
     "point_id",
     "gpu_name",
@@ -160,7 +160,7 @@ def on_the_card(part: str, path: Path, bench: Bench) -> None:
     grid, search = sweeps(part)
     rows: list[Row] = []
     try:
-        for row in bench.grid(grid, search, search.expected_rows() + 4 * TURNS * len(search.problems.by_id)):
+        for row in bench.grid(grid, search, search.expected_rows() + 4 * ROUNDS * len(search.problems.by_id)):
             rows.append(row)
             if len(rows) % 50 == 0:
                 save(rows, path)
@@ -190,7 +190,7 @@ def on_the_card(part: str, path: Path, bench: Bench) -> None:
 
 def in_turns(ids: list[str], measure: Callable[[str], Row]) -> dict[str, float]:
     rates = defaultdict(list)
-    for turn in range(TURNS):
+    for turn in range(ROUNDS):
         for one in ids[turn % len(ids) :] + ids[: turn % len(ids)]:
             rates[one].append(measure(one).get("tflops") or 0)
     return {one: median(values) for one, values in rates.items()}

@@ -219,7 +219,7 @@ class SearchColumns(TypedDict, total=False):
     problem_id: Column[str | None, "In a search, a hash of the axes that are not searched."]
     config: Column[str | None, "The searched axes, without those left to the planner.", "JSON"]
     step: Column[int | None, "The point's place among its problem's, from 1. Null if it cost no budget."]
-    turn: Column[int | None, "Where a leader is measured again, the turn, from 1."]
+    turn: Column[int | None, "Where one of the top k is measured again, the round, from 1."]
     is_default: Column[bool | None, "The point is the one that the gain is taken over."]
 
 

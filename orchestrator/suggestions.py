@@ -6,7 +6,7 @@ from contextlib import suppress
 from ..kernels import instructions
 from ..kernels.errors import NoMeasurement
 from ..kernels.hardware import Gpu, gpus
-from ..kernels.workloads import WORKLOADS
+from ..kernels.workloads import DEFAULT, WORKLOADS
 from ..results.store.schema import Record
 from ..sweeps import Sweep
 from ..workers.device import Card
@@ -41,7 +41,7 @@ def proposals(cards: Sequence[Card], workload: str | None) -> Iterator[str]:
 
 def way_to_peak(cards: Sequence[Card], winners: Sequence[Record]) -> list[str]:
     """Where `tcgen05` exists, the older instructions stop at a quarter of the peak."""
-    tried = {row["instruction"] for row in winners if row["workload"] == "microbench"}
+    tried = {row["instruction"] for row in winners if row["workload"] == DEFAULT.name}
     largest = (instructions.largest(int(card.arch.removeprefix("sm_")), "f16", "f32") for card in cards)
     if tried and tried <= {"wmma", "mma", "mma.sp"} and any(op and op.family == "tcgen05" for op in largest):
         return ["On sm_100, 103 and 110 only tcgen05 reaches the peak: the sweep `blackwell` has it."]

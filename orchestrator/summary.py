@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from ..kernels.workloads import DEFAULT, WORKLOADS
 from ..results import best as ranking
 from ..results.db import fetch
 from ..results.descriptions import (
@@ -37,16 +38,6 @@ if TYPE_CHECKING:
 MAX_LINES = 20
 MAX_REASONS = 5
 REASON_CHARS = 240
-_WHOLE_KERNELS = {
-    "kernel_hash IS NOT NULL OR instruction <> 'cublas'": (
-        "A prediction compiles and audits a whole kernel, but only a card can give its time."
-    ),
-    "workload = 'custom' AND kernel_hash IS NULL": (
-        "A prediction checks only the spec of a Python function: it was not imported, compiled or audited."
-    ),
-    "instruction = 'cublas'": "Only a card can tell whether cuBLAS takes a problem, and how long it needs.",
-}
-
 # A line for each problem, or else for each of the first of these that makes the table short enough.
 _KINDS = (
     ("instruction", "shape", "input_type", "accumulate_type"),
@@ -134,17 +125,16 @@ def _nothing_measured(run: Run, predicted: bool) -> list[str]:
 
 def _unmodelled(connection: "Connection") -> list[str]:
     """Notes on the predictions that have no rate, and so no line in the table."""
-    found = connection.sql(
-        "SELECT gpu_name, count(*) FROM results WHERE status = 'predicted' AND workload = 'microbench' "
-        "AND model_fma_per_clk_per_sm IS NULL GROUP BY ALL ORDER BY ALL"
-    ).fetchall()
+    unrated = "FROM results WHERE status = 'predicted' AND model_fma_per_clk_per_sm IS NULL"
+    loops = f"{unrated} AND workload = {literal(DEFAULT.name)}"
+    found = connection.sql(f"SELECT gpu_name, count(*) {loops} GROUP BY ALL ORDER BY ALL").fetchall()
     where = ", ".join(f"{counted(rows, 'row')} of the {name}" for name, rows in found)
     cause = "emulated, or with constants that are not known"
     notes = [f"The model has no rate for {where}: {cause}."] if found else []
-    whole = "FROM results WHERE status = 'predicted' AND workload IN ('gemm', 'custom')"
-    for condition, note in _WHOLE_KERNELS.items():
-        if connection.sql(f"{whole} AND ({condition}) LIMIT 1").fetchall():
-            notes.append(note)
+    kinds = connection.sql(f"SELECT DISTINCT workload, kernel_hash IS NOT NULL {unrated} ORDER BY 2 DESC")
+    for name, has_kernel in kinds.fetchall():
+        if name in WORKLOADS and WORKLOADS[name].rate == "tflops":
+            notes.append(WORKLOADS[name].unpredicted(has_kernel))
     return notes
 
 

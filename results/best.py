@@ -8,7 +8,7 @@ from typing import Any
 
 from ..kernels.row import Row
 from ..kernels.workloads import WORKLOADS, Workload
-from ..sweeps.search.problems import TURNS
+from ..sweeps.search.problems import ROUNDS
 from . import sql
 from .db import Connection
 from .sql import literal, one_of
@@ -67,7 +67,7 @@ def rank(connection: Connection, runs: Sequence[StoredRun]) -> None:
         has_versions=len(runs) > 1,
         score=_SCORE,
         place=PLACE,
-        turns=TURNS,
+        turns=ROUNDS,
         min_gap=MIN_GAP,
         standard_errors=STANDARD_ERRORS,
     )

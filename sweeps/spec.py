@@ -23,7 +23,7 @@ from ..kernels.axes import Choice
 from ..kernels.errors import BadInput
 from ..kernels.point import Point, Timing
 from ..kernels.user_kernel import UserKernel
-from ..kernels.workloads import WORKLOADS, Workload
+from ..kernels.workloads import DEFAULT, WORKLOADS, Workload
 from .cases.case import DIMENSIONS
 from .cases.sources import read_cases
 from .expansion import Expansion
@@ -35,7 +35,6 @@ from .parsing.thousands import resolve_commas
 from .parsing.values import compact, text_of
 from .search import Problems, Search
 
-CUSTOM = "custom"  # the bundled workload that has a `kernel` section
 PLACEMENT = Choice(
     "placement",
     "Each point runs once on each GPU model, or on every card.",
@@ -105,7 +104,7 @@ class Sweep(Section):
 
     name: Line = Field("sweep", description="The `sweep` column of the rows. By default the file's stem.")
     description: Line | None = Field(None, description="One line on what the sweep is for.")
-    workload: Annotated[str, BeforeValidator(_workload)] = Field("microbench", description="What to measure.")
+    workload: Annotated[str, BeforeValidator(_workload)] = Field(DEFAULT.name, description="What to measure.")
     axes: Annotated[dict[str, Any], PAIRS] = Field({}, description="The values to cross.")
     cases: Any = Field(
         None, description="Combinations to cross with the axes: a list, a CSV file or a model."
@@ -122,7 +121,7 @@ class Sweep(Section):
         "per_model", description=PLACEMENT.description
     )
     timing: Protocol | None = Field(None, description="A fixed protocol, in place of the timer's choices.")
-    kernel: KernelSection | None = Field(None, description=f"Your own kernel, for `workload: {CUSTOM}`.")
+    kernel: KernelSection | None = Field(None, description="Your kernel, if the workload takes one.")
     # Of a stored run whose format is older than the rules above. It keeps the meaning that it had.
     stored_format: SkipJsonSchema[int | None] = Field(None, repr=False)
 

@@ -19,12 +19,12 @@ FILES = {
 
 
 def imports(node, package):
-    """Also those inside functions, but not those for the type checker alone."""
+    """Also those inside functions, and those for the type checker alone."""
     if isinstance(node, ast.ImportFrom):
         source = resolve_name("." * node.level + (node.module or ""), package)
         for alias in node.names:
             yield f"{source}.{alias.name}" if f"{source}.{alias.name}" in FILES else source
-    elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+    else:
         for child in ast.iter_child_nodes(node):
             yield from imports(child, package)
 

@@ -94,7 +94,7 @@ class Actor:
         self._overdue = (float("inf"), "")  # when the step under way has taken too long, and what to say
         self._compiled_at = 0.0  # when the thread was last seen in a compiler
         self._rested: Future[None] | None = None  # asked of the thread
-        self._has_run_own_kernels = False
+        self._has_run_custom_kernels = False
 
     def open(self, factory: DeviceFactory, timeout_s: float, control: Point | None = None) -> Card:
         """Opens the GPU. After a fault, the known good point `control` shows whether it still works."""
@@ -198,12 +198,12 @@ class Actor:
     def _rest(self, device: Device, rested: "Future[None]") -> None:
         try:
             if isinstance(device, Resting):
-                device.rest(after_own_kernels=self._has_run_own_kernels)
+                device.rest(after_custom_kernels=self._has_run_custom_kernels)
         except Exception as error:
             rested.set_exception(error)
         else:
             rested.set_result(None)
-        self._rested, self._has_run_own_kernels = None, False
+        self._rested, self._has_run_custom_kernels = None, False
 
     def _do_next(self, device: Device) -> None:
         with self._changed:
@@ -211,7 +211,7 @@ class Actor:
             if self._rested:
                 return self._rest(device, self._rested)
             (point, repeat), precompile = self._queue[0]
-        self._has_run_own_kernels |= point.kernel is not None
+        self._has_run_custom_kernels |= point.kernel is not None
         began = time.monotonic()
         self._overdue = (began + BUILD_LIMIT_S, f"its kernel was not built within {BUILD_LIMIT_S:g} s")
         outcome = _attempt(device.ready, point)

@@ -76,10 +76,10 @@ class CudaDevice:
             return self.card.disclosed(unmeasured | {"status": end.status, "reason": str(end)})
         return self.card.disclosed(row)
 
-    def rest(self, *, after_own_kernels: bool) -> None:
+    def rest(self, *, after_custom_kernels: bool) -> None:
         if not is_usable():
             raise DeviceFault("the context is beyond use")
-        if after_own_kernels:  # their modules have variables, and they may have written anywhere
+        if after_custom_kernels:  # their modules have variables, and they may have written anywhere
             self.builder.forget()
             self.context.forget()
         self.context.release()

@@ -67,7 +67,7 @@ class Device(Protocol):
 class Resting(Protocol):
     """A device with something to do between two runs."""
 
-    def rest(self, *, after_own_kernels: bool) -> None:
+    def rest(self, *, after_custom_kernels: bool) -> None:
         """Frees the card's memory, and forgets whatever could change the next run's rows."""
         ...
 

@@ -51,8 +51,8 @@ class Predictor:
             row |= {"status": end.status, "reason": str(end)}
         return self.card.disclosed(row)
 
-    def rest(self, *, after_own_kernels: bool) -> None:
-        if after_own_kernels:
+    def rest(self, *, after_custom_kernels: bool) -> None:
+        if after_custom_kernels:
             self._builder.forget()
 
     def wake(self) -> None:

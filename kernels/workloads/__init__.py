@@ -9,11 +9,10 @@ from .gemm import Gemm
 from .ldmatrix import Ldmatrix
 from .microbench import Microbench
 
-WORKLOADS: dict[str, Workload] = {
-    workload.name: workload for workload in (Microbench(), Ldmatrix(), Gemm(), Custom())
-}
+DEFAULT = Microbench()  # of a spec that names none
+WORKLOADS: dict[str, Workload] = {one.name: one for one in (DEFAULT, Ldmatrix(), Gemm(), Custom())}
 
-__all__ = ["WORKLOADS", "Choice", "Integer", "Kernel", "Output", "Plan", "Workload", "traits"]
+__all__ = ["DEFAULT", "WORKLOADS", "Choice", "Integer", "Kernel", "Output", "Plan", "Workload", "traits"]
 
 
 def traits(name: str) -> Workload | type[Workload]:

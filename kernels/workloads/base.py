@@ -167,6 +167,10 @@ class Workload(ABC):
         """The model's columns for a planned point, where the workload has a model."""
         return {}
 
+    def unpredicted(self, has_kernel: bool) -> str:
+        """What a prediction cannot tell of a point that has no model, for a run's summary."""
+        return "A prediction compiles and audits a whole kernel, but only a card can give its time."
+
     def smoke_tests(self, gpu: Gpu) -> dict[str, Point]:
         """The points that `doctor` measures on a GPU, by the name under which it shows them."""
         return {}

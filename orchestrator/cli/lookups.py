@@ -89,7 +89,7 @@ def _in_words(sweep: "Sweep", counts: "Preview") -> list[str]:
             f"  problems   {counts.problems:,}, each searched over {', '.join(search.over)}",
             f"  space      about {counts.space:,} points for a problem, with a budget of {search.budget:,}",
             f"  points     at most {counts.points:,}",
-            f"  rows       about {counts.rows_per_gpu:,} on each {each}, with the leaders' turns",
+            f"  rows       about {counts.rows_per_gpu:,} on each {each}, with the re-measurements",
         ]
     if counts.excluded:
         lines.append(f"  excluded   {counts.excluded:,}")

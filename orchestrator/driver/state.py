@@ -151,7 +151,8 @@ class RunState:
                 )
         if not self.is_resumed:
             self.add_unopened(unopened)
-        self._uses_cublas |= "cublas" in self.sweep.expansion.values_of("instruction")
+        baseline = self.sweep.expansion.workload.baseline
+        self._uses_cublas |= bool(baseline and baseline[0] in self.sweep.expansion.values_of("instruction"))
         self.save()
         self._writer = Writer(self.run_dir, self.manifest, self.lock())
 

@@ -16,7 +16,7 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from ...kernels.errors import Unavailable
 from ...kernels.point import Point
-from ...kernels.workloads import WORKLOADS
+from ...kernels.workloads import DEFAULT
 from ...workers.actor import Actor, Batch, Cause, DeviceFactory, Failure, diagnose
 from ...workers.device import Card
 from . import head, private
@@ -31,7 +31,7 @@ TOO_SLOW = Failure(Cause.DEATH, f"no actor started in {OPEN_LIMIT_S:g} s")
 SILENT = Failure(Cause.DEATH, "the worker process stopped answering")
 
 # What a new actor measures before a point is blamed for its predecessor's end. Every GPU can run it.
-CONTROL = WORKLOADS["microbench"].point({"instruction": "wmma", "shape": "m16n16k16"})
+CONTROL = DEFAULT.point({"instruction": "wmma", "shape": "m16n16k16"})
 
 _RemoteActor: Any = ray.remote(num_cpus=0)(Actor)
 

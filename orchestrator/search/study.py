@@ -18,7 +18,7 @@ from ...kernels.row import Row, Status
 from ...results.best import MIN_GAP, speed_of
 from ...sweeps import Sweep
 from ...sweeps.search import Config, Problem
-from ...sweeps.search.problems import MORE_TURNS, TURNS
+from ...sweeps.search.problems import EXTRA_ROUNDS, ROUNDS
 from ...workers.actor import Task
 from .encoding import Encoding
 from .priors import Prior, Priors, planner_prior
@@ -243,8 +243,8 @@ class Study:
 
         Lucky samples may fill the top k, so any point whose first sample beats their rounds follows them.
         """
-        top_k, first = self._problems.leaders, range(self._sweep.repeats)
-        rounds = range(first.stop, first.stop + TURNS)
+        top_k, first = self._problems.top_k, range(self._sweep.repeats)
+        rounds = range(first.stop, first.stop + ROUNDS)
         ranked = [trial for trial in self._trials.values() if trial.is_valid and not self._is_predicted]
         ranked.sort(key=lambda one: one.speed(first), reverse=True)
         top = [trial for at, trial in enumerate(ranked) if at < top_k or trial is self._default]
@@ -258,7 +258,7 @@ class Study:
                 return tasks
         best, *others = sorted(top, key=lambda one: one.speed(rounds), reverse=True)
         close = [one for one in others if max(one.samples(rounds)) > min(best.samples(rounds))]
-        return self._rounds([best, *close], range(rounds.stop, rounds.stop + MORE_TURNS)) if close else []
+        return self._rounds([best, *close], range(rounds.stop, rounds.stop + EXTRA_ROUNDS)) if close else []
 
     def _rounds(self, trials: list[Trial], repeats: range) -> list[list[Task]]:
         """The unsent tasks of each round. Whichever runs second may read slow, so the order rotates."""

@@ -39,7 +39,7 @@ def winners(connection: "Connection", problems: Problems) -> tuple[list[Record],
         for row in lost[:MAX_LINES]
     ]
     if early := sum(row["status"] == "ok" and not row["confirmed"] for row in won):
-        notes.append(f"In {counted(early, 'problem')} the leaders have not been measured again yet.")
+        notes.append(f"In {counted(early, 'problem')} the fastest points have not been measured again yet.")
     notes += _about_default(won, problems)
     singles = fetch(
         connection,

@@ -17,7 +17,7 @@ from ...kernels.errors import BadInput
 from ...kernels.hardware import gpus
 from ...kernels.hardware.dtypes import natural_accumulator
 from ...kernels.point import Point
-from ...kernels.workloads import WORKLOADS, Workload
+from ...kernels.workloads import DEFAULT, WORKLOADS, Workload
 from ...sweeps.parsing.errors import SpecError
 from ...sweeps.spec import Protocol
 from ..store.fs import expanded
@@ -147,7 +147,7 @@ def _figure(cells: Mapping[str, str], citations: dict[str, str]) -> Figure:
     metric = _choice("metric", cells["metric"], METRICS)
     # A kernel section has a source text, which no cell can hold.
     workloads = {name: workload for name, workload in WORKLOADS.items() if not workload.has_kernel_section}
-    workload = _choice("workload", cells.get("workload", "microbench"), workloads)
+    workload = _choice("workload", cells.get("workload", DEFAULT.name), workloads)
     timing = Protocol.model_validate({name: cells[name] for name in _TIMING if name in cells}).fixed()
     if "citation" in cells:
         citations[cells["source"]] = cells["citation"]
@@ -227,4 +227,4 @@ def _peak_point(gpu: gpus.Gpu, rate_name: str) -> Point | None:
     warps = 8 if row.is_async or input_type == "f64" else 16  # f64's registers leave no room for 16
     axes = {"instruction": row.family, "shape": str(row.shape), "input_type": input_type}
     launch = {"warps_per_block": warps, "ilp": 1 if row.is_async else 4}
-    return WORKLOADS["microbench"].point(axes | {"accumulate_type": row.accumulate_type} | launch)
+    return DEFAULT.point(axes | {"accumulate_type": row.accumulate_type} | launch)

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from ...kernels.errors import BadInput, Exit
-from ...sweeps.search.problems import TURNS
+from ...sweeps.search.problems import ROUNDS
 from .. import sql
 from ..db import Connection, Scratch, fetch
 from ..descriptions import POINT_COLUMNS, describe
@@ -129,7 +129,7 @@ def compare(
         environment = _environment(machines, related)
         with (scratch.folder / "matches.json").open("w") as file:
             file.writelines(f"{json.dumps(match)}\n" for match in matches(related))
-        connection.execute(sql.load("matching", matches=scratch.pattern("matches.json"), turns=TURNS))
+        connection.execute(sql.load("matching", matches=scratch.pattern("matches.json"), turns=ROUNDS))
         models_a, models_b = environment["gpu_name"]
         judging = sql.load(
             "compare",

@@ -13,7 +13,7 @@ from ...kernels.errors import BadInput
 from ...kernels.workloads import Workload
 from ..parsing.errors import Keys, SpecError
 from ..parsing.fields import Section, as_list, read_as, whole
-from ..parsing.load import beside, read_text
+from ..parsing.load import read_text, resolve_path
 from ..parsing.values import Constant
 from .case import LABEL, case_axes
 from .csv_file import read_table
@@ -68,7 +68,7 @@ def _read_entry(
     raw: object, workload: Workload, folder: Path, own: Collection[str], is_alone: bool
 ) -> list[RawCase]:
     if isinstance(raw, str | PurePath):
-        return _read_csv(beside(folder, str(raw)), workload, own)
+        return _read_csv(resolve_path(folder, str(raw)), workload, own)
     if not isinstance(raw, Mapping) or not all(isinstance(key, str) for key in raw):
         raise BadInput("expected `key: value` pairs, a CSV file, or {model: config.json}")
     if raw.keys() & {"model", "tensor_parallel"} - set(own):
@@ -94,7 +94,7 @@ def _read_model(raw: Mapping[str, Any], workload: Workload, folder: Path, is_alo
     if isinstance(asked.model, Mapping):
         config, name, source = asked.model, "model", "model"
     elif isinstance(asked.model, str | PurePath):
-        path = beside(folder, str(asked.model))
+        path = resolve_path(folder, str(asked.model))
         path = path / "config.json" if os.path.isdir(path) else path  # noqa: PTH112 (False for a bad name)
         config, source = _read_config(path), str(path)
         name = path.absolute().parent.name if path.stem == "config" else path.stem

@@ -16,7 +16,7 @@ from ...kernels.toolchain.compiler import digest
 from ...kernels.user_kernel import ArgumentSpec, UserKernel
 from ..parsing.errors import SpecError
 from ..parsing.fields import ENTRIES, PAIRS, Section, as_list, decimal, read_as
-from ..parsing.load import beside, read_text
+from ..parsing.load import read_text, resolve_path
 from ..parsing.values import IDENTIFIER, text_of
 from .arguments import Argument, Expression, Identifier
 from .headers import gather
@@ -119,7 +119,7 @@ class KernelSection(Section):
     @field_validator("include")
     @classmethod
     def _folders(cls, folders: list[Path], info: ValidationInfo) -> list[Path]:
-        found = [_beside_spec(str(folder), info) for folder in folders]
+        found = [_spec_path(str(folder), info) for folder in folders]
         for index, folder in enumerate(found):
             if not os.path.isdir(folder):  # noqa: PTH112 (False for a name that the system refuses)
                 raise SpecError(f"there is no folder {folder}", index)
@@ -129,13 +129,13 @@ class KernelSection(Section):
     @classmethod
     def _read_source(cls, raw: object, info: ValidationInfo) -> object:
         if isinstance(raw, str | PurePath):
-            text = read_text(path := _beside_spec(text_of(raw), info))
+            text = read_text(path := _spec_path(text_of(raw), info))
         elif isinstance(raw, Mapping) and set(raw) <= {"text", "path"} and isinstance(raw.get("text"), str):
-            text, path = raw["text"], _beside_spec(text_of(raw.get("path", "kernel.cu")), info)
+            text, path = raw["text"], _spec_path(text_of(raw.get("path", "kernel.cu")), info)
         else:
             return raw
         include = info.data.get("include", [])
-        files = [_beside_spec(str(name), info) for name in info.data.get("files", [])]
+        files = [_spec_path(str(name), info) for name in info.data.get("files", [])]
         others = {
             name: text
             for file in files
@@ -152,11 +152,11 @@ class KernelSection(Section):
     @classmethod
     def _read_reference(cls, raw: object, info: ValidationInfo) -> object:
         if callable(raw):
-            (text, function), path = as_file(raw), _beside_spec("reference.py", info)
+            (text, function), path = as_file(raw), _spec_path("reference.py", info)
         elif isinstance(raw, str | PurePath):
             split = re.fullmatch(f"(.+?)::?({IDENTIFIER})", text_of(raw))
             name, function = split.groups() if split else (text_of(raw), "reference")
-            text = read_text(path := _beside_spec(name, info))
+            text = read_text(path := _spec_path(name, info))
         else:
             return raw
         modules = gather_modules(text, function, [path.parent, *info.data.get("include", [])])
@@ -227,5 +227,5 @@ class KernelSection(Section):
         return identity
 
 
-def _beside_spec(name: str, info: ValidationInfo) -> Path:
-    return beside((info.context or {}).get("folder", Path()), name)
+def _spec_path(name: str, info: ValidationInfo) -> Path:
+    return resolve_path((info.context or {}).get("folder", Path()), name)

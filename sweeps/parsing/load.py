@@ -32,7 +32,7 @@ def read_text(path: Path) -> str:
     return plain_newlines(data.decode(json.detect_encoding(data), errors="replace"))
 
 
-def beside(folder: Path, name: str) -> Path:
+def resolve_path(folder: Path, name: str) -> Path:
     """A path that a spec gives, on any system. pathlib would raise for a `~name` that is no user's."""
     return folder / os.path.expanduser(name.replace("\\", "/"))  # noqa: PTH111
 

@@ -20,8 +20,8 @@ from ..parsing.values import Constant, one_value, text_of
 from .space import Space
 
 MAX_PROBLEMS = 20_000
-TURNS = 3  # in which a problem's leaders are measured again
-MORE_TURNS = 4  # for those that the first did not tell apart
+ROUNDS = 3  # in which a problem's top k are measured again
+EXTRA_ROUNDS = 4  # for those that the first did not tell apart
 _CHECKED_SPACES = 32
 
 
@@ -121,14 +121,14 @@ class Problems:
         return min(self.search.budget, problem.space.size + is_apart)
 
     @property
-    def leaders(self) -> int:
+    def top_k(self) -> int:
         """How many of a problem's points are measured again, apart from the default."""
         return min(3 + self.search.budget // 25, 8)
 
     def final_rows(self, problem: Problem) -> int:
         """The rows of a problem's re-measurement, without the further rounds of a close result."""
-        leaders = self.leaders + (problem.default is not None)
-        return TURNS * min(leaders, self.points_in(problem) + len(problem.included))
+        points = self.top_k + (problem.default is not None)
+        return ROUNDS * min(points, self.points_in(problem) + len(problem.included))
 
     @cached_property
     def count(self) -> int:

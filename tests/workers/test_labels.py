@@ -107,7 +107,7 @@ def test_a_file_that_is_read_from_the_working_folder_may_not_have_changed(tmp_pa
         loader.entry(one.kernel.source)
 
 
-def test_the_environment_is_put_back():
+def test_the_environment_is_restore():
     before = dict(os.environ)
     with global_state.preserved():
         os.environ["TRITON_INTERPRET"] = "1"

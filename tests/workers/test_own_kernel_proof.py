@@ -39,7 +39,7 @@ def assert_refuted(found, words):
     assert outcome(found)[:2] == ("rejected", False) and words in found["reason"]
 
 
-def test_a_counter_is_put_back_before_each_launch():
+def test_a_counter_is_restore_before_each_launch():
     found = case("skips-work-on-repeat")
     assert troubles(found) == []
     assert ["changes_input" in each["flags"] for each in found] == [False, False, True, True]
@@ -86,7 +86,7 @@ def test_no_launch_finds_its_answer_already_there():
     assert outcome(found) == ("ok", True, [])
 
 
-def test_an_input_that_changes_only_later_is_put_back_too():
+def test_an_input_that_changes_only_later_is_restore_too():
     found = each_element("y[i] = 2 * x[i]; if (seen[i]++ > 30) x[i] = 0;", before=MEMORY)
     assert outcome(found)[:2] == ("ok", True) and "changes_input" in found["flags"]
 

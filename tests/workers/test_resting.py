@@ -42,7 +42,7 @@ def test_the_device_hears_of_own_kernels_and_the_next_rows_have_the_card_as_it_i
         limits.append(measure(actor, point)["power_limit_w"])
         assert actor.rest() and actor.reopen(60.0).power_limit_w == 350
     assert limits == [700, 350, 350]
-    assert [call.kwargs["after_own_kernels"] for call in device.rest.mock_calls] == [False, True, False]
+    assert [call.kwargs["after_custom_kernels"] for call in device.rest.mock_calls] == [False, True, False]
 
 
 @pytest.mark.parametrize("act", ["trap", "hang"])

@@ -21,7 +21,7 @@ TALLIES = np.dtype("f8,f8" + ",u8" * (len(Tallies._fields) - 2))
 COPIES = np.dtype("u8,u8,u8")
 ANSWER = np.dtype("u8,u8,u8,f8,f8,f8,f8,f8,f8,i4,i4")
 _SOURCE = (CUDA_DIR / "helper_kernels.cu").read_text(encoding="utf-8")
-GATE_LIMIT_US = 100_000  # in case the host waits for the card, as it does when the launch queue is full
+BLOCK_LIMIT_US = 100_000  # in case the host waits for the card, as it does when the launch queue is full
 _THREADS = 256
 u64 = np.uint64
 
@@ -176,7 +176,7 @@ class HelperKernels:
     def block_stream(self) -> Iterator[None]:
         """Blocks the stream until all that is inside has been queued, so the host's pace is not timed."""
         where = u64(self._opened.ctypes.data)
-        self._launch("hold", u64(1e3 * GATE_LIMIT_US), where, self._opened[0] + u64(1), grid=(1,), threads=1)
+        self._launch("hold", u64(1e3 * BLOCK_LIMIT_US), where, self._opened[0] + u64(1), grid=(1,), threads=1)
         try:
             yield
         finally:

@@ -40,7 +40,7 @@ def preserved() -> Iterator[None]:
     with ExitStack() as stack:
         for read, write in _settings():
             with suppress(RuntimeError):  # torch will not say, once its two ways to ask for TF32 disagree
-                stack.callback(_put_back, read, write, read())
+                stack.callback(_restore, read, write, read())
         yield
 
 
@@ -63,7 +63,7 @@ def _settings() -> Iterator[tuple[Callable[[], Any], Callable[[Any], object]]]:
         yield config.get_config_copy, config.load_config
 
 
-def _put_back(read: Callable[[], Any], write: Callable[[Any], object], value: Any) -> None:
+def _restore(read: Callable[[], Any], write: Callable[[Any], object], value: Any) -> None:
     with suppress(RuntimeError):
         if read() == value:
             return

@@ -16,7 +16,7 @@ from ...kernels.point import Timing
 from ...kernels.row import Row
 from ..cuda import graphs
 from ..cuda.context import elapsed_us
-from ..cuda.helper_kernels import GATE_LIMIT_US, HelperKernels
+from ..cuda.helper_kernels import BLOCK_LIMIT_US, HelperKernels
 from ..cuda.run_context import RunContext
 from . import protocol
 from .clock import ClockReader
@@ -31,7 +31,7 @@ COOLDOWN_S = 0.1
 COOLDOWN_PER_BUSY = 4  # after a short load, which then fills a fifth of what it remembers
 BUSY_US = 1_000  # shorter samples draw too little energy to matter
 HOLD_US = 30
-OUTLASTED_GATES = 2  # in a row, since one may be a stall of the host
+OUTLASTED_BLOCKS = 2  # in a row, since one may be a stall of the host
 
 Marks = tuple[Any, Any]  # the two events of a span
 Span = Callable[[Callable[[], None]], Marks]
@@ -83,18 +83,18 @@ class StreamBlocker:
     @contextmanager
     def queuing(self, spans: int, device_us: float) -> Iterator[None]:
         """Surrounds the queuing of so many spans, each of which takes the GPU `device_us`."""
-        fills_queue = self._outlasted == OUTLASTED_GATES
+        fills_queue = self._outlasted == OUTLASTED_BLOCKS
         host_us = 0 if fills_queue else self._host_us
-        is_gated = not (self._is_sustained and device_us > 1.5 * host_us)
-        if not is_gated:
+        is_blocked = not (self._is_sustained and device_us > 1.5 * host_us)
+        if not is_blocked:
             self._helpers.hold(HOLD_US + 2 * host_us)
         began = time.perf_counter()
-        with self._helpers.block_stream() if is_gated else nullcontext():
+        with self._helpers.block_stream() if is_blocked else nullcontext():
             yield
         queued_us = 1e6 * (time.perf_counter() - began)
         self._host_us = queued_us / spans
-        if is_gated:
-            self._outlasted = self._outlasted + 1 if queued_us >= GATE_LIMIT_US else 0
+        if is_blocked:
+            self._outlasted = self._outlasted + 1 if queued_us >= BLOCK_LIMIT_US else 0
 
 
 class EventTimer:

@@ -53,5 +53,9 @@ class Custom(Workload):
         assert isinstance(plan, planner.UserPlan)
         return sum(one.bytes for one in plan.arguments if one.output or one.fill == "zeros") or None
 
+    def unpredicted(self, has_kernel: bool) -> str:
+        of_python = "A prediction checks only the spec of a Python function: it was not imported or compiled."
+        return super().unpredicted(has_kernel) if has_kernel else of_python
+
     def advise(self, analysis: Analysis, gpu: Gpu, row: Mapping[str, Any]) -> Iterator[str]:
         return advice.advise(analysis, gpu, row)

@@ -183,6 +183,10 @@ class Gemm(Workload):
     def layers(self, config: Any, tensor_parallel: int) -> list[dict[str, Value]]:
         return llm.layers(config, tensor_parallel)
 
+    def unpredicted(self, has_kernel: bool) -> str:
+        of_cublas = "Only a card can tell whether cuBLAS takes a problem, and how long it needs."
+        return super().unpredicted(has_kernel) if has_kernel else of_cublas
+
     def smoke_tests(self, gpu: Gpu) -> dict[str, Point]:
         return {"cublas": self.point({"instruction": "cublas", "shape": "m2048n2048k2048"})}
 
