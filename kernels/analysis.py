@@ -67,8 +67,11 @@ class KernelBuilder:
         if not plan.kernel:
             return Analysis(point, settings, plan)
 
-        row |= {"kernel_hash": plan.kernel.hash, "kernel_name": plan.kernel.entry, "kernel_count": 1}
+        row |= {"kernel_hash": plan.kernel.hash, "kernel_name": plan.kernel.entry}
         binary, found = self.build(plan.kernel, plan.expected).result()
+        if binary.library:  # a host function makes its own launches
+            return Analysis(point, settings, plan)
+        row["kernel_count"] = 1
         row |= code_columns(plan.kernel, binary, found, plan.columns.get("flags", ()))
         row |= room_for(self.gpu, footprint(plan, binary))
         return Analysis(point, settings, plan, binary, found)

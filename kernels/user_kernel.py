@@ -24,6 +24,7 @@ class ArgumentSpec:
     strides: Sequence[str] = ()
     swizzle: str = "0"
     pointer: bool = False
+    symbol: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,18 +47,39 @@ class Code:
 class UserKernel:
     identity: Mapping[str, Any]  # the JSON data that goes into `point_id`
     source: Code
-    reference: Code | None
+    setup: Code | None = None
+    reference: Code | None = None
+    check: Code | None = None
     arguments: Sequence[ArgumentSpec]
-    flops: str
     expect: Mapping[str, str]
     grid: Sequence[str]
     block: Sequence[str]
     smem_bytes: str
     cluster: Sequence[str] = ()
+    flops: str | None = None
     bytes: str | None = None
     tolerance: float | None = None
     compiler: str = "nvrtc"
     options: Sequence[str] = ()
     defines: Sequence[str] | None = None
     arrays: str = "numpy"
-    uses_triton: bool = False
+    imports: frozenset[str] = frozenset()  # the top-level modules that its Python names
+    is_host_function: bool = False
+    autotune: str | None = None  # the kernel whose configurations are the points
+    tuned_axes: Sequence[str] = ()  # that those configurations bring
+    system_include: Mapping[str, str] = field(default_factory=dict)  # each folder's hash, by its path
+
+    @property
+    def functions(self) -> dict[str, Code]:
+        """The user's untimed functions, by their keys."""
+        named = {"setup": self.setup, "reference": self.reference, "check": self.check}
+        return {key: code for key, code in named.items() if code}
+
+    @property
+    def uses_triton(self) -> bool:
+        return self.source.is_python and "triton" in self.imports
+
+    @property
+    def is_declared(self) -> bool:
+        """Whether `arguments` describe its buffers. Otherwise `setup` and the entry's result do."""
+        return bool(self.arguments or not (self.setup and self.source.is_python))

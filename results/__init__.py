@@ -1,5 +1,6 @@
 """The rows and the answers that they give. Nothing here needs Ray, CUDA or a GPU."""
 
+from .configs import best_config
 from .queries import query
 from .report import build_report
 from .store.listing import list_runs
@@ -11,6 +12,7 @@ from .verdicts.reproduce import judge_run
 
 __all__ = [
     "Thresholds",
+    "best_config",
     "build_report",
     "compare",
     "fleet",

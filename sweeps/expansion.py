@@ -36,6 +36,7 @@ class Expansion:
 
     `axes` and `cases` keep only what exists and what the rules leave, so they read back as the same points.
     With `searched` axes, the grid stands for a search's problems, and `Problems` makes points of it.
+    The `implied` axes and their rules are not the user's words, so it is no mistake if some have no effect.
     """
 
     def __init__(
@@ -48,8 +49,10 @@ class Expansion:
         include: Sequence[Raw],
         overridden: Collection[str],
         searched: Collection[str],
+        implied: Collection[str] = (),
     ) -> None:
         self.workload, self.searched, self._overridden = workload, searched, overridden
+        self._implied = set(implied)
         has_grid = bool(axes or cases or not include)
         self.own = _own_axes(workload, axes, cases, () if has_grid else include)
         self._point_axes: dict[str, Axis] = {name: Constant(name, "", required=True) for name in self.own}
@@ -117,6 +120,7 @@ class Expansion:
         if self.searched:  # its grid has seen only some of the rules
             return []
         idle = self.grid.idle_rules if self.grid else range(len(self.exclude))
+        idle = [index for index in idle if not self._implied.issuperset(self.exclude[index])]
         return [SpecError("this rule matches no point of the grid", "exclude", index) for index in idle]
 
     def _axis(self, name: str, keys: Keys, known: Mapping[str, Axis]) -> Axis:
@@ -299,7 +303,7 @@ class Expansion:
             unused = grid.unused(name) - {settings.get(name) for settings in included}
             if not unused:
                 continue
-            if name in self._overridden or not self._overridden:
+            if name in self._overridden or not (self._overridden or name in self._implied):
                 _refuse_unused(grid, name, parts, unused)
             self.axes[name] = tuple(value for value in self.axes[name] if value not in unused)
 

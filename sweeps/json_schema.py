@@ -9,10 +9,11 @@ from typing import Any
 from ..kernels.axes import Axis, Choice, Integer, ShapeAxis, Switch
 from ..kernels.workloads import WORKLOADS, Workload
 from ..kernels.workloads.base import FILL
+from ..kernels.workloads.custom.arguments import ARGUMENT_TYPE
 from .cases.case import DIMENSIONS, LABEL, case_axes, dimension_axes
 from .cases.sources import ModelCases
-from .kernel import ARRAYS, COMPILER
-from .kernel.arguments import ARGUMENT_TYPE, SWIZZLE
+from .kernel import ARRAYS, COMPILER, FUNCTIONS
+from .kernel.arguments import SWIZZLE
 from .parsing.values import IDENTIFIER, RANGE_KEYS, Constant
 from .spec import Sweep
 
@@ -61,23 +62,33 @@ def _as_written(definitions: Schema) -> None:
     }
     forms = [
         (kernel, "source", {"anyOf": [{"type": "string"}, {"$ref": "#/$defs/Source"}]}),
-        (kernel, "reference", {"anyOf": [{"type": "string"}, {"$ref": "#/$defs/Reference"}]}),
+        *((kernel, key, {"anyOf": [{"type": "string"}, {"$ref": "#/$defs/Function"}]}) for key in FUNCTIONS),
+        (kernel, "autotune", {"anyOf": [{"type": "string"}, {"$ref": "#/$defs/Autotune"}]}),
+        (
+            kernel,
+            "system_include",
+            _entries({"anyOf": [{"type": "string"}, {"$ref": "#/$defs/SystemFolder"}]}),
+        ),
         *((kernel, key, dimensions) for key in ("grid", "block", "cluster")),
-        *((kernel, key, _TEXTS) for key in ("include", "files", "options", "defines")),
+        *((kernel, key, _TEXTS) for key in ("include", "files", "options", "defines", "problem")),
         *((kernel, axis.name, _one(axis)) for axis in (COMPILER, ARRAYS)),
         (kernel, "smem_bytes", _EXPRESSION),
         (kernel, "flops", _EXPRESSION),
         (kernel, "bytes", _EXPRESSION),
         (kernel, "expect", {"type": "object", "additionalProperties": _EXPRESSION}),
-        *((argument, axis.name, _one(axis)) for axis in (ARGUMENT_TYPE, FILL, SWIZZLE)),
+        *((argument, axis.name, _one(axis)) for axis in (FILL, SWIZZLE)),
+        (argument, "type", {"type": "string", "examples": list(ARGUMENT_TYPE.choices)}),
         *((argument, key, _EXTENTS) for key in ("shape", "box", "strides")),
         (argument, "size", _EXPRESSION),
         (argument, "value", _EXPRESSION),
     ]
     for properties, key, form in forms:
         properties[key] = {"description": properties[key]["description"], **form}
-    definitions["Argument"]["oneOf"] = [{"required": ["type", key]} for key in ("size", "shape", "value")]
-    definitions["Argument"]["oneOf"].append({"required": ["tensor_map", "box"]})
+    definitions["Argument"]["oneOf"] = [
+        *({"required": ["type", key]} for key in ("size", "shape", "value")),
+        {"required": ["tensor_map", "box"]},
+        {"required": ["type"], "maxProperties": 2},
+    ]
 
 
 def _when(workload: Workload, default: str, definitions: Schema) -> Schema:

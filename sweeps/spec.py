@@ -155,8 +155,8 @@ class Sweep(Section):
 
     def stored_files(self) -> list[str]:
         """The user's files whose text goes into the store with a run."""
-        codes = (self.kernel.frozen.source, self.kernel.frozen.reference) if self.kernel else ()
-        return list(dict.fromkeys(path for code in codes if code for path in (code.path, *code.files)))
+        codes = (self.kernel.frozen.source, *self.kernel.frozen.functions.values()) if self.kernel else ()
+        return list(dict.fromkeys(path for code in codes for path in (code.path, *code.files)))
 
     def count(self) -> int:
         """The number of distinct points, without repeats. Of a search, the most that it measures."""
@@ -204,9 +204,24 @@ class Sweep(Section):
             self.cases, workload, folder, [*self.axes, *axis_checks.names_used(kernel)] if kernel else ()
         )
         pairs, searched = [case.pairs for case in cases], self.search.over if self.search else ()
+        autotune = self.kernel and self.kernel.autotune
+        implied = (
+            {name: values for name, values in autotune.values().items() if name not in self.axes}
+            if autotune
+            else {}
+        )
+        rules = [*self.exclude, *(autotune.rules() if autotune else ())]
         try:
             expansion = Expansion(
-                workload, self.axes, pairs, self.exclude, self.where or (), self.include, overridden, searched
+                workload,
+                self.axes | implied,
+                pairs,
+                rules,
+                self.where or (),
+                self.include,
+                overridden,
+                searched,
+                implied,
             )
             if kernel:
                 axis_checks.check_names(kernel, expansion)
@@ -225,13 +240,16 @@ class Sweep(Section):
         if self.kernel and self.workload not in takers:
             raise SpecError(f"only `workload: {'` or `'.join(takers)}` has a kernel section", "kernel")
         if self.workload in takers and not self.kernel:
-            raise SpecError(
-                f"{self.workload} needs a kernel section, with source, entry and flops", "workload"
-            )
+            raise SpecError(f"{self.workload} needs a kernel section, with source and entry", "workload")
         if self.search and self.placement != "per_model":
             cause = "a search shares its points among the cards of a model, so it cannot run on every card"
             raise SpecError(f"{cause}; run its winners as a sweep of their own", "placement")
         expansion = vars(self)["expansion"] = self._expand(**(info.context or {}))
+        if (section := self.kernel) and (section.problem is not None or section.setup or not section.flops):
+            problem = axis_checks.problem_axes(
+                section.frozen, section.model_dump(exclude_none=True), expansion
+            )
+            vars(self)["kernel"] = section.model_copy(update={"problem": problem})
         vars(self).update(
             problems=self.problems,
             axes={name: list(values) for name, values in expansion.axes.items()},

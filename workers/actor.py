@@ -22,11 +22,11 @@ from typing import NamedTuple
 
 from ..kernels.errors import NoMeasurement, Unavailable
 from ..kernels.point import Point
+from ..kernels.python import loader
 from ..kernels.row import Flag, Microseconds, Row, Status
 from ..kernels.workloads import WORKLOADS, Workload
 from ..results.store.schema import checked, point_columns
 from .device import Card, Device, DeviceFault, Resting
-from .python import loader
 from .python.compiling import is_compiling
 from .staleness import has_edited_code
 

@@ -53,17 +53,20 @@ class CheckedOutput(NamedTuple):
 class Evidence:
     outputs: Sequence[CheckedOutput] = ()
     overruns: Mapping[str, Sequence[int]] = field(default_factory=dict)  # bytes written before and after
+    verdicts: Sequence[str | None] = ()  # of the user's check on some launches: what is wrong, if anything
     # The least time of a launch on new inputs, and the most that this may be unless answers are reused.
     fresh_us: float = 0.0
     fresh_limit_us: float = 0.0
 
 
 def verify(row: Row, evidence: Evidence) -> int:
-    """Rejects a wrong kernel. Returns how many values were compared with an expected one."""
+    """Rejects a wrong kernel. Returns how many values, or whole launches, were found right."""
     for name, counts in evidence.overruns.items():
         for count, side in zip(counts, ("before the start", "past the end"), strict=True):
             if count:
                 _reject(row, f"the kernel wrote {count} bytes {side} of {name}")
+    for objection in filter(None, evidence.verdicts):
+        _reject(row, objection)
     for output in evidence.outputs:
         if output.written is None:
             _verify_values(row, output)
@@ -75,7 +78,7 @@ def verify(row: Row, evidence: Evidence) -> int:
             f"a launch takes {evidence.fresh_us:.1f} µs on new inputs, and far less when they are repeated"
         )
         _reject(row, f"{cause}, so the kernel reuses an earlier answer")
-    return sum(output.found.compared for output in evidence.outputs)
+    return len(evidence.verdicts) + sum(output.found.compared for output in evidence.outputs)
 
 
 def _verify_values(row: Row, output: CheckedOutput) -> None:
@@ -109,10 +112,10 @@ def bound_rate(
     peak = row.get("peak_fma_per_clk_per_sm")
     if peak and (work := row.get("fma_per_clk_per_sm")):
         row["fraction_of_peak"] = work / peak
-    if ceiling is None:
+    if ceiling is None or (by_clock and row.get("tflops") is None):
         return
     if by_clock:
-        rate, unit = row.get("tflops") or 0.0, "TFLOP/s"
+        rate, unit = row["tflops"] or 0.0, "TFLOP/s"
         ceiling *= 2 * gpu.sm_count * highest_clock_mhz / 1e6
     elif rate_column == "bytes_per_clk_per_sm":
         rate, unit = row["bytes_per_clk_per_sm"], "bytes/clk/SM"

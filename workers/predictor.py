@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from ..kernels.analysis import KernelBuilder
-from ..kernels.errors import NoMeasurement
+from ..kernels.errors import Failed, NoMeasurement
 from ..kernels.hardware import Gpu, gpus
 from ..kernels.point import Point
 from ..kernels.row import Row, Status
 from ..kernels.toolchain import compiler
 from .device import Card
 from .fingerprint import kernels_hash
+from .python.precompile import Precompiler
 
 
 def describe(gpu: Gpu) -> Card:
@@ -35,18 +36,23 @@ def describe(gpu: Gpu) -> Card:
 class Predictor:
     def __init__(self, model: str) -> None:
         self._builder = KernelBuilder(gpus.by_key(model))
+        self._python = Precompiler(self._builder.gpu, finds_faults=True)
         self.card = describe(self._builder.gpu)
 
     def prepare(self, points: Sequence[Point]) -> None:
         self._builder.prepare(points)
+        self._python.prepare(points)
 
     def ready(self, point: Point) -> None:
         self._builder.ready(point)
+        self._python.fault(point)
 
     def measure(self, point: Point) -> Row:
         row: Row = {"status": Status.PREDICTED, "flags": []}
         try:
             self._builder.analyse(point, row)
+            if fault := self._python.fault(point):
+                raise Failed(fault)
         except NoMeasurement as end:
             row |= {"status": end.status, "reason": str(end)}
         return self.card.disclosed(row)
@@ -54,6 +60,7 @@ class Predictor:
     def rest(self, *, after_custom_kernels: bool) -> None:
         if after_custom_kernels:
             self._builder.forget()
+            self._python = Precompiler(self._builder.gpu, finds_faults=True)
 
     def wake(self) -> None:
         """Does nothing, since a GPU model does not change."""

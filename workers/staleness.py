@@ -1,4 +1,4 @@
-"""Whether this process's code is still what a new process would load."""
+"""Whether this process's code, and a user's files, are still what they were."""
 
 import sys
 import time
@@ -6,7 +6,11 @@ from contextlib import suppress
 from inspect import getattr_static
 from pathlib import Path
 
+from ..kernels.errors import Failed
 from ..kernels.toolchain.compiler import KERNELS_DIR
+from ..kernels.user_kernel import Code
+from ..sweeps.kernel.headers import MAX_MIB
+from ..sweeps.parsing.load import read_text
 
 _LOADED_AT = time.time()
 
@@ -18,6 +22,19 @@ def has_edited_code() -> bool:
     ours = (path for path in KERNELS_DIR.rglob("*") if path.suffix in (".cu", ".cuh", ".yaml"))
     files = (file for file in (*modules, *ours) if isinstance(file, str | Path))
     return any(_changed_at(Path(file)) > _LOADED_AT for file in files)
+
+
+def require_unchanged(code: Code) -> None:
+    """Refuses an edited file in the working folder, which code without `__file__` would open."""
+    if any("__file__" in text for text in (code.text, *code.files.values())):
+        return
+    for path in map(Path, code.files):
+        if (
+            path.suffix != ".py"
+            and path.is_file()
+            and read_text(path, MAX_MIB) != code.files[path.as_posix()]
+        ):
+            raise Failed(f"{path} has changed since the run began; put it back, or start a new run")
 
 
 def _changed_at(path: Path) -> float:

@@ -7,7 +7,7 @@ using u32 = unsigned int;
 using u64 = unsigned long long;
 
 // Mirrored by TYPES in workers/cuda/helper_kernels.py. The integers come last.
-enum Type { F16, BF16, TF32, F32, F64, E4M3, E5M2, S8, U8, S32, U32, S64, U64 };
+enum Type { F16, BF16, TF32, F32, F64, E4M3, E5M2, S8, U8, S16, U16, S32, U32, S64, U64 };
 enum Fill { NORMAL, UNIFORM, ZEROS };
 
 // The prefix tells these from a user's kernels in a profiler.
@@ -25,6 +25,8 @@ __device__ __forceinline__ long long read_integer(const void* data, u64 i, int t
   switch (type) {
     case S8: return ((const signed char*)data)[i];
     case U8: return ((const u8*)data)[i];
+    case S16: return ((const short*)data)[i];
+    case U16: return ((const u16*)data)[i];
     case S32: return ((const int*)data)[i];
     case U32: return ((const u32*)data)[i];
     default: return ((const long long*)data)[i];

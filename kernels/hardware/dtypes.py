@@ -40,6 +40,8 @@ DTYPES = {
         DType("u8", 8, "uint8", ("uint8",)),
         DType("s4", 4, "int8", ("int4", "i4")),
         DType("b1", 1, "uint8", ("binary", "int1", "bit")),
+        DType("s16", 16, "int16", ("int16", "i16", "short")),
+        DType("u16", 16, "uint16", ("uint16",)),
         DType("s32", 32, "int32", ("int32", "i32", "int")),
         DType("u32", 32, "uint32", ("uint32", "unsigned")),
         DType("s64", 64, "int64", ("int64", "i64")),

@@ -18,10 +18,11 @@ from . import compiler
 from .compiler import Binary, Kernel
 from .sass import Line
 
-FORMAT = 4
+FORMAT = 5
 DEFAULT_MB = 1000
 WRITES_PER_TRIM = 100
 _ENTRY = "[0-9a-f]" * 16 + "-*.json.gz"  # the folder may hold other files
+_BYTES = ("cubin", "library")
 _writes = itertools.count()
 
 
@@ -71,13 +72,13 @@ def _read(path: Path) -> Binary | None:
         entry = json.loads(gzip.decompress(path.read_bytes()))
     except (OSError, EOFError, zlib.error, ValueError):
         return None
-    entry |= {"cubin": base64.b64decode(entry["cubin"]), "code": [Line(*line) for line in entry["code"]]}
-    return Binary(**entry)
+    entry |= {name: base64.b64decode(entry[name]) for name in _BYTES}
+    return Binary(**entry | {"code": [Line(*line) for line in entry["code"]]})
 
 
 def _write(path: Path, binary: Binary) -> None:
     entry = {field.name: getattr(binary, field.name) for field in fields(binary)}
-    entry["cubin"] = base64.b64encode(binary.cubin).decode()
+    entry |= {name: base64.b64encode(entry[name]).decode() for name in _BYTES}
     with tempfile.NamedTemporaryFile(dir=path.parent, suffix=".tmp", delete=False) as file:
         file.write(gzip.compress(json.dumps(entry).encode(), compresslevel=1))
     Path(file.name).replace(path)

@@ -28,6 +28,7 @@ class Compiled(NamedTuple):
     cubin: bytes
     log: str
     symbol: str  # the entry's name in the cubin
+    library: bytes = b""  # in place of a symbol, where the entry is a host function
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class Binary:
     spill_bytes: int
     parameter_bytes: Sequence[int] = ()
     symbol: str = ""
+    library: bytes = b""
 
     @cached_property
     def sass_hash(self) -> str:
@@ -215,5 +217,7 @@ def extract(entry: str, cubin: bytes, functions: dict[str, list[sass.Line]]) -> 
 
 
 def build(kernel: Kernel) -> Binary:
-    cubin, _, symbol = kernel.compile()
+    cubin, _, symbol, library = kernel.compile()
+    if library:  # only a call shows which of its kernels run
+        return Binary(cubin, [], 0, 0, 0, library=library)
     return extract(symbol, cubin, disassemble(cubin, kernel.target))

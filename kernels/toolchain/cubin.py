@@ -3,6 +3,7 @@
 The compiler's log has most of this too, but NVRTC's own cache returns a cubin without a log.
 """
 
+import re
 import struct
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -30,7 +31,7 @@ def kernels(cubin: bytes) -> dict[str, Resources]:
     registers = dict(struct.unpack("<II", found) for found in register_counts)
     reserved = _RESERVED_SMEM_BYTES if any(name.startswith(".nv.shared.reserved") for name in sections) else 0
     found = {}
-    for index, (name, other, _) in enumerate(_symbols(sections)):
+    for index, (name, other, *_) in enumerate(_symbols(sections)):
         if other & _IS_ENTRY and f".text.{name}" in sections:
             info = sections.get(f".nv.info.{name}")
             smem_bytes = max(0, sizes.get(f".nv.shared.{name}", 0) - reserved)
@@ -44,11 +45,18 @@ def variable_bytes(cubin: bytes) -> int:
     return sum(size for name, size in sizes.items() if name.startswith(".nv.global"))
 
 
+def variable(cubin: bytes, name: str) -> tuple[str, int] | None:
+    """The symbol and size of a `__device__` or `__constant__` variable, which may be in a namespace."""
+    sections, _ = _sections(cubin)
+    mangled = re.compile(rf"{name}|_ZN?\w*?{len(name)}{name}E?")
+    return next(((one, size) for one, _, _, size in _symbols(sections) if mangled.fullmatch(one)), None)
+
+
 def pointed_at(cubin: bytes, variable: str) -> str | None:
     """The symbol whose address a `__device__` pointer starts with."""
     sections, _ = _sections(cubin)
     symbols = _symbols(sections)
-    places = [place for name, _, place in symbols if name == variable]
+    places = [place for name, _, place, _ in symbols if name == variable]
     relocations = (
         *struct.iter_unpack("<Q4xI", sections.get(".rel.nv.global.init", b"")),
         *struct.iter_unpack("<Q4xI8x", sections.get(".rela.nv.global.init", b"")),
@@ -56,10 +64,10 @@ def pointed_at(cubin: bytes, variable: str) -> str | None:
     return next((symbols[index][0] for place, index in relocations if place in places), None)
 
 
-def _symbols(sections: dict[str, bytes]) -> list[tuple[str, int, int]]:
-    """Each one's name, `st_other` and place in its section."""
-    entries = struct.iter_unpack("<IxB2xQ8x", sections[".symtab"])
-    return [(_text(sections[".strtab"], name_at), other, place) for name_at, other, place in entries]
+def _symbols(sections: dict[str, bytes]) -> list[tuple[str, int, int, int]]:
+    """Each one's name, `st_other`, place in its section and size."""
+    entries = struct.iter_unpack("<IxB2xQQ", sections[".symtab"])
+    return [(_text(sections[".strtab"], name), other, place, size) for name, other, place, size in entries]
 
 
 def _spills(info: bytes | None) -> frozenset[int]:

@@ -1,5 +1,6 @@
 """Compiles a user's kernel among its own headers, by NVRTC or nvcc, and says what went wrong."""
 
+import hashlib
 import os
 import re
 import shutil
@@ -61,6 +62,7 @@ class UserSource(Kernel):
     search: tuple[str, ...] = ()  # the folders that `#include` looks in
     headers_hash: str = ""
     headers: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
+    system_include: tuple[tuple[str, str], ...] = ()  # each folder with its hash
 
     @cached_property
     def hash(self) -> str:
@@ -90,6 +92,7 @@ class UserSource(Kernel):
                 Path(root, folder).mkdir(parents=True, exist_ok=True)
             _write_files(root, {**self.headers, self.path: self.source})
             options = [f"-I{Path(root, folder)}" for folder in self.search] + list(self.options)
+            options += [f"-I{_unchanged(*library)}" for library in self.system_include]
             run = self._by_nvcc if self.compiler == "nvcc" else self._by_nvrtc
             try:
                 return run(Path(root, self.path), options)
@@ -110,23 +113,30 @@ class UserSource(Kernel):
             return compiler.run_nvrtc(whole, str(file), [*options, f"-I{folder}"], self._expression)
 
     def _by_nvcc(self, file: Path, options: list[str]) -> Compiled:
-        names_host_compiler = re.search("ccbin|compiler-bindir", f"{options} {os.environ.keys()}", re.I)
-        if not (names_host_compiler or shutil.which("g++")):
-            raise Unavailable("`compiler: nvcc` needs g++ on PATH, even for device code; install it")
-        text = f'{self._defines}#include "{file.name}"\n'
+        text = f'#include "{file.name}"\n'
         if self.entry:
             pointer = f"__device__ void* {_POINTER} = (void*){self._expression};"
             text += f'#line 1 "entry"\nextern "C" {{ {pointer} }}\n'
-        file = file.with_name("tcsweep_entry.cu")
-        file.write_text(text, encoding="utf-8")
         cubin = file.with_name("tcsweep.cubin")
-        options = compiler.with_defaults(options, self.target)
-        command = [_nvcc()[0], "-cubin", *options, "-o", cubin, file]
+        log, built = self._run_nvcc(text, cubin, ["-cubin", *options]), cubin.read_bytes()
+        return Compiled(built, log, elf.pointed_at(built, _POINTER) or self.entry)
+
+    def _run_nvcc(self, text: str, output: Path, options: list[str]) -> str:
+        """Compiles the text, after the macros, as a file beside the output. Returns the log."""
+        names_host_compiler = re.search("ccbin|compiler-bindir", f"{options} {os.environ.keys()}", re.I)
+        if not (names_host_compiler or shutil.which("g++")):
+            raise Unavailable("`compiler: nvcc` needs g++ on PATH, even for device code; install it")
+        file = output.with_name("tcsweep_entry.cu")
+        file.write_text(self._defines + text, encoding="utf-8")
+        # With a real architecture alone, nvcc would compile a library's device code a second time, to PTX.
+        options = compiler.with_defaults(
+            [f"-code={self.target}", *options], self.target.replace("sm", "compute")
+        )
+        command = [_nvcc()[0], *options, "-o", output, file]
         done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace")
         if done.returncode:
             raise Failed(f"compile error: {done.stdout.strip()}")
-        built = cubin.read_bytes()
-        return Compiled(built, done.stdout, elf.pointed_at(built, _POINTER) or self.entry)
+        return done.stdout
 
     def _errors(self) -> str:
         try:
@@ -160,6 +170,9 @@ class UserSource(Kernel):
             if self.compiler != "nvcc" and _HOST_CODE.search(text):
                 head += "; a file with host code needs `compiler: nvcc`"
             return f"compile error: {head}{newline}{rest}"
+        return self._diagnose_entry(text, error, log)
+
+    def _diagnose_entry(self, text: str, error: str, log: str) -> str:
 
         name, names = kernel_name(self.entry), dict.fromkeys(_KERNEL.findall(text))
         if name not in names:
@@ -169,6 +182,22 @@ class UserSource(Kernel):
             lack = "parameter types, as in k(float*, int)" if "overloaded" in error else "template arguments"
             log = f"it needs the right {lack}. The source has: {heads}"
         return f"the entry {self.entry} does not compile: {log}"
+
+
+def folder_hash(folder: Path) -> str:
+    """A hash of the names and contents of the files under it, without hidden ones such as `.git`."""
+    total = hashlib.sha256()
+    for path in sorted(path.relative_to(folder) for path in folder.rglob("*") if path.is_file()):
+        if not any(part.startswith(".") for part in path.parts):
+            total.update(os.fsencode(path) + hashlib.sha256((folder / path).read_bytes()).digest())
+    return total.hexdigest()[:16]
+
+
+@cache
+def _unchanged(folder: str, expected: str) -> str:
+    if not Path(folder).is_dir() or folder_hash(Path(folder)) != expected:
+        raise Unavailable(f"`system_include` needs {folder} on every node, as it was when the run began")
+    return folder
 
 
 def _write_files(root: str, texts: Mapping[str, str]) -> None:

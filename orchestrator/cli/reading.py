@@ -1,20 +1,24 @@
-"""The commands on a store: `runs`, `query`, `report`, `fleet` and `upgrade`."""
+"""The commands on a store: `runs`, `query`, `report`, `export`, `fleet` and `upgrade`."""
 
+import json
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from ... import results
-from ...kernels.errors import Exit, Unavailable
+from ...kernels.errors import BadInput, Exit, Unavailable
+from ...results.configs import best_configs
 from ...results.descriptions import by_status, counted, tally
 from ...results.queries import query_table
+from ...results.store.fs import put
 from ...results.store.schema import SCHEMA_VERSION
 from ...results.verdicts.fleet import THRESHOLD
 from .options import DEFAULT_STORE, RUN_HELP, Format, FormatOption, RunArgument, StoreOption
 from .output import plain_warnings, print_frame, print_summary, print_table, reads_store
 
 OUTPUT_HELP = "The page (.html), or one chart (.png, .svg, .pdf)."
+KEY_HELP = "An axis of the problem, such as M, whose values are the keys. Several nest."
 CHART_HELP = "The chart for an image, such as saturation, architectures, to-saturate, occupancy or gemm."
 
 
@@ -62,6 +66,27 @@ def report(
     if not chart and output.suffix.lower() in made.IMAGE_SUFFIXES and len(made.charts) > 1:
         first, *others = made.charts
         print_summary(f"It holds the chart {first}. --chart chooses another: {', '.join(others)}.")
+
+
+def export(
+    run: RunArgument,
+    keys: Annotated[list[str], typer.Option("--key", metavar="AXIS", help=KEY_HELP)],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="The JSON file. By default, stdout.")
+    ] = None,
+    gpu_model: Annotated[str | None, typer.Option(metavar="NAME", help="Of a run on several models.")] = None,
+    store: StoreOption = DEFAULT_STORE,
+) -> None:
+    """Write the tuning axes of each problem's verified winner as JSON."""
+    with reads_store():  # so that a damaged store writes nothing
+        configs = best_configs(run, store, [key for text in keys for key in text.split(",")], gpu_model)
+    text = json.dumps(configs, indent=4) + "\n"
+    if not output:
+        return print(text, end="")
+    if output.is_dir() or not output.parent.is_dir():
+        raise BadInput(f"cannot write {output}: name a file in a folder that exists")
+    put(output, text.encode(), f".{output.name}.tmp")
+    print_summary(f"Wrote {output}.")
 
 
 @reads_store()

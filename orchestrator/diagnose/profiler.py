@@ -19,6 +19,7 @@ from ...kernels.hardware import GPUS
 from ...kernels.point import Point
 from ...kernels.row import Row
 from ...kernels.toolchain import sass
+from ...kernels.toolchain.host_function import HostFunction
 from ...kernels.toolchain.user_source import kernel_name
 from ...kernels.workloads import WORKLOADS
 
@@ -61,11 +62,12 @@ def _kernel_name(point: Point) -> str:
     """The name is the same on every GPU, so the first model on which the point can be planned gives it."""
     for gpu in GPUS.values():
         with suppress(NoMeasurement):
-            if kernel := WORKLOADS[point.workload].plan(point, gpu).kernel:
+            kernel = WORKLOADS[point.workload].plan(point, gpu).kernel
+            if kernel and not isinstance(kernel, HostFunction):
                 return kernel_name(kernel.entry)
     raise BadInput(
         "`profile` takes CUDA kernels that tcsweep compiles and audits, and this point has none; "
-        "for a library or a Python function, run ncu on a script that calls it"
+        "for a library, a host function or a Python function, run ncu on a script that calls it"
     )
 
 

@@ -7,19 +7,14 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from ...kernels import expressions
 from ...kernels.axes import Choice, Switch
-from ...kernels.hardware import DTYPES, TYPE_ALIASES
+from ...kernels.hardware import DTYPES
 from ...kernels.workloads.base import FILL
+from ...kernels.workloads.custom.arguments import ARGUMENT_TYPE
 from ..parsing.errors import SpecError
 from ..parsing.fields import Section, as_list, decimal, read_as
 from ..parsing.thousands import resolve_commas
 from ..parsing.values import IDENTIFIER, text_of
 
-ARGUMENT_TYPE = Choice(
-    "type",
-    "The type of a scalar, or of a buffer's elements.",
-    choices=tuple(name for name, dtype in DTYPES.items() if dtype.bits >= 8),
-    aliases={**TYPE_ALIASES, "bool": "u8"},
-)
 SWIZZLE = Choice(
     "swizzle",
     "The bytes that a tensor map's swizzle spans.",
@@ -28,7 +23,7 @@ SWIZZLE = Choice(
 )
 # The keys that each kind of argument may have, beside its name.
 _KEYS = {
-    "buffer": ("type", "size", "shape", "fill", "output", "tolerance", "passed"),
+    "buffer": ("type", "size", "shape", "fill", "output", "tolerance", "passed", "symbol"),
     "tensor map": ("tensor_map", "box", "swizzle", "pointer", "shape", "strides"),
     "scalar": ("type", "value"),
 }
@@ -38,6 +33,16 @@ def _identifier(raw: object) -> str:
     if not re.fullmatch(IDENTIFIER, text := text_of(raw)):
         raise ValueError(f"{text!r} is not a C identifier")
     return text
+
+
+def _type(raw: object) -> str:
+    """A type, or a name that must turn out to be an axis."""
+    try:
+        return ARGUMENT_TYPE.parse(text_of(raw))
+    except ValueError:
+        if re.fullmatch(IDENTIFIER, text := text_of(raw)) and text not in DTYPES:
+            return text
+        raise
 
 
 def _expression(raw: object) -> str:
@@ -54,7 +59,7 @@ YesOrNo = Annotated[bool, read_as(Switch("", ""))]
 
 class Argument(Section):
     name: Identifier
-    type: Annotated[str, read_as(ARGUMENT_TYPE)] | None = Field(None, description=ARGUMENT_TYPE.description)
+    type: Annotated[str, BeforeValidator(_type)] | None = Field(None, description=ARGUMENT_TYPE.description)
     size: Expression | None = Field(None, description="Makes it a buffer of this many elements.")
     shape: Extents | None = Field(None, description="Makes it a row-major buffer, or is a tensor map's view.")
     fill: Annotated[str, read_as(FILL)] | None = Field(None, description="A buffer's seeded values.")
@@ -63,6 +68,7 @@ class Argument(Section):
     )
     tolerance: Annotated[float, decimal(0, 1)] | None = Field(None, description="This output's own.")
     passed: YesOrNo | None = Field(None, description="False for a buffer that only a tensor map leads to.")
+    symbol: YesOrNo | None = Field(None, description="It is the source's variable of that name.")
     value: Expression | None = Field(None, description="Makes it a scalar with this value.")
     tensor_map: Identifier | None = Field(None, description="Makes it a TMA descriptor of this buffer.")
     box: Extents | None = Field(None, description="What one copy moves, in the order of `shape`.")
@@ -72,12 +78,13 @@ class Argument(Section):
 
     @property
     def kind(self) -> str:
-        return "tensor map" if self.tensor_map else "buffer" if self.value is None else "scalar"
+        return "tensor map" if self.tensor_map else "buffer" if self.size or self.shape else "scalar"
 
     @model_validator(mode="after")
     def _of_one_kind(self) -> Self:
-        if not self.tensor_map and [self.size, self.shape, self.value].count(None) != 2:
-            raise SpecError(f"{self.name} needs either a size (a buffer) or a value (a scalar), or a shape")
+        is_bare = self.model_dump(exclude_defaults=True).keys() <= {"name", "type"}  # a scalar of `setup`'s
+        if not (self.tensor_map or is_bare) and [self.size, self.shape, self.value].count(None) != 2:
+            raise self.size_error()
         for key in self.model_dump(exclude_defaults=True):
             if key not in ("name", *_KEYS[self.kind]):
                 owner = next(kind for kind, keys in _KEYS.items() if key in keys)
@@ -87,6 +94,11 @@ class Argument(Section):
         if self.tolerance is not None and not self.output:
             raise SpecError(f"{self.name} is no output, so it has no tolerance", "tolerance")
         return self
+
+    def size_error(self, *keys: str | int) -> SpecError:
+        return SpecError(
+            f"{self.name} needs either a size (a buffer) or a value (a scalar), or a shape", *keys
+        )
 
     def stated(self) -> dict[str, Any]:
         given = self.model_dump(exclude_defaults=True)

@@ -8,8 +8,9 @@ from typing import Any
 from ...kernels import expressions
 from ...kernels.axes import Integer, suggest
 from ...kernels.errors import Failed
-from ...kernels.user_kernel import UserKernel
-from ...kernels.workloads.custom.arguments import Numbers, TensorMap
+from ...kernels.hardware import DTYPES
+from ...kernels.user_kernel import Code, UserKernel
+from ...kernels.workloads.custom.arguments import ARGUMENT_TYPE, Numbers, TensorMap
 from ...kernels.workloads.custom.planner import CACHE_MODES
 from ..expansion import Expansion
 from ..parsing.errors import Keys, SpecError, unknown
@@ -24,6 +25,7 @@ def names_used(kernel: UserKernel) -> list[str]:
     arguments = {argument.name for argument in kernel.arguments if argument.value != argument.name}
     named = {name for _, text in _expressions(kernel) for name in expressions.names(text)}
     in_entry = re.findall(IDENTIFIER, kernel.source.entry.partition("<")[2])
+    named |= set(kernel.setup.parameters or ()) - {"seed"} if kernel.setup else set()
     return [*sorted(named - arguments - {"sm_count"}), *(kernel.defines or ()), *in_entry]
 
 
@@ -49,7 +51,7 @@ def check_names(kernel: UserKernel, expansion: Expansion) -> None:
             raise SpecError(unknown(name, axes, "axis"), "kernel", "defines", index)
 
     taken = {"sm_count", *axes}
-    buffers = [one.name for one in kernel.arguments if not (one.tensor_map or one.value)]
+    buffers = [one.name for one in kernel.arguments if not one.tensor_map and (one.size or one.shape)]
     for index, argument in enumerate(kernel.arguments):
         keys = ("kernel", "arguments", index)
         if argument.name in taken and argument.value != argument.name:
@@ -57,6 +59,8 @@ def check_names(kernel: UserKernel, expansion: Expansion) -> None:
         if argument.tensor_map and argument.tensor_map not in buffers:
             cause = f"there is no buffer {argument.tensor_map} among: {', '.join(buffers)}"
             raise SpecError(cause, *keys, "tensor_map")
+        if not (argument.tensor_map or argument.type in DTYPES):
+            _check_type_axis(argument.type, expansion, (*keys, "type"))
         taken.add(argument.name)
     numeric = {"sm_count", *_numeric_axes(expansion)}
     for keys, text in _expressions(kernel):
@@ -65,19 +69,70 @@ def check_names(kernel: UserKernel, expansion: Expansion) -> None:
         for name in sorted(expressions.names(text) - numbers):
             raise SpecError(_why_no_number(name, numbers, axes, taken), "kernel", *keys)
 
-    if kernel.reference and not any(argument.output for argument in kernel.arguments):
-        raise SpecError("nothing to check; mark a buffer with `output: true`", "kernel", "reference")
-    for key, code in (("reference", kernel.reference), ("entry", kernel.source)):
-        if code and (code.is_python or key == "reference"):
-            require_parameters(code, taken, "kernel", key)
+    _check_functions(kernel, axes, taken)
     _check_maps(kernel, expansion)
+
+
+def _check_type_axis(name: str, expansion: Expansion, keys: Keys) -> None:
+    values = [*expansion.values_of(name), *(asked[name] for asked in expansion.include if name in asked)]
+    for value in values or [name]:
+        try:
+            ARGUMENT_TYPE.parse(str(value))
+        except ValueError as error:
+            raise SpecError(f"of the axis {name}, {error}" if values else str(error), *keys) from None
+
+
+def _check_functions(kernel: UserKernel, axes: Collection[str], known: Collection[str]) -> None:
+    outputs = {argument.name for argument in kernel.arguments if argument.output}
+    for key, code in kernel.functions.items():
+        if key == "setup":
+            require_parameters(code, {"seed", "sm_count", *axes}, "kernel", key)
+        elif kernel.is_declared and not outputs:
+            raise SpecError("nothing to check; mark a buffer with `output: true`", "kernel", key)
+        elif not kernel.setup:  # whose names are known only once it has run
+            require_parameters(code, known, "kernel", key)
+    if kernel.source.is_python and not kernel.setup:
+        require_parameters(kernel.source, known, "kernel", "entry")
+    if outputs and kernel.check and outputs.isdisjoint(_read_by(kernel.check, outputs)):
+        raise SpecError(f"{kernel.check.entry} takes none of {', '.join(sorted(outputs))}", "kernel", "check")
+
+
+def problem_axes(kernel: UserKernel, section: Mapping[str, Any], expansion: Expansion) -> list[str]:
+    """The own axes that state the problem: those that `problem` lists, or else that the inputs depend on.
+
+    Such an axis with one value need not be listed, unless only `setup` and the entry read it.
+    """
+    workload, stated = expansion.workload, section.get("problem")
+    own = [name for name in expansion.own if name not in workload.conditions]
+    derived = workload.problem_axes({"kernel": {key: section[key] for key in section if key != "problem"}})
+    derived |= _read_by(kernel.reference, own) | _read_by(kernel.check, own)
+    if stated is None:
+        derived |= _read_by(kernel.setup, own)
+        return [name for name in own if name in derived - {*expansion.searched, *kernel.tuned_axes}]
+    for index, name in enumerate(stated):
+        if name not in (*own, *workload.problem, *workload.conditions):
+            raise SpecError(unknown(name, own, "axis of the kernel's"), "kernel", "problem", index)
+        if name in expansion.searched:
+            raise SpecError(f"{name} states the problem, so it cannot be searched", "search", "over")
+    constants = {name for name in own if len(expansion.values_of(name)) < 2}
+    for name in sorted(expressions.names(kernel.flops or "0").intersection(own) - constants - set(stated)):
+        raise SpecError(f"the work depends on {name}, so list it here; count no padding", "kernel", "problem")
+    derived |= _read_by(kernel.setup, own) - (
+        _read_by(kernel.source, own) if kernel.source.is_python else set(own)
+    )
+    return [name for name in own if name in stated or name in derived & constants]
+
+
+def _read_by(code: Code | None, names: Collection[str]) -> set[str]:
+    return {name for name in names if code and (code.parameters is None or name in code.parameters)}
 
 
 def check_received(kernel: UserKernel, expansion: Expansion) -> None:
     """Refuses an axis that does not reach a Python entry, which would be timed under several labels."""
     if kernel.source.parameters is None:
         return
-    received = set(kernel.source.parameters)
+    received = {*kernel.source.parameters, *kernel.tuned_axes, *(one.type for one in kernel.arguments)}
+    received |= _read_by(kernel.setup, [*expansion.axes, *expansion.own])
     for keys, text in reversed(list(_expressions(kernel))):
         argument = keys[0] == "arguments" and kernel.arguments[int(keys[1])]
         if argument and (argument.value is None or argument.name in received):
@@ -153,12 +208,11 @@ def _is_cache_ours(expansion: Expansion) -> bool:
 
 
 def _describes(kernel: UserKernel, name: str, expansion: Expansion) -> bool:
-    """Whether a condition, an expression or the reference reads it."""
-    read = kernel.reference.parameters if kernel.reference else ()
+    """Whether a condition, an expression, the reference or the check reads it."""
+    is_read = bool(_read_by(kernel.reference, [name]) or _read_by(kernel.check, [name]))
     is_compared = any(name in condition.variables for condition in expansion.where)
     return (
-        read is None
-        or name in read
+        is_read
         or is_compared
         or any(
             name in expressions.names(text) for keys, text in _expressions(kernel) if keys[0] != "arguments"
@@ -169,8 +223,8 @@ def _describes(kernel: UserKernel, name: str, expansion: Expansion) -> bool:
 def _is_used(kernel: UserKernel, name: str, expansion: Expansion) -> bool:
     texts = [kernel.source.text, kernel.source.entry, *kernel.source.files.values()]
     texts += [text for _, text in _expressions(kernel)]
-    if kernel.reference:
-        texts.append(kernel.reference.text)
+    texts += [code.text for code in kernel.functions.values()]
+    texts += [*kernel.tuned_axes, *(argument.type for argument in kernel.arguments)]
     is_compared = any(name in condition.variables for condition in expansion.where)
     return is_compared or any(name in text and re.search(rf"\b{name}\b", text) for text in texts)
 

@@ -9,7 +9,7 @@ from typing import Any
 from ...kernels.toolchain.user_source import without_comments
 from ..parsing.load import read_text
 
-MAX_CHARACTERS = 64 * 2**20
+MAX_MIB = 64
 _NAMED = r'(?:"([^"\n]+)"|<([^>\n]+)>)'
 # A macro that holds a header's name may be what an `#include` names.
 _MACRO = r'define\s+\w+\s+(?=["<][^">\n]+\.(?:cuh?|h|hh|hpp|hxx|inc|inl)[">])'
@@ -44,10 +44,11 @@ def gather(path: Path, text: str, include: Sequence[Path]) -> dict[str, Any]:
                 if (first := reached.setdefault((place / name).resolve(), header)) != header:
                     texts[header] = f'#include "{os.path.relpath(first, header.parent)}"\n'
                     continue
-                texts[header] = read_text(place / name)
+                texts[header] = read_text(place / name, MAX_MIB)
                 unread.append(header)
-                if (size := size + len(texts[header])) > MAX_CHARACTERS:
-                    raise ValueError(f"the headers that {path.name} includes are over the limit of 64 MiB")
+                if (size := size + len(texts[header])) > MAX_MIB * 2**20:
+                    cause = f"the headers that {path.name} includes are over the limit of {MAX_MIB} MiB"
+                    raise ValueError(f"{cause}; name a large library under `system_include`")
 
     root = Path(os.path.commonpath(passed))
     main = {"text": texts.pop(source), "path": source.relative_to(root).as_posix()}

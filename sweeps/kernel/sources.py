@@ -1,4 +1,4 @@
-"""The texts that a spec's kernel brings: its source, its reference, and the user's files that they need."""
+"""The texts that a spec's kernel brings: its source, its functions, and the user's files that they need."""
 
 import ast
 from collections.abc import Collection
@@ -13,7 +13,7 @@ from ..parsing.errors import SpecError
 from ..parsing.fields import Section
 from ..parsing.load import plain_newlines
 from .arguments import Identifier
-from .python_files import parse
+from .python_files import imports, parse
 
 
 class Text(Section):
@@ -41,6 +41,10 @@ class Text(Section):
     def trees(self) -> list[ast.Module]:
         modules = [text for path, text in (self.modules or {}).items() if path.endswith(".py")]
         return [parse(text) for text in (self.text, *modules)]
+
+    @property
+    def imports(self) -> set[str]:
+        return {parts[0] for tree in self.trees for parts in imports(tree)}
 
     def _parameters(self, name: str) -> frozenset[str] | None:
         """The names that a function takes. None if it reads a `**` parameter, or its `def` is not found."""
@@ -87,7 +91,9 @@ class Source(Text):
         return [self.path, *super()._paths(), *self.headers, *self.search]
 
 
-class Reference(Text):
+class Function(Text):
+    """A `setup`, `reference` or `check`."""
+
     path: str = "reference.py"
     function: Identifier = "reference"
 
@@ -96,8 +102,16 @@ class Reference(Text):
         self.require_function(self.function)
         return self
 
-    def code(self, function: str) -> Code:
-        return Code(self.path, self.text, function, self.modules or {}, parameters=self._parameters(function))
+    def code(self) -> Code:
+        parameters = self._parameters(self.function)
+        return Code(self.path, self.text, self.function, self.modules or {}, parameters=parameters)
+
+
+class SystemFolder(Section):
+    """A large library's headers, which every node has at this path."""
+
+    path: str
+    hash: str
 
 
 def require_parameters(code: Code, known: Collection[str], *keys: str) -> None:

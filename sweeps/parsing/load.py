@@ -12,23 +12,21 @@ from ...kernels.errors import BadInput
 from .errors import SpecError
 from .yaml_nodes import Malformed, Node, compose
 
-MAX_BYTES = 2**20
-
 
 def bundled() -> dict[str, Path]:
     """The sweeps that ship with tcsweep, by name."""
     return {path.stem: path for path in sorted(Path(__file__).parents[1].glob("bundled/*.yaml"))}
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, max_mib: int = 1) -> str:
     """A file's text without a byte-order mark and with plain newlines. Raises `BadInput`."""
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
+            data = file.read(max_mib * 2**20 + 1)
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}") from None
-    if len(data) > MAX_BYTES:
-        raise BadInput(f"{path} is over the limit of 1 MiB")
+    if len(data) > max_mib * 2**20:
+        raise BadInput(f"{path} is over the limit of {max_mib} MiB")
     return plain_newlines(data.decode(json.detect_encoding(data), errors="replace"))
 
 

@@ -38,7 +38,7 @@ extern "C" __global__ void indexed(float* y, Big big) {
 @pytest.mark.parametrize("target", ["sm_75", "sm_89", "sm_90a", "sm_100a", "sm_120a"])
 def test_resources_are_ptxass_though_the_log_is_empty(target):
     # A source that NVRTC's cache has seen would come without a log.
-    cubin, log, _ = Kernel(f"{SOURCE} __device__ int new_{uuid4().hex};", "", target).compile()
+    cubin, log, *_ = Kernel(f"{SOURCE} __device__ int new_{uuid4().hex};", "", target).compile()
     functions = compiler.disassemble(cubin, target)
     spilling, indexed = (compiler.extract(name, cubin, functions) for name in ("spilling", "indexed"))
     stores, loads = re.search(r"([1-9]\d*) bytes spill stores, (\d+) bytes spill loads", log).groups()

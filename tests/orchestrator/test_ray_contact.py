@@ -92,7 +92,7 @@ def test_a_private_name_is_as_it_was(name):
     assert CHECKS[name.rpartition(".")[2]]()
 
 
-def test_rays_settings_are_restore(monkeypatch):
+def test_rays_settings_are_restored(monkeypatch):
     monkeypatch.setattr(private.ray_constants, "ENABLE_RAY_CLUSTER", True)
     with private.plain_init():
         assert ray.util.get_node_ip_address() == "127.0.0.1"

@@ -118,6 +118,7 @@ def test_predictions_without_a_rate_are_counted(summary):
 @pytest.mark.parametrize("instruction", ["cublas", "wgmma"])
 def test_a_prediction_claims_no_audit_of_cublas(summary, instruction):
     row = {"status": "predicted", "workload": "gemm", "instruction": instruction, "shape": "m8n8k8"}
+    row["kernel_hash"] = None if instruction == "cublas" else "0" * 16
     printed = " ".join(summary([row], gpu_uuid=None))
     assert ("audits" in printed, "whether cuBLAS" in printed) == (
         instruction == "wgmma",

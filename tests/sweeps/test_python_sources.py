@@ -10,12 +10,12 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from measuring import predictor, row
+from measuring import predictor
 from tcsweep.kernels.errors import BadInput
+from tcsweep.kernels.python import loader
 from tcsweep.kernels.user_kernel import Code
 from tcsweep.kernels.workloads.custom.planner import python_values
 from tcsweep.sweeps import Sweep
-from tcsweep.workers.python import loader
 
 FILES = {
     "src/main.py": "from . import near\nfrom tools.inner import ONE\ndef f(x, T): return T * near.TWO + ONE",
@@ -49,7 +49,7 @@ def called(sweep, **given):
     (point,) = Sweep.from_data(json.loads(json.dumps(sweep.to_data()))).points()
     assert point.id == next(sweep.points()).id
     known = python_values(point.kernel, point.axes, predictor("h100")._builder.gpu)
-    return loader.entry(point.kernel.source)(**known, x=None, **given)
+    return loader.Function(point.kernel.source)({**known, "x": None, **given})
 
 
 def test_siblings_travel_and_are_hashed(load):
@@ -81,7 +81,6 @@ def test_a_truth_axis_is_a_bool_and_is_false_for_a_cuda_kernels_reference_too(lo
 def test_the_arrays_follow_the_imports_and_planning_imports_nothing(load, imported, arrays):
     (point,) = load({"src/main.py": f"import {imported}\nraise SystemExit\ndef f(T): pass"}).points()
     assert point.kernel.arrays == arrays
-    assert row(predictor("h100"), point)["status"] == "predicted"
 
 
 @pytest.mark.parametrize(

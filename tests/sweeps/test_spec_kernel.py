@@ -159,7 +159,6 @@ def test_an_axis_that_nothing_uses_is_a_warning(load):
         ("name: out", "name: a", 7, "the name a is taken"),
         ("*ILP,", "*ilp,", 7, "unknown name 'ilp'; the nearest valid one is ILP"),
         ("value: 1000", "value: 1, output: yes", 8, "only a buffer has output"),
-        ("  flops: 4096 * ILP * steps * warps_per_block\n", "", 2, "flops is missing"),
         ("4096", "exec(ILP)", 9, "no function 'exec'"),
         ("4096", "mode", 9, "the axis mode is not a number"),
         (", output: true", "", 10, "output: true"),

@@ -5,12 +5,12 @@ from functools import partial
 import pytest
 from stand_in import StandIn, StandInDevice, sweep_of
 from tcsweep.kernels.hardware.gpus import GPUS
+from tcsweep.kernels.python.loader import FOLDER_PREFIX
 from tcsweep.kernels.workloads import WORKLOADS
 from tcsweep.orchestrator.driver.backlog import tasks_of
 from tcsweep.orchestrator.ray.actors import CONTROL
 from tcsweep.workers.actor import Actor, Batch, Cause, open_predictor
 from tcsweep.workers.device import DeviceFault
-from tcsweep.workers.python.loader import FOLDER_PREFIX
 
 UNITS = list(tasks_of(sweep_of(6)))
 

@@ -6,10 +6,12 @@ from pathlib import Path
 import pytest
 from measuring import predictor, row
 from tcsweep.kernels.errors import BadInput, Failed, Rejected
+from tcsweep.kernels.python import loader
 from tcsweep.kernels.workloads.custom.arguments import Argument
 from tcsweep.kernels.workloads.custom.labels import check_labels
 from tcsweep.sweeps import Sweep
-from tcsweep.workers.python import global_state, loader
+from tcsweep.workers.python import global_state
+from tcsweep.workers.staleness import require_unchanged
 
 WMMA = Path(__file__).parents[1] / "cases/kernels/wrong-type-label/spec.yaml"
 
@@ -98,16 +100,16 @@ def test_every_file_that_a_function_is_built_from_is_in_its_id(tmp_path, edited)
 
 def test_a_file_that_is_read_from_the_working_folder_may_not_have_changed(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(loader, "_entered", set())
     (tmp_path / "axpy.cu").write_text("old")
     one = next(function_sweep(tmp_path, "def f(x, scale): return open('axpy.cu').read()", {}).points())
-    assert loader.entry(one.kernel.source)(x=0, scale=0) == "old"
+    assert loader.Function(one.kernel.source)({"x": 0, "scale": 0}) == "old"
+    require_unchanged(one.kernel.source)
     (tmp_path / "axpy.cu").write_text("new")
     with pytest.raises(Failed, match=r"axpy\.cu has changed"):
-        loader.entry(one.kernel.source)
+        require_unchanged(one.kernel.source)
 
 
-def test_the_environment_is_restore():
+def test_the_environment_is_restored():
     before = dict(os.environ)
     with global_state.preserved():
         os.environ["TRITON_INTERPRET"] = "1"

@@ -5,14 +5,15 @@ import pytest
 from tcsweep.kernels.errors import Failed
 from tcsweep.kernels.user_kernel import Code
 from tcsweep.kernels.workloads.custom.arguments import Argument
-from tcsweep.workers.runners.custom.reference import Reference
+from tcsweep.workers.runners.custom.untimed import Reference
 
 Y, Z = (Argument(name, "f32", size=2, shape=(2,), output=True) for name in "yz")
 
 
 def answers(body, outputs, modules=None):
     given = Code("reference.py", f"def reference(x):\n    {body}", "reference", modules or {})
-    return Reference(given, "numpy").answers({"x": np.array([1.0, 2.0])}, outputs)
+    named = {one.name: one for one in outputs}
+    return Reference(given, "numpy").answers({"x": np.array([1.0, 2.0])}, named, list(named), False)
 
 
 def test_several_outputs_may_be_a_tuple_and_a_sibling_may_help():

@@ -6,11 +6,11 @@ from unittest import mock
 import pytest
 from measuring import mma, own_points
 from stand_in import StandIn, StandInDevice, card_of, sweep_of
+from tcsweep.kernels.python import loader
 from tcsweep.kernels.user_kernel import Code
 from tcsweep.orchestrator.driver.backlog import tasks_of
 from tcsweep.workers.actor import Actor, Batch, Task, open_card
 from tcsweep.workers.device import DeviceFault
-from tcsweep.workers.python import loader
 from test_actor import drain, opened
 
 Y = {"name": "y", "type": "f32", "size": 1, "output": True}
@@ -71,7 +71,7 @@ def test_a_reference_is_imported_anew_with_the_data_that_it_reads(tmp_path):
 def test_a_timed_function_or_torch_takes_a_new_process():
     with mock.patch.dict(sys.modules, torch=mock.Mock()):
         assert not opened(StandIn()).rest()
-    loader.entry(Code("f.py", "def f(): pass", "f"))
+    loader.Function(Code("f.py", "def f(): pass", "f"), is_timed=True)
     assert not opened(StandIn()).rest()
 
 

@@ -101,6 +101,10 @@ class Context:
         self._remembered.move_to_end(key)
         return self._remembered[key][1]
 
+    def set_size(self, key: Hashable, size: int) -> None:
+        """States the size of something remembered, once it is known."""
+        self._remembered[key] = max(size, 2**20), self._remembered[key][1]
+
     def function(self, cubin: bytes, entry: str, dynamic_smem_bytes: int = 0) -> Function:
         def load() -> Any:
             module = cupy.cuda.Module()
@@ -157,6 +161,11 @@ def address(buffer: Buffer | None) -> np.uint64:
 def by_value(record: NDArray[Any]) -> NDArray[np.void]:
     """A struct as a kernel's argument. With its fields in sight, CuPy takes as long over it as to launch."""
     return record.view(f"V{record.itemsize}")
+
+
+def is_gpu_address(value: int) -> bool:
+    kind = bindings.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE
+    return 2**32 < value < 2**63 and not bindings.cuPointerGetAttribute(kind, value)[0]
 
 
 def set_bytes(buffer: Buffer, value: int) -> None:

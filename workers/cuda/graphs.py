@@ -30,9 +30,13 @@ class KernelLaunch(NamedTuple):
     dynamic_smem_bytes: int
 
     @property
-    def name(self) -> str | None:
+    def symbol(self) -> bytes | None:
         with suppress(RuntimeError):  # drivers before CUDA 12.3 cannot say
-            return _demangled(checked(bindings.cuFuncGetName(self.function)))
+            return checked(bindings.cuFuncGetName(self.function))
+
+    @property
+    def name(self) -> str | None:
+        return _demangled(self.symbol) if self.symbol else None
 
     def columns(self, gpu: Gpu) -> Row:
         registers = driver.funcGetAttribute(driver.CU_FUNC_ATTRIBUTE_NUM_REGS, self.function)

@@ -15,7 +15,8 @@ from ..checks import Tallies
 from ..tolerance import Tolerance
 from .context import POISON, Buffer, Context, address, by_value, set_bytes, upload
 
-TYPES = ("f16", "bf16", "tf32", "f32", "f64", "e4m3", "e5m2", "s8", "u8", "s32", "u32", "s64", "u64")
+TYPES = ("f16", "bf16", "tf32", "f32", "f64", "e4m3", "e5m2")
+TYPES += ("s8", "u8", "s16", "u16", "s32", "u32", "s64", "u64")
 FILLS = ("normal", "uniform", "zeros")
 TALLIES = np.dtype("f8,f8" + ",u8" * (len(Tallies._fields) - 2))
 COPIES = np.dtype("u8,u8,u8")

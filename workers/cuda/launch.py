@@ -16,7 +16,14 @@ from .context import Function, bindings, driver
 
 # The copy engine needs the type only for its size, and to add in a reduction.
 _ELEMENTS = {"f16": "FLOAT16", "bf16": "BFLOAT16", "f32": "FLOAT32", "tf32": "FLOAT32", "f64": "FLOAT64"}
-_ELEMENTS |= {"s32": "INT32", "u32": "UINT32", "s64": "INT64", "u64": "UINT64"}
+_ELEMENTS |= {
+    "s16": "UINT16",
+    "u16": "UINT16",
+    "s32": "INT32",
+    "u32": "UINT32",
+    "s64": "INT64",
+    "u64": "UINT64",
+}
 
 
 def checked(result: tuple[Any, ...]) -> Any:
@@ -82,6 +89,11 @@ class Launcher:
         if np.prod(cluster) > PORTABLE_CLUSTER:
             allowed = bindings.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
             checked(bindings.cuFuncSetAttribute(self.handle, allowed, 1))
+
+    def variable(self, symbol: str) -> int:
+        """The address of a variable in the kernel's module."""
+        module = checked(bindings.cuFuncGetModule(self.handle))
+        return int(checked(bindings.cuModuleGetGlobal(module, symbol.encode())))
 
     def bind(self, parameters: Sequence[NDArray[Any]], keep: object = None) -> Callable[[], None]:
         """A launch with parameters that are each an array which holds its bytes. `keep` lives as long."""

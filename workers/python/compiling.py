@@ -4,7 +4,7 @@ import re
 import sys
 import traceback
 
-from .loader import FOLDER_PREFIX
+from ...kernels.python.loader import FOLDER_PREFIX
 
 _COMPILERS = re.compile(
     r"importlib\._bootstrap|/triton/(compiler/|runtime/build)|/cupy/cuda/compiler|/torch/utils/cpp_extension"

@@ -8,7 +8,7 @@ from ...kernels.hardware import DTYPES
 from ..checks import CheckedOutput, Evidence
 from ..cuda.context import POISON, Buffer, set_bytes
 from ..cuda.guard_bands import GuardedBuffer
-from ..cuda.helper_kernels import ExpectedValues, read_tallies
+from ..cuda.helper_kernels import Copies, ExpectedValues, read_tallies
 from ..cuda.run_context import RunContext
 from .job import BufferSpec, InputSet, Job, LaunchSeries
 
@@ -41,10 +41,16 @@ class JobBuffers:
         self._guarded: dict[str, GuardedBuffer] = {}
         self._loaded: InputSet | None = None
         self._turn = -1
+        self._unjudged: dict[InputSet, dict[str, Buffer]] = {}  # the latest outputs on each set
 
     @property
     def changed_bytes(self) -> int:
         return sum(array.bytes for array in self._job.arrays if array.name in self.changed)
+
+    @property
+    def may_repeat(self) -> bool:
+        """Whether launches may follow one another with nothing restored in between."""
+        return self.changed.isdisjoint(self._job.variables)
 
     def begin(self) -> None:
         def reset() -> None:
@@ -100,10 +106,13 @@ class JobBuffers:
         case = self._loaded
         assert case
         self.series[count].after()
+        if self._job.judge:
+            self._keep_outputs(case, count - 1)
         for output in self._outputs:
             poison = -1 if output.name in case.values else self._poison(output)
             later, first = _Slot(case, output, poison, False), _Slot(case, output, poison, True)
-            slot = later if case.answers or later in self._first_written or first in self._slots else first
+            is_known = output.name in case.answers or later in self._first_written or first in self._slots
+            slot = later if is_known else first
             copies = self._guarded[output.name].first(count)
             self._slots[slot] = self._slots.get(slot, 0) + copies.number
             compared = copies._replace(size=output.rows * output.stride * DTYPES[output.type].bits // 8)
@@ -117,6 +126,13 @@ class JobBuffers:
                 case.answers.get(output.name, ExpectedValues(None)),
                 poison,
             )
+
+    def _keep_outputs(self, case: InputSet, index: int) -> None:
+        kept = self._unjudged.setdefault(case, {})
+        for number, output in enumerate(self._outputs):
+            room = f"output {number} of set {list(self._unjudged).index(case)}"
+            kept[output.name] = to = self._context.scratch(room, output.bytes)
+            self._context.helpers.restore(Copies(to.data.ptr, to.size), self._guarded[output.name][index])
 
     def _watch_inputs(self) -> None:
         for marks, (name, guarded) in zip(self._marks, self._guarded.items(), strict=False):
@@ -146,7 +162,7 @@ class JobBuffers:
         outputs = []
         for (slot, launches), found in zip(self._slots.items(), read_tallies(self._tallies), strict=False):
             written = None
-            if not slot.case.answers:
+            if slot.output.name not in slot.case.answers:
                 mean = slot.output.rows * slot.output.columns - found.unwritten / launches
                 written = self._first_written.setdefault(slot._replace(is_first=False), mean), mean
             outputs.append(
@@ -157,4 +173,6 @@ class JobBuffers:
         self._slots.clear()
         set_bytes(self._tallies, 0)
         damage = self._marks.get().view("u8")[:, 1:].tolist()
-        return Evidence(outputs, dict(zip(self._guarded, damage, strict=False)))
+        verdicts = [self._job.judge(*launch) for launch in self._unjudged.items() if self._job.judge]
+        self._unjudged.clear()
+        return Evidence(outputs, dict(zip(self._guarded, damage, strict=False)), verdicts)

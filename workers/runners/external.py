@@ -5,16 +5,15 @@ from collections.abc import Callable
 import numpy as np
 
 from ...kernels.errors import Failed
-from ...kernels.hardware import DTYPES, SEED
+from ...kernels.hardware import SEED
 from ...kernels.plan import Analysis
 from ...kernels.row import Row
 from ...kernels.workloads import WORKLOADS, Output
 from ..cuda.context import address, upload
 from ..cuda.launch import Launcher
 from ..cuda.run_context import RunContext
+from ..python.setup_result import TYPE_NAMES
 from .job import Buffers, BufferSpec, InputSet, Job, answers_of, output_array
-
-_TYPES = {dtype.numpy: name for name, dtype in DTYPES.items() if dtype.bits >= 8 and name != "tf32"}
 
 
 class ExternalJob(Job):
@@ -32,7 +31,7 @@ class ExternalJob(Job):
             raise Failed(f"the kernel's parameters have {taken} bytes, and the workload's arguments {sizes}")
 
         read = [
-            BufferSpec(name, _TYPES.get(one.dtype.name, "u8"), one.nbytes) for name, one in inputs.items()
+            BufferSpec(name, TYPE_NAMES.get(one.dtype.name, "u8"), one.nbytes) for name, one in inputs.items()
         ]
         written = [output_array(name, one.type, np.shape(one.expected)) for name, one in outputs.items()]
         self.arrays, self.audit = [*read, *written], analysis.audit

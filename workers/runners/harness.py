@@ -70,7 +70,8 @@ class EventHarness:
     def _check(self, cases: Sequence[InputSet]) -> Iterator[Evidence]:
         """Checks launches on one set, or on two twice in turn, which shows a kernel that remembers."""
         buffers, is_pair = self._buffers, len(cases) > 1
-        count = 1 if is_pair or IN_A_ROW * buffers.changed_bytes > SPARE_BYTES else IN_A_ROW
+        is_lone = is_pair or not buffers.may_repeat or IN_A_ROW * buffers.changed_bytes > SPARE_BYTES
+        count = 1 if is_lone else IN_A_ROW
         if count not in buffers.series:
             buffers.make_copies(count)
             buffers.bind([count])
@@ -158,7 +159,7 @@ class EventHarness:
             count = (spare if total > 1.5 * l2_bytes else SPARE_L2 * l2_bytes) // max(
                 self._buffers.changed_bytes, 1
             )
-        count = max(1, min(wanted, int(count)))
+        count = max(1, min(wanted, int(count))) if self._buffers.may_repeat else 1
         self._buffers.make_copies(1 if job.is_pure and not self._is_cold else count, self._is_cold)
         self._stays_cold = self._is_unbroken and count * (self._analysis.plan.bytes or 0) > 2 * l2_bytes
         return count

@@ -55,6 +55,9 @@ class Job:
     audit: Audit | None = None  # of all that a launch runs, where that is known
     input_type: str | None = None  # that bounds the rate where the machine code does not say
     stamps: Buffer | None = None  # that its blocks write
+    # Says what is wrong with a launch's outputs, beside or in place of the answers.
+    judge: Callable[[InputSet, Buffers], str | None] | None = None
+    variables: Mapping[str, int] = {}  # the address of each buffer that is a variable, and so has no copies
     remedy = ""  # ends the message of a wrong value
     is_scalar = False  # it has no tensor instruction, though there is no audit to show that
     is_checkable = True  # a wrong kernel could not give the expected answers too

@@ -133,7 +133,7 @@ class EventTimer:
             "event_time_us": time_us,
             "samples_us": samples,
             "noise": protocol.spread(samples),
-            "tflops": (flops or 0.0) / time_us / 1e6,
+            "tflops": None if flops is None else flops / time_us / 1e6,
             "sm_clock_mhz": statistics.fmean(self._clocks) if self._clocks else None,
         }
 

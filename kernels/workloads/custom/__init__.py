@@ -6,7 +6,7 @@ from typing import Any
 
 from ... import expressions
 from ...axes import Settings
-from ...hardware import Gpu
+from ...hardware import DTYPES, Gpu
 from ...plan import Analysis, Plan
 from ...point import Point
 from ..base import ACCUMULATE_TYPE, BLOCKS, INPUT_TYPE, MODE, WARPS, Workload
@@ -28,13 +28,16 @@ class Custom(Workload):
     problem = ("input_type", "accumulate_type")
 
     def problem_axes(self, spec: Mapping[str, Any]) -> set[str]:
-        """An own axis states the problem if `flops` or the size of a random input depends on it."""
+        """Those that `problem` lists, or else those of `flops` and of a random input's size and type."""
         kernel = spec.get("kernel", {})
+        if "problem" in kernel:
+            return {*self.problem, *kernel["problem"]}
         arguments = kernel.get("arguments", [])
         inputs = [one for one in arguments if not one.get("output") and one.get("fill") != "zeros"]
         sizes = [one.get("shape") or [one.get("size")] for one in inputs if "tensor_map" not in one]
         texts = [kernel.get("flops"), *(text for extents in sizes for text in extents)]
         used = {name for text in texts if text for name in expressions.names(str(text))}
+        used |= {one["type"] for one in inputs if one.get("type", "f32") not in DTYPES}
         for scalar in reversed(arguments):  # its value may name the scalars before it
             if scalar["name"] in used:
                 used = used - {scalar["name"]} | expressions.names(str(scalar["value"]))
@@ -54,7 +57,9 @@ class Custom(Workload):
         return sum(one.bytes for one in plan.arguments if one.output or one.fill == "zeros") or None
 
     def unpredicted(self, has_kernel: bool) -> str:
-        of_python = "A prediction checks only the spec of a Python function: it was not imported or compiled."
+        of_python = (
+            "A prediction tries a Python function on tensors without values; only a card can check it."
+        )
         return super().unpredicted(has_kernel) if has_kernel else of_python
 
     def advise(self, analysis: Analysis, gpu: Gpu, row: Mapping[str, Any]) -> Iterator[str]:

@@ -11,7 +11,9 @@ from ..advice import advise_launch, idle_sms, is_at_memory_roof, last_wave
 
 def advise(analysis: Analysis, gpu: Gpu, row: Record) -> Iterator[str]:
     roof = Roofline.of(analysis.plan, gpu, row)
-    assert roof, "a kernel's traffic is stated or guessed"
+    if not roof:
+        yield "Its traffic is not known: state `bytes`, to see which roof it is under."
+        return
     if Flag.UNTOUCHED_BUFFERS in (row.get("flags") or ()):
         yield "It is too fast to have moved all of its buffers: state what it moves as `bytes`."
     yield from advise_launch(roof, row)

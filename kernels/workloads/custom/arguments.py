@@ -3,19 +3,28 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ... import expressions
-from ...axes import Settings
+from ...axes import Choice, Settings
 from ...errors import Failed
-from ...hardware import DTYPES
+from ...hardware import DTYPES, TYPE_ALIASES
 from ...user_kernel import ArgumentSpec
 
 MAP_BYTES = 128
 MAX_BOX = 256
+_CUDA_NAMES = {"__half": "f16", "__nv_bfloat16": "bf16", "nv_bfloat16": "bf16", "bool": "u8"}
+_CUDA_NAMES |= {f"__nv_fp8_{name}": name for name in ("e4m3", "e5m2")}
+_CUDA_NAMES |= {
+    f"{dtype.numpy}_t": name for name, dtype in DTYPES.items() if dtype.bits >= 8 and not dtype.is_float
+}
+ARGUMENT_TYPE = Choice(
+    "type",
+    "The type of a scalar or of a buffer's elements, or an axis whose values are types.",
+    choices=tuple(name for name, dtype in DTYPES.items() if dtype.bits >= 8),
+    aliases=TYPE_ALIASES | _CUDA_NAMES,
+)
 
 
 @dataclass(frozen=True)
@@ -29,19 +38,17 @@ class Argument:
     shape: tuple[int, ...] = ()
     tolerance: float | None = None
     passed: bool = True
+    symbol: bool = False
 
     @property
     def bytes(self) -> int:
         return (self.size or 0) * DTYPES[self.type].bits // 8
 
     @property
-    def scalar(self) -> NDArray[Any]:
-        return np.array([self.value], DTYPES[self.type].numpy)
-
-    @property
     def number(self) -> float:
         """A scalar's value, rounded as the kernel gets it."""
-        return self.scalar.astype(np.float64).item() if DTYPES[self.type].is_float else self.value or 0
+        dtype, value = DTYPES[self.type], self.value or 0
+        return np.array(value, dtype.numpy).astype(np.float64).item() if dtype.is_float else value
 
     @property
     def parameter_bytes(self) -> int:
@@ -94,6 +101,7 @@ class Numbers:
     """Works out expressions over a point's axes, and over the scalars that have been read."""
 
     def __init__(self, settings: Settings) -> None:
+        self._settings = settings
         self.variables = {name: value for name, value in settings.items() if not isinstance(value, str)}
 
     def number(self, what: str, text: str) -> float:
@@ -116,18 +124,22 @@ class Numbers:
         return [self._map(one, plain[one.tensor_map]) if one.tensor_map else plain[one.name] for one in specs]
 
     def _plain(self, spec: ArgumentSpec) -> Argument:
-        name, dtype = spec.name, DTYPES[spec.type]
-        if spec.value is None:
+        name = spec.name
+        dtype = DTYPES[
+            spec.type if spec.type in DTYPES else ARGUMENT_TYPE.parse(str(self._settings[spec.type]))
+        ]
+        if spec.size or spec.shape:
             shape = self.wholes(f"the size of {name}", [spec.size] if spec.size else spec.shape)
-            return Argument(
-                name, spec.type, None, prod(shape), spec.fill, spec.output, shape, spec.tolerance, spec.passed
-            )
+            roles = spec.tolerance, spec.passed and not spec.symbol, spec.symbol
+            return Argument(name, dtype.name, None, prod(shape), spec.fill, spec.output, shape, *roles)
+        if spec.value is None:  # `setup` gives it
+            return Argument(name, dtype.name)
         if dtype.is_float:
             self.variables[name] = self.number(name, spec.value)
         else:
             limits = np.iinfo(dtype.numpy)
             self.variables[name] = self.whole(name, spec.value, limits.min, limits.max)
-        return Argument(name, spec.type, self.variables[name])
+        return Argument(name, dtype.name, self.variables[name])
 
     def _map(self, spec: ArgumentSpec, buffer: Argument) -> TensorMap:
         shape, strides, box = (

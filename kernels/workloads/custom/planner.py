@@ -13,7 +13,8 @@ from ...hardware import Gpu, ceil_div, natural_accumulator
 from ...hardware.occupancy import MAX_WARPS_PER_BLOCK
 from ...plan import Plan
 from ...row import Row
-from ...toolchain import Audit, Binary, ExpectedWork
+from ...toolchain import Audit, Binary, ExpectedWork, cubin
+from ...toolchain.host_function import HostFunction
 from ...toolchain.user_source import UserSource, without_comments
 from ...user_kernel import UserKernel
 from .arguments import Argument, Numbers, TensorMap
@@ -33,6 +34,9 @@ class UserPlan(Plan):
 
     def check(self, binary: Binary, audit: Audit) -> None:
         self._check_parameters(binary)
+        for one in self.arguments:
+            if one.symbol:
+                symbol_of(one, binary)
         check_labels(*self.labels, self.arguments, audit)
 
     def _check_parameters(self, binary: Binary) -> None:
@@ -60,7 +64,7 @@ def plan(kernel: UserKernel, settings: Settings, own_axes: Sequence[str], gpu: G
     arguments = tuple(one for one in given if isinstance(one, Argument))
     expect = kernel.expect.items()
     counts = tuple((prefix, numbers.whole(f"expect {prefix}", text, 0)) for prefix, text in expect)
-    flops = float(numbers.number("flops", kernel.flops))
+    flops = float(numbers.number("flops", kernel.flops)) if kernel.flops else None
     stated = kernel.bytes
     traffic = numbers.number("bytes", stated) if stated else sum(one.bytes for one in arguments)
     if traffic < 0:
@@ -78,7 +82,7 @@ def plan(kernel: UserKernel, settings: Settings, own_axes: Sequence[str], gpu: G
         kernel=None,
         expected=ExpectedWork(input_type=input_type, opcodes=counts) if counts else None,
         flops=flops,
-        bytes=float(traffic),
+        bytes=float(traffic) if stated or kernel.is_declared else None,
         bytes_are_guessed=not stated,
         arguments=arguments,
         labels=(input_type, settings.get("accumulate_type")),
@@ -87,6 +91,12 @@ def plan(kernel: UserKernel, settings: Settings, own_axes: Sequence[str], gpu: G
     if kernel.source.is_python:  # which makes its own launches
         _require_possible(given, (), (), gpu)
         return work
+    source = _source(kernel, settings, own_axes, gpu)
+    work = replace(work, parameters=tuple(one for one in given if isinstance(one, TensorMap) or one.passed))
+    if kernel.is_host_function:  # likewise
+        _require_possible(given, (), (), gpu)
+        sizes = tuple(one.parameter_bytes for one in work.parameters)
+        return replace(work, kernel=HostFunction(**vars(source), parameter_bytes=sizes))
 
     grid = numbers.wholes("grid", kernel.grid, most=2**31 - 1)
     block = numbers.wholes("block", kernel.block)
@@ -101,13 +111,12 @@ def plan(kernel: UserKernel, settings: Settings, own_axes: Sequence[str], gpu: G
     fills_the_card = prod(grid) == gpu.sm_count * settings["blocks_per_sm"]
     return replace(
         work,
-        kernel=_source(kernel, settings, own_axes, gpu),
+        kernel=source,
         grid=grid,
         block=block,
         cluster=cluster,
         dynamic_smem_bytes=numbers.whole("smem_bytes", kernel.smem_bytes, 0),
         blocks_per_sm=settings["blocks_per_sm"] if fills_the_card else None,
-        parameters=tuple(one for one in given if isinstance(one, TensorMap) or one.passed),
         columns=columns,
     )
 
@@ -129,7 +138,21 @@ def _source(kernel: UserKernel, settings: Settings, own_axes: Sequence[str], gpu
         search=tuple(code.search),
         headers_hash=kernel.identity.get("headers", ""),
         headers=code.files,
+        system_include=tuple(kernel.system_include.items()),
     )
+
+
+def symbol_of(argument: Argument, binary: Binary) -> str:
+    """The name in the cubin of the variable that an argument is."""
+    symbol, size = cubin.variable(binary.cubin, argument.name) or ("", 0)
+    if size < argument.bytes:
+        found = (
+            f"it has only {size}"
+            if symbol
+            else "the source has no such `__constant__` or `__device__` variable"
+        )
+        raise Failed(f"the symbol {argument.name} is to hold {argument.bytes} bytes, and {found}")
+    return symbol
 
 
 def entry_of(kernel: UserKernel, settings: Settings) -> str:
@@ -185,7 +208,7 @@ def _require_possible(
         )
 
 
-def _as_product(variables: Mapping[str, Any], flops: float) -> Row:
+def _as_product(variables: Mapping[str, Any], flops: float | None) -> Row:
     """A kernel whose work is 2 × M × N × K gets that shape, and so a place beside the GEMMs."""
     m, n, k = (variables.get(name.upper(), variables.get(name, 0)) for name in "mnk")
     if not flops or flops != 2 * m * n * k:

@@ -1,4 +1,4 @@
-"""The libraries whose arrays a user's Python is handed on the GPU: CuPy and torch."""
+"""The libraries whose arrays a user's Python is handed: NumPy on the host, and CuPy and torch on the GPU."""
 
 import warnings
 from collections.abc import Callable
@@ -11,24 +11,61 @@ import cupy
 import numpy as np
 
 from ....kernels.errors import Unavailable
-from ....kernels.hardware import DTYPES
-from ....kernels.workloads.custom.arguments import Argument
 from ...cuda import graphs
-from ...cuda.context import Buffer, bindings
+from ...cuda.context import Buffer, bindings, upload
 from ...cuda.graphs import Graph
+from ...python.setup_result import AddressTable, Layout, map_leaves, span_bytes, strides_of
 
 
-class CupyArrays:
+class NumpyArrays:
+    def resolve(self, tree: Any, buffer_of: Callable[[str], Buffer], *, is_timed: bool = True) -> Any:
+        """The tree with arrays in place of their layouts. Only a timed function's are sure to be views."""
+
+        def array(leaf: Any) -> Any:
+            if isinstance(leaf, AddressTable):
+                table = upload(leaf.values(lambda name: buffer_of(name).data.ptr))
+                return self.view(Layout("", leaf.dtype, leaf.shape), table)
+            if isinstance(leaf, Layout):
+                return (self.view if is_timed else self.values)(leaf, buffer_of(leaf.buffer))
+            return leaf
+
+        return map_leaves(array, tree)
+
+    def view(self, layout: Layout, buffer: Buffer) -> Any:
+        return np.ndarray(layout.shape, layout.dtype, buffer.get(), layout.offset, layout.strides)
+
+    def values(self, layout: Layout, buffer: Buffer) -> Any:
+        """For a reference: f64 or int64, so that its rounding does not count."""
+        array = self.view(layout, buffer)
+        return (
+            array
+            if array.dtype.kind in "bc"
+            else array.astype(float if "float" in layout.dtype else np.int64)
+        )
+
+    def use_full_precision(self) -> None:
+        """Turns TF32 off for a reference, whatever a function has set."""
+
+
+class CupyArrays(NumpyArrays):
     kind: type = cupy.ndarray
 
-    def view(self, argument: Argument, buffer: Buffer) -> Any:
+    def view(self, layout: Layout, buffer: Buffer) -> Any:
         """The buffer's own memory. CuPy has no fp8, which stays bytes."""
-        dtype = DTYPES[argument.type]
-        is_fp8 = dtype.is_float and dtype.bits == 8
-        return buffer.view(np.uint8 if is_fp8 else np.dtype(dtype.numpy)).reshape(argument.shape)
+        dtype = np.uint8 if "float8" in layout.dtype else np.dtype(layout.dtype)
+        return self.kind(layout.shape, dtype, buffer.data + layout.offset, layout.strides)
+
+    def values(self, layout: Layout, buffer: Buffer) -> Any:
+        if "float8" in layout.dtype:  # f16 holds all of it
+            return cupy.asarray(NumpyArrays().view(layout, buffer).astype(np.float16))
+        return self.view(layout, buffer)
 
     def address(self, array: Any) -> int:
         return array.data.ptr
+
+    def is_same(self, first: Any, second: Any) -> bool:
+        """Whether two arrays of one shape have the same elements in memory."""
+        return self.address(first) == self.address(second) and strides_of(first) == strides_of(second)
 
     def plain(self, array: Any) -> Any:
         """The same memory, which may be written."""
@@ -37,9 +74,6 @@ class CupyArrays:
     def on_stream(self) -> AbstractContextManager[Any]:
         """Makes the stream that is captured the library's current one."""
         return graphs.stream()
-
-    def use_full_precision(self) -> None:
-        """Turns TF32 off for a reference, whatever a function has set."""
 
     def capture(self, work: Callable[[], object]) -> Graph:
         return graphs.capture(work)
@@ -59,9 +93,19 @@ class TorchArrays(CupyArrays):
         self.kind = self._torch.Tensor
         self._stream = self._torch.cuda.ExternalStream(graphs.stream().ptr)
 
-    def view(self, argument: Argument, buffer: Buffer) -> Any:
-        dtype = getattr(self._torch, DTYPES[argument.type].numpy)
-        return self._torch.from_dlpack(buffer).view(dtype).view(argument.shape)
+    def view(self, layout: Layout, buffer: Buffer) -> Any:
+        dtype = getattr(self._torch, layout.dtype)
+        if not all(layout.shape):
+            return self._torch.empty(layout.shape, dtype=dtype, device="cuda")
+        if layout.strides is None:
+            return self._torch.from_dlpack(buffer).view(dtype).view(layout.shape)
+        span = buffer[layout.offset :][: span_bytes(layout.shape, layout.strides, dtype.itemsize)]
+        strides = [stride // dtype.itemsize for stride in layout.strides]
+        array = self._torch.from_dlpack(span).view(dtype).as_strided(layout.shape, strides)
+        return array.detach().requires_grad_(layout.requires_grad)
+
+    def values(self, layout: Layout, buffer: Buffer) -> Any:
+        return self.view(layout, buffer)
 
     def address(self, array: Any) -> int:
         return array.data_ptr()
@@ -109,5 +153,5 @@ class TorchArrays(CupyArrays):
 
 
 @cache
-def library(name: str) -> CupyArrays:
-    return TorchArrays() if name == "torch" else CupyArrays()
+def library(name: str) -> Any:
+    return {"numpy": NumpyArrays, "cupy": CupyArrays, "torch": TorchArrays}[name]()

@@ -1,165 +1,124 @@
-"""A user's Python function, as a job.
+"""A user's Python function, and a host function in a CUDA file, as jobs."""
 
-Its calls are captured in CUDA graphs, and only those are launched. So no Python is timed, and whatever a call
-does outside its graph is missing from the outputs that are checked.
-"""
-
-import re
+import ctypes
 import sys
-import threading
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import cache
 from math import prod
-from typing import Any, NoReturn
+from pathlib import Path
+from typing import Any
 
-from ....kernels.analysis import build_and_audit, code_columns, require_audited
-from ....kernels.errors import Failed, Infeasible, NoMeasurement, Rejected, Unavailable
+import numpy as np
+
+from ....kernels.errors import Failed, Unavailable
 from ....kernels.plan import Analysis
+from ....kernels.python import autotune, loader
 from ....kernels.row import Row
-from ....kernels.toolchain.compiler import SMALL_DATA_BYTES
-from ....kernels.workloads.custom.labels import check_labels
-from ....kernels.workloads.custom.planner import python_values
+from ....kernels.toolchain import Kernel
+from ....kernels.toolchain.cache import build
+from ....kernels.toolchain.host_function import LibraryKernel
+from ....kernels.workloads.custom.arguments import Argument
 from ...cuda import graphs
-from ...cuda.context import is_usable, runtime
-from ...cuda.graphs import Graph, KernelLaunch
+from ...cuda.graphs import KernelLaunch
 from ...cuda.run_context import RunContext
-from ...device import DeviceFault
-from ...python import global_state, loader, triton_kernels
-from ..job import Buffers, LaunchSeries
-from .arrays import library
-from .job import UserJob
-
-THREAD_WAIT_S = 1.0
-_CAPTURE_ERRORS = {
-    "unjoined": "it leaves work on another stream that the current one does not wait for",
-    "implicit": "it uses the default stream, and not the current one",
-    "legacy stream": "it uses the default stream, and not the current one",
-    "captur": "it does what a CUDA graph cannot hold, such as waiting for the GPU or reading a value from it",
-}
-# The libraries' kernels that are known to have no tensor instruction.
-_SCALAR_KERNEL = re.compile(
-    r"^cupy_|^triton_(poi|red|per)_|at::native::.*(elementwise|reduce|softmax|norm)", re.I
-)
-_TIMEABLE = {"memcpy", "memset", "empty", "mem_alloc", "mem_free"}  # beside kernels
+from ...python import global_state, triton_kernels
+from ...python.setup_result import TYPE_NAMES, Layout, dtype_name, is_array, leaves
+from ...staleness import require_unchanged
+from ..job import Buffers
+from .captured import CapturedJob
+from .inputs import UserInputs
 
 
-class FunctionJob(UserJob):
+class FunctionJob(CapturedJob):
     def __init__(self, context: RunContext, analysis: Analysis, row: Row) -> None:
-        kernel = analysis.point.kernel
-        assert kernel
-        self._arrays = library(kernel.arrays)
-        self._one_call: Counter[KernelLaunch | str] = Counter()
-        self._graphs: list[Graph] = []  # a library may free its workspace with any of them
+        assert analysis.point.kernel
+        self._kernel = kernel = analysis.point.kernel
+        self._settings = analysis.settings
+        self._open(kernel.arrays)
+        require_unchanged(kernel.source)
         with self._blamed():
             try:
-                self._function = loader.entry(kernel.source)
+                self._function = loader.Function(kernel.source, is_timed=True)
                 if kernel.uses_triton or "triton" in sys.modules:
                     triton_kernels.watch(context.gpu.target)
             except ModuleNotFoundError as error:
                 raise Unavailable(
                     f"{kernel.source.path} needs {error.name}, which is not installed"
                 ) from None
-        super().__init__(context, analysis, row)
-        self._known = python_values(kernel, analysis.settings, context.gpu)
-        self._known |= {one.name: one.number for one in self._plan.arguments if not one.size}
-        self._threads, self._on_close = set(threading.enumerate()), ExitStack()
-
-    def begin(self, buffers: Buffers, reset: Callable[[], None]) -> None:
-        """Runs one call, which compiles, tunes and allocates, and captures more to see what they launch."""
+        self._inputs = UserInputs(context, analysis, self._function.takes)
         global_state.forget_compiled()
-        self._on_close.enter_context(global_state.preserved())
-        call = partial(self._call, self._handed(buffers))
-        reset()
-        with self._blamed(), graphs.stream(), self._arrays.on_stream():
-            call()
-            runtime.deviceSynchronize()
-        self._one_call = self._capture(call).work
-        if not self._one_call:
-            self._refuse("a call queues nothing on the current stream, or on one that it waits for")
-        if others := [kind for kind in self._one_call if isinstance(kind, str) and kind not in _TIMEABLE]:
-            self._refuse(f"a call queues a {others[0]} node, whose work cannot be seen")
-        reset()
-        longest, self._row["kernel_count"] = graphs.longest_kernel(self._context, call, self._capture)
-        self._describe(longest)
-        names = [one.name or "" for one in self._one_call if isinstance(one, KernelLaunch)]
-        check_labels(*self._plan.labels, self._plan.arguments, self.audit, " ".join(names))
-        self.is_scalar = all(map(_SCALAR_KERNEL.search, names))
-        if self._row["cache"] == "cold":
-            self.has_own_data = loader.bytes_held_on_gpu() > SMALL_DATA_BYTES
+        if not kernel.is_declared:
+            self._find_outputs()
+        super().__init__(context, analysis, row, self._inputs)
 
-    def bind(self, calls: Sequence[Buffers]) -> LaunchSeries:
-        handed = list(map(self._handed, calls))
-        returned: list[Any] = []
-        graph = self._capture(lambda: returned.extend(self._call(arrays) for arrays in handed))
-        if graph.work != Counter({work: count * len(calls) for work, count in self._one_call.items()}):
-            self._refuse(
-                f"its calls differ: one launched {self._one_call.total()} kernels and copies, "
-                f"and the next {len(calls)} launched {graph.work.total()}, or others"
+    def _find_outputs(self) -> None:
+        """Calls the function once, on copies of the inputs, to see what it returns."""
+        inputs, values = self._inputs, self._inputs.values(0)
+        call = self._bound({one.name: values[one.name].copy() for one in inputs.buffers})
+        with self._settled():
+            returned = self._run(call)
+        if isinstance(returned, Mapping):
+            inputs.output_order = list(returned)
+        else:
+            count = len(returned) if isinstance(returned, tuple | list) else 1
+            # They take the names of the check's parameters that nothing else explains.
+            named = (
+                [name for name in inputs.check.required if name not in inputs.names] if inputs.check else []
             )
-        pairs = [pair for one in zip(handed, returned, strict=True) for pair in self._elsewhere(*one)]
-        launch = graph.launcher(len(calls), keep=returned)
-        if not pairs:
-            return LaunchSeries(launch)
-        # An array that was returned is poisoned and checked through our buffer, outside the timed span.
-        spans = [
-            range(one.data.ptr, one.data.ptr + one.size) for buffers in calls for one in buffers.values()
-        ]
-        poisoned = [
-            (theirs, ours)
-            for ours, theirs in pairs
-            if not any(self._arrays.address(theirs) in span for span in spans)
-        ]
-        before, after = (self._capture(partial(_copy, some)).launcher() for some in (poisoned, pairs))
-        return LaunchSeries(launch, before, after)
+            inputs.output_order = [*named, *(f"output {at}" for at in range(len(named), count))][:count]
+        for name, array in self._by_name(returned).items():
+            if is_array(array) and prod(shape := tuple(array.shape)):
+                dtype = dtype_name(array)
+                if dtype not in TYPE_NAMES and dtype != "bool":
+                    raise Failed(
+                        f"{name} is returned as {dtype}; return a view of it in a type of `arguments`"
+                    )
+                output = Argument(
+                    name, TYPE_NAMES.get(dtype, "u8"), None, prod(shape), output=True, shape=shape
+                )
+                inputs.add_output(output, Layout(name, dtype, shape))
+            elif not is_array(array) and any(is_array(leaf) for _, leaf in leaves(array)):
+                raise Failed(
+                    f"{name} is a {type(array).__name__} of arrays; return them in one flat tuple or dict"
+                )
+        if self._kernel.functions.keys() > {"setup"} and not inputs.outputs:
+            raise Failed("the function returns no array, so nothing can be checked; return what it writes")
+        if inputs.check and not any(map(inputs.check.takes, inputs.outputs)):
+            raise Failed(f"the check takes none of the outputs, which are {', '.join(inputs.outputs)}")
 
-    def close(self) -> None:
-        self._on_close.close()
-        self._graphs.clear()
-        if is_usable():
-            self._arrays.release()
+    @contextmanager
+    def _settled(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            stack.enter_context(global_state.preserved())
+            if name := self._kernel.autotune:
+                self._tuned = stack.enter_context(autotune.pinned(self._kernel.source, name, self._settings))
+            yield
 
-    def _handed(self, buffers: Buffers) -> dict[str, Any]:
-        return {
-            one.name: self._arrays.view(one, buffers[one.name]) for one in self._plan.arguments if one.size
-        }
+    def _run(self, call: Callable[[], Any]) -> Any:
+        returned = super()._run(call)
+        if self._kernel.autotune and not self._tuned:
+            raise Failed(f"{self._kernel.source.entry} never launches {self._kernel.autotune}")
+        return returned
 
-    def _call(self, arrays: Mapping[str, Any]) -> Any:
-        return self._function(**self._known, **arrays)
+    def _bound(self, buffers: Buffers) -> Callable[[], Any]:
+        taken = {name: value for name, value in self._inputs.names.items() if self._function.takes(name)}
+        given = self._arrays.resolve(taken, buffers.__getitem__)
+        return lambda _kept=buffers: self._function(given)
 
-    def _describe(self, longest: KernelLaunch | None) -> None:
-        row, expected = self._row, self._plan.expected
-        row |= longest.columns(self._context.gpu) if longest else {}
-        if kernel := longest and triton_kernels.LOADED.get(longest.function):
-            binary, found = build_and_audit(kernel, expected)
-            row |= code_columns(kernel, binary, found, row["flags"])
-            require_audited(row, expected, found)
-            if found.has_tensor_code or row["kernel_count"] == 1:  # or else another kernel may have it
-                self.audit = found
-        elif expected:
-            name = row.get("kernel_name")
-            raise Failed(f"`expect` audits Triton's kernels, and the longest kernel, {name}, is not one")
+    def _by_name(self, returned: Any) -> Mapping[str, Any]:
+        if isinstance(returned, Mapping):
+            return returned
+        in_order = returned if isinstance(returned, tuple | list) else [returned]
+        return dict(zip(self._inputs.output_order, in_order, strict=False))
 
-    def _capture(self, work: Callable[[], object]) -> Graph:
-        threads = set(threading.enumerate())
-        with self._blamed(is_capturing=True):
-            self._graphs.append(self._arrays.capture(work))
-        if set(threading.enumerate()) - threads:
-            self._refuse("it starts a thread, and does not wait for it")
-        return self._graphs[-1]
-
-    def _elsewhere(self, handed: Mapping[str, Any], returned: Any) -> Iterator[tuple[Any, Any]]:
-        """Our array and the function's, for each output that it returned and did not write in place."""
-        names = [one.name for one in self._plan.arguments if one.output]
-        if not isinstance(returned, Mapping):
-            returned = dict(
-                zip(names, returned if isinstance(returned, tuple | list) else [returned], strict=False)
-            )
-        for name in names:
-            ours, theirs = handed[name], returned.get(name)
-            if theirs is None or theirs is ours or not hasattr(theirs, "shape"):
+    def _elsewhere(self, buffers: Buffers, returned: Any) -> Iterator[tuple[Any, Any]]:
+        returned = self._by_name(returned)
+        for name, layout in self._inputs.outputs.items():
+            theirs = returned.get(name)
+            if not hasattr(theirs, "shape"):
                 continue
+            ours = self._arrays.view(layout, buffers[name])
             if type(theirs) is not self._arrays.kind or theirs.device != ours.device:
                 self._refuse(
                     f"it returns {name} as a {type(theirs).__name__}, not as a plain array on the GPU"
@@ -172,35 +131,57 @@ class FunctionJob(UserJob):
                     f"the function returned {theirs.dtype} {list(theirs.shape)} for {name}, "
                     f"which is {ours.dtype} {list(ours.shape)}"
                 )
-            yield ours.reshape(theirs.shape), self._arrays.plain(theirs)
+            ours = ours.reshape(theirs.shape)
+            if not self._arrays.is_same(ours, theirs):
+                yield ours, self._arrays.plain(theirs)
 
-    def _refuse(self, why: str) -> NoReturn:
-        # Work that it has left behind must not land in the next point's buffers.
-        for thread in set(threading.enumerate()) - self._threads:
-            thread.join(THREAD_WAIT_S)
-        runtime.deviceSynchronize()
-        raise Rejected(f"the function cannot be timed honestly: {why}")
-
-    @contextmanager
-    def _blamed(self, is_capturing: bool = False) -> Iterator[None]:
-        """Makes an exception of the user's code the point's outcome."""
-        try:
-            yield
-        except (NoMeasurement, Unavailable):
-            raise
-        except (Exception, SystemExit) as error:
-            text, said = loader.described(error), str(error).lower()
-            if not is_usable():
-                raise DeviceFault(f"CUDA error: {text}") from error
-            if triton_kernels.is_out_of_resources(error) or type(error).__name__ == "OutOfMemoryError":
-                raise Infeasible(text.partition("\n")[0]) from error
-            if why := is_capturing and next(
-                (why for word, why in _CAPTURE_ERRORS.items() if word in said), None
-            ):
-                self._refuse(f"{why}. {text}")
-            raise Failed(f"the function failed: {text}") from error
+    def _machine_code(self, launch: KernelLaunch) -> Kernel | None:
+        return triton_kernels.LOADED.get(launch.function)
 
 
-def _copy(pairs: Sequence[tuple[Any, Any]]) -> None:
-    for to, source in pairs:
-        to[...] = source
+class HostFunctionJob(CapturedJob):
+    def __init__(self, context: RunContext, analysis: Analysis, row: Row) -> None:
+        assert analysis.plan.kernel
+        self._source = analysis.plan.kernel
+        self._open("cupy")
+        self._call, self._cubin = _loaded(self._source)
+        super().__init__(context, analysis, row, UserInputs(context, analysis))
+
+    def _bound(self, buffers: Buffers) -> Callable[[], Any]:
+        parameters, in_memory = self._parameters(buffers)
+        parameters.append(np.array([graphs.stream().ptr], np.uint64))
+        places = np.array([one.ctypes.data for one in parameters], np.uint64)
+
+        def call(_kept: object = (parameters, in_memory)) -> None:
+            status = ctypes.c_longlong()
+            if error := self._call(places.ctypes, ctypes.byref(status)):
+                raise RuntimeError(error.decode())
+            if status.value:
+                raise Failed(f"{self._source.entry} reported an error: its status is {status.value}")
+
+        return call
+
+    def _machine_code(self, launch: KernelLaunch) -> Kernel | None:
+        if launch.symbol and b".text." + launch.symbol + b"\0" in self._cubin:
+            return LibraryKernel(self._source.hash, launch.symbol.decode(), self._source.target, self._cubin)
+        return None
+
+
+@cache
+def _loaded(source: Kernel) -> tuple[Any, bytes]:
+    """The library's `tcsweep_call` of host_function.cuh, and its kernels."""
+    from cuda.pathfinder import load_nvidia_dynamic_lib
+
+    binary, path = build(source), Path(loader.folder(), f"{source.hash}.so")
+    path.write_bytes(binary.library)
+    for needed in (load_nvidia_dynamic_lib("cudart").abs_path, "libcuda.so.1"):
+        ctypes.CDLL(needed, ctypes.RTLD_GLOBAL)
+    try:
+        call = ctypes.CDLL(str(path)).tcsweep_call
+    except OSError as error:
+        cause = str(error).removeprefix(f"{path}: ")
+        raise Failed(
+            f"the host function cannot be loaded: {cause}; link what it needs under `options`"
+        ) from None
+    call.restype = ctypes.c_char_p
+    return call, binary.cubin

@@ -1,12 +1,14 @@
 """The values that a user's kernel is given, and their right answers. Both are kept for the next points."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
+from typing import Any
 
 import cupy
 import numpy as np
 
+from ....kernels.axes import suggest
 from ....kernels.errors import Failed
 from ....kernels.hardware import DTYPES, SEED, draw
 from ....kernels.plan import Analysis
@@ -15,9 +17,10 @@ from ....kernels.workloads.custom.planner import UserPlan, python_values
 from ...cuda.context import POISON, Buffer, set_bytes, upload
 from ...cuda.helper_kernels import Copies, ExpectedValues
 from ...cuda.run_context import RunContext
+from ...python.setup_result import FROM_SETUP, Layout, buffers_under
 from ...timing.events import COOLDOWN
-from ..job import BufferSpec, InputSet, answers_of, output_array
-from .reference import Reference
+from ..job import Buffers, BufferSpec, InputSet, answers_of, output_array
+from .untimed import Check, Reference, Setup, UntimedFunction
 
 DRAWN_ON_GPU = ("f16", "bf16", "tf32", "f32")  # which every GPU can round to, far quicker than the host
 
@@ -29,44 +32,86 @@ def array_of(buffer: Argument) -> BufferSpec:
 
 
 class UserInputs:
-    """A point's arguments and reference."""
+    """A point's arguments, with what `setup` made of them, and its reference and check."""
 
-    def __init__(self, context: RunContext, analysis: Analysis) -> None:
-        plan, settings, kernel = analysis.plan, analysis.settings, analysis.point.kernel
+    def __init__(
+        self, context: RunContext, analysis: Analysis, entry_takes: Callable[[str], bool] = lambda _: False
+    ) -> None:
+        plan, kernel = analysis.plan, analysis.point.kernel
         assert isinstance(plan, UserPlan) and kernel
-        self._context, self._arguments = context, plan.arguments
-        self._known = python_values(kernel, settings, context.gpu)
-        self._asked = kernel.reference, kernel.arrays
+        self._context, self._analysis, self._kernel = context, analysis, kernel
+        self._declared = plan.arguments
         self._reference = kernel.reference and Reference(kernel.reference, kernel.arrays)
-        inputs = [one for one in plan.arguments if one.fill]
-        # The rest of `answers_of`'s arguments.
-        self._rounding = (
-            [array_of(one) for one in plan.arguments if one.output],
-            sorted({*(one.type for one in inputs), *filter(None, [settings.get("input_type")])}),
-            max(sum(one.size or 0 for one in inputs), (plan.flops or 0) / 2),
-            settings.get("accumulate_type"),
-            {
-                one.name: kernel.tolerance if one.tolerance is None else one.tolerance
-                for one in plan.arguments
-            },
+        self.check = kernel.check and Check(kernel.check, kernel.arrays)
+        self.outputs = {one.name: Layout.of(one) for one in plan.arguments if one.output}
+        self.output_order = list(self.outputs)  # of a tuple that a function returns
+
+        # What the user's functions may take by name. An array stands there as its place in a buffer.
+        self.names = python_values(kernel, analysis.settings, context.gpu)
+        self._made = kernel.setup and Setup(kernel.setup, kernel.arrays).made(
+            context, self.names, plan.arguments
         )
+        made = dict(self._made.tree) if self._made else {}
+        declared = {
+            one.name: Layout.of(one) if one.size else one.number
+            for one in plan.arguments
+            if one.name not in made
+        }
+        self.names |= declared | made
+        self._buffers = {one.name: one for one in plan.arguments if one.size and one.name not in made}
+        self._buffers |= {
+            one.name: replace(one, fill=FROM_SETUP) for one in (self._made.buffers if self._made else ())
+        }
+
+        listed = {one.name for one in plan.arguments}
+        self._launched = buffers_under(
+            [self.names[name] for name in self.names if name in listed or entry_takes(name)]
+        )
+        for name, value in made.items() if listed else ():
+            is_read = any(one.takes(name) for one in (self._reference, self.check) if one)
+            if not (
+                name in listed or entry_takes(name) or is_read or buffers_under([value]) & self._launched
+            ):
+                raise Failed(f"setup returns {name}, which nothing takes{suggest(name, listed, 'argument')}")
+
+    @property
+    def buffers(self) -> list[Argument]:
+        """Those of a launch."""
+        return [one for one in self._buffers.values() if one.name in self._launched]
+
+    def add_output(self, output: Argument, layout: Layout) -> None:
+        self._buffers[output.name], self.outputs[output.name] = output, layout
+        self._launched.add(output.name)
+
+    def values(self, number: int, random: Collection[str] = ()) -> dict[str, Buffer]:
+        """One of the two sets, by `setup` and the fills. The buffers in `random` are not zeros."""
+        values = dict(self._made.values[number]) if self._made else {}
+        for index, one in enumerate(self._declared):
+            if one.fill and one.name in self._buffers.keys() - values.keys():
+                drawn = (index, one.size, one.type, "normal" if one.name in random else one.fill, number)
+                values[one.name] = self._context.remember(
+                    drawn, one.bytes, partial(_drawn, self._context, *drawn)
+                )
+        return values
 
     def cases(self, random: Collection[str] = ()) -> list[InputSet]:
-        """Two sets of values by the spec's fills, except that the buffers in `random` are not zeros."""
-        arguments = [replace(one, fill="normal") if one.name in random else one for one in self._arguments]
-        return [
-            InputSet(
-                {one.name: self._values(at, one, number) for at, one in enumerate(arguments) if one.fill},
-                answers,
-            )
-            for number, answers in enumerate(self._answers(arguments))
-        ]
+        sets = [self.values(number, random) for number in (0, 1)]
+        return list(map(InputSet, sets, self._answers(sets, random)))
+
+    def judge(self, case: InputSet, outputs: Buffers) -> str | None:
+        """What the user's check has against these outputs of a launch."""
+        assert self.check
+        given = self._given(self.check, self.names | self.outputs, {**case.values, **outputs})
+        return self.check.objection(given)
 
     def zeroed_operands(self) -> list[Argument]:
         """The zero-filled buffers that the answer depends on. The others are counters and workspaces."""
-        reference = self._reference
-        read = [one for one in self._arguments if reference and reference.reads(one.name)]
-        zeroed = {one.name: one for one in read if one.fill == "zeros"}
+        judge = self._reference or self.check
+        zeroed = {
+            one.name: one for one in self.buffers if one.fill == "zeros" and judge and judge.takes(one.name)
+        }
+        if not self._reference:
+            return [one for one in zeroed.values() if not one.output]
 
         def case(random: Collection[str]) -> InputSet | None:
             try:
@@ -83,44 +128,77 @@ class UserInputs:
         """Whether they have the same answers."""
         if not (first and second and first.answers):
             return False
+        return self._are_same(
+            [(one.values, second.answers[name].values) for name, one in first.answers.items()]
+        )
+
+    def ignores_seed(self, first: InputSet, second: InputSet) -> bool:
+        """Whether `setup` leaves a launch the same inputs twice, on which it could remember its answer."""
+        names = first.values.keys() & self._launched
+        return bool(self._made) and self._are_same(
+            [(first.values[name], second.values[name]) for name in names]
+        )
+
+    def _are_same(self, pairs: list[tuple[Buffer, Buffer]]) -> bool:
         differ = self._context.scratch("differ", 1)
         set_bytes(differ, 0)
-        for name, (values, *_) in first.answers.items():
-            assert values is not None
-            self._context.helpers.notice_change(
-                differ, Copies(values.data.ptr, values.size), second.answers[name].values
-            )
+        for first, second in pairs:
+            self._context.helpers.notice_change(differ, Copies(first.data.ptr, first.size), second)
         return not differ.get()[0]
 
-    def _values(self, index: int, argument: Argument, number: int) -> Buffer:
-        if not argument.fill:
-            set_bytes(poisoned := cupy.empty(argument.bytes, np.uint8), POISON)
-            return poisoned
-        drawn = (index, argument.size, argument.type, argument.fill, number)
-        return self._context.remember(drawn, argument.bytes, partial(_drawn, self._context, *drawn))
+    def _given(self, function: UntimedFunction, names: Mapping[str, Any], values: Buffers) -> dict[str, Any]:
+        """What the function takes, in copies that it may change."""
 
-    def _answers(self, arguments: list[Argument]) -> list[dict[str, ExpectedValues]]:
+        @cache
+        def copy(name: str) -> Buffer:
+            if name in values:
+                return values[name].copy()
+            set_bytes(poisoned := cupy.empty(self._buffers[name].bytes, np.uint8), POISON)
+            return poisoned
+
+        self._latest_copies = copy  # a table of addresses does not keep its targets alive
+        return {name: function.handed(value, copy) for name, value in names.items() if function.takes(name)}
+
+    def _answers(
+        self, sets: list[dict[str, Buffer]], random: Collection[str]
+    ) -> list[dict[str, ExpectedValues]]:
         """Runs the reference on both sets, unless it has run on all that it reads of this point."""
         if not (reference := self._reference):
             return [{}, {}]
-        outputs = [one for one in arguments if one.output]
-        known = {name: value for name, value in self._known.items() if reference.reads(name)}
-        read = {index: one for index, one in enumerate(arguments) if reference.reads(one.name)}
-
-        def expected(number: int) -> Mapping[str, object]:
-            given = {
-                one.name: reference.handed(one, self._values(index, one, number)) if one.size else one.number
-                for index, one in read.items()
-            }
-            return reference.answers(known | given, outputs)
+        settings, stated = self._analysis.settings, self._kernel.tolerance
+        inputs = [one for one in self.buffers if one.fill]
+        outputs = {name: self._buffers[name] for name in self.outputs}
+        rounding = (
+            sorted({*(one.type for one in inputs), *filter(None, [settings.get("input_type")])}),
+            max(sum(one.size or 0 for one in inputs), (self._analysis.plan.flops or 0) / 2),
+            settings.get("accumulate_type"),
+            {one.name: stated if one.tolerance is None else one.tolerance for one in outputs.values()},
+        )
 
         def work_out() -> list[dict[str, ExpectedValues]]:
-            answers = answers_of([expected(0), expected(1)], *self._rounding)
+            expected = [
+                reference.answers(
+                    self._given(reference, self.names, values), outputs, self.output_order, bool(self.check)
+                )
+                for values in sets
+            ]
+            answered = [array_of(one) for one in outputs.values() if one.name in expected[0]]
+            answers = answers_of(expected, answered, *rounding)
             COOLDOWN.after()
             return answers
 
-        key = repr((self._asked, known, read, self._rounding))
-        return self._context.remember(key, sum(16 * (output.size or 0) for output in outputs), work_out)
+        read = {name: value for name, value in self.names.items() if reference.takes(name)}
+        fills = [(at, one, one.name in random) for at, one in enumerate(self._declared) if one.name in read]
+        asked = (
+            self._kernel.reference,
+            self._kernel.arrays,
+            self._made and self._made.serial,
+            bool(self.check),
+        )
+        key = repr((asked, read, fills, outputs, rounding))
+        return self._context.remember(
+            key, sum(16 * (output.size or 0) for output in outputs.values()), work_out
+        )
 
 
 def _drawn(context: RunContext, index: int, size: int, type_name: str, fill: str, number: int) -> Buffer:

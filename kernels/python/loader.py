@@ -7,16 +7,15 @@ import re
 import sys
 import tempfile
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Collection, Mapping
 from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ...kernels.errors import Failed
-from ...kernels.toolchain.compiler import digest
-from ...kernels.user_kernel import Code
-from ...sweeps.parsing.load import read_text
+from ..errors import Failed
+from ..toolchain.compiler import digest
+from ..user_kernel import Code
 
 FOLDER_PREFIX = "tcsweep-user-"
 _PACKAGE_PREFIX = "tcsweep_user_"
@@ -81,24 +80,34 @@ def forget() -> bool:
     return not (_entered or "torch" in sys.modules)
 
 
-def entry(code: Code) -> Callable[..., Any]:
-    """The function to time, which is passed those of the given names that it takes."""
-    _entered.add(code.entry)
-    _require_unchanged(code)
-    function = getattr(load(code), code.entry)
-    taken = inspect.signature(function).parameters
-    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in taken.values()):
-        return function
-    return lambda **given: function(**{name: given[name] for name in taken if name in given})
+class Function:
+    """A user's function, which is passed those of the given names that it takes."""
 
+    def __init__(self, code: Code, *, is_timed: bool = False) -> None:
+        if is_timed:
+            _entered.add(code.entry)
+        self.code, self._function = code, getattr(load(code), code.entry)
+        parameters = inspect.signature(self._function).parameters.values()
+        named = [one for one in parameters if one.kind not in (one.VAR_KEYWORD, one.VAR_POSITIONAL)]
+        self.names = [one.name for one in named]
+        self.required = [one.name for one in named if one.default is one.empty]
+        self._has_keywords = any(one.kind is one.VAR_KEYWORD for one in parameters)
 
-def _require_unchanged(code: Code) -> None:
-    """Refuses an edited file in the working folder, which code without `__file__` would open."""
-    if any("__file__" in text for text in (code.text, *code.files.values())):
-        return
-    for path in map(Path, code.files):
-        if path.suffix != ".py" and path.is_file() and read_text(path) != code.files[path.as_posix()]:
-            raise Failed(f"{path} has changed since the run began; put it back, or start a new run")
+    def takes(self, name: str) -> bool:
+        """Whether it reads that name. A `**` parameter counts as far as its text shows."""
+        read = self.code.parameters
+        return name in self.names or (self._has_keywords and (read is None or name in read))
+
+    def require(self, known: Collection[str]) -> None:
+        for name in self.required:
+            if name not in known:
+                raise Failed(
+                    f"{self.code.entry} takes {name}, which is no argument, axis or value of setup's"
+                )
+
+    def __call__(self, given: Mapping[str, Any]) -> Any:
+        self.require(given)
+        return self._function(**{name: given[name] for name in given if self.takes(name)})
 
 
 def bytes_held_on_gpu() -> int:

@@ -1,0 +1,114 @@
+"""Lists the configurations of a `@triton.autotune` kernel, and makes it launch one of them.
+
+Run as a module, it reads a pickled source and kernel name, and prints the list as JSON.
+"""
+
+import json
+import pickle
+import re
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
+from importlib import import_module
+from importlib.metadata import distributions
+from operator import attrgetter
+from platform import node
+from typing import Any
+
+from ..axes import Settings
+from ..errors import BadInput, Failed, Unsupported
+from ..hardware import GPUS
+from ..toolchain import cache
+from ..toolchain.compiler import digest
+from ..user_kernel import Code
+from . import loader
+from .mock_gpu import mock_torch, mock_triton
+
+MOCKED_GPU = "h100"  # which a file sees on a machine that has none
+
+Config = dict[str, str]
+
+
+def configurations(code: Code, name: str) -> list[Config]:
+    """Imports the file in another process, unless the kernel cache has the answer. Raises `BadInput`."""
+    versions = [wheel.version for wheel in distributions(name="triton")]
+    path = cache.folder() / f"{digest(repr((code.text, code.files, name, versions, node())))}.autotune.json"
+    with suppress(OSError, ValueError):
+        return json.loads(path.read_bytes())
+    command = [sys.executable, "-m", __name__]
+    done = subprocess.run(command, input=pickle.dumps((code, name)), capture_output=True, check=False)
+    found = json.loads(done.stdout.splitlines()[-1]) if done.returncode == 0 else "Python crashed"
+    if isinstance(found, str):
+        raise BadInput(f"cannot read the configurations of {name} from {code.path}: {found}")
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(found))
+    return found
+
+
+@contextmanager
+def pinned(code: Code, name: str, settings: Settings) -> Iterator[list[bool]]:
+    """Leaves the kernel only the point's configuration. The list gets an entry for each launch."""
+    tuner, launches = _autotuner(code, name), []
+    every, run = tuner.configs, tuner.run
+    is_asked = [all(str(settings.get(axis)) == one[axis] for axis in one) for one in _as_axes(every)]
+    if not any(is_asked):
+        raise Unsupported(f"{name} does not have this configuration on this GPU")
+    config = every[is_asked.index(True)]
+
+    def launch(*arguments: Any, **options: Any) -> Any:
+        # Triton does not prune a list of one.
+        prune, named = tuner.early_config_prune, dict(zip(tuner.arg_names, arguments, strict=False))
+        if prune and not any(kept is config for kept in prune(list(every), named, **options)):
+            raise Unsupported(f"the `early_config_prune` of {name} drops this configuration here")
+        launches.append(True)
+        return run(*arguments, **options)
+
+    tuner.configs, tuner.run = [config], launch
+    try:
+        yield launches
+    finally:
+        tuner.configs, tuner.run = every, run
+
+
+def _autotuner(code: Code, name: str) -> Any:
+    thing = attrgetter(name)(loader.load(code))
+    while not hasattr(thing, "early_config_prune"):
+        if not hasattr(thing, "fn"):  # each of Triton's decorators keeps the next under that name
+            raise Failed(f"{name} is not decorated with @triton.autotune")
+        thing = thing.fn
+    return thing
+
+
+def _as_axes(configs: list[Any]) -> list[Config]:
+    """Their keys, `num_warps` and `num_stages`, and any other option in which they differ."""
+    options = [config.all_kwargs() for config in configs]
+    names = [*(name for config in configs for name in config.kwargs), "num_warps", "num_stages"]
+    names += [name for one in options for name in one if any(o.get(name) != one[name] for o in options)]
+    return [{name: _spelled(one.get(name)) for name in names} for one in options]
+
+
+def _spelled(value: object) -> str:
+    if isinstance(value, bool | int | float):
+        return str(value).lower()
+    return re.sub(r"\W|^(?=\d)", "_", str(value))
+
+
+def _list(code: Code, name: str) -> list[Config] | str:
+    """The configurations, or why there are none."""
+    try:
+        mode = nullcontext()
+        if not import_module("torch").cuda.is_available():
+            mode = mock_torch(GPUS[MOCKED_GPU])
+            mock_triton(GPUS[MOCKED_GPU])
+        with mode, redirect_stdout(sys.stderr):
+            return _as_axes(_autotuner(code, name).configs)
+    except Failed as error:
+        return str(error)
+    except (Exception, SystemExit) as error:
+        return loader.described(error)
+
+
+if __name__ == "__main__":
+    print("\n" + json.dumps(_list(*pickle.load(sys.stdin.buffer))))

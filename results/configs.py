@@ -1,0 +1,164 @@
+"""The tuning axes of each problem's verified winner, for a program that launches the kernel itself."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..kernels.axes import Settings, suggest
+from ..kernels.errors import BadInput, Exit, TcsweepError
+from ..sweeps import Sweep
+from ..sweeps.cases.case import DIMENSIONS, dimension_axes, with_dimensions
+from ..sweeps.search.problems import spelled
+from .best import PLACE
+from .db import fetch
+from .queries import ask
+from .store import Store, StoredRun, select
+from .store.schema import TUNING_COLUMNS, Record
+
+_CONSTANTS = {"true": True, "false": False, "None": None}
+_WINNERS = f"""SELECT gpu_name, point_id, problem_id, config, params, verified, {", ".join(TUNING_COLUMNS)}
+    FROM _winners WHERE status = 'ok' ORDER BY {PLACE}"""
+_COUNTS = (
+    "SELECT run_id, count(*), count(*) FILTER (status IN ('rejected', 'failed')) FROM results GROUP BY 1"
+)
+
+
+class NoWinner(TcsweepError, LookupError):
+    def __init__(self, message: str, exit_code: Exit = Exit.UNJUDGED) -> None:
+        super().__init__(message)
+        self.exit_code = exit_code
+
+
+@dataclass
+class _Problem:
+    axes: dict[str, Any]  # with `gpu_name` and `gpu_model`
+    lack: tuple[str, Exit] | None  # why it has no winner
+    config: dict[str, Any] | None = None
+
+
+def best_configs(run: str, store: Store, keys: Sequence[str], gpu_model: str | None = None) -> dict[str, Any]:
+    """The winners, nested by the text of their problems' values for `keys`. Raises unless all have one."""
+    problems = _problems(run, store, keys, {"gpu_model": gpu_model} if gpu_model else {}, "add it with --key")
+    _require_winners(problems, keys)
+    nested: dict[str, Any] = {}
+    for problem in sorted(problems, key=lambda one: [_order(one.axes.get(key)) for key in keys]):
+        *outer, last = (str(problem.axes.get(key)) for key in keys)
+        level = nested
+        for value in outer:
+            level = level.setdefault(value, {})
+        level[last] = problem.config
+    return nested
+
+
+def best_config(run: str = "latest", store: Store = "runs", **problem: Any) -> dict[str, Any]:
+    """The winner's tuning axes for the measured problem that is nearest to this one.
+
+    Words must match. Numbers count by their difference, relative to the one that is asked for.
+    """
+    words = {name: value for name, value in problem.items() if isinstance(value, str | bool)}
+    numbers = {name: value for name, value in problem.items() if name not in words}
+
+    def distance(measured: _Problem) -> float:
+        return sum(abs(measured.axes[name] - value) / (abs(value) or 1) for name, value in numbers.items())
+
+    problems = _problems(run, store, list(problem), words, "give its value too")
+    for name in numbers:
+        if not all(isinstance(one.axes.get(name), int | float) for one in problems):
+            raise BadInput(f"{name} is not a number in every problem; give one of its values as text")
+    nearest = min(problems, key=distance)
+    _require_winners([nearest], list(problem))
+    assert nearest.config is not None
+    return nearest.config
+
+
+def _problems(run: str, store: Store, keys: Sequence[str], fixed: Settings, remedy: str) -> list[_Problem]:
+    """The run's problems that have the `fixed` values. The keys must tell them apart."""
+    problems = _read(select(store, run))
+    names = list(dict.fromkeys(name for one in problems for name in one.axes))
+    for key in keys:
+        if key not in names:
+            raise BadInput(f"{key} is no axis of the run's problems{suggest(key, names, 'one')}")
+    for name, value in fixed.items():
+        values = sorted({str(one.axes.get(name)) for one in problems})
+        problems = [one for one in problems if str(one.axes.get(name)).lower() == str(value).lower()]
+        if not problems:
+            raise BadInput(f"no problem of the run has {name} {value}; there is {', '.join(values)}")
+    seen: dict[tuple[Any, ...], _Problem] = {}
+    for one in problems:
+        other = seen.setdefault(tuple(map(one.axes.get, keys)), one)
+        for name in names:
+            if one.axes.get(name) != other.axes.get(name):
+                values = f"{other.axes.get(name)} and {one.axes.get(name)}"
+                how = "choose a GPU model" if name == "gpu_model" else remedy
+                raise BadInput(f"the run's problems also differ in {name}, as {values}; {how}")
+    return problems
+
+
+def _require_winners(problems: Sequence[_Problem], keys: Sequence[str]) -> None:
+    lacking = [({key: one.axes.get(key) for key in keys}, *one.lack) for one in problems if one.lack]
+    if lacking:
+        named = "; ".join(f"{spelled(axes) or 'the problem'} ({cause})" for axes, cause, _ in lacking)
+        raise NoWinner(f"no verified winner for {named}", min(code for *_, code in lacking))
+
+
+def _read(runs: Sequence[StoredRun]) -> list[_Problem]:
+    if len({run.subject for run in runs}) > 1:
+        raise BadInput(f"these are runs of several sweeps: {', '.join(run.id for run in runs)}; name one")
+    if not all(run.spec and not run.is_prediction for run in runs):
+        raise BadInput("winners need a measured run with its manifest, and not a prediction")
+    rows, counts = ask(
+        runs, lambda connection: (fetch(connection, _WINNERS), connection.sql(_COUNTS).fetchall())
+    )
+    newest = runs[-1]
+    if sum(count for run, count, _ in counts if run == newest.run_id) < (newest.expected_rows or 1):
+        raise NoWinner(f"the run {newest.id} is not finished, so a faster point may follow; resume it")
+    code = Exit.FAILED if any(faults for *_, faults in counts) else Exit.UNJUDGED
+
+    problems: dict[str, _Problem] = {}
+    winners: list[tuple[int, _Problem, Settings]] = []
+    for run in runs:
+        sweep = Sweep.from_data(run.spec)
+        workload = sweep.expansion.workload
+        stated = {*workload.problem_axes(run.spec), *workload.conditions}
+        stated |= set(DIMENSIONS) if dimension_axes(workload) else set()
+        planned = [] if sweep.kernel else [axis.name for axis in workload.axes if axis.name in TUNING_COLUMNS]
+        models = {card["gpu_name"]: card["gpu_model"] for card in run.cards}
+        for asked, places in _points(sweep, rows):
+            axes = with_dimensions(asked) if dimension_axes(workload) else asked
+            for name, model in models.items():
+                own = {key: value for key, value in axes.items() if key in stated}
+                own |= {"gpu_model": model, "gpu_name": name}
+                lack = "none of its points is ok; see the column `reason`", code
+                problem = problems.setdefault(repr(sorted(own.items())), _Problem(own, lack))
+                for at in places:
+                    if rows[at]["gpu_name"] == name:
+                        tuning = {key: rows[at][key] for key in planned if rows[at][key] is not None}
+                        tuning |= {key: value for key, value in axes.items() if key not in stated}
+                        winners.append((at, problem, tuning))
+    for at, problem, tuning in sorted(winners, key=lambda winner: -winner[0]):  # the best comes last
+        tuning = {**tuning, **json.loads(rows[at]["config"] or "{}")}
+        problem.config = {name: _CONSTANTS.get(value, value) for name, value in tuning.items()}
+        unverified = "no answer was checked; give the kernel a `reference` or a `check`", Exit.UNJUDGED
+        problem.lack = None if rows[at]["verified"] else unverified
+    return list(problems.values())
+
+
+def _points(sweep: Sweep, winners: Sequence[Record]) -> Iterator[tuple[Settings, list[int]]]:
+    """The axes of each point or search problem as the spec gives them, and which of the winners are its."""
+    places: dict[str, list[int]] = {}
+    for at, row in enumerate(winners):
+        places.setdefault(row["problem_id"] or row["point_id"], []).append(at)
+    if sweep.problems:
+        for key, problem in sweep.problems.by_id.items():
+            yield problem.axes, places.get(key, [])
+        return
+    # An id takes long where it covers a kernel's text, so only points with a winner's own axes get one.
+    own = sweep.expansion.own
+    likely = {tuple(map(json.loads(row["params"] or "{}").get, own)) for row in winners}
+    for asked in sweep.expansion:
+        yield asked, places.get(sweep.point(asked).id, []) if tuple(map(asked.get, own)) in likely else []
+
+
+def _order(value: Any) -> tuple[float, str]:
+    return (value, "") if isinstance(value, int | float) else (0, str(value))
