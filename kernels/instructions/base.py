@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ..axes import Shape
 from ..hardware.dtypes import DTYPES, FP8, NARROW, Bytes, Values, to_bytes
 from ..hardware.gpus import LIMITS, Gpu
-from . import fragments, ptx
+from . import ptx
 
 Words = NDArray[np.uint32]
 _ACCUMULATORS = {"s32": "^[IB]", "f64": "^D", "f32": r"\.F32", "f16": r"\.F16"}  # as an opcode shows each
@@ -240,7 +240,7 @@ class Instruction(ABC):
         thread, i = np.arange(32 * self.warps)[:, None], np.arange(m * n // (32 * self.warps))
         row = 16 * (thread // 32) + thread % 32 // 4 + 8 * (i // 2 % 2)
         column = 8 * (i // 4) + 2 * (thread % 4) + i % 2
-        return fragments.by_register(row * n + column, self.accumulate_type)
+        return by_register(row * n + column, self.accumulate_type)
 
     def sparse_patterns(self) -> list[int]:
         """The valid nibbles of metadata: two ascending 2-bit indices into a group of four units of K."""
@@ -257,3 +257,25 @@ class Instruction(ABC):
     @abstractmethod
     def step_cycles(self, gpu: Gpu, issued: Shape, ilp: int, warps: int) -> dict[str, float] | None:
         """The least cycles for a step of an SM's chains, by limit. `issued` is the opcode's shape."""
+
+
+# Layouts that several families share, from the PTX manual's "Matrix Fragments" sections.
+def by_lane(rows: Bytes, word_bytes: int = 4) -> Bytes:
+    """Each lane's registers. Four lanes share a row, and a lane's registers go down before they go along."""
+    words = rows.reshape(len(rows) // 8, 8, -1, 4, word_bytes)  # down, group, along, member, byte
+    return words.transpose(1, 3, 2, 0, 4).reshape(32, -1)
+
+
+def swizzled(rows: Bytes) -> Bytes:
+    """Rows of 128 bytes, in which 16-byte chunk c of row r stands at c xor (r mod 8)."""
+    tile = np.zeros((len(rows), 8, 16), np.uint8)
+    chunks = rows.reshape(len(rows), -1, 16)
+    row = np.arange(len(rows))[:, None]
+    tile[row, np.arange(chunks.shape[1]) ^ row % 8] = chunks
+    return tile
+
+
+def by_register(by_thread: NDArray[np.intp], type_name: str) -> NDArray[np.intp]:
+    """Elements in the order of memory: register by register, thread by thread."""
+    per_register = max(1, 32 // DTYPES[type_name].bits)
+    return by_thread.reshape(len(by_thread), -1, per_register).transpose(1, 0, 2).ravel()

@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 
 from ..axes import Shape
 from ..hardware import DTYPES, FP8, NARROW, PARTITIONS, SCALE_TYPES, Bytes, Gpu, ceil_div, constant
-from . import fragments
-from .base import Instruction, TensorOpcode, Words
+from .base import Instruction, TensorOpcode, Words, by_lane, by_register
 from .ptx import Asm
 
 _SAME_TIMING = {"bf16": "f16", "u8": "s8", "e5m2": "e4m3"}  # one opcode, told apart by a modifier
@@ -103,7 +102,7 @@ class Mma(Instruction):
     def lay_out(self, operands: str, a_rows: Bytes, b_rows: Bytes) -> list[Bytes]:
         """Vectors of up to 16 bytes, lane by lane. All four products of a quad pair get the same operands."""
         held = (
-            rows[_QUAD_PAIR_ROW] if self.is_quad_pair else fragments.by_lane(rows, self.registers.word_bytes)
+            rows[_QUAD_PAIR_ROW] if self.is_quad_pair else by_lane(rows, self.registers.word_bytes)
             for rows in (a_rows, b_rows)
         )
         return [lanes.reshape(32, -1, min(16, lanes.shape[1])).transpose(1, 0, 2) for lanes in held]
@@ -120,7 +119,7 @@ class Mma(Instruction):
             row, column = _QUAD_PAIR_ROW[:, None], i
         else:
             row, column = (lane & 1) + (i & 2) + 4 * (lane // 16), (i & 4) + (lane & 2) + (i & 1)
-        return fragments.by_register(row * self.shape.n + column, self.accumulate_type)
+        return by_register(row * self.shape.n + column, self.accumulate_type)
 
     def step_cycles(self, gpu: Gpu, issued: Shape, ilp: int, warps: int) -> dict[str, float] | None:
         # A form may take several opcodes: side by side for a wider tile, and one after another along K.

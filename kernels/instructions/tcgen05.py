@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from ..axes import Shape
 from ..hardware import DTYPES, NARROW, Bytes, Gpu, constant
-from . import descriptors, fragments, ptx
-from .base import Instruction, TensorOpcode, Words
+from . import descriptors, ptx
+from .base import Instruction, TensorOpcode, Words, swizzled
 
 LANES = 128
 _UNITS = {"f16": "UTCHMMA", "tf32": "UTCHMMA", "i8": "UTCIMMA", "f8f6f4": "UTCQMMA", "mxf8f6f4": "UTCQMMA"}
@@ -172,7 +172,7 @@ class Tcgen05(Instruction):
             tile = np.zeros((max(len(a), len(b)), 128), np.uint8)
             tile[: len(b), : b.shape[1]] = self._for_shared(b)
             tile[: len(a), A_OFFSET_BYTES : A_OFFSET_BYTES + a.shape[1]] = self._for_shared(a)
-            parts.append(fragments.swizzled(tile))
+            parts.append(swizzled(tile))
             if operands == "tensor_memory":
                 held = np.zeros((LANES, a.shape[1]), np.uint8)
                 held[self.lanes] = np.resize(a, (len(self.lanes), a.shape[1]))  # twice, if folded

@@ -10,8 +10,7 @@ import numpy as np
 
 from ..axes import Shape
 from ..hardware import DTYPES, Bytes, Gpu, constant
-from . import fragments
-from .base import Instruction
+from .base import Instruction, by_lane, swizzled
 from .ptx import Asm
 
 
@@ -69,12 +68,11 @@ class Wgmma(Instruction):
 
     def lay_out(self, operands: str, a_rows: Bytes, b_rows: Bytes) -> list[Bytes]:
         if operands == "shared":
-            return [fragments.swizzled(b_rows), fragments.swizzled(a_rows)]
-        return [fragments.swizzled(b_rows), *map(fragments.by_lane, np.split(a_rows, self.warps))]
+            return [swizzled(b_rows), swizzled(a_rows)]
+        return [swizzled(b_rows), *map(by_lane, np.split(a_rows, self.warps))]
 
     def step_cycles(self, gpu: Gpu, issued: Shape, ilp: int, warps: int) -> dict[str, float] | None:
-        peak = gpu.peak(self.input_type, self.accumulate_type)
-        shortest = constant(gpu.rate_class, "issue", self.family)
+        peak, shortest = self.peak(gpu), constant(gpu.rate_class, "issue", self.family)
         if not peak or not shortest:
             return None
-        return {"issue": warps // self.warps * ilp * max(shortest, self.fma / (peak * self.sparsity))}
+        return {"issue": warps // self.warps * ilp * max(shortest, self.fma / peak)}
