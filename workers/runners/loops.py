@@ -2,7 +2,7 @@
 
 from ...kernels.plan import Analysis
 from ...kernels.row import Row
-from ...kernels.workloads.ldmatrix import load_chains
+from ...kernels.workloads.ldmatrix import LoadChainsPlan, loop_data
 from ...kernels.workloads.microbench import inputs as chain_inputs
 from ...kernels.workloads.microbench.chains import ChainsPlan
 from ..cuda.run_context import RunContext
@@ -21,6 +21,6 @@ def microbench(context: RunContext, analysis: Analysis, row: Row) -> LoopHarness
 
 
 def ldmatrix(context: RunContext, analysis: Analysis, row: Row) -> LoopHarness:
-    assert isinstance(analysis.plan, load_chains.LoadChainsPlan)
-    table = inputs(context, load_chains.data, analysis.plan.loads)
+    assert isinstance(analysis.plan, LoadChainsPlan)
+    table = inputs(context, loop_data, analysis.plan.loads)
     return LoopHarness(context, analysis, row, table, table, context.gpu.smem_bytes_per_clk)
