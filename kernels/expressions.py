@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Any
 
 from .axes import suggest
+from .hardware import ceil_div
 
 Number = int | float
 
@@ -29,11 +30,7 @@ def power(base: Number, exponent: Number) -> Number:
     return base**exponent
 
 
-def ceil_div(a: Number, b: Number) -> Number:
-    return -(-a // b)
-
-
-_BINARY: dict[type, Callable[[Any, Any], Number]] = {
+_OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
@@ -41,8 +38,9 @@ _BINARY: dict[type, Callable[[Any, Any], Number]] = {
     ast.FloorDiv: operator.floordiv,
     ast.Mod: operator.mod,
     ast.Pow: power,
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
 }
-_UNARY: dict[type, Callable[[Any], Number]] = {ast.USub: operator.neg, ast.UAdd: operator.pos}
 # Each with its number of arguments; None is two or more.
 _FUNCTIONS: dict[str, tuple[Callable[..., Number], int | None]] = {
     "min": (min, None),
@@ -115,26 +113,8 @@ def names_in(node: ast.expr, depth: int = 0) -> set[str]:
             return set()
         case ast.Name(name):
             return {name}
-        case ast.BinOp(left, op, right) if type(op) in _BINARY:
-            operands = [left, right]
-        case ast.UnaryOp(op, operand) if type(op) in _UNARY:
-            operands = [operand]
-        case ast.Call(ast.Name(name), operands, []):
-            _check_call(name, len(operands))
-        case ast.BinOp(op=ast.BitXor()):
-            raise ValueError("^ is not an operator here; write a power as **")
-        case _:
-            raise ValueError(f"only plain arithmetic is allowed; {_ALLOWED}")
+    _, operands = step_of(node)
     return set().union(*(names_in(operand, depth + 1) for operand in operands))
-
-
-def _check_call(name: str, given: int) -> None:
-    if name not in _FUNCTIONS:
-        raise ValueError(f"there is no function {name!r}{suggest(name, _FUNCTIONS)}")
-    wanted = _FUNCTIONS[name][1]
-    if given != wanted and (wanted or given < 2):
-        count = {1: "one argument", 2: "two arguments", None: "two or more arguments"}[wanted]
-        raise ValueError(f"{name} takes {count}, not {given}")
 
 
 def _value(node: ast.expr, variables: Mapping[str, Any]) -> Number:
@@ -154,15 +134,23 @@ def _value(node: ast.expr, variables: Mapping[str, Any]) -> Number:
 
 
 def step_of(node: ast.expr) -> tuple[Callable[..., Number], list[ast.expr]]:
-    """The function that an operator or a call stands for, and its operands."""
+    """The function that an operator or a call stands for, and its operands. Raises ValueError for others."""
     match node:
-        case ast.BinOp(left, op, right):
-            return _BINARY[type(op)], [left, right]
-        case ast.UnaryOp(op, operand):
-            return _UNARY[type(op)], [operand]
-        case ast.Call(ast.Name(name), arguments):
-            return _FUNCTIONS[name][0], arguments
-    raise AssertionError("parsing admits nothing else")
+        case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
+            return _OPERATORS[type(op)], [left, right]
+        case ast.UnaryOp(op, operand) if type(op) in _OPERATORS:
+            return _OPERATORS[type(op)], [operand]
+        case ast.Call(ast.Name(name), operands, []):
+            if name not in _FUNCTIONS:
+                raise ValueError(f"there is no function {name!r}{suggest(name, _FUNCTIONS)}")
+            function, wanted = _FUNCTIONS[name]
+            if len(operands) != wanted and (wanted or len(operands) < 2):
+                count = {1: "one argument", 2: "two arguments", None: "two or more arguments"}[wanted]
+                raise ValueError(f"{name} takes {count}, not {len(operands)}")
+            return function, operands
+        case ast.BinOp(op=ast.BitXor()):
+            raise ValueError("^ is not an operator here; write a power as **")
+    raise ValueError(f"only plain arithmetic is allowed; {_ALLOWED}")
 
 
 def bounded(value: Number) -> Number:
