@@ -1,6 +1,7 @@
 """The tables of what a spec can name: instructions, GPU models and bundled sweeps."""
 
 from collections import defaultdict
+from dataclasses import replace
 from typing import Any
 
 from ..kernels.hardware import GPUS
@@ -16,16 +17,8 @@ def instructions(fold: bool = False) -> list[Row]:
     """One row an instruction. With `fold`, the asynchronous ones that differ only in N share a row."""
     groups: dict[object, list[Instruction]] = defaultdict(list)
     for row in INSTRUCTIONS:
-        folded = (
-            row.family,
-            row.shape.m,
-            row.shape.k,
-            row.input_type,
-            row.accumulate_type,
-            row.scaling,
-            row.cluster,
-        )
-        groups[folded if fold and row.is_async else row].append(row)
+        any_n = replace(row, shape=row.shape._replace(n=0))
+        groups[any_n if fold and row.is_async else row].append(row)
     return [
         {
             "instruction": first.family,
