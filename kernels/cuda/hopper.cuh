@@ -7,14 +7,6 @@ struct alignas(64) TensorMap {
   u64 opaque[16];
 };
 
-// True in one lane of a whole warp, always the same. Under any other test, the compiler wraps each of the
-// copy engine's instructions in a loop over the lanes.
-__device__ __forceinline__ bool is_elected() {
-  u32 elected;
-  asm volatile("{ .reg .pred is; elect.sync _|is, 0xffffffff; selp.u32 %0, 1, 0, is; }" : "=r"(elected));
-  return elected;
-}
-
 // The same place in a block of the cluster.
 __device__ __forceinline__ u32 twin(u32 address, u32 rank) {
   asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));

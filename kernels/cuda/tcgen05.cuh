@@ -4,13 +4,6 @@
 #pragma once
 #include "timed.cuh"
 
-// Whether this is the one thread of its warp. Under any other test, ptxas puts a loop around each MMA.
-__device__ __forceinline__ bool elect() {
-  u32 is_elected;
-  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(is_elected));
-  return is_elected;
-}
-
 // By one whole warp of each block. It leaves the address at `slot` in shared memory, and lets the SM's next block ask.
 template <int CLUSTER>
 __device__ __forceinline__ void allocate_columns(u32 slot, u32 columns) {

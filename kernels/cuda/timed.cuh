@@ -9,7 +9,7 @@ struct Stamp {
   u64 sm, first_cycle, last_cycle, first_ns, last_ns;
 };
 
-// Mirrored by ARGUMENTS in workers/cuda/timed_loop.py.
+// Mirrored by ARGUMENTS in workers/timing/in_kernel.py.
 struct Arguments {
   const u8* operands;
   const u8* initial;  // the accumulators' first values, which differ so that no two chains can be merged
@@ -38,6 +38,14 @@ __device__ __forceinline__ u64 now_ns() {
 
 __device__ __forceinline__ u32 shared_address(const void* pointer) {
   return u32(__cvta_generic_to_shared(pointer));
+}
+
+// True in one lane of a whole warp, always the same. Under any other test, the compiler wraps each of the
+// copy engine's instructions, and each tcgen05.mma, in a loop over the lanes. From sm_90 on.
+__device__ __forceinline__ bool elect() {
+  u32 is_elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(is_elected));
+  return is_elected;
 }
 
 // The first stamp goes to memory at once, to hold no registers during the loop.

@@ -50,20 +50,20 @@ class Wmma(Mma):
         return asm.function(signature, text, touches_memory=True)
 
     def load_accumulator(self) -> str:
-        """`load_c(d, from)`, from a dense row-major tile in global memory."""
+        """`load_accumulator(d, from)`, from a dense row-major tile in global memory."""
         registers, asm = self.registers, Asm()
         fragment = asm.vector("=", registers.acc, "d", registers.d)
         opcode = f"wmma.load.c.sync.aligned.row.{self.shape}.global.{self.accumulate_type}"
         text = f"{opcode} {fragment}, [{asm.scalar('l', 'from')}], {self.shape.n};"
-        return asm.function("load_c(Acc* d, const void* from)", text, touches_memory=True)
+        return asm.function("load_accumulator(Acc* d, const void* from)", text, touches_memory=True)
 
     def store(self) -> str:
-        """`store_d(d, to)`, to a dense row-major tile at a generic address."""
+        """`store_accumulator(d, to)`, to a dense row-major tile at a generic address."""
         registers, asm = self.registers, Asm()
         address, fragment = asm.scalar("l", "to"), asm.vector("", registers.acc, "d", registers.d)
         opcode = f"wmma.store.d.sync.aligned.row.{self.shape}.{self.accumulate_type}"
         text = f"{opcode} [{address}], {fragment}, {self.shape.n};"
-        return asm.function("store_d(const Acc* d, void* to)", text, touches_memory=True)
+        return asm.function("store_accumulator(const Acc* d, void* to)", text, touches_memory=True)
 
     def loop(self, sm: int, operands: str, pitch_bytes: int) -> tuple[str, list[str]]:
         shared = ("shared", 8 * pitch_bytes // DTYPES[self.input_type].bits)

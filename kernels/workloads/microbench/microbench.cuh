@@ -99,18 +99,11 @@ struct ScaledOperands : MmaOperands<Op> {
 };
 
 // Operands of wmma, whose fragments are opaque: the M rows of A, then the N columns of B.
+// `Op` itself loads and stores the accumulators.
 template <class Op>
-struct WmmaOperands : SparseOnly {
+struct WmmaOperands : Op, SparseOnly {
   static constexpr int SHARED_ROWS = Op::M + Op::N, ROW_BYTES = Op::A_BYTES / Op::M;
   typename Op::Word a[Op::A_REGISTERS], b[Op::B_REGISTERS];
-
-  static __device__ __forceinline__ void load_accumulator(typename Op::Acc* d, const u8* from) {
-    Op::load_c(d, from);
-  }
-
-  static __device__ __forceinline__ void store_accumulator(const typename Op::Acc* d, u8* to) {
-    Op::store_d(d, to);
-  }
 
   __device__ __forceinline__ void load_global(const u8* operands) {
     Op::load_a_global(a, operands);

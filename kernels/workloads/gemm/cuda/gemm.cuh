@@ -5,7 +5,7 @@
 
 enum Type { F16, BF16, F32, S32 };
 
-// Mirrored by GEMM in workers/runners/gemm/launch.py.
+// Mirrored by GEMM in workers/runners/gemm/__init__.py.
 struct Gemm {
   const u8* a;
   const u8* b;

@@ -87,7 +87,7 @@ struct BoxStores {
       stmatrix(at + swizzled<2 * Op::BOX_N>(lane % 16, 2 * i + lane / 16), held[box] + 4 * i);
     publish_shared();
     __syncwarp();
-    if (is_elected()) store_box(at, map, column, row);
+    if (elect()) store_box(at, map, column, row);
   }
 
   // Registers cannot be indexed at run time, hence a branch for each box.

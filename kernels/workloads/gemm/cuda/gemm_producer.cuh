@@ -52,7 +52,7 @@ struct Producer {
 
   // B does not depend on the launch ahead, so its first steps go into the ring while that launch ends.
   __device__ __forceinline__ void run() {
-    if (is_elected()) prefetch(maps.whole), prefetch(maps.edge);
+    if (elect()) prefetch(maps.whole), prefetch(maps.edge);
     if constexpr (Op::GROUPED) await_previous_kernel();  // which may have shared out the rows
     u32 early_steps = IS_B ? schedule.prefetch : 0;
     bool is_first = true;
@@ -67,7 +67,7 @@ struct Producer {
       for (u32 step = 0; step < unit.k_tiles; step++, ring.advance()) {
         ring.empty().wait(ring.parity ^ 1);
         if (early_steps-- == 0) await_previous_kernel();
-        if (is_elected()) {
+        if (elect()) {
           ring.full().expect(bytes);
           if (my_rows) load(unit, mine, my_rows == SHARE ? maps.whole : maps.edge, unit.k_tile(step));
           if constexpr (!IS_B && Op::SCALING == BLOCK) load_scales(unit, unit.k_tile(step));

@@ -1,5 +1,5 @@
 // The Hopper GEMM's shared memory: a ring of stages between the producer and the consumers, the consumer
-// warps' boxes of output, each stage's block scales, and the barriers. wgmma_config.py adds up the same.
+// warps' boxes of output, each stage's block scales, and the barriers. hopper/config.py adds up the same.
 #pragma once
 #include "gemm_schedule.cuh"
 

@@ -14,7 +14,7 @@ __device__ __forceinline__ void produce(const Gemm& gemm, const Maps& maps, cons
   if (job == LOADS_B) Producer<Op, true>{gemm, schedule, maps.b, ring}.run();
   else if (job == LOADS_A) Producer<Op, false>{gemm, schedule, maps.a, ring}.run();
   else cluster_wait();
-  if (job == STAMPS && is_elected()) {
+  if (job == STAMPS && elect()) {
     prefetch(maps.d);
     await_previous_kernel(), admit_next_kernel(), stamp_first(gemm.stamps);
   }
@@ -67,7 +67,7 @@ __device__ __forceinline__ void gemm_wgmma(const Gemm& gemm, const Schedule& sch
   const Ring<Op> ring{shared_address(memory)};
   // The shuffle tells the compiler that a warp's lanes agree, so descriptors stay in uniform registers.
   const u32 warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
-  if (warp == SETS_UP && is_elected()) ring.init();
+  if (warp == SETS_UP && elect()) ring.init();
   cluster_arrive();  // each warp waits before it first touches the ring
 
   if (warp < 4) {

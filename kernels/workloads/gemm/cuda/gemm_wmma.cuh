@@ -23,7 +23,7 @@ __device__ __forceinline__ void gemm_wmma(const Gemm& gemm) {
       Op::load_b_global(b, b_rows + k * Op::TILE_K_BYTES, stride);
       Op::issue(d, a, b, 0);
     }
-    Op::store_d(d, staged[warp]);
+    Op::store_accumulator(d, staged[warp]);
     __syncwarp();
 #pragma unroll
     for (u32 pair = lane; pair < 128; pair += 32)
