@@ -149,6 +149,7 @@ classes:
 # figure fits 2490 MHz. The RTX 2080 Ti is the reference design. `memory_gb_s` is the datasheet's, and where
 # variants differ that of the SXM one with the most memory. An opened card gives its own. `cut_peaks`
 # replace the class's: the H800's f64 of 1 TFLOP/s (0.8 for PCIe) is 2 FMA/clk/SM, where the H100 has 128.
+# A figure that no source gives is left out.
 cards:
   v100:
     name: V100 SXM2
@@ -211,7 +212,6 @@ cards:
     sm_count: 36
     datasheet_clock_mhz: 1620
     memory_gb_s: 448
-    datasheet_tflops: {}
     sources: [turing_blog]
   a100:
     name: A100
@@ -256,7 +256,6 @@ cards:
     sm_count: 48
     datasheet_clock_mhz: 1770
     memory_gb_s: 608
-    datasheet_tflops: {}
     sources: [sun]
   rtxa6000:
     name: RTX A6000
@@ -272,7 +271,6 @@ cards:
     driver_name: A40
     class: sm_86_pro
     sm_count: 84
-    datasheet_clock_mhz: null
     memory_gb_s: 696
     datasheet_tflops: {f16_f32: 149.7, bf16: 149.7, tf32: 74.8, s8: 299.4, s4: 598.7}
     sources: [spec_list]
@@ -386,7 +384,6 @@ cards:
     driver_name: H100 NVL
     class: sm_90
     sm_count: 132
-    datasheet_clock_mhz: null
     max_clock_mhz: 1785
     f64_clock_mhz: 1785
     memory_gb_s: 3900
@@ -397,7 +394,6 @@ cards:
     driver_name: H200 NVL
     class: sm_90
     sm_count: 132
-    datasheet_clock_mhz: null
     max_clock_mhz: 1785
     f64_clock_mhz: 1785
     memory_gb_s: 4800
@@ -419,7 +415,6 @@ cards:
     driver_name: H20
     class: sm_90_h20
     sm_count: 78
-    datasheet_clock_mhz: null
     max_clock_mhz: 1980
     memory_gb_s: 4000
     datasheet_tflops: {f16_f32: 148, bf16: 148, tf32: 74, s8: 296, fp8_f32: 296}
@@ -450,7 +445,6 @@ cards:
     driver_name: B200
     class: sm_100
     sm_count: 148
-    datasheet_clock_mhz: null
     max_clock_mhz: 1965
     f64_clock_mhz: 1965
     memory_gb_s: 7700
@@ -461,7 +455,6 @@ cards:
     driver_name: GB200
     class: sm_100
     sm_count: 152
-    datasheet_clock_mhz: null
     max_clock_mhz: 2062
     f64_clock_mhz: 2062
     memory_gb_s: 8000
@@ -472,7 +465,6 @@ cards:
     driver_name: B300
     class: sm_103
     sm_count: 148
-    datasheet_clock_mhz: null
     max_clock_mhz: 2032
     memory_gb_s: 7700
     datasheet_tflops: {f16_f32: 2250, bf16: 2250, fp8_f32: 4500}
@@ -482,7 +474,6 @@ cards:
     driver_name: GB300
     class: sm_103
     sm_count: 152
-    datasheet_clock_mhz: null
     max_clock_mhz: 2070
     memory_gb_s: 8000
     datasheet_tflops: {f16_f32: 2500, bf16: 2500, fp8_f32: 5000}
@@ -530,7 +521,6 @@ cards:
     sm_count: 36
     datasheet_clock_mhz: 2572
     memory_gb_s: 448
-    datasheet_tflops: {}
     sources: [rtx5060ti]
   rtxpro6000:
     name: RTX PRO 6000 Blackwell Workstation
@@ -555,19 +545,15 @@ cards:
     driver_name: RTX PRO 6000 Blackwell Server
     class: sm_120_pro
     sm_count: 188
-    datasheet_clock_mhz: null
     max_clock_mhz: 2430
     memory_gb_s: 1597
-    datasheet_tflops: {}
     sources: [rtx_pro_server]
   gb10:
     name: GB10
     driver_name: GB10
     class: sm_121
     sm_count: 48
-    datasheet_clock_mhz: null
     memory_gb_s: 273
-    datasheet_tflops: {}
     sources: [spark]
 
 # Secondary evidence was seen quoted, not in the original. Cards' names are those of the driver's list of
