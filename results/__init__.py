@@ -2,8 +2,7 @@
 
 from .queries import query
 from .report import build_report
-from .store.listing import list_runs
-from .store.runs import load
+from .store.runs import list_runs, load
 from .store.upgrade import upgrade
 from .verdicts.compare import Thresholds, compare
 from .verdicts.fleet import fleet

@@ -90,7 +90,7 @@ def _answer(sql: str, connection: Connection) -> "pa.Table":
     import pyarrow as pa
 
     if _needs(sql, "published"):
-        from .published.view import published_table
+        from .published.figures import published_table
 
         connection.from_arrow(published_table()).create_view("published")
     relation = connection.sql(sql)

@@ -6,8 +6,9 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from pydantic import ValidationError
 
@@ -21,11 +22,16 @@ from ...kernels.workloads import DEFAULT, WORKLOADS, Workload
 from ...sweeps.parsing.errors import SpecError
 from ...sweeps.spec import Protocol
 from ..store.fs import expanded
+from ..store.schema import Record, arrow_schema, point_columns
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 T = TypeVar("T")
 
 PUBLISHED = Path(__file__).with_name("figures.csv")
 BLACKWELL = PUBLISHED.with_name("blackwell.csv")
+OWN_COLUMNS = ("figure_id", "metric", "source", "url", "citation", "conditions")  # of the `published` view
 
 
 @dataclass(frozen=True)
@@ -228,3 +234,39 @@ def _peak_point(gpu: gpus.Gpu, rate_name: str) -> Point | None:
     axes = {"instruction": row.family, "shape": str(row.shape), "input_type": input_type}
     launch = {"warps_per_block": warps, "ilp": 1 if row.is_async else 4}
     return DEFAULT.point(axes | {"accumulate_type": row.accumulate_type} | launch)
+
+
+@cache
+def published_rows() -> Sequence[Record]:
+    return [_row(figure) for figure in load_figures()]
+
+
+def published_table() -> "pa.Table":
+    """The `published` view: the figures as rows under the columns of `results`."""
+    import pyarrow as pa
+
+    schema = pa.schema([*arrow_schema(), *((name, pa.string()) for name in OWN_COLUMNS)])
+    return pa.Table.from_pylist(list(published_rows()), schema)
+
+
+def _row(figure: Figure) -> Record:
+    """A figure as a row. Of the measured columns it has only its own, and its share of the peak."""
+    row: Record = {**point_columns(figure.point), "status": "published", "gpu_name": figure.driver_name}
+    row["tflops" if figure.metric is PEAK else figure.metric.column] = figure.value
+    own = figure.id, figure.metric.name, figure.source, figure.url, figure.citation, figure.conditions or None
+    row |= dict(zip(OWN_COLUMNS, own, strict=True))
+    if "warps_per_block" in row and "grid_blocks" not in row:
+        row["warps_per_sm"] = row["warps_per_block"] * row.get("blocks_per_sm", 1)
+    gpu = figure.gpu
+    if gpu:
+        name = " ".join(filter(None, (gpu.name, figure.driver_name)))
+        row |= {"gpu_name": name, "gpu_model": gpu.key, "arch": gpu.arch, "sm_count": gpu.sm_count}
+        types = row["input_type"], row["accumulate_type"]
+        op = instructions.find(
+            row["instruction"], row["shape"], *types, row.get("scaling", "none"), row.get("cluster", 1)
+        )
+        peak = op and op.peak(gpu)
+        if peak:
+            row["peak_fma_per_clk_per_sm"] = peak
+            row["fraction_of_peak"] = figure.value / peak if figure.metric.name == "rate" else None
+    return row

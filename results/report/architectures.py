@@ -4,7 +4,7 @@ from ...kernels.hardware import GPUS
 from ...kernels.instructions import INSTRUCTIONS
 from ..best import SATURATED
 from ..descriptions import gpu_label, number, subject
-from ..published.view import published_rows
+from ..published.figures import published_rows
 from ..store.schema import Record
 from .marks import FACETS, Marks, approximately
 from .rows import FMA, GPU, INSTRUCTION, Rows, best_of, groups, having, is_sparse

@@ -5,9 +5,10 @@ import mmap
 import os
 import textwrap
 import warnings
+from collections import Counter
 from functools import cache, cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import altair as alt
 import jinja2
@@ -15,20 +16,28 @@ import vl_convert
 
 from ...kernels.axes import suggest
 from ...kernels.errors import BadInput, Unavailable
-from ..db import Connection
+from ..db import Connection, fetch
+from ..descriptions import by_status, counted, describe
 from ..queries import ask
 from ..store.fs import expanded, put
 from ..store.runs import StoredRun
 from ..store.schema import arrow_schema
 from .charts import KINDS, THINNED, Chart, charts
 from .findings import findings
-from .overview import overview
-from .rows import choose
+from .marks import FACETS, facets
+from .rows import Rows, choose, distinct, groups, type_order
 
 if TYPE_CHECKING:
     import pandas as pd
 
 LEADING_FINDINGS = 8  # for each GPU; the rest fold away
+MAX_FAILURES = 500
+MAX_REASON = 2000  # characters; a compiler's log can be far longer
+
+_COUNTS = "SELECT * EXCLUDE (gpu_uuid, mode, size), sum(size) AS size FROM counts GROUP BY ALL ORDER BY ALL"
+_GPUS = """SELECT predicted, gpu_name, min(arch) AS arch, min(sm_count) AS sms,
+    count(DISTINCT gpu_uuid) AS cards FROM counts GROUP BY ALL ORDER BY ALL"""
+_FAILURES = "FROM unranked WHERE status IN ('rejected', 'failed') ORDER BY run_id, point_id"
 
 _VEGA_LITE = ".".join(alt.VEGALITE_VERSION.split(".")[:2])  # the renderer must be the one Altair writes for
 _V8_BYTES = 65 * 2**30  # of addresses, not of memory
@@ -49,7 +58,7 @@ class Report:
         samples = choose(connection, self._where)
         self.findings = findings(connection, samples["best"].rows)
         self.charts = charts(samples)
-        self.overview = overview(connection)
+        self.overview = _overview(connection)
         self.row_count = sum(self.overview["counts"].values())
 
     @cached_property
@@ -120,6 +129,48 @@ class Report:
         if name and name not in self.charts:
             raise BadInput(f"these rows give no {name} chart; they give {', '.join(self.charts)}")
         return self.charts[name or next(iter(self.charts))]
+
+
+def _overview(connection: Connection) -> dict[str, Any]:
+    """The GPUs, the runs and the points that went wrong, for page.html.j2, from sql/report.sql."""
+    sizes, gpus = fetch(connection, _COUNTS), fetch(connection, _GPUS)
+    counts = _by_status(sizes)
+    failure_count = counts.get("rejected", 0) + counts.get("failed", 0)
+    failures = fetch(connection, f"{_FAILURES} LIMIT {MAX_FAILURES}") if failure_count else []
+    for gpu in gpus:
+        facts = (
+            gpu["arch"],
+            gpu["sms"] and f"{gpu['sms']} SMs",
+            gpu["cards"] and counted(gpu["cards"], "card"),
+        )
+        gpu["facts"] = " · ".join(filter(None, facts))
+    for row in failures:
+        reason = row["reason"] or ""
+        reason = f"{reason[:MAX_REASON]}…" if len(reason) > MAX_REASON else reason
+        row |= {"point": describe(row), "reason": reason, "facets": facets([row])}
+    runs = []
+    for run in groups(sizes, "run_id"):
+        names = {
+            name: ", ".join(distinct(run, name)) for name in ("gpu_name", "driver_version", "nvrtc_version")
+        }
+        runs.append(run[0] | names | {"counts": _by_status(run), "facets": facets(run)})
+    return {
+        "sweeps": list(dict.fromkeys(one["sweep"] for one in sizes if one["sweep"])),
+        "counts": counts,
+        "gpus": gpus,
+        "runs": runs,
+        "failures": failures,
+        "failure_count": failure_count,
+        "kinds": [facets(kind) for kind in groups(sizes, *FACETS)],
+        "choices": {title: sorted(distinct(sizes, name), key=type_order) for name, title in FACETS.items()},
+    }
+
+
+def _by_status(sizes: Rows) -> dict[str, int]:
+    counts = Counter()
+    for one in sizes:
+        counts[one["status"]] += one["size"]
+    return by_status(counts)
 
 
 @cache

@@ -113,6 +113,12 @@ def entries(folder: Folder) -> list[Entry]:
     return sorted(found, key=lambda entry: entry.path.name)
 
 
+def listing(folder: Folder) -> list[Entry]:
+    """As `entries`, but an I/O error becomes a message that names the folder."""
+    with io_errors(f"read {folder}"):
+        return entries(folder)
+
+
 def open_file(path: Folder) -> "pa.NativeFile":
     """Opens a file for pyarrow, which by itself would take a name like `runs-07:05/...` for a URI."""
     import pyarrow as pa

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...kernels.errors import BadInput, Unavailable
-from .fs import BucketPath, Entry, Folder, entries, expanded, io_errors, thread_map
+from .fs import BucketPath, Entry, Folder, entries, expanded, io_errors, listing, thread_map
 from .lock import is_record
 from .manifest import MANIFEST_NAME, declared_version
 from .part import is_part, warn
@@ -91,7 +91,7 @@ def run_folders(root: Folder, beside: Sequence[Folder] = ()) -> list[Folder]:
         if not top and not (root.exists() if isinstance(root, BucketPath) else root.is_dir()):
             raise BadInput(f"there is no store at {root}; name one with --store, or try --store builtin")
     inner = [entry.path for entry in top if entry.is_dir and entry.path.name != "lost+found"]
-    listings = dict(zip(inner, thread_map(_listing, inner), strict=True))
+    listings = dict(zip(inner, thread_map(listing, inner), strict=True))
     runs = [folder for folder in inner if _is_run(listings[folder])]
     if not runs and _is_run(top):
         raise BadInput(f"{root} is one run, not a store; use {_option(_resolved(root).parent)}")
@@ -145,23 +145,18 @@ def _option(store: Folder) -> str:
     return shlex.join(["--store", str(store)])
 
 
-def _listing(folder: Folder) -> list[Entry]:
-    with io_errors(f"read {folder}"):
-        return entries(folder)
-
-
-def _is_run(listing: list[Entry]) -> bool:
-    return any(entry.path.name == MANIFEST_NAME or is_part(entry) or is_record(entry) for entry in listing)
+def _is_run(inside: list[Entry]) -> bool:
+    return any(entry.path.name == MANIFEST_NAME or is_part(entry) or is_record(entry) for entry in inside)
 
 
 def _is_stray(entry: Entry) -> bool:
     return entry.path.name.endswith(".parquet") and entry.path.name[0] not in "._" and not is_part(entry)
 
 
-def _stores_in(folder: Folder, listing: list[Entry], depth: int) -> list[Folder]:
+def _stores_in(folder: Folder, held: list[Entry], depth: int) -> list[Folder]:
     """The folder if it holds a run, or else the stores further down."""
     found = []
-    for entry in listing:
+    for entry in held:
         if entry.is_dir and depth and not entry.path.name.startswith("."):
             with suppress(OSError):
                 inside = entries(entry.path)

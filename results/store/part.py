@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from .fs import Entry, Folder, entries, io_errors, open_file, thread_map
+from .fs import Entry, Folder, io_errors, listing, open_file, thread_map
 from .schema import SCHEMA_VERSION, check_version, schema_of, workloads_filling
 
 if TYPE_CHECKING:
@@ -79,8 +79,7 @@ def is_part(entry: Entry) -> bool:
 
 
 def part_files(run_dir: Folder) -> list[Entry]:
-    with io_errors(f"read {run_dir}"):
-        return [entry for entry in entries(run_dir) if is_part(entry)]
+    return [entry for entry in listing(run_dir) if is_part(entry)]
 
 
 def parts(run_dir: Folder) -> list[Folder]:

@@ -1,6 +1,6 @@
-"""A store's runs: finds them by name, and reads each of their rows once."""
+"""A store's runs: lists them, finds them by name, and reads each of their rows once."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 from ...kernels.axes import near
 from ...kernels.errors import BadInput
 from .duplicates import deduplicate, without_strays
-from .fs import Folder, entries, io_errors, thread_map
+from .fs import Folder, listing, thread_map
 from .locations import Store, folders, is_builtin, named, run_folders, warn_mixed
 from .lock import DriverStatus, status
 from .manifest import MANIFEST_NAME, Manifest, declared_version
 from .part import Part, part_files, valid_parts, warn_damaged
-from .schema import NewerSchema, check_version, schema_of
+from .schema import STATUSES, NewerSchema, check_version, schema_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -81,8 +81,7 @@ class StoredRun:
         # Without a manifest, the first row tells what it can.
         table = parts[0].read(["run_id", "tag", "sweep", "started_at"]) if parts else None
         row = table[:1].to_pylist()[0] if table else {}
-        with io_errors(f"read {path}"):
-            written = min((entry.modified for entry in entries(path)), default=0)
+        written = min((entry.modified for entry in listing(path)), default=0)
         created_at = row.pop("started_at", None) or datetime.fromtimestamp(written, UTC)
         return cls(path, created_at, **row, schema_version=declared_version(path))
 
@@ -159,6 +158,46 @@ def read_run(run_dir: Folder, columns: Sequence[str] | None = None) -> "pa.Table
 def load(store: Store = "runs", runs: Runs = None, columns: Sequence[str] | None = None) -> "pd.DataFrame":
     """The rows of a store, or of some of its runs, as `pandas.read_parquet` would give them."""
     return read_table(select(store, runs), columns).to_pandas()
+
+
+def list_runs(store: Store = "runs") -> list[dict[str, Any]]:
+    """Each run, oldest first, with its state, how far it has come and its rows by status."""
+    runs = select(store)
+    # Asked before the rows are counted, so that a run that has just finished does not seem to lack some.
+    drivers = thread_map(lambda run: status(run.path), runs)
+    by_folder = {folder: run.path for run in runs for folder in (run.path, *run.copies)}
+    by_id = {run.run_id: run.path for run in runs if run.run_id}
+    counts = {run.path: Counter() for run in runs}
+    parts = counted_parts(runs)
+    for part, table in zip(parts, thread_map(lambda part: part.read(["status"]), parts), strict=True):
+        if table is not None:
+            counts[by_id.get(part.run_id or "", by_folder[part.path.parent])].update(table[0].to_pylist())
+    return [_listed(run, counts[run.path], driver) for run, driver in zip(runs, drivers, strict=True)]
+
+
+def _listed(run: StoredRun, counts: Counter[str], driver: DriverStatus | None) -> dict[str, Any]:
+    rows, driver = counts.total(), driver or DriverStatus("stopped")
+    state = driver.state
+    # Once no driver is at work, the rows have the last word: parts may have been added or lost since.
+    if run.expected_rows and not driver.is_going:
+        unfinished = "lost" if state == "lost" else "stopped"
+        state = "finished" if rows >= run.expected_rows else unfinished
+    models = Counter(card["gpu_name"] for card in run.cards)
+    return {
+        "run_id": run.id,
+        "tag": run.tag,
+        "sweep": run.sweep,
+        "created_at": run.created_at.replace(microsecond=0),
+        "gpus": [name if count == 1 else f"{count} × {name}" for name, count in models.items()],
+        "rows": rows,
+        "expected_rows": run.expected_rows,
+        # Rounded down, so that only a finished run reads 100%.
+        "progress": f"{100 * rows // run.expected_rows}%" if run.expected_rows else None,
+        **{name: counts[name] for name in STATUSES},
+        "state": state,
+        "eta_s": None if driver.eta_s is None else round(driver.eta_s),
+        "exit_code": driver.exit_code,
+    }
 
 
 def _original(copies: list[StoredRun]) -> StoredRun:
