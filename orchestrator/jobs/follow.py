@@ -4,7 +4,7 @@ import json
 import shlex
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...kernels.errors import BadInput, Exit, Unavailable
 from ...results.store import Store, StoredRun, locate, read_table, select
-from ...results.store.fs import entries, io_errors, with_retries
+from ...results.store.fs import io_errors, listing, with_retries
 from ...results.store.lock import DriverStatus, status
 from ...workers.device import Card
 from ..driver.progress import LOG_INTERVAL_S, say
@@ -54,7 +54,7 @@ def wait_for_all(run: str, store: Store, address: str | None, *, progress: bool)
     found = _find(run, store, address)
     if not isinstance(found, list):
         return [_follow_job(found)]
-    return [_follow(one, _progress_reporter(one, progress)) for one in found]
+    return [_follow(one, progress) for one in found]
 
 
 def cancel_all(run: str, store: Store, address: str | None) -> list[Run]:
@@ -65,7 +65,7 @@ def cancel_all(run: str, store: Store, address: str | None) -> list[Run]:
     for one in found:
         if _status(one).exit_code is None:
             _request_stop(one)
-    runs = [_follow(one, _stop_requester(one)) for one in found]
+    runs = [_stop(one) for one in found]
     for one in found:
         if _status(one).exit_code is not None:
             with suppress(OSError):
@@ -98,26 +98,23 @@ def _request_stop(run: StoredRun) -> None:
         with_retries(partial((run.path / CANCEL_NAME).write_bytes, b""))
 
 
-def _progress_reporter(run: StoredRun, progress: bool) -> Callable[[DriverStatus], None]:
+def _follow(run: StoredRun, progress: bool) -> Run:
     said_at, state = 0.0, None
-
-    def report(now: DriverStatus) -> None:
-        nonlocal said_at, state
+    while (now := _status(run)).is_going:
         if now.state != state or time.monotonic() - said_at > LOG_INTERVAL_S:
             said_at, state = time.monotonic(), now.state
             left = f"about {now.eta_s:,.0f} s left" if now.eta_s is not None else None
             say(f"run {run.id} is {'; '.join(filter(None, [now.state, now.message, left]))}", progress)
+        time.sleep(_POLL_S)
+    return _outcome(run, now)
 
-    return report
 
-
-def _stop_requester(run: StoredRun) -> Callable[[DriverStatus], None]:
+def _stop(run: StoredRun) -> Run:
     """Repeats the request, which a driver that has just begun removes. It gives up on a silent driver."""
     began = time.monotonic()
     first_seen: dict[float, float] = {}  # each heartbeat
     say_once = cache(say)
-
-    def request_again(now: DriverStatus) -> None:
+    while (now := _status(run)).is_going:
         _request_stop(run)
         driver = f"the driver of {run.id} (process {now.pid} on {now.host})"
         if time.monotonic() - began > _QUIET_S:
@@ -127,8 +124,8 @@ def _stop_requester(run: StoredRun) -> Callable[[DriverStatus], None]:
                 f"{driver} has been silent for {now.lease_s:g} s, and may be suspended; "
                 "it stops when it wakes, or you can kill it"
             )
-
-    return request_again
+        time.sleep(_POLL_S)
+    return _outcome(run, now)
 
 
 def _find(run: str, store: Store, address: str | None) -> "list[StoredRun] | RayJob":
@@ -143,29 +140,21 @@ def _find(run: str, store: Store, address: str | None) -> "list[StoredRun] | Ray
             raise
         from ..ray.jobs import RayJob
 
-        return _job_of(RayJob.all(server), run)
+        for job in RayJob.all(server):
+            began = events(job.log()).get("began")
+            if began and run in ("latest", began):
+                return job
+        raise BadInput(f"neither the store nor the job server has a run with the id {run!r}") from None
     newest = {one.subject: one.id for one in named}
     return [one for one in named if newest[one.subject] == one.id or _status(one).is_going]
 
 
-def _job_of(jobs: "list[RayJob]", run: str) -> "RayJob":
-    for job in jobs:
-        began = events(job.log()).get("began")
-        if began and run in ("latest", began):
-            return job
-    raise BadInput(f"neither the store nor the job server has a run with the id {run!r}")
-
-
-def _follow(found: StoredRun, while_going: Callable[[DriverStatus], None]) -> Run:
+def _outcome(found: StoredRun, now: DriverStatus) -> Run:
     run_dir = found.path
-    while (now := _status(found)).is_going:
-        while_going(now)
-        time.sleep(_POLL_S)
     stored = replace(with_retries(partial(StoredRun.read, run_dir)), copies=found.copies)
     if stored.expected_rows is None and now.state != "finished":
-        with io_errors(f"read {run_dir}"):
-            if not entries(run_dir):
-                raise Unavailable(f"the run's folder {run_dir} was moved or deleted")
+        if not listing(run_dir):
+            raise Unavailable(f"the run's folder {run_dir} was moved or deleted")
         raise Unavailable(f"run {stored.id} is {now.state}, and has no manifest to resume from")
     counts = Counter(with_retries(partial(read_table, [stored], ["status"]))["status"].to_pylist())
     cards = tuple(Card(**card) for card in stored.cards)
