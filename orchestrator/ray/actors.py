@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -36,30 +37,27 @@ CONTROL = DEFAULT.point({"instruction": "wmma", "shape": "m16n16k16"})
 _RemoteActor: Any = ray.remote(num_cpus=0)(Actor)
 
 
+@dataclass(eq=False)
 class ActorSlot:
     """One GPU reserved in Ray, the actor on it, and that actor's one call under way.
 
     A replacement actor gets the same GPU. A prediction's slot has a `model` and no node or reservation.
     """
 
-    def __init__(
-        self,
-        node: str = "",
-        host: str = "this cluster",
-        reservation: PlacementGroup | None = None,
-        model: str = "",
-    ) -> None:
-        self.node, self.host, self.reservation, self.model = node, host, reservation, model
-        self.actor: Any = None
-        self.card: Card | None = None
-        self.failure: Failure | None = None  # why it has no card
-        self.call: ray.ObjectRef | None = None
-        self.deadline = 0.0  # of the call, or before that of the reservation
-        self.is_opening = False  # whether the call opens the GPU
-        self.is_reused = False  # its actor is from an earlier run, and may turn this one down
-        self.tries = 0  # to open it with a new actor, in this run
-        self._is_resting = False
-        self._packed_factory = b""  # that made the actor's device
+    node: str = ""
+    host: str = "this cluster"
+    reservation: PlacementGroup | None = None
+    model: str = ""
+    actor: Any = None
+    card: Card | None = None
+    failure: Failure | None = None  # why it has no card
+    call: ray.ObjectRef | None = None
+    deadline: float = 0.0  # of the call, or before that of the reservation
+    is_opening: bool = False  # whether the call opens the GPU
+    is_reused: bool = False  # its actor is from an earlier run, and may turn this one down
+    tries: int = 0  # to open it with a new actor, in this run
+    _is_resting: bool = False
+    _packed_factory: bytes = b""  # that made the actor's device
 
     def open(self, factory: DeviceFactory, timeout_s: float, folder: Path | None) -> None:
         """Wakes a resting actor that holds the same device, or else starts a new one."""
@@ -134,10 +132,8 @@ class ActorSlot:
                 "num_gpus": 1,
                 "scheduling_strategy": PlacementGroupSchedulingStrategy(self.reservation),
             }
-        self.actor, self._packed_factory = (
-            _RemoteActor.options(**options).remote(),
-            private.pack(self._factory),
-        )
+        self.actor = _RemoteActor.options(**options).remote()
+        self._packed_factory = private.pack(self._factory)
 
 
 def _failure_of(error: RayError) -> Failure:

@@ -21,6 +21,8 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 from queue import SimpleQueue
 
+from ...kernels.errors import Unavailable
+
 # Ray reads these when it is imported.
 _ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name: bind 127.0.0.1, on Linux too
@@ -35,40 +37,49 @@ _KILL_LIMIT_S = 5  # a process inside a wedged GPU driver cannot be killed
 _PR_SET_CHILD_SUBREAPER = 36
 
 
-class _Keeper:
-    """The process that owns a node. It imports Ray, and starts nothing until it reads a line of options."""
+class LocalNode:
+    """The keeper of one node, as its starter sees it. It imports Ray, and then waits for `start_node`."""
 
     def __init__(self, env: dict[str, str]) -> None:
-        self.env, self.log = env, tempfile.TemporaryFile()  # noqa: SIM115 (closed by `stop`)
-        self.process = subprocess.Popen(
+        self.env, self._log = env, tempfile.TemporaryFile()  # noqa: SIM115 (closed by `stop`)
+        self.keeper = subprocess.Popen(
             [sys.executable, "-Pm", __name__],
             env=env,
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=self.log,
+            stderr=self._log,
             start_new_session=True,  # a terminal's Ctrl-C is for the driver, which still has rows to store
         )
 
+    @cached_property
+    def address(self) -> str:
+        assert self.keeper.stdout
+        if line := self.keeper.stdout.readline():
+            return line.decode().strip()
+        self._log.seek(0)
+        cause = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
+        raise Unavailable(f"the embedded Ray node did not start: {cause}")
+
     def tell(self, line: str) -> None:
-        assert self.process.stdin
+        assert self.keeper.stdin
         with suppress(BrokenPipeError, ValueError):
-            self.process.stdin.write(f"{line}\n".encode())
+            self.keeper.stdin.write(f"{line}\n".encode())
 
     def stop(self) -> None:
         # A line, not only the end of the file: a forked child of this process may hold the pipe too.
-        with self.process:
+        with self.keeper:
             self.tell("")
-        self.log.close()
+        self._log.close()
 
 
-_ahead: list[_Keeper] = []
+_ahead: list[LocalNode] = []
 
 
 @contextmanager
 def keeper_ahead() -> Iterator[None]:
     """Starts a keeper early, for a program that will probably want a node once it has checked its input."""
-    _ahead.append(_Keeper(_environment({})))
+    _ahead.append(LocalNode(_environment({})))
     try:
         yield
     finally:
@@ -76,34 +87,17 @@ def keeper_ahead() -> Iterator[None]:
             _ahead.pop().stop()
 
 
-class LocalNode:
-    """Starts in the background; `address` waits for it. With `head`, it joins that node's cluster.
+def start_node(
+    *, gpus: int, workers: int, head: str | None = None, env: Mapping[str, str] | None = None
+) -> LocalNode:
+    """Starts a node in the background; its `address` waits for it. With `head`, it joins that cluster.
 
     Ray starts `workers` processes ahead of the actors that will take them over.
     """
-
-    def __init__(
-        self, *, gpus: int, workers: int, head: str | None = None, env: Mapping[str, str] | None = None
-    ) -> None:
-        wanted = _environment(env or {})
-        self._keeper = _ahead.pop() if _ahead and _ahead[-1].env == wanted else _Keeper(wanted)
-        self._keeper.tell(json.dumps({"gpus": gpus, "workers": workers, "head": head}))
-
-    @property
-    def pid(self) -> int:
-        return self._keeper.process.pid
-
-    @cached_property
-    def address(self) -> str:
-        answers, log = self._keeper.process.stdout, self._keeper.log
-        assert answers
-        if line := answers.readline():
-            return line.decode().strip()
-        log.seek(0)
-        raise ChildProcessError(log.read().decode(errors="replace").strip().rpartition("\n")[2])
-
-    def stop(self) -> None:
-        self._keeper.stop()
+    wanted = _environment(env or {})
+    node = _ahead.pop() if _ahead and _ahead[-1].env == wanted else LocalNode(wanted)
+    node.tell(json.dumps({"gpus": gpus, "workers": workers, "head": head}))
+    return node
 
 
 def _environment(more: Mapping[str, str]) -> dict[str, str]:
@@ -147,9 +141,9 @@ def _keep() -> None:
     answer = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     try:
-        from .private import start_node
+        from .private import quiet_node
 
-        node = start_node(**json.loads(options.get()))
+        node = quiet_node(**json.loads(options.get()))
         print(node.gcs_address, file=answer, flush=True)
         watcher.join()
     except Exception:

@@ -268,10 +268,8 @@ class ActorPool:
 
     def _held_by_others(self) -> list[ActorSlot]:
         """A slot that failed, for each untried GPU that another job holds."""
-        slots = [ActorSlot(node, self._host(node)) for node in (self._untried() - self._free()).elements()]
-        for slot in slots:
-            slot.failure = HELD
-        return slots
+        held = self._untried() - self._free()
+        return [ActorSlot(node, self._host(node), failure=HELD) for node in held.elements()]
 
     def _refusal(self, found: Sequence[Card], held: Sequence[ActorSlot]) -> str:
         gpus, free = self._gpus().total(), self._free().total()

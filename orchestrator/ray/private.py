@@ -48,7 +48,7 @@ def _with_idle_agent(start: Callable[..., Any], raylet: list[str], *arguments: A
     return start([*raylet, *flags], *arguments, **options)  # the last of a flag holds
 
 
-def start_node(gpus: int, workers: int, head: str | None) -> Node:
+def quiet_node(gpus: int, workers: int, head: str | None) -> Node:
     """`ray.init` and `ray start` run the dashboard process even with `include_dashboard=False`."""
     ensure_token_if_auth_enabled(create_token_if_missing=head is None)
     params = RayParams(

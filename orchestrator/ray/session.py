@@ -22,7 +22,7 @@ from ..driver.signals import uninterrupted
 from ..errors import NO_GPU_HINT
 from ..request import GpuRequest
 from . import head
-from .embedded import LocalNode
+from .embedded import start_node
 
 ANSWER_LIMIT_S = 5
 HOLD_S = 600.0
@@ -153,15 +153,11 @@ def _embedded(gpus: int | None, workers: int) -> Iterator[None]:
         _allow_for_read_only_home()
         # Ray hands each actor one of these names.
         env = {"CUDA_VISIBLE_DEVICES": ",".join(names)} if any("MIG-" in name for name in names) else None
-        node = LocalNode(gpus=gpus, workers=max(gpus, workers), env=env)
+        node = start_node(gpus=gpus, workers=max(gpus, workers), env=env)
         stack.callback(node.stop)
         import ray  # noqa: F401 (while the node starts)
 
-        try:
-            address = node.address
-        except ChildProcessError as error:
-            raise Unavailable(f"the embedded Ray node did not start: {error}") from None
-        stack.enter_context(_session(address, check=False))
+        stack.enter_context(_session(node.address, check=False))
         _is_embedded.set()
         stack.callback(_is_embedded.clear)
         yield

@@ -19,7 +19,7 @@ from tcsweep.kernels.errors import Unavailable
 from tcsweep.orchestrator import Unfinished, cancel, cards, cluster, resume, run
 from tcsweep.orchestrator.errors import CardWarning
 from tcsweep.orchestrator.ray import actors, pool, private
-from tcsweep.orchestrator.ray.embedded import LocalNode
+from tcsweep.orchestrator.ray.embedded import start_node
 from tcsweep.results import list_runs, load
 from tcsweep.results.store import DamagedFile, parts
 from tcsweep.results.store.manifest import Manifest
@@ -36,7 +36,7 @@ def node(description, head=None, visible=None):
     quick = {"period_ms": "1000", "initial_delay_ms": "1000", "failure_threshold": "4"}
     env = {f"RAY_health_check_{name}": value for name, value in quick.items()}
     env |= {NODE_VARIABLE: description, "CUDA_VISIBLE_DEVICES": visible or ",".join(map(str, range(gpus)))}
-    started = LocalNode(gpus=gpus, workers=gpus, head=head and head.address, env=env)
+    started = start_node(gpus=gpus, workers=gpus, head=head and head.address, env=env)
     try:
         assert started.address.startswith("127.0.0.1:")
         yield started
@@ -66,7 +66,7 @@ def wait_until(condition, limit_s=90):
 
 def actors_of(started):
     found = []
-    for process in psutil.Process(started.pid).children(recursive=True):
+    for process in psutil.Process(started.keeper.pid).children(recursive=True):
         with suppress(psutil.Error, IndexError):
             if process.cmdline()[0].startswith("ray::Actor"):
                 found.append(process)

@@ -56,7 +56,7 @@ def test_each_visible_slice_is_a_card(machine, monkeypatch, visible, cards):
 
 def test_the_embedded_node_offers_the_slices_by_name(machine, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
-    monkeypatch.setattr(session, "LocalNode", node := mock.Mock(side_effect=InterruptedError))
+    monkeypatch.setattr(session, "start_node", node := mock.Mock(side_effect=InterruptedError))
     with pytest.raises(InterruptedError), session.cluster("local"):
         pass
     node.assert_called_once_with(gpus=7, workers=7, env={"CUDA_VISIBLE_DEVICES": ",".join(SLICES)})
