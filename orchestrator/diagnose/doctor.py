@@ -18,6 +18,7 @@ from ...results.store import Store
 from ...results.store.locations import check_writable, folders
 from ..ray.session import cluster, resolve_address, try_a_task
 from . import machine_checks
+from .machine_checks import SetupError
 
 LIMIT_S = 90  # for one check
 REPORT_IT = "Report it with this output"
@@ -88,19 +89,15 @@ def _check(
     child.start()
     to_parent.close()
     try:
-        answer = (
-            answers.recv()
-            if answers.poll(LIMIT_S)
-            else machine_checks.SetupError(f"no answer in {LIMIT_S} s")
-        )
+        answer = answers.recv() if answers.poll(LIMIT_S) else SetupError(f"no answer in {LIMIT_S} s")
     except EOFError:
         child.join(1)
-        answer = machine_checks.SetupError(f"the check crashed, with exit code {child.exitcode}")
+        answer = SetupError(f"the check crashed, with exit code {child.exitcode}")
     finally:
         child.kill()
         child.join(5)
         answers.close()
-    if isinstance(answer, machine_checks.SetupError):
+    if isinstance(answer, SetupError):
         return Check(name, miss, redacted(answer.cause), redacted(answer.remedy or remedy)), None
     return Check(name, "ok", redacted(str(answer))), answer
 
@@ -110,12 +107,12 @@ def _answer(to_parent: Connection, ask: Callable[..., Any], arguments: tuple[Any
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     try:
         to_parent.send(ask(*arguments))
-    except machine_checks.SetupError as fault:
+    except SetupError as fault:
         to_parent.send(fault)
     except (TcsweepError, NoMeasurement) as error:
-        to_parent.send(machine_checks.SetupError(str(error)))
+        to_parent.send(SetupError(str(error)))
     except Exception as error:  # whatever is broken is the finding
-        to_parent.send(machine_checks.SetupError(f"{type(error).__name__}: {error}"))
+        to_parent.send(SetupError(f"{type(error).__name__}: {error}"))
 
 
 def redacted(text: str) -> str:
