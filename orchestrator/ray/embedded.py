@@ -21,8 +21,6 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 from queue import SimpleQueue
 
-from ...kernels.errors import Unavailable
-
 # Ray reads these when it is imported.
 _ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name: bind 127.0.0.1, on Linux too
@@ -58,8 +56,7 @@ class LocalNode:
         if line := self.keeper.stdout.readline():
             return line.decode().strip()
         self._log.seek(0)
-        cause = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
-        raise Unavailable(f"the embedded Ray node did not start: {cause}")
+        raise ChildProcessError(self._log.read().decode(errors="replace").strip().rpartition("\n")[2])
 
     def tell(self, line: str) -> None:
         assert self.keeper.stdin

@@ -157,7 +157,11 @@ def _embedded(gpus: int | None, workers: int) -> Iterator[None]:
         stack.callback(node.stop)
         import ray  # noqa: F401 (while the node starts)
 
-        stack.enter_context(_session(node.address, check=False))
+        try:
+            address = node.address
+        except ChildProcessError as error:
+            raise Unavailable(f"the embedded Ray node did not start: {error}") from None
+        stack.enter_context(_session(address, check=False))
         _is_embedded.set()
         stack.callback(_is_embedded.clear)
         yield
