@@ -54,18 +54,29 @@ class Manifest:
 
     @classmethod
     def read(cls, run_dir: Folder) -> Self:
-        """The manifest, with its spec as this version would write it."""
-        data = _data(run_dir)
-        check_version(data.get("schema_version"), run_dir)
+        data = current_data(run_dir)
         try:
-            data["spec"] = stored_spec(data.get("spec") or {}, data.get("schema_version", 1))
             return cls(**{key.name: data[key.name] for key in fields(cls) if key.name in data})
         except TypeError as error:
             raise _unreadable(run_dir, error) from error
 
     def write(self, run_dir: Folder, lock: FileWriter | None = None) -> None:
-        write = lock.put if lock else put
-        write(run_dir / MANIFEST_NAME, json.dumps(asdict(self), indent=2).encode(), f"{MANIFEST_NAME}.tmp")
+        write_data(run_dir, asdict(self), lock)
+
+
+def current_data(run_dir: Folder) -> dict[str, Any]:
+    """The manifest's JSON, with its spec as this version would write it."""
+    data = _data(run_dir)
+    check_version(data.get("schema_version"), run_dir)
+    try:
+        return data | {"spec": stored_spec(data.get("spec") or {}, data.get("schema_version", 1))}
+    except TypeError as error:
+        raise _unreadable(run_dir, error) from error
+
+
+def write_data(run_dir: Folder, data: dict[str, Any], lock: FileWriter | None) -> None:
+    write = lock.put if lock else put
+    write(run_dir / MANIFEST_NAME, json.dumps(data, indent=2).encode(), f"{MANIFEST_NAME}.tmp")
 
 
 def declared_version(run_dir: Folder) -> int | None:

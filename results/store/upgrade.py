@@ -4,14 +4,14 @@ Each part is replaced in one step under its own name. So whenever this is killed
 running it again does the rest.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING
 
 from .fs import Folder, io_errors, with_retries
 from .locations import Store, check_writable, locate, refuse_builtin, run_folders
 from .lock import Busy, WriteLock, sole_driver
-from .manifest import Manifest, declared_version, refuse_newer
+from .manifest import current_data, declared_version, refuse_newer, write_data
 from .part import Corrupt, Part, encode, intact_parts, parse, part_files, rows_of, valid_parts, warn_damaged
 from .schema import SCHEMA_VERSION, arrow_schema
 
@@ -50,7 +50,7 @@ def upgrade(store: Store = "runs") -> Upgrade:
                 for path in outdated:
                     _upgrade_part(path, lock, done)
                 if has_older_manifest:
-                    replace(Manifest.read(folder), schema_version=SCHEMA_VERSION).write(folder, lock)
+                    write_data(folder, current_data(folder) | {"schema_version": SCHEMA_VERSION}, lock)
             done.runs += 1
         except Busy:
             done.busy.append(folder.name)
