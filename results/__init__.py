@@ -1,6 +1,5 @@
 """The rows and the answers that they give. Nothing here needs Ray, CUDA or a GPU."""
 
-from .configs import best_config
 from .queries import query
 from .report import build_report
 from .store.runs import list_runs, load
@@ -8,6 +7,7 @@ from .store.upgrade import upgrade
 from .verdicts.compare import Thresholds, compare
 from .verdicts.fleet import fleet
 from .verdicts.reproduce import judge_run
+from .winner_configs import best_config
 
 __all__ = [
     "Thresholds",

@@ -1,4 +1,4 @@
-"""Ranks rows, by filling in sql/scored.sql and sql/best.sql with what the workloads and manifests say."""
+"""Ranks rows, by filling in ranking_keys.sql and ranking.sql with what the workloads and manifests say."""
 
 import threading
 from collections import Counter, defaultdict
@@ -49,7 +49,7 @@ def score(connection: Connection, runs: Sequence[StoredRun], where: str | None =
 
     whens = {f"WHEN workload = {literal(name)}": workload for name, workload in WORKLOADS.items()}
     views = sql.load(
-        "scored",
+        "ranking_keys",
         chosen=where or "true",
         with_speed=sql.load("speed", rows="_rated", loop_rates=one_of(LOOP_RATES)),
         rate_columns=" ".join(f"{when} THEN {literal(one.rate)}" for when, one in whens.items()),
@@ -63,7 +63,7 @@ def score(connection: Connection, runs: Sequence[StoredRun], where: str | None =
 def rank(connection: Connection, runs: Sequence[StoredRun]) -> None:
     """Works out the points' medians, and defines `_ranked`, `_winners`, `best` and `saturation`."""
     views = sql.load(
-        "best",
+        "ranking",
         has_versions=len(runs) > 1,
         score=_SCORE,
         place=PLACE,
@@ -76,8 +76,10 @@ def rank(connection: Connection, runs: Sequence[StoredRun]) -> None:
         f"if(workload IN {one_of(workloads_filling(name))}, {filled(name)}, {name}) AS {name}"
         for name in PLAIN_PROBLEM
     ]
-    others = sorted(set(AXIS_COLUMNS) - sql.names_in("views"))
-    connection.execute(sql.load("views", filled=older_rows, other_axes=others, saturated=SATURATED))
+    others = sorted(set(AXIS_COLUMNS) - sql.names_in("best_and_saturation_views"))
+    connection.execute(
+        sql.load("best_and_saturation_views", filled=older_rows, other_axes=others, saturated=SATURATED)
+    )
 
 
 def speed_of(row: Mapping[str, Any]) -> float:

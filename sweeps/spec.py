@@ -31,7 +31,7 @@ from .kernel import KernelSection, axis_checks
 from .parsing.errors import SpecError
 from .parsing.fields import ENTRIES, PAIRS, Section, as_list, decimal, read_as, whole
 from .parsing.load import SpecFile
-from .parsing.thousands import resolve_commas
+from .parsing.number_commas import resolve_commas
 from .parsing.values import compact, text_of
 from .search import Problems, Search
 

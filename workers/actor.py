@@ -27,8 +27,8 @@ from ..kernels.row import Flag, Microseconds, Row, Status
 from ..kernels.workloads import WORKLOADS, Workload
 from ..results.store.schema import checked, point_columns
 from .device import Card, Device, DeviceFault, Resting
+from .edited_code import has_edited_code
 from .python.compiling import is_compiling
-from .staleness import has_edited_code
 
 DeviceFactory = Callable[[], Device]
 

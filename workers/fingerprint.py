@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..kernels.toolchain.compiler import KERNELS_DIR, digest
 
-_ONLY_WORDS = {"advice.py", "remedies.py"}
+_ONLY_WORDS = {"advice.py", "refusal_advice.py"}
 _WRITES_PTX = "instructions"  # the folder in which no text in quotes is prose
 # Text in quotes is matched whole, so that a comment's sign inside it is left alone.
 _TRIPLE = r'"""(?s:.*?)"""'

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ..axes import Shape
 from ..hardware import DTYPES, NARROW, Bytes, Gpu, constant
-from . import descriptors, ptx
+from . import ptx, tcgen05_descriptors
 from .base import Instruction, TensorOpcode, Words, swizzled
 
 LANES = 128
@@ -64,7 +64,7 @@ class Tcgen05(Instruction):
         """Reads its descriptor. The operands are A, B, D, the metadata, the descriptor and any scales."""
         unit = opcode.partition(".")[0]
         is_scaled = "tmem[" in operands.partition("idesc[")[2]
-        found = None if descriptor is None else descriptors.decode(unit, descriptor, is_scaled)
+        found = None if descriptor is None else tcgen05_descriptors.decode(unit, descriptor, is_scaled)
         if not found:
             fastest = {"UTCHMMA": "f16", "UTCQMMA": "e4m3", "UTCIMMA": "s8", "UTCOMMA": "e2m1"}[unit]
             return TensorOpcode(fastest=(fastest, 2))
@@ -89,7 +89,7 @@ class Tcgen05(Instruction):
 
     @property
     def descriptor(self) -> int:
-        return descriptors.encode(_UNITS.get(self.kind, "UTCOMMA"), self.described("shared"))
+        return tcgen05_descriptors.encode(_UNITS.get(self.kind, "UTCOMMA"), self.described("shared"))
 
     @property
     def registers(self) -> ptx.Registers:
@@ -160,7 +160,7 @@ class Tcgen05(Instruction):
         }
         return "tensor_memory_microbench<Op>", [
             *ptx.constants(sizes),
-            f"static constexpr u64 TILE = {descriptors.TILE:#x};",
+            f"static constexpr u64 TILE = {tcgen05_descriptors.TILE:#x};",
             f"using Element = {'unsigned short' if self.accumulate_type == 'f16' else 'u32'};",
             self.issue(operands),
         ]

@@ -8,12 +8,12 @@ import typer
 
 from ... import results
 from ...kernels.errors import BadInput, Exit, Unavailable
-from ...results.configs import best_configs
 from ...results.descriptions import by_status, counted, tally
 from ...results.queries import query_table
 from ...results.store.fs import put
 from ...results.store.schema import SCHEMA_VERSION
 from ...results.verdicts.fleet import THRESHOLD
+from ...results.winner_configs import best_configs
 from .options import DEFAULT_STORE, RUN_HELP, Format, FormatOption, RunArgument, StoreOption
 from .output import plain_warnings, print_frame, print_summary, print_table, reads_store
 

@@ -43,7 +43,7 @@ def _carry_out(folder: Path) -> Run:
 
 def _leave_rays_folder(store: Folder) -> None:
     """A job starts in SESSION/runtime_resources/working_dir_files/PACKAGE, which Ray deletes."""
-    from ..ray.private import drop_job_environment
+    from ..ray.private_api import drop_job_environment
 
     session = Path.cwd().parents[2]
     if isinstance(store, Path) and store.resolve().is_relative_to(session):

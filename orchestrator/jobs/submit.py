@@ -100,7 +100,7 @@ def _store_on_head(store: Store) -> str:
 def _write_code(folder: Path, device: DeviceFactory) -> None:
     workloads = {name: one for name, one in WORKLOADS.items() if not one.is_builtin}
     if workloads or device is not open_card:
-        from ..ray.private import pack
+        from ..ray.private_api import pack
 
         (folder / CODE_NAME).write_bytes(pack((device, workloads)))
 

@@ -20,7 +20,7 @@ from ...kernels.point import Point
 from ...kernels.workloads import DEFAULT
 from ...workers.actor import Actor, Batch, Cause, DeviceFactory, Failure, diagnose
 from ...workers.device import Card
-from . import head, private
+from . import head, private_api
 
 OPEN_LIMIT_S = 120.0  # importing CuPy from a cold network file system
 REOPEN_LIMIT_S = 10.0  # after which a new actor takes the place of an earlier run's
@@ -62,7 +62,7 @@ class ActorSlot:
     def open(self, factory: DeviceFactory, timeout_s: float, folder: Path | None) -> None:
         """Wakes a resting actor that holds the same device, or else starts a new one."""
         self._factory, self._timeout_s, self._folder = factory, timeout_s, folder
-        self.is_reused = self._is_resting and self._packed_factory == private.pack(factory)
+        self.is_reused = self._is_resting and self._packed_factory == private_api.pack(factory)
         self._is_resting = False
         if self.is_reused:
             self._follow_folder()
@@ -133,7 +133,7 @@ class ActorSlot:
                 "scheduling_strategy": PlacementGroupSchedulingStrategy(self.reservation),
             }
         self.actor = _RemoteActor.options(**options).remote()
-        self._packed_factory = private.pack(self._factory)
+        self._packed_factory = private_api.pack(self._factory)
 
 
 def _failure_of(error: RayError) -> Failure:
@@ -202,7 +202,7 @@ class IdleActors:
         while True:
             time.sleep(_IDLE_POLL_S)
             with self._lock:  # which keeps the session open
-                if self.gpus_by_node() and head.is_connected() and private.is_a_gpu_awaited(_IDLE_POLL_S):
+                if self.gpus_by_node() and head.is_connected() and private_api.is_a_gpu_awaited(_IDLE_POLL_S):
                     self.release_gpus()
                 self.release(lambda slot: self.expiries[slot] <= time.monotonic())
                 if not self.expiries:

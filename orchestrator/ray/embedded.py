@@ -138,7 +138,7 @@ def _keep() -> None:
     answer = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     try:
-        from .private import quiet_node
+        from .private_api import quiet_node
 
         node = quiet_node(**json.loads(options.get()))
         print(node.gcs_address, file=answer, flush=True)

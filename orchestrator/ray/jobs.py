@@ -12,7 +12,7 @@ from typing import Any
 from ray.exceptions import AuthenticationError
 
 from ...kernels.errors import Unavailable
-from . import private
+from . import private_api
 from .session import split_credentials
 
 _PREFIX = "tcsweep-"
@@ -74,7 +74,7 @@ def _connect(address: str) -> Any:
     if not find_spec("aiohttp"):
         raise Unavailable('reaching a job server needs the extra `cluster`: pip install "tcsweep[cluster]"')
     with _server_errors(address):
-        return private.job_client(*split_credentials(address), _ANSWER_LIMIT_S)
+        return private_api.job_client(*split_credentials(address), _ANSWER_LIMIT_S)
 
 
 @contextmanager

@@ -22,7 +22,7 @@ from ...workers.actor import Cause, DeviceFactory, Failure, open_predictor, open
 from ...workers.device import Card
 from ..errors import HELD, NO_GPU_HINT, NODE_LOST, inventory, warn
 from ..request import GpuRequest
-from . import head, private, reservations, session
+from . import head, private_api, reservations, session
 from .actors import SILENT, TOO_SLOW, ActorSlot, idle_actors, rest
 
 RESERVE_LIMIT_S = 8.0  # Ray takes a few seconds to free the GPUs of a job that has just ended
@@ -263,7 +263,7 @@ class ActorPool:
 
     def _free(self) -> Counter[str]:
         """Of the untried GPUs, those that no other job holds."""
-        unheld = Counter(private.free_gpus()) + idle_actors.gpus_by_node()
+        unheld = Counter(private_api.free_gpus()) + idle_actors.gpus_by_node()
         return self._untried() & (unheld - _count_by_node(self._passed))
 
     def _held_by_others(self) -> list[ActorSlot]:

@@ -179,15 +179,15 @@ def _session(address: str, *, check: bool) -> Iterator[None]:
     """Joins and leaves uninterrupted, since Ray would else crash the process at its exit."""
     import ray
 
-    from . import private
+    from . import private_api
 
     try:
         _join(address, check=check)
-        with private.no_death_notices():
+        with private_api.no_death_notices():
             yield
     finally:
         if head.lost.is_set():
-            private.never_start_by_itself()  # a thread is still inside a call
+            private_api.never_start_by_itself()  # a thread is still inside a call
         with uninterrupted():
             ray.shutdown()
 
@@ -196,14 +196,14 @@ def _join(address: str, *, check: bool) -> None:
     import ray
     from ray.exceptions import AuthenticationError, RayError
 
-    from . import private
+    from . import private_api
 
     try:
-        with private.plain_init():
+        with private_api.plain_init():
             if check:
-                address = private.auto_address() if address == "auto" else address
+                address = private_api.auto_address() if address == "auto" else address
                 _greet(address)
-                private.require_own_node(address, ANSWER_LIMIT_S)
+                private_api.require_own_node(address, ANSWER_LIMIT_S)
             with uninterrupted():  # which also takes SIGTERM back from Ray's core
                 ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except AuthenticationError as error:

@@ -132,7 +132,7 @@ class Report:
 
 
 def _overview(connection: Connection) -> dict[str, Any]:
-    """The GPUs, the runs and the points that went wrong, for page.html.j2, from sql/report.sql."""
+    """The GPUs, the runs and the points that went wrong, for page.html.j2, from sql/report_rows.sql."""
     sizes, gpus = fetch(connection, _COUNTS), fetch(connection, _GPUS)
     counts = _by_status(sizes)
     failure_count = counts.get("rejected", 0) + counts.get("failed", 0)

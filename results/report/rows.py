@@ -1,4 +1,4 @@
-"""The rows that a report is made of, which sql/report.sql chooses, and the ways to group them."""
+"""The rows that a report is made of, which sql/report_rows.sql chooses, and the ways to group them."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -46,10 +46,10 @@ class RowSample(NamedTuple):
 
 
 def choose(connection: Connection, where: str | None) -> dict[str, RowSample]:
-    """Runs sql/report.sql. Returns the `best` row of each mark, measured `dots`, and the `searched` rows."""
+    """Runs report_rows.sql. Returns the `best` row of each mark, measured `dots`, and the `searched` rows."""
     baselines = {name: one.baseline[0] for name, one in WORKLOADS.items() if one.baseline}
     choosing = sql.load(
-        "report",
+        "report_rows",
         columns=COLUMNS,
         kind=KIND,
         setup=[name for name in SETUP_COLUMNS if name != "params"],

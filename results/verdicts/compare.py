@@ -97,7 +97,7 @@ class PairFiles:
             ordered = f"FROM ({chosen}) ORDER BY sort_key, is_pooled, row_id_a, row_id_b"
             count = own.write(connection, ordered, "ordered.parquet")
             for first in range(0, count, JOINED_PAIRS):
-                lines = sql.load("pairs", first=first, last=first + JOINED_PAIRS - 1, **fragments)
+                lines = sql.load("pair_listing", first=first, last=first + JOINED_PAIRS - 1, **fragments)
                 yield from connection.sql(lines).to_arrow_reader(BATCH_PAIRS)
 
 
@@ -105,7 +105,7 @@ class PairFiles:
 class Comparison(Verdict):
     runs_a: list[str]
     runs_b: list[str]
-    totals: dict[str, int]  # how many pairs are of each kind in sql/totals.sql
+    totals: dict[str, int]  # how many pairs are of each kind in sql/verdict_counts.sql
     shifts: list[str]  # the losses that many pairs share, in words
     environment: dict[str, tuple[list[Any], list[Any]]]  # what differs, with A's values and B's
     pending: int  # rows that B asked for and does not hold
@@ -191,7 +191,7 @@ def compare(
             scratch.write(connection, "FROM judged_pairs", f"pairs-{number}.parquet")
         files, shifts = _with_shifts(scratch, connection, limits)
         verdicts = [f"count(*) FILTER (verdict = '{verdict}') AS {verdict}" for verdict in VERDICTS]
-        [totals] = fetch(connection, sql.load("totals", verdicts=verdicts, pairs=files.source))
+        [totals] = fetch(connection, sql.load("verdict_counts", verdicts=verdicts, pairs=files.source))
         is_shared = totals["measured"] or fetch(connection, _SHARED_POINT)
         unconfirmed = len(fetch(connection, "SELECT DISTINCT gpu_name, point FROM won WHERE unconfirmed"))
 
@@ -216,7 +216,7 @@ def compare(
 def _with_shifts(scratch: Scratch, connection: Connection, limits: Thresholds) -> tuple[PairFiles, list[str]]:
     """Fails the pairs that share a loss, and words each such finding."""
     files = PairFiles(scratch, "pairs-*.parquet")
-    shifts = sql.load("shifts", pairs=files.source, time=float(limits.time), min_pairs=MIN_SHIFT_PAIRS)
+    shifts = sql.load("shared_shifts", pairs=files.source, time=float(limits.time), min_pairs=MIN_SHIFT_PAIRS)
     if not connection.execute(shifts).execute("FROM shifts LIMIT 1").fetchall():
         return files, []
     scratch.write(connection, "FROM shifted", "shifted.parquet")

@@ -26,7 +26,7 @@ def copy_rows(
     """Copies the rows that real GPUs wrote, with each side's further `columns`, and counts them."""
 
     def copy(side: str, connection: Connection) -> int:
-        measures = sql.load("measures", columns=list(dict.fromkeys([*_FACTS, *columns[side]])))
+        measures = sql.load("verdict_inputs", columns=list(dict.fromkeys([*_FACTS, *columns[side]])))
         count = scratch.write(connection, measures, f"{side}.parquet")
         has_predictions = not count and bool(connection.sql("FROM results LIMIT 1").fetchall())
         if has_predictions or (not count and side == "a"):

@@ -15,8 +15,8 @@ from ..cases.case import LABEL, Case, dimension_axes
 from ..parsing.conditions import Condition
 from ..parsing.errors import SpecError
 from ..parsing.values import MAX_POINTS, TOO_MANY, Axes
+from .case_subgrids import Subgrid, split_by_cases
 from .product import Factor, Product
-from .subgrids import Subgrid, split_by_cases
 
 
 class Grid:

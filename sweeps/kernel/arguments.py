@@ -12,7 +12,7 @@ from ...kernels.workloads.base import FILL
 from ...kernels.workloads.custom.arguments import ARGUMENT_TYPE
 from ..parsing.errors import SpecError
 from ..parsing.fields import Section, as_list, decimal, read_as
-from ..parsing.thousands import resolve_commas
+from ..parsing.number_commas import resolve_commas
 from ..parsing.values import IDENTIFIER, text_of
 
 SWIZZLE = Choice(

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ...kernels.axes import Axis, Integer, Value
 from .errors import Keys, SpecError, unknown
-from .thousands import resolve_commas
+from .number_commas import resolve_commas
 
 Axes = Mapping[str, Sequence[Any]]  # the values of each axis
 

@@ -15,7 +15,7 @@ import yaml
 
 from ...kernels.errors import BadInput
 from .errors import Keys
-from .thousands import resolve_commas
+from .number_commas import resolve_commas
 
 MAX_DEPTH = 16
 MAX_SIZE = 100_000  # nodes once aliases are written out; a long scalar counts as several

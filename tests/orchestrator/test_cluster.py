@@ -18,7 +18,7 @@ from stand_in import NODE_VARIABLE, StandIn, card_of, sweep_of, watts_of
 from tcsweep.kernels.errors import Unavailable
 from tcsweep.orchestrator import Unfinished, cancel, cards, cluster, resume, run
 from tcsweep.orchestrator.errors import CardWarning
-from tcsweep.orchestrator.ray import actors, pool, private
+from tcsweep.orchestrator.ray import actors, pool, private_api
 from tcsweep.orchestrator.ray.embedded import start_node
 from tcsweep.results import list_runs, load
 from tcsweep.results.store import DamagedFile, parts
@@ -376,10 +376,10 @@ def test_resume_finishes_after_a_full_disk_and_a_damaged_part(head, tmp_path, mo
 
 
 def test_a_driver_outside_the_cluster_is_told_so(head, monkeypatch):
-    private.require_own_node(head.address, limit_s=5)
+    private_api.require_own_node(head.address, limit_s=5)
     monkeypatch.setattr("ray._private.services.find_node_ids", set)
     with pytest.raises(ConnectionError, match="not one of its nodes"):
-        private.require_own_node(head.address, limit_s=1)
+        private_api.require_own_node(head.address, limit_s=1)
 
 
 def test_a_session_that_the_caller_opened_stays_open(head):

@@ -8,10 +8,10 @@ from measuring import predictor, row
 from tcsweep.kernels.errors import BadInput, Failed, Rejected
 from tcsweep.kernels.python import loader
 from tcsweep.kernels.workloads.custom.arguments import Argument
-from tcsweep.kernels.workloads.custom.labels import check_labels
+from tcsweep.kernels.workloads.custom.type_checks import check_labels
 from tcsweep.sweeps import Sweep
+from tcsweep.workers.edited_code import require_unchanged
 from tcsweep.workers.python import global_state
-from tcsweep.workers.staleness import require_unchanged
 
 WMMA = Path(__file__).parents[1] / "cases/kernels/wrong-type-label/spec.yaml"
 

@@ -5,7 +5,7 @@ import pytest
 from tcsweep.kernels.errors import Failed
 from tcsweep.kernels.user_kernel import Code
 from tcsweep.kernels.workloads.custom.arguments import Argument
-from tcsweep.workers.runners.custom.untimed import Reference
+from tcsweep.workers.runners.custom.setup_reference_check import Reference
 
 Y, Z = (Argument(name, "f32", size=2, shape=(2,), output=True) for name in "yz")
 

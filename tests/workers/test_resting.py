@@ -20,7 +20,7 @@ Y = {"name": "y", "type": "f32", "size": 1, "output": True}
 def as_a_new_process(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
     monkeypatch.setattr(loader, "_entered", set())
-    monkeypatch.setattr("tcsweep.workers.staleness._LOADED_AT", float("inf"))
+    monkeypatch.setattr("tcsweep.workers.edited_code._LOADED_AT", float("inf"))
     # Only torch is put back: compiled modules, such as CuPy's, break when they are imported a second time.
     monkeypatch.delitem(sys.modules, "torch", raising=False)
 
@@ -77,8 +77,10 @@ def test_a_timed_function_or_torch_takes_a_new_process():
 
 def test_an_edit_to_one_of_our_headers_takes_a_new_process(tmp_path, monkeypatch):
     (tmp_path / "a.cuh").touch()
-    monkeypatch.setattr("tcsweep.workers.staleness.KERNELS_DIR", tmp_path)
-    monkeypatch.setattr("tcsweep.workers.staleness._LOADED_AT", (tmp_path / "a.cuh").stat().st_ctime - 0.001)
+    monkeypatch.setattr("tcsweep.workers.edited_code.KERNELS_DIR", tmp_path)
+    monkeypatch.setattr(
+        "tcsweep.workers.edited_code._LOADED_AT", (tmp_path / "a.cuh").stat().st_ctime - 0.001
+    )
     assert opened(StandIn()).reopen(60.0) is None
 
 

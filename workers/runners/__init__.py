@@ -7,11 +7,11 @@ from ...kernels.row import Row
 from ..cuda.run_context import RunContext
 from ..measure import Harness
 from .custom import custom_job
-from .external import ExternalJob
 from .gemm import gemm_job
 from .harness import EventHarness
 from .job import Job
 from .loops import ldmatrix, microbench
+from .outside_workloads import ExternalJob
 
 RUNNERS: dict[str, Callable[[RunContext, Analysis, Row], Job | Harness]] = {
     "microbench": microbench,

@@ -18,7 +18,7 @@ from ...toolchain.host_function import HostFunction
 from ...toolchain.user_source import UserSource, without_comments
 from ...user_kernel import UserKernel
 from .arguments import Argument, Numbers, TensorMap
-from .labels import check_labels
+from .type_checks import check_labels
 
 CACHE_MODES = ("cold", "warm")
 MAX_CLUSTER = 16

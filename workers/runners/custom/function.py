@@ -22,11 +22,11 @@ from ....kernels.workloads.custom.arguments import Argument
 from ...cuda import graphs
 from ...cuda.graphs import KernelLaunch
 from ...cuda.run_context import RunContext
+from ...edited_code import require_unchanged
 from ...python import global_state, triton_kernels
 from ...python.setup_result import TYPE_NAMES, Layout, dtype_name, is_array, leaves
-from ...staleness import require_unchanged
 from ..job import Buffers
-from .captured import CapturedJob
+from .captured_calls import CapturedJob
 from .inputs import UserInputs
 
 

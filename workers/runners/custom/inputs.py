@@ -20,7 +20,7 @@ from ...cuda.run_context import RunContext
 from ...python.setup_result import FROM_SETUP, Layout, buffers_under
 from ...timing.events import COOLDOWN
 from ..job import Buffers, BufferSpec, InputSet, answers_of, output_array
-from .untimed import Check, Reference, Setup, UntimedFunction
+from .setup_reference_check import Check, Reference, Setup, UntimedFunction
 
 DRAWN_ON_GPU = ("f16", "bf16", "tf32", "f32")  # which every GPU can round to, far quicker than the host
 

@@ -1,4 +1,4 @@
-"""A GEMM's operands and their products: random ones, and ones that it must get exactly right (exact.py)."""
+"""A GEMM's operands and their products: random ones, and ones that it must get exactly right."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial

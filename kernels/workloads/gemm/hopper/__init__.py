@@ -14,7 +14,7 @@ from ..tiling import GemmPlan, tiles_of
 from .choice import Tuning, choose
 from .config import FEW_ROWS, REGISTERS, Config, Schedule, Split, b_blocks, usual_prefetch, usual_slots
 from .cost_model import expected_us
-from .remedies import TuningError
+from .refusal_advice import TuningError
 
 _MAX_LEAD = 4  # steps
 _MANY_ROWS = 1024  # of a product, above which one wave's A is no longer in the L2 at the next

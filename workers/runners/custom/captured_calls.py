@@ -17,7 +17,7 @@ from ....kernels.errors import Failed, Infeasible, NoMeasurement, Rejected, Unav
 from ....kernels.python import loader
 from ....kernels.toolchain import Kernel
 from ....kernels.toolchain.compiler import SMALL_DATA_BYTES
-from ....kernels.workloads.custom.labels import check_labels
+from ....kernels.workloads.custom.type_checks import check_labels
 from ...cuda import graphs
 from ...cuda.context import is_usable, runtime
 from ...cuda.graphs import Graph, KernelLaunch

@@ -1,3 +1,4 @@
+-- Finds a change that many pairs share, and makes it one finding.
 CREATE VIEW pairs AS FROM $pairs;
 
 -- A shift is a loss of over the time threshold, whatever its cause, that most pairs of a group share.
