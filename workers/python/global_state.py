@@ -24,7 +24,7 @@ _FUNCTIONS = {
     "get_default_device": "set_default_device",
     "is_grad_enabled": "set_grad_enabled",
     "is_autocast_enabled": "set_autocast_enabled",
-    "are_deterministic_algorithms_enabled": "use_deterministic_algorithms",
+    "get_deterministic_debug_mode": "set_deterministic_debug_mode",
     **{f"backends.cuda.preferred_{kind}_library": "" for kind in ("blas", "linalg")},  # each does both
     **{
         f"backends.cuda.{kind}_sdp_enabled": f"backends.cuda.enable_{kind}_sdp"
