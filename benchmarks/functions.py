@@ -26,7 +26,7 @@ from gemm import LAYERS
 from tcsweep.kernels.workloads import WORKLOADS
 from tcsweep.sweeps import Sweep
 from tcsweep.workers.cuda_device import CudaDevice
-from tcsweep.workers.python.precompile_process import nothing
+from tcsweep.workers.python.dry_run import nothing
 
 EXAMPLE = Path(__file__).parents[1] / "examples/triton"
 SWEEP = Sweep.load(EXAMPLE / "spec.yaml")
@@ -85,7 +85,7 @@ def linear() -> None:
 
 def start_triton() -> None:
     """Its first launch builds the driver's bindings, whatever the kernel."""
-    nothing[(1,)](torch.zeros(1, device="cuda"))
+    triton.jit(nothing)[(1,)](torch.zeros(1, device="cuda"))
 
 
 def by_tcsweep() -> tuple[float, list[int]]:

@@ -42,7 +42,7 @@ def score(connection: Connection, runs: Sequence[StoredRun], where: str | None =
     first_runs: dict[str, str] = {}  # of each version of a custom kernel
     values = []
     for number, run in enumerate(runs):
-        version = run.kernel and first_runs.setdefault(repr(run.spec["kernel"]), run.id)
+        version = run.kernel and first_runs.setdefault(repr({**run.spec["kernel"], "problem": None}), run.id)
         values.append(one_of([run.run_id or run.id, number, names.get(run.kernel), version]))
     connection.execute("CREATE TABLE _runs (run_id TEXT, run_number INT, kernel TEXT, kernel_version TEXT)")
     connection.execute(f"INSERT INTO _runs VALUES {', '.join(values)}")

@@ -2,26 +2,28 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from math import inf
 from typing import Any
 
 from ..kernels.axes import Settings, suggest
 from ..kernels.errors import BadInput, Exit, TcsweepError
 from ..sweeps import Sweep
-from ..sweeps.cases.case import DIMENSIONS, dimension_axes, with_dimensions
+from ..sweeps.cases.case import dimension_axes, with_dimensions
 from ..sweeps.search.problems import spelled
 from .best import PLACE
 from .db import fetch
 from .queries import ask
-from .store import Store, StoredRun, select
+from .store.locations import Store
+from .store.runs import StoredRun, newest
 from .store.schema import TUNING_COLUMNS, Record
 
 _CONSTANTS = {"true": True, "false": False, "None": None}
-_WINNERS = f"""SELECT gpu_name, point_id, problem_id, config, params, verified, {", ".join(TUNING_COLUMNS)}
-    FROM _winners WHERE status = 'ok' ORDER BY {PLACE}"""
-_COUNTS = (
-    "SELECT run_id, count(*), count(*) FILTER (status IN ('rejected', 'failed')) FROM results GROUP BY 1"
-)
+_WINNERS = f"""SELECT gpu_name, coalesce(problem_id, point_id) AS id, coalesce(config, '{{}}') AS config, params,
+    verified, {", ".join(TUNING_COLUMNS)}, row_number() OVER (ORDER BY {PLACE}) AS place
+    FROM _winners WHERE status = 'ok'"""
+_COUNTS = "SELECT count(*) AS rows, count(*) FILTER (status IN ('rejected', 'failed')) AS faults FROM results"
+_UNVERIFIED = "no answer was checked; see `reference` and `check` in the manual", Exit.UNJUDGED
 
 
 class NoWinner(TcsweepError, LookupError):
@@ -34,7 +36,8 @@ class NoWinner(TcsweepError, LookupError):
 class _Problem:
     axes: dict[str, Any]  # with `gpu_name` and `gpu_model`
     lack: tuple[str, Exit] | None  # why it has no winner
-    config: dict[str, Any] | None = None
+    config: dict[str, Any] = field(default_factory=dict)
+    place: float = inf  # of its winner, among all
 
 
 def best_configs(run: str, store: Store, keys: Sequence[str], gpu_model: str | None = None) -> dict[str, Any]:
@@ -68,13 +71,12 @@ def best_config(run: str = "latest", store: Store = "runs", **problem: Any) -> d
             raise BadInput(f"{name} is not a number in every problem; give one of its values as text")
     nearest = min(problems, key=distance)
     _require_winners([nearest], list(problem))
-    assert nearest.config is not None
     return nearest.config
 
 
 def _problems(run: str, store: Store, keys: Sequence[str], fixed: Settings, remedy: str) -> list[_Problem]:
     """The run's problems that have the `fixed` values. The keys must tell them apart."""
-    problems = _read(select(store, run))
+    problems = _read(newest(store, run))
     names = list(dict.fromkeys(name for one in problems for name in one.axes))
     for key in keys:
         if key not in names:
@@ -103,61 +105,56 @@ def _require_winners(problems: Sequence[_Problem], keys: Sequence[str]) -> None:
 
 
 def _read(runs: Sequence[StoredRun]) -> list[_Problem]:
-    if len({run.subject for run in runs}) > 1:
+    run, *others = runs
+    if others:
         raise BadInput(f"these are runs of several sweeps: {', '.join(run.id for run in runs)}; name one")
-    if not all(run.spec and not run.is_prediction for run in runs):
-        raise BadInput("winners need a measured run with its manifest, and not a prediction")
-    rows, counts = ask(
-        runs, lambda connection: (fetch(connection, _WINNERS), connection.sql(_COUNTS).fetchall())
+    if run.is_prediction or not run.spec:
+        raise BadInput(f"the run {run.id} has no winners: it is a prediction, or has lost its manifest")
+    rows, [counts] = ask(runs, lambda connection: (fetch(connection, _WINNERS), fetch(connection, _COUNTS)))
+    if counts["rows"] < (run.expected_rows or 1):
+        raise NoWinner(f"the run {run.id} is not finished, so a faster point may follow; resume it")
+    no_row = (
+        "none of its points is ok; see the column `reason`",
+        Exit.of(failed=counts["faults"], unjudged=True),
     )
-    newest = runs[-1]
-    if sum(count for run, count, _ in counts if run == newest.run_id) < (newest.expected_rows or 1):
-        raise NoWinner(f"the run {newest.id} is not finished, so a faster point may follow; resume it")
-    code = Exit.FAILED if any(faults for *_, faults in counts) else Exit.UNJUDGED
 
-    problems: dict[str, _Problem] = {}
-    winners: list[tuple[int, _Problem, Settings]] = []
-    for run in runs:
-        sweep = Sweep.from_data(run.spec)
-        workload = sweep.expansion.workload
-        stated = {*workload.problem_axes(run.spec), *workload.conditions}
-        stated |= set(DIMENSIONS) if dimension_axes(workload) else set()
-        planned = [] if sweep.kernel else [axis.name for axis in workload.axes if axis.name in TUNING_COLUMNS]
-        models = {card["gpu_name"]: card["gpu_model"] for card in run.cards}
-        for asked, places in _points(sweep, rows):
-            axes = with_dimensions(asked) if dimension_axes(workload) else asked
-            for name, model in models.items():
-                own = {key: value for key, value in axes.items() if key in stated}
-                own |= {"gpu_model": model, "gpu_name": name}
-                lack = "none of its points is ok; see the column `reason`", code
-                problem = problems.setdefault(repr(sorted(own.items())), _Problem(own, lack))
-                for at in places:
-                    if rows[at]["gpu_name"] == name:
-                        tuning = {key: rows[at][key] for key in planned if rows[at][key] is not None}
-                        tuning |= {key: value for key, value in axes.items() if key not in stated}
-                        winners.append((at, problem, tuning))
-    for at, problem, tuning in sorted(winners, key=lambda winner: -winner[0]):  # the best comes last
-        tuning = {**tuning, **json.loads(rows[at]["config"] or "{}")}
-        problem.config = {name: _CONSTANTS.get(value, value) for name, value in tuning.items()}
-        unverified = "no answer was checked; give the kernel a `reference` or a `check`", Exit.UNJUDGED
-        problem.lack = None if rows[at]["verified"] else unverified
+    sweep = Sweep.from_data(run.spec)
+    workload = sweep.expansion.workload
+    dimensions = [axis.name for axis in dimension_axes(workload)]
+    stated = {*workload.problem_axes(run.spec), *workload.conditions, *dimensions}
+    planned = [] if sweep.kernel else [axis.name for axis in workload.axes if axis.name in TUNING_COLUMNS]
+    models = {card["gpu_name"]: card["gpu_model"] for card in run.cards}
+    problems: dict[frozenset[Any], _Problem] = {}
+    for asked, winners in _points(sweep, rows):
+        axes = with_dimensions(asked) if dimensions else asked
+        for name, model in models.items():
+            own = {key: axes[key] for key in axes if key in stated} | {"gpu_model": model, "gpu_name": name}
+            problem = problems.setdefault(frozenset(own.items()), _Problem(own, no_row))
+            for row in winners:
+                if row["gpu_name"] == name and row["place"] < problem.place:
+                    tuning = {key: row[key] for key in planned if row[key] is not None}
+                    tuning |= {key: axes[key] for key in axes if key not in stated} | json.loads(
+                        row["config"]
+                    )
+                    problem.config = {key: _CONSTANTS.get(value, value) for key, value in tuning.items()}
+                    problem.place, problem.lack = row["place"], None if row["verified"] else _UNVERIFIED
     return list(problems.values())
 
 
-def _points(sweep: Sweep, winners: Sequence[Record]) -> Iterator[tuple[Settings, list[int]]]:
+def _points(sweep: Sweep, winners: Sequence[Record]) -> Iterator[tuple[Settings, list[Record]]]:
     """The axes of each point or search problem as the spec gives them, and which of the winners are its."""
-    places: dict[str, list[int]] = {}
-    for at, row in enumerate(winners):
-        places.setdefault(row["problem_id"] or row["point_id"], []).append(at)
+    by_id: dict[str, list[Record]] = {}
+    for row in winners:
+        by_id.setdefault(row["id"], []).append(row)
     if sweep.problems:
         for key, problem in sweep.problems.by_id.items():
-            yield problem.axes, places.get(key, [])
+            yield problem.axes, by_id.get(key, [])
         return
     # An id takes long where it covers a kernel's text, so only points with a winner's own axes get one.
     own = sweep.expansion.own
     likely = {tuple(map(json.loads(row["params"] or "{}").get, own)) for row in winners}
     for asked in sweep.expansion:
-        yield asked, places.get(sweep.point(asked).id, []) if tuple(map(asked.get, own)) in likely else []
+        yield asked, by_id.get(sweep.point(asked).id, []) if tuple(map(asked.get, own)) in likely else []
 
 
 def _order(value: Any) -> tuple[float, str]:
