@@ -19,8 +19,8 @@ from .store.runs import StoredRun, newest
 from .store.schema import TUNING_COLUMNS, Record
 
 _CONSTANTS = {"true": True, "false": False, "None": None}
-_WINNERS = f"""SELECT gpu_name, coalesce(problem_id, point_id) AS id, coalesce(config, '{{}}') AS config, params,
-    verified, {", ".join(TUNING_COLUMNS)}, row_number() OVER (ORDER BY {PLACE}) AS place
+_WINNERS = f"""SELECT gpu_name, coalesce(problem_id, point_id) AS id, coalesce(config, '{{}}') AS config,
+    params, verified, {", ".join(TUNING_COLUMNS)}, row_number() OVER (ORDER BY {PLACE}) AS place
     FROM _winners WHERE status = 'ok'"""
 _COUNTS = "SELECT count(*) AS rows, count(*) FILTER (status IN ('rejected', 'failed')) AS faults FROM results"
 _UNVERIFIED = "no answer was checked; see `reference` and `check` in the manual", Exit.UNJUDGED

@@ -67,7 +67,7 @@ def _kernel_name(point: Point) -> str:
                 return kernel_name(kernel.entry)
     raise BadInput(
         "`profile` takes CUDA kernels that tcsweep compiles and audits, and this point has none; "
-        "for a library, a host function or a Python function, run ncu on a script that calls it"
+        "for a library or a Python function, and for a host function, run ncu on a script that calls it"
     )
 
 

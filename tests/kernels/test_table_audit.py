@@ -36,7 +36,7 @@ def build_together(kernels):
         for i, (kernel, body) in enumerate(zip(kernels, bodies, strict=True))
     ]
     source = "\n".join([*set(includes), *(f"namespace n{i} {{ {body} }}" for i, body in enumerate(renamed))])
-    cubin, log, _ = Kernel(source, "", kernels[0].target).compile()
+    cubin, log, *_ = Kernel(source, "", kernels[0].target).compile()
     assert not re.findall(r"warning #.*|C75\d\d.*", log)  # such as a serialised wgmma
     functions = compiler.disassemble(cubin, kernels[0].target)
     return [compiler.extract(f"entry{i}", cubin, functions) for i in range(len(kernels))]
