@@ -63,16 +63,18 @@ class Tolerance:
         terms: float,
         accumulate_type: str | None = None,
         stated: float | None = None,
+        is_type_stated: bool = True,
     ) -> "Tolerance":
         """The limits for an output whose values are each a sum of about `terms`.
 
         `answers` has its expected values for each set of inputs, as NumPy's or CuPy's arrays of rows.
+        A type that the kernel chose, and not the spec, explains only the last rounding.
         """
         dtype = DTYPES[type_name]
         is_quantised = dtype.bits == 8 and any(DTYPES[name].is_float for name in input_types)
         if not (dtype.is_float or stated or is_quantised):
             return cls()
-        working, summing = _errors(type_name, input_types, terms, accumulate_type)
+        working, summing = _errors(type_name, input_types, terms, accumulate_type, is_type_stated)
         tops, next_levels = (np.array(side) for side in zip(*map(_levels, answers), strict=True))
         if not (dtype.is_float or stated):  # a straggler may be a tie that rounds the other way
             return cls(error=2.0**-30, size=2.0**30 if tops.max() > 1 else 0, sizes=np.zeros_like(tops[0]))
@@ -100,14 +102,19 @@ def row_length(shape: Sequence[int]) -> int:
 
 
 def _errors(
-    type_name: str, input_types: Collection[str], terms: float, accumulate_type: str | None
+    type_name: str,
+    input_types: Collection[str],
+    terms: float,
+    accumulate_type: str | None,
+    is_type_stated: bool,
 ) -> tuple[float, float]:
     """The errors that the coarsest float type explains, and the accumulator. Integers are exact."""
     if not DTYPES[type_name].is_float:
         return 0.0, 0.0
     errors = [WORKING_ERRORS.get(name, NARROW_ERROR) for name in input_types if DTYPES[name].is_float]
-    # An fp8 output is rounded once, at the end, which `step` allows for.
-    working = max([*errors, WORKING_ERRORS.get(type_name, WORKING_ERRORS["f32"])])
+    if is_type_stated:  # an fp8 output is rounded once, at the end, which `step` allows for
+        errors.append(WORKING_ERRORS.get(type_name, WORKING_ERRORS["f32"]))
+    working = max(errors, default=WORKING_ERRORS["f32"])
     usual = "f64" if working == WORKING_ERRORS["f64"] else "f32"
     return working, SUMMING_ERRORS.get(accumulate_type or usual, SUMMING_ERRORS[usual]) * sqrt(terms)
 

@@ -10,6 +10,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
+from copy import deepcopy
 from importlib import import_module
 from importlib.metadata import distributions
 from operator import attrgetter
@@ -58,9 +59,10 @@ def pinned(code: Code, name: str, settings: Settings) -> Iterator[list[bool]]:
     config = every[is_asked.index(True)]
 
     def launch(*arguments: Any, **options: Any) -> Any:
-        # Triton does not prune a list of one.
+        # Triton does not prune a list of one. A pruner may change or copy what it is given.
         prune, named = tuner.early_config_prune, dict(zip(tuner.arg_names, arguments, strict=False))
-        if prune and not any(kept is config for kept in prune(list(every), named, **options)):
+        kept = prune(deepcopy(every), named, **options) if prune and not launches else [config]
+        if config.all_kwargs() not in [one.all_kwargs() for one in kept]:
             raise Unsupported(f"the `early_config_prune` of {name} drops this configuration here")
         launches.append(True)
         return run(*arguments, **options)

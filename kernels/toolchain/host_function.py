@@ -8,7 +8,7 @@ from pathlib import Path
 
 from . import compiler
 from .compiler import Compiled, Kernel
-from .user_source import UserSource, kernel_name, without_comments
+from .user_source import KERNEL, UserSource, kernel_name, without_comments
 
 # The library takes the CUDA runtime from the process. Hidden symbols keep each point's statics its own.
 _SHARED = (
@@ -53,9 +53,8 @@ class LibraryKernel(Kernel):
 
 
 def is_host_function(entry: str, texts: Iterable[str]) -> bool:
-    """Whether the texts declare the entry with a stream as its last parameter."""
+    """Whether the texts declare the entry with a stream as its last parameter, and not as a kernel too."""
     name = kernel_name(entry)
-    declared = re.compile(rf"\b{name}\s*\([^;{{}}]*\bcudaStream_t\b[\w\s&]*(=[^,(){{}};]*)?\)")
-    return any(
-        name in text and "cudaStream_t" in text and declared.search(without_comments(text)) for text in texts
-    )
+    code = "\n".join(without_comments(text) for text in texts if name in text)
+    is_declared = re.search(rf"\b{name}\s*\([^;{{}}]*\bcudaStream_t\b[\w\s&]*(=[^,(){{}};]*)?\)", code)
+    return bool(is_declared) and ("cudaStream_t" in entry or name not in KERNEL.findall(code))

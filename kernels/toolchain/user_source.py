@@ -18,7 +18,7 @@ from .compiler import Compiled, Kernel
 
 _POINTER = "tcsweep_entry"  # nvcc has no name expressions, so a variable points at the entry
 _ERROR = re.compile(r"^.*\b(?:error|fatal)\b.*(?:\n.*)?", re.MULTILINE)  # and the source line below it
-_KERNEL = re.compile(r"__global__\b[^;{]*?\b(?!__|void\b)(\w+)\s*\(")
+KERNEL = re.compile(r"__global__\b[^;{]*?\b(?!__|void\b)(\w+)\s*\(")
 _NOT_FOUND = re.compile("open source file|No such file or directory")
 _HOST_HEADERS = "algorithm|chrono|iostream|memory|random|stdexcept|string|vector|(cublas|cudnn|thrust)[^>]*"
 _HOST_CODE = re.compile(rf"<<<|\bmain\s*\(|\bcuda[A-Z]\w*\s*\(|<({_HOST_HEADERS})>")
@@ -174,7 +174,7 @@ class UserSource(Kernel):
 
     def _diagnose_entry(self, text: str, error: str, log: str) -> str:
 
-        name, names = kernel_name(self.entry), dict.fromkeys(_KERNEL.findall(text))
+        name, names = kernel_name(self.entry), dict.fromkeys(KERNEL.findall(text))
         if name not in names:
             return f"{self.path} has no kernel {self.entry}; its kernels are: {', '.join(names) or 'none'}"
         if "cannot determine which instance" in error:

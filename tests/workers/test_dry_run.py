@@ -117,3 +117,9 @@ def test_an_autotuners_configurations_are_the_points_and_are_stored():
     assert [one.id for one in stored.points()] == [one.id for one in tuned.points()]
     assert stored.kernel.problem == ["N"]
     assert {one["status"] for one in rows(predictor("h100"), stored.points())} == {"predicted"}
+
+
+def test_a_kernel_with_a_wrapper_of_its_name_is_still_a_kernel():
+    wrapper = "\n#if 0\nnamespace api { void k(const int* x, int* y, cudaStream_t stream); }\n#endif"
+    (found,) = predicted(COPY | {"source": {"text": COPY["source"]["text"] + wrapper}, "grid": 1})
+    assert found["status"] == "predicted" and found["grid_blocks"] == 1

@@ -13,7 +13,9 @@ Y, Z = (Argument(name, "f32", size=2, shape=(2,), output=True) for name in "yz")
 def answers(body, outputs, modules=None):
     given = Code("reference.py", f"def reference(x):\n    {body}", "reference", modules or {})
     named = {one.name: one for one in outputs}
-    return Reference(given, "numpy").answers({"x": np.array([1.0, 2.0])}, named, list(named), False)
+    reference = Reference(given, "numpy")
+    found = reference.answers({"x": np.array([1.0, 2.0])}, named, list(named))
+    return {name: reference.values(named[name], answer) for name, answer in found.items()}
 
 
 def test_several_outputs_may_be_a_tuple_and_a_sibling_may_help():
@@ -23,7 +25,7 @@ def test_several_outputs_may_be_a_tuple_and_a_sibling_may_help():
 
 @pytest.mark.parametrize(
     ("body", "words"),
-    [("return x[5]", r"IndexError.*\(on its line 2\)"), ("return x + 1j", "complex"), ("pass", "gave no y")],
+    [("return x[5]", r"IndexError.*\(on its line 2\)"), ("return x + 1j", "complex")],
 )
 def test_a_wrong_reference_is_named(body, words):
     with pytest.raises(Failed, match=words):

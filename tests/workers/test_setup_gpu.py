@@ -39,6 +39,8 @@ def outcomes(found):
         (function("pointers"), 1),
         (function("gradient"), 1),
         (function("ties", key="check"), 2),
+        (function("moments", "in_place"), 2),
+        (function("moments", "in_place", "check"), 0),
     ],
     ids=lambda value: value["entry"] if isinstance(value, dict) else None,
 )
@@ -102,6 +104,20 @@ def reference(plain):
     kernel = {"source": KERNELS, "entry": "unpack", "compiler": "nvcc", "grid": 4, "block": 32}
     kernel |= {"arguments": arguments, "setup": {"text": text}, "reference": {"text": text}}
     assert outcomes(measured(kernel, FAULT=[0, 1], cache="cold")) == ["verified", "rejected"]
+
+
+def test_a_reference_must_answer_what_no_check_does_and_a_checks_zeros_are_tried_as_random():
+    text = 'extern "C" __global__ void k(float* x, float* bias, float* y, float* z) {'
+    text += "*y = *x; *z = *x + (FAULT ? 0 : *bias); }"
+    arguments = [
+        {"name": name, "type": "f32", "size": 1, "output": name in "yz"} for name in ("x", "bias", "y", "z")
+    ]
+    arguments[1]["fill"] = "zeros"
+    kernel = {"source": {"text": text}, "entry": "k", "grid": 1, "block": 1, "arguments": arguments}
+    kernel["reference"] = {"text": "def reference(x): return x, None"}
+    check = {"text": "def check(x, bias, z): return abs(z - x - bias).max() < 1e-6"}
+    found = measured(kernel | {"check": check}, FAULT=[0, 1]) + measured(kernel, FAULT=0)
+    assert outcomes(found) == ["verified", "rejected", "failed"] and "gave no z" in found[2]["reason"]
 
 
 @needs_triton

@@ -82,3 +82,9 @@ def test_only_an_arrays_values_may_follow_the_seed(other):
     require_alike(first, taken_apart({"x": np.zeros(4), "n": 1})[0])
     with pytest.raises(Failed, match="differs between two seeds"):
         require_alike(first, taken_apart(other)[0])
+
+
+def test_an_output_may_not_share_another_arguments_memory():
+    values, output = np.zeros(3, np.int16), Argument("y", "s16", size=3, shape=(3,), output=True)
+    with pytest.raises(Failed, match="y and offsets the same memory"):
+        taken_apart({"offsets": values, "y": values}, OFFSETS, output)

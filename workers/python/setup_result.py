@@ -7,6 +7,7 @@ they are, and a table of addresses points into the copies.
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import permutations
 from math import prod
 from typing import Any, NamedTuple
 
@@ -73,6 +74,10 @@ class SetupResult:
         self._arrays = {path: leaf for path, leaf in leaves(values) if is_array(leaf)}
 
         self._declared = {name: Span(*_extent(values[name]), 0, one) for name, one in buffers.items()}
+        for first, second in permutations(self._declared.values(), 2):
+            if first.argument.output and first.start < second.end and second.start < first.end:
+                names = f"{first.argument.name} and {second.argument.name}"
+                raise Failed(f"setup gave {names} the same memory, and each argument has its own; copy one")
         self._others = _merged({path: array for path, array in self._arrays.items() if path not in buffers})
         self.spans = [*self._declared.values(), *sorted(self._others, key=lambda span: span.argument.name)]
         self._is_gpu_address = is_gpu_address
@@ -145,11 +150,18 @@ def require_alike(first: Mapping[str, Any], second: Mapping[str, Any]) -> None:
     """One captured launch serves both sets of inputs, so only the contents of arrays may differ."""
     ours, theirs = dict(leaves(first)), dict(leaves(second))
     for path in ours | theirs:
-        if path not in ours or path not in theirs or ours[path] != theirs[path]:
+        if path not in ours or path not in theirs or not _are_equal(ours[path], theirs[path]):
             raise Failed(
                 f"setup's {path} differs between two seeds in more than an array's values; return "
-                "what varies as an array of one shape, and draw what decides sizes from a seed of your own"
+                "what varies as an array of one shape, in no class of yours, and draw sizes from a fixed seed"
             )
+
+
+def _are_equal(first: Any, second: Any) -> bool:
+    try:
+        return bool(first == second or (first != first and second != second))  # the second is for NaN
+    except (RuntimeError, ValueError):  # an object that compares the arrays in it
+        return False
 
 
 def is_array(value: object) -> bool:

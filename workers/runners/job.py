@@ -101,6 +101,7 @@ def answers_of(
     terms: float,
     accumulate_type: str | None,
     stated: Mapping[str, float | None] = {},
+    are_types_stated: bool = True,
 ) -> list[dict[str, ExpectedValues]]:
     """Uploads each input set's expected values, NumPy's or CuPy's, with their tolerances.
 
@@ -111,7 +112,13 @@ def answers_of(
         arrays = [_comparable(one[output.name], output).reshape(output.rows, -1) for one in expected]
         length = max(1.0, terms / (output.rows * output.columns))
         limits = Tolerance.of(
-            arrays, output.type, input_types, length, accumulate_type, stated.get(output.name)
+            arrays,
+            output.type,
+            input_types,
+            length,
+            accumulate_type,
+            stated.get(output.name),
+            are_types_stated,
         )
         sizes = None if limits.sizes is None else upload(limits.sizes)
         for case, array in zip(answers, arrays, strict=True):

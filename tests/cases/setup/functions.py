@@ -136,3 +136,18 @@ def tuned(scores):
 
 def tuned_reference(scores):
     return -scores
+
+
+def moments(x, out, FAULT):
+    """The second output is a broadcast. It is left out, or worked out in bf16."""
+    torch.mul(x, 2, out=out)
+    precise = x.bfloat16() if FAULT == 2 else x
+    return out, None if FAULT == 1 else (precise * precise + precise)[0].expand(x.shape)
+
+
+def moments_reference(x):
+    return 2 * x, (x * x + x)[0].expand(x.shape)
+
+
+def moments_check(x, out, second):
+    return torch.equal(out, 2 * x) and torch.allclose(second[1], x[0] * x[0] + x[0], atol=1e-5)

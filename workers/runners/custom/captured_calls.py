@@ -23,6 +23,7 @@ from ...cuda.context import is_usable, runtime
 from ...cuda.graphs import Graph, KernelLaunch
 from ...device import DeviceFault
 from ...python import triton_kernels
+from ...python.setup_result import strides_of
 from ..job import Buffers, LaunchSeries
 from .arrays import library
 from .job import UserJob
@@ -105,6 +106,7 @@ class CapturedJob(UserJob):
         if not pairs:
             return LaunchSeries(launch)
         # An array that was returned is poisoned and checked through our buffer, outside the timed span.
+        # A view of an input must keep its values, and a broadcast cannot be written.
         spans = [
             range(one.data.ptr, one.data.ptr + one.size) for buffers in calls for one in buffers.values()
         ]
@@ -112,6 +114,9 @@ class CapturedJob(UserJob):
             (theirs, ours)
             for ours, theirs in pairs
             if not any(self._arrays.address(theirs) in span for span in spans)
+            and all(
+                stride or extent == 1 for stride, extent in zip(strides_of(theirs), theirs.shape, strict=True)
+            )
         ]
         before, after = (self._capture(partial(_copy, some)).launcher() for some in (poisoned, pairs))
         return LaunchSeries(launch, before, after)

@@ -2,7 +2,7 @@
 
 import ctypes
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from math import prod
@@ -55,18 +55,15 @@ class FunctionJob(CapturedJob):
     def _find_outputs(self) -> None:
         """Calls the function once, on copies of the inputs, to see what it returns."""
         inputs, values = self._inputs, self._inputs.values(0)
-        call = self._bound({one.name: values[one.name].copy() for one in inputs.buffers})
+        copies = {one.name: values[one.name].copy() for one in inputs.buffers}
         with self._settled():
-            returned = self._run(call)
+            returned = self._run(self._bound(copies))
         if isinstance(returned, Mapping):
             inputs.output_order = list(returned)
         else:
-            count = len(returned) if isinstance(returned, tuple | list) else 1
-            # They take the names of the check's parameters that nothing else explains.
-            named = (
-                [name for name in inputs.check.required if name not in inputs.names] if inputs.check else []
+            inputs.output_order = self._names_of(
+                returned if isinstance(returned, tuple | list) else [returned], copies
             )
-            inputs.output_order = [*named, *(f"output {at}" for at in range(len(named), count))][:count]
         for name, array in self._by_name(returned).items():
             if is_array(array) and prod(shape := tuple(array.shape)):
                 dtype = dtype_name(array)
@@ -86,6 +83,22 @@ class FunctionJob(CapturedJob):
             raise Failed("the function returns no array, so nothing can be checked; return what it writes")
         if inputs.check and not any(map(inputs.check.takes, inputs.outputs)):
             raise Failed(f"the check takes none of the outputs, which are {', '.join(inputs.outputs)}")
+
+    def _names_of(self, returned: Sequence[Any], buffers: Buffers) -> list[str]:
+        """The check's parameters that nothing else explains. If those are too few, an input keeps its name."""
+        check, known = self._inputs.check, self._inputs.names
+        unexplained = [name for name in check.required if name not in known] if check else []
+        by_address = {
+            buffers[one.buffer].data.ptr + one.offset: name
+            for name, one in known.items()
+            if isinstance(one, Layout)
+            and one.buffer in buffers
+            and check
+            and len(unexplained) < len(returned)
+        }
+        spare = iter(unexplained)
+        names = [by_address.pop(is_array(one) and self._arrays.address(one), None) for one in returned]
+        return [name or next(spare, f"output {at}") for at, name in enumerate(names)]
 
     @contextmanager
     def _settled(self) -> Iterator[None]:

@@ -9,7 +9,7 @@ import cupy
 import numpy as np
 
 from ....kernels.axes import suggest
-from ....kernels.errors import Failed
+from ....kernels.errors import Failed, Rejected
 from ....kernels.hardware import DTYPES, SEED, draw
 from ....kernels.plan import Analysis
 from ....kernels.workloads.custom.arguments import Argument
@@ -106,12 +106,15 @@ class UserInputs:
 
     def zeroed_operands(self) -> list[Argument]:
         """The zero-filled buffers that the answer depends on. The others are counters and workspaces."""
-        judge = self._reference or self.check
+        zeros, reference, check = (
+            [one for one in self.buffers if one.fill == "zeros"],
+            self._reference,
+            self.check,
+        )
+        checked = [one for one in zeros if check and check.takes(one.name) and not one.output]
         zeroed = {
-            one.name: one for one in self.buffers if one.fill == "zeros" and judge and judge.takes(one.name)
+            one.name: one for one in zeros if reference and reference.takes(one.name) and one not in checked
         }
-        if not self._reference:
-            return [one for one in zeroed.values() if not one.output]
 
         def case(random: Collection[str]) -> InputSet | None:
             try:
@@ -120,9 +123,11 @@ class UserInputs:
                 return None
 
         if not zeroed or self.are_equal(full := case(zeroed), case(())):
-            return []
+            return checked
         # One at a time among random others, since a product of two zero matrices depends on neither alone.
-        return [zeroed[name] for name in zeroed if not self.are_equal(case(zeroed.keys() - {name}), full)]
+        return checked + [
+            zeroed[name] for name in zeroed if not self.are_equal(case(zeroed.keys() - {name}), full)
+        ]
 
     def are_equal(self, first: InputSet | None, second: InputSet | None) -> bool:
         """Whether they have the same answers."""
@@ -148,12 +153,13 @@ class UserInputs:
 
     def _given(self, function: UntimedFunction, names: Mapping[str, Any], values: Buffers) -> dict[str, Any]:
         """What the function takes, in copies that it may change."""
+        buffers = self._buffers
 
         @cache
         def copy(name: str) -> Buffer:
             if name in values:
                 return values[name].copy()
-            set_bytes(poisoned := cupy.empty(self._buffers[name].bytes, np.uint8), POISON)
+            set_bytes(poisoned := cupy.empty(buffers[name].bytes, np.uint8), POISON)
             return poisoned
 
         self._latest_copies = copy  # a table of addresses does not keep its targets alive
@@ -173,15 +179,28 @@ class UserInputs:
             max(sum(one.size or 0 for one in inputs), (self._analysis.plan.flops or 0) / 2),
             settings.get("accumulate_type"),
             {one.name: stated if one.tolerance is None else one.tolerance for one in outputs.values()},
+            self._kernel.is_declared,
         )
 
-        def work_out() -> list[dict[str, ExpectedValues]]:
-            expected = [
-                reference.answers(
-                    self._given(reference, self.names, values), outputs, self.output_order, bool(self.check)
+        def answers_to(values: Buffers) -> dict[str, Any]:
+            answers = reference.answers(
+                self._given(reference, self.names, values), outputs, self.output_order
+            )
+            lacking, extra = outputs.keys() - answers.keys(), answers.keys() - outputs.keys()
+            if lacking and (extra or not (self.check and answers)):  # a check may stand in for some
+                raise Failed(
+                    f"the reference gave no {min(lacking)}; return it, or a dict of the outputs by name"
                 )
-                for values in sets
-            ]
+            if extra and not self._kernel.is_declared:
+                raise Rejected(
+                    f"verification: the function returns no array for the reference's {min(extra)}"
+                )
+            return {
+                name: reference.values(outputs[name], answers[name]) for name in answers if name in outputs
+            }
+
+        def work_out() -> list[dict[str, ExpectedValues]]:
+            expected = list(map(answers_to, sets))
             answered = [array_of(one) for one in outputs.values() if one.name in expected[0]]
             answers = answers_of(expected, answered, *rounding)
             COOLDOWN.after()
@@ -189,13 +208,8 @@ class UserInputs:
 
         read = {name: value for name, value in self.names.items() if reference.takes(name)}
         fills = [(at, one, one.name in random) for at, one in enumerate(self._declared) if one.name in read]
-        asked = (
-            self._kernel.reference,
-            self._kernel.arrays,
-            self._made and self._made.serial,
-            bool(self.check),
-        )
-        key = repr((asked, read, fills, outputs, rounding))
+        asked = self._kernel.reference, self._kernel.arrays, bool(self.check), self.output_order
+        key = repr((asked, self._made and self._made.serial, read, fills, outputs, rounding))
         return self._context.remember(
             key, sum(16 * (output.size or 0) for output in outputs.values()), work_out
         )

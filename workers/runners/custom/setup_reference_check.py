@@ -3,7 +3,7 @@
 import sys
 import traceback
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import count
 from typing import Any, NamedTuple
@@ -111,9 +111,9 @@ class Reference(UntimedFunction):
     role = "the reference"
 
     def answers(
-        self, given: Mapping[str, Any], outputs: Mapping[str, Argument], order: Sequence[str], has_check: bool
+        self, given: Mapping[str, Any], outputs: Collection[str], order: Sequence[str]
     ) -> dict[str, Any]:
-        """An array of NumPy's or CuPy's for each output. A check may stand in for some."""
+        """What it returns, by name. `order` names a tuple's entries."""
         with self._as_failure():
             returned = self._call(given)
         is_sequence = isinstance(returned, tuple | list) and len(returned) == len(order)
@@ -121,12 +121,12 @@ class Reference(UntimedFunction):
             returned = dict(zip(order, returned, strict=True))
         elif not isinstance(returned, Mapping):
             returned = dict.fromkeys(outputs, returned) if len(outputs) == 1 else {}
-        answered = [name for name in outputs if returned.get(name) is not None]
-        for name in outputs:
-            if name not in answered and not (has_check and answered):
-                raise Failed(f"the reference gave no {name}; return it, or a dict of the outputs by name")
+        return {name: answer for name, answer in returned.items() if answer is not None}
+
+    def values(self, output: Argument, answer: Any) -> Any:
+        """An answer as an array of NumPy's or CuPy's."""
         with self._as_failure():
-            return {name: _checked(outputs[name], returned[name]) for name in answered}
+            return _checked(output, answer)
 
 
 class Check(UntimedFunction):
