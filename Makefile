@@ -10,7 +10,7 @@ FLOOR_TESTS := tests/orchestrator/test_command_line.py tests/sweeps/test_spec_re
 # The two extras cannot share an environment.
 OTHER_CUDA := $(filter-out $(INSTALLED),$(wildcard .venv/installed-*))
 
-.PHONY: install run test test-floors test-hosts test-recipes test-sm70 lint
+.PHONY: install run test test-floors test-hosts test-recipes test-sm70 test-triton lint
 
 install: $(INSTALLED)
 
@@ -45,6 +45,11 @@ test-hosts: install
 test-recipes: install
 	PYTHONPATH=$(CURDIR)/tests $(CURDIR)/$(BIN)/python tests/scenarios/two_nodes.py
 	PYTHONPATH=$(CURDIR)/tests $(CURDIR)/$(BIN)/python tests/scenarios/slurm.py
+
+# Dry runs of torch and Triton code, which need no GPU. The libraries stay out of the other tests' way.
+test-triton: install
+	$(BIN)/python -m pip install --quiet --no-compile --upgrade --target .venv-triton torch==2.13.0 triton
+	PYTHONPATH=$(CURDIR)/.venv-triton $(BIN)/pytest tests/workers/test_dry_run.py
 
 # CUDA 13 dropped Volta, so its kernels are audited under the cuda12 extra, with a CUDA 12 nvdisasm on PATH.
 test-sm70:

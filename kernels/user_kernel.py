@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+UNSET = "unset"  # the value of an axis that one of an autotuner's configurations leaves out
+
 
 @dataclass(frozen=True)
 class ArgumentSpec:

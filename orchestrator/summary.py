@@ -29,7 +29,7 @@ from ..workers.device import TRIED_ARCHITECTURES
 from .errors import describe_card
 from .model_table import model_table
 from .result import Run
-from .search import winners
+from .search import winner_summary
 from .suggestions import proposals, way_to_peak
 
 if TYPE_CHECKING:
@@ -158,7 +158,7 @@ def _winners(connection: "Connection") -> tuple[list[Record], tuple[str, ...], l
 def _search_winners(
     problems: Problems, connection: "Connection"
 ) -> tuple[list[Record], tuple[str, ...], list[str]]:
-    rows, notes = winners.winners(connection, problems)
+    rows, notes = winner_summary.winners(connection, problems)
     return rows, (), notes
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..kernels.axes import Settings, suggest
 from ..kernels.errors import BadInput, Exit, TcsweepError
+from ..kernels.user_kernel import UNSET
 from ..sweeps import Sweep
 from ..sweeps.cases.case import dimension_axes, with_dimensions
 from ..sweeps.search.problems import spelled
@@ -18,7 +19,6 @@ from .store.locations import Store
 from .store.runs import StoredRun, newest
 from .store.schema import TUNING_COLUMNS, Record
 
-_CONSTANTS = {"true": True, "false": False, "None": None}
 _WINNERS = f"""SELECT gpu_name, coalesce(problem_id, point_id) AS id, coalesce(config, '{{}}') AS config,
     params, verified, {", ".join(TUNING_COLUMNS)}, row_number() OVER (ORDER BY {PLACE}) AS place
     FROM _winners WHERE status = 'ok'"""
@@ -123,6 +123,8 @@ def _read(runs: Sequence[StoredRun]) -> list[_Problem]:
     dimensions = [axis.name for axis in dimension_axes(workload)]
     stated = {*workload.problem_axes(run.spec), *workload.conditions, *dimensions}
     planned = [] if sweep.kernel else [axis.name for axis in workload.axes if axis.name in TUNING_COLUMNS]
+    autotune = sweep.kernel and sweep.kernel.autotune
+    words = {"true": True, "false": False} | (autotune.originals if autotune else {})
     models = {card["gpu_name"]: card["gpu_model"] for card in run.cards}
     problems: dict[frozenset[Any], _Problem] = {}
     for asked, winners in _points(sweep, rows):
@@ -136,7 +138,7 @@ def _read(runs: Sequence[StoredRun]) -> list[_Problem]:
                     tuning |= {key: axes[key] for key in axes if key not in stated} | json.loads(
                         row["config"]
                     )
-                    problem.config = {key: _CONSTANTS.get(value, value) for key, value in tuning.items()}
+                    problem.config = {key: words.get(one, one) for key, one in tuning.items() if one != UNSET}
                     problem.place, problem.lack = row["place"], None if row["verified"] else _UNVERIFIED
     return list(problems.values())
 

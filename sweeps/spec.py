@@ -205,11 +205,12 @@ class Sweep(Section):
         )
         pairs, searched = [case.pairs for case in cases], self.search.over if self.search else ()
         autotune = self.kernel and self.kernel.autotune
-        implied = (
-            {name: values for name, values in autotune.values().items() if name not in self.axes}
-            if autotune
-            else {}
-        )
+        given = self.axes.keys() | (set.intersection(*map(set, pairs)) if pairs else set())
+        implied = {
+            name: values
+            for name, values in (autotune.values() if autotune else {}).items()
+            if name not in given
+        }
         rules = [*self.exclude, *(autotune.rules() if autotune else ())]
         try:
             expansion = Expansion(
@@ -223,6 +224,8 @@ class Sweep(Section):
                 searched,
                 implied,
             )
+            if autotune:
+                autotune.require_known(expansion)
             if kernel:
                 axis_checks.check_names(kernel, expansion)
             if kernel and not self.stored_format:

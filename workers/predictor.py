@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from ..kernels.analysis import KernelBuilder
-from ..kernels.errors import Failed, NoMeasurement
+from ..kernels.errors import NoMeasurement
 from ..kernels.hardware import Gpu, gpus
 from ..kernels.point import Point
 from ..kernels.row import Row, Status
@@ -52,7 +52,7 @@ class Predictor:
         try:
             self._builder.analyse(point, row)
             if fault := self._python.fault(point):
-                raise Failed(fault)
+                raise fault
         except NoMeasurement as end:
             row |= {"status": end.status, "reason": str(end)}
         return self.card.disclosed(row)

@@ -3,6 +3,7 @@
 Run as a module, it reads a pickled source and kernel name, and prints the list as JSON.
 """
 
+import ast
 import json
 import pickle
 import re
@@ -11,6 +12,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
 from copy import deepcopy
+from dataclasses import replace
 from importlib import import_module
 from importlib.metadata import distributions
 from operator import attrgetter
@@ -22,13 +24,14 @@ from ..errors import BadInput, Failed, Unsupported
 from ..hardware import GPUS
 from ..toolchain import cache
 from ..toolchain.compiler import digest
-from ..user_kernel import Code
+from ..user_kernel import UNSET, Code
 from . import loader
 from .mock_gpu import mock_torch, mock_triton
 
 MOCKED_GPU = "h100"  # which a file sees on a machine that has none
 
-Config = dict[str, str]
+
+Config = dict[str, Any]  # as JSON has it
 
 
 def configurations(code: Code, name: str) -> list[Config]:
@@ -53,7 +56,7 @@ def pinned(code: Code, name: str, settings: Settings) -> Iterator[list[bool]]:
     """Leaves the kernel only the point's configuration. The list gets an entry for each launch."""
     tuner, launches = _autotuner(code, name), []
     every, run = tuner.configs, tuner.run
-    is_asked = [all(str(settings.get(axis)) == one[axis] for axis in one) for one in _as_axes(every)]
+    is_asked = [all(str(settings.get(axis)) == spelled(one[axis]) for axis in one) for one in _as_axes(every)]
     if not any(is_asked):
         raise Unsupported(f"{name} does not have this configuration on this GPU")
     config = every[is_asked.index(True)]
@@ -65,7 +68,10 @@ def pinned(code: Code, name: str, settings: Settings) -> Iterator[list[bool]]:
         if config.all_kwargs() not in [one.all_kwargs() for one in kept]:
             raise Unsupported(f"the `early_config_prune` of {name} drops this configuration here")
         launches.append(True)
-        return run(*arguments, **options)
+        try:
+            return run(*arguments, **options)
+        except import_module("triton.compiler.errors").CompileTimeAssertionFailure as error:
+            raise Unsupported(f"a static assertion rules this configuration out: {error}") from None
 
     tuner.configs, tuner.run = [config], launch
     try:
@@ -88,13 +94,26 @@ def _as_axes(configs: list[Any]) -> list[Config]:
     options = [config.all_kwargs() for config in configs]
     names = [*(name for config in configs for name in config.kwargs), "num_warps", "num_stages"]
     names += [name for one in options for name in one if any(o.get(name) != one[name] for o in options)]
-    return [{name: _spelled(one.get(name)) for name in names} for one in options]
+    values = [{name: one.get(name, UNSET) for name in names} for one in options]
+    return json.loads(json.dumps(values, default=str))
 
 
-def _spelled(value: object) -> str:
+def spelled(value: object) -> str:
+    """The value as an axis has it: a number or an identifier."""
     if isinstance(value, bool | int | float):
         return str(value).lower()
     return re.sub(r"\W|^(?=\d)", "_", str(value))
+
+
+def _up_to(code: Code, name: str) -> Code:
+    """The file without what follows the name's definition, such as a tutorial's tests and benchmarks."""
+    ends = [
+        statement.end_lineno
+        for statement in ast.parse(code.text).body
+        if (isinstance(statement, ast.FunctionDef) and statement.name == name)
+        or (isinstance(statement, ast.Assign) and name in map(ast.unparse, statement.targets))
+    ]
+    return replace(code, text="\n".join(code.text.split("\n")[: ends[-1]])) if ends else code
 
 
 def _list(code: Code, name: str) -> list[Config] | str:
@@ -105,7 +124,7 @@ def _list(code: Code, name: str) -> list[Config] | str:
             mode = mock_torch(GPUS[MOCKED_GPU])
             mock_triton(GPUS[MOCKED_GPU])
         with mode, redirect_stdout(sys.stderr):
-            return _as_axes(_autotuner(code, name).configs)
+            return _as_axes(_autotuner(_up_to(code, name.partition(".")[0]), name).configs)
     except Failed as error:
         return str(error)
     except (Exception, SystemExit) as error:

@@ -176,7 +176,11 @@ class UserSource(Kernel):
 
         name, names = kernel_name(self.entry), dict.fromkeys(KERNEL.findall(text))
         if name not in names:
-            return f"{self.path} has no kernel {self.entry}; its kernels are: {', '.join(names) or 'none'}"
+            cause = f"{self.path} has no kernel {self.entry}; its kernels are: {', '.join(names) or 'none'}"
+            is_there = re.search(rf"\b{name}\s*\(", text)
+            return (
+                f"{cause}. A host function needs a cudaStream_t as its last parameter" if is_there else cause
+            )
         if "cannot determine which instance" in error:
             heads = "; ".join(" ".join(head.split()) for head in re.findall(_DECLARATION.format(name), text))
             lack = "parameter types, as in k(float*, int)" if "overloaded" in error else "template arguments"

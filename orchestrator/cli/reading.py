@@ -79,7 +79,7 @@ def export(
 ) -> None:
     """Write the tuning axes of each problem's verified winner as JSON."""
     with reads_store():  # so that a damaged store writes nothing
-        configs = best_configs(run, store, [key for text in keys for key in text.split(",")], gpu_model)
+        configs = best_configs(run, store, list(dict.fromkeys(",".join(keys).split(","))), gpu_model)
     text = json.dumps(configs, indent=4) + "\n"
     if not output:
         return print(text, end="")

@@ -6,8 +6,8 @@ from ..best import SATURATED
 from ..descriptions import gpu_label, number, subject
 from ..published.figures import published_rows
 from ..store.schema import Record
-from .marks import FACETS, Marks, approximately
 from .rows import FMA, GPU, INSTRUCTION, Rows, best_of, groups, having, is_sparse
+from .visible_marks import FACETS, Marks, approximately
 
 NAMES = {70: "Volta", 75: "Turing", 80: "Ampere", 89: "Ada", 90: "Hopper", 100: "Blackwell"}  # by first sm
 TYPES = {

@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 from altair.utils.schemapi import debug_mode
 
-from . import drawing
+from . import chart_style
 from .architectures import best_rates, least_to_saturate
-from .drawing import Drawing, bars, curves, heat_maps, scatter, side_by_side, staircases
+from .chart_style import Drawing, bars, curves, heat_maps, scatter, side_by_side, staircases
 from .loops import instructions, loads, occupancy, saturation
-from .marks import Marks, as_data
 from .rows import Rows, RowSample
 from .searches import influence, progress
 from .timed_kernels import accumulators, against_baseline, clock_and_power, roofline, time_against_m
+from .visible_marks import Marks, as_data
 
 THINNED = " Not every row is drawn: choose others with --where."
 
@@ -46,8 +46,8 @@ KINDS = {
     "occupancy": Kind("Warps per block × blocks per SM", occupancy, heat_maps, "", 6),
     "accumulators": Kind("Accumulate types", accumulators, _grouped_bars, "", 20),
     "gemm": Kind("GEMM against cuBLAS", against_baseline, _grouped_bars, _TFLOPS, 9),
-    "roofline": Kind("Roofline", roofline, drawing.roofline, "TFLOP/s", 6),
-    "layers": Kind("Time against M", time_against_m, drawing.times, "µs", 18),
+    "roofline": Kind("Roofline", roofline, chart_style.roofline, "TFLOP/s", 6),
+    "layers": Kind("Time against M", time_against_m, chart_style.times, "µs", 18),
     "loads": Kind("Shared-memory loads", loads, curves, "bytes/clk/SM", 9),
     "clock-power": Kind("Clock and power", clock_and_power, scatter, _TFLOPS, 1, "dots"),
 }

@@ -11,8 +11,8 @@ from ..db import Connection, fetch
 from ..descriptions import conditions, counted, number, rate_unit, share_words, subject
 from ..sql import one_of
 from ..store.schema import Record
-from .marks import Facets, facets
 from .rows import BYTES, GPU, KIND, Rows, best_of, custom_products, having, is_sparse, sort_by, type_order
+from .visible_marks import Facets, facets
 
 _PATHS = {
     "emulated": " It is emulated with other tensor instructions.",

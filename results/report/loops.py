@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from ..descriptions import gpu_label, param_words, subject, unusual
 from ..store.schema import Record
-from .marks import FACETS, Marks, approximately, rate_text
 from .rows import BYTES, FMA, GPU, INSTRUCTION, Rows, best_of, distinct, groups, having, sort_by, type_order
+from .visible_marks import FACETS, Marks, approximately, rate_text
 
 MAX_LINES = 8
 MAX_STEPS = 24  # along a line

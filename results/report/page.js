@@ -1,4 +1,4 @@
-// Draws the charts, again whenever a filter changes, and saves them. marks.py says when a mark is drawn.
+// Draws the charts, again whenever a filter changes, and saves them. visible_marks.py says when a mark is drawn.
 async function unpack(text) {
   const bytes = Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0));
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();

@@ -24,8 +24,8 @@ from ..store.runs import StoredRun
 from ..store.schema import arrow_schema
 from .charts import KINDS, THINNED, Chart, charts
 from .findings import findings
-from .marks import FACETS, facets
 from .rows import Rows, choose, distinct, groups, type_order
+from .visible_marks import FACETS, facets
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -12,8 +12,8 @@ import numpy as np
 from ...sweeps.search.problems import spelled
 from ..descriptions import gpu_label, subject
 from ..store.schema import Record
-from .marks import Marks, facets
 from .rows import GPU, Rows, groups, having, sort_by
+from .visible_marks import Marks, facets
 
 MAX_LINES = 24  # problems in a panel
 MAX_AXES = 16

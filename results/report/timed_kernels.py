@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from ...kernels.hardware.dtypes import DTYPES
 from ..descriptions import gpu_label, labelled, param_words, rate_unit, unusual
 from ..store.schema import PLAIN_PROBLEM, SETUP_COLUMNS, Record
-from .marks import Marks, rate_text
 from .rows import FMA, GPU, Rows, best_of, custom_products, distinct, groups, having, sort_by, type_order
+from .visible_marks import Marks, rate_text
 
 MAX_SHAPES = 20  # in a panel of bars
 MAX_ROOF_DOTS = 400

@@ -251,5 +251,6 @@ def _environment(machines: Sequence[Record], related: Counterparts) -> dict[str,
     found = {name: (values(name, "a"), values(name, "b")) for name in ENVIRONMENT_COLUMNS}
     kernels = [(a.spec["kernel"], b.spec["kernel"]) for a, b in related if a.kernel and b.kernel]
     return found | {
-        key: ([a[key] for a, _ in kernels], [b[key] for _, b in kernels]) for key in ("entry", "flops")
+        key: ([a.get(key) for a, _ in kernels], [b.get(key) for _, b in kernels])
+        for key in ("entry", "flops")
     }

@@ -13,7 +13,6 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from ...kernels.axes import Choice
-from ...kernels.python.autotune import configurations
 from ...kernels.toolchain.compiler import digest
 from ...kernels.toolchain.host_function import is_host_function
 from ...kernels.toolchain.user_source import folder_hash
@@ -194,15 +193,10 @@ class KernelSection(Section):
 
     @field_validator("autotune", mode="before")
     @classmethod
-    def _read_configurations(cls, raw: object, info: ValidationInfo) -> object:
+    def _read_configurations(cls, raw: Any, info: ValidationInfo) -> object:
+        name = raw.base_fn.__name__ if hasattr(raw, "base_fn") else raw  # a live kernel
         source = info.data.get("source")
-        if not (isinstance(raw, str) and source):
-            return raw
-        if not source.is_python:
-            raise ValueError("this names a Triton kernel, and the source is no Python file")
-        source.require_function(raw.partition(".")[0])
-        configs = configurations(source.code(raw), raw)
-        return {"kernel": raw, "axes": list(configs[0]), "configs": configs}
+        return Autotune.read(source, name) if source and isinstance(name, str) else raw
 
     @field_validator("expect")
     @classmethod

@@ -5,14 +5,42 @@ from typing import Any
 
 from pydantic import Field
 
+from ...kernels.python.autotune import configurations, spelled
+from ..expansion import Expansion
+from ..parsing.errors import SpecError
 from ..parsing.fields import Section
+from .sources import Source
 
 
 class Autotune(Section):
     kernel: str
     axes: list[str]
+    originals: dict[str, Any] = Field({})  # of the values that are no numbers, by their spelling on an axis
     # A stored spec has them written out as axes and rules, and so needs no import.
     configs: list[dict[str, str]] = Field([], exclude=True)
+
+    @classmethod
+    def read(cls, source: Source, kernel: str) -> "Autotune":
+        if not source.is_python:
+            raise ValueError("this names a Triton kernel, and the source is no Python file")
+        source.require_function(kernel.partition(".")[0])
+        found = configurations(source.code(kernel), kernel)
+        words = {
+            spelled(value): value
+            for one in found
+            for value in one.values()
+            if type(value) not in (int, float)
+        }
+        configs = [{name: spelled(value) for name, value in one.items()} for one in found]
+        return cls(kernel=kernel, axes=list(found[0]), originals=words, configs=configs)
+
+    def require_known(self, expansion: Expansion) -> None:
+        """Refuses a value that no configuration has, which the rules would cross with all the others."""
+        for name, known in self.values().items():
+            for value in expansion.values_of(name):
+                if str(value) not in known:
+                    cause = f"no configuration of {self.kernel} has {name} {value}"
+                    raise SpecError(f"{cause}; they have {', '.join(known)}", "axes", name)
 
     def values(self) -> dict[str, list[str]]:
         return {

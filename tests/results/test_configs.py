@@ -95,3 +95,10 @@ def test_a_wrong_or_unchecked_point_is_passed_over(tmp_path):
 def test_a_bundled_workloads_winners_are_exported_too():
     found = results.best_config("h100-gemm-tuning", "builtin", instruction="wgmma", m=4096, n=4096, k=4096)
     assert found.keys() >= {"tile", "stages"}
+
+
+def test_runs_without_flops_are_compared_and_reported(tmp_path):
+    store_run(tmp_path / "a")
+    store_run(tmp_path / "b", lambda **_: {"time_us": 1000.0})
+    assert command("compare", "run", "run", "--store-a", tmp_path / "a", store=tmp_path / "b")[0] == 1
+    assert results.build_report(tmp_path / "a").row_count == 12

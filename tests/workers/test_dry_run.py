@@ -116,7 +116,13 @@ def test_an_autotuners_configurations_are_the_points_and_are_stored():
     stored = Sweep.from_data(json.loads(json.dumps(tuned.to_data())))
     assert [one.id for one in stored.points()] == [one.id for one in tuned.points()]
     assert stored.kernel.problem == ["N"]
-    assert {one["status"] for one in rows(predictor("h100"), stored.points())} == {"predicted"}
+    assert [one["status"] for one in rows(predictor("h100"), stored.points())] == [
+        "predicted",
+        "predicted",
+        "unsupported",
+    ]
+    with pytest.raises(BadInput, match="no configuration of negate has BLOCK 512"):
+        sweep(kernel, axes={"N": 128, "BLOCK": 512})
 
 
 def test_a_kernel_with_a_wrapper_of_its_name_is_still_a_kernel():

@@ -24,7 +24,7 @@ FORMULAS = {
 
 def over_seeds(monkeypatch, points, seeds=SEEDS):
     for seed in seeds:
-        monkeypatch.setattr("tcsweep.workers.runners.custom.inputs.SEED", 1000 * seed)
+        monkeypatch.setattr("tcsweep.workers.runners.custom.inputs_and_answers.SEED", 1000 * seed)
         card().context.release()
         yield from rows(card(), points)
 

@@ -35,9 +35,11 @@ from .triton_kernels import TritonKernel
 PYTHON_LIMIT_S, COMPILER_LIMIT_S = 10, 600
 # What stands for a value that is read from a tensor. Triton compiles apart for multiples of 16.
 GUESSES = (16, 17)
-# These errors, raised by the user's own line or by NumPy, do not come from the lack of a GPU.
+# These errors, from the user's own line or a call that it got wrong, do not come from the lack of a GPU,
+# unless they are about one of the mocks, or what torch leaves out when it has no CUDA.
 _MISTAKES = (ArithmeticError, AttributeError, LookupError, NameError, SyntaxError, TypeError, ValueError)
-_OWN_FRAME = re.compile(f"{loader.FOLDER_PREFIX}|numpy/")
+_OWN_FRAME = re.compile(rf"{loader.FOLDER_PREFIX}|numpy/|triton/runtime/jit|torch/__init__|<string>")
+_MOCKED = re.compile(r"SimpleNamespace|CompiledKernel|NoneType|torch\.(cuda|_C)\b|CUDA")
 
 
 def dry_run(gpu: Gpu, point: Point, finds_faults: bool) -> None:
@@ -75,9 +77,12 @@ def dry_run(gpu: Gpu, point: Point, finds_faults: bool) -> None:
             if one.size:
                 dtype = getattr(torch, DTYPES[one.type].numpy)
                 given[one.name] = torch.empty(one.shape, dtype=dtype, device="cuda")
-        if kernel.autotune:
-            stack.enter_context(autotune.pinned(kernel.source, kernel.autotune, settings))
+        tuned = kernel.autotune and stack.enter_context(
+            autotune.pinned(kernel.source, kernel.autotune, settings)
+        )
         entry(given)
+        if tuned == []:
+            raise Failed(f"{kernel.source.entry} never launches {kernel.autotune}")
 
 
 def _uses_torch(kernel: UserKernel) -> bool:
@@ -90,18 +95,19 @@ def _on_gpu(array: Any) -> Any:
     return fake.requires_grad_(getattr(array, "requires_grad", False))
 
 
-def fault_of(gpu: Gpu, point: Point) -> str:
+def fault_of(gpu: Gpu, point: Point) -> NoMeasurement | None:
     """What is surely wrong with the point's Python. Fake tensors cannot do all that real ones can."""
     try:
         dry_run(gpu, point, finds_faults=True)
-    except Failed as error:
-        return str(error)
+    except NoMeasurement as error:
+        return error
     except Exception as error:
         is_own = _OWN_FRAME.search(traceback.extract_tb(error.__traceback__)[-1].filename)
-        is_mistake = isinstance(error, _MISTAKES) and is_own and "SimpleNamespace" not in str(error)
-        if is_mistake or isinstance(error, ModuleNotFoundError) or type(error).__name__ == "CompilationError":
-            return f"its Python failed without a GPU: {loader.described(error)}"
-    return ""
+        is_mistake = isinstance(error, _MISTAKES) and is_own and not _MOCKED.search(str(error))
+        is_triton_error = any(kind.__name__ == "CompilationError" for kind in type(error).__mro__)
+        if is_mistake or is_triton_error or isinstance(error, ModuleNotFoundError):
+            return Failed(f"its Python failed without a GPU: {loader.described(error)}")
+    return None
 
 
 def precompile(gpu: Gpu, point: Point) -> None:
@@ -182,7 +188,7 @@ def main() -> None:
             try:
                 with take(claim):
                     if finds_faults:
-                        claim.write_text(fault_of(gpu, point), encoding="utf-8")
+                        claim.write_bytes(pickle.dumps(fault_of(gpu, point)))
                     else:
                         precompile(gpu, point)
             finally:

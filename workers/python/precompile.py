@@ -13,6 +13,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from ...kernels.errors import NoMeasurement
 from ...kernels.hardware import Gpu
 from ...kernels.point import Point
 
@@ -39,15 +40,16 @@ class Precompiler:
         if self._is_tried(point):
             take(self._claim(point)).release()
 
-    def fault(self, point: Point) -> str:
+    def fault(self, point: Point) -> NoMeasurement | None:
         """Waits until the point has been tried, and says what is wrong with its Python, if anything."""
         if not self._is_tried(point):
-            return ""
+            return None
         self.prepare([point])
         while not (claim := self._claim(point)).exists() and self._process.poll() is None:
             time.sleep(_POLL_S)
         with take(claim):
-            return claim.read_text(encoding="utf-8")
+            found = claim.read_bytes()
+        return pickle.loads(found) if found else None  # it is empty if the process crashed or hung
 
     def _is_tried(self, point: Point) -> bool:
         if not (kernel := point.kernel):

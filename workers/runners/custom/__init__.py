@@ -4,7 +4,7 @@ from ....kernels.plan import Analysis
 from ....kernels.row import Row
 from ...cuda.run_context import RunContext
 from ..job import Job
-from .function import FunctionJob, HostFunctionJob
+from .function_jobs import FunctionJob, HostFunctionJob
 from .job import KernelJob
 
 

@@ -25,7 +25,7 @@ from ...device import DeviceFault
 from ...python import triton_kernels
 from ...python.setup_result import strides_of
 from ..job import Buffers, LaunchSeries
-from .arrays import library
+from .array_libraries import library
 from .job import UserJob
 
 THREAD_WAIT_S = 1.0

@@ -18,7 +18,7 @@ from ...cuda.launch import Launcher, tensor_map
 from ...cuda.run_context import RunContext
 from ...python.setup_result import AddressTable
 from ..job import Buffers, InputSet, Job, LaunchSeries
-from .inputs import UserInputs, array_of
+from .inputs_and_answers import UserInputs, array_of
 
 
 class UserJob(Job):

@@ -22,7 +22,7 @@ from ...device import DeviceFault
 from ...python import global_state
 from ...python.setup_result import SetupResult, Span, require_alike
 from ...timing.events import COOLDOWN
-from .arrays import library
+from .array_libraries import library
 
 _serials = count(1)
 

@@ -27,7 +27,7 @@ from ...python import global_state, triton_kernels
 from ...python.setup_result import TYPE_NAMES, Layout, dtype_name, is_array, leaves
 from ..job import Buffers
 from .captured_calls import CapturedJob
-from .inputs import UserInputs
+from .inputs_and_answers import UserInputs
 
 
 class FunctionJob(CapturedJob):
@@ -85,7 +85,7 @@ class FunctionJob(CapturedJob):
             raise Failed(f"the check takes none of the outputs, which are {', '.join(inputs.outputs)}")
 
     def _names_of(self, returned: Sequence[Any], buffers: Buffers) -> list[str]:
-        """The check's parameters that nothing else explains. If those are too few, an input keeps its name."""
+        """The check's parameters that nothing else explains. If too few, an input keeps its name."""
         check, known = self._inputs.check, self._inputs.names
         unexplained = [name for name in check.required if name not in known] if check else []
         by_address = {
