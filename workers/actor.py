@@ -28,7 +28,7 @@ from ..kernels.workloads import WORKLOADS, Workload
 from ..results.store.schema import checked, point_columns
 from .device import Card, Device, DeviceFault, Resting
 from .edited_code import has_edited_code
-from .python.compiling import is_compiling
+from .python.compiler_detection import is_compiling
 
 DeviceFactory = Callable[[], Device]
 

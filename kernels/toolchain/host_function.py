@@ -8,7 +8,7 @@ from pathlib import Path
 
 from . import compiler
 from .compiler import Compiled, Kernel
-from .user_source import KERNEL, UserSource, kernel_name, without_comments
+from .user_compilation import KERNEL, UserSource, kernel_name, without_comments
 
 # The library takes the CUDA runtime from the process. Hidden symbols keep each point's statics its own.
 _SHARED = (

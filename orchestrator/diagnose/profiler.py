@@ -20,7 +20,7 @@ from ...kernels.point import Point
 from ...kernels.row import Row
 from ...kernels.toolchain import sass
 from ...kernels.toolchain.host_function import HostFunction
-from ...kernels.toolchain.user_source import kernel_name
+from ...kernels.toolchain.user_compilation import kernel_name
 from ...kernels.workloads import WORKLOADS
 
 OLDEST_NCU = (2020, 3, 1)  # before it, LDSM was not counted at all

@@ -20,8 +20,8 @@ from ..ray.session import connect
 from ..request import RunOptions
 from ..result import Run, Times
 from .progress import Progress, say
+from .run_state import RunState
 from .scheduler import QueueState, Scheduler
-from .state import RunState
 
 if TYPE_CHECKING:
     from ..ray.actors import ActorSlot

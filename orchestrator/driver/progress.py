@@ -12,8 +12,8 @@ from rich.console import Console
 from ...results.descriptions import by_status, counted, tally
 from ...workers.device import Card
 from ..errors import inventory
+from .run_state import RunState
 from .signals import ClosableStream
-from .state import RunState
 
 _BAR_INTERVAL_S = 0.1
 LOG_INTERVAL_S = 30.0

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ...kernels.toolchain.user_source import without_comments
+from ...kernels.toolchain.user_compilation import without_comments
 from ..parsing.load import read_text
 
 MAX_MIB = 64

@@ -8,7 +8,7 @@ import pytest
 import yaml
 from measuring import predictor, row, rows, troubles
 from tcsweep.kernels.errors import BadInput, Unavailable
-from tcsweep.kernels.toolchain import user_source
+from tcsweep.kernels.toolchain import user_compilation
 from tcsweep.sweeps import Sweep
 
 CASES = Path(__file__).parents[1] / "cases"
@@ -27,7 +27,7 @@ FILES = {
 
 def has_nvcc():
     try:
-        return user_source._nvcc() and shutil.which("g++")
+        return user_compilation._nvcc() and shutil.which("g++")
     except Unavailable:
         return False
 

@@ -10,7 +10,7 @@ from stand_in import card_of
 from synthetic import command, driven, grid, write_run
 from tcsweep.kernels.errors import Unavailable
 from tcsweep.orchestrator import api, cancel, wait
-from tcsweep.orchestrator.driver.state import RunState
+from tcsweep.orchestrator.driver.run_state import RunState
 from tcsweep.orchestrator.jobs import follow
 from tcsweep.orchestrator.ray.session import split_credentials
 from tcsweep.orchestrator.request import new_manifest

@@ -12,8 +12,8 @@ from synthetic import STORE_V1
 from tcsweep.kernels.errors import Unavailable
 from tcsweep.orchestrator.driver.loop import RunLoop
 from tcsweep.orchestrator.driver.progress import Progress
+from tcsweep.orchestrator.driver.run_state import RunState
 from tcsweep.orchestrator.driver.scheduler import QueueState
-from tcsweep.orchestrator.driver.state import RunState
 from tcsweep.orchestrator.errors import CardWarning
 from tcsweep.orchestrator.ray.actors import ActorSlot
 from tcsweep.orchestrator.request import RunOptions, new_manifest

@@ -29,8 +29,8 @@ from ...kernels.user_kernel import UserKernel
 from ...kernels.workloads import WORKLOADS
 from ...kernels.workloads.custom.planner import UserPlan, python_values
 from .precompile import take
-from .setup_result import checked, dtype_name, is_array, map_leaves, strides_of
-from .triton_kernels import TritonKernel
+from .setup_buffers import checked, dtype_name, is_array, map_leaves, strides_of
+from .triton_machine_code import TritonKernel
 
 PYTHON_LIMIT_S, COMPILER_LIMIT_S = 10, 600
 # What stands for a value that is read from a tensor. Triton compiles apart for multiples of 16.

@@ -12,7 +12,7 @@ from ...kernels.workloads import WORKLOADS, Output
 from ..cuda.context import address, upload
 from ..cuda.launch import Launcher
 from ..cuda.run_context import RunContext
-from ..python.setup_result import TYPE_NAMES
+from ..python.setup_buffers import TYPE_NAMES
 from .job import Buffers, BufferSpec, InputSet, Job, answers_of, output_array
 
 

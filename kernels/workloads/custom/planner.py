@@ -15,7 +15,7 @@ from ...plan import Plan
 from ...row import Row
 from ...toolchain import Audit, Binary, ExpectedWork, cubin
 from ...toolchain.host_function import HostFunction
-from ...toolchain.user_source import UserSource, without_comments
+from ...toolchain.user_compilation import UserSource, without_comments
 from ...user_kernel import UserKernel
 from .arguments import Argument, Numbers, TensorMap
 from .type_checks import check_labels

@@ -14,7 +14,7 @@ from ....kernels.errors import Unavailable
 from ...cuda import graphs
 from ...cuda.context import Buffer, bindings, upload
 from ...cuda.graphs import Graph
-from ...python.setup_result import AddressTable, Layout, map_leaves, span_bytes, strides_of
+from ...python.setup_buffers import AddressTable, Layout, map_leaves, span_bytes, strides_of
 
 
 class NumpyArrays:

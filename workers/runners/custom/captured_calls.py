@@ -22,8 +22,8 @@ from ...cuda import graphs
 from ...cuda.context import is_usable, runtime
 from ...cuda.graphs import Graph, KernelLaunch
 from ...device import DeviceFault
-from ...python import triton_kernels
-from ...python.setup_result import strides_of
+from ...python import triton_machine_code
+from ...python.setup_buffers import strides_of
 from ..job import Buffers, LaunchSeries
 from .array_libraries import library
 from .job import UserJob
@@ -166,7 +166,7 @@ class CapturedJob(UserJob):
             text, said = loader.described(error), str(error).lower()
             if not is_usable():
                 raise DeviceFault(f"CUDA error: {text}") from error
-            if triton_kernels.is_out_of_resources(error) or type(error).__name__ == "OutOfMemoryError":
+            if triton_machine_code.is_out_of_resources(error) or type(error).__name__ == "OutOfMemoryError":
                 raise Infeasible(text.partition("\n")[0]) from error
             if why := is_capturing and next(
                 (why for word, why in _CAPTURE_ERRORS.items() if word in said), None

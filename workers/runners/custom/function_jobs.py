@@ -23,8 +23,8 @@ from ...cuda import graphs
 from ...cuda.graphs import KernelLaunch
 from ...cuda.run_context import RunContext
 from ...edited_code import require_unchanged
-from ...python import global_state, triton_kernels
-from ...python.setup_result import TYPE_NAMES, Layout, dtype_name, is_array, leaves
+from ...python import global_state, triton_machine_code
+from ...python.setup_buffers import TYPE_NAMES, Layout, dtype_name, is_array, leaves
 from ..job import Buffers
 from .captured_calls import CapturedJob
 from .inputs_and_answers import UserInputs
@@ -41,7 +41,7 @@ class FunctionJob(CapturedJob):
             try:
                 self._function = loader.Function(kernel.source, is_timed=True)
                 if kernel.uses_triton or "triton" in sys.modules:
-                    triton_kernels.watch(context.gpu.target)
+                    triton_machine_code.watch(context.gpu.target)
             except ModuleNotFoundError as error:
                 raise Unavailable(
                     f"{kernel.source.path} needs {error.name}, which is not installed"
@@ -149,7 +149,7 @@ class FunctionJob(CapturedJob):
                 yield ours, self._arrays.plain(theirs)
 
     def _machine_code(self, launch: KernelLaunch) -> Kernel | None:
-        return triton_kernels.LOADED.get(launch.function)
+        return triton_machine_code.LOADED.get(launch.function)
 
 
 class HostFunctionJob(CapturedJob):

@@ -17,7 +17,7 @@ from ....kernels.workloads.custom.planner import UserPlan, python_values
 from ...cuda.context import POISON, Buffer, set_bytes, upload
 from ...cuda.helper_kernels import Copies, ExpectedValues
 from ...cuda.run_context import RunContext
-from ...python.setup_result import FROM_SETUP, Layout, buffers_under
+from ...python.setup_buffers import FROM_SETUP, Layout, buffers_under
 from ...timing.events import COOLDOWN
 from ..job import Buffers, BufferSpec, InputSet, answers_of, output_array
 from .setup_reference_check import Check, Reference, Setup, UntimedFunction

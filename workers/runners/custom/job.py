@@ -16,7 +16,7 @@ from ....kernels.workloads.custom.planner import UserPlan, symbol_of
 from ...cuda.context import Buffer, address, runtime, upload
 from ...cuda.launch import Launcher, tensor_map
 from ...cuda.run_context import RunContext
-from ...python.setup_result import AddressTable
+from ...python.setup_buffers import AddressTable
 from ..job import Buffers, InputSet, Job, LaunchSeries
 from .inputs_and_answers import UserInputs, array_of
 

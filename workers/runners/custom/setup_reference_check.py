@@ -20,7 +20,7 @@ from ...cuda.context import Buffer, is_gpu_address, is_usable, runtime
 from ...cuda.run_context import RunContext
 from ...device import DeviceFault
 from ...python import global_state
-from ...python.setup_result import SetupResult, Span, require_alike
+from ...python.setup_buffers import SetupResult, Span, require_alike
 from ...timing.events import COOLDOWN
 from .array_libraries import library
 

@@ -1,7 +1,7 @@
 // A GEMM for sm_80 and later: cp.async fills a ring of swizzled stages, ldmatrix fetches the next
 // fragments while mma works on the present ones, and each warp makes a rectangle of the block's tile.
 #pragma once
-#include "gemm.cuh"
+#include "gemm_common.cuh"
 #include "ldmatrix.cuh"
 
 __device__ __forceinline__ void copy_chunk(u32 to, const u8* from) {

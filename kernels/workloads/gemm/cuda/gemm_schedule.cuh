@@ -1,7 +1,7 @@
 // The Hopper GEMM's one schedule. The tiles of all products stand in one line, and clusters take them in
 // turn. Each tile of the last wave may be split along K, so that the wave fills the card.
 #pragma once
-#include "gemm.cuh"
+#include "gemm_common.cuh"
 #include "hopper.cuh"
 
 // Mirrored by SCHEDULE in workers/runners/gemm/hopper.py.

@@ -3,7 +3,7 @@
 #pragma once
 #include "gemm_consumer.cuh"
 #include "gemm_epilogue.cuh"
-#include "gemm_parts.cuh"
+#include "gemm_split_k.cuh"
 #include "gemm_producer.cuh"
 
 // The warps of the first warpgroup.

@@ -1,6 +1,6 @@
 // The textbook GEMM: each warp makes one 16 x 16 tile of D, straight from global memory.
 #pragma once
-#include "gemm.cuh"
+#include "gemm_common.cuh"
 
 template <class Op>
 __device__ __forceinline__ void gemm_wmma(const Gemm& gemm) {

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from tcsweep.kernels.errors import Failed
 from tcsweep.kernels.workloads.custom.arguments import Argument
-from tcsweep.workers.python.setup_result import AddressTable, SetupResult, map_leaves, require_alike
+from tcsweep.workers.python.setup_buffers import AddressTable, SetupResult, map_leaves, require_alike
 
 OFFSETS = Argument("offsets", "s16", size=3, shape=(3,), fill="normal")
 
