@@ -36,8 +36,11 @@ PLACE = "create_sort_key({})".format(", ".join(f"{term}, 'ASC NULLS LAST'" for t
 _FLOPS = "round(1000 * ln(CASE WHEN tflops * time_us > 0 THEN tflops * time_us * 1e6 END))::INTEGER::VARCHAR"
 
 
-def score(connection: Connection, runs: Sequence[StoredRun], where: str | None = None) -> None:
-    """Defines `_scored` over `results`. The rows that meet `where` are the chosen ones."""
+def score(connection: Connection, runs: Sequence[StoredRun], where: str | None, is_kept: bool) -> None:
+    """Defines `_scored` over `results`. The rows that meet `where` are the chosen ones.
+
+    If it `is_kept` it is a table. For few rows that is quicker than to plan the view at each of its uses.
+    """
     names = _kernel_names(runs)
     first_runs: dict[str, str] = {}  # of each version of a custom kernel
     values = []
@@ -50,6 +53,7 @@ def score(connection: Connection, runs: Sequence[StoredRun], where: str | None =
     whens = {f"WHEN workload = {literal(name)}": workload for name, workload in WORKLOADS.items()}
     views = sql.load(
         "ranking_keys",
+        relation="TABLE" if is_kept else "VIEW",
         chosen=where or "true",
         with_speed=sql.load("speed", rows="_rated", loop_rates=one_of(LOOP_RATES)),
         rate_columns=" ".join(f"{when} THEN {literal(one.rate)}" for when, one in whens.items()),

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+FEW_ROWS = 20_000
+
 _SQL_TYPES = {"float64": "DOUBLE", "timestamp (µs)": "TIMESTAMPTZ"}
 _SQL_TYPES |= {"list of strings": "TEXT[]", "list of float64": "DOUBLE[]"}
 _NULLS = ", ".join(f'NULL::{_SQL_TYPES.get(one.type, one.type)} AS "{one.name}"' for one in COLUMNS)
@@ -60,7 +62,7 @@ def ask(
         with Scratch().connect(share) as connection:
             scans = " UNION ALL BY NAME ".join([_NO_ROWS, *_scans(connection, parts)])
             connection.execute(f"CREATE VIEW results AS {scans}")
-            best.score(connection, runs, where)
+            best.score(connection, runs, where, ranks and sum(part.rows for part in parts) <= FEW_ROWS)
             if ranks:
                 best.rank(connection, runs)
             return question(connection)

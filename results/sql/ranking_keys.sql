@@ -8,7 +8,7 @@ SELECT results.*, run_number, kernel_version, if(workload IN $custom, coalesce(k
 FROM results LEFT JOIN _runs USING (run_id);
 
 -- Every row with its speed, and with the keys by which rows compete.
-CREATE VIEW _scored AS
+CREATE $relation _scored AS
 SELECT *,
     fill IS NOT DISTINCT FROM 'zeros' AS on_zeros,
     cache IS NOT DISTINCT FROM 'warm' AS is_warm,
