@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import sys
 from collections import Counter
 from contextlib import redirect_stderr, redirect_stdout
 from datetime import UTC, datetime, timedelta
@@ -20,6 +21,7 @@ from tcsweep.results.store.schema import MEASURED, SCHEMA_VERSION, arrow_schema,
 from tcsweep.results.store.writer import Writer
 from tcsweep.sweeps import Sweep
 
+MAIN = [sys.executable, "-c", "from tcsweep.orchestrator.cli import main; main()"]  # in its own process
 STORE_V1 = Path(__file__).with_name("store_v1")  # real runs, and none made up
 
 H100 = {"gpu_name": "NVIDIA H100 80GB HBM3", "gpu_model": "h100", "arch": "sm_90", "sm_count": 132}

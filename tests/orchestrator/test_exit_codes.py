@@ -2,15 +2,13 @@
 
 import resource
 import subprocess
-import sys
 from functools import partial
 
 import pytest
 from stand_in import card_of
-from synthetic import A100, card, command, micro, unmeasured, write_run
+from synthetic import A100, MAIN, card, command, micro, unmeasured, write_run
 from tcsweep import results
 
-MAIN = [sys.executable, "-c", "from tcsweep.orchestrator.cli import main; main()"]
 COMPARE = [*MAIN, "compare", "h100-gemm", "h100-gemm", "--store", "builtin"]
 BUG = unmeasured(micro(ilp=2), "failed", flags=["internal_error"])
 

@@ -2,12 +2,13 @@
 
 import shutil
 import socket
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
 from stand_in import card_of
-from synthetic import command, driven, grid, write_run
+from synthetic import MAIN, command, driven, grid, write_run
 from tcsweep.kernels.errors import Unavailable
 from tcsweep.orchestrator import api, cancel, wait
 from tcsweep.orchestrator.driver.run_state import RunState
@@ -129,7 +130,10 @@ def test_a_password_in_an_address_is_neither_stored_nor_printed(tmp_path, monkey
         for start in (api.run, api.submit):
             start("quickstart", store=tmp_path, address=address)
     assert len(stored) == 2 and "alice" not in repr(stored)
-    code, out, err = command("submit", "quickstart", "--address", address, store=tmp_path)
-    # Ray gives up at the closed port, or before that if this machine has no token.
-    assert code == 3 and "Ray job server" in err and "at http://127" in err and "/word" not in out + err
+    # Without a token Ray gives up before it tries the port, and a process keeps the first that it reads.
+    monkeypatch.setenv("RAY_AUTH_TOKEN", "0" * 64)
+    submit = [*MAIN, "submit", "quickstart", "--address", address, "--store", tmp_path]
+    done = subprocess.run(submit, capture_output=True, text=True, check=False)
+    code, out, err = done.returncode, done.stdout, done.stderr
+    assert code == 3 and "no Ray job server answers at http://127" in err and "word" not in out + err
     assert split_credentials(address)[1] == ("alice", "p@ss/word")
