@@ -177,6 +177,10 @@ def command(*arguments, store):
     raise AssertionError("the command line always exits")
 
 
+def outcomes(comparison):
+    return [(pair.verdict, pair.cause) for pair in comparison.pairs.fillna({"cause": ""}).itertuples()]
+
+
 def gemm_run(store, run_id, sweep, time_us):
     """Stores a run of GEMMs, in which `time_us(row)` gives each point's time, or None if it failed."""
     gpu, rows = by_key("h100"), []
