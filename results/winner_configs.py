@@ -126,6 +126,13 @@ def _read(runs: Sequence[StoredRun]) -> list[_Problem]:
     autotune = sweep.kernel and sweep.kernel.autotune
     words = {"true": True, "false": False} | (autotune.originals if autotune else {})
     models = {card["gpu_name"]: card["gpu_model"] for card in run.cards}
+
+    def config(axes: Settings, row: Record) -> dict[str, Any]:
+        tuning = {key: row[key] for key in planned if row[key] is not None}
+        tuning |= {key: axes[key] for key in axes if key not in stated}
+        tuning |= json.loads(row["config"])
+        return {key: words.get(one, one) for key, one in tuning.items() if one != UNSET}
+
     problems: dict[frozenset[Any], _Problem] = {}
     for asked, winners in _points(sweep, rows):
         axes = with_dimensions(asked) if dimensions else asked
@@ -134,12 +141,8 @@ def _read(runs: Sequence[StoredRun]) -> list[_Problem]:
             problem = problems.setdefault(frozenset(own.items()), _Problem(own, no_row))
             for row in winners:
                 if row["gpu_name"] == name and row["place"] < problem.place:
-                    tuning = {key: row[key] for key in planned if row[key] is not None}
-                    tuning |= {key: axes[key] for key in axes if key not in stated} | json.loads(
-                        row["config"]
-                    )
-                    problem.config = {key: words.get(one, one) for key, one in tuning.items() if one != UNSET}
-                    problem.place, problem.lack = row["place"], None if row["verified"] else _UNVERIFIED
+                    problem.config, problem.place = config(axes, row), row["place"]
+                    problem.lack = None if row["verified"] else _UNVERIFIED
     return list(problems.values())
 
 
