@@ -10,7 +10,7 @@ from ... import results
 from ...kernels.errors import BadInput, Exit, Unavailable
 from ...results.descriptions import by_status, counted, tally
 from ...results.queries import query_table
-from ...results.store.fs import put
+from ...results.store.fs import save_output
 from ...results.store.schema import SCHEMA_VERSION
 from ...results.verdicts.fleet import THRESHOLD
 from ...results.winner_configs import best_configs
@@ -85,7 +85,7 @@ def export(
         return print(text, end="")
     if output.is_dir() or not output.parent.is_dir():
         raise BadInput(f"cannot write {output}: name a file in a folder that exists")
-    put(output, text.encode(), f".{output.name}.tmp")
+    save_output(output, text.encode())
     print_summary(f"Wrote {output}.")
 
 

@@ -1,8 +1,6 @@
 """The report: findings and charts, saved as one page that needs no network, or chart by chart as images."""
 
-import errno
 import mmap
-import os
 import textwrap
 import warnings
 from collections import Counter
@@ -19,7 +17,7 @@ from ...kernels.errors import BadInput, Unavailable
 from ..db import Connection, fetch
 from ..descriptions import by_status, counted, describe
 from ..queries import ask
-from ..store.fs import expanded, put
+from ..store.fs import expanded, save_output
 from ..store.runs import StoredRun
 from ..store.schema import arrow_schema
 from .charts import KINDS, THINNED, Chart, charts
@@ -80,12 +78,7 @@ class Report:
             raise BadInput(f"the page holds every chart; to save one, write to {chart}.png, .svg or .pdf")
         else:
             content = self.html().encode()
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            put(path.resolve(), content, f".{path.name}.{os.getpid()}.tmp")
-        except OSError as error:
-            is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
-            raise (Unavailable if is_full else BadInput)(f"cannot write {path}: {error.strerror}") from None
+        save_output(path, content)
 
     def image(self, name: str | None, kind: str) -> bytes:
         chart = self._chart(name)

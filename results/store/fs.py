@@ -1,5 +1,6 @@
 """A store's files: on a disk through pathlib, and in a bucket through `pyarrow.fs`."""
 
+import errno
 import os
 import re
 import resource
@@ -13,7 +14,7 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ...kernels.errors import Unavailable
+from ...kernels.errors import BadInput, Unavailable
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -139,6 +140,16 @@ def put(path: Folder, data: bytes, draft: str) -> None:
     finally:
         with suppress(OSError):
             path.with_name(draft).unlink()
+
+
+def save_output(path: Path, data: bytes) -> None:
+    """Writes a file that the user named, atomically and through any link."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        put(path.resolve(), data, f".{path.name}.{os.getpid()}.tmp")
+    except OSError as error:
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
+        raise (Unavailable if is_full else BadInput)(f"cannot write {path}: {error.strerror}") from None
 
 
 def thread_map(work: Callable[[T], R], items: Iterable[T]) -> list[R]:

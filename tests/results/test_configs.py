@@ -57,6 +57,13 @@ def test_the_file_maps_each_size_in_order_to_the_tuning_axes_as_they_were_asked(
     ]
 
 
+def test_a_linked_file_is_written_where_it_lies(tmp_path):
+    store_run(tmp_path / "s")
+    (link := tmp_path / "link.json").symlink_to(served := tmp_path / "served.json")
+    assert command("export", "run", "--key", "M", "-o", link, store=tmp_path / "s")[0] == 0
+    assert link.is_symlink() and json.loads(served.read_text())["256"] == config(64)
+
+
 def test_the_keys_must_tell_the_problems_apart_and_several_nest(tmp_path):
     store_run(tmp_path, models=(H100, A100), DTYPE=["half", "float"])
     export = ("export", "run", "--key", "DTYPE")
