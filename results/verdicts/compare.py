@@ -181,12 +181,15 @@ def compare(
         judging = sql.load(
             "compare",
             **{name: float(limit) for name, limit in vars(limits).items()},
-            pool_models=pooled("models", "alike", "side, point, gpu_name", _MEASURES),
+            pool_models=pooled("models", "alike", "side, point, gpu_name", _MEASURES, limits.clock),
             shared_models=["NULL", *(f"hash({sql.literal(name)})" for name in models_a if name in models_b)],
             on_every_gpu=bool(on_every_gpu),
             strict=bool(strict),
         )
-        for number in slices(scratch, connection, "FROM pairable", sum(stored.values()), _MEASURES, *_FACTS):
+        count = sum(stored.values())
+        for number in slices(
+            scratch, connection, "FROM pairable", count, _MEASURES, *_FACTS, max_dip=limits.clock
+        ):
             connection.execute(judging)
             scratch.write(connection, "FROM judged_pairs", f"pairs-{number}.parquet")
         files, shifts = _with_shifts(scratch, connection, limits)

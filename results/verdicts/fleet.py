@@ -109,7 +109,8 @@ def _survey(runs: Sequence[StoredRun], good_runs: Sequence[StoredRun], threshold
         connection.execute(rows_view(scratch, sides))
         rows = "SELECT *, point_id AS point FROM rows WHERE NOT is_bug"
         judging = sql.load("fleet", threshold=f"{float(threshold)}::DOUBLE", min_cards=MIN_CARDS)
-        for _ in slices(scratch, connection, rows, sum(counts.values()), MEASURES, "per_cycle"):
+        count = sum(counts.values())
+        for _ in slices(scratch, connection, rows, count, MEASURES, "per_cycle", max_dip=2 * threshold):
             connection.execute(judging)
         return fetch(connection, sql.load("fleet_cards", point_columns=POINT_COLUMNS))
 

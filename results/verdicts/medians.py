@@ -49,14 +49,21 @@ def rows_view(scratch: Scratch, sides: Iterable[str] = "ab") -> str:
     return f"{sql.load('judging')} CREATE VIEW rows AS {' UNION ALL BY NAME '.join(selects)}"
 
 
-def pooled(name: str, rows: str, keys: str, measures: Sequence[str]) -> str:
+def pooled(name: str, rows: str, keys: str, measures: Sequence[str], max_dip: float) -> str:
     """SQL that makes the table `name`, with one row of medians for each value of the keys."""
     medians = [f"if(status = 'ok', pool.{one}, NULL) AS {one}" for one in measures if one != "noise"]
-    return sql.load("medians", name=name, rows=rows, keys=keys, measures="|".join(measures), medians=medians)
+    columns = {"measures": "|".join(measures), "medians": medians}
+    return sql.load("medians", name=name, rows=rows, keys=keys, max_dip=float(max_dip), **columns)
 
 
 def slices(
-    scratch: Scratch, connection: Connection, rows: str, count: int, measures: Sequence[str], *more: str
+    scratch: Scratch,
+    connection: Connection,
+    rows: str,
+    count: int,
+    measures: Sequence[str],
+    *more: str,
+    max_dip: float,
 ) -> Iterator[int]:
     """Makes `slice` some of the `count` rows at a time, and `medians` the medians of their `measures`.
 
@@ -76,5 +83,5 @@ def slices(
         sources = [scratch.read(f"slices/{one.name}/*") for one in (scratch.folder / "slices").iterdir()]
     for number, source in enumerate(sources):
         connection.execute(f"CREATE OR REPLACE VIEW slice AS FROM {source}")
-        connection.execute(pooled("medians", "slice", "side, point, gpu_uuid", measures))
+        connection.execute(pooled("medians", "slice", "side, point, gpu_uuid", measures, max_dip))
         yield number

@@ -98,6 +98,15 @@ def test_two_slow_repeats_of_five_are_no_outliers(compared):
     assert compared([micro()], [micro(work=work) for work in (1, 0.5, 1, 0.5, 1)]).exit_code == 4
 
 
+@pytest.mark.parametrize(
+    ("slow", "repeats", "clock", "code"),
+    [(2, 5, 0.8, 4), (2, 5, 0.1, 4), (45, 100, 0.85, 4), (2, 5, 0.93, 0), (1, 5, 0.5, 0)],
+)
+def test_a_clock_that_often_dips_is_no_outlier(compared, slow, repeats, clock, code):
+    after = [micro(clock=clock if at < slow else 1.0) for at in range(repeats)]
+    assert compared([micro()], after).exit_code == code
+
+
 def test_points_without_a_measurement(compared):
     too_big = unmeasured(micro(ilp=3), "infeasible")
     after = [unmeasured(micro(), "rejected"), too_big, micro(ilp=4)]

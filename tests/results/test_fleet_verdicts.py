@@ -208,6 +208,15 @@ def test_no_card_is_blamed_for_a_bug_in_tcsweep(judged):
     }
 
 
+def test_a_card_whose_clock_often_dips_on_one_point_does_not_pass(judged):
+    rows = [
+        micro(card(number), clock=0.5 if number == 3 and repeat < 2 else 1.0)
+        for number in range(4)
+        for repeat in range(5)
+    ]
+    assert named(judged(rows)) == {"h100-03": ("inconclusive", NOISE)}
+
+
 def test_unverified_rows_are_counted_for_their_card(judged):
     verdicts = judged(cards(range(2)) + card_rows(2, columns={"verified": None}))
     assert list(verdicts.cards["unverified"]) == [0, 0, 4]
