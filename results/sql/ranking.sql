@@ -14,6 +14,12 @@ FROM _scored WHERE is_chosen AND speed IS NOT NULL AND point_key NOT IN (FROM _b
     AND hash(run_id, gpu_name, point_id) NOT IN (FROM _barred)
     AND NOT ($has_versions AND hash(lineage, version) IN (FROM _barred));
 
+-- Zeros hide faults, so they do not stand in where random operands gave nothing else.
+INSERT INTO _barred
+SELECT point_key FROM _scored WHERE on_zeros AND hash(task) IN (
+    SELECT hash(task) FROM _scored WHERE is_chosen AND fill <> 'zeros' AND status IN ('rejected', 'failed')
+    EXCEPT SELECT hash(task) FROM _competing WHERE fill <> 'zeros');
+
 -- Each competing point's median speed, the slower of two. A search's re-measurements replace its samples,
 -- since those were chosen for being fast.
 CREATE TABLE _points AS

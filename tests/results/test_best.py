@@ -70,6 +70,15 @@ def test_no_headline_comes_from_zeros_or_a_warm_cache(tmp_path):
     assert bar["hover"]["point"] == micro()["point_id"]
 
 
+@pytest.mark.parametrize("status", ["rejected", "failed"])
+def test_zeros_do_not_stand_in_for_a_kernel_that_is_wrong_on_random_operands(tmp_path, status):
+    wrong = unmeasured(gemm("wgmma", 4096, 600.0, point_id="random"), status)
+    rows = [wrong, gemm("wgmma", 4096, 900.0, point_id="zeros", fill="zeros"), micro()]
+    view, summary, found = answers(write_run(tmp_path, "run", rows))
+    assert list(view["point_id"]) == [finding.point_id for finding in found] == [micro()["point_id"]]
+    assert "zeros" not in str(summary.best)
+
+
 def test_zeros_alone_give_a_headline_that_says_so(tmp_path):
     _, summary, found = answers(write_run(tmp_path, "run", [gemm("wgmma", 4096, 900.0, fill="zeros")]))
     assert "fill zeros" in summary.best[0]["settings"] and "on zeros" in str(found[0])
