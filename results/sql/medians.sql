@@ -7,8 +7,9 @@ pool AS (
         median(COLUMNS('^($measures)$$')),
         -- The standard error of the repeats, from a deviation that one outlier does not move, but a slow third does.
         greatest(1.4826 * mad(steady), median(steady) - quantile_disc(steady, 0.34)) / median(steady) / sqrt(count(steady)) AS scatter,
-        -- How much slower that third is, whatever the cause. Past `max_dip`, no number of repeats averages it away.
-        1 - quantile_disc(rate, 0.34) / median(rate) AS dip,
+        -- How much slower that third is, whatever the cause, even that it could not run.
+        -- Past `max_dip`, no number of repeats averages it away.
+        1 - quantile_disc(if(status = 'ok', rate, 0), 0.34) / median(rate) AS dip,
         min(gpu_uuid) FILTER (status = 'ok') = max(gpu_uuid) FILTER (status = 'ok') AS is_one_card,
         bool_and(verified IS TRUE) FILTER (status = 'ok') AS verified
     FROM (SELECT *, if(follows_clock, coalesce(per_cycle, rate), rate) AS steady FROM $rows)

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 from ...kernels.errors import BadInput, Exit
 from ..store import StoredRun
+from ..store.manifest import MANIFEST_NAME
+from ..store.part import warn_damaged
 
 
 class Verdict:
@@ -21,6 +23,13 @@ class Verdict:
 def require_fraction(name: str, value: float) -> None:
     if not 0 < value < 1:
         raise BadInput(f"the {name} is {value}; give a fraction, such as 0.05 for 5%")
+
+
+def note_lost_manifests(runs: Sequence[StoredRun]) -> None:
+    """Counts a missing manifest as a damaged file, since only it tells which rows and cards a run lacks."""
+    for run in runs:
+        if run.placement is None:
+            warn_damaged(run.path / MANIFEST_NAME, FileNotFoundError("a verdict needs it; restore it"))
 
 
 def no_measurements(runs: Sequence[StoredRun], has_predictions: bool) -> BadInput:

@@ -16,7 +16,7 @@ from ..store.locations import Store
 from ..store.part import noting_damage
 from ..store.runs import newest
 from ..store.schema import ENVIRONMENT_COLUMNS, Record
-from . import Verdict, require_fraction
+from . import Verdict, note_lost_manifests, require_fraction
 from .matching import Counterparts, counterparts, matches
 from .medians import MEASURES, copy_rows, pooled, rows_view, slices
 
@@ -151,6 +151,7 @@ def compare(
     scratch, limits = Scratch(), (thresholds or Thresholds()).in_order()
     with noting_damage() as damaged:
         sides = {"a": newest(store_a or store, a), "b": newest(store, b)}
+        note_lost_manifests([*sides["a"], *sides["b"]])
         columns = (
             *POINT_COLUMNS,
             *ENVIRONMENT_COLUMNS,

@@ -14,7 +14,7 @@ from ..store.locations import Store
 from ..store.part import noting_damage
 from ..store.runs import StoredRun, newest
 from ..store.schema import Record
-from . import Verdict, no_measurements, require_fraction
+from . import Verdict, no_measurements, note_lost_manifests, require_fraction
 from .medians import MEASURES, copy_rows, rows_view, slices
 
 if TYPE_CHECKING:
@@ -77,6 +77,7 @@ def fleet(
         good_runs = [] if baseline is None else newest(store_a or store, baseline)
         if [one.path for one in good_runs] == [one.path for one in runs]:
             raise BadInput(f"the baseline {baseline!r} is the run {run!r} itself; name an earlier, good run")
+        note_lost_manifests([*runs, *good_runs])
         survey = _survey(runs, good_runs, threshold)
     cards = _expected_cards(runs)
     for found in survey:

@@ -13,7 +13,7 @@ from ..store.locations import Store
 from ..store.part import noting_damage
 from ..store.runs import StoredRun, newest, read_table
 from ..store.schema import Record
-from . import Verdict, no_measurements
+from . import Verdict, no_measurements, note_lost_manifests
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -66,6 +66,7 @@ def judge(
 
     columns = ["point_id", "gpu_name", "gpu_model", "gpu_uuid", "status", "reason", "tflops"]
     with noting_damage() as damaged:
+        note_lost_manifests(runs)
         stored = read_table(runs, [*columns, *(figure.metric.column for figure in figures)]).to_pylist()
     rows = [row for row in stored if row["gpu_uuid"]]
     if runs and not (rows or damaged):

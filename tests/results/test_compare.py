@@ -107,6 +107,22 @@ def test_a_clock_that_often_dips_is_no_outlier(compared, slow, repeats, clock, c
     assert compared([micro()], after).exit_code == code
 
 
+@pytest.mark.parametrize(("measured", "code"), [(1, 4), (3, 4), (4, 0)])
+def test_repeats_that_could_not_run_are_not_outvoted(compared, measured, code):
+    after = [micro() if at < measured else unmeasured(micro(), "infeasible") for at in range(5)]
+    assert compared([micro()], after).exit_code == code
+
+
+@pytest.mark.parametrize("verdict", [("compare", "a", "b"), ("fleet", "b")])
+def test_a_run_without_its_manifest_does_not_pass(tmp_path, verdict):
+    for name in "ab":
+        run = write_run(tmp_path, name, [micro(card(number)) for number in range(3)], placement="every_gpu")
+    assert command(*verdict, store=tmp_path)[0] == 0
+    (run / "_manifest.json").unlink()
+    code, _, err = command(*verdict, store=tmp_path)
+    assert code == 1 and "_manifest.json" in err
+
+
 def test_points_without_a_measurement(compared):
     too_big = unmeasured(micro(ilp=3), "infeasible")
     after = [unmeasured(micro(), "rejected"), too_big, micro(ilp=4)]

@@ -15,14 +15,15 @@ from synthetic import (
 )
 from tcsweep.kernels.errors import BadInput
 from tcsweep.results import compare
-from tcsweep.results.store import find_run, stored_runs
+from tcsweep.results.store import DamagedFile, find_run, stored_runs
 
 
 def test_a_tags_newest_run_counts_without_its_manifest(tmp_path):
     write_run(tmp_path, "a", [micro()])
     write_run(tmp_path, "b", [micro()], tag="nightly")
     (write_run(tmp_path, "c", [micro(work=0.5)], tag="nightly") / "_manifest.json").unlink()
-    assert compare("a", "nightly", tmp_path).runs_b == ["c"]
+    with pytest.warns(DamagedFile, match="_manifest.json"):
+        assert compare("a", "nightly", tmp_path).runs_b == ["c"]
 
 
 def test_each_card_is_held_against_itself(compared):
