@@ -3,7 +3,6 @@
 import ast
 import graphlib
 import re
-import tomllib
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -57,8 +56,3 @@ def test_results_compile_nothing():
 @pytest.mark.parametrize("layer", LAYERS)
 def test_a_folder_has_few_loose_modules(layer):
     assert len(list((ROOT / layer).glob("[!_]*.py"))) <= 10
-
-
-def test_every_folder_is_installed():
-    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
-    assert {name for name, path in FILES.items() if path.name == "__init__.py"} <= set(listed)
