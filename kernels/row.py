@@ -191,6 +191,9 @@ class ModelColumns(TypedDict, total=False):
     bound: Column[str, "What limits the model's rate; or a whole kernel's `compute`, `memory` or `latency`."]
     roof_tflops: Column[float | None, "A whole kernel's compute roof, at the datasheet's clock.", "TFLOP/s"]
     roof_gb_per_s: Column[float | None, "A whole kernel's memory roof: the card's bandwidth.", "GB/s"]
+    model_time_us: Column[float, "A prediction's time for one launch. Never measured.", "µs"]
+    model_tflops: Column[float | None, "A prediction's rate, counted as `tflops` is.", "TFLOP/s"]
+    model_error: Column[float | None, "Nine in ten such predictions are within this error.", "fraction"]
 
 
 class MeasuredColumns(TypedDict, total=False):
