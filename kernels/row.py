@@ -28,6 +28,7 @@ class Flag(StrEnum):
     THROTTLED = auto()
     OTHER_PROCESS = auto()
     NOISY = auto()
+    BRIEF = auto()
     COARSE_TIMER = auto()
     LOW_CLOCK = auto()
     UNEVEN_PLACEMENT = auto()
