@@ -4,6 +4,8 @@ SPEC ?= quickstart
 WORKERS ?= 2
 BIN := .venv/bin
 NVCC_cuda13 := ,nvcc
+# The release with which the data set was measured, and for which the tests' machine code is frozen.
+TOOLKIT_cuda13 := "cuda-toolkit==13.0.*"
 INSTALLED := .venv/installed-$(CUDA)
 FLOOR_TESTS := tests/orchestrator/test_command_line.py tests/sweeps/test_spec_reading.py \
 	tests/results/test_best.py tests/results/test_store_reading.py tests/results/test_architecture_charts.py
@@ -16,7 +18,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv $(if $(OTHER_CUDA),--clear) .venv
-	$(BIN)/python -m pip install --quiet --editable ".[$(CUDA)$(NVCC_$(CUDA)),test,lint]"
+	$(BIN)/python -m pip install --quiet --editable ".[$(CUDA)$(NVCC_$(CUDA)),test,lint]" $(TOOLKIT_$(CUDA))
 	touch $@
 
 run: install
