@@ -64,8 +64,8 @@ def fake_nvml(processes=1):
         nvmlDeviceGetHandleByUUID=lambda uuid: uuid,
         nvmlDeviceGetEnforcedPowerLimit=lambda _: 700_000,
         nvmlDeviceGetPowerUsage=lambda uuid: int(watts_of(uuid) * 1000),
-        nvmlDeviceGetTemperature=lambda *_: 40,
-        nvmlDeviceGetCurrentClocksThrottleReasons=lambda _: 0x1 | 0x4,
+        nvmlDeviceGetTemperatureV=lambda *_: 40,
+        nvmlDeviceGetCurrentClocksEventReasons=lambda _: 0x1 | 0x4,
         nvmlDeviceGetComputeRunningProcesses=lambda _: [object()] * processes,
     )
 

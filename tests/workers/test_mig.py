@@ -92,7 +92,7 @@ def test_a_slice_has_its_own_processes_and_no_power():
     of_slices = {
         "nvmlDeviceGetDeviceHandleFromMigDeviceHandle": lambda _: "GPU-a-0",
         "nvmlDeviceGetComputeRunningProcesses": lambda handle: [0] * {"MIG-3": 1, "GPU-a-0": 7}[handle],
-        "nvmlDeviceGetTemperature": lambda handle, _: {"GPU-a-0": 55}[handle],
+        "nvmlDeviceGetTemperatureV": lambda handle, _: {"GPU-a-0": 55}[handle],
     }
     with fake_nvml(), mock.patch.multiple(pynvml, **of_slices):
         telemetry = Telemetry("MIG-3")

@@ -38,3 +38,15 @@ def test_an_unsupported_query_nulls_only_its_own_field():
     unsupported = refusing(pynvml.NVML_ERROR_NOT_SUPPORTED)
     with fake_nvml(), mock.patch.object(pynvml, "nvmlDeviceGetPowerUsage", unsupported):
         assert read("GPU-x-0").latest() == TelemetrySample(None, 40.0, ["sw_power_cap"], False)
+
+
+def test_an_old_driver_is_asked_by_the_old_names():
+    missing = refusing(pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
+    old_driver = {
+        "nvmlDeviceGetTemperatureV": missing,
+        "nvmlDeviceGetCurrentClocksEventReasons": missing,
+        "nvmlDeviceGetTemperature": lambda *_: 50,
+        "nvmlDeviceGetCurrentClocksThrottleReasons": lambda _: 0x8,
+    }
+    with fake_nvml(), mock.patch.multiple(pynvml, create=True, **old_driver):
+        assert read("GPU-x-0").latest() == TelemetrySample(100.0, 50.0, ["hw_slowdown"], False)

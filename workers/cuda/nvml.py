@@ -3,7 +3,7 @@
 import statistics
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,6 +12,10 @@ import pynvml
 
 SAMPLE_INTERVAL_S = 0.1
 LAST_INSTANT_SM = 80  # up to GA100 NVML's power is that of an instant; later it is the last second's mean
+
+# CUDA 14 removes the second of each pair, and the oldest drivers of CUDA 12 lack the first.
+_TEMPERATURE_QUERIES = ("nvmlDeviceGetTemperatureV", "nvmlDeviceGetTemperature")
+_THROTTLE_QUERIES = ("nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons")
 
 # Bits of nvmlClocksEventReasons. Idle (0x1) is left out: it says nothing about a clock under load.
 THROTTLE_REASONS = {
@@ -78,8 +82,8 @@ class Telemetry:
         self._latest = reading
 
     def read(self) -> TelemetrySample:
-        temperature = self._ask(pynvml.nvmlDeviceGetTemperature, pynvml.NVML_TEMPERATURE_GPU)
-        bits = self._ask(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons)
+        temperature = self._ask_first(_TEMPERATURE_QUERIES, pynvml.NVML_TEMPERATURE_GPU)
+        bits = self._ask_first(_THROTTLE_QUERIES)
         # Counted, not matched by id: inside a container NVML reports the host's process ids.
         # A list without even this process shows that NVML hides them.
         processes = self._ask(pynvml.nvmlDeviceGetComputeRunningProcesses, of=self._slice)
@@ -96,6 +100,10 @@ class Telemetry:
     def _keep_sampling(self) -> None:
         while not self._closed.wait(SAMPLE_INTERVAL_S):
             self.sample()
+
+    def _ask_first(self, names: Sequence[str], *arguments: Any) -> Any:
+        answers = (self._ask(getattr(pynvml, name), *arguments) for name in names if hasattr(pynvml, name))
+        return next((answer for answer in answers if answer is not None), None)
 
     def _ask(self, query: Callable[..., Any], *arguments: Any, of: Any = None) -> Any:
         if self._handle is None:
