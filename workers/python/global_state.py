@@ -8,12 +8,11 @@ from functools import partial
 from operator import attrgetter
 from typing import Any
 
+# Under `torch.backends`, what has an `fp32_precision`. Where that is "none", the one above it counts.
+_PRECISION_OWNERS = (".cudnn.conv", ".cudnn.rnn", ".cuda.matmul", ".mkldnn.matmul", ".cudnn", "")
 # Under `torch`. The older names for TF32 come last, so that they are put back first.
 _ATTRIBUTES = [
-    *(
-        f"backends{part}.fp32_precision"
-        for part in (".cudnn.conv", ".cudnn.rnn", ".cuda.matmul", ".cudnn", "")
-    ),
+    *(f"backends{owner}.fp32_precision" for owner in _PRECISION_OWNERS),
     *(f"backends.cuda.matmul.allow_{kind}_reduced_precision_reduction" for kind in ("fp16", "bf16")),
     "backends.cuda.matmul.allow_fp16_accumulation",
     *(f"backends.cudnn.{name}" for name in ("enabled", "benchmark", "deterministic", "allow_tf32")),
@@ -44,6 +43,14 @@ def preserved() -> Iterator[None]:
         yield
 
 
+def turn_off_tf32(torch: Any) -> None:
+    """Clears torch's newer settings and sets only the older, since it raises where the two disagree."""
+    for owner in _PRECISION_OWNERS:
+        attrgetter(f"backends{owner}")(torch).fp32_precision = "none"
+    torch.set_float32_matmul_precision("highest")
+    torch.backends.cudnn.allow_tf32 = False
+
+
 def forget_compiled() -> None:
     """Resets `torch.compile`, which generalises over the shapes it has seen and gives up after eight."""
     if dynamo := sys.modules.get("torch._dynamo"):
@@ -51,7 +58,7 @@ def forget_compiled() -> None:
 
 
 def _settings() -> Iterator[tuple[Callable[[], Any], Callable[[Any], object]]]:
-    yield os.environ.copy, _set_environment
+    yield vars(os.environb)["_data"].copy, _set_environment  # `os.environ.copy` decodes every variable
     if not (torch := sys.modules.get("torch")):
         return
     for path in _ATTRIBUTES:
@@ -70,7 +77,7 @@ def _restore(read: Callable[[], Any], write: Callable[[Any], object], value: Any
     write(value)
 
 
-def _set_environment(variables: dict[str, str]) -> None:
-    for name in os.environ.keys() - variables.keys():
-        del os.environ[name]
-    os.environ.update(variables)
+def _set_environment(variables: dict[bytes, bytes]) -> None:
+    for name in os.environb.keys() - variables.keys():
+        del os.environb[name]
+    os.environb.update(variables)
