@@ -32,6 +32,8 @@ class Point:
     timing: Timing | None = None
     kernel: UserKernel | None = field(default=None, repr=False)
     label: str | None = field(default=None, compare=False, repr=False)  # of its cases; no part of the id
+    # Names the points among which only the fastest matters, as in a search.
+    contest: str | None = field(default=None, compare=False, repr=False)
     # A switch that the id states if it is false, and not if it is true.
     inverted: str | None = field(default=None, compare=False, repr=False)
 

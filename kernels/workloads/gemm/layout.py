@@ -5,8 +5,10 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
-from math import sqrt
+from math import ceil, sqrt
 from typing import NamedTuple
+
+import numpy as np
 
 from ...axes import Settings, Shape
 from ...hardware import DTYPES, FP8, SEED, ceil_div, round_up
@@ -45,11 +47,17 @@ class Product(NamedTuple):
 
 def share_out(rows: int, groups: int, routing: str) -> list[int]:
     """Each group's rows. Skewed shares follow an exponential distribution, and an eighth are emptied."""
+    if routing == "random":
+        # As many groups get a row as chance would reach, whatever the seed. A token's experts differ, so up.
+        reached = min(rows, ceil(groups * (1 - (1 - 1 / groups) ** rows)))
+        rng = np.random.RandomState(SEED)  # whose stream no NumPy release changes
+        shares = 1 + rng.multinomial(rows - reached, [1 / reached] * reached)
+        return rng.permutation([*shares, *[0] * (groups - reached)]).tolist()
     weights = [1] * groups
     if routing == "skewed" and groups > 1:
-        rng = random.Random(SEED)
-        weights = [1 + int(1000 * rng.expovariate(1)) for _ in weights]
-        for group in sorted(range(groups), key=lambda _: rng.random())[: ceil_div(groups, 8)]:
+        skew = random.Random(SEED)
+        weights = [1 + int(1000 * skew.expovariate(1)) for _ in weights]
+        for group in sorted(range(groups), key=lambda _: skew.random())[: ceil_div(groups, 8)]:
             weights[group] = 0
     total = sum(weights)
     ends = (rows * so_far // total for so_far in accumulate(weights, initial=0))
