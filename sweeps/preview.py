@@ -1,12 +1,12 @@
 """What a sweep would do: its points, rows and kernels, and roughly how long it would take."""
 
-import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from math import prod
 
 from ..kernels.axes import Settings
+from ..kernels.hardware.host import usable_cores
 from .kernel.axis_checks import compiled_axes
 from .search import Problems
 from .spec import Sweep
@@ -23,7 +23,7 @@ class Estimate:
     measuring_s: float
     kernels: int
     start_up_s: float = START_UP_S
-    cores: int = os.cpu_count() or 1
+    cores: int = field(default_factory=usable_cores)
 
     @property
     def compiling_s(self) -> float:

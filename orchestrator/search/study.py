@@ -233,7 +233,8 @@ class Study:
     def _tasks(self, trials: list[Trial], repeats: range) -> list[Task]:
         tasks = []
         for trial in trials:
-            tasks += [Task(trial.point, repeat) for repeat in repeats if repeat not in trial.sent]
+            point = trial.point if repeats.start else replace(trial.point, contest=self.problem.id)
+            tasks += [Task(point, repeat) for repeat in repeats if repeat not in trial.sent]
             trial.sent.update(repeats)
         self._in_flight += len(tasks)
         return tasks
