@@ -129,7 +129,7 @@ def test_a_process_list_that_lacks_our_own_says_nothing():
 
 def test_a_slice_without_the_right_to_ask_has_nulls():
     refused = mock.Mock(side_effect=pynvml.NVMLError(pynvml.NVML_ERROR_NO_PERMISSION))
-    queries = ("ComputeRunningProcesses", "EnforcedPowerLimit", "CurrentClocksThrottleReasons")
+    queries = ("ComputeRunningProcesses", "EnforcedPowerLimit", "CurrentClocksEventReasons")
     answers = {f"nvmlDeviceGet{name}": refused for name in queries}
     answers["nvmlDeviceGetDeviceHandleFromMigDeviceHandle"] = lambda _: "GPU-x-0"
     with fake_nvml(), mock.patch.multiple(pynvml, **answers):
