@@ -35,7 +35,7 @@ Config = dict[str, Any]
 
 
 def timed(caches: Path, *command: object) -> tuple[float, str]:
-    env = os.environ | dict.fromkeys(("TRITON_CACHE_DIR", "TCSWEEP_CACHE_DIR"), str(caches))
+    env = os.environ | dict.fromkeys(("TRITON_CACHE_DIR", "TCSWEEP_CACHE_DIR", "CUPY_CACHE_DIR"), str(caches))
     began = time.perf_counter()
     printed = subprocess.check_output(list(map(str, command)), env=env, text=True, stderr=subprocess.DEVNULL)
     return time.perf_counter() - began, printed

@@ -1,13 +1,13 @@
 """All that is known of a point before it runs: plan, machine code, audit, occupancy and model."""
 
 import contextlib
-import os
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache, partial
 
 from .errors import NoMeasurement, Rejected
 from .hardware import Footprint, Gpu, occupancy
+from .hardware.host import usable_cores
 from .hardware.tables import constants
 from .plan import Analysis, Plan
 from .point import Point
@@ -25,7 +25,7 @@ class KernelBuilder:
     def __init__(self, gpu: Gpu) -> None:
         self.gpu = gpu
         # NVRTC's binding releases the GIL, and nvdisasm is a process of its own.
-        pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)), thread_name_prefix="build")
+        pool = ThreadPoolExecutor(usable_cores(), thread_name_prefix="build")
         self.build = lru_cache(KEPT_BUILDS)(partial(pool.submit, build_and_audit))
         self._planned: dict[str, tuple[Point, Plan]] = {}  # by point id, until `examine` takes them
         pool.submit(constants)  # or the first point would wait for them

@@ -17,6 +17,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,6 +30,7 @@ from ..results.store.schema import checked, point_columns
 from .device import Card, Device, DeviceFault, Resting
 from .edited_code import has_edited_code
 from .python.compiler_detection import is_compiling
+from .python.triton_machine_code import import_ahead
 
 DeviceFactory = Callable[[], Device]
 
@@ -70,7 +72,7 @@ class BatchResult:
     compiling_s: float = 0.0
     measuring_s: float = 0.0
     failure: Failure | None = None  # after which the actor is of no more use
-    warning: str | None = None  # of a bug that no row tells of
+    warning: str | None = None  # of what no row tells
 
 
 def diagnose(error: BaseException, trace: str | None = None) -> Failure:
@@ -109,9 +111,13 @@ class Actor:
         os.chdir(folder)
 
     def open_ahead(self, factory: DeviceFactory) -> None:
-        """Opens the GPU before a run begins. An error here comes again when that run opens it."""
+        """Takes the place of an actor that has run a user's Python, and loads what the next run may need.
+
+        An error here comes again when that run opens the GPU.
+        """
         with suppress(Exception):
-            self.open(factory, 0.0)
+            if self.open(factory, 0.0).gpu_uuid:
+                import_ahead()
 
     def rest(self) -> bool:
         """Drops what a run has left behind. False if the next could tell this actor from a new one."""
@@ -189,11 +195,16 @@ class Actor:
                 self._changed.notify_all()
 
     def _check_health(self, device: Device, control: Point) -> None:
-        outcome = _attempt(device.ready, control) or _attempt(device.measure, control) or {}
+        outcome = _attempt(partial(self._ready, device), control) or _attempt(device.measure, control) or {}
         if Flag.INTERNAL_ERROR in (outcome.get("flags") or ()):
             self._result.warning = f"a bug in tcsweep kept it from its control point: {outcome['reason']}"
         elif outcome.get("status") != "ok":
             raise DeviceFault(f"its control point is {outcome.get('status')}: {outcome.get('reason')}")
+
+    def _ready(self, device: Device, point: Point) -> None:
+        if warning := device.ready(point):
+            with self._changed:
+                self._result.warning = warning
 
     def _rest(self, device: Device, rested: "Future[None]") -> None:
         try:
@@ -214,7 +225,7 @@ class Actor:
         self._has_run_custom_kernels |= point.kernel is not None
         began = time.monotonic()
         self._overdue = (began + BUILD_LIMIT_S, f"its kernel was not built within {BUILD_LIMIT_S:g} s")
-        outcome = _attempt(device.ready, point)
+        outcome = _attempt(partial(self._ready, device), point)
         built, started_at = time.monotonic(), Microseconds(time.time_ns() // 1000)
         self._overdue = (built + self._timeout_s, f"no result within timeout_s, {self._timeout_s:g} s")
         if not precompile:

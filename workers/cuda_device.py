@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from importlib import metadata
+from math import inf
 from typing import cast
 
 from ..kernels.analysis import KernelBuilder
@@ -28,6 +29,7 @@ from .cuda.run_context import RunContext
 from .device import DeviceFault
 from .measure import measure
 from .predictor import describe
+from .python import triton_machine_code
 from .python.precompile import Precompiler
 from .timing.clock import ClockWarmUp, busy_mhz
 from .timing.protocol import is_too_short
@@ -62,18 +64,24 @@ class CudaDevice:
         self.builder.prepare(points)
         self._precompiler.prepare(points)
 
-    def ready(self, point: Point) -> None:
+    def ready(self, point: Point) -> str | None:
         self.builder.ready(point)
-        self._precompiler.ready(point)
+        if point.kernel and point.kernel.uses_triton:
+            triton_machine_code.import_ahead()
         self.context.helpers.built.exception()
+        return self._precompiler.ready(point)
 
     def measure(self, point: Point) -> Row:
         row: Row = {"flags": []}
+        point = replace(point, contest=point.contest or _autotuned_problem(point))
         try:
             self._run(self.builder.analyse(point, row), row)
         except NoMeasurement as end:
             unmeasured = cast(Row, {name: value for name, value in row.items() if name not in MEASURED})
             return self.card.disclosed(unmeasured | {"status": end.status, "reason": str(end)})
+        if point.contest and row.get("verified"):
+            fastest = self.context.fastest_us
+            fastest[point.contest] = min(row["time_us"], fastest.get(point.contest, inf))
         return self.card.disclosed(row)
 
     def rest(self, *, after_custom_kernels: bool) -> None:
@@ -82,6 +90,7 @@ class CudaDevice:
         if after_custom_kernels:  # their modules have variables, and they may have written anywhere
             self.builder.forget()
             self.context.forget()
+        self.context.fastest_us.clear()
         self.context.release()
 
     def wake(self) -> None:
@@ -119,6 +128,12 @@ class CudaDevice:
             share = self.context.helpers.share_of_others(SHARING_PROBE_US)
             return replace(reading, is_shared=share > MAX_SHARE_OF_OTHERS)
         return reading
+
+
+def _autotuned_problem(point: Point) -> str | None:
+    """What the configurations of an autotuned kernel have in common."""
+    if point.kernel and (tuned := point.kernel.tuned_axes):
+        return replace(point, axes={name: one for name, one in point.axes.items() if name not in tuned}).id
 
 
 def _cublas_version() -> str | None:

@@ -51,8 +51,8 @@ class Device(Protocol):
         """Starts building these points' kernels in the background. Any thread may call it."""
         ...
 
-    def ready(self, point: Point) -> None:
-        """Waits for the point's kernel, so that compiling does not count against its timeout."""
+    def ready(self, point: Point) -> str | None:
+        """Waits for the point's kernel, so that compiling does not count against its timeout. It may warn."""
         ...
 
     def measure(self, point: Point) -> Row:

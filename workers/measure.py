@@ -51,10 +51,16 @@ def measure(
 ) -> None:
     """Fills in the row of a point that has been built and audited, or raises `NoMeasurement`."""
     workload, plan = WORKLOADS[analysis.point.workload], analysis.plan
+
+    def verify(evidence: Evidence) -> int:
+        if evidence.fresh_us > evidence.fresh_limit_us:  # which another process's time slices can cause too
+            _require_alone(row, telemetry())
+        return checks.verify(row, evidence)
+
     with closing(load()) as harness:
-        compared = sum(checks.verify(row, evidence) for evidence in harness.check())
+        compared = sum(map(verify, harness.check()))
         timed = harness.time()
-        compared += checks.verify(row, harness.check_timed())
+        compared += verify(harness.check_timed())
     row |= timed.columns
     if compared and harness.is_checkable:
         row["verified"] = True
@@ -69,10 +75,14 @@ def measure(
     row["status"] = Status.OK
 
 
-def _add_telemetry(row: Row, reading: TelemetrySample, is_sustained: bool) -> None:
+def _require_alone(row: Row, reading: TelemetrySample) -> None:
     if reading.is_shared:
         checks.flag(row, Flag.OTHER_PROCESS)
         raise Failed("another process was running on the GPU, so the time is not this point's; stop it")
+
+
+def _add_telemetry(row: Row, reading: TelemetrySample, is_sustained: bool) -> None:
+    _require_alone(row, reading)
     row |= {"temperature_c": reading.temperature_c, "throttle_reasons": reading.throttle_reasons}
     if is_sustained:  # a burst does not fill the power sensor's second
         row["power_w"] = reading.power_w

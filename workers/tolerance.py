@@ -6,7 +6,6 @@ This works out the limits for one output, and `compare` in helper_kernels.cu app
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from math import inf, sqrt
-from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -57,7 +56,7 @@ class Tolerance:
     @classmethod
     def of(
         cls,
-        answers: Sequence[Any],
+        levels: Sequence[NDArray[np.float64]],
         type_name: str,
         input_types: Collection[str],
         terms: float,
@@ -67,7 +66,7 @@ class Tolerance:
     ) -> "Tolerance":
         """The limits for an output whose values are each a sum of about `terms`.
 
-        `answers` has its expected values for each set of inputs, as NumPy's or CuPy's arrays of rows.
+        `levels` has `HelperKernels.levels` of its expected values for each set of inputs.
         A type that the kernel chose, and not the spec, explains only the last rounding.
         """
         dtype = DTYPES[type_name]
@@ -75,7 +74,7 @@ class Tolerance:
         if not (dtype.is_float or stated or is_quantised):
             return cls()
         working, summing = _errors(type_name, input_types, terms, accumulate_type, is_type_stated)
-        tops, next_levels = (np.array(side) for side in zip(*map(_levels, answers), strict=True))
+        tops, next_levels = np.stack(levels, 1)
         if not (dtype.is_float or stated):  # a straggler may be a tie that rounds the other way
             return cls(error=2.0**-30, size=2.0**30 if tops.max() > 1 else 0, sizes=np.zeros_like(tops[0]))
         sizes = np.where(next_levels > 0, np.minimum(tops, OUTLIER * next_levels), tops)
@@ -117,24 +116,3 @@ def _errors(
     working = max(errors, default=WORKING_ERRORS["f32"])
     usual = "f64" if working == WORKING_ERRORS["f64"] else "f32"
     return working, SUMMING_ERRORS.get(accumulate_type or usual, SUMMING_ERRORS[usual]) * sqrt(terms)
-
-
-def _levels(answer: Any) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """For each group of neighbours, the largest finite magnitude, and the largest under half of that."""
-    rows, columns = answer.shape
-    width = min(NEIGHBOURS, columns)
-    magnitudes = abs(answer.astype(np.float64, copy=False))
-    magnitudes = np.where(magnitudes < inf, magnitudes, 0.0)
-    groups = [magnitudes[:, : columns // width * width].reshape(rows, -1, width)]
-    if columns % width:  # the last group reaches back
-        groups.append(magnitudes[:, None, -width:])
-    tops = [group.max(2) for group in groups]
-    below = [
-        np.where(group < top[..., None] / 2, group, 0.0).max(2)
-        for group, top in zip(groups, tops, strict=True)
-    ]
-    return _on_host(tops), _on_host(below)
-
-
-def _on_host(parts: Sequence[Any]) -> NDArray[np.float64]:
-    return np.concatenate([part if isinstance(part, np.ndarray) else part.get() for part in parts], 1)

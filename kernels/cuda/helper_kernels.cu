@@ -224,18 +224,39 @@ struct Answer {
   }
 };
 
+// For each group of neighbours, the largest finite magnitude, and after all those the largest under half of it.
+// A row's last group reaches back.
+KERNEL(levels)(double* levels, const void* values, int type, u64 rows, u64 columns) {
+  const u64 groups = (columns + NEIGHBOURS - 1) / NEIGHBOURS, width = min(columns, NEIGHBOURS);
+  GRID_STRIDE(i, rows * groups) {
+    const u64 first = i / groups * columns + min(i % groups * NEIGHBOURS, columns - width);
+    auto largest_under = [&](double limit) {
+      double largest = 0;
+      for (u64 at = first; at < first + width; at++)
+        if (const double magnitude = fabs(read(values, at, type)); magnitude < limit) largest = fmax(largest, magnitude);
+      return largest;
+    };
+    levels[i] = largest_under(__longlong_as_double(0x7ff0000000000000));
+    levels[rows * groups + i] = largest_under(levels[i] / 2);
+  }
+}
+
 // Compares each value of each copy of `out`, which has rows of `columns` that stand `stride` apart.
-KERNEL(compare)(u64* tallies, Copies out, int type, u64 rows, u64 columns, u64 stride, Answer answer) {
+// If `differ` says that all have the same bytes, the blocks share out the first, and it counts for all.
+KERNEL(compare)(u64* tallies, Copies out, const u8* differ, int type, u64 rows, u64 columns, u64 stride,
+    Answer answer) {
+  const u32 alike = differ && !*differ ? gridDim.y : 1, threads = gridDim.x * blockDim.x;
+  const u8* found = alike > 1 ? out.first : out.mine();
   const u64 poison_bytes = answer.poison * 0x0101010101010101, groups = (columns + NEIGHBOURS - 1) / NEIGHBOURS;
   const double poison = answer.poison < 0 ? nan("")
       : type == F64 ? __longlong_as_double(poison_bytes) : read(&poison_bytes, 0, type);  // which reads an f64 as global
   const bool are_integers = type >= S8 && answer.type >= S8 && answer.values;
   double error = 0, largest = 0;
   u64 mine[TALLIES] = {};
-  GRID_STRIDE(i, rows * columns) {
+  for (u64 i = blockIdx.y % alike * threads + blockIdx.x * blockDim.x + threadIdx.x; i < rows * columns; i += alike * threads) {
     const u64 row = rows == 1 ? 0 : i >> 32 ? i / columns : u32(i) / u32(columns), column = i - row * columns;
     const u64 at = row * stride + column, answer_at = row * answer.stride + column;
-    const double value = read(out.mine(), at, type), right = answer.values ? read(answer.values, answer_at, answer.type) : 0;
+    const double value = read(found, at, type), right = answer.values ? read(answer.values, answer_at, answer.type) : 0;
     double off = fabs(value - right), magnitude = fabs(right);
     if (isfinite(right)) {
       mine[COMPARED] += answer.values != nullptr;
@@ -247,7 +268,7 @@ KERNEL(compare)(u64* tallies, Copies out, int type, u64 rows, u64 columns, u64 s
       magnitude = 0;
     }
     // A double cannot tell large integers apart.
-    if (are_integers && read_integer(out.mine(), at, type) != read_integer(answer.values, answer_at, answer.type))
+    if (are_integers && read_integer(found, at, type) != read_integer(answer.values, answer_at, answer.type))
       off = fmax(off, 1.0);
     error = fmax(error, off);
     const double neighbours = answer.sizes ? answer.sizes[row * groups + column / NEIGHBOURS] : answer.size;
@@ -278,7 +299,7 @@ KERNEL(compare)(u64* tallies, Copies out, int type, u64 rows, u64 columns, u64 s
     if (threadIdx.x % 32 == 0) gather(tally, block + tally, mine[tally]);
   }
   __syncthreads();
-  if (threadIdx.x < TALLIES) gather(threadIdx.x, tallies + threadIdx.x, block[threadIdx.x]);
+  if (threadIdx.x < TALLIES) gather(threadIdx.x, tallies + threadIdx.x, block[threadIdx.x] * (threadIdx.x < COMPARED ? 1 : alike));
 }
 
 __device__ __forceinline__ u64 now_ns() {

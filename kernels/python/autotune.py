@@ -4,6 +4,7 @@ Run as a module, it reads a pickled source and kernel name, and prints the list 
 """
 
 import ast
+import ctypes
 import json
 import pickle
 import re
@@ -13,14 +14,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
 from copy import deepcopy
 from dataclasses import replace
+from functools import lru_cache
 from importlib import import_module
 from importlib.metadata import distributions
 from operator import attrgetter
 from platform import node
+from types import ModuleType
 from typing import Any
 
 from ..axes import Settings
-from ..errors import BadInput, Failed, Unsupported
+from ..errors import BadInput, Failed, Unavailable, Unsupported
 from ..hardware import GPUS
 from ..toolchain import cache
 from ..toolchain.compiler import digest
@@ -56,10 +59,9 @@ def pinned(code: Code, name: str, settings: Settings) -> Iterator[list[bool]]:
     """Leaves the kernel only the point's configuration. The list gets an entry for each launch."""
     tuner, launches = _autotuner(code, name), []
     every, run = tuner.configs, tuner.run
-    is_asked = [all(str(settings.get(axis)) == spelled(one[axis]) for axis in one) for one in _as_axes(every)]
-    if not any(is_asked):
+    axes, by_values = _spelled_configs(tuner)
+    if not (config := by_values.get(tuple(str(settings.get(axis)) for axis in axes))):
         raise Unsupported(f"{name} does not have this configuration on this GPU")
-    config = every[is_asked.index(True)]
 
     def launch(*arguments: Any, **options: Any) -> Any:
         # Triton does not prune a list of one. A pruner may change or copy what it is given.
@@ -80,6 +82,16 @@ def pinned(code: Code, name: str, settings: Settings) -> Iterator[list[bool]]:
         tuner.configs, tuner.run = every, run
 
 
+@lru_cache(8)
+def _spelled_configs(tuner: Any) -> tuple[list[str], dict[tuple[str, ...], Any]]:
+    """The axes, and the first configuration that has each combination of their values."""
+    listed = _as_axes(tuner.configs)
+    pairs = [
+        (tuple(map(spelled, one.values())), config) for one, config in zip(listed, tuner.configs, strict=True)
+    ]
+    return list(listed[0]), dict(reversed(pairs))
+
+
 def _autotuner(code: Code, name: str) -> Any:
     thing = attrgetter(name)(loader.load(code))
     while not hasattr(thing, "early_config_prune"):
@@ -93,7 +105,8 @@ def _as_axes(configs: list[Any]) -> list[Config]:
     """Their keys, `num_warps` and `num_stages`, and any other option in which they differ."""
     options = [config.all_kwargs() for config in configs]
     names = [*(name for config in configs for name in config.kwargs), "num_warps", "num_stages"]
-    names += [name for one in options for name in one if any(o.get(name) != one[name] for o in options)]
+    others = dict.fromkeys(name for one in options for name in one)
+    names += [name for name in others if any(one.get(name) != options[0].get(name) for one in options)]
     values = [{name: one.get(name, UNSET) for name in names} for one in options]
     return json.loads(json.dumps(values, default=str))
 
@@ -116,16 +129,32 @@ def _up_to(code: Code, name: str) -> Code:
     return replace(code, text="\n".join(code.text.split("\n")[: ends[-1]])) if ends else code
 
 
+class _DeferredTorch(ModuleType):
+    """Stands for torch, which takes seconds to import, until the file uses it."""
+
+    def __getattr__(self, name: str) -> Any:
+        if sys.modules.get("torch") is self:
+            del sys.modules["torch"]
+        return getattr(import_module("torch"), name)
+
+
+def _has_gpu() -> bool:
+    with suppress(OSError):
+        return ctypes.CDLL("libcuda.so.1").cuInit(0) == 0
+    return False
+
+
 def _list(code: Code, name: str) -> list[Config] | str:
     """The configurations, or why there are none."""
     try:
-        mode = nullcontext()
-        if not import_module("torch").cuda.is_available():
+        if _has_gpu():
+            mode, sys.modules["torch"] = nullcontext(), _DeferredTorch("torch")
+        else:
             mode = mock_torch(GPUS[MOCKED_GPU])
             mock_triton(GPUS[MOCKED_GPU])
         with mode, redirect_stdout(sys.stderr):
             return _as_axes(_autotuner(_up_to(code, name.partition(".")[0]), name).configs)
-    except Failed as error:
+    except (Failed, Unavailable) as error:
         return str(error)
     except (Exception, SystemExit) as error:
         return loader.described(error)

@@ -16,6 +16,7 @@ from typing import Any
 from ..errors import Failed
 from ..toolchain.compiler import digest
 from ..user_kernel import Code
+from .versions import require_recent
 
 FOLDER_PREFIX = "tcsweep-user-"
 _PACKAGE_PREFIX = "tcsweep_user_"
@@ -51,7 +52,10 @@ def load(code: Code) -> ModuleType:
     assert spec and spec.loader
     sys.modules[package] = module = importlib.util.module_from_spec(spec)
     try:
-        spec.loader.exec_module(module)
+        try:
+            spec.loader.exec_module(module)
+        finally:
+            require_recent()  # which also explains an import that an old version lacks
     except BaseException:
         del sys.modules[package]
         raise
@@ -73,11 +77,12 @@ def forget() -> bool:
 
     A timed function may set anything in the libraries that it uses, and torch has many such settings.
     """
-    for name in list(filter(_is_users, sys.modules)):
+    loaded = list(filter(_is_users, sys.modules))
+    for name in loaded:
         del sys.modules[name]
     sys.path[:] = [one for one in sys.path if FOLDER_PREFIX not in one]
     _brought.clear()
-    return not (_entered or "torch" in sys.modules)
+    return not (_entered or (loaded and "torch" in sys.modules))
 
 
 class Function:
@@ -112,17 +117,19 @@ class Function:
 
 def bytes_held_on_gpu() -> int:
     """The size of the GPU arrays that users' modules reach, other than through a library's globals."""
-    own = [module for name, module in list(sys.modules.items()) if _is_users(name)]
-    waiting: list[Any] = [value for module in own for value in vars(module).values()]
-    seen, total = (
-        {id(vars(module)) for module in list(sys.modules.values()) if isinstance(module, ModuleType)},
-        0,
-    )
+    own = [
+        name
+        for name in list(sys.modules)
+        if name.startswith((_PACKAGE_PREFIX, *_brought)) and _is_users(name)
+    ]
+    waiting: list[Any] = [value for name in own for value in vars(sys.modules[name]).values()]
+    seen, total = set(), 0
     while waiting:
         thing = waiting.pop()
         kind = type(thing)
         is_foreign = issubclass(kind, type) and not _is_users(str(thing.__module__))
         is_foreign |= str(kind.__module__).startswith("triton.")  # which holds only its compiled kernels
+        is_foreign |= kind is dict and "__spec__" in thing  # a module's globals
         if id(thing) in seen or is_foreign or issubclass(kind, ModuleType):
             continue
         seen.add(id(thing))

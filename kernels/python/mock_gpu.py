@@ -3,6 +3,8 @@
 The libraries are patched for good, so only a process that measures nothing may do this.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
@@ -26,6 +28,24 @@ def mock_torch(gpu: Gpu) -> Any:
 
     torch.Generator = HostGenerator
     return mode
+
+
+@contextmanager
+def on_cpu() -> Iterator[None]:
+    """Inside the mode of fake tensors, makes real ones, and on the CPU whatever device they are asked for."""
+    torch: Any = import_module("torch")
+
+    def moved(value: object) -> object:
+        return "cpu" if isinstance(value, str | torch.device) and str(value).startswith("cuda") else value
+
+    class OnCpu(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function: Any, _: object, args: Any = (), kwargs: Any = None) -> Any:
+            if function is torch.Tensor.cuda:
+                return args[0]
+            return function(*map(moved, args), **{name: moved(one) for name, one in (kwargs or {}).items()})
+
+    with import_module("torch._subclasses.fake_tensor").unset_fake_temporarily(), OnCpu():
+        yield
 
 
 def mock_triton(gpu: Gpu) -> None:

@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 from measuring import predictor, rows
 from tcsweep.kernels.errors import BadInput, Unavailable
+from tcsweep.kernels.hardware import GPUS
 from tcsweep.sweeps import Sweep
+from tcsweep.workers.python.precompile import Precompiler
 
 needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs torch and Triton")
 
@@ -129,3 +131,32 @@ def test_a_kernel_with_a_wrapper_of_its_name_is_still_a_kernel():
     wrapper = "\n#if 0\nnamespace api { void k(const int* x, int* y, cudaStream_t stream); }\n#endif"
     (found,) = predicted(COPY | {"source": {"text": COPY["source"]["text"] + wrapper}, "grid": 1})
     assert found["status"] == "predicted" and found["grid_blocks"] == 1
+
+
+def test_a_crash_costs_only_its_own_point():
+    text = (
+        "import os\ndef setup(N):\n    if N % 2: os._exit(1)\n    return {'x': typo}\ndef reference(x): pass"
+    )
+    found = predicted(
+        COPY | {"setup": {"text": text}, "reference": {"text": text}}, axes={"N": list(range(10))}
+    )
+    assert [one["status"] for one in found] == ["failed", "predicted"] * 5
+
+
+@needs_triton
+@pytest.mark.parametrize(("entry", "warning"), [("tuned", None), ("unreachable", "RuntimeError: no GPU")])
+def test_triton_is_compiled_ahead_after_any_setup_or_else_that_is_said(entry, warning, tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    functions = CASES / "functions.py"
+    kernel = {
+        "source": functions,
+        "entry": entry,
+        "setup": f"{functions}:counted_setup",
+        "autotune": "negate",
+    }
+    ahead, points = Precompiler(GPUS["h100"]), list(sweep(kernel, axes={"N": 128, "BLOCK": 1024}).points())
+    for point in points:
+        ahead.fault(point)
+    first, second = map(ahead.ready, points)
+    assert (first.endswith(warning) if warning else first is None) and second is None
+    assert len(list(tmp_path.glob("*/negate.cubin"))) == (0 if warning else 2)

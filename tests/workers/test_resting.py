@@ -70,6 +70,8 @@ def test_a_reference_is_imported_anew_with_the_data_that_it_reads(tmp_path):
 
 def test_a_timed_function_or_torch_takes_a_new_process():
     with mock.patch.dict(sys.modules, torch=mock.Mock()):
+        assert opened(StandIn()).rest()  # no user's code has seen it
+        loader.load(Code("reference.py", "", "reference"))
         assert not opened(StandIn()).rest()
     loader.Function(Code("f.py", "def f(): pass", "f"), is_timed=True)
     assert not opened(StandIn()).rest()

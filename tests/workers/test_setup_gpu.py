@@ -2,10 +2,11 @@
 
 import importlib.util
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from measuring import card, row, rows, troubles
+from measuring import card, own_points, row, rows, troubles
 from tcsweep.sweeps import Sweep
 
 pytestmark = pytest.mark.gpu
@@ -136,3 +137,34 @@ def test_the_cutlass_example_is_verified(tmp_path):
     (folder / "cutlass").symlink_to(library)
     found = row(card(), next(Sweep.load(folder / "spec.yaml").points()))
     assert outcomes([found]) == ["verified"] and "HGMMA" in found["tensor_opcode"]
+
+
+def test_a_point_that_cannot_win_is_timed_briefly_and_checked_in_full():
+    source = """extern "C" __global__ void k(const float* x, float* y) {
+      for (long long began = clock64(); clock64() - began < CYCLES;) {}
+      y[threadIdx.x] = x[threadIdx.x] + (CYCLES == 900000);
+    }"""
+    arguments = [{"name": name, "type": "f32", "size": 32, "output": name == "y"} for name in "xy"]
+    cycles = [200_000, 800_000, 210_000, 900_000, 100_000]
+    points = own_points(source, arguments, "x", {"CYCLES": cycles}, grid=1, block=32)
+    found = rows(card(), [replace(point, contest="spin") for point in points])
+    assert outcomes(found) == ["verified", "verified", "verified", "rejected", "verified"]
+    assert ["brief" in one["flags"] for one in found] == [False, True, False, False, False]
+    careful = row(card(), points[1])
+    assert "brief" not in careful["flags"]
+    assert found[1]["time_us"] * found[1]["sm_clock_mhz"] == pytest.approx(800_000, rel=0.05)
+
+
+@pytest.mark.parametrize(("spoilt", "wrong"), [((), 0), ((0,), 1), ((5,), 1), (range(8), 8)])
+def test_each_of_many_large_copies_counts(spoilt, wrong):
+    import cupy
+    from tcsweep.workers.cuda.helper_kernels import Copies, ExpectedValues, read_tallies
+
+    helpers, size = card().context.helpers, 2**20 + 3
+    right, copies = cupy.arange(size, dtype="f8"), cupy.zeros((8, size + 1), "f4")
+    copies[:, :size] = right
+    copies[list(spoilt), size - 1] = -1
+    tallies, out = helpers.tallies(1), Copies(copies.data.ptr, 4 * size, 4 * size + 4, 8)
+    helpers.tally(tallies[0], out, "f32", size, size, ExpectedValues(right.view("u1")))
+    (found,) = read_tallies(tallies)
+    assert (found.compared, found.wrong) == (8 * size, wrong)

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 import cupy
 import numpy as np
+from numpy.typing import NDArray
 
 from ...kernels.analysis import KernelBuilder
 from ...kernels.hardware import DTYPES, ceil_div
 from ...kernels.toolchain import Kernel
 from ...kernels.toolchain.compiler import CUDA_DIR
 from ..checks import Tallies
-from ..tolerance import Tolerance
+from ..tolerance import NEIGHBOURS, Tolerance
 from .context import POISON, Buffer, Context, address, by_value, set_bytes, upload
 
 TYPES = ("f16", "bf16", "tf32", "f32", "f64", "e4m3", "e5m2")
@@ -24,6 +25,7 @@ ANSWER = np.dtype("u8,u8,u8,f8,f8,f8,f8,f8,f8,i4,i4")
 _SOURCE = (CUDA_DIR / "helper_kernels.cu").read_text(encoding="utf-8")
 BLOCK_LIMIT_US = 100_000  # in case the host waits for the card, as it does when the launch queue is full
 _THREADS = 256
+_QUICK_BYTES = 2**21  # of outputs, which take as long to compare as two more launches do
 u64 = np.uint64
 
 
@@ -122,9 +124,9 @@ class HelperKernels:
         copies, grid = self._over(to, to.size // 16)
         self._launch("restore", copies, address(source), np.uint32(poison), grid=grid)
 
-    def notice_change(self, has_changed: Buffer, now: Copies, before: Buffer) -> None:
+    def notice_change(self, has_changed: Buffer, now: Copies, before: int) -> None:
         copies, grid = self._over(now, now.size // 8)
-        self._launch("notice_change", address(has_changed), copies, address(before), grid=grid)
+        self._launch("notice_change", address(has_changed), copies, u64(before), grid=grid)
 
     def guard(self, around: Copies, band_bytes: int, damage: Buffer | None = None) -> None:
         copies, grid = self._over(around, around.pitch - around.size)
@@ -148,7 +150,22 @@ class HelperKernels:
         given = np.array([(*places, *terms, _code(answer_type), poison)], ANSWER)
         matrix = _matrix(out.size, type_name, columns, stride)
         copies, grid = self._over(out, int(matrix[0]) * columns)
-        self._launch("compare", address(to), copies, _code(type_name), *matrix, by_value(given), grid=grid)
+        differ = address(self._difference(out) if (out.number - 1) * out.size > _QUICK_BYTES else None)
+        arguments = address(to), copies, differ, _code(type_name), *matrix, by_value(given)
+        self._launch("compare", *arguments, grid=grid)
+
+    def _difference(self, copies: Copies) -> Buffer:
+        """A byte that will say whether any copy differs from the first, which is quick to find out."""
+        set_bytes(differ := self._context.scratch("copies differ", 1), 0)
+        others = copies._replace(first=copies.first + copies.pitch, number=copies.number - 1)
+        self.notice_change(differ, others, copies.first)
+        return differ
+
+    def levels(self, values: Buffer, type_name: str, rows: int, columns: int) -> NDArray[np.float64]:
+        """Of each row's groups of neighbours: the largest magnitudes, and the largest under half those."""
+        found = cupy.empty((2, rows, ceil_div(columns, NEIGHBOURS)))
+        self._launch("levels", address(found), address(values), _code(type_name), u64(rows), u64(columns))
+        return found.get()
 
     def tallies(self, count: int) -> Buffer:
         """Zeroed room for that many tallies, one a row."""

@@ -11,7 +11,8 @@ from .helper_kernels import HelperKernels
 class RunContext(Context):
     def __init__(self, builder: KernelBuilder) -> None:
         super().__init__(builder.gpu)
-        self.helpers = HelperKernels(self, builder)
+        self.builder, self.helpers = builder, HelperKernels(self, builder)
+        self.fastest_us: dict[str | None, float] = {}  # the best row of each contest of this run
 
     def load(self, analysis: Analysis, row: Row) -> Function:
         """Loads the point's kernel, and checks our occupancy against the CUDA driver's."""

@@ -1,8 +1,9 @@
 """Calls users' functions without a GPU, on tensors without memory, to fill Triton's cache and to find faults.
 
-Run as a module, it reads points from its input. Each is forked, so a crash or a hang costs nothing.
+Run as a module, it reads points from its input. Forked workers try them, so a crash costs one point.
 """
 
+import fcntl
 import functools
 import gc
 import os
@@ -11,28 +12,33 @@ import re
 import shutil
 import signal
 import sys
+import tempfile
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 from importlib import import_module
 from importlib.util import find_spec
+from itertools import chain
+from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-from ...kernels.errors import Failed, NoMeasurement
+from ...kernels.errors import Failed, NoMeasurement, Unavailable
 from ...kernels.hardware import DTYPES, SEED, Gpu
+from ...kernels.hardware.host import usable_cores
 from ...kernels.point import Point
 from ...kernels.python import autotune, loader
-from ...kernels.python.mock_gpu import mock_torch, mock_triton
+from ...kernels.python.mock_gpu import mock_torch, mock_triton, on_cpu
+from ...kernels.python.versions import require_recent
 from ...kernels.toolchain import cache
 from ...kernels.user_kernel import UserKernel
 from ...kernels.workloads import WORKLOADS
 from ...kernels.workloads.custom.planner import UserPlan, python_values
 from .precompile import take
 from .setup_buffers import checked, dtype_name, is_array, map_leaves, strides_of
-from .triton_machine_code import TritonKernel
+from .triton_machine_code import TritonKernel, import_ahead
 
-PYTHON_LIMIT_S, COMPILER_LIMIT_S = 10, 600
+PYTHON_LIMIT_S, CPU_SETUP_LIMIT_S, COMPILER_LIMIT_S = 10, 30, 600
 # What stands for a value that is read from a tensor. Triton compiles apart for multiples of 16.
 GUESSES = (16, 17)
 # These errors, from the user's own line or a call that it got wrong, do not come from the lack of a GPU,
@@ -40,6 +46,10 @@ GUESSES = (16, 17)
 _MISTAKES = (ArithmeticError, AttributeError, LookupError, NameError, SyntaxError, TypeError, ValueError)
 _OWN_FRAME = re.compile(rf"{loader.FOLDER_PREFIX}|numpy/|triton/runtime/jit|torch/__init__|<string>")
 _MOCKED = re.compile(r"SimpleNamespace|CompiledKernel|NoneType|torch\.(cuda|_C)\b|CUDA")
+
+Order = tuple[Gpu, Point, Path, bool]  # with its claim, and whether to find faults
+_launched: list[object] = []  # the Triton kernels that a point has reached
+_made_on_cpu: dict[str, object] = {}  # the results of `setup`, as fake tensors
 
 
 def dry_run(gpu: Gpu, point: Point, finds_faults: bool) -> None:
@@ -61,7 +71,7 @@ def dry_run(gpu: Gpu, point: Point, finds_faults: bool) -> None:
             if finds_faults or key == "setup"
         }
         given = python_values(kernel, settings, gpu)
-        made = checked(functions["setup"]({"seed": SEED, **given}), plan.arguments) if kernel.setup else {}
+        made = checked(_set_up(functions["setup"], given), plan.arguments) if kernel.setup else {}
         given |= {one.name: one.number for one in plan.arguments} | made
         for key, function in functions.items():
             if key == "reference" or (key == "check" and kernel.is_declared):
@@ -85,6 +95,22 @@ def dry_run(gpu: Gpu, point: Point, finds_faults: bool) -> None:
             raise Failed(f"{kernel.source.entry} never launches {kernel.autotune}")
 
 
+def _set_up(setup: loader.Function, axes: dict[str, Any]) -> object:
+    """Calls it on fake tensors. If it needs their values, as `nonzero` does, it runs on the CPU."""
+    given = {name: value for name, value in {"seed": SEED, **axes}.items() if setup.takes(name)}
+    if (key := repr((setup.code, given))) not in _made_on_cpu:
+        try:
+            return setup(given)
+        except RuntimeError:
+            if "torch" not in sys.modules:
+                raise
+        signal.alarm(CPU_SETUP_LIMIT_S)
+        with on_cpu():
+            made = setup(given)
+        _made_on_cpu[key] = map_leaves(lambda leaf: _on_gpu(leaf) if is_array(leaf) else leaf, made)
+    return _made_on_cpu[key]
+
+
 def _uses_torch(kernel: UserKernel) -> bool:
     return "torch" in kernel.imports or (kernel.arrays == "torch" and find_spec("torch") is not None)
 
@@ -101,6 +127,8 @@ def fault_of(gpu: Gpu, point: Point) -> NoMeasurement | None:
         dry_run(gpu, point, finds_faults=True)
     except NoMeasurement as error:
         return error
+    except Unavailable as error:
+        return Failed(str(error))
     except Exception as error:
         is_own = _OWN_FRAME.search(traceback.extract_tb(error.__traceback__)[-1].filename)
         is_mistake = isinstance(error, _MISTAKES) and is_own and not _MOCKED.search(str(error))
@@ -110,19 +138,26 @@ def fault_of(gpu: Gpu, point: Point) -> NoMeasurement | None:
     return None
 
 
-def precompile(gpu: Gpu, point: Point) -> None:
-    """Runs it with each guess, if it reads a value from a tensor."""
-    fake, guessed = import_module("torch._subclasses").FakeTensor, []
-    for guess in GUESSES:
+def precompile(gpu: Gpu, point: Point) -> Failed | None:
+    """Runs it with each guess, if it reads a value from a tensor. Says why, if it reached no kernel."""
+    guessed = []
+    _launched.clear()
+    try:
+        fake = import_module("torch._subclasses").FakeTensor
+        for guess in GUESSES:
 
-        def item(tensor: Any, guess: int = guess) -> float:
-            guessed.append(guess)
-            return float(guess) if tensor.is_floating_point() else guess
+            def item(tensor: Any, guess: int = guess) -> float:
+                guessed.append(guess)
+                return float(guess) if tensor.is_floating_point() else guess
 
-        fake.item = fake.__int__ = fake.__index__ = item
-        dry_run(gpu, point, finds_faults=False)
-        if not guessed:
-            return
+            fake.item = fake.__int__ = fake.__index__ = item
+            dry_run(gpu, point, finds_faults=False)
+            if not guessed:
+                break
+    except Exception as error:
+        if not (_launched or isinstance(error, NoMeasurement)):
+            return Failed(loader.described(error).partition("\n")[0])
+    return None
 
 
 @functools.cache
@@ -139,6 +174,7 @@ def _warm_up_triton(gpu: Gpu) -> None:
 
     def only_compile(*arguments: Any, **options: Any) -> Any:
         signal.alarm(COMPILER_LIMIT_S)
+        _launched.append(arguments[0])
         made = run(*arguments, **options | {"warmup": True})
         cache.build(TritonKernel.of(made.name, made.metadata_group, made.hash, gpu.target))
         signal.alarm(PYTHON_LIMIT_S)
@@ -161,42 +197,56 @@ def nothing(x):  # noqa: ANN001, ANN201 (Triton reads annotations as types)
     pass
 
 
-def _orders() -> Iterator[tuple[Gpu, Point, Path, bool]]:
+def _orders(lock: IO[bytes]) -> Iterator[Order]:
+    """The points on the input, which all the workers share."""
+    orders = Connection(os.dup(0))
     with suppress(EOFError):
         while True:
-            yield pickle.load(sys.stdin.buffer)
+            fcntl.lockf(lock, fcntl.LOCK_EX)
+            order = orders.recv()
+            fcntl.lockf(lock, fcntl.LOCK_UN)
+            yield order
+    fcntl.lockf(lock, fcntl.LOCK_UN)
+
+
+def _import_libraries(gpu: Gpu, kernel: UserKernel | None) -> None:
+    assert kernel
+    with suppress(ImportError, Unavailable):  # which come again in the dry run
+        if kernel.uses_triton:
+            import_ahead()
+            require_recent()
+            _warm_up_triton(gpu)
+        if _uses_torch(kernel):
+            _fake_tensors(gpu)
+
+
+def _work(orders: Iterable[Order]) -> None:
+    for gpu, point, claim, finds_faults in orders:
+        if not claim.exists():
+            with take(claim):
+                _import_libraries(gpu, point.kernel)
+                claim.write_bytes(pickle.dumps((fault_of if finds_faults else precompile)(gpu, point)))
+                signal.alarm(0)
 
 
 def main() -> None:
+    """Forks a worker whenever a point waits and a core is free."""
     os.nice(10)
-    free = len(os.sched_getaffinity(0))
-    for gpu, point, claim, finds_faults in _orders():
-        assert point.kernel
-        with suppress(ImportError):  # which comes again in the point's own process
-            if _uses_torch(point.kernel):
-                _fake_tensors(gpu)
-            if point.kernel.uses_triton:
-                _warm_up_triton(gpu)
-        gc.freeze()  # or each process's collector would copy all of torch's objects
-        if not free:
-            os.wait()
-            free += 1
-        if claim.exists():
-            continue
-        free -= 1
-        if not os.fork():
-            try:
-                with take(claim):
-                    if finds_faults:
-                        claim.write_bytes(pickle.dumps(fault_of(gpu, point)))
-                    else:
-                        precompile(gpu, point)
-            finally:
-                shutil.rmtree(loader.folder(), ignore_errors=True)
-                os._exit(0)
-    with suppress(ChildProcessError):
-        while os.wait():
-            pass
+    free = usable_cores()
+    with tempfile.TemporaryFile() as lock:
+        for order in _orders(lock):
+            _import_libraries(order[0], order[1].kernel)
+            gc.freeze()  # or each worker's collector would copy all of torch's objects
+            if not os.fork():
+                try:
+                    _work(chain([order], _orders(lock)))
+                finally:
+                    os._exit(0)
+            free -= 1
+            if not free:
+                os.wait()
+                free = 1
+    shutil.rmtree(tempfile.gettempdir(), ignore_errors=True)  # the folder of the claims
 
 
 if __name__ == "__main__":

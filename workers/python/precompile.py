@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 
 from filelock import FileLock
@@ -27,27 +28,39 @@ class Precompiler:
         """If it `finds_faults`, for a prediction, it tries every point that has Python."""
         self._gpu, self._finds_faults = gpu, finds_faults
         self._sent: set[str] = set()
+        self._has_warned = False
         self._sender = ThreadPoolExecutor(1)  # the pipe is full while the other end imports torch
 
     def prepare(self, points: Iterable[Point]) -> None:
         for point in filter(self._is_tried, points):
             if point.id not in self._sent:
                 self._sent.add(point.id)
-                self._sender.submit(self._send, self._process, point, self._claim(point))
+                self._sender.submit(
+                    self._started[1].send, (self._gpu, point, self._claim(point), self._finds_faults)
+                )
 
-    def ready(self, point: Point) -> None:
-        """Waits for the point's compilation if it is under way, and calls it off if it is not."""
-        if self._is_tried(point):
-            take(self._claim(point)).release()
+    def ready(self, point: Point) -> str | None:
+        """Waits for the point's compilation if it is under way, and calls it off if it is not.
+
+        The first time that a point could not be compiled ahead, it says why.
+        """
+        if self._is_tried(point) and (cause := self._outcome(point)) and not self._has_warned:
+            self._has_warned = True
+            return (
+                f"Triton kernels compile one at a time, since they cannot be reached without a GPU: {cause}"
+            )
 
     def fault(self, point: Point) -> NoMeasurement | None:
         """Waits until the point has been tried, and says what is wrong with its Python, if anything."""
         if not self._is_tried(point):
             return None
         self.prepare([point])
-        while not (claim := self._claim(point)).exists() and self._process.poll() is None:
+        while not self._claim(point).exists() and self._started[0].poll() is None:
             time.sleep(_POLL_S)
-        with take(claim):
+        return self._outcome(point)
+
+    def _outcome(self, point: Point) -> NoMeasurement | None:
+        with take(claim := self._claim(point)):
             found = claim.read_bytes()
         return pickle.loads(found) if found else None  # it is empty if the process crashed or hung
 
@@ -59,25 +72,22 @@ class Precompiler:
     def _claim(self, point: Point) -> Path:
         return Path(self._folder.name, point.id)
 
-    def _send(self, process: subprocess.Popen[bytes], point: Point, claim: Path) -> None:
-        assert process.stdin
-        pickle.dump((self._gpu, point, claim, self._finds_faults), process.stdin)
-        process.stdin.flush()
-
     @cached_property
     def _folder(self) -> tempfile.TemporaryDirectory[str]:
         return tempfile.TemporaryDirectory(prefix="tcsweep-ahead-")
 
     @cached_property
-    def _process(self) -> subprocess.Popen[bytes]:
-        """The compiling process. It ends when the pipe closes, and so with this process."""
-        return subprocess.Popen(
-            [sys.executable, "-m", f"{__package__}.dry_run"],
-            env=os.environ | {"CUDA_VISIBLE_DEVICES": ""},
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-        )
+    def _started(self) -> tuple[subprocess.Popen[bytes], Connection]:
+        """The compiling process and its input. It ends when that closes, and so with this process."""
+        theirs, ours = Pipe(duplex=False)
+        with theirs:
+            return subprocess.Popen(
+                [sys.executable, "-m", f"{__package__}.dry_run"],
+                env=os.environ | {"CUDA_VISIBLE_DEVICES": "", "TMPDIR": self._folder.name},
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+            ), ours
 
 
 def take(claim: Path) -> FileLock:

@@ -1,6 +1,8 @@
 """The machine code of the Triton kernels that this process has loaded."""
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
 from importlib import import_module
@@ -27,6 +29,18 @@ class TritonKernel(Kernel):
 
     def compile(self) -> Compiled:
         return Compiled(Path(self.source).read_bytes(), "", self.entry)
+
+
+@cache
+def import_ahead() -> None:
+    """Imports torch, while threads hash Triton's compiler and build its glue, as its first launch would.
+
+    That takes over a second. An error here comes again at the point.
+    """
+    with suppress(Exception), ThreadPoolExecutor() as threads:
+        threads.submit(import_module("triton.runtime.cache").triton_key)
+        threads.submit(import_module("triton.backends.nvidia.driver").CudaUtils)
+        import_module("torch")
 
 
 @cache

@@ -137,7 +137,7 @@ class JobBuffers:
     def _watch_inputs(self) -> None:
         for marks, (name, guarded) in zip(self._marks, self._guarded.items(), strict=False):
             if self._loaded and name not in self.changed:
-                self._context.helpers.notice_change(marks, guarded.copies, self._loaded.values[name])
+                self._context.helpers.notice_change(marks, guarded.copies, self._loaded.values[name].data.ptr)
 
     def _watch_buffers(self) -> None:
         """Queues a look at the guard bands, and at the inputs."""

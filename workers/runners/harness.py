@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import cycle
+from math import inf
 from typing import Any
 
 from numpy.typing import NDArray
@@ -29,6 +30,7 @@ SPARE_BYTES = 2**30  # that they may take where nothing stays in the L2 anyway; 
 MEMORY_MARGIN = 1.1  # by which new inputs may take longer than the same inputs, written again
 CACHE_MARGIN = 3  # likewise beside timed launches, whose buffers may stay in the L2
 JITTER_US = 3
+HOPELESS = 1.3  # times the best of a contest
 STAMPED_LAUNCHES = 5  # since one launch's cycles scatter
 
 
@@ -99,13 +101,24 @@ class EventHarness:
         next(self.check())
         return self._launch_us
 
-    def timer(self, launch_us: float) -> EventTimer:
+    def timer(self, launch_us: float, is_brief: bool = False) -> EventTimer:
         self._launch_us = launch_us
-        return EventTimer(self._context, self, launch_us, self._mode, self._analysis.point.timing)
+        return EventTimer(self._context, self, launch_us, self._mode, self._analysis.point.timing, is_brief)
+
+    def _run_timer(self) -> Row:
+        """Times the point, and only briefly if that shows it to be far slower than its contest's best."""
+        point, flops = self._analysis.point, self._analysis.plan.flops
+        hopeless_us = HOPELESS * self._context.fastest_us.get(point.contest, inf)
+        if self._mode == "burst" and not point.timing and self._launch_us > hopeless_us + JITTER_US:
+            columns = self.timer(self._launch_us, is_brief=True).run(flops)
+            if min(columns["samples_us"]) > hopeless_us:
+                checks.flag(self._row, Flag.BRIEF)
+                return columns
+        return self.timer(self._launch_us).run(flops)
 
     def time(self) -> TimingResult:
         COOLDOWN.after(self._busy_us / 1e6)
-        columns = self.timer(self._launch_us).run(self._analysis.plan.flops)
+        columns = self._run_timer()
         if self._buffers.notice_changes():  # then its launches did not all start alike
             self._buffers.evidence()
             return self.time()

@@ -13,7 +13,7 @@ from ...kernels.row import Row
 from ...kernels.toolchain import Audit
 from ..cuda import graphs
 from ..cuda.context import Buffer, upload
-from ..cuda.helper_kernels import ExpectedValues
+from ..cuda.helper_kernels import ExpectedValues, HelperKernels
 from ..tolerance import UNDEFINED, Tolerance, row_length
 
 Buffers = Mapping[str, Buffer]
@@ -95,6 +95,7 @@ def output_array(name: str, type_name: str, shape: Sequence[int]) -> BufferSpec:
 
 
 def answers_of(
+    helpers: HelperKernels,
     expected: Sequence[Mapping[str, Any]],
     outputs: Sequence[BufferSpec],
     input_types: Collection[str],
@@ -109,10 +110,11 @@ def answers_of(
     """
     answers: list[dict[str, ExpectedValues]] = [{} for _ in expected]
     for output in outputs:
-        arrays = [_comparable(one[output.name], output).reshape(output.rows, -1) for one in expected]
+        arrays = [_uploaded(one[output.name], output) for one in expected]
+        levels = [helpers.levels(*array, output.rows, output.columns) for array in arrays]
         length = max(1.0, terms / (output.rows * output.columns))
         limits = Tolerance.of(
-            arrays,
+            levels,
             output.type,
             input_types,
             length,
@@ -122,17 +124,20 @@ def answers_of(
         )
         sizes = None if limits.sizes is None else upload(limits.sizes)
         for case, array in zip(answers, arrays, strict=True):
-            values = upload(array) if isinstance(array, np.ndarray) else array.ravel().view(np.uint8)
-            type_name = {"f": "f64", "i": "s64", "u": "u64"}[array.dtype.kind]
-            case[output.name] = ExpectedValues(values, type_name, limits, sizes)
+            case[output.name] = ExpectedValues(*array, limits, sizes)
     return answers
 
 
-def _comparable(values: Any, output: BufferSpec) -> Any:
-    """A copy in f64, unless whole numbers are to be compared with whole numbers."""
+def _uploaded(values: Any, output: BufferSpec) -> tuple[Buffer, str]:
+    """A copy on the GPU, and its type: f64, unless whole numbers are to be compared with whole numbers."""
     if np.ma.is_masked(values):
-        return np.where(values.mask, UNDEFINED.view(np.float64), values.data.astype(np.float64))
+        values = np.where(values.mask, UNDEFINED.view(np.float64), values.data.astype(np.float64))
     values = values if isinstance(values, cupy.ndarray) else np.asarray(values)
-    if DTYPES[output.type].is_float or values.dtype.kind not in "iub":
-        return values.astype(np.float64, order="C")
-    return values.astype(np.uint64 if output.type == "u64" else np.int64, order="C")
+    are_whole = values.dtype.kind in "iub" and not DTYPES[output.type].is_float
+    type_name = "f64" if not are_whole else "u64" if output.type == "u64" else "s64"
+    values = values.astype(
+        DTYPES[type_name].numpy, order="C", copy=False
+    )  # CuPy would compile a kernel to copy
+    return upload(values) if isinstance(values, np.ndarray) else values.ravel().view(
+        np.uint8
+    ).copy(), type_name

@@ -39,7 +39,9 @@ class ExternalJob(Job):
         expected = [{name: getattr(one[name], "expected", None) for name in outputs} for one in sets]
         types = {*(array.type for array in read), *filter(None, [analysis.settings.get("input_type")])}
         terms = max(sum(one.size for one in inputs.values()), (plan.flops or 0) / 2)
-        answers = answers_of(expected, written, types, terms, analysis.settings.get("accumulate_type"))
+        answers = answers_of(
+            context.helpers, expected, written, types, terms, analysis.settings.get("accumulate_type")
+        )
         values = [{name: upload(np.asarray(one[name])) for name in inputs} for one in sets]
         self.cases = list(map(InputSet, values, answers))
         self._launcher = Launcher(context.load(analysis, row), plan)

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
-from math import inf
+from math import ceil, inf
 from typing import Any, Protocol
 
 from ...kernels.point import Timing
@@ -23,13 +23,15 @@ from .clock import ClockReader
 from .protocol import split
 
 SAMPLE_US = {"burst": 2_000, "sustained": 30_000}
+BRIEF_US = 100  # a sample of a point that cannot win
+LONG_SPAN_US = 400  # which needs no other in a burst's sample, since each costs its restoring and checking
 MAX_IN_A_ROW = 100
 MAX_SPANS = {"burst": 8, "sustained": 16}  # in a sample, which keeps three inside the driver's launch queue
 IDLE_SPANS, IDLE_LAUNCHES = 9, 8  # from which the events' cost is found
 # The power controller remembers the last tens of milliseconds, so a burst waits out what came before it.
 COOLDOWN_S = 0.1
 COOLDOWN_PER_BUSY = 4  # after a short load, which then fills a fifth of what it remembers
-BUSY_US = 1_000  # shorter samples draw too little energy to matter
+BUSY_US = 350  # shorter samples draw too little energy to matter
 HOLD_US = 30
 OUTLASTED_BLOCKS = 2  # in a row, since one may be a stall of the host
 
@@ -109,12 +111,15 @@ class EventTimer:
         launch_us: float,
         mode: str,
         fixed: Timing | None = None,
+        is_brief: bool = False,
     ) -> None:
         self._context, self._launches, self._mode, self._fixed = context, launches, mode, fixed
-        wanted = max(1, round(SAMPLE_US[mode] / launch_us))
+        self._is_brief = is_brief
+        wanted = max(1, round((BRIEF_US if is_brief else SAMPLE_US[mode]) / launch_us))
         wanted = (fixed and fixed.launches) or (min(wanted, MAX_IN_A_ROW) if mode == "burst" else wanted)
         self._in_a_row = launches.arrange(min(wanted, MAX_IN_A_ROW))
-        self._batch = self._in_a_row * min(wanted // self._in_a_row, MAX_SPANS[mode])
+        enough = ceil(LONG_SPAN_US / launch_us / self._in_a_row) if mode == "burst" else inf
+        self._batch = self._in_a_row * int(min(wanted // self._in_a_row, MAX_SPANS[mode], enough))
         self._launch_us, self._blocker = launch_us, StreamBlocker(context.helpers, mode)
         self._clocks: list[float] = []  # of each sample since the warm-up
         self._overhead_us = context.keep(_span_overhead_us, partial(_span_overhead_us, context))
@@ -122,9 +127,12 @@ class EventTimer:
     def run(self, flops: float | None) -> Row:
         """Times by the point's protocol, and returns the columns."""
         self._launches.prepare([self._in_a_row])
-        if self._mode == "burst" and self._launch_us * self._batch > BUSY_US:
-            COOLDOWN.wait()
-        samples = protocol.collect(self, self._mode, self._fixed)
+        if self._is_brief:
+            samples = self.sample(protocol.FIRST_SAMPLES)
+        else:
+            if self._mode == "burst" and self._launch_us * self._batch > BUSY_US:
+                COOLDOWN.wait()
+            samples = protocol.collect(self, self._mode, self._fixed)
         if self._mode == "sustained" or self._fixed:
             COOLDOWN.after()
         time_us = protocol.typical(samples, self._mode)

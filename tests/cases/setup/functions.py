@@ -151,3 +151,15 @@ def moments_reference(x):
 
 def moments_check(x, out, second):
     return torch.equal(out, 2 * x) and torch.allclose(second[1], x[0] * x[0] + x[0], atol=1e-5)
+
+
+def counted_setup(seed, N):
+    """Fake tensors cannot run this."""
+    counts = torch.bincount((normal(seed, 64) > 0).long(), minlength=2)
+    return {"scores": normal(seed, N, N).cuda(), "kinds": len(counts.nonzero())}
+
+
+def unreachable(scores):
+    if scores.data_ptr() == 0 or not torch.cuda.is_available():
+        raise RuntimeError("no GPU")
+    return tuned(scores)

@@ -11,10 +11,14 @@ import cupy
 import numpy as np
 
 from ....kernels.errors import Unavailable
+from ....kernels.python.versions import require_recent
 from ...cuda import graphs
 from ...cuda.context import Buffer, bindings, upload
 from ...cuda.graphs import Graph
+from ...python import global_state
 from ...python.setup_buffers import AddressTable, Layout, map_leaves, span_bytes, strides_of
+
+KEPT_SHARE = 1 / 16  # of the GPU's memory, that torch's allocator may keep between points
 
 
 class NumpyArrays:
@@ -88,10 +92,12 @@ class TorchArrays(CupyArrays):
             self._torch: Any = import_module("torch")
         except ImportError as error:
             raise Unavailable(f"`arrays: torch` needs torch on every node: {error}") from None
+        require_recent()
         if not self._torch.cuda.is_available():
             raise Unavailable(f"torch {self._torch.__version__} cannot use this node's GPU")
-        self.kind = self._torch.Tensor
+        self.kind, self._kept_bytes = self._torch.Tensor, KEPT_SHARE * self._torch.cuda.mem_get_info()[1]
         self._stream = self._torch.cuda.ExternalStream(graphs.stream().ptr)
+        self._pool_owner: Any = None  # the graph that keeps the memory of all captures for the next points
 
     def view(self, layout: Layout, buffer: Buffer) -> Any:
         dtype = getattr(self._torch, layout.dtype)
@@ -117,18 +123,17 @@ class TorchArrays(CupyArrays):
         return self._torch.cuda.stream(self._stream)
 
     def use_full_precision(self) -> None:
-        backends = self._torch.backends
-        self._torch.set_float32_matmul_precision("highest")
-        backends.cudnn.allow_tf32 = False
-        backends.cuda.matmul.fp32_precision = backends.cudnn.conv.fp32_precision = "ieee"
-        backends.cudnn.rnn.fp32_precision = "ieee"
+        global_state.turn_off_tf32(self._torch)
 
     def capture(self, work: Callable[[], object]) -> Graph:
         """Captures through torch, so that its allocator keeps the graph's memory for it."""
-        graph = self._torch.cuda.CUDAGraph(keep_graph=True)
+        graph, pool = (
+            self._torch.cuda.CUDAGraph(keep_graph=True),
+            self._pool_owner and self._pool_owner.pool(),
+        )
         with graphs.stream(), self.on_stream(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The CUDA Graph is empty")
-            graph.capture_begin(capture_error_mode="relaxed")
+            graph.capture_begin(pool, capture_error_mode="relaxed")
             try:
                 work()
             except BaseException:
@@ -136,12 +141,14 @@ class TorchArrays(CupyArrays):
                     self._end(graph)
                 raise
             self._end(graph)
+        self._pool_owner = self._pool_owner or graph
         return Graph(bindings.CUgraph(graph.raw_cuda_graph()), graph)
 
     def _end(self, graph: Any) -> None:
         try:
             graph.capture_end()
         except RuntimeError:
+            self._pool_owner = None
             # torch's allocator and generator leave a capture only if it ends well, so they get an empty one.
             bindings.cuStreamBeginCapture(graphs.stream().ptr, graphs.RELAXED)
             with suppress(RuntimeError):
@@ -149,7 +156,10 @@ class TorchArrays(CupyArrays):
             raise
 
     def release(self) -> None:
-        self._torch.cuda.empty_cache()
+        """Keeps a little, since asking the CUDA driver for it again takes as long as a short point."""
+        if self._torch.cuda.memory_reserved() > self._kept_bytes:
+            self._pool_owner = None
+            self._torch.cuda.empty_cache()
 
 
 @cache

@@ -12,7 +12,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from functools import partial
 from typing import Any, NoReturn
 
-from ....kernels.analysis import build_and_audit, code_columns, require_audited
+from ....kernels.analysis import code_columns, require_audited
 from ....kernels.errors import Failed, Infeasible, NoMeasurement, Rejected, Unavailable
 from ....kernels.python import loader
 from ....kernels.toolchain import Kernel
@@ -131,7 +131,7 @@ class CapturedJob(UserJob):
         row, expected = self._row, self._plan.expected
         row |= longest.columns(self._context.gpu) if longest else {}
         if kernel := longest and self._machine_code(longest):
-            binary, found = build_and_audit(kernel, expected)
+            binary, found = self._context.builder.build(kernel, expected).result()
             row |= code_columns(kernel, binary, found, row["flags"])
             require_audited(row, expected, found)
             if found.has_tensor_code or row["kernel_count"] == 1:  # or else another kernel may have it

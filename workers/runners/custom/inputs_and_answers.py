@@ -148,7 +148,7 @@ class UserInputs:
         differ = self._context.scratch("differ", 1)
         set_bytes(differ, 0)
         for first, second in pairs:
-            self._context.helpers.notice_change(differ, Copies(first.data.ptr, first.size), second)
+            self._context.helpers.notice_change(differ, Copies(first.data.ptr, first.size), second.data.ptr)
         return not differ.get()[0]
 
     def _given(self, function: UntimedFunction, names: Mapping[str, Any], values: Buffers) -> dict[str, Any]:
@@ -202,7 +202,7 @@ class UserInputs:
         def work_out() -> list[dict[str, ExpectedValues]]:
             expected = list(map(answers_to, sets))
             answered = [array_of(one) for one in outputs.values() if one.name in expected[0]]
-            answers = answers_of(expected, answered, *rounding)
+            answers = answers_of(self._context.helpers, expected, answered, *rounding)
             COOLDOWN.after()
             return answers
 

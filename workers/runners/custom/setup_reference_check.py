@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import cupy
 import numpy as np
 
-from ....kernels.errors import Failed, Infeasible
+from ....kernels.errors import Failed, Infeasible, Unavailable
 from ....kernels.hardware import SEED
 from ....kernels.python import loader
 from ....kernels.user_kernel import Code
@@ -48,7 +48,7 @@ class UntimedFunction:
     def _as_failure(self) -> Iterator[None]:
         try:
             yield
-        except Failed:
+        except (Failed, Unavailable):
             raise
         except (Exception, SystemExit) as error:
             cause = f"{self.role} failed: {type(error).__name__}: {error}{_place_of(error)}"
