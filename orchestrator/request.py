@@ -2,17 +2,14 @@
 
 import math
 import os
-import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import partial
-from itertools import combinations
 from typing import Any
 
 from ..kernels.errors import BadInput
-from ..kernels.hardware.gpus import by_key
+from ..kernels.hardware.gpus import by_key, is_model
 from ..results.store.manifest import Manifest, new_run_id
 from ..sweeps import Sweep
 from ..workers.actor import DeviceFactory
@@ -51,7 +48,8 @@ class GpuRequest:
         text = "a GPU" if (gpus or 1) == 1 else f"{gpus} GPUs"
         if gpu_model is None:
             return cls(gpus or 1, gpus, text)
-        return cls(gpus or 1, gpus, f"{text} of the model {gpu_model!r}", partial(_is_model, text=gpu_model))
+        text += f" of the model {gpu_model!r}"
+        return cls(gpus or 1, gpus, text, lambda card: is_model(gpu_model, card.gpu_name, card.gpu_model))
 
 
 def load(spec: Spec, overrides: Sequence[str]) -> Sweep:
@@ -96,14 +94,6 @@ def checked_wait(wait_s: float | None) -> float:
     if wait_s is not None and (math.isnan(wait_s) or wait_s < 0):
         raise BadInput(f"--wait takes a number of seconds, 0 or more, not {wait_s:g}")
     return wait_s or 0.0
-
-
-def _is_model(card: Card, text: str) -> bool:
-    """Matches the table's key, or whole words of the driver's name: `a10` is no A100."""
-    words = partial(re.findall, "[a-z0-9]+")
-    name = words(card.gpu_name.lower())
-    runs = {"".join(name[start:end]) for start, end in combinations(range(len(name) + 1), 2)}
-    return "".join(words(text.lower())) in runs | {card.gpu_model and "".join(words(card.gpu_model))}
 
 
 def _models(predict: str | Sequence[str] | None) -> list[str] | None:

@@ -21,6 +21,12 @@ class Total:
     tokens: int
     setup: Mapping[str, Any]
     time_us: float | None  # None where a layer has no measurement
+    error: float | None = None  # of a prediction
+
+
+def has_layers(spec: Mapping[str, Any]) -> bool:
+    """Whether a run of this spec can have totals."""
+    return "kernel" not in spec and any("layers" in case for case in spec.get("cases") or ())
 
 
 def totals(connection: Connection, spec: Mapping[str, Any]) -> list[Total]:

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import combinations
 from typing import Any
 
 from ..axes import near
@@ -37,6 +39,7 @@ class Gpu:
     max_clock_mhz: float | None = None
     f64_clock_mhz: float | None = None
     memory_gb_s: float | None = None  # the datasheet's
+    power_w: float | None = None
     datasheet_tflops: Mapping[str, float] = field(default_factory=dict, compare=False)
     sources: tuple[str, ...] = ()
     # Known only of a real card.
@@ -54,6 +57,18 @@ class Gpu:
     def target(self) -> str:
         """What to compile for. wgmma, and sm_120's narrow types, need the architecture-specific target."""
         return f"{self.arch}a" if self.sm >= 90 else self.arch
+
+    def rated_clock_mhz(self, input_type: str | None = None) -> float | None:
+        """The clock of roofs and predictions: the datasheet's, the highest, or the one that its rates imply."""
+        stated = (
+            (input_type == "f64" and self.f64_clock_mhz) or self.datasheet_clock_mhz or self.max_clock_mhz
+        )
+        rates = self.datasheet_tflops.items()
+        implied = (
+            1e6 * tflops / (2 * self.sm_count * CLASSES[self.rate_class]["peaks"][name])
+            for name, tflops in rates
+        )
+        return stated or next(implied, None)
 
     def highest_clock_mhz(self, rated_mhz: float) -> float:
         """The clock that bounds a rate in time. The table may lack a variant, and the driver a mode."""
@@ -114,6 +129,14 @@ def by_key(text: str) -> Gpu:
     hint = next((key for key in GPUS if _is_named(key, text)), None) or near(text, GPUS)
     nearest = f"; the nearest is {hint}" if hint else ""
     raise BadInput(f"no GPU model is called {text!r}{nearest} (`tcsweep list gpus` has them all)")
+
+
+def is_model(text: str, gpu_name: str, gpu_model: str | None) -> bool:
+    """Whether the text is the table's key, or whole words of the driver's name: `a10` is no A100."""
+    words = partial(re.findall, "[a-z0-9]+")
+    name = words(gpu_name.lower())
+    runs = {"".join(name[start:end]) for start, end in combinations(range(len(name) + 1), 2)}
+    return "".join(words(text.lower())) in runs | {gpu_model and "".join(words(gpu_model))}
 
 
 def _is_named(key: str, driver_name: str) -> bool:

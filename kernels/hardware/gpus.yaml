@@ -149,7 +149,8 @@ classes:
 # figure fits 2490 MHz. The RTX 2080 Ti is the reference design. `memory_gb_s` is the datasheet's, and where
 # variants differ that of the SXM one with the most memory. An opened card gives its own. `cut_peaks`
 # replace the class's: the H800's f64 of 1 TFLOP/s (0.8 for PCIe) is 2 FMA/clk/SM, where the H100 has 128.
-# A figure that no source gives is left out.
+# `power_w` is the rated board power, which only predictions use; it is not checked against `sources`.
+# Any other figure that no source gives is left out.
 cards:
   v100:
     name: V100 SXM2
@@ -158,6 +159,7 @@ cards:
     sm_count: 80
     datasheet_clock_mhz: 1530
     memory_gb_s: 900
+    power_w: 300
     datasheet_tflops: {f16_f16: 125, f16_f32: 125}
     sources: [a100_blog]
   v100-pcie:
@@ -167,6 +169,7 @@ cards:
     sm_count: 80
     datasheet_clock_mhz: 1380
     memory_gb_s: 900
+    power_w: 250
     datasheet_tflops: {f16_f32: 112}
     sources: [a100_blog]
   v100s:
@@ -176,6 +179,7 @@ cards:
     sm_count: 80
     datasheet_clock_mhz: 1597
     memory_gb_s: 1134
+    power_w: 250
     datasheet_tflops: {f16_f32: 130}
     sources: [v100]
   t4:
@@ -185,6 +189,7 @@ cards:
     sm_count: 40
     datasheet_clock_mhz: 1590
     memory_gb_s: 320
+    power_w: 70
     datasheet_tflops: {f16_f32: 65, s8: 130, s4: 260}
     sources: [a100_blog, spec_list]
   quadro-rtx6000:
@@ -194,6 +199,7 @@ cards:
     sm_count: 72
     datasheet_clock_mhz: 1770
     memory_gb_s: 672
+    power_w: 260
     datasheet_tflops: {f16_f16: 130.5, f16_f32: 130.5, s8: 261.0, s4: 522.0}
     sources: [turing_blog]
   rtx2080ti:
@@ -203,6 +209,7 @@ cards:
     sm_count: 68
     datasheet_clock_mhz: 1545
     memory_gb_s: 616
+    power_w: 250
     datasheet_tflops: {f16_f16: 107.6, f16_f32: 53.8, s8: 215.2, s4: 430.3}
     sources: [turing_blog]
   rtx2070:
@@ -212,6 +219,7 @@ cards:
     sm_count: 36
     datasheet_clock_mhz: 1620
     memory_gb_s: 448
+    power_w: 175
     sources: [turing_blog]
   a100:
     name: A100
@@ -220,6 +228,7 @@ cards:
     sm_count: 108
     datasheet_clock_mhz: 1410
     memory_gb_s: 2039
+    power_w: 400
     datasheet_tflops: {f16_f16: 312, f16_f32: 312, bf16: 312, tf32: 156, f64: 19.5, s8: 624, s4: 1248, b1: 4992}
     sources: [a100_blog, stas]
   a800:
@@ -229,6 +238,7 @@ cards:
     sm_count: 108
     datasheet_clock_mhz: 1410
     memory_gb_s: 2039
+    power_w: 400
     datasheet_tflops: {f16_f32: 312, bf16: 312, tf32: 156, f64: 19.5, s8: 624}
     sources: [a800]
   a30:
@@ -238,6 +248,7 @@ cards:
     sm_count: 56
     datasheet_clock_mhz: 1440
     memory_gb_s: 933
+    power_w: 165
     datasheet_tflops: {f16_f32: 165, bf16: 165, s8: 330, s4: 661}
     sources: [a30]
   rtx3090:
@@ -247,6 +258,7 @@ cards:
     sm_count: 82
     datasheet_clock_mhz: 1695
     memory_gb_s: 936
+    power_w: 350
     datasheet_tflops: {f16_f16: 142, f16_f32: 71, bf16: 71, tf32: 35.6, s8: 284, s4: 568}
     sources: [ga102_wp]
   rtx3070ti:
@@ -256,6 +268,7 @@ cards:
     sm_count: 48
     datasheet_clock_mhz: 1770
     memory_gb_s: 608
+    power_w: 290
     sources: [sun]
   rtxa6000:
     name: RTX A6000
@@ -264,6 +277,7 @@ cards:
     sm_count: 84
     datasheet_clock_mhz: 1800
     memory_gb_s: 768
+    power_w: 300
     datasheet_tflops: {f16_f16: 154.8, f16_f32: 154.8, bf16: 154.8, tf32: 77.4, s8: 309.7}
     sources: [ga102_wp, spec_list]
   a40:
@@ -272,6 +286,7 @@ cards:
     class: sm_86_pro
     sm_count: 84
     memory_gb_s: 696
+    power_w: 300
     datasheet_tflops: {f16_f32: 149.7, bf16: 149.7, tf32: 74.8, s8: 299.4, s4: 598.7}
     sources: [spec_list]
   a10:
@@ -281,6 +296,7 @@ cards:
     sm_count: 72
     datasheet_clock_mhz: 1695
     memory_gb_s: 600
+    power_w: 150
     datasheet_tflops: {f16_f32: 125, bf16: 125, tf32: 62.5, s8: 250, s4: 500}
     sources: [spec_list]
   a10g:
@@ -290,6 +306,7 @@ cards:
     sm_count: 80
     datasheet_clock_mhz: 1710
     memory_gb_s: 600
+    power_w: 300
     datasheet_tflops: {f16_f32: 70, bf16: 70, tf32: 35, s8: 140, s4: 280}
     sources: [a10g]
   orin:
@@ -299,6 +316,7 @@ cards:
     sm_count: 16
     datasheet_clock_mhz: 1300
     memory_gb_s: 204.8
+    power_w: 60
     datasheet_tflops: {f16_f16: 43, s8: 85}
     sources: [orin]
   rtx4090:
@@ -308,6 +326,7 @@ cards:
     sm_count: 128
     datasheet_clock_mhz: 2520
     memory_gb_s: 1008
+    power_w: 450
     datasheet_tflops: {f16_f16: 330.3, f16_f32: 165.2, bf16: 165.2, tf32: 82.6, s8: 660.6, s4: 1321.2, fp8_f16: 660.6, fp8_f32: 330.3}
     sources: [ada_wp, luo]
   l4:
@@ -317,6 +336,7 @@ cards:
     sm_count: 58
     datasheet_clock_mhz: 2040
     memory_gb_s: 300
+    power_w: 72
     datasheet_tflops: {f16_f32: 121, bf16: 121, tf32: 60, s8: 242.5, fp8_f16: 242.5}
     sources: [l4, spec_list]
   l40s:
@@ -326,6 +346,7 @@ cards:
     sm_count: 142
     datasheet_clock_mhz: 2520
     memory_gb_s: 864
+    power_w: 350
     datasheet_tflops: {f16_f32: 362.05, bf16: 362.05, tf32: 183, s8: 733, fp8_f16: 733}
     sources: [l40s, stas, spec_list]
   l40:
@@ -335,6 +356,7 @@ cards:
     sm_count: 142
     datasheet_clock_mhz: 2490
     memory_gb_s: 864
+    power_w: 300
     datasheet_tflops: {f16_f32: 181.05, bf16: 181.05, tf32: 90.5, s8: 362, s4: 724, fp8_f16: 362}
     sources: [l40]
   rtx6000ada:
@@ -344,6 +366,7 @@ cards:
     sm_count: 142
     datasheet_clock_mhz: 2505
     memory_gb_s: 960
+    power_w: 300
     datasheet_tflops: {bf16: 364}
     sources: [rtx_pro_wp, spec_list]
   h100:
@@ -355,6 +378,7 @@ cards:
     max_clock_mhz: 1980
     f64_clock_mhz: 1980
     memory_gb_s: 3350
+    power_w: 700
     datasheet_tflops: {f16_f32: 989.4, bf16: 989.4, tf32: 494.7, f64: 66.9, s8: 1978.9, fp8_f32: 1978.9}
     sources: [h100_wp, stas, cudnn_fe]
   h200:
@@ -366,6 +390,7 @@ cards:
     max_clock_mhz: 1980
     f64_clock_mhz: 1980
     memory_gb_s: 4800
+    power_w: 700
     datasheet_tflops: {f16_f32: 989.5, bf16: 989.5, tf32: 494.5, f64: 67, s8: 1979, fp8_f32: 1979}
     sources: [stas, h100_wp]
   gh200:
@@ -377,6 +402,7 @@ cards:
     max_clock_mhz: 1980
     f64_clock_mhz: 1980
     memory_gb_s: 4900
+    power_w: 700
     datasheet_tflops: {f16_f32: 989.5, bf16: 989.5, tf32: 494.5, f64: 67, s8: 1979, fp8_f32: 1979}
     sources: [gh200, stas]
   h100-nvl:
@@ -387,6 +413,7 @@ cards:
     max_clock_mhz: 1785
     f64_clock_mhz: 1785
     memory_gb_s: 3900
+    power_w: 400
     datasheet_tflops: {f16_f32: 835.5, bf16: 835.5, tf32: 417.5, f64: 60, s8: 1670.5, fp8_f32: 1670.5}
     sources: [h100_nvl, stas]
   h200-nvl:
@@ -397,6 +424,7 @@ cards:
     max_clock_mhz: 1785
     f64_clock_mhz: 1785
     memory_gb_s: 4800
+    power_w: 600
     datasheet_tflops: {f16_f32: 835.5, bf16: 835.5, tf32: 417.5, f64: 60, s8: 1670.5, fp8_f32: 1670.5}
     sources: [h200_nvl]
   h800:
@@ -408,6 +436,7 @@ cards:
     datasheet_clock_mhz: 1830
     max_clock_mhz: 1980
     memory_gb_s: 3350
+    power_w: 700
     datasheet_tflops: {f16_f32: 989.5, bf16: 989.5, tf32: 494.5, s8: 1979, fp8_f32: 1979}
     sources: [h800]
   h20:
@@ -417,6 +446,7 @@ cards:
     sm_count: 78
     max_clock_mhz: 1980
     memory_gb_s: 4000
+    power_w: 500
     datasheet_tflops: {f16_f32: 148, bf16: 148, tf32: 74, s8: 296, fp8_f32: 296}
     sources: [h20]
   h100-pcie:
@@ -427,6 +457,7 @@ cards:
     datasheet_clock_mhz: 1620
     max_clock_mhz: 1755
     memory_gb_s: 2000
+    power_w: 350
     datasheet_tflops: {f16_f32: 756.5, bf16: 756.5, tf32: 378, s8: 1513, fp8_f32: 1513}
     sources: [h100_wp, luo, stas]
   h800-pcie:
@@ -438,6 +469,7 @@ cards:
     datasheet_clock_mhz: 1620
     max_clock_mhz: 1755
     memory_gb_s: 2000
+    power_w: 350
     datasheet_tflops: {f16_f32: 756.5, bf16: 756.5, tf32: 378, s8: 1513, fp8_f32: 1513}
     sources: [luo, h800]
   b200:
@@ -448,6 +480,7 @@ cards:
     max_clock_mhz: 1965
     f64_clock_mhz: 1965
     memory_gb_s: 7700
+    power_w: 1000
     datasheet_tflops: {f16_f32: 2250, bf16: 2250, tf32: 1125, f64: 37, s8: 4500, fp8_f32: 4500}
     sources: [b200_brief, stas]
   gb200:
@@ -458,6 +491,7 @@ cards:
     max_clock_mhz: 2062
     f64_clock_mhz: 2062
     memory_gb_s: 8000
+    power_w: 1200
     datasheet_tflops: {f16_f32: 2500, bf16: 2500, tf32: 1250, f64: 40, s8: 5000, fp8_f32: 5000}
     sources: [b200_brief, stas, xla]
   b300:
@@ -467,6 +501,7 @@ cards:
     sm_count: 148
     max_clock_mhz: 2032
     memory_gb_s: 7700
+    power_w: 1100
     datasheet_tflops: {f16_f32: 2250, bf16: 2250, fp8_f32: 4500}
     sources: [b300, xla]
   gb300:
@@ -476,6 +511,7 @@ cards:
     sm_count: 152
     max_clock_mhz: 2070
     memory_gb_s: 8000
+    power_w: 1400
     datasheet_tflops: {f16_f32: 2500, bf16: 2500, fp8_f32: 5000}
     sources: [b300, xla]
   thor:
@@ -485,6 +521,7 @@ cards:
     sm_count: 20
     datasheet_clock_mhz: 1575
     memory_gb_s: 273
+    power_w: 130
     datasheet_tflops: {f16_f32: 258, fp8_f32: 517}
     sources: [thor]
   rtx5090:
@@ -494,6 +531,7 @@ cards:
     sm_count: 170
     datasheet_clock_mhz: 2407
     memory_gb_s: 1792
+    power_w: 575
     datasheet_tflops: {f16_f16: 419, f16_f32: 209.5, bf16: 209.5, tf32: 104.8, s8: 838, fp8_f16: 838, fp8_f32: 419}
     sources: [rtx_bw_wp]
   rtx5080:
@@ -503,6 +541,7 @@ cards:
     sm_count: 84
     datasheet_clock_mhz: 2617
     memory_gb_s: 960
+    power_w: 360
     datasheet_tflops: {f16_f16: 225.1, f16_f32: 112.6, bf16: 112.6, tf32: 56.3, s8: 450.2, fp8_f16: 450.2, fp8_f32: 225.1}
     sources: [rtx_bw_wp]
   rtx5070ti:
@@ -512,6 +551,7 @@ cards:
     sm_count: 70
     datasheet_clock_mhz: 2452
     memory_gb_s: 896
+    power_w: 300
     datasheet_tflops: {f16_f16: 175.8, f16_f32: 87.9}
     sources: [rtx_bw_wp]
   rtx5060ti:
@@ -521,6 +561,7 @@ cards:
     sm_count: 36
     datasheet_clock_mhz: 2572
     memory_gb_s: 448
+    power_w: 180
     sources: [rtx5060ti]
   rtxpro6000:
     name: RTX PRO 6000 Blackwell Workstation
@@ -529,6 +570,7 @@ cards:
     sm_count: 188
     datasheet_clock_mhz: 2617
     memory_gb_s: 1792
+    power_w: 600
     datasheet_tflops: {f16_f16: 503.8, f16_f32: 503.8, bf16: 503.8, tf32: 251.9, s8: 1007.6, fp8_f16: 1007.6, fp8_f32: 1007.6}
     sources: [rtx_pro_wp]
   rtxpro6000-maxq:
@@ -538,6 +580,7 @@ cards:
     sm_count: 188
     datasheet_clock_mhz: 2280
     memory_gb_s: 1792
+    power_w: 300
     datasheet_tflops: {f16_f16: 438.9, f16_f32: 438.9, bf16: 438.9, tf32: 219.5, s8: 877.9, fp8_f16: 877.9, fp8_f32: 877.9}
     sources: [rtx_pro_wp]
   rtxpro6000-server:
@@ -547,6 +590,7 @@ cards:
     sm_count: 188
     max_clock_mhz: 2430
     memory_gb_s: 1597
+    power_w: 600
     sources: [rtx_pro_server]
   gb10:
     name: GB10
@@ -554,6 +598,8 @@ cards:
     class: sm_121
     sm_count: 48
     memory_gb_s: 273
+    power_w: 140
+    datasheet_tflops: {e2m1: 500}
     sources: [spark]
 
 # Secondary evidence was seen quoted, not in the original. Cards' names are those of the driver's list of

@@ -11,10 +11,10 @@ from ..axes import suggest
 from .dtypes import DTYPES, FP8
 
 _RATES = ("peaks", "at_most", "cut_peaks", "datasheet_tflops")
-_CLOCKS = ("datasheet_clock_mhz", "max_clock_mhz", "f64_clock_mhz")
+_FIGURES = ("sm_count", "memory_gb_s", "power_w", "datasheet_clock_mhz", "max_clock_mhz", "f64_clock_mhz")
 _KEYS = {
     "classes": ("sm", "peaks", "at_most", "sources"),
-    "cards": ("name", "driver_name", "class", "sm_count", "memory_gb_s", "sources", *_CLOCKS, *_RATES[2:]),
+    "cards": ("name", "driver_name", "class", "sources", *_FIGURES, *_RATES[2:]),
 }
 
 

@@ -8,8 +8,6 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 import typer
 
 from ...kernels.errors import Exit, Unavailable
-from ...results.descriptions import by_status, tally
-from ...results.store import named
 from . import options
 from .options import RunArgument
 from .output import plain_warnings, print_note, print_summary, print_table, print_warning
@@ -72,6 +70,7 @@ def submit(
     wait_s: WaitOption = None,
 ) -> None:
     """Start a run that goes on without this terminal, and print its id."""
+    from ...results.store import named
     from .. import api
     from ..ray.session import is_job_server, redact
 
@@ -109,9 +108,15 @@ def cancel(
         print_summary(_ending(done))
 
 
+def _tally(run: "Run") -> str:
+    from ...results.descriptions import by_status, tally
+
+    return tally(by_status(run.counts))
+
+
 def _ending(run: "Run") -> str:
     if not run.pending:
-        return f"Run {run.id} has finished: {tally(by_status(run.counts))}."
+        return f"Run {run.id} has finished: {_tally(run)}."
     if run.exit_code == Exit.INTERRUPTED:
         return f"Run {run.id} is stopped: {run.how_to_finish()}"
     return f"Run {run.id} has ended: {run.cause}; {run.how_to_finish()}"
@@ -154,6 +159,6 @@ def _print_rows(run: "Run") -> None:
         if run.counts and run.cards:
             print_run(run)
         elif run.counts:
-            print_summary(f"Rows in {run.path}: {tally(by_status(run.counts))}")
+            print_summary(f"Rows in {run.path}: {_tally(run)}")
     except Unavailable as error:
         print_warning(str(error))

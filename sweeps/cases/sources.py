@@ -42,7 +42,9 @@ class RawCase:
         return SpecError(error.cause, *self.keys, *error.keys)
 
 
-def read_cases(raw: object, workload: Workload, folder: Path, own: Collection[str] = ()) -> list[RawCase]:
+def read_cases(
+    raw: object, workload: Workload, folder: Path, own: Collection[str] = (), axes: Collection[str] = ()
+) -> list[RawCase]:
     """Reads a spec's `cases`. `own` are the names that a custom kernel may have as axes."""
     entries = as_list(raw)
     cases: list[RawCase] = []
@@ -62,6 +64,11 @@ def read_cases(raw: object, workload: Workload, folder: Path, own: Collection[st
         if len(cases) > MAX_CASES:
             raise SpecError(f"more than {MAX_CASES:,} cases; split the sweep", "cases")
     return cases
+
+
+def as_served(cases: list[RawCase], axes: Mapping[str, Any]) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """The axes and rules that a spec's models imply. There are none so far."""
+    return {}, []
 
 
 def _read_entry(
