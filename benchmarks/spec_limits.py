@@ -50,6 +50,9 @@ SPECS = {
     "every instruction": EVERYTHING + "}",
     "10,000 single points": "include:\n"
     + "".join(f"- {{instruction: mma, shape: m16n8k16, iterations: {i + 1}}}\n" for i in range(10_000)),
+    "10,000 custom cases": tuning(1, 1, "A > 0")
+    + "cases:\n"
+    + "".join(f"- {{B: {i + 1}, C: {i % 97}, D: {i % 89}}}\n" for i in range(10_000)),
     "where on a million points": MILLION + "where: iterations % ilp == 0 or grid_blocks < 50",
     "where on an axis of two million": tuning(2_000_000, 1, "A % 3 == 0"),
     "where on 43 million, 8 axes": tuning(9, 8, "A * B == C * D", "E % F == 0", "64 <= A * E * G * H <= 512"),

@@ -5,11 +5,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from difflib import get_close_matches
+from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
 
 Value = int | float | str | bool
 Settings = Mapping[str, Any]  # a point's axes with the defaults filled in
+TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 class Shape(NamedTuple):
@@ -139,8 +141,7 @@ class Choice(Axis):
         value = self.aliases.get(word, word)
         if value in self.choices:
             return value
-        spellings = [*self.choices, *(alias for alias, name in self.aliases.items() if name in self.choices)]
-        guess = near(word, spellings)
+        guess = near(word, self.spellings)
         hint = f"; the nearest valid value is {self.aliases.get(guess, guess)}" if guess else ""
         raise ValueError(f"{text!r} is not one of {', '.join(self.choices)}{hint}")
 
@@ -148,14 +149,17 @@ class Choice(Axis):
     def every(self) -> tuple[Value, ...]:
         return self.choices
 
+    @property
+    def spellings(self) -> list[str]:
+        return [*self.choices, *(alias for alias, name in self.aliases.items() if name in self.choices)]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Switch(Axis):
     def parse(self, text: str) -> bool:
-        word = text.strip().lower()
-        if word not in ("true", "yes", "on", "false", "no", "off"):
+        if text.strip().lower() not in TRUTHS:
             raise ValueError(f"{text!r} is neither true nor false")
-        return word in ("true", "yes", "on")
+        return TRUTHS[text.strip().lower()]
 
     @property
     def every(self) -> tuple[Value, ...]:
@@ -176,6 +180,6 @@ class ShapeAxis(Axis):
             raise ValueError(f"no instruction has the shape {shape}; the nearest valid value is {closest}")
         return str(shape)
 
-    @property
-    def every(self) -> tuple[Value, ...]:
+    @cached_property
+    def every(self) -> tuple[Value, ...]:  # pyright: ignore[reportIncompatibleMethodOverride]
         return tuple(map(str, self.shapes))

@@ -4,9 +4,9 @@ import ast
 import math
 import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from .axes import suggest
 from .hardware import ceil_div
@@ -16,6 +16,7 @@ Number = int | float
 MAX_CHARACTERS = 500
 MAX_DEPTH = 100
 MAX_BITS = 128  # far above any size or work count, and small enough that every step is instant
+_LIMIT = 2**MAX_BITS
 
 
 def divide(a: Number, b: Number) -> Number:
@@ -52,31 +53,26 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Number], int | None]] = {
 _ALLOWED = f"use numbers, names, + - * / // % **, parentheses and {', '.join(_FUNCTIONS)}"
 
 
+class Step(NamedTuple):
+    """A function and its operands, each of which is a step, a name or a constant."""
+
+    function: Callable[..., Any]
+    operands: Sequence[Any]
+
+
 def names(text: str) -> set[str]:
     """The variables in an expression. Raises ValueError if it is not plain arithmetic."""
-    return names_in(_parse(text))
+    return set(_parse(text)[2])
 
 
 def canonical(text: str) -> str:
     """One spelling for an expression, however it was spaced."""
-    return ast.unparse(_parse(text))
+    return ast.unparse(_parse(text)[0])
 
 
 def evaluate(text: str, variables: Mapping[str, Any]) -> Number:
     """An expression's value, or a ValueError with the cause. `/` gives an int where it is exact."""
-    return value_of(_parse(text), variables, text)
-
-
-def value_of(node: ast.expr, variables: Mapping[str, Any], text: str) -> Number:
-    """The value of a part of the expression `text`, or a ValueError with the cause."""
-    try:
-        return _value(node, variables)
-    except ZeroDivisionError:
-        raise ValueError(f"{text!r} divides by zero") from None
-    except OverflowError:
-        raise ValueError(f"{text!r} is too large: a step of it passes 2**{MAX_BITS}") from None
-    except ValueError as error:
-        raise ValueError(f"{text!r} has no value: {error}") from None
+    return value_of(_parse(text)[1], variables, text)
 
 
 def as_python(text: str) -> str:
@@ -94,52 +90,31 @@ def syntax_tree(source: str) -> ast.expr | None:
 
 
 @lru_cache(maxsize=1024)
-def _parse(text: str) -> ast.expr:
-    source = as_python(text)
+def _parse(text: str) -> tuple[ast.expr, Step | str | Number, set[str]]:
     # Python would skip a comment, and warn about a string's escapes.
-    tree = None if re.search(r"[#'\"]", source) else syntax_tree(source)
+    tree = None if re.search(r"[#'\"]", text) else syntax_tree(as_python(text))
     if not tree:
         raise ValueError(f"{text!r} is not arithmetic; {_ALLOWED}")
-    names_in(tree)
-    return tree
+    found: set[str] = set()
+    return tree, term_of(tree, found), found
 
 
-def names_in(node: ast.expr, depth: int = 0) -> set[str]:
-    """The variables in a tree. Raises ValueError unless it is plain arithmetic."""
+def term_of(node: ast.expr, found: set[str], depth: int = 0) -> Step | str | Number:
+    """A syntax tree as steps, whose names are added to `found`. Raises ValueError unless it is arithmetic."""
     if depth > MAX_DEPTH:
         raise ValueError(f"an expression has at most {MAX_DEPTH} operations in a row")
     match node:
-        case ast.Constant(value) if type(value) in (int, float):
-            return set()
+        case ast.Constant(int() | float() as value) if not isinstance(value, bool):
+            if value > _LIMIT:
+                raise ValueError(f"{value} is too large: it passes 2**{MAX_BITS}")
+            return value
         case ast.Name(name):
-            return {name}
-    _, operands = step_of(node)
-    return set().union(*(names_in(operand, depth + 1) for operand in operands))
-
-
-def _value(node: ast.expr, variables: Mapping[str, Any]) -> Number:
-    match node:
-        case ast.Constant(int() | float() as value):
-            pass
-        case ast.Name(name):
-            if name not in variables:
-                raise ValueError(f"{name!r} is not defined{suggest(name, variables, 'name')}")
-            value = variables[name]
-            if not isinstance(value, int | float):
-                raise ValueError(f"{name} is {value!r}, not a number")
-        case _:
-            function, operands = step_of(node)
-            value = function(*(_value(operand, variables) for operand in operands))
-    return bounded(value)
-
-
-def step_of(node: ast.expr) -> tuple[Callable[..., Number], list[ast.expr]]:
-    """The function that an operator or a call stands for, and its operands. Raises ValueError for others."""
-    match node:
+            found.add(name)
+            return name
         case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
-            return _OPERATORS[type(op)], [left, right]
+            function, operands = _OPERATORS[type(op)], [left, right]
         case ast.UnaryOp(op, operand) if type(op) in _OPERATORS:
-            return _OPERATORS[type(op)], [operand]
+            function, operands = _OPERATORS[type(op)], [operand]
         case ast.Call(ast.Name(name), operands, []):
             if name not in _FUNCTIONS:
                 raise ValueError(f"there is no function {name!r}{suggest(name, _FUNCTIONS)}")
@@ -147,13 +122,38 @@ def step_of(node: ast.expr) -> tuple[Callable[..., Number], list[ast.expr]]:
             if len(operands) != wanted and (wanted or len(operands) < 2):
                 count = {1: "one argument", 2: "two arguments", None: "two or more arguments"}[wanted]
                 raise ValueError(f"{name} takes {count}, not {len(operands)}")
-            return function, operands
         case ast.BinOp(op=ast.BitXor()):
             raise ValueError("^ is not an operator here; write a power as **")
-    raise ValueError(f"only plain arithmetic is allowed; {_ALLOWED}")
+        case _:
+            raise ValueError(f"only plain arithmetic is allowed; {_ALLOWED}")
+    return Step(function, [term_of(operand, found, depth + 1) for operand in operands])
+
+
+def value_of(term: Any, variables: Mapping[str, Any], text: str) -> Number:
+    """The value of a part of the expression `text`, or a ValueError with the cause."""
+
+    def value(term: Any) -> Number:
+        if isinstance(term, Step):
+            return bounded(term.function(*map(value, term.operands)))
+        if not isinstance(term, str):
+            return term
+        if term not in variables:
+            raise ValueError(f"{term!r} is not defined{suggest(term, variables, 'name')}")
+        if not isinstance(variables[term], int | float):
+            raise ValueError(f"{term} is {variables[term]!r}, not a number")
+        return bounded(variables[term])
+
+    try:
+        return value(term)
+    except ZeroDivisionError:
+        raise ValueError(f"{text!r} divides by zero") from None
+    except OverflowError:
+        raise ValueError(f"{text!r} is too large: a step of it passes 2**{MAX_BITS}") from None
+    except ValueError as error:
+        raise ValueError(f"{text!r} has no value: {error}") from None
 
 
 def bounded(value: Number) -> Number:
-    if not abs(value) <= 2**MAX_BITS:
+    if not abs(value) <= _LIMIT:
         raise OverflowError
     return value

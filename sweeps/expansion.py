@@ -11,7 +11,7 @@ from ..kernels.workloads import Workload
 from .cases.case import DIMENSIONS, LABEL, Case, case_axes, dimension_axes, with_dimensions
 from .grid import Grid
 from .grid.filters import holds_at
-from .parsing.conditions import read_conditions
+from .parsing.conditions import ConditionReader
 from .parsing.errors import Keys, SpecError, unknown
 from .parsing.values import (
     IDENTIFIER,
@@ -71,8 +71,9 @@ class Expansion:
         if where and not has_grid:
             raise SpecError("conditions apply to `axes`, and this sweep has only single points", "where")
         own_values = {name: self.values_of(name) for name in self.own}
-        self.where = read_conditions(where, self._point_axes.values(), own_values, overridden)
-        self.grid = self._make_grid() if has_grid else None
+        conditions = ConditionReader(self._point_axes.values(), own_values if where else {}, overridden)
+        self.where = [conditions.read(index, text) for index, text in enumerate(where)]
+        self.grid = self._make_grid((self.cases or [Case({})]) if has_grid else [])
 
         self.singles = [self._read_single(raw, ("include", index)) for index, raw in enumerate(include)]
         self.include = [dict(single.axes) for single in self.singles]
@@ -81,15 +82,15 @@ class Expansion:
             if single.label:
                 self._labels[frozenset(workload.point(single.axes).axes.items())].append(single.label)
         self.extra_points = self._extra_points()
-        self.count = len(self.extra_points) + (self.grid.count if self.grid else 0)
+        self.count = len(self.extra_points) + len(self.grid)
         if self.count > MAX_POINTS:
             raise SpecError(TOO_MANY, "include")
-        if self.grid:
+        if has_grid:
             self._drop_unsupported_cases(self.grid)
             self._drop_unused_values(self.grid, written)
 
     def __iter__(self) -> Iterator[Mapping[str, Value]]:
-        return chain(self.grid or (), self.extra_points)
+        return chain(self.grid, self.extra_points)
 
     def values_of(self, name: str) -> tuple[Value, ...]:
         """The values that `axes` and the cases give an axis."""
@@ -112,15 +113,14 @@ class Expansion:
         """The labels of every case and single point that has these axes, as `Workload.point` gives them."""
         if not (self.cases or self._labels):
             return None
-        labels = [case.label for case in self.grid.cases_of(asked)] if self.grid else []
+        labels = [case.label for case in self.grid.cases_of(asked)]
         labels += self._labels.get(frozenset(asked.items()), [])
         return ", ".join(dict.fromkeys(filter(None, labels))) or None
 
     def warnings(self) -> list[SpecError]:
         if self.searched:  # its grid has seen only some of the rules
             return []
-        idle = self.grid.idle_rules if self.grid else range(len(self.exclude))
-        idle = [index for index in idle if not self._implied.issuperset(self.exclude[index])]
+        idle = [index for index in self.grid.idle_rules if not self._implied.issuperset(self.exclude[index])]
         return [SpecError("this rule matches no point of the grid", "exclude", index) for index in idle]
 
     def _axis(self, name: str, keys: Keys, known: Mapping[str, Axis]) -> Axis:
@@ -207,17 +207,17 @@ class Expansion:
             rules.append({name: distinct(parts) for name, parts in written.items()})
         return rules
 
-    def _make_grid(self) -> Grid:
+    def _make_grid(self, cases: list[Case]) -> Grid:
         for index, case in enumerate(self.cases):
             self._require({*self.axes, *case.axes}, ("cases", index), "in the case or under axes")
-        if not self.cases:
+        if cases and not self.cases:
             self._require(self.axes, ("axes",))
         for name in self._hidden_axes():
             raise SpecError(f"every case has its own {name}, so this has no effect", "axes", name)
         axes = {name: values for name, values in self.axes.items() if name not in self._sampled}
         rules = [rule for rule in self.exclude if self._sampled.isdisjoint(rule)]
         where = [condition for condition in self.where if self._sampled.isdisjoint(condition.axes)]
-        return Grid(self.workload, list(self._point_axes), axes, self.cases or [Case({})], rules, where)
+        return Grid(self.workload, list(self._point_axes), axes, cases, rules, where)
 
     def _hidden_axes(self) -> list[str]:
         """The axes whose values every case replaces."""
@@ -272,7 +272,7 @@ class Expansion:
         by_kernel: dict[object, dict[object, Mapping[str, Value]]] = defaultdict(dict)
         for given in self.include:
             asked = self.workload.point(given).axes
-            if self.searched or not (self.grid and self.grid.cases_of(asked)):
+            if self.searched or not self.grid.cases_of(asked):
                 kernel = tuple(map(self.workload.settings(asked).get, (*self.own, *self.workload.compiled)))
                 by_kernel[kernel][frozenset(asked.items())] = asked
         return [asked for points in by_kernel.values() for asked in points.values()]
@@ -289,7 +289,7 @@ class Expansion:
 
     def _drop_unused_values(self, grid: Grid, written: Mapping[str, list[Written]]) -> None:
         """Refuses a value that is in no point, unless `all` brought it or --set took its partners away."""
-        if not grid.count:
+        if not grid:
             blamed = [name for name in self._known if name in self._overridden]
             keys = ("axes", blamed[0]) if blamed else ("exclude",) if grid.excluded else ("axes",)
             reason = grid.unsupported_reason({}) or "exclude removes every combination"
@@ -311,7 +311,7 @@ class Expansion:
 def _refuse_unused(grid: Grid, name: str, written: list[Written], unused: set[Value]) -> None:
     for part in written:
         for value in part.values:
-            if value in unused and not part.is_all:
+            if value in unused and part.keys:
                 reason = grid.unsupported_reason({name: [value]})
                 cause = reason or "exclude removes every combination that has it"
                 raise SpecError(f"{value} is in no point: {cause}", *part.keys)

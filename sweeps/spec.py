@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import (
     BeforeValidator,
@@ -22,14 +22,13 @@ from pydantic.json_schema import SkipJsonSchema
 from ..kernels.axes import Choice
 from ..kernels.errors import BadInput
 from ..kernels.point import Point, Timing
-from ..kernels.user_kernel import UserKernel
-from ..kernels.workloads import DEFAULT, WORKLOADS, Workload
+from ..kernels.workloads import DEFAULT, WORKLOADS
 from .cases.case import DIMENSIONS
 from .cases.sources import read_cases
 from .expansion import Expansion
 from .kernel import KernelSection, axis_checks
 from .parsing.errors import SpecError
-from .parsing.fields import ENTRIES, PAIRS, Section, as_list, decimal, read_as, whole
+from .parsing.fields import ENTRIES, PAIRS, Section, decimal, read_as, whole
 from .parsing.load import SpecFile
 from .parsing.number_commas import resolve_commas
 from .parsing.values import compact, text_of
@@ -37,7 +36,7 @@ from .search import Problems, Search
 
 PLACEMENT = Choice(
     "placement",
-    "Each point runs once on each GPU model, or on every card.",
+    "Each point runs once on each GPU model, or on every GPU.",
     choices=("per_model", "every_gpu"),
 )
 
@@ -53,22 +52,17 @@ def _one_line(raw: object) -> str:
     return text
 
 
-def _conditions(raw: object) -> list[str] | None:
-    texts = []
-    for index, entry in enumerate(as_list(raw)):
-        try:
-            text = _one_line(entry)
-        except ValueError as error:
-            example = "ilp * warps_per_block <= 32"
-            raise SpecError(f"{error}; write a condition, such as {example}", index) from None
-        try:
-            texts.append(resolve_commas(text))
-        except ValueError as error:
-            raise SpecError(str(error), index) from None
-    return texts or None
+def _condition(raw: object) -> str:
+    try:
+        text = _one_line(raw)
+    except ValueError as error:
+        raise ValueError(f"{error}; write a condition, such as ilp * warps_per_block <= 32") from None
+    return resolve_commas(text)
 
 
 Line = Annotated[str, BeforeValidator(_one_line)]
+Entries = Annotated[list[dict[str, Any]], Field(fail_fast=True), ENTRIES]
+Conditions = Annotated[list[Annotated[str, BeforeValidator(_condition)]], Field(max_length=200), ENTRIES]
 
 
 def _complete(point: Mapping[str, Any], axes: Mapping[str, Any]) -> dict[str, Any]:
@@ -106,20 +100,14 @@ class Sweep(Section):
     description: Line | None = Field(None, description="One line on what the sweep is for.")
     workload: Annotated[str, BeforeValidator(_workload)] = Field(DEFAULT.name, description="What to measure.")
     axes: Annotated[dict[str, Any], PAIRS] = Field({}, description="The values to cross.")
-    cases: Any = Field(
-        None, description="Combinations to cross with the axes: a list, a CSV file or a model."
-    )
-    exclude: Annotated[list[dict[str, Any]], ENTRIES] = Field([], description="Combinations to leave out.")
-    where: Annotated[list[str] | None, BeforeValidator(_conditions)] = Field(
-        None, description="Conditions that every combination must meet, such as BM * BN <= 16384."
-    )
+    cases: Any = Field(None, description="Combinations to cross with axes: a list, a CSV file or a model.")
+    exclude: Entries = Field([], description="Combinations to leave out.")
+    where: Conditions | None = Field(None, description="Conditions that every combination must meet.")
     search: Search | None = Field(None, description="Finds each problem's best point without the whole grid.")
-    include: Annotated[list[dict[str, Any]], ENTRIES] = Field([], description="Single points to add.")
+    include: Entries = Field([], description="Single points to add.")
     repeats: Annotated[int, whole(1, 1_000_000)] = Field(1, description="How often each point is measured.")
     timeout_s: Annotated[float, decimal(0.001, 86_400)] = Field(60.0, description="The limit for one point.")
-    placement: Annotated[Literal["per_model", "every_gpu"], read_as(PLACEMENT)] = Field(
-        "per_model", description=PLACEMENT.description
-    )
+    placement: Annotated[str, read_as(PLACEMENT)] = Field("per_model", description=PLACEMENT.description)
     timing: Protocol | None = Field(None, description="A fixed protocol, in place of the timer's choices.")
     kernel: KernelSection | None = Field(None, description="Your kernel, if the workload takes one.")
     # Of a stored run whose format is older than the rules above. It keeps the meaning that it had.
@@ -138,13 +126,13 @@ class Sweep(Section):
     @classmethod
     def _from_file(cls, file: SpecFile, overrides: Sequence[str]) -> Self:
         file.override(overrides)
-        context = {"folder": file.folder, "overridden": file.overrides}
+        context = {"folder": file.path.parent, "overridden": file.overrides}
         try:
             sweep = cls.model_validate(file.data, context=context)
         except ValidationError as error:
             raise BadInput(file.locate(SpecError.first_of(error))) from None
         # A rule that an override has made idle is not the spec's mistake.
-        for warning in sweep._warnings() if file.path and not overrides else ():
+        for warning in sweep._warnings() if file.document and not overrides else ():
             warnings.warn(file.locate(warning), stacklevel=3)
         return sweep
 
@@ -163,7 +151,7 @@ class Sweep(Section):
         return self.problems.count if self.problems else self.expansion.count
 
     def expected_rows(self) -> int:
-        """For one GPU model or card. A search corrects the figure as it goes."""
+        """For one GPU model or GPU. A search corrects the figure as it goes."""
         return self.problems.rows(self.repeats) if self.problems else self.count() * self.repeats
 
     def points(self) -> Iterator[Point]:
@@ -174,20 +162,16 @@ class Sweep(Section):
 
     def point(self, axes: Mapping[str, Any]) -> Point:
         """The point for canonical axis values, with this sweep's timing, kernel and label."""
-        workload, timing, kernel = self._shared
-        point = workload.point(self.expansion.with_shape(axes), timing, kernel)
-        label = self.expansion.label_of(point.axes)
+        expansion, kernel = self.expansion, self.kernel and self.kernel.frozen
+        point = expansion.workload.point(expansion.with_shape(axes), self._timing, kernel)
+        label = expansion.label_of(point.axes)
         if self.stored_format:
-            point = workload.point(workload.as_stored(point.axes), timing, kernel)
+            point = expansion.workload.point(expansion.workload.as_stored(point.axes), self._timing, kernel)
         return replace(point, label=label) if label else point
 
     @cached_property
-    def _shared(self) -> tuple[Workload, Timing | None, UserKernel | None]:
-        return (
-            self.expansion.workload,
-            self.timing and self.timing.fixed(),
-            self.kernel and self.kernel.frozen,
-        )
+    def _timing(self) -> Timing | None:
+        return self.timing and self.timing.fixed()
 
     @cached_property
     def expansion(self) -> Expansion:
@@ -196,34 +180,19 @@ class Sweep(Section):
     @cached_property
     def problems(self) -> Problems | None:
         """The problems of a search."""
-        return self.search and Problems(self.search, self.expansion, self.timing and self.timing.fixed())
+        return self.search and Problems(self.search, self.expansion, self._timing)
 
     def _expand(self, overridden: Sequence[str] = (), folder: Path = Path()) -> Expansion:
         workload, kernel = WORKLOADS[self.workload], self.kernel and self.kernel.frozen
-        cases = read_cases(
-            self.cases, workload, folder, [*self.axes, *axis_checks.names_used(kernel)] if kernel else ()
-        )
+        own = [*self.axes, *axis_checks.names_used(kernel)] if kernel else ()
+        cases, autotune = read_cases(self.cases, workload, folder, own), self.kernel and self.kernel.autotune
         pairs, searched = [case.pairs for case in cases], self.search.over if self.search else ()
-        autotune = self.kernel and self.kernel.autotune
         given = self.axes.keys() | (set.intersection(*map(set, pairs)) if pairs else set())
-        implied = {
-            name: values
-            for name, values in (autotune.values() if autotune else {}).items()
-            if name not in given
-        }
-        rules = [*self.exclude, *(autotune.rules() if autotune else ())]
+        tuned, rules = (autotune.values(), autotune.rules()) if autotune else ({}, [])
+        implied = {name: tuned[name] for name in tuned if name not in given}
+        sections = self.axes | implied, pairs, self.exclude + rules, self.where or (), self.include
         try:
-            expansion = Expansion(
-                workload,
-                self.axes | implied,
-                pairs,
-                rules,
-                self.where or (),
-                self.include,
-                overridden,
-                searched,
-                implied,
-            )
+            expansion = Expansion(workload, *sections, overridden, searched, implied)
             if autotune:
                 autotune.require_known(expansion)
             if kernel:
@@ -245,13 +214,12 @@ class Sweep(Section):
         if self.workload in takers and not self.kernel:
             raise SpecError(f"{self.workload} needs a kernel section, with source and entry", "workload")
         if self.search and self.placement != "per_model":
-            cause = "a search shares its points among the cards of a model, so it cannot run on every card"
+            cause = "a search shares its points among the GPUs of a model, so it cannot run on every GPU"
             raise SpecError(f"{cause}; run its winners as a sweep of their own", "placement")
         expansion = vars(self)["expansion"] = self._expand(**(info.context or {}))
         if (section := self.kernel) and (section.problem is not None or section.setup or not section.flops):
-            problem = axis_checks.problem_axes(
-                section.frozen, section.model_dump(exclude_none=True), expansion
-            )
+            stated = section.model_dump(exclude_none=True)
+            problem = axis_checks.problem_axes(section.frozen, stated, expansion)
             vars(self)["kernel"] = section.model_copy(update={"problem": problem})
         vars(self).update(
             problems=self.problems,

@@ -1,9 +1,9 @@
 """Commands that need neither Ray nor a store: `plan`, `schema` and `list`."""
 
 import json
+from collections.abc import Iterator
 from enum import StrEnum
-from itertools import islice
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -13,7 +13,6 @@ from .output import plain_warnings, print_summary, print_table
 if TYPE_CHECKING:
     from ...sweeps import Sweep
     from ...sweeps.preview import Preview
-
 
 REASONS_SHOWN = 5
 
@@ -28,7 +27,7 @@ class Subject(StrEnum):
 def plan(spec: SpecArgument, overrides: SetOption = None, format: FormatOption = Format.table) -> None:
     """Check a spec, count its points and estimate how long it runs."""
     from ...sweeps import Sweep
-    from ...sweeps.preview import preview
+    from ...sweeps.preview import START_UP_S, preview
 
     sweep = Sweep.load(spec, overrides or ())
     counts = preview(sweep)
@@ -42,19 +41,22 @@ def plan(spec: SpecArgument, overrides: SetOption = None, format: FormatOption =
         "kernels": counts.kernels,
         "excluded": counts.excluded,
         "left_out": sum(counts.left_out.values()),
-        "estimated_warm_s": round(counts.estimate.warm_s, 1),
-        "estimated_cold_s": round(counts.estimate.cold_s, 1),
+        "estimated_warm_s": round(START_UP_S + counts.measuring_s, 1),
+        "estimated_cold_s": round(START_UP_S + counts.measuring_s + counts.compiling_s, 1),
         "removed_by_where": counts.removed_by_where,
     }
-    if sweep.search:
-        row |= {"problems": counts.problems, "space": counts.space, "budget": sweep.search.budget}
+    if sweep.problems:
+        sizes = [problem.space.size for problem in sweep.problems.by_id.values()]
+        row |= {"problems": len(sizes), "space": max(sizes), "budget": sweep.problems.search.budget}
     if format == Format.json:
         row |= {"left_out_reasons": counts.left_out, "stored_files": sweep.stored_files()}
         print(json.dumps(row, indent=2))
     elif format == Format.csv:
         print_table([row], format)
     else:
-        print_summary("\n".join(_in_words(sweep, counts)))
+        title = f"{sweep.name} ({sweep.workload})" + (f": {sweep.description}" if sweep.description else "")
+        lines = [f"  {heading:11}{text}" for heading, text in _in_words(sweep, row, counts)]
+        print_summary("\n".join([title, *lines]))
 
 
 def schema() -> None:
@@ -74,45 +76,31 @@ def list_(
     print_table(getattr(listings, subject)(**folded), format)
 
 
-def _in_words(sweep: "Sweep", counts: "Preview") -> list[str]:
-    each = "GPU model" if sweep.placement == "per_model" else "card"
+def _in_words(sweep: "Sweep", row: dict[str, Any], counts: "Preview") -> Iterator[tuple[str, str]]:
+    """The plan's lines, each with its heading."""
+    rows = f"{counts.rows_per_gpu:,} on each {'GPU model' if sweep.placement == 'per_model' else 'GPU'}"
+    if sweep.search:
+        yield "problems", f"{row['problems']:,}, each searched over {', '.join(sweep.search.over)}"
+        yield "space", f"about {row['space']:,} points for a problem, with a budget of {row['budget']:,}"
+    yield "points", f"at most {counts.points:,}" if sweep.search else f"{counts.points:,}"
+    yield "rows", f"about {rows}, with the re-measurements" if sweep.search else rows
     more = ", and more where the planner picks the tile" if sweep.expansion.workload.plans_own_tiles else ""
-    lines = [
-        f"{sweep.name} ({sweep.workload})" + (f": {sweep.description}" if sweep.description else ""),
-        f"  points     {counts.points:,}",
-        f"  rows       {counts.rows_per_gpu:,} on each {each}",
-        f"  kernels    {counts.kernels:,} for each architecture{more}",
-    ]
-    search = sweep.search
-    if search:
-        lines[1:3] = [
-            f"  problems   {counts.problems:,}, each searched over {', '.join(search.over)}",
-            f"  space      about {counts.space:,} points for a problem, with a budget of {search.budget:,}",
-            f"  points     at most {counts.points:,}",
-            f"  rows       about {counts.rows_per_gpu:,} on each {each}, with the re-measurements",
-        ]
+    yield "kernels", f"{counts.kernels:,} for each architecture{more}"
     if counts.excluded:
-        lines.append(f"  excluded   {counts.excluded:,}")
-    if sweep.where and not search:
-        lines.append(f"  where      removes {counts.removed_by_where:,}")
+        yield "excluded", f"{counts.excluded:,}"
+    if sweep.where and not sweep.search:
+        yield "where", f"removes {counts.removed_by_where:,}"
     if counts.left_out:
-        lines.append(f"  left out   {sum(counts.left_out.values()):,}, which no GPU has")
-        shown = islice(counts.left_out.items(), REASONS_SHOWN)
-        lines += [f"             {count:,}: {reason}" for reason, count in shown]
-        others = len(counts.left_out) - REASONS_SHOWN
-        if others > 0:
-            lines.append(f"             and {others:,} more, which --format json lists")
+        yield "left out", f"{row['left_out']:,}, which no GPU has"
+    for reason, count in list(counts.left_out.items())[:REASONS_SHOWN]:
+        yield "", f"{count:,}: {reason}"
+    if len(counts.left_out) > REASONS_SHOWN:
+        yield "", f"and {len(counts.left_out) - REASONS_SHOWN:,} more, which --format json lists"
     if files := sweep.stored_files():
-        lines.append(f"  stores     {', '.join(files)}")
-    estimate = counts.estimate
-    return [
-        *lines,
-        f"  estimate   about {_duration(estimate.cold_s)} on one GPU, "
-        f"or {_duration(estimate.warm_s)} once its kernels are cached",
-        f"             start-up {_duration(estimate.start_up_s)}, "
-        f"compiling {_duration(estimate.compiling_s)} on {estimate.cores} cores, "
-        f"measuring {_duration(estimate.measuring_s)}",
-    ]
+        yield "stores", ", ".join(files)
+    cold, warm = _duration(row["estimated_cold_s"]), _duration(row["estimated_warm_s"])
+    yield "estimate", f"about {cold} on one GPU, or {warm} once its kernels are cached"
+    yield "", f"of which compiling {_duration(counts.compiling_s)}, measuring {_duration(counts.measuring_s)}"
 
 
 def _duration(seconds: float) -> str:

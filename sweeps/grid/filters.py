@@ -4,10 +4,10 @@ A combination is given by its codes: for each axis, the index of its value. The 
 a step of a condition costs only as much as the axes that it relates.
 """
 
-import ast
 import math
 import operator
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -15,17 +15,17 @@ import numpy as np
 
 from ...kernels import expressions
 from ...kernels.axes import Settings
-from ..parsing.conditions import COMPARISONS, Condition
+from ...kernels.expressions import Step
+from ..parsing.conditions import Condition, Variable
 from ..parsing.errors import SpecError
 from ..parsing.values import Axes
 
 Codes = Mapping[str, np.ndarray]
 
+ONLY_VALUE = np.zeros(1, int)  # the codes of an axis that has one value
 _EXACT_BELOW = 2**53  # a double holds every integer below this
 # Work bounds the time that a spec can take, alike on every machine. Its unit is about a nanosecond.
-_CALL_WORK = 8_000
-_PYTHON_WORK = 300  # of a step on one of Python's numbers
-_DIVISION_WORK = 16
+_CALL_WORK, _PYTHON_WORK, _DIVISION_WORK = 8_000, 300, 16
 _DIVISIONS = (operator.floordiv, operator.mod, expressions.power, expressions.ceil_div)
 _IN_DOUBLES: dict[Callable[..., Any], Callable[..., Any]] = {
     expressions.divide: np.divide,
@@ -38,70 +38,66 @@ _IN_DOUBLES: dict[Callable[..., Any], Callable[..., Any]] = {
 
 
 class Rules:
-    """Matches all rules at once. A set of rules is an integer with a bit for each."""
+    """Rules that name the same axes, matched at once. A set of them is an integer with a bit for each."""
 
-    def __init__(self, rules: Sequence[Axes], values: Axes) -> None:
-        self.axes = {name for rule in rules for name in rule}
-        self._every = 2 ** len(rules) - 1
-        self._dtype = np.min_scalar_type(self._every)
-        self._naming: dict[str, int] = {}
-        self._admitting: dict[str, np.ndarray] = {}  # for each value, the rules that list it or omit its axis
+    def __init__(self, rules: Mapping[int, Axes], values: Axes) -> None:
+        self.indices, self.axes = list(rules), set().union(*rules.values())
+        self._listing: dict[str, np.ndarray] = {}  # for each value, the rules that list it
         for name in self.axes:
-            self._naming[name] = sum(1 << index for index, rule in enumerate(rules) if name in rule)
-            omitting, admitting = self._every ^ self._naming[name], {}
-            for index, rule in enumerate(rules):
-                for value in rule.get(name, ()):
-                    admitting[value] = admitting.get(value, omitting) | 1 << index
-            self._admitting[name] = np.array(
-                [admitting.get(one, omitting) for one in values[name]], self._dtype
-            )
+            bits: Counter[Any] = Counter()
+            for bit, rule in enumerate(rules.values()):
+                bits.update(dict.fromkeys(rule[name], 1 << bit))
+            dtype = np.min_scalar_type(2 ** len(rules) - 1)
+            self._listing[name] = np.array([bits.get(value, 0) for value in values[name]], dtype)
 
-    def matching(self, codes: Codes, count: int, pending: Collection[str] = ()) -> np.ndarray:
-        """For each of `count` combinations, the rules that agree with it and name no `pending` axis."""
-        undecided = reduce(operator.or_, (self._naming.get(name, 0) for name in pending), 0)
-        rules = np.full(count, self._every ^ undecided, self._dtype)
-        for name in self.axes.intersection(codes):
-            rules &= self._admitting[name][codes[name]]
-        return rules
+    def matching(self, codes: Codes) -> np.ndarray:
+        """For each combination, the rules that agree with it on the axes that it has."""
+        return reduce(operator.and_, (self._listing[name][codes[name]] for name in self.axes & codes.keys()))
 
 
-class Where:
-    """Gives the verdicts that Python would: integers are exact, and `and` and `or` stop early.
+class Filters:
+    """A spec's rules and conditions, on axes with these values.
 
-    A condition is evaluated in doubles, and again in Python's numbers if a double may have been wrong.
+    Verdicts are Python's: integers are exact, and `and` and `or` stop early. A comparison is evaluated in
+    doubles, and again in Python's objects if it meets a word or a double may have been wrong.
     """
 
-    def __init__(self, conditions: Sequence[Condition], values: Axes) -> None:
-        self.conditions = conditions
-        self.work_left = math.inf
-        self.exact: dict[str, np.ndarray] = {}
-        self.doubles: dict[str, np.ndarray] = {}
-        variables = {name: one for condition in conditions for name, one in condition.variables.items()}
-        for name, variable in variables.items():
-            column = variable.values(values[variable.axis.name])
-            self.exact[name] = np.array(column, dtype=object)
-            if variable.has_words:
-                column = [None if isinstance(value, str) else value for value in column]
-            self.doubles[name] = np.array(column, dtype=float)  # None becomes NaN
+    def __init__(self, values: Axes, exclude: Sequence[Axes], where: Sequence[Condition]) -> None:
+        alike: dict[frozenset[str], dict[int, Axes]] = defaultdict(dict)
+        for index, rule in enumerate(exclude):
+            alike[frozenset(rule)][index] = rule
+        self.rules = [Rules(alike[axes], values) for axes in sorted(alike, key=len)]
+        self.conditions, self.work_left, self._values = where, math.inf, values
+        self._columns: dict[tuple[str, str | None, bool], np.ndarray] = {}
 
-    def holds(
-        self, condition: Condition, codes: Codes, reached: np.ndarray, strict: bool = True
-    ) -> np.ndarray:
-        """Which of the `reached` combinations meet the condition.
+    def keep(self, one: Rules | Condition, codes: Codes, reached: np.ndarray, strict: bool = True) -> Any:
+        """Which of the `reached` combinations pass a filter.
 
-        One at which it has no value, as after a division by zero, raises `SpecError` if `strict`, or fails.
+        One at which a condition has no value, as after a division by zero, raises if `strict`, or fails.
         """
+        if isinstance(one, Rules):
+            matching = one.matching(codes)
+            self.spend(matching.size, _PYTHON_WORK // 5 if matching.dtype.hasobject else 1)
+            return reached & (matching == 0)
+        valid = reached.copy()
+
+        def truth(step: Step, reached: np.ndarray) -> np.ndarray:
+            self.spend(reached.size)
+            if step.function is all:
+                return reduce(lambda true, part: truth(part, true), step.operands, reached)
+            if step.function is operator.not_:
+                return reached ^ truth(step.operands[0], reached)
+            true, failures = self._compare(one, step, codes, reached, exact=False)
+            if failures:
+                true, failures = self._compare(one, step, codes, reached, exact=True)
+            for term, failed in failures:
+                if strict:
+                    raise SpecError(self._cause(one, term, codes, failed), "where", one.index)
+                valid[failed] = False
+            return reached & true
+
         with np.errstate(all="ignore"):
-            evaluation = _Evaluation(self, condition, codes)
-            true = evaluation.truth(condition.tree, reached, exact=False)
-            if evaluation.failures:
-                evaluation = _Evaluation(self, condition, codes)
-                true = evaluation.truth(condition.tree, reached, exact=True)
-        for node, failed in evaluation.failures:
-            if strict:
-                raise evaluation.error(node, failed)
-            true = true & ~failed
-        return true
+            return truth(one.step, reached) & valid
 
     def spend(self, count: int, work_each: int = 1) -> None:
         """Charges a step on `count` combinations to `work_left`."""
@@ -112,107 +108,65 @@ class Where:
                 raise SpecError(f"{cause}, or put the strictest condition first", "where")
             raise SpecError(cause, "exclude")
 
+    def _compare(
+        self, condition: Condition, step: Step, codes: Codes, reached: np.ndarray, exact: bool
+    ) -> tuple[np.ndarray, list[tuple[Any, np.ndarray]]]:
+        """Where a comparison is true; and each term that lacks a value, with where that is `reached`."""
+        failures = []
 
-class _Evaluation:
-    """One pass over a condition's tree: in doubles, or if `exact` in Python's numbers."""
+        def value(term: Any) -> np.ndarray:
+            if isinstance(term, Step):
+                apply, operands = partial(self._apply, term.function, exact), list(map(value, term.operands))
+                result = reduce(apply, operands) if len(operands) > 1 else apply(*operands)
+            elif isinstance(term, str):
+                result = self._column(condition.variables[term], codes, exact)
+            else:
+                result = np.array([term], object if exact else float)
+            is_sure = result == result if exact else np.abs(result) < _EXACT_BELOW
+            if not is_sure.all() and (reached & ~is_sure).any():
+                failures.append((term, reached & ~is_sure))
+            return result
 
-    def __init__(self, where: Where, condition: Condition, codes: Codes) -> None:
-        self._where, self._condition, self._codes = where, condition, codes
-        self.failures: list[tuple[ast.expr, np.ndarray]] = []  # each step that lacks a value, and where
+        true = step.function(*map(value, step.operands))
+        self.spend(true.size, _PYTHON_WORK // 5 if exact else 1)
+        return true, failures
 
-    def truth(self, node: ast.expr, reached: np.ndarray, exact: bool) -> np.ndarray:
-        """Which of the `reached` combinations make a node true."""
-        self._where.spend(reached.size)
-        match node:
-            case ast.BoolOp(ast.And(), parts):
-                for part in parts:
-                    reached = self.truth(part, reached, exact)
-                return reached
-            case ast.BoolOp(ast.Or(), parts):
-                false = reached
-                for part in parts:
-                    false = false ^ self.truth(part, false, exact)
-                return reached ^ false
-            case ast.UnaryOp(ast.Not(), part):
-                return reached ^ self.truth(part, reached, exact)
-            case ast.Compare(left, [ast.Eq() | ast.NotEq() as op], [right]) if self._has_words(left, right):
-                true = COMPARISONS[type(op)](self._word(left, reached), self._word(right, reached))
-                self._where.spend(true.size, _PYTHON_WORK // 5)
-                return reached & true
-            case ast.Compare(left, [op], [right]):
-                sides = self._number(left, reached, exact), self._number(right, reached, exact)
-                return reached & COMPARISONS[type(op)](*sides)
-        raise AssertionError("reading admits nothing else")
-
-    def _has_words(self, left: ast.expr, right: ast.expr) -> bool:
-        """Whether a comparison may meet words. Reading has put the axis on the left."""
-        is_word = isinstance(right, ast.Constant) and isinstance(right.value, str)
-        return is_word or (isinstance(left, ast.Name) and self._condition.variables[left.id].has_words)
-
-    def _word(self, node: ast.expr, reached: np.ndarray) -> np.ndarray:
-        match node:
-            case ast.Constant(word):
-                return np.array([word], dtype=object)
-            case ast.Name(name):
-                column = self._column(name, exact=True)
-                self._require(node, column != np.array(None), reached)
-                return column
-        return self._number(node, reached, exact=True)
-
-    def _number(self, node: ast.expr, reached: np.ndarray, exact: bool) -> np.ndarray:
-        """A node's values, which are right at the `reached` combinations and anything at the others."""
-        match node:
-            case ast.Name(name):
-                function, operands = operator.pos, [self._column(name, exact)]
-            case ast.Constant(int() | float() as value):
-                number = np.array([value], object) if exact else np.array([min(value, _EXACT_BELOW)], float)
-                function, operands = operator.pos, [number]
-            case _:
-                function, parts = expressions.step_of(node)
-                operands = [self._number(part, reached, exact) for part in parts]
-        step = partial(self._step, function, exact)
-        result = step(*operands) if len(operands) == 1 else reduce(step, operands)
-        self._require(node, result == result if exact else np.abs(result) < _EXACT_BELOW, reached)
-        return result
-
-    def _step(self, function: Callable[..., Any], exact: bool, *operands: np.ndarray) -> np.ndarray:
-        count = np.broadcast(*operands).size
+    def _apply(self, function: Callable[..., Any], exact: bool, *operands: np.ndarray) -> Any:
+        work = _PYTHON_WORK if exact else _DIVISION_WORK if function in _DIVISIONS else 1
+        self.spend(np.broadcast(*operands).size, work)
         if exact:
-            self._where.spend(count, _PYTHON_WORK)
-            return np.asarray(np.frompyfunc(partial(_or_nan, function), len(operands), 1)(*operands))
-        self._where.spend(count, _DIVISION_WORK if function in _DIVISIONS else len(operands))
+            return np.frompyfunc(partial(_or_nan, function), len(operands), 1)(*operands)
         return _IN_DOUBLES.get(function, function)(*operands)
 
-    def _column(self, name: str, exact: bool) -> np.ndarray:
-        columns = self._where.exact if exact else self._where.doubles
-        return columns[name][self._codes[self._condition.variables[name].axis.name]]
+    def _column(self, variable: Variable, codes: Codes, exact: bool) -> np.ndarray:
+        name = variable.axis.name
+        key = name, variable.dimension, exact
+        if key not in self._columns:
+            operands = [one if type(one) is int else variable.operand(one) for one in self._values[name]]
+            self._columns[key] = np.array(operands, object if exact else float)
+        return self._columns[key][codes[name]]
 
-    def _require(self, node: ast.expr, has_value: np.ndarray, reached: np.ndarray) -> None:
-        if not has_value.all() and (reached & ~has_value).any():
-            self.failures.append((node, reached & ~has_value))
-
-    def error(self, node: ast.expr, failed: np.ndarray) -> SpecError:
-        """Says why a step has no value at the first combination where it failed."""
-        condition = self._condition
-        values = {
-            name: np.broadcast_to(self._column(name, exact=True), failed.shape).item(int(failed.argmax()))
-            for name in condition.variables
-        }
-        if isinstance(node, ast.Name) and values[node.id] is None:
-            cause = f"the spec leaves {condition.variables[node.id].axis.name} to the planner"
-            return condition.error(f"{cause}, so a condition cannot use {node.id}; give it under axes")
+    def _cause(self, condition: Condition, term: Any, codes: Codes, failed: np.ndarray) -> str:
+        """Says why a term has no value at the first combination where it failed."""
+        if isinstance(term, str):
+            cause = f"the spec leaves {condition.variables[term].axis.name} to the planner"
+            return f"{cause}, so a condition cannot use {term}; give it under axes"
+        point = {}
+        for name, variable in condition.variables.items():
+            value = np.broadcast_to(self._column(variable, codes, exact=True), failed.shape)[failed][0]
+            point[name] = getattr(value, "text", value)
+        at = ", ".join(f"{name} = {value}" for name, value in point.items() if value == value)
         try:
-            expressions.value_of(node, values, condition.text)
+            expressions.value_of(term, point, condition.text)
         except ValueError as error:
-            at = ", ".join(f"{name} = {value}" for name, value in values.items() if value is not None)
-            return condition.error(f"at {at}, {error}" if at else str(error))
-        raise AssertionError("the step has no value here")
+            return f"at {at}, {error}" if at else str(error)
+        raise AssertionError("the term has no value here")
 
 
 def holds_at(condition: Condition, settings: Settings) -> bool:
     """The verdict on one point. Raises `SpecError` if there is none."""
-    where = Where([condition], {name: [settings.get(name)] for name in condition.axes})
-    return bool(where.holds(condition, dict.fromkeys(condition.axes, np.zeros(1, int)), np.ones(1, bool))[0])
+    filters = Filters({name: [settings.get(name)] for name in condition.axes}, (), [condition])
+    return bool(filters.keep(condition, dict.fromkeys(condition.axes, ONLY_VALUE), np.ones(1, bool))[0])
 
 
 def _or_nan(function: Callable[..., Any], *operands: Any) -> expressions.Number:

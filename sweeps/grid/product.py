@@ -1,26 +1,26 @@
 """Enumerates the combinations that rules and conditions leave of a product of axes.
 
 A combination is a number with a digit for each axis, the first axis highest. The digit is the code of its
-value, so sorted numbers are in the order of expansion. The product is built a factor at a time, and each
-filter is applied as soon as its axes are there, so a large product that leaves few points stays small.
+value, so sorted numbers are in the order of expansion. A filter multiplies out only the factors that it names
+and leaves one factor in their place, so a large product that leaves few points stays small.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from functools import reduce
 from itertools import takewhile
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..parsing.conditions import Condition
 from ..parsing.errors import SpecError
 from ..parsing.values import MAX_POINTS, TOO_MANY, Axes
-from .filters import Rules, Where
+from .filters import ONLY_VALUE, Filters, Rules
 
-_CHUNK = 2**17  # combinations at a time, which keeps a step's arrays in the CPU's cache
+_BLOCK = 2**17  # combinations at a time, which keeps a step's arrays in the CPU's cache
 _MAX_WORK = 3_000_000_000
-_DIGIT_WORK = 5
-_OBJECT_WORK = 20  # how much longer a step takes on integers of more than 64 bits
+_MAX_KEPT = 50_000_000  # combinations between one filter and the next
 
 
 class Factor(NamedTuple):
@@ -30,10 +30,6 @@ class Factor(NamedTuple):
     numbers: np.ndarray
 
 
-def _size(factors: Iterable[Factor]) -> int:
-    return prod(len(factor.numbers) for factor in factors)
-
-
 class Product:
     """Numbers the combinations of some axes, selects from them, and records what the filters did."""
 
@@ -41,105 +37,97 @@ class Product:
         self, values: Axes, derived: Axes, base: str, rules: Sequence[Axes], conditions: Sequence[Condition]
     ) -> None:
         """The `derived` axes have no digit of their own, but a value for each one of the axis `base`."""
-        self.strides: dict[str, int] = {}
-        stride = 1
-        for name in reversed(list(values)):
-            self.strides[name] = stride
-            stride *= len(values[name])
+        sizes = [len(one) for one in values.values()]
+        self.strides = {name: prod(sizes[at + 1 :]) for at, name in enumerate(values)}
         self.strides |= dict.fromkeys(derived, self.strides[base])
+        self.dtype = np.min_scalar_type(prod(sizes))
         self._values = values = {**values, **derived}
-        self.dtype = np.min_scalar_type(stride)
-        self._rules, self._where = Rules(rules, values), Where(conditions, values)
+        self._constants = {name: ONLY_VALUE for name in values if len(values[name]) == 1}
+        self._filters = Filters(values, rules, conditions)
 
         # What `select` has met so far.
-        self.matched_rules = 0  # a bit for each
+        self.idle_rules = set(range(len(rules)))
         self.allowed = 0  # the combinations that the rules leave
-        self.is_allowed = {name: np.zeros(len(values[name]), bool) for name in values}  # by code
-        self.last_condition = 0  # the furthest that a combination has come
+        self._allowed_factors: list[Factor] = []
+        self.last_condition = 0  # the index of the furthest that a combination has come
 
     def codes(self, numbers: np.ndarray, name: str) -> np.ndarray:
         return (numbers // self.strides[name] % len(self._values[name])).astype(np.int32)
 
-    def numbers(self, codes: np.ndarray, name: str) -> np.ndarray:
-        return codes.astype(self.dtype) * self.strides[name]
+    def numbers(self, codes: Any, name: str) -> np.ndarray:
+        return np.asarray(codes).astype(self.dtype) * self.strides[name]
 
-    def only(self, numbers: np.ndarray, name: str) -> np.ndarray:
-        """The numbers with every digit 0 but that of this axis."""
-        return numbers // self.strides[name] % len(self._values[name]) * self.strides[name]
+    def is_allowed(self, name: str) -> list[bool]:
+        """For each value of an axis, whether the rules leave a combination that has it."""
+        is_allowed = np.zeros(len(self._values[name]), bool)
+        for factor in self._allowed_factors:
+            if name in factor.axes:
+                is_allowed[self.codes(factor.numbers, name)] = True
+        return is_allowed.tolist()
 
-    def select(self, factors: Sequence[Factor]) -> Iterator[np.ndarray]:
-        """The product's combinations that pass the filters, in chunks and in no order."""
-        matches = [np.bitwise_or.reduce(self._matching(factor)) for factor in factors]
-        self.matched_rules |= int(np.bitwise_and.reduce(np.array(matches, object)))
-        self._where.work_left = _MAX_WORK
-        origin = Factor(set(), np.zeros(1, self.dtype))
-        return self._extend(origin, sorted(factors, key=self._urgency), self._where.conditions)
-
-    def _urgency(self, factor: Factor) -> tuple[int, int]:
-        """Orders the factors as the filters need them: the rules' first, then each condition's."""
-        needs = [self._rules.axes, *(condition.axes for condition in self._where.conditions), factor.axes]
-        return next(place for place, axes in enumerate(needs) if axes & factor.axes), len(factor.numbers)
-
-    def _extend(
-        self, done: Factor, factors: list[Factor], conditions: Sequence[Condition]
-    ) -> Iterator[np.ndarray]:
-        """Multiplies the combinations so far by the remaining factors, and applies the remaining filters."""
-        if not factors:
-            yield done.numbers
-            return
-        factor, *later = factors
-        pending = {name for one in later for name in one.axes}
-        meets_rules = not done.axes or not self._rules.axes.isdisjoint(factor.axes)
-        # A condition sees only what the rules and the conditions before it leave.
-        is_past_rules = self._rules.axes.isdisjoint(pending)
-        ready = list(takewhile(lambda one: is_past_rules and one.axes.isdisjoint(pending), conditions))
-        if not (meets_rules or conditions) and len(done.numbers) * _size(factors) > MAX_POINTS:
+    def select(self, factors: list[Factor]) -> np.ndarray:
+        """The product's combinations that pass the filters, in order."""
+        filters = self._filters
+        filters.work_left = _MAX_WORK
+        for rules in filters.rules:
+            named = (self._decode(one, one.numbers, rules.axes) for one in factors if one.axes & rules.axes)
+            matched = reduce(int.__and__, (int(np.bitwise_or.reduce(rules.matching(one))) for one in named))
+            self.idle_rules -= {index for bit, index in enumerate(rules.indices) if matched >> bit & 1}
+        factors = self._restrict(factors, filters.rules, is_last=not filters.conditions)
+        if _size(factors):
+            self.allowed += _size(factors)
+            self._allowed_factors += factors
+        factors = self._restrict(factors, filters.conditions, is_last=True)
+        if _size(factors) > MAX_POINTS:
             raise SpecError(TOO_MANY, "axes")
-        size = max(_CHUNK // len(factor.numbers), 1)
-        for start in range(0, len(done.numbers), size):
-            rows = Factor(done.axes, done.numbers[start : start + size])
-            kept = np.ones((len(rows.numbers), len(factor.numbers)), bool)
-            if meets_rules:
-                self._exclude(rows, factor, kept, pending)
-            if meets_rules and is_past_rules and kept.any():
-                self._record_allowed(rows, factor, kept, later)
-            kept = self._apply(ready, rows, factor, kept)
-            self._spend(kept.size, self.dtype, 2)
-            longer = Factor(done.axes | factor.axes, (rows.numbers[:, None] + factor.numbers)[kept])
-            yield from self._extend(longer, later, conditions[len(ready) :])
+        parts = sorted((factor.numbers for factor in factors), key=len)
+        return np.sort(reduce(np.add.outer, parts), axis=None)
 
-    def _exclude(self, rows: Factor, factor: Factor, kept: np.ndarray, pending: set[str]) -> None:
-        of_rows, of_factor = self._matching(rows, pending), self._matching(factor)
-        suspects = np.flatnonzero(of_rows)
-        self._spend(len(of_rows) * len(self._rules.axes) + len(suspects) * len(of_factor), of_rows.dtype)
-        kept[suspects] = (of_rows[suspects, None] & of_factor) == 0
+    def _restrict(self, factors: list[Factor], filters: Sequence[Any], is_last: bool) -> list[Factor]:
+        """Applies filters in order, so that each sees only what those before it leave."""
+        while filters and _size(factors):
+            needed = filters[0].axes - self._constants.keys()
+            named = [factor for factor in factors if factor.axes & needed] or factors[:1]
+            axes = {name for factor in named for name in factor.axes}
+            ready = list(takewhile(lambda one, axes=axes: one.axes - axes <= self._constants.keys(), filters))
+            filters = filters[len(ready) :]
+            joined = self._join(named, ready, MAX_POINTS if is_last and not filters else _MAX_KEPT)
+            factors = [factor for factor in factors if not factor.axes & axes] + [Factor(axes, joined)]
+        return factors
 
-    def _matching(self, factor: Factor, pending: Collection[str] = ()) -> np.ndarray:
-        return self._rules.matching(self._decode(factor, self._rules.axes), len(factor.numbers), pending)
+    def _join(self, factors: list[Factor], filters: list[Rules | Condition], limit: int) -> np.ndarray:
+        """The combinations of some factors that pass some filters. Each factor is a dimension of an array."""
+        self._filters.spend(_size(factors), 80 if self.dtype.hasobject else 4)
+        factors = sorted(factors, key=lambda factor: len(factor.numbers))
+        names, chunks = {name for one in filters for name in one.axes}, []
+        for block in _blocks([factor.numbers for factor in factors]):
+            parts, codes = np.ix_(*block), dict(self._constants)
+            for factor, part in zip(factors, parts, strict=True):
+                codes |= self._decode(factor, part, names)
+            kept = np.ones([len(part) for part in block], bool)
+            for one in filters:
+                if kept.any():
+                    self.last_condition = max(self.last_condition, getattr(one, "index", 0))
+                    kept = self._filters.keep(one, codes, kept)
+            chunks.append(reduce(np.add, parts)[kept])
+            limit -= len(chunks[-1])
+            if limit < 0:
+                raise SpecError(TOO_MANY, "axes")
+        return np.concatenate(chunks)
 
-    def _record_allowed(self, rows: Factor, factor: Factor, kept: np.ndarray, later: list[Factor]) -> None:
-        self.allowed += int(np.count_nonzero(kept)) * _size(later)
-        live_rows = Factor(rows.axes, rows.numbers[kept.any(axis=1)])
-        for live in (live_rows, Factor(factor.axes, factor.numbers[kept.any(axis=0)]), *later):
-            for name in live.axes:
-                if not self.is_allowed[name].all():
-                    self.is_allowed[name][self.codes(live.numbers, name)] = True
+    def _decode(self, factor: Factor, numbers: np.ndarray, names: set[str]) -> dict[str, np.ndarray]:
+        return {name: self.codes(numbers, name) for name in factor.axes & names}
 
-    def _apply(
-        self, conditions: list[Condition], rows: Factor, factor: Factor, kept: np.ndarray
-    ) -> np.ndarray:
-        names = {name for condition in conditions for name in condition.axes}
-        codes = {name: column[:, None] for name, column in self._decode(rows, names).items()}
-        codes |= self._decode(factor, names)
-        self._spend(sum(column.size for column in codes.values()), self.dtype, _DIGIT_WORK)
-        for condition in conditions:
-            if kept.any():
-                self.last_condition = max(self.last_condition, condition.index)
-                kept = self._where.holds(condition, codes, kept)
-        return kept
 
-    def _decode(self, factor: Factor, names: Iterable[str]) -> dict[str, np.ndarray]:
-        return {name: self.codes(factor.numbers, name) for name in factor.axes.intersection(names)}
+def _size(factors: list[Factor]) -> int:
+    return prod(len(factor.numbers) for factor in factors)
 
-    def _spend(self, count: int, dtype: np.dtype, work_each: int = 1) -> None:
-        self._where.spend(count, work_each * _OBJECT_WORK if dtype.hasobject else work_each)
+
+def _blocks(sides: list[np.ndarray]) -> Iterator[list[np.ndarray]]:
+    """Cuts a product into blocks that are small enough to work on, by halving its longest side."""
+    if prod(map(len, sides)) <= _BLOCK:
+        yield sides
+        return
+    at = max(range(len(sides)), key=lambda at: len(sides[at]))
+    for half in np.array_split(sides[at], 2):
+        yield from _blocks([*sides[:at], half, *sides[at + 1 :]])

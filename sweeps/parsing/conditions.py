@@ -1,32 +1,24 @@
-"""A spec's `where`: reads each condition against the axes. `grid/filters.py` evaluates them.
+"""Reads a spec's `where` against its axes, into steps that `grid/filters.py` evaluates.
 
-Comparisons, and, or and not stand above plain arithmetic, and never inside it. Reading leaves a tree in which
-every comparison has two sides, and every value of an axis has its canonical spelling.
+Logic stands above comparisons, and these above plain arithmetic. All logic is written with `all` and `not_`.
 """
 
 import ast
 import keyword
-import operator
+import math
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from operator import eq, ge, gt, le, lt, ne, not_, pos
+from typing import Any, NamedTuple
 
 from ...kernels import expressions
-from ...kernels.axes import Axis, Integer, Shape, ShapeAxis, Switch, Value, suggest
+from ...kernels.axes import TRUTHS, Axis, Integer, Shape, ShapeAxis, Switch, Value, suggest
+from ...kernels.expressions import Step
 from .errors import SpecError
 from .values import Axes, Constant
 
-MAX_CONDITIONS = 200
-COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
-    ast.Eq: operator.eq,
-    ast.NotEq: operator.ne,
-    ast.Lt: operator.lt,
-    ast.LtE: operator.le,
-    ast.Gt: operator.gt,
-    ast.GtE: operator.ge,
-}
+_COMPARISONS = {ast.Eq: eq, ast.NotEq: ne, ast.Lt: lt, ast.LtE: le, ast.Gt: gt, ast.GtE: ge}
 _QUOTED = r"""'[\w .*]*'|"[\w .*]*\""""
 # Values that Python would not take for a name: a shape, or a keyword such as `global`.
 _KEYWORDS = sorted(set(keyword.kwlist) - {"and", "or", "not", "in", "is", "if", "else", "True", "False"})
@@ -39,80 +31,44 @@ _MISTAKES = {
     "(?<![=!<>])=(?!=)": "write == to compare",
 }
 _ALLOWED = "use arithmetic, == != < <= > >=, in [...], and, or, not"
+_UNUSABLE = {
+    "sm_count": "a condition cannot use sm_count, since a spec has the same points on every GPU",
+    "label": "a condition cannot use a label; remove a case with exclude: {label: NAME}",
+}
 
 
 @dataclass(frozen=True)
-class Variable:
-    """What a name in a condition stands for: an axis, or one dimension of a shape."""
+class Word:
+    """A value that is no number. It can be equal to another, and any other operation on it fails."""
+
+    text: str
+
+    def __float__(self) -> float:
+        return math.nan
+
+
+class Variable(NamedTuple):
+    """What a name in a condition stands for: an axis, or one dimension of its shapes."""
 
     axis: Axis
     dimension: str | None = None
-    has_numbers: bool = True
-    has_words: bool = False
-    is_truth: bool = False
 
-    def values(self, of_axis: Sequence[Value | None]) -> Sequence[Value | None]:
-        """Its value for each of these values of its axis."""
+    def operand(self, value: Value | None) -> float | Word:
+        """A value of the axis as a condition sees it. NaN stands for one that is left to the planner."""
+        if not isinstance(value, str):
+            return math.nan if value is None else value
         if self.dimension:
-            pattern = re.compile(f"{self.dimension}([0-9]+)")
-            return [shape and int(pattern.findall(str(shape))[0]) for shape in of_axis]
-        if self.is_truth:
-            return [value == "true" if isinstance(value, str) else value for value in of_axis]
-        return of_axis
+            return int(re.findall(f"{self.dimension}([0-9]+)", value)[0])
+        return TRUTHS[value] if isinstance(self.axis, Switch) else Word(value)
 
 
 @dataclass(frozen=True)
 class Condition:
-    text: str
-    tree: ast.expr
-    variables: Mapping[str, Variable]
     index: int
-
-    @cached_property
-    def axes(self) -> set[str]:
-        return {variable.axis.name for variable in self.variables.values()}
-
-    def error(self, cause: str) -> SpecError:
-        return SpecError(cause, "where", self.index)
-
-
-def read_conditions(
-    texts: Sequence[str], axes: Collection[Axis], values: Axes, overridden: Collection[str]
-) -> list[Condition]:
-    """Reads the conditions. `values` are those of a kernel's own axes, and tell what kind each axis is."""
-    if len(texts) > MAX_CONDITIONS:
-        raise SpecError(
-            f"more than {MAX_CONDITIONS} conditions; list the points to keep under include", "where"
-        )
-    variables = {
-        name if axis.name == "shape" else f"{axis.name}_{name}": Variable(axis, name)
-        for axis in axes
-        if isinstance(axis, ShapeAxis)
-        for name in Shape._fields
-    }
-    variables |= {axis.name: _variable(axis, values.get(axis.name, ())) for axis in axes if texts}
-    conditions = []
-    for index, text in enumerate(texts):
-        reader = _Reader(variables, values, overridden)
-        try:
-            tree = reader.condition(_parse(text))
-        except ValueError as error:
-            raise SpecError(str(error), "where", index) from None
-        except RecursionError:
-            raise SpecError("this has too many operations in a row", "where", index) from None
-        # A bare word is known by its axis's values, which --set may have taken away. Quoted, it reads back.
-        kept = ast.unparse(tree) if overridden and reader.has_own_word else text
-        conditions.append(Condition(kept, tree, reader.used, index))
-    return conditions
-
-
-def _variable(axis: Axis, values: Sequence[Value]) -> Variable:
-    if isinstance(axis, Switch) or (values and all(value in ("true", "false") for value in values)):
-        return Variable(Switch(axis.name, ""), is_truth=True)
-    if isinstance(axis, Constant):
-        is_truth = all(value in (0, 1) for value in values)
-        return Variable(axis, has_words=str in set(map(type, values)), is_truth=is_truth)
-    return Variable(axis, has_numbers=isinstance(axis, Integer), has_words=not isinstance(axis, Integer))
+    text: str
+    step: Step
+    variables: Mapping[str, Variable]
+    axes: set[str]
 
 
 def _parse(text: str) -> ast.expr:
@@ -130,97 +86,114 @@ def _parse(text: str) -> ast.expr:
     return tree
 
 
-class _Reader:
-    def __init__(self, variables: Mapping[str, Variable], values: Axes, overridden: Collection[str]) -> None:
-        self._variables, self._values, self._overridden = variables, values, overridden
-        self.used: dict[str, Variable] = {}
-        self.has_own_word = False
+def _any(parts: Iterable[Step]) -> Step:
+    return Step(not_, [Step(all, [Step(not_, [part]) for part in parts])])
 
-    def condition(self, node: ast.expr) -> ast.expr:
+
+class ConditionReader:
+    def __init__(self, axes: Collection[Axis], values: Axes, overridden: Collection[str]) -> None:
+        """`values` are those of a kernel's own axes, and tell what kind each axis is."""
+        self._overridden = overridden
+        self._words = {name: [one for one in values[name] if isinstance(one, str)] for name in values}
+        self._variables: dict[str, Variable] = {}
+        for axis in axes:
+            for name in Shape._fields if isinstance(axis, ShapeAxis) else ():
+                self._variables[f"{axis.name}_{name}".removeprefix("shape_")] = Variable(axis, name)
+            is_switch = all(one in (0, 1, "true", "false") for one in values.get(axis.name, [None]))
+            self._variables[axis.name] = Variable(Switch(axis.name, "") if is_switch else axis)
+
+    def read(self, index: int, text: str) -> Condition:
+        self._used: dict[str, Variable] = {}
+        self._bare_words: list[ast.Name] = []
+        try:
+            tree = _parse(text)
+            step = self._truth(tree)
+        except ValueError as error:
+            raise SpecError(str(error), "where", index) from None
+        except RecursionError:
+            raise SpecError("this has too many operations in a row", "where", index) from None
+        # A bare word is known by its axis's values, which --set may have taken away. Quoted, it reads back.
+        for node in self._bare_words if self._overridden else ():
+            node.id = repr(node.id.strip("'"))
+            text = ast.unparse(tree)
+        return Condition(index, text, step, self._used, {one.axis.name for one in self._used.values()})
+
+    def _truth(self, node: ast.expr) -> Step:
         match node:
             case ast.BoolOp(op, parts):
-                return ast.BoolOp(op, [self.condition(part) for part in parts])
+                steps = list(map(self._truth, parts))
+                return Step(all, steps) if isinstance(op, ast.And) else _any(steps)
             case ast.UnaryOp(ast.Not(), part):
-                return ast.UnaryOp(ast.Not(), self.condition(part))
+                return Step(not_, [self._truth(part)])
             case ast.Compare(left, ops, others):
-                return _joined(ast.And(), list(map(self._comparison, [left, *others], ops, others)))
-            case ast.Constant(bool() as truth):
-                return ast.Compare(ast.Constant(int(truth)), [ast.NotEq()], [ast.Constant(0)])
-            case ast.Name("true" | "false" as word):
-                return self.condition(ast.Constant(word == "true"))
-            case ast.Name(name) if self._variable(name).is_truth:
-                return ast.Compare(node, [ast.NotEq()], [ast.Constant(0)])
+                return Step(all, list(map(self._comparison, [left, *others], ops, others)))
+            case ast.Constant(bool() as truth) | ast.Name("true" | "false" as truth):
+                return Step(ne, [truth in (True, "true"), 0])
+            case ast.Name(name) if isinstance(self._use(name).axis, Switch):
+                return Step(ne, [name, 0])
             case ast.Tuple():
                 raise ValueError("a comma does not join conditions; write `and`, or one on each line")
         raise ValueError(f"{ast.unparse(node)!r} is neither true nor false; compare it with something")
 
-    def _comparison(self, left: ast.expr, op: ast.cmpop, right: ast.expr) -> ast.expr:
+    def _comparison(self, left: ast.expr, op: ast.cmpop, right: ast.expr) -> Step:
         match op, right:
-            case ast.In(), ast.List(items) | ast.Tuple(items) | ast.Set(items) if items:
-                return _joined(ast.Or(), [self._comparison(left, ast.Eq(), item) for item in items])
-            case ast.NotIn(), _:
-                return ast.UnaryOp(ast.Not(), self._comparison(left, ast.In(), right))
-            case ast.In(), _:
+            case ast.In() | ast.NotIn(), ast.List(items) | ast.Tuple(items) | ast.Set(items) if items:
+                is_absent = Step(all, [self._comparison(left, ast.NotEq(), item) for item in items])
+                return Step(not_, [is_absent]) if isinstance(op, ast.In) else is_absent
+            case ast.In() | ast.NotIn(), _:
                 raise ValueError("`in` takes a list of values, as in ilp in [1, 2, 4]")
             case ast.Is() | ast.IsNot(), _:
                 raise ValueError("write == or != to compare")
             case ast.Eq() | ast.NotEq(), _:
-                for axis, other in ((left, right), (right, left)):
-                    value = self._value_for(axis.id, other) if isinstance(axis, ast.Name) else None
-                    if value:
-                        return ast.Compare(axis, [op], [value])
-        return ast.Compare(self._number(left), [op], [self._number(right)])
+                for one, other in ((left, right), (right, left)):
+                    if isinstance(one, ast.Name) and one.id in self._variables:
+                        value = self._value_for(one.id, other)
+                        if value is not None:
+                            return Step(_COMPARISONS[type(op)], [one.id, value])
+        return Step(_COMPARISONS[type(op)], [self._number(left), self._number(right)])
 
-    def _value_for(self, name: str, node: ast.expr) -> ast.expr | None:
+    def _value_for(self, name: str, node: ast.expr) -> Any:
         """What an axis of words or a switch is compared with. None where the two sides are numbers."""
-        if name not in self._variables:
-            return None
-        variable = self._variable(name)
-        axis = variable.axis
+        variable = self._use(name)
+        is_own, words = isinstance(variable.axis, Constant), self._words.get(name, ())
         is_quoted = isinstance(node, ast.Constant) and isinstance(node.value, str)
         text = str(node.value) if isinstance(node, ast.Constant) else ast.unparse(node)
-        other = self._variables.get(text) if isinstance(node, ast.Name) else None
-        if variable.is_truth:
-            is_word = not other and text.lower() in ("true", "yes", "on", "false", "no", "off")
-            return ast.Constant(int(Switch(name, "").parse(text))) if is_word else None
-        if not (variable.has_words or (is_quoted and isinstance(axis, Constant))):
+        is_axis = isinstance(node, ast.Name) and text in self._variables
+        if isinstance(variable.axis, Switch):
+            return None if is_axis else TRUTHS.get(text.lower())
+        if not (self._has_words(name) or (is_quoted and is_own)):
             return None
-        if other and other.has_words:
-            self._variable(text)
-            return node
-        if isinstance(axis, Constant) and not is_quoted:
-            words = [value for value in self._values[name] if isinstance(value, str)]
-            if text not in words and (other or not text.isidentifier()):
+        if is_axis and self._has_words(text):
+            self._use(text)
+            return text
+        if is_own and not is_quoted:
+            if text not in words and (is_axis or not isinstance(node, ast.Name)):
                 return self._number(node)
             if text not in words and name not in self._overridden:
                 raise ValueError(f"{text!r} is not a value of {name}{suggest(text, words)}")
-            self.has_own_word = True
-        return ast.Constant(axis.parse(text))
+            if isinstance(node, ast.Name):
+                self._bare_words.append(node)
+        return variable.operand(variable.axis.parse(text))
 
-    def _number(self, node: ast.expr) -> ast.expr:
+    def _has_words(self, name: str) -> bool:
+        axis, dimension = self._variables[name]
+        return not (dimension or isinstance(axis, Integer | Switch)) and bool(self._words.get(name, True))
+
+    def _number(self, node: ast.expr) -> Step:
         if isinstance(node, ast.Constant) and isinstance(node.value, str):
             raise ValueError(f"{node.value!r} is not a number; only an axis of words can be equal to it")
-        for name in sorted(expressions.names_in(node)):
-            variable = self._variable(name)
-            if not variable.has_numbers:
-                parts = [
-                    key for key, one in self._variables.items() if one.dimension and one.axis is variable.axis
-                ]
+        names: set[str] = set()
+        term = expressions.term_of(node, names)
+        for name in sorted(names):
+            axis = self._use(name).axis
+            if self._has_words(name) and not isinstance(axis, Constant):
+                parts = [key for key, one in self._variables.items() if one.dimension and one.axis is axis]
                 instead = f", or use {', '.join(parts)}" if parts else ""
                 raise ValueError(f"{name} is not a number; compare it with ==, != or in{instead}")
-        return node
+        return term if isinstance(term, Step) else Step(pos, [term])  # which fails on a word
 
-    def _variable(self, name: str) -> Variable:
-        if name == "sm_count":
-            raise ValueError(
-                "a condition cannot use sm_count, since a spec has the same points on every card"
-            )
-        if name == "label" and name not in self._variables:
-            raise ValueError("a condition cannot use a label; remove a case with exclude: {label: NAME}")
+    def _use(self, name: str) -> Variable:
         if name not in self._variables:
-            raise ValueError(f"unknown name {name!r}{suggest(name, self._variables, 'valid one')}")
-        return self.used.setdefault(name, self._variables[name])
-
-
-def _joined(op: ast.boolop, parts: list[ast.expr]) -> ast.expr:
-    return ast.BoolOp(op, parts) if len(parts) > 1 else parts[0]
+            unknown = f"unknown name {name!r}{suggest(name, self._variables, 'valid one')}"
+            raise ValueError(_UNUSABLE.get(name, unknown))
+        return self._used.setdefault(name, self._variables[name])

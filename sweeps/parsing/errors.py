@@ -14,7 +14,7 @@ _WRONG_KIND = {
     "dict_type": "expected `key: value` pairs here",
     "model_type": "expected `key: value` pairs here",
     "string_type": "expected text here",
-    "list_type": "expected a list here, with a dash before each entry",
+    "too_long": "this may have at most {max_length} entries",
 }
 _TRANSPOSE = r"(trans|transposed?|op|t)[ _]?[ab]|[ab][ _]?(trans|transposed?|t)"
 
@@ -39,7 +39,8 @@ class SpecError(BadInput):
             return cls(raised.cause, *keys, *raised.keys)
         if first["type"] == "missing":
             return cls(f"the key {keys[-1]} is missing", *keys[:-1])
-        return cls(str(raised or _WRONG_KIND.get(first["type"], first["msg"])), *keys)
+        known = _WRONG_KIND.get(first["type"], "").format_map(first.get("ctx", {}))
+        return cls(str(raised or known or first["msg"]), *keys)
 
 
 def unknown(key: object, valid: Collection[str], kind: str = "key") -> str:

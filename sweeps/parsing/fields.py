@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, GetJsonSchemaHandler, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
 
-from ...kernels.axes import Axis, Integer
+from ...kernels.axes import Axis, Integer, Value
 from .errors import SpecError, unknown
-from .values import number, text_of
+from .values import Real, parse
 
 
 class Section(BaseModel):
@@ -27,40 +27,25 @@ class Section(BaseModel):
         return unknown(key, [name for name, one in cls.model_fields.items() if one.repr])
 
 
+@dataclass(eq=False)
+class AxisReader:
+    axis: Axis
+
+    def __call__(self, raw: object) -> Value:
+        return parse(self.axis, raw)
+
+
 def read_as(axis: Axis) -> BeforeValidator:
-    """Gives a field the spellings and the messages of an axis."""
-    return BeforeValidator(lambda raw: axis.parse(text_of(raw)))
-
-
-@dataclass(frozen=True)
-class _Bounded(BeforeValidator):
-    """A validator whose bounds the JSON Schema shows."""
-
-    minimum: float = 0
-    maximum: float = 0
-
-    def __get_pydantic_json_schema__(self, schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
-        return handler(schema) | {"minimum": self.minimum, "maximum": self.maximum}
+    """Gives a field the spellings, the messages and the JSON Schema of an axis."""
+    return BeforeValidator(AxisReader(axis))
 
 
 def whole(minimum: int, maximum: int) -> BeforeValidator:
-    axis = Integer("", "", minimum=minimum, maximum=maximum)
-    return _Bounded(lambda raw: axis.parse(text_of(raw)), minimum=minimum, maximum=maximum)
+    return read_as(Integer("", "", minimum=minimum, maximum=maximum))
 
 
 def decimal(minimum: float, maximum: float) -> BeforeValidator:
-    def read(raw: object) -> float:
-        text, span = text_of(raw), f"from {minimum:g} to {maximum:g}"
-        try:
-            value = float(number(text))
-        except ValueError as error:
-            raise ValueError(f"{error}; use one {span}, without a unit") from None
-        closest = min(max(value, minimum), maximum)
-        if closest != value:
-            raise ValueError(f"{text} must be {span}; the nearest valid value is {closest:g}")
-        return value
-
-    return _Bounded(read, minimum=minimum, maximum=maximum)
+    return read_as(Real("", "", minimum, maximum))
 
 
 def as_list(raw: object) -> list[Any]:
@@ -70,14 +55,6 @@ def as_list(raw: object) -> list[Any]:
     return [] if raw is None else [raw]
 
 
-def _entries(raw: object) -> object:
-    entries = [] if raw is None else [raw] if isinstance(raw, Mapping) else raw
-    for index, entry in enumerate(entries) if isinstance(entries, list) else ():
-        if not isinstance(entry, Mapping | Section):  # pydantic would go on and report every such entry
-            raise SpecError("expected `key: value` pairs here", index)
-    return entries
-
-
-# A key whose entries are all commented out is an empty section, and a lone entry needs no dash.
-ENTRIES = BeforeValidator(_entries)
+# A key whose entries are all commented out is an empty section.
+ENTRIES = BeforeValidator(as_list)
 PAIRS = BeforeValidator(lambda raw: {} if raw is None else raw)

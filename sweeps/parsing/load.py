@@ -10,7 +10,7 @@ from typing import Any
 from ...kernels.axes import near
 from ...kernels.errors import BadInput
 from .errors import SpecError
-from .yaml_nodes import Malformed, Node, compose
+from .yaml_nodes import Document
 
 
 def bundled() -> dict[str, Path]:
@@ -42,25 +42,22 @@ def plain_newlines(text: str) -> str:
 @dataclass
 class SpecFile:
     data: Any
-    path: Path | None = None
-    root: Node | None = None
+    path: Path = Path()
+    document: Document | None = None
     overrides: dict[str, str] = field(default_factory=dict)  # by axis, the option as it was typed
 
     @classmethod
     def read(cls, spec: str | os.PathLike[str]) -> "SpecFile":
         path = _find(os.fspath(spec))
+        text, document = read_text(path), Document()
         try:
-            root = compose(read_text(path))
-        except Malformed as error:
-            raise BadInput(f"{path}:{error.line}: {error.cause}") from None
-        if not isinstance(root.data, dict):
-            cause = "the file is empty" if root.data is None else "this is not a spec"
-            raise BadInput(f"{path}:{root.line}: {cause}; a spec has keys such as name and axes")
-        return cls(root.data | {"name": root.data.get("name") or path.stem}, path, root)
-
-    @property
-    def folder(self) -> Path:
-        return self.path.parent if self.path else Path()
+            data = document.read(text)
+        except ValueError as error:
+            raise BadInput(f"{path}:{document.line}: {error}") from None
+        if not isinstance(data, dict):
+            cause = "the file is empty" if data is None else "this is not a spec"
+            raise BadInput(f"{path}:{document.line_of(())}: {cause}; a spec has keys such as name and axes")
+        return cls(data | {"name": data.get("name") or path.stem}, path, document)
 
     def override(self, options: Sequence[str]) -> None:
         """Replaces or adds axes, each given as `AXIS=VALUES`."""
@@ -73,10 +70,10 @@ class SpecFile:
             if self.data.get("include") and not (self.data.get("axes") or self.data.get("cases")):
                 raise BadInput(f"--set {option}: this sweep has only single points, and no axes to change")
             try:
-                values = compose(f"[{text}]").data
-            except Malformed as error:
+                values = Document().read(f"[{text}]")
+            except ValueError as error:
                 forms = "write a value, a list such as 1,2,4, or a range such as '{from: 1, to: 8}'"
-                raise BadInput(f"--set {option}: {error.cause}; {forms}") from None
+                raise BadInput(f"--set {option}: {error}; {forms}") from None
             self.overrides[name] = option
             axes = self.data.get("axes") or {}
             if isinstance(axes, Mapping):  # otherwise validation reports it
@@ -87,7 +84,7 @@ class SpecFile:
         match error.keys:
             case ("axes", str(name), *_) if name in self.overrides:
                 return f"--set {self.overrides[name]}: {error.cause}"
-        return f"{self.path}:{self.root.line_of(error.keys)}: {error}" if self.root else str(error)
+        return f"{self.path}:{self.document.line_of(error.keys)}: {error}" if self.document else str(error)
 
 
 def _find(spec: str) -> Path:

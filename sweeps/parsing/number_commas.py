@@ -4,8 +4,15 @@ import re
 from itertools import pairwise
 from math import gcd
 
-_TIGHT = re.compile(r"(?<![\w.])[0-9]+(?:,[0-9]+)+(?!\w|\.(?![0-9]))")  # digits with bare commas between them
+DOUBTFUL = "\ue000"  # stands for a comma that may be part of a number, so that YAML does not split there
+_TIGHT = r"(?<![\w.])[0-9]+,[0-9][0-9,]*(?<!,)(?!\w|\.(?![0-9]))"  # digits with bare commas between them
+_RUN = re.compile(rf"(?P<whole>[\[({{]\s*{_TIGHT}\s*[\])}}])|{_TIGHT}")
+_PLAIN = re.compile("0|[1-9][0-9]{0,30}")
 _GROUPED = re.compile(r"(?<![0-9])[1-9][0-9]{0,2}(?:,[0-9]{3})+(?![0-9])")
+
+
+def mark_doubtful(text: str) -> str:
+    return _RUN.sub(lambda run: run[0] if _is_series(run) else run[0].replace(",", DOUBTFUL), text)
 
 
 def resolve_commas(text: str) -> str:
@@ -21,20 +28,20 @@ def resolve_commas(text: str) -> str:
             return joined
         raise ValueError(f"{found[0]} may be one number or several; write {joined} or {apart}")
 
-    def run(found: re.Match[str]) -> str:
-        before, after = text[: found.start()].rstrip()[-1:], text[found.end() :].lstrip()[:1]
-        is_series = before + after in ("[]", "()", "{}") and _is_series(found[0])
-        return (found[0] if is_series else _GROUPED.sub(number, found[0])).replace(",", ", ")
+    def resolved(run: re.Match[str]) -> str:
+        return (run[0] if _is_series(run) else _GROUPED.sub(number, run[0])).replace(",", ", ")
 
-    return _TIGHT.sub(run, text)
+    return _RUN.sub(resolved, text) if "," in text else text
 
 
-def _is_series(text: str) -> bool:
-    """Powers of two; or values in order that cannot be one number, or are three or more round ones."""
-    if re.search(",0[0-9]", text):
+def _is_series(run: re.Match[str]) -> bool:
+    """A whole list of powers of two; or of values in order that cannot be one number, or are 3 round ones."""
+    text = run[0][1:-1].strip()
+    groups = text.split(",")
+    if not (run["whole"] and all(map(_PLAIN.fullmatch, set(groups)))):
         return False
-    values = [int(digits) for digits in text.split(",")]
-    if all(value.bit_count() == 1 for value in values):
+    if all(int(digits).bit_count() == 1 for digits in set(groups)):
         return True
+    values = list(map(int, groups))
     is_ordered = len({first < second for first, second in pairwise(values)}) == 1
     return is_ordered and (not _GROUPED.fullmatch(text) or (len(values) > 2 and gcd(*values) >= 10))

@@ -1,13 +1,14 @@
 """An axis's values, from a scalar, a list, a range or `all`."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import chain, groupby, pairwise
 from typing import Any, NamedTuple
 
-from ...kernels.axes import Axis, Integer, Value
+from ...kernels.axes import Axis, Integer, ShapeAxis, Value
 from .errors import Keys, SpecError, unknown
 from .number_commas import resolve_commas
 
@@ -56,16 +57,29 @@ class Constant(Axis):
             raise ValueError(f"{cause}; write a range as {{from: 1, to: 8}}") from None
 
 
+@dataclass(frozen=True)
+class Real(Axis):
+    minimum: float
+    maximum: float
+
+    def parse(self, text: str) -> float:
+        with suppress(ValueError):
+            if self.minimum <= number(text) <= self.maximum:
+                return float(text)
+        raise ValueError(f"{text!r} is not a number from {self.minimum:g} to {self.maximum:g}, with no unit")
+
+
+def parse(axis: Axis, raw: object) -> Value:
+    text = text_of(raw)
+    return axis.parse(resolve_commas(text) if isinstance(axis, Integer | Constant) else text)
+
+
 def one_value(axis: Axis, raw: object, keys: Keys) -> Value:
     try:
-        text = text_of(raw)
+        return parse(axis, raw)
     except ValueError as error:
-        raise SpecError(str(error), *keys) from None
-    try:
-        return axis.parse(resolve_commas(text) if isinstance(axis, Integer | Constant) else text)
-    except ValueError as error:
-        if re.search(r", |,[^0-9]", text):
-            raise SpecError(f"{text!r} is read as one value; write a list as [{text}]", *keys) from None
+        if isinstance(raw, str) and re.search(r", |,[^0-9]", raw) and len(raw) < MAX_CHARACTERS:
+            raise SpecError(f"{raw!r} is read as one value; write a list as [{raw}]", *keys) from None
         raise SpecError(str(error), *keys) from None
 
 
@@ -73,8 +87,7 @@ class Written(NamedTuple):
     """The values that one scalar, range or `all` stands for."""
 
     values: Sequence[Value]
-    keys: Keys
-    is_all: bool = False
+    keys: Keys | None  # None for `all`, whose values need not be in any point
 
 
 def distinct(parts: Sequence[Written]) -> tuple[Value, ...]:
@@ -105,35 +118,23 @@ class ValueReader:
     """Reads axes until they hold `limit` values in all, so that no range is too long to write out."""
 
     def __init__(self, limit: int, too_many: str) -> None:
-        self._room = limit
-        self._too_many = too_many
-        self._every: dict[str, tuple[Value, ...]] = {}
+        self._room, self._too_many = limit, too_many
 
     def read(self, axis: Axis, raw: Any, keys: Keys) -> list[Written]:
-        if isinstance(raw, str) and raw:
-            return [self._scalar(axis, raw, keys)]
         if isinstance(raw, range) and raw:
             raw = {"from": raw[0], "to": raw[-1], "step": raw.step}
-        if raw is None or (isinstance(raw, list | tuple | dict | range | str) and not raw):
-            if isinstance(keys[-1], int):
-                raise SpecError(
-                    f"an entry is empty; give a value, such as {_example(axis)}, or remove it", *keys
-                )
-            raise SpecError(f"no values; give one, such as {_example(axis)}, or remove the axis", *keys)
+        if raw is None or (isinstance(raw, Sized) and not raw):
+            raise SpecError(f"no values here; give one, such as {_example(axis)}, or remove this", *keys)
         if isinstance(raw, list | tuple):
             return [part for i, entry in enumerate(raw) for part in self.read(axis, entry, (*keys, i))]
         if isinstance(raw, Mapping):
             return [Written(self._range(axis, raw, keys), keys)]
-        return [Written((one_value(axis, raw, keys),), keys)]
-
-    def _scalar(self, axis: Axis, text: str, keys: Keys) -> Written:
-        if text.strip().lower() != "all":
-            return Written((one_value(axis, text, keys),), keys)
-        every = self._every[axis.name] = self._every.get(axis.name) or axis.every
-        if not every:
+        if str(raw).strip().lower() != "all":
+            return [Written((one_value(axis, raw, keys),), keys)]
+        if not axis.every:
             raise SpecError(f"`all` has no meaning here; list the values, such as {_example(axis)}", *keys)
-        self._take(len(every), keys)
-        return Written(every, keys, is_all=True)
+        self._take(len(axis.every), keys)
+        return [Written(axis.every, None)]
 
     def _take(self, count: int, keys: Keys) -> None:
         self._room -= count
@@ -143,59 +144,47 @@ class ValueReader:
     def _range(self, axis: Axis, raw: Mapping[str, Any], keys: Keys) -> Sequence[Value]:
         if not isinstance(axis, Integer | Constant):
             raise SpecError(f"only numbers have ranges; list the values, such as {_example(axis)}", *keys)
-        bounds = _bounds(axis, raw, keys)
-        first, last, times = bounds["from"], bounds["to"], bounds.get("times")
-        step = bounds.get("step", axis.multiple_of if isinstance(axis, Integer) else 1)
+        first, last, step, times = _bounds(axis, raw, keys)
         if not times and isinstance(first, int) and isinstance(last, int) and isinstance(step, int):
             self._take((last - first) // step + 1, keys)
             values = range(first, last + 1, step)
             for value in (*values[:2], values[-1]):  # if these are valid, so is every value between
                 one_value(axis, value, keys)
             return values
+        # In decimal arithmetic, so that steps of 0.1 reach 0.3 and not 0.30000000000000004.
+        kind = int if isinstance(first, int) and isinstance(times or step, int) else float
+        value, end, by = (Decimal(str(bound)) for bound in (first, last, times or step))
         stepped: dict[Value, None] = {}
-        for value in _steps(first, last, step, times):
+        while value <= end:
             self._take(_WORKED_OUT_COST, keys)
-            stepped[one_value(axis, value, keys)] = None
+            stepped[one_value(axis, kind(value), keys)] = None
+            value = value * by if times else value + by
         return list(stepped)
 
 
-def _bounds(axis: Axis, raw: Mapping[str, Any], keys: Keys) -> dict[str, int | float]:
-    bounds: dict[str, int | float] = {}
+def _bounds(axis: Axis, raw: Mapping[str, Any], keys: Keys) -> tuple[float, float, float, float | None]:
+    """A range's from, to, step and times."""
+    bounds: dict[str, Any] = {}
     for key, text in raw.items():
         if key not in RANGE_KEYS:
             raise SpecError(unknown(key, RANGE_KEYS, "range key"), *keys, key)
         try:
-            bound = number(text_of(text))
+            bound = number(resolve_commas(text_of(text)))
         except ValueError as error:
             raise SpecError(str(error), *keys, key) from None
         bounds[key] = int(bound) if isinstance(axis, Integer) and bound == int(bound) else bound
-    if "from" not in bounds or "to" not in bounds:
+    first, last, step, times = map(bounds.get, RANGE_KEYS)
+    if first is None or last is None:
         raise SpecError("a range needs both from and to, as in {from: 1, to: 8}", *keys)
-    if bounds["from"] > bounds["to"]:
-        raise SpecError(f"this range is empty; write {{from: {bounds['to']}, to: {bounds['from']}}}", *keys)
-    if "step" in bounds and "times" in bounds:
-        raise SpecError("a range has step or times, not both", *keys)
-    if bounds.get("step", 1) <= 0:
-        raise SpecError("step must be above 0, such as 1", *keys, "step")
-    if bounds.get("times", 2) <= 1:
-        raise SpecError("times must be above 1, such as 2", *keys, "times")
-    if "times" in bounds and bounds["from"] <= 0:
-        raise SpecError("a range with times must start above 0, such as from 1", *keys, "from")
-    return bounds
-
-
-def _steps(first: float, last: float, step: float, times: float | None) -> Iterator[int | float]:
-    """In decimal arithmetic, so that steps of 0.1 reach 0.3 and not 0.30000000000000004."""
-    kind = int if isinstance(first, int) and isinstance(times or step, int) else float
-    value, end, by = (Decimal(str(bound)) for bound in (first, last, times or step))
-    while value <= end:
-        yield kind(value)
-        value = value * by if times else value + by
+    if first > last:
+        raise SpecError(f"this range is empty; write {{from: {last}, to: {first}}}", *keys)
+    if step is not None and (step <= 0 or times is not None):
+        raise SpecError("a range has either a step above 0, such as 1, or times", *keys, "step")
+    if times is not None and (times <= 1 or first <= 0):
+        raise SpecError("times must be above 1 and from above 0, as in {from: 1, to: 8, times: 2}", *keys)
+    return first, last, step or getattr(axis, "multiple_of", 1), times
 
 
 def _example(axis: Axis) -> Value:
-    if axis.default is not None:
-        return axis.default
-    if isinstance(axis, Integer | Constant):
-        return getattr(axis, "minimum", 1)
-    return axis.every[0] if axis.every else "those in the spec reference"
+    usual = "128x128x64" if isinstance(axis, ShapeAxis) else getattr(axis, "minimum", 1)
+    return next(value for value in (axis.default, *axis.every, usual) if value is not None)

@@ -72,7 +72,7 @@ class Problems:
         self._spaces: dict[tuple[Value | None, ...], Space] = {}
 
         found: dict[str, Problem] = {}
-        for asked in expansion.grid or ():
+        for asked in expansion.grid:
             key = self.id_of(asked)
             if key not in found:
                 found[key] = self._problem(key, asked)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...kernels.axes import Settings, Value
-from ..grid.filters import Rules, Where
+from ..grid.filters import ONLY_VALUE, Filters
 from ..parsing.conditions import Condition
 from ..parsing.values import Axes
 
@@ -32,9 +32,9 @@ class Space:
         self, axes: Axes, fixed: Settings, exclude: Sequence[Axes], where: Sequence[Condition]
     ) -> None:
         """`fixed` has the other axes that the rules and conditions name."""
-        self.axes, self._fixed = axes, dict.fromkeys(fixed, np.zeros(1, int))
+        self.axes, self._fixed = axes, dict.fromkeys(fixed, ONLY_VALUE)
         values = {name: [value] for name, value in fixed.items()} | dict(axes)
-        self._rules, self._where = Rules(exclude, values), Where(where, values)
+        self._filters = Filters(values, exclude, where)
         self._sizes = [len(values) for values in axes.values()]
 
     def values(self, config: Config) -> dict[str, Value]:
@@ -55,11 +55,10 @@ class Space:
         One at which a condition has no value raises `SpecError` if `strict`, and otherwise is no point.
         """
         codes = self._fixed | dict(zip(self.axes, configs.T, strict=False))
-        pending = self.axes.keys() - codes.keys()
-        kept = self._rules.matching(codes, len(configs), pending) == 0
-        for condition in self._where.conditions:
-            if condition.axes.isdisjoint(pending) and kept.any():
-                kept = self._where.holds(condition, codes, kept, strict)
+        kept = np.ones(len(configs), bool)
+        for one in (*self._filters.rules, *self._filters.conditions):
+            if one.axes <= codes.keys() and kept.any():
+                kept = self._filters.keep(one, codes, kept, strict)
         return configs[kept]
 
     def check(self) -> None:

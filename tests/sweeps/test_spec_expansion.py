@@ -230,9 +230,8 @@ def test_preview_counts_kernels_and_estimates_the_length(sizes):
     found = preview.preview(Sweep(workload="toy", axes=axes, include=singles, repeats=3))
     assert (found.points, found.rows_per_gpu) == (6 * sizes + 2, 18 * sizes + 6)
     assert (found.kernels, found.left_out) == (2 * sizes + 1, {"b has no pad 3": 2 * sizes})
-    assert found.estimate.measuring_s == pytest.approx(3 * (12 * sizes + 2), rel=0.04)
-    compiling_s = found.kernels * preview.COMPILE_CPU_S / found.estimate.cores
-    assert found.estimate.cold_s - found.estimate.warm_s == pytest.approx(compiling_s)
+    assert found.measuring_s == pytest.approx(3 * (12 * sizes + 2), rel=0.04)
+    assert found.compiling_s == pytest.approx(found.kernels * preview.COMPILE_CPU_S / preview.usable_cores())
 
 
 def test_an_included_baseline_takes_the_types_and_conditions_but_not_the_tuning():

@@ -122,7 +122,7 @@ def test_the_schema_admits_the_file_and_its_data(load):
     validator = jsonschema.Draft202012Validator(json_schema())
     assert validator.is_valid(yaml.safe_load(SPEC))
     assert validator.is_valid(load().to_data())
-    assert not validator.is_valid(yaml.safe_load(SPEC.replace("size: 256", "size: 256, value: 1")))
+    assert not validator.is_valid(yaml.safe_load(SPEC.replace("size: 256", "size: 256, fill: ones")))
 
 
 def test_a_workload_registered_later_may_have_a_kernel_section(load, monkeypatch):

@@ -28,11 +28,10 @@ def test_each_combination_of_the_other_axes_is_a_problem():
 
 
 def test_a_trillion_points_are_counted_without_a_visit():
-    counts = preview(
-        own_search({f"X{at}": {"from": 1, "to": 10} for at in range(12)}, where="X0 < X11", budget=60)
-    )
-    assert (counts.problems, counts.points) == (1, 60)
-    assert counts.space == pytest.approx(0.45e12, rel=0.1)
+    sweep = own_search({f"X{at}": {"from": 1, "to": 10} for at in range(12)}, where="X0 < X11", budget=60)
+    [problem] = sweep.problems.by_id.values()
+    assert preview(sweep).points == 60
+    assert problem.space.size == pytest.approx(0.45e12, rel=0.1)
 
 
 @pytest.mark.parametrize("where", ["A * B * C * D * E * F == 1024", "A + B + C + D + E + F > 595"])
@@ -76,7 +75,7 @@ def test_an_axis_that_decides_what_exists_can_be_searched():
         ({"search": GEMM["search"] | {"default": {"m": 16}}}, "unknown searched axis 'm'"),
         ({"search": GEMM["search"] | {"default": {"stages": 6}}}, "6 is not among the values of stages"),
         ({"search": GEMM["search"] | {"default": {"stages": 3}}, "where": "stages > 3"}, "no problem has"),
-        ({"placement": "every_gpu"}, "cannot run on every card"),
+        ({"placement": "every_gpu"}, "cannot run on every GPU"),
         ({"cases": [{"stages": 3}, {"label": "any"}]}, "a case gives stages"),
         ({"where": "stages > 5"}, "no point is left"),
         ({"where": "m % (stages - 3) == 0"}, "stages = 3"),

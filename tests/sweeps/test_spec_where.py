@@ -87,7 +87,7 @@ def random_condition(draw, depth=2):
 
 
 def test_random_conditions_agree_with_python(monkeypatch):
-    monkeypatch.setattr("tcsweep.sweeps.grid.product._CHUNK", 10)
+    monkeypatch.setattr("tcsweep.sweeps.grid.product._BLOCK", 10)
     draw, outcomes = random.Random(2), []
     for _ in range(150):
         axes = {"A": [0, 1, 6], "B": [-3, 2, 4, 5], "C": [7, draw.choice([1, 2**30 + 1])], "D": [0.5, 3, 8]}
@@ -196,7 +196,7 @@ def test_an_axis_that_only_a_condition_uses_is_used(tmp_path):
     [
         ("ipl > 1", "unknown name 'ipl'; the nearest valid one is ilp"),
         ("iterations > 1", "leaves iterations to the planner"),
-        ("ilp < sm_count", "same points on every card"),
+        ("ilp < sm_count", "same points on every GPU"),
         ("ilp = 2", "write =="),
         ("ilp > 1 && ilp < 4", "write `and`"),
         ("ilp % 2", "neither true nor false"),
