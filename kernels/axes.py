@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from difflib import get_close_matches
 from functools import cached_property
-from itertools import chain
+from math import dist, log
 from typing import Any, NamedTuple
 
 Value = int | float | str | bool
@@ -50,10 +50,10 @@ def near(text: str, options: Iterable[str]) -> str | None:
     word, spellings = text.lower(), {option.lower(): option for option in options}
     if _MEANT.get(word) in spellings and word not in spellings:
         return spellings[_MEANT[word]]
-    alike = get_close_matches(word, spellings, n=len(spellings) or 1, cutoff=0.3)
-    slips = (one for one in alike if _are_within(word, one, min(3, max(len(word), len(one)) // 3)))
-    parts = (one for one in alike if _is_part(word, one) or _is_part(one, word))
-    return next((spellings[one] for one in chain(slips, parts)), None)
+    # An abbreviation begins a word of the whole, as `accum` of accumulate_type and `stages` of num_stages.
+    parts = [one for one in spellings if _begins_word(word, one) or _begins_word(one, word)]
+    alike = get_close_matches(word, spellings, cutoff=0.66) or get_close_matches(word, parts, cutoff=0.3)
+    return spellings[alike[0]] if alike else None
 
 
 def suggest(text: str, options: Iterable[str], kind: str = "") -> str:
@@ -64,20 +64,7 @@ def suggest(text: str, options: Iterable[str], kind: str = "") -> str:
     return f"; use one of {', '.join(options)}" if options else ""
 
 
-def _are_within(one: str, other: str, edits: int) -> bool:
-    """Whether that many edits turn one into the other. An edit adds, drops, changes or swaps letters."""
-    while one and one[0] == other[:1]:
-        one, other = one[1:], other[1:]
-    if one == other or not edits:
-        return one == other
-    rests = [(one[1:], other), (one, other[1:]), (one[1:], other[1:])]
-    if one[:2] == other[1::-1]:
-        rests.append((one[2:], other[2:]))
-    return any(_are_within(*rest, edits - 1) for rest in rests)
-
-
-def _is_part(part: str, whole: str) -> bool:
-    """Whether it begins a word of the whole, as `accum` of accumulate_type and `stages` of num_stages."""
+def _begins_word(part: str, whole: str) -> bool:
     return len(part) > 2 and f"_{part}" in f"_{whole}"
 
 
@@ -113,10 +100,8 @@ class Integer(Axis):
         value = int(digits.partition(".")[0])
         if value != self._closest(value):
             step = f" and a multiple of {self.multiple_of}" if self.multiple_of > 1 else ""
-            raise ValueError(
-                f"{value} must be from {self.minimum} to {self.maximum}{step}; "
-                f"the nearest valid value is {self._closest(value)}"
-            )
+            cause = f"{value} must be from {self.minimum} to {self.maximum}{step}"
+            raise ValueError(f"{cause}; the nearest valid value is {self._closest(value)}")
         return value
 
     def _remedy(self, text: str) -> str:
@@ -173,10 +158,7 @@ class ShapeAxis(Axis):
     def parse(self, text: str) -> str:
         shape = Shape.parse(text)
         if self.shapes and shape not in self.shapes:
-            closest = min(
-                self.shapes,
-                key=lambda other: sum(abs(a - b) / (a + b) for a, b in zip(shape, other, strict=True)),
-            )
+            closest = min(self.shapes, key=lambda other: dist(map(log, shape), map(log, other)))
             raise ValueError(f"no instruction has the shape {shape}; the nearest valid value is {closest}")
         return str(shape)
 

@@ -75,27 +75,23 @@ def evaluate(text: str, variables: Mapping[str, Any]) -> Number:
     return value_of(_parse(text)[1], variables, text)
 
 
-def as_python(text: str) -> str:
+def syntax_tree(text: str, quote: Callable[[str], str] = str) -> ast.expr | None:
+    """The tree of a text that is a Python expression with no comment. `quote` may rewrite its words first."""
     if len(text) > MAX_CHARACTERS:
         raise ValueError(f"an expression has at most {MAX_CHARACTERS} characters, and this has {len(text)}")
     # Python refuses 010, which is ten everywhere else in a spec.
-    return re.sub(r"(?<![\w.])0+(?=[0-9])", "", " ".join(text.replace("×", "*").split()))
-
-
-def syntax_tree(source: str) -> ast.expr | None:
+    source = quote(re.sub(r"(?<![\w.])0+(?=[0-9])", "", " ".join(text.replace("×", "*").split())))
     try:
-        return ast.parse(source, mode="eval").body
+        return None if re.search(r"[#\\]", source) else ast.parse(source, mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
 
 
 @lru_cache(maxsize=1024)
 def _parse(text: str) -> tuple[ast.expr, Step | str | Number, set[str]]:
-    # Python would skip a comment, and warn about a string's escapes.
-    tree = None if re.search(r"[#'\"]", text) else syntax_tree(as_python(text))
+    tree, found = syntax_tree(text), set[str]()
     if not tree:
         raise ValueError(f"{text!r} is not arithmetic; {_ALLOWED}")
-    found: set[str] = set()
     return tree, term_of(tree, found), found
 
 

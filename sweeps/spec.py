@@ -9,14 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-    ValidationError,
-    ValidationInfo,
-    field_serializer,
-    model_validator,
-)
+from pydantic import BeforeValidator, Field, ValidationError, field_serializer, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from ..kernels.axes import Choice
@@ -24,21 +17,17 @@ from ..kernels.errors import BadInput
 from ..kernels.point import Point, Timing
 from ..kernels.workloads import DEFAULT, WORKLOADS
 from .cases.case import DIMENSIONS
-from .cases.sources import read_cases
+from .cases.sources import as_served, read_cases
 from .expansion import Expansion
 from .kernel import KernelSection, axis_checks
 from .parsing.errors import SpecError
-from .parsing.fields import ENTRIES, PAIRS, Section, decimal, read_as, whole
+from .parsing.fields import ENTRIES, PAIRS, Section, as_list, decimal, read_as, whole
 from .parsing.load import SpecFile
 from .parsing.number_commas import resolve_commas
 from .parsing.values import compact, text_of
 from .search import Problems, Search
 
-PLACEMENT = Choice(
-    "placement",
-    "Each point runs once on each GPU model, or on every GPU.",
-    choices=("per_model", "every_gpu"),
-)
+PLACEMENT = Choice("", "Whether a point runs on each GPU model or GPU.", choices=("per_model", "every_gpu"))
 
 
 def _workload(raw: object) -> str:
@@ -94,7 +83,7 @@ class Protocol(Section):
 
 
 class Sweep(Section):
-    """Once made, its sections hold canonical values, with ranges, `all` and the cases written out."""
+    """Once made, its sections have canonical values, with ranges, `all` and the cases written out."""
 
     name: Line = Field("sweep", description="The `sweep` column of the rows. By default the file's stem.")
     description: Line | None = Field(None, description="One line on what the sweep is for.")
@@ -132,8 +121,11 @@ class Sweep(Section):
         except ValidationError as error:
             raise BadInput(file.locate(SpecError.first_of(error))) from None
         # A rule that an override has made idle is not the spec's mistake.
-        for warning in sweep._warnings() if file.document and not overrides else ():
-            warnings.warn(file.locate(warning), stacklevel=3)
+        if file.document and not overrides:
+            unused = axis_checks.unused_axes(sweep.kernel.frozen, sweep.expansion) if sweep.kernel else ()
+            stated_rules = len(as_list(file.data.get("exclude")))
+            for warning in (*sweep.expansion.idle_rules(stated_rules), *unused):
+                warnings.warn(file.locate(warning), stacklevel=3)
         return sweep
 
     def to_data(self) -> dict[str, Any]:
@@ -152,7 +144,8 @@ class Sweep(Section):
 
     def expected_rows(self) -> int:
         """For one GPU model or GPU. A search corrects the figure as it goes."""
-        return self.problems.rows(self.repeats) if self.problems else self.count() * self.repeats
+        again = sum(map(self.problems.final_rows, self.problems.by_id.values())) if self.problems else 0
+        return self.count() * self.repeats + again
 
     def points(self) -> Iterator[Point]:
         """The distinct points in a fixed order, in which those of one kernel are adjacent."""
@@ -185,10 +178,11 @@ class Sweep(Section):
     def _expand(self, overridden: Sequence[str] = (), folder: Path = Path()) -> Expansion:
         workload, kernel = WORKLOADS[self.workload], self.kernel and self.kernel.frozen
         own = [*self.axes, *axis_checks.names_used(kernel)] if kernel else ()
-        cases, autotune = read_cases(self.cases, workload, folder, own), self.kernel and self.kernel.autotune
+        cases = read_cases(self.cases, workload, folder, own, self.axes)
+        autotune = self.kernel and self.kernel.autotune
         pairs, searched = [case.pairs for case in cases], self.search.over if self.search else ()
         given = self.axes.keys() | (set.intersection(*map(set, pairs)) if pairs else set())
-        tuned, rules = (autotune.values(), autotune.rules()) if autotune else ({}, [])
+        tuned, rules = (autotune.values(), autotune.rules()) if autotune else as_served(cases, self.axes)
         implied = {name: tuned[name] for name in tuned if name not in given}
         sections = self.axes | implied, pairs, self.exclude + rules, self.where or (), self.include
         try:
@@ -207,7 +201,7 @@ class Sweep(Section):
         return expansion
 
     @model_validator(mode="after")
-    def _check_points(self, info: ValidationInfo) -> Self:
+    def _check_points(self, info: Any) -> Self:
         takers = [name for name, workload in WORKLOADS.items() if workload.has_kernel_section]
         if self.kernel and self.workload not in takers:
             raise SpecError(f"only `workload: {'` or `'.join(takers)}` has a kernel section", "kernel")
@@ -238,10 +232,6 @@ class Sweep(Section):
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         """Checks and expands the copy, which pydantic would give this sweep's points."""
         return self.from_data(self.to_data() | dict(update or {}))
-
-    def _warnings(self) -> list[SpecError]:
-        unused = axis_checks.unused_axes(self.kernel.frozen, self.expansion) if self.kernel else ()
-        return [*self.expansion.warnings(), *unused]
 
     @classmethod
     def _unknown(cls, key: str) -> str:

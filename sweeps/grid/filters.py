@@ -8,7 +8,7 @@ import math
 import operator
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial, reduce
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -87,13 +87,14 @@ class Filters:
                 return reduce(lambda true, part: truth(part, true), step.operands, reached)
             if step.function is operator.not_:
                 return reached ^ truth(step.operands[0], reached)
-            true, failures = self._compare(one, step, codes, reached, exact=False)
-            if failures:
-                true, failures = self._compare(one, step, codes, reached, exact=True)
-            for term, failed in failures:
-                if strict:
-                    raise SpecError(self._cause(one, term, codes, failed), "where", one.index)
-                valid[failed] = False
+            true, failures = self._compare(one, step, codes, exact=False)
+            if any((reached & failed).any() for _, failed in failures):
+                self.spend(true.size, _PYTHON_WORK // 5)
+                true, failures = self._compare(one, step, codes, exact=True)
+                for term, failed in failures:
+                    if strict and (reached & failed).any():
+                        raise SpecError(self._cause(one, term, codes, reached & failed), "where", one.index)
+                    valid[reached & failed] = False
             return reached & true
 
         with np.errstate(all="ignore"):
@@ -108,35 +109,28 @@ class Filters:
                 raise SpecError(f"{cause}, or put the strictest condition first", "where")
             raise SpecError(cause, "exclude")
 
-    def _compare(
-        self, condition: Condition, step: Step, codes: Codes, reached: np.ndarray, exact: bool
-    ) -> tuple[np.ndarray, list[tuple[Any, np.ndarray]]]:
-        """Where a comparison is true; and each term that lacks a value, with where that is `reached`."""
+    def _compare(self, condition: Condition, step: Step, codes: Codes, exact: bool) -> tuple[Any, list[Any]]:
+        """Where a comparison is true; and each of its terms that lacks a value somewhere, with where."""
         failures = []
 
-        def value(term: Any) -> np.ndarray:
+        def value(term: Any) -> Any:
+            work = 1
             if isinstance(term, Step):
-                apply, operands = partial(self._apply, term.function, exact), list(map(value, term.operands))
+                function, operands = term.function, list(map(value, term.operands))
+                work = _DIVISION_WORK if function in _DIVISIONS else len(operands)
+                apply = _on_objects(function, len(operands)) if exact else _IN_DOUBLES.get(function, function)
                 result = reduce(apply, operands) if len(operands) > 1 else apply(*operands)
             elif isinstance(term, str):
                 result = self._column(condition.variables[term], codes, exact)
             else:
                 result = np.array([term], object if exact else float)
+            self.spend(result.size, _PYTHON_WORK if exact else work)
             is_sure = result == result if exact else np.abs(result) < _EXACT_BELOW
-            if not is_sure.all() and (reached & ~is_sure).any():
-                failures.append((term, reached & ~is_sure))
+            if not is_sure.all():
+                failures.append((term, ~is_sure))
             return result
 
-        true = step.function(*map(value, step.operands))
-        self.spend(true.size, _PYTHON_WORK // 5 if exact else 1)
-        return true, failures
-
-    def _apply(self, function: Callable[..., Any], exact: bool, *operands: np.ndarray) -> Any:
-        work = _PYTHON_WORK if exact else _DIVISION_WORK if function in _DIVISIONS else 1
-        self.spend(np.broadcast(*operands).size, work)
-        if exact:
-            return np.frompyfunc(partial(_or_nan, function), len(operands), 1)(*operands)
-        return _IN_DOUBLES.get(function, function)(*operands)
+        return step.function(*map(value, step.operands)), failures
 
     def _column(self, variable: Variable, codes: Codes, exact: bool) -> np.ndarray:
         name = variable.axis.name
@@ -169,8 +163,13 @@ def holds_at(condition: Condition, settings: Settings) -> bool:
     return bool(filters.keep(condition, dict.fromkeys(condition.axes, ONLY_VALUE), np.ones(1, bool))[0])
 
 
-def _or_nan(function: Callable[..., Any], *operands: Any) -> expressions.Number:
-    try:
-        return expressions.bounded(function(*operands))
-    except (ArithmeticError, TypeError, ValueError):
-        return math.nan
+def _on_objects(function: Callable[..., Any], count: int) -> Callable[..., Any]:
+    """The function on arrays of Python's objects, two at a time. It gives NaN where it fails."""
+
+    def or_nan(*operands: Any) -> expressions.Number:
+        try:
+            return expressions.bounded(function(*operands))
+        except (ArithmeticError, TypeError, ValueError):
+            return math.nan
+
+    return np.frompyfunc(or_nan, min(count, 2), 1)

@@ -9,6 +9,7 @@ import math
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from operator import eq, ge, gt, le, lt, ne, not_, pos
 from typing import Any, NamedTuple
 
@@ -19,16 +20,17 @@ from .errors import SpecError
 from .values import Axes, Constant
 
 _COMPARISONS = {ast.Eq: eq, ast.NotEq: ne, ast.Lt: lt, ast.LtE: le, ast.Gt: gt, ast.GtE: ge}
-_QUOTED = r"""'[\w .*]*'|"[\w .*]*\""""
 # Values that Python would not take for a name: a shape, or a keyword such as `global`.
 _KEYWORDS = sorted(set(keyword.kwlist) - {"and", "or", "not", "in", "is", "if", "else", "True", "False"})
-_NO_NAME = rf"\b(?:[0-9]+ ?[xX] ?[0-9]+ ?[xX] ?[0-9]+|{'|'.join(_KEYWORDS)})\b"
+_SHAPE = "[0-9]+ ?[xX] ?[0-9]+ ?[xX] ?[0-9]+"
+_NO_NAME = re.compile(rf"""('[^']*'|"[^"]*")|\b(?:{_SHAPE}|{"|".join(_KEYWORDS)})\b""")
 _MISTAKES = {
     "&": "write `and` for &&",
     r"\|": "write `or` for ||",
     "!(?!=)": "write `not` for !",
     "=[<>]": "write <= or >=",
     "(?<![=!<>])=(?!=)": "write == to compare",
+    r"\([^)]*$": "it lacks a `)`, so inside [ ] put quotes around a condition that has a comma",
 }
 _ALLOWED = "use arithmetic, == != < <= > >=, in [...], and, or, not"
 _UNUSABLE = {
@@ -72,17 +74,10 @@ class Condition:
 
 
 def _parse(text: str) -> ast.expr:
-    source = expressions.as_python(text)
-    bare = re.sub(_QUOTED, "", source)
-    for pattern, instead in _MISTAKES.items():
-        if re.search(pattern, bare):
-            raise ValueError(f"{text!r} is not a condition; {instead}")
-    if bare.count("(") > bare.count(")"):
-        raise ValueError(f"{text!r} lacks a `)`; inside [ ], put quotes around a condition that has a comma")
-    source = re.sub(f"({_QUOTED})|{_NO_NAME}", lambda found: found[1] or repr(found[0]), source)
-    tree = None if re.search(r"[#'\"]", bare) else expressions.syntax_tree(source)
-    if not tree:
-        raise ValueError(f"{text!r} is not a condition; {_ALLOWED}")
+    tree = expressions.syntax_tree(text, partial(_NO_NAME.sub, lambda found: found[1] or repr(found[0])))
+    if not tree or re.search("[&|]", text):
+        remedy = next((_MISTAKES[pattern] for pattern in _MISTAKES if re.search(pattern, text)), _ALLOWED)
+        raise ValueError(f"{text!r} is not a condition; {remedy}")
     return tree
 
 
@@ -104,7 +99,7 @@ class ConditionReader:
 
     def read(self, index: int, text: str) -> Condition:
         self._used: dict[str, Variable] = {}
-        self._bare_words: list[ast.Name] = []
+        self._bare_words: list[Any] = []
         try:
             tree = _parse(text)
             step = self._truth(tree)
@@ -146,10 +141,9 @@ class ConditionReader:
                 raise ValueError("write == or != to compare")
             case ast.Eq() | ast.NotEq(), _:
                 for one, other in ((left, right), (right, left)):
-                    if isinstance(one, ast.Name) and one.id in self._variables:
-                        value = self._value_for(one.id, other)
-                        if value is not None:
-                            return Step(_COMPARISONS[type(op)], [one.id, value])
+                    name = getattr(one, "id", "")
+                    if name in self._variables and (value := self._value_for(name, other)) is not None:
+                        return Step(_COMPARISONS[type(op)], [name, value])
         return Step(_COMPARISONS[type(op)], [self._number(left), self._number(right)])
 
     def _value_for(self, name: str, node: ast.expr) -> Any:
@@ -167,12 +161,11 @@ class ConditionReader:
             self._use(text)
             return text
         if is_own and not is_quoted:
-            if text not in words and (is_axis or not isinstance(node, ast.Name)):
+            if not isinstance(node, ast.Name) or (is_axis and text not in words):
                 return self._number(node)
             if text not in words and name not in self._overridden:
                 raise ValueError(f"{text!r} is not a value of {name}{suggest(text, words)}")
-            if isinstance(node, ast.Name):
-                self._bare_words.append(node)
+            self._bare_words.append(node)
         return variable.operand(variable.axis.parse(text))
 
     def _has_words(self, name: str) -> bool:

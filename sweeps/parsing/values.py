@@ -1,7 +1,7 @@
 """An axis's values, from a scalar, a list, a range or `all`."""
 
 import re
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -87,7 +87,7 @@ class Written(NamedTuple):
     """The values that one scalar, range or `all` stands for."""
 
     values: Sequence[Value]
-    keys: Keys | None  # None for `all`, whose values need not be in any point
+    keys: Keys  # empty for `all`, whose values need not be in any point
 
 
 def distinct(parts: Sequence[Written]) -> tuple[Value, ...]:
@@ -98,19 +98,15 @@ def distinct(parts: Sequence[Written]) -> tuple[Value, ...]:
 
 def compact(values: Sequence[Value]) -> list[Any]:
     """The values with each long, even run of integers as a range, which keeps a manifest small."""
-
-    def step_of(pair: tuple[Value, Value]) -> int:
-        return max(pair[1] - pair[0], 0) if type(pair[0]) is int and type(pair[1]) is int else 0
-
+    steps = (b - a if type(a) is int and type(b) is int else 0 for a, b in pairwise(values))
     parts: list[Any] = []
-    done = start = 0
-    for step, pairs in groupby(pairwise(values), step_of):
-        end = start + sum(1 for _ in pairs)
-        if step and end - start > _LONG_RUN:
+    done = end = 0
+    for step, run in groupby(steps):
+        start, end = end, end + sum(1 for _ in run)
+        if step > 0 and end - start > _LONG_RUN:
             first = max(start, done)
             parts += [*values[done:first], {"from": values[first], "to": values[end], "step": step}]
             done = end + 1
-        start = end
     return [*parts, *values[done:]]
 
 
@@ -121,20 +117,21 @@ class ValueReader:
         self._room, self._too_many = limit, too_many
 
     def read(self, axis: Axis, raw: Any, keys: Keys) -> list[Written]:
-        if isinstance(raw, range) and raw:
-            raw = {"from": raw[0], "to": raw[-1], "step": raw.step}
-        if raw is None or (isinstance(raw, Sized) and not raw):
-            raise SpecError(f"no values here; give one, such as {_example(axis)}, or remove this", *keys)
-        if isinstance(raw, list | tuple):
-            return [part for i, entry in enumerate(raw) for part in self.read(axis, entry, (*keys, i))]
-        if isinstance(raw, Mapping):
-            return [Written(self._range(axis, raw, keys), keys)]
+        match raw:
+            case None | str("") | []:
+                raise SpecError(f"no values here; give one, such as {_example(axis)}, or remove this", *keys)
+            case range():
+                return self.read(axis, {"from": raw[0], "to": raw[-1], "step": raw.step}, keys)
+            case [*entries]:
+                return [part for at, one in enumerate(entries) for part in self.read(axis, one, (*keys, at))]
+            case {}:
+                return [Written(self._range(axis, raw, keys), keys)]
         if str(raw).strip().lower() != "all":
             return [Written((one_value(axis, raw, keys),), keys)]
         if not axis.every:
             raise SpecError(f"`all` has no meaning here; list the values, such as {_example(axis)}", *keys)
         self._take(len(axis.every), keys)
-        return [Written(axis.every, None)]
+        return [Written(axis.every, ())]
 
     def _take(self, count: int, keys: Keys) -> None:
         self._room -= count

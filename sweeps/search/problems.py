@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import islice
 from typing import Annotated
 
@@ -16,7 +15,7 @@ from ..expansion import Expansion
 from ..grid.filters import holds_at
 from ..parsing.errors import SpecError, unknown
 from ..parsing.fields import PAIRS, Section, as_list, read_as, whole
-from ..parsing.values import Constant, one_value, text_of
+from ..parsing.values import one_value, text_of
 from .space import Space
 
 MAX_PROBLEMS = 20_000
@@ -33,19 +32,13 @@ def _names(raw: object) -> list[str]:
 
 
 class Search(Section):
-    over: Annotated[list[str], BeforeValidator(_names)] = Field(
-        description="The axes to search. Each combination of the others is a problem of its own."
-    )
-    budget: Annotated[int, whole(1, 100_000)] = Field(
-        description="Distinct points for each problem and GPU model."
-    )
+    over: Annotated[list[str], BeforeValidator(_names)] = Field(description="The axes to search.")
+    budget: Annotated[int, whole(1, 100_000)] = Field(description="Points for each problem and GPU model.")
     default: Annotated[dict[str, Annotated[str | float | bool, BeforeValidator(text_of)]], PAIRS] = Field(
         {}, description="Values of searched axes: the configuration that a winner's gain is taken over."
     )
     seed: Annotated[int, whole(0, 2**63 - 1)] = Field(0, description="Another seed tries other points.")
-    memory: Annotated[bool, read_as(Switch("memory", ""))] = Field(
-        True, description="Whether the store's earlier rows guide the search."
-    )
+    memory: Annotated[bool, read_as(Switch("", ""))] = Field(True, description="Warm-starts from the store.")
 
 
 @dataclass(frozen=True)
@@ -64,11 +57,12 @@ class Problems:
     def __init__(self, search: Search, expansion: Expansion, timing: Timing | None) -> None:
         self.search, self._expansion, self._timing = search, expansion, timing
         self.axes = {name: values for name, values in expansion.axes.items() if name in search.over}
+        self.top_k = min(3 + search.budget // 25, 8)  # points that are measured again, beside the default
         searched = set(self.axes)
         self._rules = [rule for rule in expansion.exclude if searched.intersection(rule)]
         self._where = [one for one in expansion.where if searched & one.axes]
         self._named = sorted(set().union(*self._rules, *(one.axes for one in self._where)) - searched)
-        self.default = self._first_values() | self._stated_default()
+        self.default = self._default_values()
         self._spaces: dict[tuple[Value | None, ...], Space] = {}
 
         found: dict[str, Problem] = {}
@@ -96,6 +90,7 @@ class Problems:
                 problem.included.append({name: asked[name] for name in self.axes if name in asked})
             else:
                 self.singles.append(asked)
+        self.count = sum(map(self.points_in, self.by_id.values())) + len(expansion.extra_points)
 
     def id_of(self, asked: Settings) -> str:
         """The id of a point's problem. It leaves a kernel's source out, so that versions can be compared."""
@@ -104,15 +99,13 @@ class Problems:
 
     def names(self) -> dict[str, str]:
         """For each problem's id: its label, and the axes in which the problems differ."""
-        problems = self.by_id.values()
+        problems, names = self.by_id.values(), {}
         given = dict.fromkeys(name for problem in problems for name in problem.axes)
         varied = [name for name in given if len({problem.axes.get(name) for problem in problems}) > 1]
-
-        def name_of(problem: Problem) -> str:
+        for problem in problems:
             own = {name: problem.axes[name] for name in varied if name in problem.axes}
-            return ", ".join(filter(None, [problem.label, spelled(own)]))
-
-        return {problem.id: name_of(problem) for problem in problems}
+            names[problem.id] = ", ".join(filter(None, [problem.label, spelled(own)]))
+        return names
 
     def points_in(self, problem: Problem) -> int:
         """The most points that a problem's search measures, apart from the included ones."""
@@ -120,23 +113,10 @@ class Problems:
         is_apart = problem.default is not None and problem.space.config(settings) is None
         return min(self.search.budget, problem.space.size + is_apart)
 
-    @property
-    def top_k(self) -> int:
-        """How many of a problem's points are measured again, apart from the default."""
-        return min(3 + self.search.budget // 25, 8)
-
     def final_rows(self, problem: Problem) -> int:
         """The rows of a problem's re-measurement, without the further rounds of a close result."""
         points = self.top_k + (problem.default is not None)
         return ROUNDS * min(points, self.points_in(problem) + len(problem.included))
-
-    @cached_property
-    def count(self) -> int:
-        return sum(map(self.points_in, self.by_id.values())) + len(self._expansion.extra_points)
-
-    def rows(self, repeats: int) -> int:
-        """The rows that are expected before any is measured."""
-        return self.count * repeats + sum(map(self.final_rows, self.by_id.values()))
 
     def _problem(self, key: str, asked: Settings) -> Problem:
         expansion = self._expansion
@@ -149,26 +129,21 @@ class Problems:
         if named not in self._spaces:
             fixed = dict(zip(self._named, named, strict=True))
             self._spaces[named] = Space(self.axes, fixed, self._rules, self._where)
-        default = {**settings, **expansion.workload.settings({**axes, **self.default})}
-        return Problem(
-            key, axes, label, self._spaces[named], self.default if self._is_allowed(default) else None
-        )
+        is_allowed = self._is_allowed({**settings, **expansion.workload.settings({**axes, **self.default})})
+        return Problem(key, axes, label, self._spaces[named], self.default if is_allowed else None)
 
-    def _first_values(self) -> dict[str, Value]:
-        """The first value of each searched axis that a point cannot leave out."""
-        required = [axis.name for axis in self._expansion.workload.axes if axis.required]
-        return {name: self.axes[name][0] for name in self.axes if name in (*self._expansion.own, *required)}
-
-    def _stated_default(self) -> dict[str, Value]:
-        built_in, stated = {axis.name: axis for axis in self._expansion.workload.axes}, {}
+    def _default_values(self) -> dict[str, Value]:
+        """Those that the spec states, and the first of each other axis that a point cannot leave out."""
+        known = self._expansion.point_axes
+        default = {name: values[0] for name, values in self.axes.items() if known[name].required}
         for name, text in self.search.default.items():
             keys = "search", "default", name
             if name not in self.axes:
                 raise SpecError(unknown(name, self.axes, "searched axis"), *keys)
-            stated[name] = one_value(built_in.get(name, Constant(name, "")), text, keys)
-            if stated[name] not in self.axes[name]:
+            default[name] = one_value(known[name], text, keys)
+            if default[name] not in self.axes[name]:
                 raise SpecError(f"{text} is not among the values of {name}; list it under axes", *keys)
-        return stated
+        return default
 
     def _is_allowed(self, settings: Settings) -> bool:
         if self._expansion.workload.why_not(settings):
@@ -181,6 +156,5 @@ class Problems:
 
 
 def spelled(axes: Settings) -> str:
-    return ", ".join(
-        f"{name} {str(one).lower() if isinstance(one, bool) else one}" for name, one in axes.items()
-    )
+    """Axes and their values as a spec would spell them, for a message."""
+    return ", ".join(f"{name} {str(one).lower() if type(one) is bool else one}" for name, one in axes.items())

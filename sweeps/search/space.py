@@ -76,10 +76,7 @@ class Space:
         pool = self._sample(_POOL)
         if pool.is_whole or len(pool.configs) >= _MIN_POOL:
             return pool
-        more = [
-            self._sample(_SMALL_SAMPLE),
-            *(self._sample(_POOL // 4, corner) for corner in self._corners()),
-        ]
+        more = [self._sample(_SMALL_SAMPLE)] + [self._sample(_POOL // 4, part) for part in self._corners()]
         configs = np.unique(np.concatenate([one.configs for one in (pool, *more)]), axis=0)
         return Sample(configs, max(pool.size, len(configs)), False)
 
@@ -88,10 +85,8 @@ class Space:
 
         Hardware bounds sums and products, and asks for sizes that divide one another.
         """
-        numbers = [
-            np.ones(len(values)) if any(isinstance(one, str) for one in values) else np.array(values, float)
-            for values in self.axes.values()
-        ]
+        axes = self.axes.values()
+        numbers = [np.ones(len(one)) if str in map(type, one) else np.array(one, float) for one in axes]
         ranks = [np.unique(one, return_inverse=True)[1] for one in numbers]
         for count in (2, 4, 8, 16):
             yield [np.flatnonzero(rank < count) for rank in ranks]

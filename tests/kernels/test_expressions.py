@@ -48,7 +48,7 @@ def test_spacing_does_not_change_the_canonical_form():
         ("ceildiv(1, 2)", "nearest is ceil_div"),
         ("ceil(1, 2)", "one argument, not 2"),
         ("min(1)", "two or more"),
-        ("__import__('os')", "not arithmetic"),
+        ("__import__('os')", "no function"),
         ("2 # 3", "not arithmetic"),
         ("", "not arithmetic"),
         ("ILP.real", "only plain arithmetic"),

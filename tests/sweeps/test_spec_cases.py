@@ -75,7 +75,7 @@ def test_rules_remove_the_cases_of_one_point_one_by_one(workload, axes):
     cases = [{"label": "a"}, {"label": "b"}, {"label": "c", "mode": "sustained"}]
     sweep = Sweep(workload=workload, axes=axes, cases=cases, exclude=[{"label": "a"}, {"label": "b"}])
     assert [label for _, label in labelled(sweep)] == ["c"]
-    assert preview(sweep).excluded == 2 and not sweep.expansion.warnings()
+    assert preview(sweep).excluded == 2 and not sweep.expansion.idle_rules(2)
 
 
 def test_cases_agree_with_a_plain_visit():
