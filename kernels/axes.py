@@ -50,9 +50,8 @@ def near(text: str, options: Iterable[str]) -> str | None:
     word, spellings = text.lower(), {option.lower(): option for option in options}
     if _MEANT.get(word) in spellings and word not in spellings:
         return spellings[_MEANT[word]]
-    # An abbreviation begins a word of the whole, as `accum` of accumulate_type and `stages` of num_stages.
-    parts = [one for one in spellings if _begins_word(word, one) or _begins_word(one, word)]
-    alike = get_close_matches(word, spellings, cutoff=0.66) or get_close_matches(word, parts, cutoff=0.3)
+    akin = [one for one in spellings if sorted(one) == sorted(word) or _is_part(word, one)]
+    alike = get_close_matches(word, spellings, cutoff=0.75) or get_close_matches(word, akin, cutoff=0.3)
     return spellings[alike[0]] if alike else None
 
 
@@ -64,7 +63,9 @@ def suggest(text: str, options: Iterable[str], kind: str = "") -> str:
     return f"; use one of {', '.join(options)}" if options else ""
 
 
-def _begins_word(part: str, whole: str) -> bool:
+def _is_part(one: str, other: str) -> bool:
+    """Whether either begins a word of the other, as `accum` of accumulate_type and `stages` of num_stages."""
+    part, whole = sorted((one, other), key=len)
     return len(part) > 2 and f"_{part}" in f"_{whole}"
 
 
