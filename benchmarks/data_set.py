@@ -9,6 +9,7 @@ data set in results/builtin is the runs of such stores.
 """
 
 import argparse
+from collections.abc import Sequence
 
 from tcsweep.orchestrator import cards, run
 from tcsweep.orchestrator.reproduce import reproduce
@@ -49,12 +50,12 @@ def measure(store: str) -> None:
     options = {"store": store, "gpus": 1, "progress": False}
     model = cards(gpus=1)[0].gpu_model
 
-    def sweep(name: str, spec: str | dict) -> None:
-        print(name, dict(run(spec, tag=f"{model}-{name}", **options).counts), flush=True)
+    def sweep(name: str, spec: str | dict, overrides: Sequence[str] = ()) -> None:
+        print(name, dict(run(spec, tag=f"{model}-{name}", overrides=overrides, **options).counts), flush=True)
 
     for name in bundled():
         if name != "fleet-check":
-            sweep(name, name)
+            sweep(name, name, ["instruction=cublas,wgmma"] if name == "llm" else [])
     reproduce(tag=f"{model}-reproduce", **options)
     sweep("gemm-sustained", SUSTAINED)
     sweep("fleet-check", "fleet-check")

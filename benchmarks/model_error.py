@@ -8,13 +8,20 @@ datasheet's, and their error includes a card's throttling. Where that puts one o
 ran faster: a second line then takes the clock from that figure, and leaves it out.
 """
 
+import json
 import re
 import statistics
 import sys
 from collections import defaultdict
+from contextlib import suppress
 
+import numpy as np
+import pandas as pd
+from tcsweep.kernels.analysis import without_compiler
+from tcsweep.kernels.errors import NoMeasurement
 from tcsweep.kernels.hardware.gpus import GPUS, Gpu
 from tcsweep.kernels.hardware.tables import constants
+from tcsweep.kernels.workloads import WORKLOADS
 from tcsweep.results import load
 from tcsweep.results.published.figures import Figure, load_figures
 from tcsweep.workers.predictor import Predictor
@@ -63,8 +70,32 @@ def report_published(gpu: Gpu, figures: list[Figure]) -> None:
         report(f"the same at {mhz:.0f} MHz", others)
 
 
+def report_times(rows: pd.DataFrame) -> None:
+    """The error of `model_time_us` on the measured loops and wgmma GEMMs, from which `model_error` is set."""
+    errors = defaultdict(list)
+    for _, stored in rows.query(
+        "status == 'ok' and (workload == 'microbench' or instruction == 'wgmma')"
+    ).iterrows():
+        row = stored.dropna().to_dict()
+        workload, gpu = WORKLOADS[row["workload"]], GPUS[row["gpu_model"]]
+        row |= json.loads(row.get("params", "{}"))
+        axes = {axis.name: axis.parse(str(row[axis.name])) for axis in workload.axes if axis.name in row}
+        axes.pop("grid_blocks" if row["waves"] == 1 else "blocks_per_sm", None)
+        with suppress(NoMeasurement):
+            found = {}
+            found |= workload.predict(without_compiler(workload.point(axes), gpu, found), gpu, found)
+            if "model_error" in found:
+                errors[workload.name, found["model_error"]].append(
+                    abs(found["model_time_us"] / row["time_us"] - 1)
+                )
+    for (name, claimed), found in errors.items():
+        median, high = np.quantile(found, [0.5, 0.9])
+        print(f"{len(found)} {name} times that claim {claimed:.0%}: median {median:.1%}, p90 {high:.1%}")
+
+
 def main() -> None:
     rows = load(sys.argv[1] if len(sys.argv) > 1 else "builtin")
+    report_times(rows)
     for gpu_name, found in rows[(rows.sweep == "saturation") & (rows.status == "ok")].groupby("gpu_name"):
         pairs = {
             f"{row.instruction} {row.shape}, {row.warps_per_block} warps, ilp {row.ilp}": (

@@ -93,6 +93,18 @@ class KernelBuilder:
         return analysis
 
 
+def without_compiler(point: Point, gpu: Gpu, row: Row) -> Analysis:
+    """Adds to `row` what the plan alone says, as if registers limited nothing."""
+    workload = WORKLOADS[point.workload]
+    plan = workload.plan(point, gpu)
+    block = Footprint(plan.warps, 1, plan.dynamic_smem_bytes)
+    occupancy.require_resident(gpu, block, plan.blocks_per_sm or 1, plan.warp_multiple)
+    resident = plan.blocks_per_sm or occupancy.max_blocks(gpu, block)[0]
+    row |= as_launched(gpu, plan.warps, plan.blocks, resident) | plan.columns
+    row |= workload.model(plan, gpu, None, row["warps_per_sm"])
+    return Analysis(point, workload.settings(point.axes), plan)
+
+
 def code_columns(kernel: Kernel, binary: Binary, found: Audit, flags: Iterable[Flag]) -> Row:
     return {
         "kernel_hash": kernel.hash,

@@ -27,9 +27,7 @@ class Roofline:
             return None
         # The datasheet's clock makes one roof for every row of a card, whatever its own clock was.
         input_type = row.get("input_type")
-        clock_mhz = (
-            (input_type == "f64" and gpu.f64_clock_mhz) or gpu.datasheet_clock_mhz or gpu.max_clock_mhz
-        )
+        clock_mhz = gpu.rated_clock_mhz(input_type)
         peak = row.get("peak_fma_per_clk_per_sm")
         has_unknown_peak = input_type and gpu.ceiling(input_type) and not gpu.peak(input_type, "f32")
         on_cuda_cores = gpu.rate_class and not (peak or row.get("tensor_opcode") or has_unknown_peak)
@@ -69,3 +67,13 @@ class Roofline:
         elif (self.tflops or not self.flops) and self.gb_per_s:
             row["bound"] = "latency"
         return row | {"fraction_of_roof": share if "bound" in row else None}
+
+
+def predicted(plan: Plan, gpu: Gpu, row: Record, time_us: float, error: float | None) -> Row:
+    """The columns of a predicted time. Of a whole kernel's roofline, these leave out what is measured."""
+    found: Row = {"model_time_us": time_us, "model_error": error}
+    found["model_tflops"] = plan.flops and plan.flops / time_us / 1e6
+    if roof := Roofline.of(plan, gpu, row):
+        found |= roof.columns(time_us)
+        del found["gb_per_s"], found["fraction_of_roof"]
+    return found

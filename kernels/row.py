@@ -112,7 +112,7 @@ class PointColumns(TypedDict, total=False):
     layout: Column[str, "A GEMM's `tn`, `nn`, `nt` or `tt`, as in BLAS.", Role(PROBLEM, usual="tn")]
     batch: Column[int, "A GEMM's independent products of that shape.", Role(PROBLEM, usual=1)]
     groups: Column[int, "The B matrices among which a GEMM's M rows are shared out.", Role(PROBLEM, usual=1)]
-    routing: Column[str, "How the rows are shared out: `even` or `skewed`.", Role(PROBLEM, usual="even")]
+    routing: Column[str, "Their shares: `even`, `random` or `skewed`.", Role(PROBLEM, usual="even")]
     scaling: Column[str, "The scale factors of A and B, or `none`.", Role(PROBLEM, usual="none")]
     split_k: Column[
         int, "Blocks that share one tile's K, as asked or as chosen.", "blocks", Role(TUNING, usual=1)

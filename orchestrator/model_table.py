@@ -1,43 +1,54 @@
 """The table of a run's summary that gives each model's time in GEMMs, a line for each M."""
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 from ..results.descriptions import param_words
 from ..results.model_time import SETUP, Total
 
-MAX_LINES = 40
-MAX_SETUPS = 8
+MAX_LINES = 60
+MAX_COLUMNS = 12
 HEADING = "Time in GEMMs for one pass of M tokens, in ms, from each layer's best time"
 
 _NAMED_BY_VALUE = ("instruction", "input_type", "routing", "cache", "mode", "fill")
 
 
 def model_table(totals: Sequence[Total]) -> tuple[list[dict[str, Any]], list[str]]:
-    """Its lines, with a column for each setup, and notes on what they leave out."""
-    varied = [name for name in SETUP[1:] if len({one.setup.get(name) for one in totals} - {None}) > 1]
-    # A setup has these only where they are not the layers' own, as after `--set`.
+    """Its lines, and notes on them. It has a column for each setup, or for each GPU of a prediction."""
+    # What follows from the input type tells no setups apart. N, K and groups are there only after `--set`.
+    kinds = {(name, one.setup["input_type"], one.setup.get(name)) for one in totals for name in SETUP[1:]}
+    counts = Counter(kind[:2] for kind in kinds if kind[2] is not None)
+    varied = {name for (name, _), count in counts.items() if count > 1}
     has_groups = any((one.setup.get("groups") or 1) > 1 for one in totals)
-    resized = ["n", "k", "groups"] if has_groups else ["n", "k"]
-    names = [name for name in SETUP if name in (*varied, "instruction", "input_type", "overlap", *resized)]
-    lines: dict[tuple[str, str, int], dict[str, float | None]] = {}
+    named = {*varied, "instruction", "input_type", "overlap", "n", "k", *["groups"] * has_groups}
+    errors = [one.error for one in totals if one.error]
+    by_gpu = errors and len({one.setup["gpu_name"] for one in totals}) > 1
+    lines: dict[tuple[str, str, int], dict[str, float | None]] = defaultdict(dict)
     for one in totals:
-        column = " ".join(word for name in names for word in _words(name, one.setup.get(name))) or "ms"
-        time_ms = one.time_us and round(one.time_us / 1e3, 3)
-        lines.setdefault((one.setup["gpu_name"], one.model, one.tokens), {})[column] = time_ms
+        setup = " ".join(
+            word for name in SETUP if name in named for word in _words(name, one.setup.get(name))
+        )
+        down, across = (setup, one.setup["gpu_name"]) if by_gpu else (one.setup["gpu_name"], setup or "ms")
+        lines[down, one.model, one.tokens][across] = one.time_us and round(one.time_us / 1e3, 3)
     columns = sorted({column for line in lines.values() for column, time_ms in line.items() if time_ms})
-    if not columns:
-        return [], []
-    shown, notes = list(lines.items())[:MAX_LINES], []
-    if len(lines) > MAX_LINES or len(columns) > MAX_SETUPS:
-        notes.append("Not every total is shown; the `best` view has each layer's time.")
-    columns = columns[:MAX_SETUPS]
-    if any(line.get(column, 0) is None for _, line in shown for column in columns):
-        notes.append("A total is blank where one of its layers has no measurement.")
+    shown = sorted((key for key in lines if columns), key=lambda key: key[0])[:MAX_LINES]
     table = [
-        {"GPU": gpu, "model": model, "M": tokens} | {column: line.get(column) for column in columns}
-        for (gpu, model, tokens), line in shown
+        dict(zip(("setup" if by_gpu else "GPU", "model", "M"), key, strict=True))
+        | {column: lines[key].get(column) for column in columns[:MAX_COLUMNS]}
+        for key in shown
     ]
+    notes = []
+    if table and (len(lines) > MAX_LINES or len(columns) > MAX_COLUMNS):
+        notes.append("Not every total is shown; the rows have each layer's time.")
+    if any(lines[key].get(column, 0) is None for key in shown for column in columns):
+        notes.append(
+            f"A total is blank where one of its layers has no {'prediction' if errors else 'measurement'}."
+        )
+    if errors:
+        notes.append(
+            f"These totals are predicted. Their `model_error` is {min(errors):.0%} to {max(errors):.0%}."
+        )
     return table, notes
 
 

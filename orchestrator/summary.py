@@ -2,29 +2,18 @@
 
 import shlex
 from dataclasses import dataclass, field
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ..kernels.workloads import DEFAULT, WORKLOADS
 from ..results import best as ranking
+from ..results import descriptions as words
 from ..results.db import fetch
-from ..results.descriptions import (
-    POINT_COLUMNS,
-    by_status,
-    conditions,
-    counted,
-    describe,
-    share_words,
-    subject,
-    tally,
-)
 from ..results.model_time import totals
 from ..results.queries import ask
 from ..results.sql import literal
 from ..results.store import StoredRun
 from ..results.store.schema import Record
 from ..sweeps import Sweep
-from ..sweeps.search import Problems
 from ..workers.device import TRIED_ARCHITECTURES
 from .errors import describe_card
 from .model_table import model_table
@@ -46,11 +35,16 @@ _KINDS = (
     ("instruction",),
 )
 _COLUMNS = (
-    *POINT_COLUMNS,
+    *words.POINT_COLUMNS,
     *("tflops", "fma_per_clk_per_sm", "bytes_per_clk_per_sm", "model_fma_per_clk_per_sm", "time_us"),
     *("gpu_name", "path", "fraction_of_peak", "peak_fma_per_clk_per_sm", "by_time", "unverified"),
-    *("fraction_of_roof", "bound"),
+    *("fraction_of_roof", "bound", "model_time_us", "model_tflops", "model_error", "sm_count", "waves"),
 )
+_KINDS_OF_PREDICTION = """
+SELECT workload, gpu_name, reason, kernel_hash IS NOT NULL AS has_kernel,
+    coalesce(model_fma_per_clk_per_sm, model_tflops) IS NOT NULL AS has_rate, count(*) AS rows
+FROM results WHERE status = 'predicted' GROUP BY ALL ORDER BY ALL"""
+_GEMM_NOTE = "A predicted cuBLAS time is what a framework gets; a measurement takes the best of 8 algorithms."
 
 
 @dataclass(frozen=True)
@@ -64,24 +58,23 @@ class Summary:
 def summarise(run: Run) -> Summary:
     """Sums a run up. DuckDB reduces the rows, so that a long run needs little memory."""
     predicted = any(card.gpu_uuid is None for card in run.cards)
-    explained = ["rejected", "failed"]
-    if not (run.counts.get("ok") or run.counts.get("predicted")):
-        explained += ["unsupported", "infeasible"]
-    explained = [status for status in explained if run.counts.get(status)]
+    has_results = run.counts.get("ok") or run.counts.get("predicted")
+    explained = ["rejected", "failed", *(() if has_results else ("unsupported", "infeasible"))]
     stored = StoredRun.read(run.path)
     problems = Sweep.from_data(stored.spec).problems if "search" in stored.spec else None
-    table = partial(_search_winners, problems) if problems else _winners
-    (winners, kind, left_out), reasons, (models, about_models), unmodelled = ask(
+    (winners, left_out, kind), reasons, (models, about_models), unmodelled = ask(
         [stored],
         lambda connection: (
-            table(connection),
-            _reason_lines(connection, explained) if explained else [],
+            (*winner_summary.winners(connection, problems), ()) if problems else _winners(connection),
+            _reason_lines(connection, explained),
             model_table(totals(connection, stored.spec)),
-            _unmodelled(connection) if predicted else [],
+            _caveats(connection) if predicted else [],
         ),
     )
 
-    best = [(_predicted if predicted else _measured)(row) for row in winners]
+    if predicted and models and kind:  # the fastest of many layers says nothing
+        winners, left_out = [], []
+    best = [_settings(row) | (_predicted if predicted else _measured)(row) for row in winners]
     all_unverified = bool(winners) and all(row["unverified"] for row in winners)
     for line, row in zip(best, winners, strict=True):
         line |= row.get("last_words", {})
@@ -100,11 +93,12 @@ def summarise(run: Run) -> Summary:
     if archs:
         untried = " or ".join(sorted(archs, key=lambda arch: (len(arch), arch)))
         notes.append(f"tcsweep has never been run on {untried}, so those rows have the flag `untried`.")
+    statuses = words.tally(words.by_status(run.counts))
     notes += [
         "",
-        f"{counted(sum(run.counts.values()), 'row')}: {tally(by_status(run.counts)) or 'none'}",
+        f"{words.counted(sum(run.counts.values()), 'row')}: {statuses or 'none'}",
         *reasons,
-        *_nothing_measured(run, predicted),
+        *([] if has_results else _nothing_measured(run, stored, predicted)),
         *(f"Retired: {describe_card(card)}" for card in run.retired),
         *([] if run.was_followed else [_time_spent(run, predicted)]),
         f"Rows are in {run.path}",
@@ -113,57 +107,60 @@ def summarise(run: Run) -> Summary:
     return Summary(heading, [{name: line[name] for name in filled} for line in best], notes, models)
 
 
-def _nothing_measured(run: Run, predicted: bool) -> list[str]:
-    """Advice for a run whose every point the cards lack, or cannot hold."""
-    statuses = {status for status, count in run.counts.items() if count}
-    if run.pending or not statuses or statuses - {"unsupported", "infeasible"}:
+def _nothing_measured(run: Run, stored: StoredRun, predicted: bool) -> list[str]:
+    """Advice for a run whose every point the GPUs lack, or have no room for."""
+    if run.pending or run.counts.get("rejected") or run.counts.get("failed"):
         return []
-    workload = StoredRun.read(run.path).spec.get("workload")
     verb = "predicted" if predicted else "measured"
-    return [f"Nothing was {verb}: no point of this sweep can run here.", *proposals(run.cards, workload)]
+    return [
+        f"Nothing was {verb}: no point of this sweep can run here.",
+        *proposals(run.cards, stored.spec.get("workload")),
+    ]
 
 
-def _unmodelled(connection: "Connection") -> list[str]:
-    """Notes on the predictions that have no rate, and so no line in the table."""
-    unrated = "FROM results WHERE status = 'predicted' AND model_fma_per_clk_per_sm IS NULL"
-    loops = f"{unrated} AND workload = {literal(DEFAULT.name)}"
-    found = connection.sql(f"SELECT gpu_name, count(*) {loops} GROUP BY ALL ORDER BY ALL").fetchall()
-    where = ", ".join(f"{counted(rows, 'row')} of the {name}" for name, rows in found)
-    cause = "emulated, or with constants that are not known"
-    notes = [f"The model has no rate for {where}: {cause}."] if found else []
-    kinds = connection.sql(f"SELECT DISTINCT workload, kernel_hash IS NOT NULL {unrated} ORDER BY 2 DESC")
-    for name, has_kernel in kinds.fetchall():
-        if name in WORKLOADS and WORKLOADS[name].rate == "tflops":
-            notes.append(WORKLOADS[name].unpredicted(has_kernel))
-    return notes
+def _caveats(connection: "Connection") -> list[str]:
+    """What the predictions rest on, and which have no rate, and so no line in the table."""
+    notes = []
+    for row in fetch(connection, _KINDS_OF_PREDICTION):
+        where, workload = (
+            f"{words.counted(row['rows'], 'row')} of the {row['gpu_name']}",
+            WORKLOADS.get(row["workload"]),
+        )
+        if row["reason"]:
+            notes.append(f"{where}: {row['reason']}.")
+        if row["has_rate"]:
+            notes.append(
+                "Predicted rates of loops are at the datasheet's clock."
+                if workload is DEFAULT
+                else _GEMM_NOTE
+            )
+        elif workload is DEFAULT:
+            notes.append(
+                f"The model has no rate for {where}: emulated, or with constants that are not known."
+            )
+        elif workload and workload.rate == "tflops":
+            notes.append(workload.unpredicted(row["has_kernel"]))
+    return list(dict.fromkeys(notes))
 
 
-def _winners(connection: "Connection") -> tuple[list[Record], tuple[str, ...], list[str]]:
-    """The table's rows, the kind that each stands for if not for one problem, and notes of what is left."""
+def _winners(connection: "Connection") -> tuple[list[Record], list[str], tuple[str, ...]]:
+    """The table's rows, notes of what is left, and the kind that each row stands for if not one problem."""
     columns = ", ".join(dict.fromkeys([*_COLUMNS, "problem"]))
     connection.execute(f"CREATE TABLE winners AS SELECT {columns}, {ranking.PLACE} AS place FROM _winners")
-    kind, lines = (), "FROM winners"
-    [(count,)] = connection.sql(f"SELECT count(*) {lines}").fetchall()
-    for coarser in _KINDS:
-        if count > MAX_LINES:
-            kind, keys = coarser, ", ".join(["gpu_name", "by_time", *coarser])
-            lines = f"FROM (SELECT unnest(arg_min(one, place)) FROM winners one GROUP BY {keys})"
-            [(count,)] = connection.sql(f"SELECT count(*) {lines}").fetchall()
+    kind, lines, count = (), "", 0
+    for kind in ((), *_KINDS):
+        keys = ", ".join(["gpu_name", "by_time", *(kind or ["problem"])])
+        lines = f"FROM (SELECT unnest(arg_min(one, place)) FROM winners one GROUP BY {keys})"
+        [(count,)] = connection.sql(f"SELECT count(*) {lines}").fetchall()
+        if count <= MAX_LINES:
+            break
     order = "gpu_name, instruction, len(shape), shape, input_type, accumulate_type, by_time, problem"
     shown = fetch(connection, f"SELECT {', '.join(_COLUMNS)} {lines} ORDER BY {order} LIMIT {MAX_LINES}")
-    notes = [f"... and {count - MAX_LINES} more"] if count > MAX_LINES else []
-    return shown, kind, notes
-
-
-def _search_winners(
-    problems: Problems, connection: "Connection"
-) -> tuple[list[Record], tuple[str, ...], list[str]]:
-    rows, notes = winner_summary.winners(connection, problems)
-    return rows, (), notes
+    return shown, [f"... and {count - MAX_LINES} more"] if count > MAX_LINES else [], kind
 
 
 def _measured(row: dict[str, Any]) -> dict[str, Any]:
-    return _settings(row) | {
+    return {
         "µs": _rounded(row["time_us"]) if row["by_time"] else None,
         "TFLOP/s": _rounded(row["tflops"]),
         "FMA/clk/SM": _rounded(row["fma_per_clk_per_sm"]),
@@ -176,9 +173,15 @@ def _measured(row: dict[str, Any]) -> dict[str, Any]:
 
 def _predicted(row: dict[str, Any]) -> dict[str, Any]:
     rate, peak = row["model_fma_per_clk_per_sm"], row["peak_fma_per_clk_per_sm"]
-    return _settings(row) | {
+    has_fixed_grid = row.get("grid_blocks") and row.get("waves") not in (None, 1)
+    return {
+        "predicted µs": _rounded(row.get("model_time_us")) if has_fixed_grid or not rate else None,
+        "predicted TFLOP/s": _rounded(row.get("model_tflops")),
         "predicted FMA/clk/SM": _rounded(rate),
-        "of peak": _percent(peak and rate / peak),
+        "of peak": _percent(peak and rate and rate / peak),
+        "error": row.get("model_error") and f"{row['model_error']:.0%}",
+        "bound": row.get("bound"),
+        "SMs": f"{min(row['grid_blocks'], row['sm_count'])} of {row['sm_count']}" if has_fixed_grid else None,
     }
 
 
@@ -186,8 +189,8 @@ def _settings(row: dict[str, Any]) -> dict[str, Any]:
     if "words" in row:
         return row["words"]
     path = f" ({row['path']})" if row["path"] not in (None, "native") else ""
-    words = {"label": row["label"], "instruction": subject(row) + path, "settings": conditions(row)}
-    return {"GPU": row["gpu_name"], **words}
+    what = {"instruction": words.subject(row) + path, "settings": words.conditions(row)}
+    return {"GPU": row["gpu_name"], "label": row["label"], **what}
 
 
 def _rounded(rate: float | None) -> float | None:
@@ -195,7 +198,7 @@ def _rounded(rate: float | None) -> float | None:
 
 
 def _percent(fraction: float | None) -> str | None:
-    return None if fraction is None else share_words(fraction)
+    return None if fraction is None else words.share_words(fraction)
 
 
 def _reason_lines(connection: "Connection", statuses: list[str]) -> list[str]:
@@ -203,7 +206,7 @@ def _reason_lines(connection: "Connection", statuses: list[str]) -> list[str]:
         connection,
         f"""
         SELECT status, reason, count(*) AS rows, count(*) OVER () AS reasons,
-               arg_min(struct_pack({", ".join(POINT_COLUMNS)}), point_id) AS example
+               arg_min(struct_pack({", ".join(words.POINT_COLUMNS)}), point_id) AS example
         FROM results WHERE status IN ({", ".join(map(literal, statuses))})
         GROUP BY status, reason ORDER BY rows DESC, status, reason LIMIT {MAX_REASONS}""",
     )
@@ -212,10 +215,10 @@ def _reason_lines(connection: "Connection", statuses: list[str]) -> list[str]:
         text = " ".join((reason["reason"] or "no reason was given").partition("\nTraceback")[0].split())
         text = f"{text[:REASON_CHARS]}..." if len(text) > REASON_CHARS else text
         lines.append(f"  {reason['rows']:,} {reason['status']}: {text}")
-        lines.append(f"    {'such as' if reason['rows'] > 1 else 'at'} {describe(reason['example'])}")
+        lines.append(f"    {'such as' if reason['rows'] > 1 else 'at'} {words.describe(reason['example'])}")
     others = reasons[0]["reasons"] - len(reasons) if reasons else 0
     if others:
-        lines.append(f"  ... and {counted(others, 'other reason')}, in the `reason` column")
+        lines.append(f"  ... and {words.counted(others, 'other reason')}, in the `reason` column")
     return lines
 
 

@@ -1,8 +1,9 @@
 """A model's time in GEMMs: each layer's best time, as often as the model has it, for each count of tokens."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from math import inf
 from typing import Any
 
 from .db import Connection, fetch
@@ -10,9 +11,15 @@ from .store.schema import AXIS_COLUMNS, SETUP_COLUMNS, Record
 
 # What the layers of one total agree on, apart from what a layer's case fixes for itself.
 SETUP = ("gpu_name", "instruction", *SETUP_COLUMNS, "n", "k")
-_ABOUT = ("label", "layer_of", "layers", "rows_per_token", "m")
+_ABOUT = ("label", "layer_of", "layers", "rows_per_token", "expert_parallel", "m")
+# Every point that was asked for, and then those that have a time.
+_ROWS = """
+SELECT DISTINCT {0}, 'inf'::DOUBLE AS time_us, 0 AS error FROM results
+UNION ALL SELECT {0}, time_us, 0 FROM _winners WHERE by_time AND status = 'ok'
+UNION ALL SELECT {0}, model_time_us, model_error FROM results WHERE model_time_us IS NOT NULL"""
 
 Setup = frozenset[tuple[str, Any]]
+Sum = tuple[float, float]  # a time and its error, both in µs
 
 
 @dataclass(frozen=True)
@@ -20,7 +27,7 @@ class Total:
     model: str  # with the layers that the run left out
     tokens: int
     setup: Mapping[str, Any]
-    time_us: float | None  # None where a layer has no measurement
+    time_us: float | None  # measured or predicted. None where a layer has neither
     error: float | None = None  # of a prediction
 
 
@@ -31,67 +38,64 @@ def has_layers(spec: Mapping[str, Any]) -> bool:
 
 def totals(connection: Connection, spec: Mapping[str, Any]) -> list[Total]:
     """The totals of one run, whose spec this is. The cases that have `layers` are a model's."""
-    # A layer stands once for each `m` that it is listed with. Equal ones with the same `m` are several.
-    listed: dict[tuple[str, Setup], Counter[int | None]] = defaultdict(Counter)
-    for case in spec.get("cases") or ():
-        if "layers" in case and "kernel" not in spec:
-            layer = frozenset(item for item in case.items() if item[0] != "m")
-            listed[case.get("layer_of") or spec["name"], layer][case.get("m")] += 1
-    models: dict[str, list[Record]] = defaultdict(list)
-    for (model, layer), counts in listed.items():
-        models[model] += [dict(layer)] * max(counts.values())
-    if not models:
+    if not has_layers(spec):
         return []
-    searched = spec.get("search", {}).get("over", ())
-    columns = [name for name in SETUP if name not in searched]
-    asked = fetch(connection, f"SELECT DISTINCT {', '.join(columns)}, m, label FROM results")
-    winners = fetch(connection, f"SELECT {', '.join(columns)}, m, label, time_us FROM _winners WHERE by_time")
+    # A layer stands once for each `m` that it is listed with. Equal ones with the same `m` are several.
+    models: dict[str, Counter[Setup]] = defaultdict(Counter)
+    for listed, count in Counter(
+        frozenset(case.items()) for case in spec["cases"] if "layers" in case
+    ).items():
+        layer = frozenset(item for item in listed if item[0] != "m")
+        models[dict(layer).get("layer_of") or spec["name"]] |= Counter({layer: count})
+    columns = [name for name in SETUP if name not in spec.get("search", {}).get("over", ())]
+    rows = fetch(connection, _ROWS.format(", ".join([*columns, "m", "label"])))
     found = []
-    for model, layers in models.items():
-        run = [layer for layer in layers if any(_rows_of(layer, asked, columns))]
-        lacking = [layer.get("label", "a layer") for layer in layers if layer not in run]
-        if lacking:
+    for model, counts in models.items():
+        layers = [(dict(one), _times(dict(one), rows, columns)) for one in counts.elements()]
+        if lacking := [layer.get("label", "a layer") for layer, own in layers if not own]:
             model += f" without {', '.join(lacking)}"
-        times = _added(run, winners, columns)
-        for setup in _added(run, asked, columns) if run else ():
-            settings = dict(setup)
-            found.append(Total(model, settings.pop("tokens"), settings, times.get(setup)))
+        # Where layers have types of their own, the total is named for that of most of the weights.
+        most = max((layer for layer, _ in layers), key=lambda one: one["layers"] * one.get("groups", 1))
+        sums = _added([own for _, own in layers if own])
+        for setup, (time_us, error_us) in sorted(sums.items(), key=lambda one: sorted(map(str, one[0]))):
+            settings = {"input_type": most.get("input_type"), **dict(setup)}
+            known = (time_us, error_us / time_us or None) if time_us < inf else (None, None)
+            found.append(Total(model, settings.pop("tokens"), settings, *known))
     order = list(dict.fromkeys(total.model for total in found))
     return sorted(found, key=lambda one: (one.setup["gpu_name"], order.index(one.model), one.tokens))
 
 
-def _added(layers: Sequence[Record], rows: Sequence[Record], columns: Sequence[str]) -> dict[Setup, float]:
-    """The natural join of the layers' rows: a setup stays only if every layer has a row that fits it."""
-    sums: dict[Setup, float] = {frozenset(): 0.0}
-    known: set[str] = set()
-    for layer in layers:
-        by_shared: dict[Setup, list[tuple[Setup, float]]] = defaultdict(list)
-        names: set[str] = set()
-        for setup, time_us in _rows_of(layer, rows, columns):
-            names = {name for name, _ in setup}
-            by_shared[_only(setup, known)].append((setup, layer["layers"] * time_us))
-        joined: dict[Setup, float] = {}
-        for earlier, so_far in sums.items():
-            for setup, time_us in by_shared[_only(earlier, names)]:
-                joined[earlier | setup] = min(so_far + time_us, joined.get(earlier | setup, float("inf")))
-        sums, known = joined, known | names
+def _added(layers: Sequence[Mapping[Setup, Sum]]) -> Mapping[Setup, Sum]:
+    """The natural join of the layers' times: a setup stays only if every layer has one that fits it."""
+    sums = layers[0] if layers else {}
+    for times in layers[1:]:
+        shared = dict(next(iter(sums), ())).keys() & dict(next(iter(times))).keys()
+        fitting: dict[Setup, list[Setup]] = defaultdict(list)
+        for setup in times:
+            fitting[frozenset(pair for pair in setup if pair[0] in shared)].append(setup)
+        sums = {
+            earlier | setup: (time_us + times[setup][0], error_us + times[setup][1])
+            for earlier, (time_us, error_us) in sums.items()
+            for setup in fitting[frozenset(pair for pair in earlier if pair[0] in shared)]
+        }
     return sums
 
 
-def _only(setup: Setup, names: set[str]) -> Setup:
-    return frozenset(pair for pair in setup if pair[0] in names)
-
-
-def _rows_of(layer: Record, rows: Sequence[Record], columns: Sequence[str]) -> Iterator[tuple[Setup, float]]:
+def _times(layer: Record, rows: Sequence[Record], columns: Sequence[str]) -> dict[Setup, Sum]:
+    """A layer's best time in each setup, as often as the model has it."""
     fixed = {name: value for name, value in layer.items() if name in columns}
     left = set(columns) - set(fixed)
     if "input_type" in fixed:  # which decides these
         left -= {"accumulate_type", "output_type"}
     if fixed.keys() & {"input_type", "scaling"} or layer.keys() - {*AXIS_COLUMNS, *_ABOUT}:
         left -= {"params"}
+    visits, gpus, times = layer.get("rows_per_token", 1), layer.get("expert_parallel", 1), {}
     for row in rows:
-        tokens, rest = divmod(row["m"], layer.get("rows_per_token", 1))
         is_labelled = "label" not in layer or f", {layer['label']}, " in f", {row['label']}, "
-        if is_labelled and not rest and all(row[name] == value for name, value in fixed.items()):
-            setup = frozenset([("tokens", tokens), *((name, row[name]) for name in left)])
-            yield setup, row.get("time_us", 0.0)
+        if is_labelled and all(row[name] == value for name, value in fixed.items()):
+            time_us = layer["layers"] * row["time_us"]
+            # The counts of tokens that give so many rows. The other layers say which were asked for.
+            for tokens in range((row["m"] - 1) * gpus // visits + 1, row["m"] * gpus // visits + 1):
+                setup = frozenset([("tokens", tokens), *((name, row[name]) for name in left)])
+                times[setup] = min((time_us, time_us * (row["error"] or 0)), times.get(setup, (inf, 0)))
+    return times

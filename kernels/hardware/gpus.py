@@ -59,16 +59,13 @@ class Gpu:
         return f"{self.arch}a" if self.sm >= 90 else self.arch
 
     def rated_clock_mhz(self, input_type: str | None = None) -> float | None:
-        """The clock of roofs and predictions: the datasheet's, the highest, or the one that its rates imply."""
-        stated = (
-            (input_type == "f64" and self.f64_clock_mhz) or self.datasheet_clock_mhz or self.max_clock_mhz
-        )
-        rates = self.datasheet_tflops.items()
-        implied = (
-            1e6 * tflops / (2 * self.sm_count * CLASSES[self.rate_class]["peaks"][name])
-            for name, tflops in rates
-        )
-        return stated or next(implied, None)
+        """The clock of roofs and predictions: the datasheet's, the highest, or what its rates imply."""
+        if input_type == "f64" and self.f64_clock_mhz:
+            return self.f64_clock_mhz
+        peaks = CLASSES[self.rate_class]["peaks"] if self.rate_class else {}
+        rates = self.datasheet_tflops
+        implied = (1e6 * rates[one] / (2 * self.sm_count * peaks[one]) for one in peaks if one in rates)
+        return self.datasheet_clock_mhz or self.max_clock_mhz or next(implied, None)
 
     def highest_clock_mhz(self, rated_mhz: float) -> float:
         """The clock that bounds a rate in time. The table may lack a variant, and the driver a mode."""

@@ -129,7 +129,7 @@ class Workload(ABC):
         """Why no GPU has this combination, or None if some GPU does."""
         return None
 
-    def layers(self, config: Any, tensor_parallel: int) -> list[dict[str, Value]]:
+    def layers(self, config: Any, tensor_parallel: int, **options: Any) -> list[dict[str, Value]]:
         """The cases that a model's config.json stands for. Raises `BadInput`."""
         other = next(other.name for other in Workload.__subclasses__() if "layers" in vars(other))
         raise BadInput(f"a model's layers are no cases of {self.name}; use `workload: {other}`")
@@ -163,8 +163,12 @@ class Workload(ABC):
         """Of the plan's `bytes`, those that it writes, which may stay in the L2. None if that is unknown."""
         return None
 
-    def model(self, plan: Plan, gpu: Gpu, audit: Audit, warps_per_sm: int) -> Row:
+    def model(self, plan: Plan, gpu: Gpu, audit: Audit | None, warps_per_sm: int) -> Row:
         """The model's columns for a planned point, where the workload has a model."""
+        return {}
+
+    def predict(self, analysis: Analysis, gpu: Gpu, row: Row) -> Row:
+        """The columns that only a prediction gets, given the rest of its row: its time, rate and error."""
         return {}
 
     def unpredicted(self, has_kernel: bool) -> str:

@@ -1,7 +1,8 @@
 name: llm
-description: The linear layers of Llama 3.1 8B and of Qwen3-30B-A3B, from one token to 4096, against cuBLAS.
+description: The linear layers of Llama 3.1 8B and of Qwen3-30B-A3B, from one token to 4096, by cuBLAS.
 workload: gemm
 # For a model of your own, write `cases: {model: config.json, tensor_parallel: 1}`.
+# On Hopper, `--set instruction=cublas,wgmma` adds our own kernel.
 cases:
   - label: llama-8b
     model:
@@ -27,4 +28,4 @@ cases:
 axes:
   m: {from: 1, to: 4096, times: 4}    # tokens
   input_type: [bf16, e4m3]
-  instruction: [cublas, wgmma]
+  instruction: cublas

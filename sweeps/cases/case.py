@@ -10,6 +10,7 @@ from math import prod
 from typing import Any
 
 from ...kernels.axes import Axis, Integer, Shape, ShapeAxis, Value
+from ...kernels.hardware import ceil_div
 from ...kernels.workloads import Workload
 from ..parsing.errors import SpecError
 from ..parsing.values import MAX_POINTS, TOO_MANY, Axes
@@ -32,6 +33,7 @@ _LAYER_KEYS = (
     Text("layer_of", "The model whose time this product counts towards."),
     Integer("layers", "How often a model runs this product in one pass.", maximum=10**6),
     Integer("rows_per_token", "A factor on `m`: the experts that a token visits.", maximum=2**16),
+    Integer("expert_parallel", "The GPUs among which those rows are divided.", maximum=4096),
 )
 
 
@@ -61,6 +63,7 @@ class Case:
     layer_of: str | None = None
     layers: int | None = None
     rows_per_token: int | None = None
+    expert_parallel: int | None = None
 
     def to_data(self) -> dict[str, Any]:
         data = {LABEL.name: self.label, **self.axes}
@@ -69,12 +72,14 @@ class Case:
 
     @property
     def changes_shape(self) -> bool:
-        return bool(self.rows_per_token) or not self.axes.keys().isdisjoint(DIMENSIONS)
+        return bool(self.rows_per_token or self.expert_parallel) or not self.axes.keys().isdisjoint(
+            DIMENSIONS
+        )
 
     def as_written(self, shape: str) -> Shape:
         """One of its shapes as the spec wrote it, where M counts tokens."""
         m, n, k = Shape.parse(shape)
-        return Shape(m // (self.rows_per_token or 1), n, k)
+        return Shape(m * (self.expert_parallel or 1) // (self.rows_per_token or 1), n, k)
 
     def shapes(self, axes: Axes) -> Sequence[Value]:
         """Its shapes. A dimension comes from the case, or else from its axis, or else from `shape`."""
@@ -88,7 +93,7 @@ class Case:
         shapes: dict[Value, None] = {}
         for base in bases:
             ms, ns, ks = (given.get(name) or base[at : at + 1] for at, name in enumerate(DIMENSIONS))
-            ms = [int(m) * (self.rows_per_token or 1) for m in ms]
+            ms = [ceil_div(int(m) * (self.rows_per_token or 1), self.expert_parallel or 1) for m in ms]
             if max(ms) > _MAX_DIMENSION:
                 cause = f"{self.label or 'a case'} would have {max(ms):,} rows"
                 raise SpecError(f"{cause}; use a smaller m", "axes")

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
@@ -10,6 +12,7 @@ from typing import Annotated, Any
 from pydantic import Field, ValidationError
 
 from ...kernels.errors import BadInput
+from ...kernels.hardware import FP8
 from ...kernels.workloads import Workload
 from ..parsing.errors import Keys, SpecError
 from ..parsing.fields import Section, as_list, read_as, whole
@@ -24,6 +27,7 @@ MAX_CASES = 10_000
 class ModelCases(Section):
     model: Any = Field(description="A Hugging Face config.json, its folder, or its keys.")
     tensor_parallel: Annotated[int, whole(1, 4096)] = Field(1, description="The GPUs that share each layer.")
+    expert_parallel: Annotated[int, whole(1, 4096)] = Field(1, description="The GPUs that share the experts.")
     label: Annotated[str, read_as(LABEL)] | None = Field(None, description="Before each layer's label.")
 
 
@@ -34,6 +38,7 @@ class RawCase:
     pairs: Mapping[str, Any]
     origin: str | None = None  # its place outside the spec
     keys: Keys = ()  # of its entry in the spec
+    is_layer: bool = False  # of a model's config
 
     def locate(self, error: SpecError) -> SpecError:
         """An error in its pairs, as one in the spec."""
@@ -45,19 +50,26 @@ class RawCase:
 def read_cases(
     raw: object, workload: Workload, folder: Path, own: Collection[str] = (), axes: Collection[str] = ()
 ) -> list[RawCase]:
-    """Reads a spec's `cases`. `own` are the names that a custom kernel may have as axes."""
+    """Reads a spec's `cases`. `own` are a custom kernel's possible axes, and `axes` the spec's."""
     entries = as_list(raw)
     cases: list[RawCase] = []
     for index, entry in enumerate(entries):
         keys = ("cases", index) if isinstance(raw, list | tuple) else ("cases",)
         try:
-            found = _read_entry(entry, workload, folder, own, is_alone=len(entries) == 1)
+            if isinstance(entry, str | PurePath):
+                found = _read_csv(resolve_path(folder, str(entry)), workload, own)
+            elif not isinstance(entry, Mapping) or not all(isinstance(key, str) for key in entry):
+                raise BadInput("expected `key: value` pairs, a CSV file, or {model: config.json}")
+            elif entry.keys() & {"model", "tensor_parallel"} - set(own):
+                found = _read_model(entry, workload, folder, axes, is_alone=len(entries) == 1)
+            else:
+                found = [RawCase(entry)]
         except SpecError as error:
             raise SpecError(error.cause, *keys, *error.keys) from None
         except BadInput as error:
             raise SpecError(str(error), *keys) from None
         # Two models of one name would be added up as one.
-        model = found[0].origin and found[0].pairs.get("layer_of")
+        model = found[0].is_layer and found[0].pairs.get("layer_of")
         if model and any(case.pairs.get("layer_of") == model for case in cases):
             raise SpecError(f"two models are named {model}; give each a `label`", *keys)
         cases += [replace(case, keys=keys) for case in found]
@@ -67,25 +79,17 @@ def read_cases(
 
 
 def as_served(cases: list[RawCase], axes: Mapping[str, Any]) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-    """The axes and rules that a spec's models imply. There are none so far."""
-    return {}, []
-
-
-def _read_entry(
-    raw: object, workload: Workload, folder: Path, own: Collection[str], is_alone: bool
-) -> list[RawCase]:
-    if isinstance(raw, str | PurePath):
-        return _read_csv(resolve_path(folder, str(raw)), workload, own)
-    if not isinstance(raw, Mapping) or not all(isinstance(key, str) for key in raw):
-        raise BadInput("expected `key: value` pairs, a CSV file, or {model: config.json}")
-    if raw.keys() & {"model", "tensor_parallel"} - set(own):
-        return _read_model(raw, workload, folder, is_alone)
-    return [RawCase(raw)]
+    """An axis and a rule by which a model's fp8 layers add up in f32 where they can, as in servers."""
+    types = str([axes.get("input_type"), *(case.pairs.get("input_type") for case in cases)]).lower()
+    if "fast_accumulate" in axes or not (
+        any(case.is_layer for case in cases) and re.search("e4m3|e5m2|all", types)
+    ):
+        return {}, []
+    can = {"input_type": list(FP8), "accumulate_type": "f32", "instruction": ["cublas", "wgmma"]}
+    return {"fast_accumulate": [True, False]}, [{"fast_accumulate": True, **can}]
 
 
 def _read_csv(path: Path, workload: Workload, own: Collection[str]) -> list[RawCase]:
-    if path.suffix.lower() == ".json":
-        raise BadInput(f"this is no CSV file; for a model's config, write {{model: {path.name}}}")
     if path.suffix.lower() in (".xls", ".xlsx", ".ods", ".numbers"):
         raise BadInput(f"{path} is a spreadsheet; save it as CSV")
     axes = {name: Constant(name, "") for name in own} | {axis.name: axis for axis in case_axes(workload)}
@@ -93,7 +97,9 @@ def _read_csv(path: Path, workload: Workload, own: Collection[str]) -> list[RawC
     return [RawCase(pairs, f"{path}:{line}") for line, pairs in rows.items()]
 
 
-def _read_model(raw: Mapping[str, Any], workload: Workload, folder: Path, is_alone: bool) -> list[RawCase]:
+def _read_model(
+    raw: Mapping[str, Any], workload: Workload, folder: Path, axes: Collection[str], is_alone: bool
+) -> list[RawCase]:
     try:
         asked = ModelCases.model_validate(raw)
     except ValidationError as error:
@@ -105,21 +111,36 @@ def _read_model(raw: Mapping[str, Any], workload: Workload, folder: Path, is_alo
         path = path / "config.json" if os.path.isdir(path) else path  # noqa: PTH112 (False for a bad name)
         config, source = _read_config(path), str(path)
         name = path.absolute().parent.name if path.stem == "config" else path.stem
+        beside = path.with_name(path.name.replace("config.json", "hf_quant_config.json"))  # ModelOpt's
+        if (
+            beside != path
+            and beside.exists()
+            and isinstance(scheme := _read_config(beside), dict)
+            and isinstance(config, dict)
+        ):
+            config.setdefault("quantization_config", scheme.get("quantization"))
     else:
         raise SpecError("expected the path of a config.json", "model")
+    has_own_types = "input_type" not in axes
     try:
-        layers = workload.layers(config, asked.tensor_parallel)
+        layers = workload.layers(
+            config, asked.tensor_parallel, expert_parallel=asked.expert_parallel, with_types=has_own_types
+        )
     except BadInput as error:
         raise SpecError(f"{source}: {error}") from None
-    name = asked.label or (f"{name} tp{asked.tensor_parallel}" if asked.tensor_parallel > 1 else name)
+    if not has_own_types and "'quantization_config': {" in str(config):
+        warnings.warn(f"{source}: input_type under axes replaces its quantization_config", stacklevel=2)
+    degrees = {"tp": asked.tensor_parallel, "ep": asked.expert_parallel}
+    name = asked.label or " ".join([name, *(f"{key}{size}" for key, size in degrees.items() if size > 1)])
     prefix = "" if is_alone and not asked.label else f"{name} "
-    return [
-        RawCase(
-            one | {"label": f"{prefix}{one['label']}", "layer_of": name},
-            f"the layer {one['label']} of {source}",
-        )
-        for one in layers
-    ]
+    cases = []
+    for layer in layers:
+        # An axis replaces what the model chose, in the layers to which it applies.
+        applies = {"scaling": layer.get("input_type") in FP8, "routing": "groups" in layer}
+        pairs = {key: layer[key] for key in layer if not (key in axes and applies.get(key))}
+        pairs |= {"label": f"{prefix}{layer['label']}", "layer_of": name}
+        cases.append(RawCase(pairs, f"the layer {layer['label']} of {source}", is_layer=True))
+    return cases
 
 
 def _read_config(path: Path) -> object:

@@ -10,9 +10,11 @@ from ...hardware import FP8, TYPE_ALIASES, Gpu, natural_accumulator
 from ...instructions import FAMILY_ALIASES
 from ...plan import Analysis, Plan
 from ...point import Point, Timing
+from ...roofline import predicted
+from ...row import Row
 from ...user_kernel import UserKernel
 from ..base import ACCUMULATE_TYPE, FILL, INPUT_TYPE, MODE, Workload
-from . import advice, hopper, llm, mma, wmma
+from . import advice, hopper, llm, mma, time_model, wmma
 from .layout import Layout
 from .tiling import GemmPlan, peak_column
 
@@ -27,6 +29,7 @@ _TUNING = {
 }
 _FIRST_SM = {"f16": 70, "s8": 72, "bf16": 80, "tf32": 80, "e4m3": 89, "e5m2": 89}
 _PLANNERS = {"wmma": wmma.plan, "mma": mma.plan, "wgmma": hopper.plan}
+_PLANNER_ERROR = 0.3  # of wgmma's cost model, by benchmarks/model_error.py
 
 
 class Gemm(Workload):
@@ -37,8 +40,8 @@ class Gemm(Workload):
         Integer("groups", "Experts: the M rows are shared out over this many Bs.", maximum=65535, default=1),
         Choice(
             "routing",
-            "How the rows are shared out. Skewed is seeded, and leaves an eighth of the groups empty.",
-            choices=("even", "skewed"),
+            "How the rows are shared out. Random is a balanced router; skewed empties an eighth of the Bs.",
+            choices=("even", "random", "skewed"),
             default="even",
         ),
         replace(INPUT_TYPE, choices=tuple(_OUTPUTS)),
@@ -180,11 +183,22 @@ class Gemm(Workload):
     def guess_us(self, point: Point, gpu: Gpu) -> float | None:
         return self.plan(point, gpu).expected_us
 
-    def layers(self, config: Any, tensor_parallel: int) -> list[dict[str, Value]]:
-        return llm.layers(config, tensor_parallel)
+    def layers(self, config: Any, tensor_parallel: int, **options: Any) -> list[dict[str, Value]]:
+        return llm.layers(config, tensor_parallel, **options)
+
+    def predict(self, analysis: Analysis, gpu: Gpu, row: Row) -> Row:
+        assert isinstance(analysis.plan, GemmPlan)
+        if analysis.plan.kernel:
+            time_us = analysis.plan.expected_us
+            return (
+                predicted(analysis.plan, gpu, {**analysis.settings, **row}, time_us, _PLANNER_ERROR)
+                if time_us
+                else {}
+            )
+        return time_model.model_of(str(gpu.key)).columns(analysis.settings)
 
     def unpredicted(self, has_kernel: bool) -> str:
-        of_cublas = "Only a card can tell whether cuBLAS takes a problem, and how long it needs."
+        of_cublas = "Only a GPU can tell whether cuBLAS takes a type whose peak is not known."
         return super().unpredicted(has_kernel) if has_kernel else of_cublas
 
     def smoke_tests(self, gpu: Gpu) -> dict[str, Point]:

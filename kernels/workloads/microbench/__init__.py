@@ -5,11 +5,12 @@ from typing import Any
 
 from ... import instructions
 from ...axes import Choice, Integer, Settings, ShapeAxis, Switch, Value
-from ...hardware import SCALE_TYPES, Gpu, natural_accumulator
+from ...hardware import SCALE_TYPES, Gpu, ceil_div, natural_accumulator
 from ...instructions import FAMILIES, FAMILY_ALIASES, INSTRUCTIONS, SOURCES
 from ...instructions.base import Instruction
 from ...plan import Analysis, Plan
 from ...point import Point
+from ...roofline import predicted
 from ...row import Row
 from ...toolchain import Audit
 from ..base import ACCUMULATE_TYPE, BLOCKS, FILL, INPUT_TYPE, MODE, SMEM_PADDING, WARPS, Workload
@@ -143,11 +144,24 @@ class Microbench(Workload):
             )
         return points
 
-    def model(self, plan: Plan, gpu: Gpu, audit: Audit, warps_per_sm: int) -> Row:
+    def model(self, plan: Plan, gpu: Gpu, audit: Audit | None, warps_per_sm: int) -> Row:
         assert isinstance(plan, chains.ChainsPlan)
         if found := prediction.estimate(plan.chains, gpu, audit, warps_per_sm):
             return {"model_fma_per_clk_per_sm": found.fma_per_clk_per_sm, "bound": found.bound}
         return {}
+
+    def predict(self, analysis: Analysis, gpu: Gpu, row: Row) -> Row:
+        """The time of the busiest SM, at the datasheet's clock."""
+        plan, settings, rate = analysis.plan, analysis.settings, row.get("model_fma_per_clk_per_sm")
+        clock_mhz = gpu.rated_clock_mhz(settings["input_type"])
+        if not (rate and clock_mhz and plan.flops):
+            return {}
+        cycles = ceil_div(plan.blocks, gpu.sm_count) * plan.flops / plan.blocks / 2 / rate
+        is_rough = (
+            "grid_blocks" in settings or settings["operands"] == "global" or settings["mode"] != "burst"
+        )
+        error = prediction.ROUGH_ERROR if is_rough else prediction.ERROR
+        return predicted(plan, gpu, row, cycles / clock_mhz, error)
 
     def explain_model(self, analysis: Analysis, gpu: Gpu, warps_per_sm: int) -> Iterator[str]:
         assert isinstance(analysis.plan, chains.ChainsPlan) and analysis.audit

@@ -8,9 +8,15 @@ from typing import NamedTuple
 
 from ...axes import Shape
 from ...hardware import PARTITIONS, Gpu, constant
+from ...instructions import natives
+from ...instructions.base import Instruction
 from ...toolchain import Audit
 from ..base import conflict_ways
 from .chains import Chains
+
+# The error of a predicted time, by benchmarks/model_error.py. The model leaves out a fixed grid's prologues,
+# the latency of global memory, and the clock's fall under sustained load, so those are rough.
+ERROR, ROUGH_ERROR = 0.15, 0.4
 
 
 class Estimate(NamedTuple):
@@ -19,10 +25,21 @@ class Estimate(NamedTuple):
     fma_per_clk_per_sm: float
 
 
-def estimate(chains: Chains, gpu: Gpu, audit: Audit, warps_per_sm: int) -> Estimate | None:
+def estimate(chains: Chains, gpu: Gpu, audit: Audit | None, warps_per_sm: int) -> Estimate | None:
     """The model's rate, or None if a constant is unknown, or if CUDA cores pace an emulated instruction."""
-    issued = audit.tensors[0].shape if audit.path == "native" else None
+    if audit:
+        issued = audit.tensors[0].shape if audit.path == "native" else None
+    else:
+        issued = _usual_opcode(chains.op, gpu.sm)
     return issued and estimate_native(chains, gpu, issued, warps_per_sm)
+
+
+def _usual_opcode(op: Instruction, sm: int) -> Shape | None:
+    """What a compiler would issue: the instruction itself, or for wmma the largest mma within its K."""
+    if op.is_lowered_on(sm):
+        return None
+    mmas = (one.shape for one in natives(sm, op.input_type, op.accumulate_type) if one.family == "mma")
+    return max((shape for shape in mmas if shape.k <= op.shape.k), default=None) if op.is_opaque else op.shape
 
 
 def estimate_native(chains: Chains, gpu: Gpu, issued: Shape, warps: int) -> Estimate | None:
@@ -37,7 +54,7 @@ def estimate_native(chains: Chains, gpu: Gpu, issued: Shape, warps: int) -> Esti
     if chains.tensor_memory_columns and not _add_tcgen05(limits, chains, gpu, warps // op.warps):
         return None
     if chains.operands == "global":
-        clock_mhz = gpu.datasheet_clock_mhz or gpu.max_clock_mhz
+        clock_mhz = gpu.rated_clock_mhz()
         if not (gpu.bandwidth_gb_per_s and clock_mhz):
             return None
         limits["global_memory"] = loaded / (gpu.bandwidth_gb_per_s * 1e3 / clock_mhz / gpu.sm_count)

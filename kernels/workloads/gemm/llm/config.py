@@ -1,10 +1,10 @@
-"""A Hugging Face config.json: its family, its sizes, and one GPU's share of them."""
+"""A Hugging Face config.json: the keys of its language model, with the defaults of its family."""
 
 import re
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -13,6 +13,16 @@ from ....errors import BadInput
 MAX_SIZE = 2**24
 MAX_LAYERS = 1_000
 _EXPERT_COUNTS = ("num_local_experts", "num_experts", "n_routed_experts")  # synonyms, to transformers
+_EXPERTS_PER_TOKEN = "num_experts_per_tok num_experts_per_token top_k_experts moe_topk moe_top_k moe_k"
+
+
+class Weight(NamedTuple):
+    name: str  # as transformers has it
+    n: int
+    k: int
+    experts: int = 0
+    kv_heads: int = 0  # if it makes keys or values
+    label: str = ""  # where its name does not tell
 
 
 @cache
@@ -21,76 +31,73 @@ def families() -> dict[str, dict[str, Any]]:
 
 
 class ModelConfig:
-    def __init__(self, data: object, tensor_parallel: int) -> None:
+    def __init__(self, data: object) -> None:
         if not isinstance(data, Mapping):
             raise BadInput("this is no model's config, which has keys such as model_type and hidden_size")
         inner = data.get("text_config")
-        given = inner if isinstance(inner, Mapping) else data
-        kind = given.get("model_type") or data.get("model_type")
-        if not kind:
-            raise BadInput(
-                "it has no model_type, so its layers are unknown; use the config.json of transformers"
-            )
-        family = families().get(str(kind).removesuffix("_text"))
-        if not family:
-            raise BadInput(
-                f"the layers of model_type {str(kind)[:80]!r} are unknown; list them as cases. "
-                f"These are known: {', '.join(families())}"
-            )
-        self.kind, self.family, self.tensor_parallel = kind, family, tensor_parallel
-        sizes = family["sizes"] if given is inner else {}
-        self._values = {**sizes, **family.get("optional", {}), **given}
-        if experts := [given[key] for key in _EXPERT_COUNTS if given.get(key) is not None]:
-            self._values |= dict.fromkeys(_EXPERT_COUNTS, experts[0])
-        self.hidden, self.layers = self["hidden_size"], self["num_hidden_layers"]
-        if self.layers > MAX_LAYERS:
-            raise BadInput(f"num_hidden_layers is {self.layers:,}, and may be {MAX_LAYERS:,}")
+        self.given = inner if isinstance(inner, Mapping) else data
+        self.outer, self.kind = data, str(self.given.get("model_type") or data.get("model_type") or "")[:80]
+        if not self.kind:
+            raise BadInput("it has no model_type, so it is no config.json of transformers")
+        entry = families().get(self.kind.removesuffix("_text"), {})
+        self.family = entry.get("sizes", {}) | entry.get("optional", {})  # the keys that shape its layers
+        self.values = {**(self.family if self.given is inner else entry.get("optional", {})), **self.given}
+        if experts := [self.given[key] for key in _EXPERT_COUNTS if self.given.get(key) is not None]:
+            self.values["num_experts"] = experts[0]
+        if "per_layer_config" in self.given:
+            self._read_per_layer(self.given["per_layer_config"])
+        if self.get("num_hidden_layers") > MAX_LAYERS:
+            raise BadInput(f"num_hidden_layers is {self['num_hidden_layers']:,}, and may be {MAX_LAYERS:,}")
+
+    def _read_per_layer(self, by_layer: Any) -> None:
+        """Reads Gemma 4's global heads as transformers now saves them, and leaves anything else to it."""
+        first, *others = [*by_layer.values()] if isinstance(by_layer, Mapping) and by_layer else [{}]
+        is_of_heads = isinstance(first, Mapping) and first.keys() <= {"head_dim", "num_key_value_heads"}
+        if is_of_heads and "global_head_dim" in self.family and all(one == first for one in others):
+            self.values["global_head_dim"] = first.get("head_dim") or self.get("head_dim")
+            self.values["num_global_key_value_heads"] = first.get("num_key_value_heads")
+        elif by_layer:
+            self.family = {}
 
     def __getitem__(self, key: str) -> int:
-        size = self.get(key)
-        if not size:
-            raise BadInput(f"{key} is {'0' if self.has(key) else 'missing'}, and {self.kind} needs it")
-        return size
+        if not self.get(key):
+            raise BadInput(
+                f"{key} is {'missing' if self.values.get(key) is None else 0}, and {self.kind} needs it"
+            )
+        return self.get(key)
 
     def get(self, key: str) -> int:
         """A size, or 0 if it is left out or null. A config written out in a spec has its numbers as text."""
-        value = self._values.get(key)
-        if value is None:
-            return 0
-        if not re.fullmatch(r"[0-9]{1,8}(\.0)?", str(value)) or float(value) > MAX_SIZE:
+        value = self.values.get(key)
+        if value is not None and (
+            not re.fullmatch(r"[0-9]{1,8}(\.0)?", str(value)) or float(value) > MAX_SIZE
+        ):
             raise BadInput(f"{key} is {str(value)[:80]!r}, and must be a whole number up to {MAX_SIZE:,}")
-        return int(float(value))
+        return int(float(value or 0))
 
     def is_on(self, key: str) -> bool:
-        return str(self._values.get(key)).lower() == "true"
+        return str(self.values.get(key)).lower() == "true"
 
-    def has(self, key: str) -> bool:
-        return self._values.get(key) is not None
-
-    def words(self, key: str) -> list[str] | None:
-        values = self._values.get(key)
-        if not isinstance(values, list | tuple | None):
+    def words(self, key: str) -> list[str]:
+        if not isinstance(self.values.get(key), list | tuple | None):
             raise BadInput(f"{key} must be a list")
-        return None if values is None else list(map(str, values))
+        return list(map(str, self.values.get(key) or ()))
 
-    def by_layer(self, key: str, *known: str) -> list[str] | None:
-        kinds = self.words(key)
-        if kinds is not None and (len(kinds) != self.layers or not set(kinds) <= set(known)):
-            raise BadInput(f"{key} must have {' or '.join(known)} for each of the {self.layers} layers")
-        return kinds
+    def kind_of(self, index: int, key: str, *known: str) -> str | None:
+        """A layer's entry in a list such as `layer_types`, if the config has that list."""
+        kinds, layers = self.words(key), self["num_hidden_layers"]
+        if kinds and (len(kinds) != layers or not set(kinds) <= set(known)):
+            raise BadInput(f"{key} must have {' or '.join(known)} for each of the {layers} layers")
+        return kinds[index] if kinds else None
 
-    def share(self, key: str, times: int = 1) -> int:
-        """One GPU's part of a size."""
-        size = self[key] * times
-        if size % self.tensor_parallel:
-            degrees = ", ".join(str(degree) for degree in range(1, 17) if size % degree == 0)
-            raise BadInput(
-                f"tensor_parallel {self.tensor_parallel} does not divide {key}, {size}; "
-                f"up to 16, these do: {degrees}"
-            )
-        return size // self.tensor_parallel
+    def experts_per_token(self, experts: int) -> int:
+        key = next(filter(self.values.get, _EXPERTS_PER_TOKEN.split()), "num_experts_per_tok")
+        if self[key] > experts:
+            raise BadInput(f"{key} is {self[key]}, and there are only {experts} experts")
+        return self[key]
 
-    def kv_heads(self, key: str = "num_key_value_heads") -> int:
-        """One GPU's key and value heads. Where the GPUs outnumber them, several hold the same one."""
-        key = key if self.get(key) else "num_attention_heads"
-        return 1 if self.tensor_parallel % self[key] == 0 else self.share(key)
+
+def require_divisible(key: str, degree: int, what: str, size: int) -> None:
+    if size % degree:
+        degrees = ", ".join(str(one) for one in range(1, 17) if size % one == 0)
+        raise BadInput(f"{key} {degree} does not divide {what}, {size}; up to 16, these do: {degrees}")

@@ -1,0 +1,146 @@
+"""The time of a cuBLAS GEMM on a GPU that is not here: a formula, corrected by the nearest measured times.
+
+Those are NVIDIA's published bf16 times, then our own rows for the forms that these lack, then the user's
+rows. benchmarks/gemm_time_model.py fits the constants and finds the errors.
+"""
+
+import json
+from collections.abc import Iterable, Mapping
+from functools import cache
+from math import exp, hypot, log
+from typing import NamedTuple
+
+import numpy as np
+
+from ....axes import Settings
+from ....hardware import DTYPES, GPUS, Gpu
+from ....roofline import predicted
+from ....row import Row
+from ..layout import Layout
+from ..tiling import GemmPlan, peak_column
+from .formula import Array, Work, estimate
+from .neighbours import FOLDER, Neighbours, Published, published_times
+
+STREAMS = 4  # on which cuBLAS's calls for a model's experts run side by side
+# Errors that add in quadrature. A GPU without published times has a close sibling, or is a stranger.
+SIBLING_ERROR, STRANGER_ERROR, FORM_ERROR, UNSEEN_FORM_ERROR = 0.08, 0.3, 0.1, 0.3
+# The form of the published times. A GEMM's place has a coordinate for each way to depart from it.
+_PLAIN = {"accumulate_type": "f32", "fast_accumulate": True, "layout": "tn", "scaling": "none"}
+_PLAIN |= {"fill": "normal", "cache": "cold", "mode": "burst"}
+
+
+class Prediction(NamedTuple):
+    time_us: float
+    error: float  # that nine in ten stay within
+    place: Array  # GEMMs that are near each other behave alike, on any GPU
+    is_plain: bool
+
+
+class TimeModel:
+    def __init__(self, gpu: Gpu, published: Mapping[str, Published] | None = None) -> None:
+        """Takes the constants of this GPU, or else of its architecture, or else of each architecture."""
+        self.gpu, known = gpu, list((published or published_times()).values())
+        alike = [one for one in known if _architecture(one.gpu) == _architecture(gpu)]
+        close = [one for one in alike if 2 / 3 < (one.gpu.power_w or 0) / (gpu.power_w or 1) < 3 / 2]
+        same = [one for one in close if one.gpu.key == gpu.key]
+        self._donors = same or close or alike or list({_architecture(one.gpu): one for one in known}.values())
+        self._gpu_error = 0.0 if same else SIBLING_ERROR if close else STRANGER_ERROR
+
+    def predict(self, settings: Settings, measured: Neighbours | None = None) -> Prediction | None:
+        """None where the GPU's peak for the type is not known. `measured` comes from `learn`."""
+        found = self.from_published(settings)
+        if found and not found.is_plain:
+            near = _own_rows().at(found.place)
+            error = hypot(found.error, FORM_ERROR, (1 - near.trust) * UNSEEN_FORM_ERROR)
+            found = found._replace(time_us=found.time_us * exp(near.trust * near.shift), error=error)
+        if found and measured:
+            near = measured.at(found.place)
+            error = near.trust * (0.08 + 1.5 * near.spread) + (1 - near.trust) * (
+                found.error + abs(near.shift)
+            )
+            found = found._replace(time_us=found.time_us * exp(near.trust * near.shift), error=error)
+        return found
+
+    def columns(self, settings: Settings, measured: Neighbours | None = None) -> Row:
+        found = self.predict(settings, measured)
+        plan = GemmPlan(kernel=None, layout=Layout.of(settings))
+        peak = {"input_type": settings["input_type"], **peak_column(plan.layout, self.gpu)}
+        return predicted(plan, self.gpu, peak, found.time_us, found.error) if found else {}
+
+    def learn(self, measured: Iterable[tuple[Settings, float]]) -> Neighbours | None:
+        """The corrections that these points give, with their times in µs on this GPU."""
+        return _corrections((self.predict(settings), time_us) for settings, time_us in measured)
+
+    def from_published(self, settings: Settings) -> Prediction | None:
+        layout = Layout.of(settings)
+        peak = _peak(self.gpu, layout.input_type, layout.accumulate_type)
+        if not peak:
+            return None
+        products, (_, n, k), scale = len(layout.products), layout.shape, layout.element_bytes / 2
+        m = layout.d_rows / products
+        # The products of a batch are as one with a wider B.
+        time_us, error, place = self._time(
+            Work.of(m, n * products, k * scale, layout.traffic_bytes, peak * scale)
+        )
+        is_batch = len(layout.row_counts) == 1 and products == len(layout.rows) and layout.scaling == "none"
+        has_several_calls = products > 1 and not is_batch
+        if has_several_calls:
+            alone_us = (
+                products
+                * self._time(Work.of(m, n, k * scale, layout.traffic_bytes / products, peak * scale))[0]
+            )
+            is_padded = layout.scaling == "block" and any(rows % 4 for rows in layout.row_counts)
+            time_us = alone_us if is_padded else hypot(time_us, alone_us / min(STREAMS, products))
+        form = [settings[name] != value for name, value in _PLAIN.items()]
+        form += [layout.scaling == "block", layout.output_bytes > 2, log(scale, 2)]
+        form += [products > 1, 2 * has_several_calls]
+        return Prediction(time_us, error, np.array([*place, *(2.0 * one for one in form)]), not any(form))
+
+    def _time(self, work: Work) -> tuple[float, float, Array]:
+        """The mean over the GPUs that lend their constants: one call's time, its error and its place."""
+        found = []
+        is_stranger = self._gpu_error == STRANGER_ERROR  # whose L2 and kernels may be any
+        for donor in self._donors:
+            constants = donor.constants._replace(l2_mb=0) if is_stranger else donor.constants
+            time_us, compute, memory = estimate(constants, self.gpu, work)
+            shift = error = 0.0
+            if not is_stranger:
+                near = donor.correction(work, compute, memory)
+                shift, error = near.shift, 0.04 + 1.6 * near.spread + 0.02 * near.distance
+            found.append([log(time_us[0]) + shift, error, compute[0], memory[0]])
+        log_us, error, compute, memory = np.mean(found, axis=0)
+        place = np.array([log_us, 8 * compute, 8 * memory, *(0.2 * np.log(work[:3]).ravel())])
+        return exp(log_us), hypot(error, self._gpu_error), place
+
+
+@cache
+def model_of(key: str) -> TimeModel:
+    return TimeModel(GPUS[key])
+
+
+def _architecture(gpu: Gpu) -> object:
+    """Equal for GPUs that run the same kernels at the same rate, as sm_100 and sm_103 do."""
+    return gpu.sm // 10, gpu.limits, gpu.peak("f16", "f32")
+
+
+def _peak(gpu: Gpu, input_type: str, accumulate_type: str) -> float | None:
+    """The table's peak. Where a float's is missing, another float's stands in, scaled by their widths."""
+    others = (("f16", "f32"), ("f16", "f16"), ("e2m1", "f32")) if DTYPES[input_type].is_float else ()
+    for name, accumulator in ((input_type, accumulate_type), *others):
+        if peak := gpu.peak(name, accumulator):
+            return peak * DTYPES[name].bits / DTYPES[input_type].bits
+    return None
+
+
+def _corrections(pairs: Iterable[tuple[Prediction | None, float]]) -> Neighbours | None:
+    known = [(found.place, log(time_us / found.time_us)) for found, time_us in pairs if found]
+    return Neighbours(*map(np.array, zip(*known, strict=True))) if known else None
+
+
+@cache
+def _own_rows() -> Neighbours:
+    columns, *table = json.loads((FOLDER / "own_rows.json").read_text(encoding="utf-8"))
+    rows = [dict(zip(columns, values, strict=True)) for values in table]
+    found = _corrections((model_of(row["gpu"]).from_published(row), row["time_us"]) for row in rows)
+    assert found
+    return found
