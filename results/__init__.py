@@ -1,23 +1,26 @@
-"""The rows and the answers that they give. Nothing here needs Ray, CUDA or a GPU."""
+"""The rows and the answers that they give. Nothing here needs Ray, CUDA or a GPU.
 
-from .queries import query
-from .report import build_report
-from .store.runs import list_runs, load
-from .store.upgrade import upgrade
-from .verdicts.compare import Thresholds, compare
-from .verdicts.fleet import fleet
-from .verdicts.reproduce import judge_run
-from .winner_configs import best_config
+The names are imported on first use, since every actor and every command passes through here.
+"""
 
-__all__ = [
-    "Thresholds",
-    "best_config",
-    "build_report",
-    "compare",
-    "fleet",
-    "judge_run",
-    "list_runs",
-    "load",
-    "query",
-    "upgrade",
-]
+from importlib import import_module
+from typing import Any
+
+_MODULES = {
+    "queries": ["query"],
+    "report": ["build_report"],
+    "store.runs": ["list_runs", "load"],
+    "store.upgrade": ["upgrade"],
+    "verdicts.compare": ["Thresholds", "compare"],
+    "verdicts.fleet": ["fleet"],
+    "verdicts.reproduce": ["judge_run"],
+    "winner_configs": ["best_config"],
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+__all__ = sorted(_HOMES)  # pyright: ignore[reportUnsupportedDunderAll]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f".{_HOMES[name]}", __name__), name)

@@ -1,7 +1,6 @@
 """The one place that opens DuckDB, within limits that suit a shared machine, and its temporary files."""
 
 import glob
-import os
 import shutil
 import tempfile
 import weakref
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ..kernels.errors import Unavailable
+from ..kernels.hardware.host import usable_cores
 from .sql import literal
 from .store.fs import has_address_limit
 from .store.schema import Record
@@ -59,7 +59,7 @@ class Scratch:
         config["temp_directory"] = tempfile.mkdtemp(dir=self.folder)
         if share:
             config["memory_limit"] = f"{share * MEMORY_MB:.0f}MB"
-            config["threads"] = max(1, int(share * min(MAX_THREADS, os.cpu_count() or 1)))
+            config["threads"] = max(1, int(share * min(MAX_THREADS, usable_cores())))
         if has_address_limit():
             config["threads"] = 1
         try:

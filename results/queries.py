@@ -50,18 +50,19 @@ def ask(
     where: str | None = None,
     ranks: bool = True,
     share: float | None = 1.0,
+    source: str = "FROM _stored",
 ) -> T:
     """Puts a question to the views of these runs, whose damaged parts are left out.
 
     If it `ranks`, which takes some passes over the rows, that is among those that meet `where`.
-    `share` is that of `Scratch.connect`.
+    `share` is that of `Scratch.connect`. `source` makes the view `results` of the stored rows, `_stored`.
     """
     import duckdb
 
     def attempt(parts: list[Part]) -> T:
         with Scratch().connect(share) as connection:
             scans = " UNION ALL BY NAME ".join([_NO_ROWS, *_scans(connection, parts)])
-            connection.execute(f"CREATE VIEW results AS {scans}")
+            connection.execute(f"CREATE VIEW _stored AS {scans}; CREATE VIEW results AS {source}")
             best.score(connection, runs, where, ranks and sum(part.rows for part in parts) <= FEW_ROWS)
             if ranks:
                 best.rank(connection, runs)

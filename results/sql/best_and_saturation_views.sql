@@ -10,18 +10,19 @@ SELECT gpu_name, workload, instruction, shape, input_type, accumulate_type,
 FROM (SELECT * REPLACE ($filled) FROM _winners) WHERE status = 'ok'
 ORDER BY gpu_name, workload, instruction, input_type, accumulate_type, m, n, k, on_zeros, is_warm, problem;
 
-CREATE VIEW saturation AS
-WITH measured AS NOT MATERIALIZED (
-    FROM _ranked WHERE is_median AND status = 'ok' AND rate_column = 'fma_per_clk_per_sm' AND NOT by_time),
+-- The least launch that comes near each loop's best rate. Predictions have rows of their own.
+CREATE VIEW _saturation AS
+WITH loops AS NOT MATERIALIZED (FROM _ranked WHERE is_median AND rate_column = 'fma_per_clk_per_sm' AND NOT by_time),
 tops AS (
-    SELECT gpu_name, instruction, shape, input_type, accumulate_type, operands, unverified,
-        max(fma_per_clk_per_sm) AS best_fma_per_clk_per_sm
-    FROM measured GROUP BY ALL)
-SELECT DISTINCT ON (gpu_name, instruction, shape, input_type, accumulate_type, operands)
+    SELECT gpu_name, status, instruction, shape, input_type, accumulate_type, operands, unverified,
+        max(speed) AS best_fma_per_clk_per_sm
+    FROM loops GROUP BY ALL)
+SELECT DISTINCT ON (gpu_name, status, instruction, shape, input_type, accumulate_type, operands)
     gpu_name, instruction, shape, input_type, accumulate_type, operands, warps_per_sm, ilp,
     fma_per_clk_per_sm, best_fma_per_clk_per_sm, fraction_of_peak,
-    warps_per_block, blocks_per_sm, run_id, point_id
-FROM measured NATURAL JOIN tops
-WHERE fma_per_clk_per_sm >= $saturated * best_fma_per_clk_per_sm
+    warps_per_block, blocks_per_sm, run_id, point_id, status
+FROM loops NATURAL JOIN tops
+WHERE speed >= $saturated * best_fma_per_clk_per_sm
 ORDER BY gpu_name, instruction, input_type, accumulate_type, m, n, k, operands, unverified,
-    warps_per_sm * ilp, warps_per_sm, fma_per_clk_per_sm DESC, point_id, run_id;
+    warps_per_sm * ilp, warps_per_sm, speed DESC, point_id, run_id;
+CREATE VIEW saturation AS SELECT * EXCLUDE (status) FROM _saturation WHERE status = 'ok';

@@ -6,7 +6,7 @@ SELECT *,
          WHEN status = 'ok' THEN coalesce(
              CASE WHEN rate_column = 'bytes_per_clk_per_sm' THEN bytes_per_clk_per_sm END,
              fma_per_clk_per_sm, bytes_per_clk_per_sm, tflops)
-         WHEN status = 'predicted' THEN model_fma_per_clk_per_sm END AS speed
+         WHEN status = 'predicted' THEN coalesce(model_fma_per_clk_per_sm, model_tflops) END AS speed
 FROM (
     -- Every kernel is ranked by time, but a loop that counts its own cycles and fills one resident wave.
     SELECT *, status = 'ok' AND coalesce(

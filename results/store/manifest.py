@@ -7,7 +7,6 @@ from datetime import datetime
 from typing import Any, Protocol, Self
 
 from ...kernels.errors import BadInput
-from ...sweeps.spec import stored_spec
 from .fs import Folder, io_errors, put
 from .part import part_files, valid_parts
 from .schema import SCHEMA_VERSION, check_version
@@ -66,6 +65,8 @@ class Manifest:
 
 def current_data(run_dir: Folder) -> dict[str, Any]:
     """The manifest's JSON, with its spec as this version would write it."""
+    from ...sweeps.spec import stored_spec
+
     data = _data(run_dir)
     check_version(data.get("schema_version"), run_dir)
     try:
