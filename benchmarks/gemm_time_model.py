@@ -1,6 +1,6 @@
 """Fits the model of a cuBLAS GEMM's time, and finds its error on times that it has not seen. It needs no GPU.
 
-    python benchmarks/gemm_time_model.py                      # the errors, in about a minute
+    python benchmarks/gemm_time_model.py                      # the errors, in two minutes
     python benchmarks/gemm_time_model.py --write [STORE ...]  # fits, and takes our own rows from the stores
 
 Each line leaves something out of the fit and of the corrections alike. Errors are the median and the 90th
@@ -22,10 +22,10 @@ from tcsweep.kernels.workloads.gemm.time_model.formula import Constants, estimat
 from tcsweep.kernels.workloads.gemm.time_model.neighbours import FOLDER, Neighbours, Published
 from tcsweep.orchestrator.calibration import measured_times
 
-START = Constants(2.5, 0.82, 0.87, 50, 130, 1000, 0.4, 0.68, 0.15, 3, 30)
+START = Constants(2.5, 0.82, 0.87, 50, 130, 1000, 0.4, 0.6, 0.15, 3, 30)
 # How firmly each constant is kept near its start. Some GPUs never meet their power limit.
-FIRMNESS = Constants(0.05, 0.5, 0.05, 0.2, 0.05, 0.05, 0.05, 1.0, 0.1, 0.05, 0.02)
-FOLDS, TESTED, FITTED = 5, 1500, 2000
+FIRMNESS = Constants(0.05, 2, 0.05, 0.2, 0.05, 0.05, 0.05, 1.0, 0.1, 0.05, 0.02)
+FOLDS, TESTED, FITTED = 10, 3000, 2000
 GEMM = WORKLOADS["gemm"]
 AXES = [
     name for name in (*GEMM.problem, *GEMM.conditions) if name not in ("instruction", "fill_scale", "overlap")
@@ -80,7 +80,7 @@ def words(pairs: list[tuple[float, float]]) -> str:
 
 
 def groups_out(key: str, groups: np.ndarray, among: np.ndarray) -> list[tuple[float, float]]:
-    """Leaves out each fifth of the groups in turn."""
+    """Leaves out each tenth of the groups in turn."""
     names = np.random.default_rng(0).permutation(np.unique(groups[among]))
     found = []
     for fold in range(FOLDS):

@@ -14,9 +14,9 @@ SETUP = ("gpu_name", "instruction", *SETUP_COLUMNS, "n", "k")
 _ABOUT = ("label", "layer_of", "layers", "rows_per_token", "expert_parallel", "m")
 # Every point that was asked for, and then those that have a time.
 _ROWS = """
-SELECT DISTINCT {0}, 'inf'::DOUBLE AS time_us, 0 AS error FROM results
+SELECT DISTINCT {0}, 'inf'::DOUBLE AS time_us, 0 AS error FROM _scored WHERE is_chosen
 UNION ALL SELECT {0}, time_us, 0 FROM _winners WHERE by_time AND status = 'ok'
-UNION ALL SELECT {0}, model_time_us, model_error FROM results WHERE model_time_us IS NOT NULL"""
+UNION ALL SELECT {0}, model_time_us, model_error FROM _scored WHERE is_chosen AND model_time_us IS NOT NULL"""
 
 Setup = frozenset[tuple[str, Any]]
 Sum = tuple[float, float]  # a time and its error, both in µs

@@ -2,19 +2,27 @@
 
 import csv
 import re
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
-from difflib import get_close_matches
 from pathlib import Path
 
 from ...kernels.axes import Axis, Integer
 from ...kernels.errors import BadInput
-from ..parsing.errors import unknown
 from ..parsing.load import read_text
 from ..parsing.values import Constant
+from .columns import as_axes
 
-MAX_COLUMNS = 256
+MAX_COLUMNS, MAX_MIB = 256, 128
+_FORMAT = "a file of cases is a CSV table, with a header of axes such as label,m,n,k and a case a row"
+_OTHER_FILES = {
+    r".*\]\[cublasLt\]\[": "a cuBLASLt log",
+    r"Validator,|\w+TunableOp_": "a file of PyTorch's TunableOp",
+    r'[\[{].*"(traceEvents|ph)"': "a profiler's trace",
+    r'{.*"model_type"': "a model's config, which goes in as {{model: {}}}",
+    r'[\[{][\s\[{]*"': "JSON",
+}
 _SEPARATORS = "\t;,| "  # the first that the header has is the file's
 _GROUPED = r"[1-9][0-9]{0,2}([ ,.'\u2019\u202f])[0-9]{3}(\1[0-9]{3})*"
 _TOTAL = r"(?i)(grand |sub-?)?totals?:?"
@@ -23,44 +31,66 @@ Cells = list[str]
 
 
 def read_table(path: Path, axes: Mapping[str, Axis], kind: str | None) -> dict[int, dict[str, str]]:
-    """The filled cells of each row, by its line and by the axis that the header names in any letter case.
+    """The filled cells of each distinct row, by its line and by axis.
 
-    `kind` says what an unknown column should have been. Without one, such a column is a new axis.
+    `kind` is the workload whose axes the columns should be. Without one, any other column is a new axis.
     """
-    lines = re.sub("[\u200b\ufeff]", "", read_text(path).replace("\xa0", " ")).split("\n")
+    text = re.sub("[\u200b\ufeff]", "", read_text(path, MAX_MIB).replace("\xa0", " "))
+    for pattern, what in _OTHER_FILES.items():
+        if re.match(pattern, text[:100_000].lstrip(), re.DOTALL):
+            raise BadInput(f"{path} is {what.format(path.name)}; {_FORMAT}")
+    lines = text.split("\n")
     start, separator = _find_header(path, lines, axes)
     ragged = dict(_rows(path, lines[start:], start + 1, separator))
     width = max(map(len, ragged.values()))
     (_, header), *rows = [(line, cells + [""] * (width - len(cells))) for line, cells in ragged.items()]
-    names = [_name(cell, axes) for cell in header]
-    for place, name in enumerate(names):
-        if name and kind and name not in axes:
-            cause = unknown(header[place], axes, f"column for {kind}")
-            if not get_close_matches(name.lower(), axes):
-                cause += ". Delete the column if it holds notes or results"
-            raise BadInput(f"{path}:{start + 1}: {cause}")
-        if name and name in names[:place]:
-            raise BadInput(f"{path}:{start + 1}: two columns are named {name}; keep one")
+    names, place = [_name(cell, axes) for cell in header], f"{path}:{start + 1}"
+    if kind and axes.keys().isdisjoint(names):
+        raise BadInput(f"{place}: it has only unknown columns for {kind}; {_FORMAT}")
+    if twice := [name for name in names if name and names.count(name) > 1 and (name in axes or not kind)]:
+        raise BadInput(f"{place}: two columns are named {twice[0]}; keep one")
 
     # Files that were joined repeat their header.
     rows = [(line, cells) for line, cells in rows if cells != header and not _is_comment(cells)]
-    rows = _without_totals(path, rows, names)
-    first = [cells[0] for _, cells in rows]
-    has_index = not names[0] and all(cell.isdigit() for cell in first)  # as pandas and R write one
-    table = {}
+    rows = (
+        _without_totals(path, rows, names)
+        if re.search(r"(?i)total|\bsum\b", " ".join(lines[start + 1 :]))
+        else rows
+    )
+    if not rows:
+        raise BadInput(f"{place}: no case follows this header")
+    columns = [(name, [cells[at] for _, cells in rows]) for at, name in enumerate(names)]
+    has_index = all(cell.isdigit() for cell in columns[0][1])  # as pandas and R write one
     for line, cells in rows:
+        for cell in (
+            cell for at, cell in enumerate(cells) if cell and not names[at] and (at or not has_index)
+        ):
+            hint = f"name its column, or put quotes around a cell that has {separator!r}"
+            raise BadInput(f"{path}:{line}: the cell {cell[:80]!r} has no column in the header; {hint}")
+    columns, left_out = [column for column in columns if column[0]], []
+    try:
+        columns, left_out = as_axes(columns, axes, kind) if kind else (columns, [])
+    except BadInput as error:
+        raise BadInput(f"{place}: {error}") from None
+    if left_out:
+        warnings.warn(
+            f"{place}: these columns are no axes, and are left out: {', '.join(left_out)}", stacklevel=2
+        )
+
+    # A trace repeats few shapes many times. Equal layers of a model each count.
+    first_lines: dict[object, tuple[int, tuple[str, ...]]] = {}
+    for (line, _), cells in zip(rows, zip(*(cells for _, cells in columns), strict=True), strict=True):
+        first_lines.setdefault(line if "layers" in names else cells, (line, cells))
+    table: dict[int, dict[str, str]] = {}
+    for line, cells in first_lines.values():
         table[line] = row = {}
-        for place, (name, cell) in enumerate(zip(names, cells, strict=True)):
-            if cell and not name and (place or not has_index):
-                hint = f"name its column, or put quotes around a cell that holds {separator!r}"
-                raise BadInput(f"{path}:{line}: the cell {cell[:80]!r} has no column in the header; {hint}")
-            if cell and name:
-                try:
-                    row[name] = _plain(cell, axes.get(name), separator)
-                except ValueError as error:
-                    raise BadInput(f"{path}:{line}: {name}: {error}") from None
-    if not table:
-        raise BadInput(f"{path}:{start + 1}: no case follows this header")
+        for (name, _), cell in zip(columns, cells, strict=True):
+            try:
+                value = _plain(cell, axes.get(name), separator)
+                if cell and row.setdefault(name, value) != value:
+                    raise ValueError(f"two columns give it, as {row[name]} and {value}; a product has one")
+            except ValueError as error:
+                raise BadInput(f"{path}:{line}: {name}: {error}") from None
     return table
 
 
@@ -103,9 +133,7 @@ def _find_header(path: Path, lines: list[str], axes: Mapping[str, Axis]) -> tupl
             break
         found.append((named, -index, separator))
     if not found:
-        raise BadInput(
-            f"{path}:1: the file is empty; it needs a header, such as label,m,n,k, and a case a row"
-        )
+        raise BadInput(f"{path}:1: the file is empty; {_FORMAT}")
     _, index, separator = max(found)
     return -index, separator
 

@@ -211,11 +211,21 @@ def test_csv_as_people_save_it(tmp_path, data):
         ("m;n;k\n1;4.000;3", "c.csv:2: n: '4.000' may be 4000 or a decimal"),
         ('label,m,n,k\na,1,2,3\n"b,1,2,3\nc,1,2,3', "c.csv:3: a quoted cell does not end"),
         ("m,n,M\n1,2,3", "c.csv:1: two columns are named m"),
-        ("1,2,3\n4,5,6", "c.csv:1: unknown column"),
+        ("1,2,3\n4,5,6", "c.csv:1: it has only unknown columns"),
         ("label,m,n,k\na,1,2,3\nTotal,4,5,6", "c.csv:3: this total does not add up"),
-        ("Name,m,n,k\na,1,2,3", "'Name'; the nearest valid one is label"),
         ("m,n,k,A Transpose\n1,2,3,T", "'A Transpose'; give A's and B's letters as one `layout`"),
-        ("m,n,k,TFLOPS\n1,2,3,4", "'TFLOPS'.* Delete the column"),
+        ("B,m,n,k,beta,notes\n4,1,2,3,1,x", "B, beta could change the product"),
+        ("m,n,k,format\n1,2,3,fp8", "format could change the product"),
+        ("m,n,k,transa\n1,2,3,False", "transa could change the product"),
+        ("tokens,n,k\n1,2,3", "tokens could change the product"),
+        ("m,n,k,a_dtype,b_dtype\n1,2,3,bf16,int8", "c.csv:2: input_type: two columns give it"),
+        (
+            "[2026-03-02 09:00:00][cublasLt][100][Info] cuBLASLt v13.0",
+            "is a cuBLASLt log; a file of cases is",
+        ),
+        ('{"traceEvents": []}', "is a profiler's trace"),
+        ('{"model_type": "llama"}', "goes in as {model: c.csv}"),
+        ("Validator,PT_VERSION,2.11.0", "TunableOp"),
         ("m,n,k\n", "c.csv:1: no case follows"),
         ("\n", "c.csv:1: the file is empty"),
         (b"label,m,n,k\n\xe9,1,2,3", "c.csv:2: this line is not UTF-8"),
@@ -224,3 +234,23 @@ def test_csv_as_people_save_it(tmp_path, data):
 def test_a_wrong_csv_is_named_with_its_line(tmp_path, data, message):
     with pytest.raises(BadInput, match=f"s.yaml:3: cases: .*{message}"):
         from_csv(tmp_path, data)
+
+
+def settings_of(sweep, *names):
+    return [tuple(map(point_columns(point).get, names)) for point in sweep.points()]
+
+
+def test_columns_that_are_no_axis_are_listed_once_and_repeats_are_read(tmp_path):
+    rows = (f"mm,{1 + at % 2},8,8,torch.bfloat16,torch.float32,1,{at}.5" for at in range(40_000))
+    with pytest.warns(match="left out: Name, batch_size, time$") as caught:
+        sweep = from_csv(tmp_path, "\n".join(["Name,M,N,K,dtype,out_dtype,batch_size,time", *rows]))
+    assert len(caught) == 1
+    assert settings_of(sweep, "m", "input_type", "output_type") == [(1, "bf16", "f32"), (2, "bf16", "f32")]
+
+
+def test_the_output_of_cutlass_gives_its_problems(tmp_path):
+    header = "Provider,gemm_kind,m,n,k,A,B,C,D,beta,batch_count,accum,cta_m,cluster_m,stages,Runtime\n"
+    row = "CUTLASS,universal,8,16,32,f16:column,f16:row,void:column,f32:row,0,{},f32,{},1,3,0.1\n"
+    with pytest.warns(match="Provider"):
+        sweep = from_csv(tmp_path, header + row.format(1, 128) + row.format(1, 256) + row.format(4, 128))
+    assert settings_of(sweep, "layout", "batch", "output_type") == [("nt", 1, "f32"), ("nt", 4, "f32")]

@@ -23,7 +23,7 @@ from .neighbours import FOLDER, Neighbours, Published, published_times
 
 STREAMS = 4  # on which cuBLAS's calls for a model's experts run side by side
 # Errors that add in quadrature. A GPU without published times has a close sibling, or is a stranger.
-SIBLING_ERROR, STRANGER_ERROR, FORM_ERROR, UNSEEN_FORM_ERROR = 0.08, 0.3, 0.1, 0.3
+SIBLING_ERROR, STRANGER_ERROR, FORM_ERROR, UNSEEN_FORM_ERROR = 0.09, 0.33, 0.12, 0.3
 # The form of the published times. A GEMM's place has a coordinate for each way to depart from it.
 _PLAIN = {"accumulate_type": "f32", "fast_accumulate": True, "layout": "tn", "scaling": "none"}
 _PLAIN |= {"fill": "normal", "cache": "cold", "mode": "burst"}
@@ -55,7 +55,7 @@ class TimeModel:
             found = found._replace(time_us=found.time_us * exp(near.trust * near.shift), error=error)
         if found and measured:
             near = measured.at(found.place)
-            error = near.trust * (0.08 + 1.5 * near.spread) + (1 - near.trust) * (
+            error = near.trust * (0.08 + 1.4 * near.spread + 0.01 * near.distance) + (1 - near.trust) * (
                 found.error + abs(near.shift)
             )
             found = found._replace(time_us=found.time_us * exp(near.trust * near.shift), error=error)
@@ -94,7 +94,7 @@ class TimeModel:
         form = [settings[name] != value for name, value in _PLAIN.items()]
         form += [layout.scaling == "block", layout.output_bytes > 2, log(scale, 2)]
         form += [products > 1, 2 * has_several_calls]
-        return Prediction(time_us, error, np.array([*place, *(2.0 * one for one in form)]), not any(form))
+        return Prediction(time_us, error, np.array([*place, *(4.0 * one for one in form)]), not any(form))
 
     def _time(self, work: Work) -> tuple[float, float, Array]:
         """The mean over the GPUs that lend their constants: one call's time, its error and its place."""
@@ -106,10 +106,10 @@ class TimeModel:
             shift = error = 0.0
             if not is_stranger:
                 near = donor.correction(work, compute, memory)
-                shift, error = near.shift, 0.04 + 1.6 * near.spread + 0.02 * near.distance
+                shift, error = near.shift, 0.06 + 1.8 * near.spread + 0.01 * min(near.distance, 6)
             found.append([log(time_us[0]) + shift, error, compute[0], memory[0]])
         log_us, error, compute, memory = np.mean(found, axis=0)
-        place = np.array([log_us, 8 * compute, 8 * memory, *(0.2 * np.log(work[:3]).ravel())])
+        place = np.array([2 * log_us, 6 * compute, 6 * memory, *(0.8 * np.log(work[:3]).ravel())])
         return exp(log_us), hypot(error, self._gpu_error), place
 
 

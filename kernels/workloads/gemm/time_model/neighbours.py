@@ -12,9 +12,9 @@ from ....hardware import GPUS, Gpu
 from .formula import Array, Constants, Work, estimate
 
 FOLDER = Path(__file__).parent
-COUNT = 16
+COUNT = 24
 BLUR = 0.1  # added to each squared distance, so that one noisy time does not decide alone
-REACH = 6.0  # the distance at which neighbours say little
+REACH = 10.0  # the distance at which neighbours say little
 
 
 class Correction(NamedTuple):
@@ -63,8 +63,8 @@ class Published:
 
 def _places(work: Work, compute: Array, memory: Array) -> Array:
     """The tiles along M and N decide which kernel cuBLAS takes, so they count for more than K."""
-    sizes = np.log2([np.ceil(work.m / 8), np.ceil(work.m / 128), work.n, work.k])
-    return np.array([*sizes, compute, memory]).T * [1, 8, 4, 0.5, 3, 2]
+    sizes = np.log2([*(np.ceil(work.m / tile) for tile in (8, 32, 128)), work.n, work.k])
+    return np.array([*sizes, compute, memory]).T * [2, 2, 16, 4, 1, 3, 4]
 
 
 @cache
