@@ -99,7 +99,7 @@ class ConditionReader:
 
     def read(self, index: int, text: str) -> Condition:
         self._used: dict[str, Variable] = {}
-        self._bare_words: list[Any] = []
+        self._bare_words: dict[Any, str] = {}
         try:
             tree = _parse(text)
             step = self._truth(tree)
@@ -108,8 +108,8 @@ class ConditionReader:
         except RecursionError:
             raise SpecError("this has too many operations in a row", "where", index) from None
         # A bare word is known by its axis's values, which --set may have taken away. Quoted, it reads back.
-        for node in self._bare_words if self._overridden else ():
-            node.id = repr(node.id.strip("'"))
+        for node, word in self._bare_words.items() if self._overridden else ():
+            node.id, node.value = repr(word), word
             text = ast.unparse(tree)
         return Condition(index, text, step, self._used, {one.axis.name for one in self._used.values()})
 
@@ -161,11 +161,11 @@ class ConditionReader:
             self._use(text)
             return text
         if is_own and not is_quoted:
-            if not isinstance(node, ast.Name) or (is_axis and text not in words):
+            if text not in words and (is_axis or not isinstance(node, ast.Name)):
                 return self._number(node)
             if text not in words and name not in self._overridden:
                 raise ValueError(f"{text!r} is not a value of {name}{suggest(text, words)}")
-            self._bare_words.append(node)
+            self._bare_words |= {node: text}
         return variable.operand(variable.axis.parse(text))
 
     def _has_words(self, name: str) -> bool:

@@ -5,6 +5,7 @@ together here from the parser's events: PyYAML's composer overflows the stack on
 on what aliases stand for, and refuses an anchor that is defined again.
 """
 
+from itertools import takewhile
 from typing import Any
 
 import yaml
@@ -17,6 +18,10 @@ MAX_SIZE = 100_000  # keys and values once aliases are written out; a long scala
 
 _Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _TAGS = {None, "!", *(f"tag:yaml.org,2002:{tag}" for tag in ("str", "int", "float", "bool", "seq", "map"))}
+
+
+def _is_child(event: Any) -> bool:
+    return not isinstance(event, yaml.CollectionEndEvent)
 
 
 class Document:
@@ -92,16 +97,17 @@ class Document:
 
     def _list(self, start: Any, keys: Keys) -> list[Any]:
         entries: list[Any] = []
-        while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
+        for event in takewhile(_is_child, self._events):
             entries.append(self._value(event, (*keys, len(entries))))
-            is_plain = isinstance(event, yaml.ScalarEvent) and not event.style
-            if is_plain and start.flow_style and DOUBTFUL in getattr(event, "value", ""):
-                entries += resolve_commas(entries.pop()).split(", ")
+            if DOUBTFUL in getattr(event, "value", "") and start.flow_style and not event.style:
+                values = resolve_commas(entries.pop()).split(", ")
+                entries += values
+                self._anchors[event.anchor] = values[0]
         return entries
 
     def _dict(self, keys: Keys) -> dict[str, Any]:
         pairs: dict[str, Any] = {}
-        while not isinstance(event := next(self._events), yaml.MappingEndEvent):
+        for event in takewhile(_is_child, self._events):
             key = self._value(event, (*keys, -1))
             if not isinstance(key, str):
                 raise ValueError("a key must be a name")

@@ -157,6 +157,7 @@ def test_a_tile_has_dimensions():
         ({"PAD": ["auto", 0, 8]}, "PAD == auto or PAD > 4", [("auto",), (8,)]),
         ({"PAD": [0, 8]}, "PAD == 'auto' or PAD > 4", [(8,)]),
         ({"X": [True, False], "Y": [0, 1]}, "X and not Y", [("true", 0)]),
+        ({"X": ["True", "auto"]}, "X == True", [("True",)]),
         ({"X": [0, 1], "N": [64]}, "X == N // 64", [(1, 64)]),
         ({"M": [6], "N": [0, 3, 4]}, "N != 0 and M % N == 0", [(6, 3)]),
         ({"M": [6], "N": [0, 3, 4]}, ["N != 0", "M % N == 0"], [(6, 3)]),
