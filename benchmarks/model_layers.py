@@ -1,35 +1,24 @@
-"""Holds `cases: {model: ...}` against the models that transformers builds on the meta device.
+"""Checks `cases: {model: ...}` against published sizes, and against the models that transformers builds.
 
     python benchmarks/model_layers.py [--write] [CONFIG.json ...]
 
-It checks the published configs of tests/kernels/model_configs.json, every known family with all of its
-defaults and with unusual sizes, and the files given. It needs torch and transformers, and no GPU.
+It checks the published configs of tests/kernels/model_configs.json, every family of families.yaml with its
+defaults and with unusual sizes, and the files given. It needs the extra `models`, and no GPU.
 `--write` stores transformers' layers beside those configs, for the tests.
 """
 
 import argparse
 import json
-import re
 import sys
 from collections import Counter
 from pathlib import Path
+from unittest import mock
 
-import torch
 import transformers
 from tcsweep.kernels.workloads.gemm.llm import layers
-from tcsweep.kernels.workloads.gemm.llm.config import families
+from tcsweep.kernels.workloads.gemm.llm.config import ModelConfig, families
 
 FIXTURE = Path(__file__).parents[1] / "tests/kernels/model_configs.json"
-# Weights of one module that read the same input, and that an engine runs as one product.
-FUSED = (
-    r"[qkv]_proj",
-    r"gate_proj|up_proj",
-    r"q_a_proj|kv_a_proj_with_mqa",
-    r"in_proj_qkv|in_proj_z",
-    r"in_proj_b|in_proj_a",
-    r"wk|weights_proj",
-)
-NO_LAYER = r"embed_tokens|conv1d|\.block_stream$|router|shared_expert_gate"
 NO_DEFAULT = {"ministral": {"head_dim": 64}, "deepseek_v2": {"num_experts_per_tok": 6}}
 # No two sizes are alike, so a size that is taken for another shows. Each family reads those that it has.
 UNUSUAL = {
@@ -41,37 +30,31 @@ UNUSUAL_BY_FAMILY = {
     "qwen2_moe": {"decoder_sparse_step": 2},
     "qwen3_5_moe": {"mlp_only_layers": []},
     "deepseek_v2": {"q_lora_rank": None, "n_shared_experts": 3, "num_key_value_heads": 12},
+    "glm4_moe_lite": {"first_k_dense_replace": 1, "num_key_value_heads": 12},
     "gemma4": {"num_kv_shared_layers": 5, "use_double_wide_mlp": True},
 }
 
 
-def built(config: dict) -> Counter:
+def products(config: dict) -> Counter:
     """How many products of each (N, K, groups) the text model has."""
-    given = dict(config.get("text_config", config))
-    kind = given.pop("model_type").replace("kimi_k2", "deepseek_v3")  # as its `architectures` says
-    text = transformers.AutoConfig.for_model(kind, **given)
-    with torch.device("meta"):
-        model = transformers.AutoModel.from_config(text)
-    products: dict[tuple, int] = Counter()
-    for name, weight in model.named_parameters():
-        module, _, last = name.removesuffix(".weight").rpartition(".")
-        if weight.ndim < 2 or re.search(NO_LAYER, f"{module}.{last}"):
-            continue
-        *groups, n, k = weight.shape
-        if groups and kind == "llama4_text":  # which stores its experts K x N
-            n, k = k, n
-        fused = next((pattern for pattern in FUSED if re.fullmatch(pattern, last)), last)
-        products[module, fused, k, *(groups or [1])] += n
-    found = Counter((n, k, groups) for (_, _, k, groups), n in products.items())
-    # The head is the embedding's shape, whether or not the two are tied.
-    return found + Counter([(*model.get_input_embeddings().weight.shape, 1)])
-
-
-def ours(config: dict) -> Counter:
     found: Counter = Counter()
-    for layer in layers(config, 1):
+    for layer in layers(config, 1, with_types=False):
         found[layer["n"], layer["k"], layer.get("groups", 1)] += layer["layers"]
     return found
+
+
+def built(config: dict) -> Counter:
+    renamed = json.loads(json.dumps(config).replace("kimi_k2", "deepseek_v3"))  # as its `architectures` says
+    with mock.patch("tcsweep.kernels.workloads.gemm.llm.config.families", dict):
+        return products(renamed)
+
+
+def billions(config: dict) -> float:
+    """Its weights, with an embedding as large as the head unless the two are tied."""
+    found = layers(config, 1, with_types=False)
+    is_tied = any(part.get("tie_word_embeddings") for part in (config, config.get("text_config", {})))
+    counted = found if is_tied else [*found, found[-1]]
+    return sum(one["n"] * one["k"] * one["layers"] * one.get("groups", 1) for one in counted) / 1e9
 
 
 def made_up() -> dict[str, dict]:
@@ -94,20 +77,23 @@ def main() -> int:
     fixture = json.loads(FIXTURE.read_text())
     configs = {name: one["config"] for name, one in fixture["models"].items()} | made_up()
     configs |= {str(path): json.loads(path.read_text()) for path in options.files}
-    wrong = 0
+    verdicts = []
     for name, config in configs.items():
-        theirs, found = built(config), ours(config)
-        wrong += theirs != found
-        verdict = "agree" if theirs == found else f"DIFFER: {dict(found - theirs)} for {dict(theirs - found)}"
-        print(f"{name}: {theirs.total()} products of {len(theirs)} shapes {verdict}")
+        theirs, found = built(config), products(config)
+        if ModelConfig(config).family:  # any other is read by transformers in the first place
+            verdicts.append(theirs == found)
+        differences = "" if theirs == found else f" DIFFER: {dict(found - theirs)} for {dict(theirs - found)}"
+        print(f"{name}: {theirs.total()} products of {len(theirs)} shapes{differences}")
         if name in fixture["models"]:
             fixture["models"][name]["products"] = sorted([*shape, count] for shape, count in theirs.items())
-    print(f"{len(configs) - wrong} of {len(configs)} agree with transformers {transformers.__version__}")
+            weights, published = billions(config), fixture["models"][name]["billions"]
+            print(f"  {weights:.4g} billion weights, {weights / published - 1:+.1%} on the published size")
+    print(f"{sum(verdicts)} of {len(verdicts)} agree with transformers {transformers.__version__}")
     if options.write:
         lines = [f"  {json.dumps(name)}: {json.dumps(one)}" for name, one in fixture["models"].items()]
         about = json.dumps(fixture["about"])
         FIXTURE.write_text(f'{{"about": {about},\n"models": {{\n' + ",\n".join(lines) + "\n}}\n")
-    return bool(wrong)
+    return not all(verdicts)
 
 
 if __name__ == "__main__":

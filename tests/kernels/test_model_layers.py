@@ -2,11 +2,15 @@
 
 import json
 from collections import Counter
+from math import prod
 from pathlib import Path
 
 import pytest
 from tcsweep.kernels.errors import BadInput
+from tcsweep.kernels.workloads import WORKLOADS
+from tcsweep.kernels.workloads.gemm.layout import Layout
 from tcsweep.kernels.workloads.gemm.llm import layers
+from tcsweep.kernels.workloads.gemm.llm.config import ModelConfig
 from tcsweep.sweeps import Sweep
 
 MODELS = json.loads(Path(__file__).with_name("model_configs.json").read_text())["models"]
@@ -22,10 +26,34 @@ def sizes(config, tensor_parallel=1):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_published_models(name):
-    found = Counter()
-    for one in layers(MODELS[name]["config"], 1):
+    config, found = MODELS[name]["config"], Counter()
+    if not ModelConfig(config).family:
+        pytest.importorskip("torch"), pytest.importorskip("transformers")
+    for one in layers(config, 1):
         found[one["n"], one["k"], one.get("groups", 1)] += one["layers"]
     assert sorted([*shape, count] for shape, count in found.items()) == MODELS[name]["products"]
+    is_tied = any(part.get("tie_word_embeddings") for part in (config, config.get("text_config", {})))
+    weights = sum(prod(shape) * count for shape, count in found.items()) + (
+        0 if is_tied else one["n"] * one["k"]
+    )
+    assert weights / 1e9 == pytest.approx(MODELS[name]["billions"], rel=0.025)
+
+
+def test_a_built_model_is_divided_as_a_stated_one(monkeypatch):
+    pytest.importorskip("torch"), pytest.importorskip("transformers")
+    stated = [layers(config, 16, 4) for config in (DEEPSEEK, QWEN)]
+    monkeypatch.setattr("tcsweep.kernels.workloads.gemm.llm.config.families", dict)
+    built = [layers(config, 16, 4) for config in (DEEPSEEK, QWEN)]
+    assert [sorted(map(str, one)) for one in built] == [sorted(map(str, one)) for one in stated]
+
+
+def test_gemma_4_as_transformers_now_saves_it():
+    published = MODELS["google/gemma-4-26B-A4B"]["config"]["text_config"]
+    saved = {key: value for key, value in published.items() if "global" not in key}
+    saved["per_layer_config"] = {
+        f"{at:02}": {"head_dim": 512, "num_key_value_heads": 2} for at in range(5, 30, 6)
+    }
+    assert ModelConfig(saved).family and sizes(saved) == sizes(published)
 
 
 def test_one_gpu_has_its_share_and_at_least_one_kv_head():
@@ -58,7 +86,7 @@ def test_a_text_config_leaves_out_the_defaults_of_its_class():
 @pytest.mark.parametrize(
     ("config", "degree", "message"),
     [
-        (LLAMA | {"model_type": "mamba"}, 1, "model_type 'mamba' are unknown"),
+        (LLAMA | {"model_type": "llamba"}, 1, "model_type 'llamba' are unknown"),
         ({"dim": 4096}, 1, "no model_type"),
         ([], 1, "no model's config"),
         (LLAMA | {"intermediate_size": None}, 1, "intermediate_size is missing"),
@@ -110,3 +138,95 @@ def test_several_models_have_names_of_their_own():
         Sweep.from_data(spec | {"cases": [{"model": LLAMA}, {"model": QWEN}]})
     with pytest.raises(BadInput, match="use `workload: gemm`"):
         Sweep.from_data({"cases": {"model": LLAMA}})
+
+
+def points(model, axes=None, **keys):
+    """Each layer's settings, by its label."""
+    axes = {"m": 16, "instruction": "cublas"} | (axes or {})
+    sweep = Sweep.from_data({"workload": "gemm", "cases": {"model": model, **keys}, "axes": axes})
+    assert [one.id for one in Sweep.from_data(sweep.to_data()).points()] == [one.id for one in sweep.points()]
+    return [(one.label, WORKLOADS["gemm"].settings(one.axes)) for one in sweep.points()]
+
+
+def forms(model, axes=None):
+    return {
+        (label, one["input_type"], one["scaling"], one["fast_accumulate"])
+        for label, one in points(model, axes)
+    }
+
+
+def test_experts_are_reached_as_by_chance_and_divided_over_gpus():
+    assert len(Layout.of(dict(points(QWEN))["experts_down"]).products) == 82
+    for tensor, expert, tokens, expected in [
+        (1, 8, 16, ("m16n2048k768", 16)),
+        (8, 8, 16, ("m16n2048k768", 16)),
+        (8, 4, 16, ("m32n2048k384", 32)),
+        (1, 32, 1, ("m1n2048k768", 4)),
+    ]:
+        down = dict(points(QWEN, {"m": tokens}, tensor_parallel=tensor, expert_parallel=expert))[
+            "experts_down"
+        ]
+        assert (down["shape"], down["groups"]) == expected
+    for config, expert, message in [
+        (QWEN, 3, "3 does not divide the experts"),
+        (LLAMA, 2, "needs a model with"),
+    ]:
+        with pytest.raises(BadInput, match=message):
+            points(config, expert_parallel=expert)
+
+
+W8 = {"num_bits": 8, "type": "float", "strategy": "channel"}
+COMPRESSED = {
+    "quant_method": "compressed-tensors",
+    "config_groups": {"a": {"weights": W8, "input_activations": W8}},
+}
+
+
+@pytest.mark.parametrize(
+    ("scheme", "scaling"),
+    [
+        (
+            {"quant_method": "fp8", "weight_block_size": [128, 128], "modules_to_not_convert": ["o_proj"]},
+            "block",
+        ),
+        ({"quant_method": "fp8", "ignored_layers": ["model.layers.*.self_attn.o_proj", "mlp.gate"]}, "none"),
+        ({"quant_algo": "FP8", "exclude_modules": ["*o_proj*", "vision_tower.layers.0.mlp.up_proj"]}, "none"),
+        (COMPRESSED | {"ignore": ["re:.*o_proj$"]}, "row"),
+    ],
+)
+def test_a_model_has_its_own_types(scheme, scaling):
+    model = LLAMA | {"torch_dtype": "bfloat16", "quantization_config": scheme}
+    quantised = {(label, "e4m3", scaling, False) for label in ("qkv", "gate_up", "down")}
+    assert forms(model) == quantised | {(label, "bf16", "none", True) for label in ("output", "head")}
+    with pytest.warns(match="replaces its quantization_config"):
+        assert {form[1:] for form in forms(model, {"input_type": "f16"})} == {("f16", "none", True)}
+
+
+def test_layers_are_exempt_one_by_one_and_axes_may_say_otherwise(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(LLAMA | {"dtype": "bfloat16"}))
+    scheme = {"quant_algo": "FP8", "exclude_modules": ["model.layers.1.mlp"]}
+    (tmp_path / "hf_quant_config.json").write_text(json.dumps({"quantization": scheme}))
+    cases = Sweep(workload="gemm", cases={"model": tmp_path}, axes={"m": 1, "instruction": "cublas"}).cases
+    assert {(one["input_type"], one["layers"]) for one in cases if one["label"] == "down"} == {
+        ("e4m3", 31),
+        ("bf16", 1),
+    }
+    assert ("qkv", "e4m3", "row", True) in forms(tmp_path, {"scaling": "row", "fast_accumulate": True})
+    by_type = {form[1::2] for form in forms(LLAMA, {"input_type": ["bf16", "e4m3"]})}
+    assert by_type == {("bf16", True), ("e4m3", False)}
+
+
+@pytest.mark.parametrize(
+    "scheme",
+    [
+        {"quant_method": "awq", "bits": 4},
+        {"quant_method": "mxfp4"},
+        {"quant_method": "fp8", "weight_block_size": [1, 32]},
+        {"quant_method": "modelopt", "quant_algo": "NVFP4"},
+        COMPRESSED | {"config_groups": {"a": {"weights": W8}}},
+        "fp8",
+    ],
+)
+def test_a_scheme_that_cannot_be_timed_is_refused(scheme):
+    with pytest.raises(BadInput, match=r"quantization_config has .*`input_type: bf16`"):
+        points(LLAMA | {"quantization_config": scheme})

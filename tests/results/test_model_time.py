@@ -7,6 +7,7 @@ from synthetic import gemm, gemm_run, write_run
 from tcsweep import results
 from tcsweep.orchestrator.result import Run
 from tcsweep.orchestrator.summary import summarise
+from tcsweep.results.store.schema import point_columns
 from tcsweep.sweeps import Sweep
 
 DENSE = {"k": 64, "routing": "even", "layers": 10}
@@ -84,3 +85,23 @@ def test_equal_layers_without_labels_each_count(tmp_path):
     folder = gemm_run(tmp_path, "r", sweep, lambda _: 100.0)
     [line] = summarise(Run("r", folder, {"ok": 1}, 1, (card_of(),))).models
     assert line["cublas f16"] == 6.4
+
+
+def test_predicted_totals_stand_side_by_side(tmp_path):
+    model = {"model_type": "mixtral", "hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 8}
+    model |= {"num_hidden_layers": 2, "vocab_size": 8, "num_local_experts": 8, "num_experts_per_tok": 2}
+    model |= {"dtype": "bfloat16", "quantization_config": {"quant_method": "fp8"}}
+    cases, axes = {"model": model, "expert_parallel": 8}, {"m": [1, 4], "instruction": "cublas"}
+    sweep = Sweep(workload="gemm", cases=cases, axes=axes)
+    cards = [card_of(model=name, gpu_uuid=None) for name in "AB"]
+    predicted = {"status": "predicted", "model_error": 0.1, "model_tflops": 1.0}
+    rows = [
+        point_columns(point) | card.columns() | predicted | {"model_time_us": time_us}
+        for point in sweep.points()
+        for card, time_us in zip(cards, (1000.0, 2000.0), strict=True)
+    ]
+    folder = write_run(tmp_path, "r", rows, spec=sweep.to_data())
+    found = summarise(Run("r", folder, {"predicted": len(rows)}, len(rows), tuple(cards)))
+    line = {"setup": "cublas e4m3", "model": "model ep8", "Stand-in A": 9, "Stand-in B": 18}
+    assert found.models == [line | {"M": 1}, line | {"M": 4}]
+    assert "10% to 10%" in found.notes[0]

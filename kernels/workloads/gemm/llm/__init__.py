@@ -16,6 +16,7 @@ from .weights import built_weights, stated_weights
 _ROLES = (
     (r"indexer\.w?q_b(_proj)?", "index_q", None),
     (r"indexer\.(wk|weights_proj)", "index_k", None),
+    (r"(indexer|compressor)\..*", "", None),
     (r"(q|kv)_a_proj\w*", "qkv_a", None),
     (r"q_b_proj", "q_b", "n"),
     (r"kv_b_proj", "kv_b", "n"),
@@ -23,7 +24,7 @@ _ROLES = (
     (r"in_proj_(b|a|ba)", "linear_ba", "n"),
     (r"linear_attn\.out_proj", "linear_output", "k"),
     (r"(q|k|v|kv|qkv)_proj|query_key_value|c_attn", "qkv", "n"),
-    (r"(o|o_b|out|attn\.c)_proj|(attn|attention)\.dense", "output", "k"),
+    (r"(o|o_b|out|attn\.c)_proj|\w*(attn|attention)\.dense", "output", "k"),
     (r"(?<!attn\.)(gate|up|gate_up)_proj|w[13]|input_linear", "gate_up", "n"),
     (r"(down|c)_proj|w2|fc2|dense_4h_to_h|output_linear", "down", "k"),
     (r"per_layer_model_projection", "layer_inputs", None),
@@ -78,7 +79,7 @@ def _share(weight: Weight, ways: int, hidden: int) -> tuple[str, int, int]:
     """A weight's label, and the N and K of one GPU's part. One of no known role goes by its shape."""
     name, n, k = weight[:3]
     roles = (role for pattern, *role in _ROLES if re.search(rf"(^|\.)({pattern})$", name))
-    label, divided = next(roles, ("", "k" if n == hidden != k else "n"))
+    label, divided = next(roles, ("", None if min(n, k) < 256 else "k" if n == hidden != k else "n"))
     kind = "experts_" if weight.experts else "shared_" if re.search("shared_(expert|mlp)", name) else ""
     label = weight.label or kind + (label or name.rpartition(".")[2])
     if weight.kv_heads and ways % weight.kv_heads == 0:  # several GPUs have the same head

@@ -77,6 +77,6 @@ def _fp8(name: str, block: Iterable[int] | None) -> Form:
 
 def _refusal(scheme: str) -> BadInput:
     return BadInput(
-        f"quantization_config has {scheme}, which no GEMM here can time, as they can fp8 and int8 in both "
-        "operands; to time the layers in another type, put it under axes, as in `input_type: bf16`"
+        f"quantization_config has {scheme}, and only fp8 or int8 in both operands can be timed; "
+        "to time its layers in another type, put that under axes, as in `input_type: bf16`"
     )

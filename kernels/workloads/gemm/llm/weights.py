@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from ....errors import BadInput
 from .config import ModelConfig, Weight
 
-_ROUTER = r"(^|\.)(gate|\w*router|shared_expert_gate)(\.|$)"
+_NO_LAYER = r"(^|\.)(lm_head|gate|\w*router|shared_expert_gate)(\.|$)"  # routers; the head comes last
 
 
 def built_weights(config: ModelConfig) -> Iterator[Weight]:
@@ -26,11 +26,8 @@ def built_weights(config: ModelConfig) -> Iterator[Weight]:
             f"{unknown} to transformers {transformers.__version__}; upgrade it, or list them as cases"
         )
     # Nothing that the config names is downloaded or run.
-    keys = {
-        key: value
-        for key, value in config.given.items()
-        if not re.search("quant|auto_map|implementation", key)
-    }
+    given = config.given if "model_type" in config.given else config.outer
+    keys = {key: given[key] for key in given if not re.search("quant|auto_map|implementation", key)}
     try:
         built = transformers.CONFIG_MAPPING[config.kind](**keys).get_text_config()
         with torch.device("meta"):
@@ -46,11 +43,12 @@ def built_weights(config: ModelConfig) -> Iterator[Weight]:
         for name, weight in module.named_parameters(path, recurse=False):
             name, is_conv1d = name.removesuffix(".weight"), isinstance(module, transformers.Conv1D)
             is_linear = weight.ndim == 2 and (is_conv1d or isinstance(module, torch.nn.Linear))
-            if (is_linear and not re.search(_ROUTER, name)) or (weight.ndim == 3 and "expert" in path):
+            if (is_linear and not re.search(_NO_LAYER, name)) or (weight.ndim == 3 and "expert" in path):
                 if re.search(r"experts\.\d", name):
                     raise BadInput("transformers does not stack its experts; list its layers as cases")
                 *experts, n, k = weight.shape
-                if is_conv1d or getattr(module, "is_transposed", False):
+                is_across = experts and n != k and hidden == (k if "down" in name else n)
+                if is_conv1d or is_across:
                     n, k = k, n
                 is_kv = re.search(r"\.(k|v|kv)_proj$", name) and getattr(module, "out_features", 0) < hidden
                 yield Weight(name, n, k, sum(experts), config.get("num_key_value_heads") if is_kv else 0)
@@ -133,7 +131,10 @@ def _mlp(config: ModelConfig, index: int, hidden: int) -> Iterator[Weight]:
     if config.is_on("use_double_wide_mlp") and _reuses_kv(config, index):
         yield from gated("mlp", 2 * config["intermediate_size"], prefix="wide_")
     elif not is_sparse or "enable_moe_block" in family:  # whose experts stand beside a dense layer
-        yield from gated("mlp", config.get("intermediate_size_mlp") or config["intermediate_size"])
+        yield from gated(
+            "mlp",
+            config["intermediate_size_mlp" if "intermediate_size_mlp" in family else "intermediate_size"],
+        )
     if is_sparse:
         width = config["moe_intermediate_size" if "moe_intermediate_size" in family else "intermediate_size"]
         yield from gated("mlp.experts", width, config["num_experts"])
@@ -154,13 +155,20 @@ def _is_full(config: ModelConfig, index: int, other: str, interval: int) -> bool
 def _is_sparse(config: ModelConfig, index: int) -> bool:
     if "enable_moe_block" in config.family:
         return config.is_on("enable_moe_block")
+    if "first_k_dense_replace" in config.family:
+        kind = config.kind_of(index, "mlp_layer_types", "dense", "sparse")
+        return kind == "sparse" if kind else index >= config.get("first_k_dense_replace")
+    if "decoder_sparse_step" in config.family:
+        return (
+            str(index) not in config.words("mlp_only_layers")
+            and (index + 1) % config["decoder_sparse_step"] == 0
+        )
     if config.values.get("moe_layers") is not None:
         return str(index) in config.words("moe_layers")
-    if kind := config.kind_of(index, "mlp_layer_types", "dense", "sparse"):
-        return kind == "sparse"
-    step = config.get("decoder_sparse_step") or config.get("interleave_moe_layer_step") or 1
-    is_dense = index < config.get("first_k_dense_replace") or str(index) in config.words("mlp_only_layers")
-    return not is_dense and (index + 1) % step == 0
+    return (
+        "interleave_moe_layer_step" not in config.family
+        or (index + 1) % config["interleave_moe_layer_step"] == 0
+    )
 
 
 def _reuses_kv(config: ModelConfig, index: int) -> bool:
