@@ -22,6 +22,7 @@ trap 'out_of_time=1; [ -z "$driver" ] || kill -TERM "$driver"' USR1
 # Each node is a job step, so that Slurm ends it: a daemon may outlive the job, and keep the next one's port.
 # The count of GPUs is Slurm's, since Ray's own leaves out MIG slices.
 node=(ray start --block --num-gpus="$SLURM_GPUS_ON_NODE")
+export RAY_AUTH_MODE=token  # the default only from Ray 2.61
 ray get-auth-token --generate > /dev/null || exit 3
 srun --nodes=1 --ntasks=1 --nodelist="$SLURMD_NODENAME" \
     "${node[@]}" --head --port=6379 --include-dashboard=false --disable-usage-stats &

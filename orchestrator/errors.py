@@ -1,8 +1,9 @@
-"""How a run ends early or goes on with less than it asked for, and how its messages name GPUs."""
+"""How a run cannot begin, ends early or goes on with less than it asked for, and how GPUs are named."""
 
 import warnings
 from collections import Counter
 from collections.abc import Iterable
+from importlib.util import find_spec
 
 from ..kernels.errors import Unavailable
 from ..workers.actor import Cause, Failure
@@ -32,6 +33,13 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, run: Run) -> None:
         super().__init__(f"interrupted; {run.how_to_finish()}")
         self.run = run
+
+
+def require(*modules: str, extra: str = "cuda13") -> None:
+    """Refuses to go on without libraries that the plain install leaves out, and names the extra."""
+    if missing := [name for name in modules if not find_spec(name)]:
+        others = " (cuda12 for a driver before 580, or cluster without a GPU)" if extra == "cuda13" else ""
+        raise Unavailable(f'this needs {" and ".join(missing)}: pip install "tcsweep[{extra}]"{others}')
 
 
 def warn(message: str) -> None:

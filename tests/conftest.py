@@ -7,6 +7,7 @@ START_RAY = (
     "test_frozen",
     "test_reproduce",
     "test_manual",
+    "test_mig",
     "test_new_workload",
 )  # beside those in orchestrator/
 

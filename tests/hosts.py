@@ -53,7 +53,8 @@ def _environment(folder):
         k: v for k, v in os.environ.items() if not (k.lower().endswith("_proxy") or k.startswith(foreign))
     }
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    return kept | {_INSIDE: folder, "HOME": folder, "PATH": path, "RAY_USAGE_STATS_ENABLED": "0"}
+    kept |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_AUTH_MODE": "token"}
+    return kept | {_INSIDE: folder, "HOME": folder, "PATH": path}
 
 
 def _shell(script):

@@ -185,16 +185,18 @@ _OUTCOME = {
 
 
 if __name__ == "__main__":
+    from contextlib import nullcontext
     from functools import partial
 
     from tcsweep.orchestrator import api, cli
-    from tcsweep.orchestrator.ray import session
+    from tcsweep.orchestrator.ray import embedded, session
 
     device = StandIn(point_s=float(os.environ.get("STAND_IN_POINT_S", 0)))
     device.slow_while = os.environ.get("STAND_IN_SLOW_WHILE", "")
     if dead := os.environ.get("STAND_IN_DEAD"):  # a card's index
         device.shut = {f"GPU-{socket.gethostname()}-{dead}": "lack"}
     session.local_gpus = lambda: ["0", "1"]
+    embedded.keeper_ahead = nullcontext  # its node would find no GPU
     for name in ("run", "resume", "submit"):
         setattr(api, name, partial(getattr(api, name), device=device))
     cli.main()

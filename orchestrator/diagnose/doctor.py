@@ -6,23 +6,31 @@ import os
 import platform
 import re
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
+from functools import partial
 from importlib.metadata import version
+from importlib.util import find_spec
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from ...kernels.errors import NoMeasurement, TcsweepError
+from ...kernels.workloads import WORKLOADS
 from ...results.store import Store
 from ...results.store.locations import check_writable, folders
-from ..ray.session import cluster, resolve_address, try_a_task
-from . import machine_checks
-from .machine_checks import SetupError
+from ..ray.session import resolve_address, try_a_task
+from . import machine_checks as checks
 
 LIMIT_S = 90  # for one check
-REPORT_IT = "Report it with this output"
 _SECRET_NAME = re.compile("TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL|KEY", re.IGNORECASE)
+_GET_A_GPU = (
+    "Install NVIDIA's driver 525 or later, or start the container with --gpus all, until nvidia-smi works. "
+    "Meanwhile `tcsweep run quickstart --predict h100` and `--store builtin` need no GPU"
+)
+_GET_VOLTA_DISASSEMBLER = "Put one of CUDA 12 on PATH, such as conda-forge's cuda-nvdisasm=12"
+_GET_NVML = "Rows get no power or temperature. A container needs `utility` in NVIDIA_DRIVER_CAPABILITIES"
+_REPORT_IT = "If the checks above passed, the GPU is faulty or tcsweep has a bug: report it with this output"
 
 State = Literal["ok", "warning", "failed", "skipped"]
 
@@ -36,83 +44,70 @@ class Check(NamedTuple):
 
 def examine(store: Store = "runs", address: str | None = None) -> Iterator[Check]:
     """Runs the checks in turn. The points go straight to the first GPU, so they need no working Ray."""
-    system = (
-        f"Python {platform.python_version()}, {platform.system()} {platform.release()} {platform.machine()}"
-    )
+    system = f"Python {platform.python_version()}, {platform.platform()}"
     yield Check("tcsweep", "ok", f"{version('tcsweep')}; {system}")
-    driver, found = _check("driver", machine_checks.driver)
-    yield driver
-    compiler, _ = _check("compiler", machine_checks.nvrtc, found)
-    yield compiler
-    if compiler.state == "ok":
-        yield _check("headers", machine_checks.headers, found)[0]
-        disassembler, _ = _check("disassembler", machine_checks.disassembler, found)
+    found = yield from _check("driver", checks.driver, _GET_A_GPU)
+    target = found.cards[0].target if found else "sm_90a"
+    # CUDA 13 needs driver 580, and has dropped Volta.
+    extra = "cuda12" if found and (found.cuda < 13000 or target == "sm_70") else "cuda13"
+    install = f'In an environment with no other CuPy, run: pip install "tcsweep[{extra}]"'
+    reads = compiles = yield from _check("compiler", lambda: checks.nvrtc(target, found), install)
+    if compiles:
+        yield from _check("headers", lambda: checks.headers(target), install)
+        remedy = _GET_VOLTA_DISASSEMBLER if target == "sm_70" else install
+        reads = yield from _check("disassembler", lambda: checks.disassembler(target), remedy)
     else:
-        yield Check("headers", "skipped", "they need the compiler")
-        disassembler = Check("disassembler", "skipped", "it needs the compiler")
-    yield disassembler
-    yield _check("NVML", machine_checks.nvml, miss="warning")[0]
-    yield _check("cache", machine_checks.kernel_cache, miss="warning")[0]
-    ray_remedy = "Check the address" if resolve_address(address) else "Run: pip install --force-reinstall ray"
-    yield _check("Ray", _ray, address, remedy=ray_remedy)[0]
-    yield _check("store", _store, store, remedy="Name another with --store")[0]
-    for needed in (driver, compiler, disassembler):
-        if needed.state != "ok":
-            yield Check("points", "skipped", f"they need the {needed.check}")
-            return
-    for name, point in machine_checks.first_points(found.cards[0]).items():
-        yield _check(name, machine_checks.verified, point)[0]
-
-
-def _ray(address: str | None) -> str:
-    with cluster(address):
-        release, gpus = try_a_task()
-        where = "the cluster" if resolve_address(address) else "an embedded node"
-        return f"{release} ran a task on {where} with {gpus:.0f} GPUs"
+        yield from (Check(name, "skipped", "the compiler is needed") for name in ("headers", "disassembler"))
+    yield from _check("NVML", checks.nvml, _GET_NVML, miss="warning")
+    yield from _check("cache", checks.kernel_cache, "Name another with TCSWEEP_CACHE_DIR", miss="warning")
+    remedy = "Check the address" if resolve_address(address) else "Run: pip install --force-reinstall ray"
+    yield from _check("Ray", lambda: try_a_task(address), remedy if find_spec("ray") else install)
+    yield from _check("store", lambda: _store(store), "Name another with --store")
+    if not (found and reads):
+        yield Check("points", "skipped", "they need the driver, the compiler and the disassembler")
+        return
+    for workload in WORKLOADS.values():
+        for name, point in workload.smoke_tests(found.cards[0]).items():
+            yield from _check(name, partial(checks.verified, point), _REPORT_IT)
 
 
 def _store(store: Store) -> str:
-    found = folders(store)
-    for folder in found:
+    told = []
+    for folder in folders(store):
         check_writable(folder)
-    return ", ".join(
-        f"{folder} is {'writable' if isinstance(folder, Path) else 'reachable'}" for folder in found
-    )
+        told.append(f"{folder} is {'writable' if isinstance(folder, Path) else 'reachable'}")
+    return ", ".join(told)
 
 
 def _check(
-    name: str, ask: Callable[..., Any], *arguments: Any, miss: State = "failed", remedy: str = REPORT_IT
-) -> tuple[Check, Any]:
-    """Runs one check in a child process, since a broken driver or wheel may crash or hang it."""
+    name: str, ask: Callable[[], Any], remedy: str, miss: State = "failed"
+) -> Generator[Check, None, Any]:
+    """Runs a check in a child, which a broken driver or wheel may crash or hang, and returns its answer."""
     answers, to_parent = multiprocessing.Pipe(duplex=False)
-    child = multiprocessing.get_context("fork").Process(target=_answer, args=(to_parent, ask, arguments))
-    child.start()
-    to_parent.close()
+    child = multiprocessing.get_context("fork").Process(target=_answer, args=(to_parent, ask))
+    with to_parent:
+        child.start()
     try:
-        answer = answers.recv() if answers.poll(LIMIT_S) else SetupError(f"no answer in {LIMIT_S} s")
+        answer, cause = answers.recv() if answers.poll(LIMIT_S) else (None, f"no answer in {LIMIT_S} s")
     except EOFError:
         child.join(1)
-        answer = SetupError(f"the check crashed, with exit code {child.exitcode}")
+        answer, cause = None, f"the check crashed, with exit code {child.exitcode}"
     finally:
         child.kill()
         child.join(5)
-        answers.close()
-    if isinstance(answer, SetupError):
-        return Check(name, miss, redacted(answer.cause), redacted(answer.remedy or remedy)), None
-    return Check(name, "ok", redacted(str(answer))), answer
+    yield Check(name, "ok", redacted(str(answer))) if answer else Check(name, miss, redacted(cause), remedy)
+    return answer
 
 
-def _answer(to_parent: Connection, ask: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+def _answer(to_parent: Connection, ask: Callable[[], Any]) -> None:
     for stream in (1, 2):  # what a library prints there could name the user
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     try:
-        to_parent.send(ask(*arguments))
-    except SetupError as fault:
-        to_parent.send(fault)
-    except (TcsweepError, NoMeasurement) as error:
-        to_parent.send(SetupError(str(error)))
+        to_parent.send((ask(), None))
+    except (TcsweepError, NoMeasurement, OSError) as error:
+        to_parent.send((None, str(error).partition("; install")[0]))  # the remedy knows which extra
     except Exception as error:  # whatever is broken is the finding
-        to_parent.send(SetupError(f"{type(error).__name__}: {error}"))
+        to_parent.send((None, f"{type(error).__name__}: {error}"))
 
 
 def redacted(text: str) -> str:

@@ -2,19 +2,20 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import cache, partial
 from statistics import fmean
 from typing import TYPE_CHECKING
 
 from ...kernels.errors import Unavailable
 from ...kernels.workloads import WORKLOADS
+from ...results.descriptions import counted
 from ...results.store import Folder
 from ...results.store.lock import WriteError
 from ...results.store.manifest import Manifest, unopened_card
 from ...sweeps import Sweep
 from ...workers.device import Card
-from ..errors import HELD, NODE_LOST, Interrupted, Unfinished, describe_card, warn
+from ..errors import HELD, NODE_LOST, Interrupted, Unfinished, describe_card, inventory, require, warn
 from ..ray import head
 from ..ray.session import connect
 from ..request import RunOptions
@@ -45,6 +46,8 @@ def drive(
         if not state.is_resumed and state.sweep.stored_files():
             say(f"the store gets the text of {', '.join(state.sweep.stored_files())}", options.progress)
 
+        if state.sweep.search:
+            require("sklearn")
         request = state.gpu_request()
         ray_session.enter_context(connect(options.address, request))
         if options.wait_s or options.job:  # others must see the run while it has no GPU
@@ -102,13 +105,21 @@ class RunLoop:
     def measure(self) -> None:
         """Measures until the run is finished or told to stop, and stores the rows however it ends."""
         self._first_sent_at = self._grown_at = time.monotonic()
-        cards = [queue.card for queue in self.scheduler.working]
+        state, shown = self._state, self._options.progress
+        manifest, gpus = state.manifest, inventory(queue.card for queue in self.scheduler.working)
+        subject = f"predicting {manifest.sweep}" if manifest.predict else manifest.sweep
+        say(f"run {manifest.run_id}: {subject} on {gpus}, {counted(state.expected_rows, 'row')}", shown)
+        progress = Progress(state, shown)
         try:
-            with Progress(self._state, cards, self._options.progress) as progress:
+            with progress.bar:
                 self._run_ticks(progress)
         finally:
-            self._state.save(flush=True)
-            self._record_bugs()
+            for queue in self.scheduler.queues.values():
+                if queue.is_kept_out_by_bug:  # with no reason, its missing rows would count against it
+                    card, why = queue.card, queue.last_failure
+                    entry = unopened_card(card.host, why, card.gpu_uuid, card.gpu_name, bug=True)
+                    state.add_unopened([entry])
+            state.save(flush=True)
 
     def result(self) -> Run:
         queues = list(self.scheduler.queues.values())
@@ -134,9 +145,7 @@ class RunLoop:
 
     def has_room(self, slot: "ActorSlot", card: Card) -> bool:
         state, group = self._state, self._state.group_of(card)
-        if any(
-            (other.node, queue.card) == (slot.node, card) for other, queue in self.scheduler.queues.items()
-        ):
+        if (slot.node, card) in [(other.node, queue.card) for other, queue in self.scheduler.queues.items()]:
             return False  # it was retired, and its node has not been restarted since
         if group in state.backlogs:
             working = sum(queue.backlog is state.backlogs[group] for queue in self.scheduler.working)
@@ -164,7 +173,7 @@ class RunLoop:
                 state.save(flush=True)
                 if wait_s:
                     say(f"waiting up to {wait_s:g} s for a card for {starved}", self._options.progress)
-            if time.monotonic() - idle_since >= wait_s and not self._pool.is_growing:
+            if time.monotonic() - idle_since >= wait_s and not self._pool.starting:
                 waited = f" after {wait_s:g} s of waiting" if wait_s else ""
                 raise Unavailable(f"no card is left for the points of {starved}{waited}")
             progress.update("waiting")
@@ -175,12 +184,12 @@ class RunLoop:
         scheduler, end = self.scheduler, time.monotonic() + TICK_S
         scheduler.dispatch()
         while not scheduler.is_idle and time.monotonic() < end:
-            for slot, reply in self._pool.replies(max(end - time.monotonic(), 0)):
+            for slot, reply in self._pool.replies(max(end - time.monotonic(), 0), self._pool.cards):
                 scheduler.on_reply(slot, reply)
             scheduler.dispatch()
         if scheduler.is_idle and not self.starved_groups():
             return
-        if scheduler.is_idle or self._pool.is_growing or end - self._grown_at >= _GROW_INTERVAL_S:
+        if scheduler.is_idle or self._pool.starting or end - self._grown_at >= _GROW_INTERVAL_S:
             self._grown_at = end
             self._grow()
             scheduler.dispatch()
@@ -211,13 +220,3 @@ class RunLoop:
             if slot.node in self._first_nodes:
                 state.remove_unopened(unopened_card(slot.host, HELD.message))
             say(f"joined: {describe_card(card)}", self._options.progress)
-
-    def _record_bugs(self) -> None:
-        """Lists each GPU that a bug kept out. With no reason, its missing rows would count against it."""
-        for queue in self.scheduler.queues.values():
-            card, reason = queue.card, queue.last_failure
-            if queue.is_kept_out_by_bug:
-                entry = unopened_card(card.host, reason, card.gpu_uuid, card.gpu_name, bug=True)
-                self._state.add_unopened([entry])
-        with suppress(WriteError):  # a full disk must not hide how the run ended
-            self._state.save()

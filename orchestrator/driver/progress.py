@@ -3,61 +3,43 @@
 import sys
 import time
 from collections import Counter, deque
-from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 from rich import progress
 from rich.console import Console
 
 from ...results.descriptions import by_status, counted, tally
-from ...workers.device import Card
-from ..errors import inventory
 from .run_state import RunState
 from .signals import ClosableStream
 
-_BAR_INTERVAL_S = 0.1
 LOG_INTERVAL_S = 30.0
 _PACE_WINDOW_S = 60
 
 
 def say(text: str, shown: bool = True) -> None:
     if shown:
-        print(
-            "".join(c if c.isprintable() else "?" for c in text), file=ClosableStream(sys.stderr), flush=True
-        )
+        printable = "".join(c if c.isprintable() else "?" for c in text)
+        print(printable, file=ClosableStream(sys.stderr), flush=True)
 
 
 class Progress:
-    def __init__(self, state: RunState, cards: Sequence[Card], shown: bool) -> None:
-        self._state, self._cards, self._shown = state, cards, shown
+    def __init__(self, state: RunState, shown: bool) -> None:
+        self._state, self._shown = state, shown
         stream: Any = ClosableStream(sys.stderr)
         console = Console(file=stream, markup=False, highlight=False, soft_wrap=True)
-        self._has_bar = shown and console.is_terminal
-        self._bar = progress.Progress(
+        self.bar = progress.Progress(
             progress.BarColumn(),
             progress.MofNCompleteColumn(),
             progress.TimeRemainingColumn(),
             progress.TextColumn("{task.description}"),
             console=console,
-            auto_refresh=False,
             transient=True,
             redirect_stdout=False,
+            disable=not (shown and console.is_terminal),
         )
-        self._task = self._bar.add_task("", total=state.expected_rows, completed=state.rows_by_status.total())
-        self._drawn_at = time.monotonic()
+        self._task = self.bar.add_task("", total=state.expected_rows, completed=state.rows_by_status.total())
+        self._said_at = time.monotonic()
         self._history: deque[tuple[float, Counter[str]]] = deque(maxlen=_PACE_WINDOW_S)  # one a second
-
-    def __enter__(self) -> Self:
-        manifest, rows = self._state.manifest, counted(self._state.expected_rows, "row")
-        subject = f"predicting {manifest.sweep}" if manifest.predict else manifest.sweep
-        say(f"run {manifest.run_id}: {subject} on {inventory(self._cards)}, {rows}", self._shown)
-        if self._has_bar:
-            self._bar.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._has_bar:
-            self._bar.stop()
 
     def update(self, status: str) -> None:
         state = self._state
@@ -70,12 +52,9 @@ class Progress:
         if status == "waiting":
             self._history.clear()
         state.lock().publish(state=status, eta_s=self.eta_s(), message=line)
-        if time.monotonic() - self._drawn_at < (_BAR_INTERVAL_S if self._has_bar else LOG_INTERVAL_S):
-            return
-        self._drawn_at = time.monotonic()
-        if self._has_bar:
-            self._bar.update(self._task, total=total, completed=done, description=statuses, refresh=True)
-        else:
+        self.bar.update(self._task, total=total, completed=done, description=statuses)
+        if self.bar.disable and time.monotonic() - self._said_at > LOG_INTERVAL_S:
+            self._said_at = time.monotonic()
             say(line, self._shown)
 
     def eta_s(self) -> float | None:

@@ -64,11 +64,9 @@ class Scheduler:
         """With `in_lockstep`, the GPUs begin each sustained point at the same moment."""
         self.queues: dict[ActorSlot, GpuQueue] = {}
         self._store, self._in_lockstep = store, in_lockstep
-        self._idle: dict[GpuQueue, None] = {}  # in the order in which they became so
 
     def add(self, slot: "ActorSlot", card: Card, backlog: Backlog) -> None:
         self.queues[slot] = GpuQueue(slot, card, backlog)
-        self._set_state(self.queues[slot], QueueState.IDLE)
         self._rebalance()
 
     @property
@@ -85,8 +83,8 @@ class Scheduler:
         )
 
     def dispatch(self) -> None:
-        for queue in list(self._idle):
-            if batch := self._next_batch(queue):
+        for queue in self.queues.values():
+            if queue.state is QueueState.IDLE and (batch := self._next_batch(queue)):
                 self._send(queue, batch)
         under_way = (QueueState.BUSY, QueueState.RESTARTING)
         if self._in_lockstep and not any(queue.state in under_way for queue in self.queues.values()):
@@ -162,12 +160,12 @@ class Scheduler:
             self._on_failure(queue, result.failure)
         elif queue.is_precompiling and not result.unfinished:
             queue.is_precompiling = False
-            self._set_state(queue, QueueState.STAGED)
+            queue.state = QueueState.STAGED
         else:
             self._give_back(queue, keep=result.unfinished)
             if not result.rows:
                 queue.depth = 1
-            self._set_state(queue, QueueState.IDLE)
+            queue.state = QueueState.IDLE
 
     def _accept_rows(self, queue: GpuQueue, result: BatchResult) -> None:
         for _ in result.rows:
@@ -205,7 +203,7 @@ class Scheduler:
             why = f"it keeps failing on sound points, last with: {failure.message}"
             self._retire(queue, Failure(failure.cause, why))
         else:
-            self._set_state(queue, QueueState.RESTARTING)
+            queue.state = QueueState.RESTARTING
             queue.slot.restart()
 
     def _on_restarted(self, queue: GpuQueue) -> None:
@@ -218,7 +216,7 @@ class Scheduler:
             else:
                 reason = f"{queue.last_failure} ({MAX_TRIES} tries)"
                 self._store_failed(queue, retry.task, {"status": Status.FAILED, "reason": reason})
-        self._set_state(queue, QueueState.IDLE)
+        queue.state = QueueState.IDLE
 
     def _on_restart_failed(self, queue: GpuQueue, failure: Failure) -> None:
         queue.failed_restarts += 1
@@ -232,7 +230,7 @@ class Scheduler:
             queue.backlog.retries.append(queue.retry)
         queue.retry, queue.last_failure = None, why.message
         queue.is_kept_out_by_bug = why.cause is Cause.BUG
-        self._set_state(queue, QueueState.RETIRED)
+        queue.state = QueueState.RETIRED
         queue.slot.release()
         verdict = "a bug in tcsweep keeps out" if queue.is_kept_out_by_bug else "retired"
         warn(f"{verdict} {describe_card(queue.card)}: {why.message}")
@@ -259,14 +257,8 @@ class Scheduler:
         queue.held = deque(tasks[:keep])
 
     def _send(self, queue: GpuQueue, batch: Batch) -> None:
-        self._set_state(queue, QueueState.BUSY)
+        queue.state = QueueState.BUSY
         queue.slot.send(batch)
-
-    def _set_state(self, queue: GpuQueue, state: QueueState) -> None:
-        queue.state = state
-        self._idle.pop(queue, None)
-        if state is QueueState.IDLE:
-            self._idle[queue] = None
 
 
 def _low_water_mark(queue: GpuQueue) -> int:

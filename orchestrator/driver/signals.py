@@ -80,18 +80,15 @@ class ClosableStream:
         return getattr(self._stream, name)
 
     def write(self, text: str) -> int:
-        with self._discarding_on_error():
-            self._stream.write(text)
+        self._discarding_on_error(self._stream.write, text)
         return len(text)
 
     def flush(self) -> None:
-        with self._discarding_on_error():
-            self._stream.flush()
+        self._discarding_on_error(self._stream.flush)
 
-    @contextmanager
-    def _discarding_on_error(self) -> Iterator[None]:
+    def _discarding_on_error(self, act: Callable[..., object], *arguments: str) -> None:
         try:
-            yield
+            act(*arguments)
         except OSError as error:
             with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
                 os.dup2(nowhere.fileno(), self._stream.fileno())  # else Python's last flush makes it exit 120

@@ -8,20 +8,20 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ...kernels.errors import BadInput, Exit, Unavailable
+from ...results.descriptions import counted
 from ...results.store import Store, StoredRun, locate, read_table, select
 from ...results.store.fs import io_errors, listing, with_retries
 from ...results.store.lock import DriverStatus, status
+from ...results.store.part import noting_damage
 from ...workers.device import Card
 from ..driver.progress import LOG_INTERVAL_S, say
 from ..driver.signals import CANCEL_NAME
+from ..ray.jobs import RayJob
 from ..ray.session import is_job_server, redact, resolve_address
 from ..result import Run
-
-if TYPE_CHECKING:
-    from ..ray.jobs import RayJob
 
 _EVENT_MARK = "tcsweep-job "
 _POLL_S = 0.5
@@ -52,25 +52,18 @@ def worst(runs: Sequence[Run]) -> Run:
 
 def wait_for_all(run: str, store: Store, address: str | None, *, progress: bool) -> list[Run]:
     found = _find(run, store, address)
-    if not isinstance(found, list):
-        return [_follow_job(found)]
-    return [_follow(one, progress) for one in found]
+    return [_follow_job(found)] if isinstance(found, RayJob) else [_follow(one, progress) for one in found]
 
 
 def cancel_all(run: str, store: Store, address: str | None) -> list[Run]:
     found = _find(run, store, address)
-    if not isinstance(found, list):
+    if isinstance(found, RayJob):
         found.stop()
         return [_follow_job(found)]
     for one in found:
-        if _status(one).exit_code is None:
+        if _status(one).exit_code is None:  # a driver that seems lost may be asleep
             _request_stop(one)
-    runs = [_stop(one) for one in found]
-    for one in found:
-        if _status(one).exit_code is not None:
-            with suppress(OSError):
-                (one.path / CANCEL_NAME).unlink(missing_ok=True)
-    return runs
+    return [_stop(one) for one in found]
 
 
 def emit_event(**event: Any) -> None:
@@ -93,7 +86,7 @@ def _status(run: StoredRun) -> DriverStatus:
 
 
 def _request_stop(run: StoredRun) -> None:
-    """Leaves a request that stays until the driver has ended, since one that seems lost may be asleep."""
+    """Leaves a request, which stays until the driver has ended."""
     with io_errors(f"write to {run.path}"):
         with_retries(partial((run.path / CANCEL_NAME).write_bytes, b""))
 
@@ -125,10 +118,13 @@ def _stop(run: StoredRun) -> Run:
                 "it stops when it wakes, or you can kill it"
             )
         time.sleep(_POLL_S)
+    if now.exit_code is not None:
+        with suppress(OSError):
+            (run.path / CANCEL_NAME).unlink(missing_ok=True)
     return _outcome(run, now)
 
 
-def _find(run: str, store: Store, address: str | None) -> "list[StoredRun] | RayJob":
+def _find(run: str, store: Store, address: str | None) -> list[StoredRun] | RayJob:
     """The stored runs, or else the job. A tag means each sweep's newest run, and any that is still going."""
     server = resolve_address(address)
     if address and not is_job_server(address):
@@ -138,8 +134,6 @@ def _find(run: str, store: Store, address: str | None) -> "list[StoredRun] | Ray
     except (BadInput, Unavailable):
         if not (server and is_job_server(server)):
             raise
-        from ..ray.jobs import RayJob
-
         for job in RayJob.all(server):
             began = events(job.log()).get("began")
             if began and run in ("latest", began):
@@ -150,27 +144,27 @@ def _find(run: str, store: Store, address: str | None) -> "list[StoredRun] | Ray
 
 
 def _outcome(found: StoredRun, now: DriverStatus) -> Run:
-    run_dir = found.path
-    stored = replace(with_retries(partial(StoredRun.read, run_dir)), copies=found.copies)
+    with noting_damage() as damaged:
+        stored = replace(with_retries(partial(StoredRun.read, found.path)), copies=found.copies)
+        rows = with_retries(partial(read_table, [stored], ["status", "repeat"]))
     if stored.expected_rows is None and now.state != "finished":
-        if not listing(run_dir):
-            raise Unavailable(f"the run's folder {run_dir} was moved or deleted")
+        if not listing(found.path):
+            raise Unavailable(f"the run's folder {found.path} was moved or deleted")
         raise Unavailable(f"run {stored.id} is {now.state}, and has no manifest to resume from")
-    counts = Counter(with_retries(partial(read_table, [stored], ["status"]))["status"].to_pylist())
-    cards = tuple(Card(**card) for card in stored.cards)
-    run = Run(
-        stored.id, run_dir, dict(counts), stored.expected_rows or counts.total(), cards, was_followed=True
-    )
+    counts = Counter(rows["status"].to_pylist())
+    cards, expected = tuple(Card(**card) for card in stored.cards), stored.expected_rows or counts.total()
+    run = Run(stored.id, found.path, dict(counts), expected, cards, was_followed=True)
+    if damaged:
+        return replace(run, cause=f"it has {counted(len(damaged), 'damaged file')}", reported=Exit.FAILED)
     if not run.pending:
         return run
     if now.exit_code is not None:
         return run.stopped(now.exit_code, now.message)
-    return run.stopped(
-        Exit.UNAVAILABLE, _LOST + (f" (its log: {now.job['log']})" if "log" in now.job else "")
-    )
+    log = f" (its log: {now.job['log']})" if "log" in now.job else ""
+    return run.stopped(Exit.UNAVAILABLE, _LOST + log)
 
 
-def _follow_job(job: "RayJob") -> Run:
+def _follow_job(job: RayJob) -> Run:
     told = events(job.log())
     run_id, store = told["began"], told["store"]
     try:
@@ -180,7 +174,7 @@ def _follow_job(job: "RayJob") -> Run:
     except Unavailable:
         end = None
     if not (end and end["run"]):
-        resume = shlex.join(["tcsweep", "resume", run_id, "--store", store, "--address", job.address])
+        resume = shlex.join(["tcsweep", "resume", run_id, "--store", store, "--address", job.server])
         raise Unavailable(f"{end['message'] if end else _LOST}. Finish with: {resume}")
     rows = end["run"]
     run = Run(run_id, locate(rows["path"]), rows["counts"], rows["expected"], was_followed=True)

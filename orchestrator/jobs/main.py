@@ -11,45 +11,35 @@ from pathlib import Path
 
 from ...kernels.errors import BadInput, Exit, TcsweepError
 from ...kernels.workloads import WORKLOADS
-from ...results.store import Folder, find_run, writable
-from ...results.store.manifest import Manifest
-from ...workers.actor import open_card
+from ...results.store import find_run, writable
 from ..cli.output import plain_warnings, print_error
 from ..cli.running import print_run
 from ..driver.loop import drive
 from ..request import RunOptions
 from ..result import Run
 from .follow import emit_event
-from .submit import CODE_NAME, REQUEST_NAME
+from .submit import REQUEST_NAME, require_lasting
+
+_JOB_SETTINGS = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 
 
 def _carry_out(folder: Path) -> Run:
-    request, ours = json.loads((folder / REQUEST_NAME).read_bytes()), version("tcsweep")
-    if request["version"] != ours:
-        raise BadInput(f"tcsweep {request['version']} submitted this run, but the head has {ours}")
-    device = open_card
-    if (folder / CODE_NAME).exists():
-        device, workloads = pickle.loads((folder / CODE_NAME).read_bytes())
-        WORKLOADS.update(workloads)
-    root = writable(request["store"])
-    if "server" in request["job"]:
-        _leave_rays_folder(root)
-    manifest = Manifest(**request["manifest"]) if request["manifest"] else None
-    run_dir = root / request["run"] if manifest else find_run(root, request["run"])
-    announce = partial(emit_event, began=run_dir.name, store=request["store"])
-    options = RunOptions(request["address"], request["wait_s"], device, job=request["job"], on_begin=announce)
-    return drive(run_dir, options, manifest)
-
-
-def _leave_rays_folder(store: Folder) -> None:
-    """A job starts in SESSION/runtime_resources/working_dir_files/PACKAGE, which Ray deletes."""
-    from ..ray.private_api import drop_job_environment
-
-    session = Path.cwd().parents[2]
-    if isinstance(store, Path) and store.resolve().is_relative_to(session):
-        raise BadInput(f"the store {store} is in Ray's own folder, and would vanish with the job")
-    drop_job_environment()
-    os.chdir("/")
+    theirs, _, request = (folder / REQUEST_NAME).read_bytes().partition(b"\n")
+    if theirs.decode() != version("tcsweep"):
+        raise BadInput(f"tcsweep {theirs.decode()} submitted this run, but the head has {version('tcsweep')}")
+    run, manifest, store, options, workloads = pickle.loads(request)
+    WORKLOADS.update(workloads)
+    root = writable(store)
+    if "server" in options["job"]:
+        require_lasting(root)
+        # Or every node would download the job's folder, and start each actor in an environment of it.
+        settings = json.loads(os.environ.get(_JOB_SETTINGS, "{}"))
+        os.environ[_JOB_SETTINGS] = json.dumps(settings | {"runtime_env": {}})
+        os.chdir("/")
+    root = root.absolute() if isinstance(root, Path) else root
+    run_dir = root / run if manifest else find_run(root, run)
+    announce = partial(emit_event, began=run_dir.name, store=store)
+    return drive(run_dir, RunOptions(**options, on_begin=announce), manifest)
 
 
 def main(folder: Path) -> int:

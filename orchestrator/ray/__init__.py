@@ -1,1 +1,1 @@
-"""All contact with Ray. `session`, `embedded` and `head` import it late, so that a node starts meanwhile."""
+"""All contact with Ray. Only the actors' modules import it at once, so that a node starts meanwhile."""

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import ray
-from ray.exceptions import RayActorError, RayError, RayTaskError
+from ray.cloudpickle import dumps  # pyright: ignore[reportAttributeAccessIssue]
+from ray.exceptions import RayError, RayTaskError
 from ray.util.placement_group import PlacementGroup, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
@@ -20,7 +21,8 @@ from ...kernels.point import Point
 from ...kernels.workloads import DEFAULT
 from ...workers.actor import Actor, Batch, Cause, DeviceFactory, Failure, diagnose
 from ...workers.device import Card
-from . import head, private_api
+from . import head
+from .reservations import is_a_gpu_awaited
 
 OPEN_LIMIT_S = 120.0  # importing CuPy from a cold network file system
 REOPEN_LIMIT_S = 10.0  # after which a new actor takes the place of an earlier run's
@@ -52,7 +54,7 @@ class ActorSlot:
     card: Card | None = None
     failure: Failure | None = None  # why it has no card
     call: ray.ObjectRef | None = None
-    deadline: float = 0.0  # of the call, or before that of the reservation
+    deadline: float = 0.0  # of the call
     is_opening: bool = False  # whether the call opens the GPU
     is_reused: bool = False  # its actor is from an earlier run, and may turn this one down
     tries: int = 0  # to open it with a new actor, in this run
@@ -62,34 +64,28 @@ class ActorSlot:
     def open(self, factory: DeviceFactory, timeout_s: float, folder: Path | None) -> None:
         """Wakes a resting actor that holds the same device, or else starts a new one."""
         self._factory, self._timeout_s, self._folder = factory, timeout_s, folder
-        self.is_reused = self._is_resting and self._packed_factory == private_api.pack(factory)
+        self.is_reused = self._is_resting and self._packed_factory == dumps(factory)
         self._is_resting = False
         if self.is_reused:
-            self._follow_folder()
-            self._await(self.actor.reopen.remote(timeout_s), REOPEN_LIMIT_S, is_opening=True)
+            self._ask_to_open(self.actor.reopen, REOPEN_LIMIT_S, timeout_s)
         else:
             self.tries += 1
             self.restart(control=None)
 
     def restart(self, control: Point | None = CONTROL) -> None:
         self._replace_actor()
-        self._follow_folder()
-        call = self.actor.open.remote(self._factory, self._timeout_s, control)
-        self._await(call, OPEN_LIMIT_S, is_opening=True)
+        self._ask_to_open(self.actor.open, OPEN_LIMIT_S, self._factory, self._timeout_s, control)
 
     def send(self, batch: Batch) -> None:
-        self._await(self.actor.exchange.remote(batch), self._timeout_s + SILENCE_S, is_opening=False)
+        self.call, self.is_opening = self.actor.exchange.remote(batch), False
+        self.deadline = time.monotonic() + self._timeout_s + SILENCE_S
 
     def receive(self, call: ray.ObjectRef) -> Any:
         """The reply to a call that is ready, or a `Failure`. Its cause is `MACHINE` if no restart helps."""
         try:
             reply = ray.get(call)
         except RayError as error:
-            if not self.card and _cannot_import(error):
-                cause = str(error).strip().splitlines()[-1]
-                message = f"this driver has tcsweep {version('tcsweep')}, which {self.host} lacks: {cause}"
-                return Failure(Cause.MACHINE, message)
-            return _failure_of(error)
+            return self._failure_of(error)
         if self.card and isinstance(reply, Card) and reply.gpu_uuid != self.card.gpu_uuid:
             return Failure(Cause.MACHINE, f"its place now holds {reply.gpu_uuid}")
         return reply
@@ -98,10 +94,10 @@ class ActorSlot:
         """Compiles the control point in the background, so that a recovery does not wait for it."""
         self.actor.exchange.remote(Batch(upcoming=[CONTROL]))
 
-    def rest(self, call: ray.ObjectRef) -> None:
+    def rest(self, call: ray.ObjectRef, deadline: float) -> None:
         """Takes the actor's reply to `rest`. One that is not fit for reuse is replaced while nobody waits."""
         try:
-            is_reusable = ray.get(call, timeout=0)
+            is_reusable = ray.get(call, timeout=max(deadline - time.monotonic(), 0))
         except RayError:
             is_reusable = False
         if not is_reusable:
@@ -116,46 +112,29 @@ class ActorSlot:
             remove_placement_group(self.reservation)
         self.actor = self.reservation = self.call = None
 
-    def _await(self, call: ray.ObjectRef, limit_s: float, *, is_opening: bool) -> None:
-        self.call, self.deadline, self.is_opening = call, time.monotonic() + limit_s, is_opening
-
-    def _follow_folder(self) -> None:
+    def _ask_to_open(self, method: Any, limit_s: float, *arguments: Any) -> None:
         if self._folder:
             self.actor.move_to.remote(self._folder)
+        self.call, self.is_opening = method.remote(*arguments), True
+        self.deadline = time.monotonic() + limit_s
 
     def _replace_actor(self) -> None:
         if self.actor:
             ray.kill(self.actor)
-        options = {}
-        if self.reservation:
-            options = {
-                "num_gpus": 1,
-                "scheduling_strategy": PlacementGroupSchedulingStrategy(self.reservation),
-            }
-        self.actor = _RemoteActor.options(**options).remote()
-        self._packed_factory = private_api.pack(self._factory)
+        place = PlacementGroupSchedulingStrategy(self.reservation) if self.reservation else None
+        self.actor = _RemoteActor.options(num_gpus=1 if place else 0, scheduling_strategy=place).remote()
+        self._packed_factory = dumps(self._factory)
 
-
-def _failure_of(error: RayError) -> Failure:
-    if not isinstance(error, RayTaskError):
-        return Failure(Cause.DEATH, "the worker process died")
-    failure = diagnose(error.cause, str(error).partition("\n")[2])  # past Ray's coloured heading
-    return failure if failure.cause is Cause.BUG else Failure(Cause.DEATH, failure.message)
-
-
-def _cannot_import(error: RayError) -> bool:
-    """Whether the node could not import the actor or its arguments."""
-    if isinstance(error, RayTaskError):
-        return not isinstance(error.cause, Unavailable) and "No module named 'tcsweep" in str(error)
-    return isinstance(error, RayActorError) and error.actor_init_failed
-
-
-def rest(slots: Sequence[ActorSlot]) -> None:
-    """Readies the actors of a run that has ended for another."""
-    calls = [slot.actor.rest.remote() for slot in slots]
-    ray.wait(calls, num_returns=len(calls), timeout=_REST_LIMIT_S)
-    for slot, call in zip(slots, calls, strict=True):
-        slot.rest(call)
+    def _failure_of(self, error: RayError) -> Failure:
+        lacks_tcsweep = "No module named 'tcsweep" in str(error) and not isinstance(error, Unavailable)
+        if not self.card and (lacks_tcsweep or getattr(error, "actor_init_failed", False)):
+            cause = str(error).strip().splitlines()[-1]
+            message = f"this driver has tcsweep {version('tcsweep')}, which {self.host} lacks: {cause}"
+            return Failure(Cause.MACHINE, message)
+        if not isinstance(error, RayTaskError):
+            return Failure(Cause.DEATH, "the worker process died")
+        failure = diagnose(error.cause, str(error).partition("\n")[2])  # past Ray's coloured heading
+        return failure if failure.cause is Cause.BUG else Failure(Cause.DEATH, failure.message)
 
 
 class IdleActors:
@@ -164,14 +143,17 @@ class IdleActors:
     def __init__(self) -> None:
         self.expiries: dict[ActorSlot, float] = {}
         self._lock = threading.RLock()
-        self._is_watched = False
+        self._watcher = threading.Thread(target=self._watch, name="idle actors", daemon=True)
 
     def keep(self, slots: Sequence[ActorSlot], hold_s: float) -> None:
+        """Readies the actors of a run that has ended for another."""
+        calls, deadline = [slot.actor.rest.remote() for slot in slots], time.monotonic() + _REST_LIMIT_S
+        for slot, call in zip(slots, calls, strict=True):
+            slot.rest(call, deadline)
         with self._lock:
             self.expiries |= dict.fromkeys(slots, time.monotonic() + hold_s)
-            if not self._is_watched:
-                self._is_watched = True
-                threading.Thread(target=self._watch, name="idle actors", daemon=True).start()
+            if slots and not self._watcher.ident:
+                self._watcher.start()
 
     def take(self, node: str = "", model: str = "") -> ActorSlot | None:
         with self._lock:
@@ -193,21 +175,14 @@ class IdleActors:
             if slots and head.is_connected():
                 head.call(lambda: [slot.release() for slot in slots])
 
-    def release_gpus(self) -> None:
-        """A prediction's actor holds none, and stays."""
-        self.release(lambda slot: slot.node)
-
     def _watch(self) -> None:
         """Gives the GPUs back as soon as anything waits in Ray for one, be it this program's own task."""
         while True:
             time.sleep(_IDLE_POLL_S)
-            with self._lock:  # which keeps the session open
-                if self.gpus_by_node() and head.is_connected() and private_api.is_a_gpu_awaited(_IDLE_POLL_S):
-                    self.release_gpus()
+            with self._lock, suppress(head.HeadLost):  # the lock keeps the session open
                 self.release(lambda slot: self.expiries[slot] <= time.monotonic())
-                if not self.expiries:
-                    self._is_watched = False
-                    return
+                if self.gpus_by_node() and head.is_connected() and head.call(is_a_gpu_awaited):
+                    self.release(lambda slot: slot.node)  # a prediction's actor has no GPU, and stays
 
 
 idle_actors = IdleActors()

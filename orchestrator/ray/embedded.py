@@ -9,6 +9,7 @@ of it when its standard input closes. It watches that input before it imports Ra
 import ctypes
 import json
 import os
+import secrets
 import signal
 import subprocess
 import sys
@@ -16,10 +17,14 @@ import tempfile
 import threading
 import time
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from queue import SimpleQueue
+from pathlib import Path
+
+import psutil
+
+from ...workers.cuda import nvml
 
 # Ray reads these when it is imported.
 _ENVIRONMENT = {
@@ -36,14 +41,17 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 class LocalNode:
-    """The keeper of one node, as its starter sees it. It imports Ray, and then waits for `start_node`."""
+    """The keeper of one node, as its starter sees it. The node starts in the background."""
 
-    def __init__(self, env: dict[str, str]) -> None:
-        self.env, self._log = env, tempfile.TemporaryFile()  # noqa: SIM115 (closed by `stop`)
+    def __init__(self, gpus: int | None = None, workers: int = 1, head: str | None = None) -> None:
+        """By default it offers all visible GPUs. With `head`, it joins that cluster.
+
+        Ray starts a process ahead for each GPU's actor, and at least `workers`.
+        """
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `stop`)
         self.keeper = subprocess.Popen(
-            [sys.executable, "-Pm", __name__],
-            env=env,
-            bufsize=0,
+            [sys.executable, "-Pm", __name__, json.dumps([gpus, workers, head])],
+            env=_environment(),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
@@ -52,22 +60,16 @@ class LocalNode:
 
     @cached_property
     def address(self) -> str:
-        assert self.keeper.stdout
-        if line := self.keeper.stdout.readline():
+        """Waits for the node."""
+        if self.keeper.stdout and (line := self.keeper.stdout.readline()):
             return line.decode().strip()
         self._log.seek(0)
         raise ChildProcessError(self._log.read().decode(errors="replace").strip().rpartition("\n")[2])
 
-    def tell(self, line: str) -> None:
-        assert self.keeper.stdin
-        with suppress(BrokenPipeError, ValueError):
-            self.keeper.stdin.write(f"{line}\n".encode())
-
     def stop(self) -> None:
-        # A line, not only the end of the file: a forked child of this process may hold the pipe too.
-        with self.keeper:
-            self.tell("")
-        self._log.close()
+        # A byte, not only the end of the file: a forked child of this process may hold the pipe too.
+        with suppress(BrokenPipeError, ValueError), self._log, self.keeper:
+            os.write(self.keeper.stdin.fileno(), b"\n")  # pyright: ignore[reportOptionalMemberAccess]
 
 
 _ahead: list[LocalNode] = []
@@ -75,8 +77,8 @@ _ahead: list[LocalNode] = []
 
 @contextmanager
 def keeper_ahead() -> Iterator[None]:
-    """Starts a keeper early, for a program that will probably want a node once it has checked its input."""
-    _ahead.append(LocalNode(_environment({})))
+    """Starts a node early, for a program that will probably want one once it has checked its input."""
+    _ahead.append(LocalNode())
     try:
         yield
     finally:
@@ -84,33 +86,23 @@ def keeper_ahead() -> Iterator[None]:
             _ahead.pop().stop()
 
 
-def start_node(
-    *, gpus: int, workers: int, head: str | None = None, env: Mapping[str, str] | None = None
-) -> LocalNode:
-    """Starts a node in the background; its `address` waits for it. With `head`, it joins that cluster.
-
-    Ray starts `workers` processes ahead of the actors that will take them over.
-    """
-    wanted = _environment(env or {})
-    node = _ahead.pop() if _ahead and _ahead[-1].env == wanted else LocalNode(wanted)
-    node.tell(json.dumps({"gpus": gpus, "workers": workers, "head": head}))
-    return node
+def start_node(gpus: int, workers: int) -> LocalNode:
+    return _ahead.pop() if _ahead and gpus == len(nvml.visible_gpus()) else LocalNode(gpus, workers)
 
 
-def _environment(more: Mapping[str, str]) -> dict[str, str]:
-    """Ray limits an actor's threads only once it is one, which is after NumPy has loaded."""
-    return {"OMP_NUM_THREADS": "1", **os.environ, **_ENVIRONMENT, "RAY_TMPDIR": _short_tmpdir(), **more}
-
-
-def _short_tmpdir() -> str:
-    asked = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
-    return asked if len(os.fsencode(asked)) <= _TMPDIR_BYTES else "/tmp"
+def _environment() -> dict[str, str]:
+    # Ray keeps the token that guards a node in ~/.ray, and does not start if it cannot write it there.
+    has_token = "RAY_AUTH_TOKEN_PATH" in os.environ or os.access(Path.home() / ".ray/auth_token", os.R_OK)
+    if not (has_token or os.access(Path.home(), os.W_OK)):
+        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    tmpdir = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
+    # Ray limits an actor's threads only once it is one, which is after NumPy has loaded.
+    env = {"OMP_NUM_THREADS": "1", "RAY_AUTH_MODE": "token", **os.environ, **_ENVIRONMENT}
+    return env | {"RAY_TMPDIR": tmpdir if len(os.fsencode(tmpdir)) <= _TMPDIR_BYTES else "/tmp"}
 
 
 def _kill_everything() -> None:
     """Workers move to process groups of their own, so a signal to this group would miss them."""
-    import psutil
-
     deadline = time.monotonic() + _KILL_LIMIT_S
     while (processes := psutil.Process().children(recursive=True)) and time.monotonic() < deadline:
         for process in processes:
@@ -120,14 +112,9 @@ def _kill_everything() -> None:
     os.killpg(0, signal.SIGKILL)
 
 
-def _keep() -> None:
-    options: SimpleQueue[bytes] = SimpleQueue()
-
+def _keep(gpus: int | None, workers: int, head: str | None) -> None:
     def watch_starter() -> None:
-        with open(0, "rb", buffering=0, closefd=False) as starter:
-            if line := starter.readline().strip():
-                options.put(line)
-                starter.read(1)
+        os.read(0, 1)
         _kill_everything()
 
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans stay this process's children
@@ -138,9 +125,13 @@ def _keep() -> None:
     answer = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     try:
-        from .private_api import quiet_node
+        names = nvml.visible_gpus()
+        if any("MIG-" in name for name in names):  # Ray hands each actor one of these names
+            os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(names)
+        from .private_api import QuietNode
 
-        node = quiet_node(**json.loads(options.get()))
+        gpus = len(names) if gpus is None else gpus
+        node = QuietNode(gpus, max(gpus, workers), head)
         print(node.gcs_address, file=answer, flush=True)
         watcher.join()
     except Exception:
@@ -150,4 +141,4 @@ def _keep() -> None:
 
 
 if __name__ == "__main__":
-    _keep()
+    _keep(*json.loads(sys.argv[1]))

@@ -1,31 +1,34 @@
 """Connects this process to Ray: the caller's own session, a cluster at an address, or an embedded node."""
 
-import ctypes
-import logging
 import os
 import re
-import secrets
 import socket
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from logging import ERROR
 from numbers import Real
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
-from pynvml import NVMLError
+import psutil
 
 from ...kernels.errors import BadInput, Unavailable
-from ...workers.cuda.nvml import list_gpus
+from ...workers.cuda.nvml import visible_gpus as local_gpus
 from ..driver.signals import uninterrupted
-from ..errors import NO_GPU_HINT
+from ..errors import NO_GPU_HINT, require
 from ..request import GpuRequest
 from . import head
 from .embedded import start_node
+from .settings import replaced
 
 ANSWER_LIMIT_S = 5
+JOIN_LIMIT_S = 30
 HOLD_S = 600.0
+# No environment is built for the actors under `uv run`, and Ray 2.53 keeps a tip about GPUs to itself.
+_DRIVER_ENVIRONMENT = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
 
 # A process has one Ray session, which its threads share: the first in opens it, and the last out closes it.
 _changing = threading.Lock()
@@ -81,11 +84,13 @@ def cluster(
     """
     if not (isinstance(hold_s, Real) and hold_s >= 0):
         raise BadInput(f"hold_s must be 0 or more seconds, not {hold_s!r}")
+    require("ray")
     user = object()
     with _changing:
         if not head.is_connected():
             address = redact(resolve_address(address))  # only a job server asks for a password
-            _opened.enter_context(_session(address, check=True) if address else _embedded(gpus, workers))
+            with replaced(os.environ, **_DRIVER_ENVIRONMENT):
+                _opened.enter_context(_session(address) if address else _embedded(gpus, workers))
         if not _users:
             head.lost.clear()
         _users[user] = hold_s
@@ -106,6 +111,7 @@ def connect(
     address: str | None, request: GpuRequest, hint: str = NO_GPU_HINT
 ) -> AbstractContextManager[None]:
     """One run's session. It refuses to start an embedded node that could not meet the request."""
+    require("ray")
     if not (request.predict or resolve_address(address) or head.is_connected()):
         gpus = len(local_gpus())
         if not gpus:
@@ -122,120 +128,67 @@ def release_idle_actors() -> None:
         idle_actors.release()
 
 
-def local_gpus() -> list[str]:
-    """Each GPU's name in CUDA_VISIBLE_DEVICES. Ray's own count takes a GPU with MIG slices for one."""
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if visible in ("", "-1", "NoDevFiles"):
-        return []
-    try:
-        gpus = list_gpus()
-    except NVMLError:  # a run needs no NVML
-        gpus = [[str(index)] for index in range(_cuda_gpu_count())]
-    by_index = {str(index): names for index, names in enumerate(gpus)}
-    asked = visible.split(",") if visible else by_index
-    return [name for one in asked for name in by_index.get(one, [one])][: sum(map(len, gpus))]
-
-
-def _cuda_gpu_count() -> int:
-    count = ctypes.c_int(0)
-    with suppress(OSError):
-        driver = ctypes.CDLL("libcuda.so.1")
-        if driver.cuInit(0) == 0:
-            driver.cuDeviceGetCount(ctypes.byref(count))
-    return count.value
-
-
 @contextmanager
 def _embedded(gpus: int | None, workers: int) -> Iterator[None]:
     with ExitStack() as stack:
-        names = local_gpus()
-        gpus = len(names) if gpus is None else gpus
-        _allow_for_read_only_home()
-        # Ray hands each actor one of these names.
-        env = {"CUDA_VISIBLE_DEVICES": ",".join(names)} if any("MIG-" in name for name in names) else None
-        node = start_node(gpus=gpus, workers=max(gpus, workers), env=env)
+        node = start_node(len(local_gpus()) if gpus is None else gpus, workers)
         stack.callback(node.stop)
-        import ray  # noqa: F401 (while the node starts)
-
         try:
-            address = node.address
-        except ChildProcessError as error:
-            raise Unavailable(f"the embedded Ray node did not start: {error}") from None
-        stack.enter_context(_session(address, check=False))
+            from .private_api import driver_settings  # imports Ray, while the node starts
+
+            stack.enter_context(driver_settings())
+            stack.enter_context(_session(node.address, is_users=False))
+        except (ChildProcessError, ImportError) as error:
+            hint = "it was tested with Ray 2.53 to 2.61"
+            raise Unavailable(f"the embedded Ray node did not start ({hint}): {error}") from None
         _is_embedded.set()
         stack.callback(_is_embedded.clear)
         yield
 
 
-def _allow_for_read_only_home() -> None:
-    """Ray keeps the token that guards a node in ~/.ray, and does not start if it cannot write it there."""
-    has_token = "RAY_AUTH_TOKEN_PATH" in os.environ or os.access(Path.home() / ".ray/auth_token", os.R_OK)
-    if not (has_token or os.access(Path.home(), os.W_OK)):
-        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
-
-
 @contextmanager
-def _session(address: str, *, check: bool) -> Iterator[None]:
+def _session(address: str, *, is_users: bool = True) -> Iterator[None]:
     """Joins and leaves uninterrupted, since Ray would else crash the process at its exit."""
     import ray
-
-    from . import private_api
+    from ray.exceptions import RayError
 
     try:
-        _join(address, check=check)
-        with private_api.no_death_notices():
-            yield
+        try:
+            if is_users:
+                _require_node(address)
+            with uninterrupted():  # outside the main thread Ray leaves SIGTERM alone, on which it would exit
+                head.within(JOIN_LIMIT_S, lambda: ray.init(address, logging_level=ERROR, log_to_driver=False))
+        except (OSError, RuntimeError, RayError) as error:
+            cause = str(error) or error.__context__
+            raise Unavailable(f"cannot join a Ray cluster at {address}: {cause}") from None
+        yield
     finally:
-        if head.lost.is_set():
-            private_api.never_start_by_itself()  # a thread is still inside a call
         with uninterrupted():
             ray.shutdown()
 
 
-def _join(address: str, *, check: bool) -> None:
-    import ray
-    from ray.exceptions import AuthenticationError, RayError
-
-    from . import private_api
-
-    try:
-        with private_api.plain_init():
-            if check:
-                address = private_api.auto_address() if address == "auto" else address
-                _greet(address)
-                private_api.require_own_node(address, ANSWER_LIMIT_S)
-            with uninterrupted():  # which also takes SIGTERM back from Ray's core
-                ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
-    except AuthenticationError as error:
-        raise Unavailable(f"the Ray cluster at {address} refused this driver: {error}") from None
-    except (OSError, RuntimeError, RayError) as error:
-        raise Unavailable(f"cannot join a Ray cluster at {address}: {error}") from None
-
-
-def _greet(address: str) -> None:
-    """Finds in seconds what `ray.init` finds after minutes of retries: that no Ray head is there."""
-    try:
-        parts = urlsplit(f"//{address}")
-        host, port = parts.hostname, parts.port
-    except ValueError:
-        host = port = None
-    if not (host and port):
-        raise BadInput(
-            f"the Ray address {address!r} is not HOST:PORT, `auto` or `local`; "
-            "the driver runs on a node, where `tcsweep submit --address http://HEAD:8265` puts it"
-        )
-    with socket.create_connection((host, port), ANSWER_LIMIT_S) as link:
-        if os.environ.get("RAY_USE_TLS", "0").lower() in ("1", "true"):
+def _require_node(address: str) -> None:
+    """Finds in seconds what `ray.init` finds after minutes of retries."""
+    if address != "auto":
+        found = re.fullmatch(r"\[?([^/\]]+)]?:(\d+)", address)
+        if not found or int(found[2]) >= 2**16:
+            raise BadInput(
+                f"the Ray address {address!r} is not HOST:PORT, `auto` or `local`; "
+                "the driver runs on a node, where `tcsweep submit --address http://HEAD:8265` puts it"
+            )
+        socket.create_connection((found[1], int(found[2])), ANSWER_LIMIT_S).close()
+    for _ in range(ANSWER_LIMIT_S):
+        if any(process.info["name"] == "raylet" for process in psutil.process_iter(["name"])):
             return
-        # A Ray head speaks gRPC, and so answers HTTP/2's greeting with a SETTINGS frame.
-        link.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
-        if link.recv(4, socket.MSG_WAITALL)[3:] != b"\x04":
-            raise ConnectionError("what listens there is no Ray head, whose port is 6379 by default")
+        time.sleep(1)  # the node may be starting
+    raise ConnectionError("this machine is not one of its nodes; `ray start --address` adds it")
 
 
-def try_a_task() -> tuple[str, float]:
-    """Runs an empty task in the session, and returns Ray's version and the cluster's GPUs."""
-    import ray
+def try_a_task(address: str | None) -> str:
+    """Runs an empty task, and tells where."""
+    with cluster(address):
+        import ray
 
-    ray.get(ray.remote(num_cpus=0)(lambda: None).remote())
-    return ray.__version__, ray.cluster_resources().get("GPU", 0)
+        ray.get(ray.remote(num_cpus=0)(lambda: None).remote())
+        where = "an embedded node" if _is_embedded.is_set() else "the cluster"
+        return f"{ray.__version__} ran a task on {where} with {ray.cluster_resources().get('GPU', 0):g} GPUs"

@@ -8,6 +8,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
+from unittest import mock
 
 import psutil
 import pytest
@@ -18,8 +19,9 @@ from stand_in import NODE_VARIABLE, StandIn, card_of, sweep_of, watts_of
 from tcsweep.kernels.errors import Unavailable
 from tcsweep.orchestrator import Unfinished, cancel, cards, cluster, resume, run
 from tcsweep.orchestrator.errors import CardWarning
-from tcsweep.orchestrator.ray import actors, pool, private_api
-from tcsweep.orchestrator.ray.embedded import start_node
+from tcsweep.orchestrator.ray import actors, pool
+from tcsweep.orchestrator.ray.embedded import LocalNode
+from tcsweep.orchestrator.ray.private_api import driver_settings
 from tcsweep.results import list_runs, load
 from tcsweep.results.store import DamagedFile, parts
 from tcsweep.results.store.manifest import Manifest
@@ -36,7 +38,8 @@ def node(description, head=None, visible=None):
     quick = {"period_ms": "1000", "initial_delay_ms": "1000", "failure_threshold": "4"}
     env = {f"RAY_health_check_{name}": value for name, value in quick.items()}
     env |= {NODE_VARIABLE: description, "CUDA_VISIBLE_DEVICES": visible or ",".join(map(str, range(gpus)))}
-    started = start_node(gpus=gpus, workers=gpus, head=head and head.address, env=env)
+    with mock.patch.dict(os.environ, env):
+        started = LocalNode(gpus, head=head and head.address)
     try:
         assert started.address.startswith("127.0.0.1:")
         yield started
@@ -47,7 +50,7 @@ def node(description, head=None, visible=None):
 @pytest.fixture(scope="module")
 def head():
     """One node, whose two cards of different models are visible in swapped order."""
-    with node("head:Alpha,Beta", visible="1,0") as started, cluster(started.address):
+    with node("head:Alpha,Beta", visible="1,0") as started, driver_settings(), cluster(started.address):
         yield started
 
 
@@ -373,13 +376,6 @@ def test_resume_finishes_after_a_full_disk_and_a_damaged_part(head, tmp_path, mo
     frame = load(tmp_path)
     assert one_row_each(frame, "gpu_name", groups=1, points=400)
     assert set(frame.tag) == {"night"}
-
-
-def test_a_driver_outside_the_cluster_is_told_so(head, monkeypatch):
-    private_api.require_own_node(head.address, limit_s=5)
-    monkeypatch.setattr("ray._private.services.find_node_ids", set)
-    with pytest.raises(ConnectionError, match="not one of its nodes"):
-        private_api.require_own_node(head.address, limit_s=1)
 
 
 def test_a_session_that_the_caller_opened_stays_open(head):

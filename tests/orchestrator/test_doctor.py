@@ -13,12 +13,18 @@ from types import SimpleNamespace
 import pytest
 from tcsweep.kernels.hardware.gpus import GPUS, LIMITS
 from tcsweep.kernels.toolchain import compiler
+from tcsweep.kernels.workloads import WORKLOADS
 from tcsweep.orchestrator.cli.application import app
 from tcsweep.orchestrator.diagnose import doctor, machine_checks
 from typer.testing import CliRunner
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
 OK = {"status": "ok", "verified": True, "tflops": 61.2, "fraction_of_peak": 0.99, "flags": []}
+NVRTC = machine_checks.nvrtc
+
+
+def first_points(gpu):
+    return {name: point for one in WORKLOADS.values() for name, point in one.smoke_tests(gpu).items()}
 
 
 def libcuda(name=b"Tesla T4", attributes=(7, 5, 40), cuda=13000, count=2, init=0):
@@ -43,8 +49,8 @@ def examined(monkeypatch, tmp_path):
     real = machine_checks.ctypes.CDLL
     monkeypatch.setattr(machine_checks, "headers", lambda _: "all")
     monkeypatch.setattr(machine_checks, "disassembler", lambda _: "13")
-    monkeypatch.setattr(machine_checks, "nvrtc", lambda _: "13")
-    monkeypatch.setattr(doctor, "_ray", lambda _: "fine")
+    monkeypatch.setattr(machine_checks, "nvrtc", lambda *_: "13")
+    monkeypatch.setattr(doctor, "try_a_task", lambda _: "fine")
     monkeypatch.setattr(machine_checks, "open_card", lambda: SimpleNamespace(measure=lambda _: OK))
 
     def examine(*arguments, **driver):
@@ -78,7 +84,7 @@ def test_a_sound_machine_gets_a_point_for_each_family(examined):
     ],
 )
 def test_the_points_need_no_ray(examined, monkeypatch, broken, words):
-    monkeypatch.setattr(doctor, "_ray", broken)
+    monkeypatch.setattr(doctor, "try_a_task", broken)
     monkeypatch.setattr(doctor, "LIMIT_S", 3)
     code, checks = examined()
     assert code == 3 and words in checks["Ray"]["found"] and "reinstall" in checks["Ray"]["remedy"]
@@ -108,18 +114,19 @@ def test_without_a_usable_driver_the_points_are_skipped(examined, driver, words)
     assert checks["points"]["state"] == "skipped"
 
 
-@pytest.mark.parametrize(("cuda", "model"), [(12040, "a100"), (13000, "v100")])
-def test_an_older_driver_or_volta_is_sent_to_cuda_12(cuda, model):
+@pytest.mark.parametrize("driver", [{"cuda": 12040}, {"attributes": (7, 0, 80), "name": b"Tesla V100"}])
+def test_an_older_driver_or_volta_is_sent_to_cuda_12(examined, monkeypatch, driver):
     if compiler.nvrtc_version().startswith("12"):
         pytest.skip("this is CUDA 12")
-    with pytest.raises(machine_checks.SetupError) as raised:
-        machine_checks.nvrtc(machine_checks.CudaDriver(cuda, [GPUS[model]]))
-    assert "tcsweep[cuda12]" in raised.value.remedy
+    monkeypatch.setattr(machine_checks, "nvrtc", NVRTC)
+    code, checks = examined(**driver)
+    assert code == 3 and "tcsweep[cuda12]" in checks["compiler"]["remedy"]
+    assert checks["headers"]["state"] == checks["points"]["state"] == "skipped"
 
 
 @pytest.mark.parametrize("sm", LIMITS)
 def test_each_architecture_has_points(sm):
-    points = machine_checks.first_points(next(gpu for gpu in GPUS.values() if gpu.sm == sm))
+    points = first_points(next(gpu for gpu in GPUS.values() if gpu.sm == sm))
     assert {"wmma", "mma", "cublas"} <= points.keys()
     assert ("wgmma" in points, "mma.sp" in points) == (sm == 90, sm >= 80)
 
@@ -143,5 +150,5 @@ def test_the_version():
 
 @pytest.mark.gpu
 def test_the_first_points_verify_on_this_card():
-    points = machine_checks.first_points(machine_checks.driver().cards[0])
+    points = first_points(machine_checks.driver().cards[0])
     assert all("verified" in machine_checks.verified(point) for point in points.values())

@@ -9,7 +9,6 @@ import socket
 import socketserver
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 from contextlib import contextmanager, suppress
@@ -122,12 +121,12 @@ def test_a_signal_stores_the_rows_and_prints_the_resume_command(tmp_path, number
 
 
 SIGNAL_IN_RAY_INIT = """
-import signal, sys
+import os, sys, time
 from ray._private import worker
 from tcsweep.orchestrator.cli import main
 
 connect, number = worker.connect, int(sys.argv.pop(1))
-worker.connect = lambda *arguments, **options: (connect(*arguments, **options), signal.raise_signal(number))
+worker.connect = lambda *a, **k: (connect(*a, **k), os.kill(os.getpid(), number), time.sleep(0.2))
 main()
 """
 
@@ -290,24 +289,38 @@ def test_no_gpu_is_exit_3_with_a_hint_and_no_store(tmp_path):
     assert not (tmp_path / "runs").exists()
 
 
-def test_a_bad_spec_starts_no_node_and_leaves_no_process(tmp_path):
+def test_a_bad_spec_leaves_no_process(tmp_path):
     (tmp_path / "spec.yaml").write_text("axes: {instruction: nothing}\n")
-    with tempfile.TemporaryDirectory(dir="/tmp") as sessions:  # short enough for Ray's sockets
-        with driver(tmp_path, "run", "spec.yaml", program=TCSWEEP, env={"RAY_TMPDIR": sessions}) as process:
-            assert process.wait() == 2
-        assert not any(Path(sessions).iterdir()) and not processes_in(tmp_path)
+    with driver(tmp_path, "run", "spec.yaml", program=TCSWEEP) as process:
+        assert process.wait() == 2
+    assert not processes_in(tmp_path)
 
 
-@pytest.mark.parametrize("listens", [False, True])
-def test_an_address_that_does_not_answer_is_named(tmp_path, monkeypatch, listens):
+@pytest.mark.parametrize(("listens", "cause"), [(False, "refused"), (True, "not one of its nodes")])
+def test_an_address_that_cannot_be_joined_is_named(tmp_path, monkeypatch, listens, cause):
     monkeypatch.setattr(session, "ANSWER_LIMIT_S", 1)
+    monkeypatch.setattr(psutil, "process_iter", lambda _: [])
     with socket.socket() as mute:
         mute.bind(("127.0.0.1", 0))
         if listens:
             mute.listen()
         address = f"127.0.0.1:{mute.getsockname()[1]}"
-        with pytest.raises(Unavailable, match=f"cannot join a Ray cluster at {address}"):
+        with pytest.raises(Unavailable, match=f"cannot join a Ray cluster at {address}: .*{cause}"):
             run(POINT, store=tmp_path, address=address)
+
+
+STRANGER = "import ray, sys; ray.init(sys.argv[1], log_to_driver=False)"
+
+
+def test_the_embedded_node_wants_its_token():
+    with session.cluster("local", gpus=0):
+        address = sys.modules["ray"].get_runtime_context().gcs_address
+        env = os.environ | {"RAY_AUTH_TOKEN": "wrong", "RAY_NUM_REDIS_GET_RETRIES": "1"}
+        env |= {"RAY_AUTH_MODE": "token", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+        done = subprocess.run(
+            [sys.executable, "-c", STRANGER, address], env=env, capture_output=True, timeout=90
+        )
+    assert done.returncode and b"token" in done.stderr.lower()
 
 
 @pytest.mark.parametrize(

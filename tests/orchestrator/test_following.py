@@ -90,6 +90,17 @@ def test_missing_rows_are_exit_3_whatever_the_driver_ended_with(run):
     assert wait(store=run.parent).exit_code == 3
 
 
+@pytest.mark.filterwarnings("ignore::tcsweep.results.store.DamagedFile")
+def test_a_damaged_page_of_any_column_fails_wait(run):
+    driven(run, ROWS[5:])
+    assert wait(store=run.parent).exit_code == 0
+    data = bytearray(parts(run)[-1].read_bytes())
+    data[30] ^= 1
+    parts(run)[-1].write_bytes(data)
+    code, _, err = command("wait", "latest", store=run.parent)
+    assert code == 1 and "1 damaged file" in err and "tcsweep resume" in err
+
+
 def test_neither_command_claims_what_it_does_not_know(run):
     with pytest.raises(Unavailable), sole_driver(run):
         raise Unavailable("no card is left")

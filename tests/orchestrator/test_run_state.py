@@ -107,7 +107,7 @@ def test_the_time_left_is_the_slowest_groups(start, monkeypatch):
         {"gpu_name": "Stand-in Beta", "status": "ok"},
     )
     run.state.add_rows([slow] * 2)
-    progress, clock = Progress(run.state, [], shown=False), Mock(return_value=0.0)
+    progress, clock = Progress(run.state, shown=False), Mock(return_value=0.0)
     monkeypatch.setattr("tcsweep.orchestrator.driver.progress.time", Mock(monotonic=clock))
     assert progress.eta_s() is None
     run.state.add_rows([slow])

@@ -1,11 +1,13 @@
 """MIG slices, against a mock of NVML and CUDA. No real one has been run."""
 
+import os
 import uuid
 from types import SimpleNamespace
 from unittest import mock
 
 import pynvml
 import pytest
+import ray
 from stand_in import fake_nvml
 from tcsweep.kernels.hardware.gpus import GPUS, identify
 from tcsweep.orchestrator.ray import session
@@ -14,6 +16,13 @@ from tcsweep.workers.cuda.nvml import Telemetry
 
 NAME = "NVIDIA A100-SXM4-40GB MIG 1g.5gb"
 SLICES = [f"MIG-{number}" for number in range(7)]
+TWO_SLICES = """
+import pynvml
+pynvml.nvmlInit = pynvml.nvmlDeviceGetCount = pynvml.nvmlDeviceGetHandleByIndex = lambda *_: 1
+pynvml.nvmlDeviceGetMaxMigDeviceCount = lambda _: 2
+pynvml.nvmlDeviceGetMigDeviceHandleByIndex = lambda _, place: f"MIG-{place}"
+pynvml.nvmlDeviceGetUUID = str
+"""
 
 
 @pytest.fixture
@@ -54,12 +63,13 @@ def test_each_visible_slice_is_a_card(machine, monkeypatch, visible, cards):
     assert local_gpus() == cards
 
 
-def test_the_embedded_node_offers_the_slices_by_name(machine, monkeypatch):
+def test_the_embedded_node_offers_the_slices_by_name(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(TWO_SLICES)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
-    monkeypatch.setattr(session, "start_node", node := mock.Mock(side_effect=InterruptedError))
-    with pytest.raises(InterruptedError), session.cluster("local"):
-        pass
-    node.assert_called_once_with(gpus=7, workers=7, env={"CUDA_VISIBLE_DEVICES": ",".join(SLICES)})
+    with session.cluster("local", gpus=2):
+        names = ray.remote(num_gpus=2)(lambda: os.environ["CUDA_VISIBLE_DEVICES"])
+        assert sorted(ray.get(names.remote()).split(",")) == SLICES[:2]
 
 
 def test_a_slice_has_its_parents_peak_for_each_sm_and_none_of_its_totals():

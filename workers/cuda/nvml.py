@@ -1,5 +1,7 @@
-"""Power, temperature and throttle reasons of one card, from NVML. What NVML cannot say is None."""
+"""This machine's GPUs, and the power, temperature and throttle reasons of one. What is unknown is None."""
 
+import ctypes
+import os
 import statistics
 import threading
 from collections import deque
@@ -118,9 +120,28 @@ def _from_milli(value: int | None) -> float | None:
     return None if value is None else value / 1000
 
 
-def list_gpus() -> list[list[str]]:
+def visible_gpus() -> list[str]:
+    """Each GPU's name in CUDA_VISIBLE_DEVICES. Ray's own count takes a GPU with MIG slices for one."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible in ("", "-1", "NoDevFiles"):
+        return []
+    try:
+        gpus = _list_gpus()
+    except pynvml.NVMLError:  # a run needs no NVML
+        count = ctypes.c_int(0)
+        with suppress(OSError):
+            driver = ctypes.CDLL("libcuda.so.1")
+            if driver.cuInit(0) == 0:
+                driver.cuDeviceGetCount(ctypes.byref(count))
+        gpus = [[str(index)] for index in range(count.value)]
+    by_index = {str(index): names for index, names in enumerate(gpus)}
+    asked = visible.split(",") if visible else by_index
+    return [name for one in asked for name in by_index.get(one, [one])][: sum(map(len, gpus))]
+
+
+def _list_gpus() -> list[list[str]]:
     """For each GPU of this machine, its MIG slices' UUIDs, or else its index. It does not start CUDA."""
-    pynvml.nvmlInit()
+    pynvml.nvmlInit()  # and no shutdown, which makes the next call quick
     found = []
     for index in range(pynvml.nvmlDeviceGetCount()):
         gpu, slices = pynvml.nvmlDeviceGetHandleByIndex(index), []
@@ -130,5 +151,4 @@ def list_gpus() -> list[list[str]]:
                     handle = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(gpu, place)
                     slices.append(pynvml.nvmlDeviceGetUUID(handle))
         found.append(slices or [str(index)])
-    pynvml.nvmlShutdown()
     return found
