@@ -9,10 +9,13 @@ TOOLKIT_cuda13 := "cuda-toolkit==13.0.*"
 INSTALLED := .venv/installed-$(CUDA)
 FLOOR_TESTS := tests/orchestrator/test_command_line.py tests/sweeps/test_spec_reading.py \
 	tests/results/test_best.py tests/results/test_store_reading.py tests/results/test_architecture_charts.py
+OLDEST_RAY := $(shell sed -n 's/.*"ray>=\([0-9.]*\).*/\1/p' pyproject.toml)
+TORCH_TESTS := tests/workers/test_dry_run.py tests/workers/test_global_state.py tests/kernels/test_model_layers.py
+RAY_TESTS := $(addprefix tests/orchestrator/test_,cluster.py embedded.py hosts.py idle_actors.py ray_contact.py)
 # The two extras cannot share an environment.
 OTHER_CUDA := $(filter-out $(INSTALLED),$(wildcard .venv/installed-*))
 
-.PHONY: install run test test-floors test-hosts test-recipes test-sm70 test-triton lint
+.PHONY: install run test test-floors test-hosts test-installs test-old-ray test-recipes test-sm70 test-triton lint
 
 install: $(INSTALLED)
 
@@ -33,25 +36,34 @@ run: install
 test: install
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadgroup
 
-# The oldest release that pyproject.toml allows of each base dependency, and no CUDA extra.
+# The oldest release that pyproject.toml allows of what a driver needs, and no CUDA extra.
 test-floors: install
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-floors
-	$(BIN)/uv pip install --quiet --python .venv-floors --resolution lowest-direct --editable . "pytest>=8"
+	$(BIN)/uv pip install --quiet --python .venv-floors --resolution lowest-direct --editable ".[driver]" "pytest>=8"
 	.venv-floors/bin/pytest $(FLOOR_TESTS)
 
 # Several Ray nodes. The test on separate hosts needs root, iproute2 and `minio`, or is skipped.
 test-hosts: install
 	$(BIN)/pytest -m hosts
 
+# The tests of clusters and jobs, on the oldest Ray that pyproject.toml allows. The others use the newest.
+test-old-ray: install
+	$(BIN)/uv pip install --quiet --python .venv --compile-bytecode --no-deps --target .venv-ray ray==$(OLDEST_RAY)
+	PYTHONPATH=$(CURDIR)/.venv-ray $(BIN)/pytest -m "hosts or not hosts" -k "not kill_9" $(RAY_TESTS)
+
+# Each CUDA extra resolves beside each torch that the README names, and the plain install reads results.
+test-installs: install
+	$(BIN)/pytest -m installs tests/test_install.py
+
 # The manual's two-node recipe and its Slurm script, run for real. They need root, iproute2 and Slurm.
 test-recipes: install
 	PYTHONPATH=$(CURDIR)/tests $(CURDIR)/$(BIN)/python tests/scenarios/two_nodes.py
 	PYTHONPATH=$(CURDIR)/tests $(CURDIR)/$(BIN)/python tests/scenarios/slurm.py
 
-# Dry runs of torch and Triton code, which need no GPU. The libraries stay out of the other tests' way.
+# What uses torch, Triton or transformers without a GPU. The libraries stay out of the other tests' way.
 test-triton: install
-	$(BIN)/python -m pip install --quiet --no-compile --upgrade --target .venv-triton torch==2.13.0 triton
-	PYTHONPATH=$(CURDIR)/.venv-triton $(BIN)/pytest tests/workers/test_dry_run.py
+	$(BIN)/python -m pip install --quiet --no-compile --upgrade --target .venv-triton torch==2.13.0 triton transformers
+	PYTHONPATH=$(CURDIR)/.venv-triton $(BIN)/pytest $(TORCH_TESTS)
 
 # CUDA 13 dropped Volta, so its kernels are audited under the cuda12 extra, with a CUDA 12 nvdisasm on PATH.
 test-sm70:

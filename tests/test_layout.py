@@ -3,10 +3,15 @@
 import ast
 import graphlib
 import re
+import sys
+import tomllib
+from importlib.metadata import packages_distributions
 from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 ROOT = Path(__file__).parents[1]
 LAYERS = ["kernels", "sweeps", "results", "workers", "orchestrator"]
@@ -56,3 +61,19 @@ def test_results_compile_nothing():
 @pytest.mark.parametrize("layer", LAYERS)
 def test_a_folder_has_few_loose_modules(layer):
     assert len(list((ROOT / layer).glob("[!_]*.py"))) <= 10
+
+
+def test_each_library_that_is_imported_is_declared():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"]
+    wanted = project["dependencies"] + [
+        one for name in extras.keys() - {"test", "lint"} for one in extras[name]
+    ]
+    declared = {canonicalize_name(Requirement(one).name) for one in wanted}
+    homes = packages_distributions()
+    for path in FILES.values():
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+            names += [node.module] if isinstance(node, ast.ImportFrom) and not node.level else []
+            for module in {name.partition(".")[0] for name in names} - sys.stdlib_module_names:
+                assert declared & set(map(canonicalize_name, homes.get(module, [module]))), (path, module)
