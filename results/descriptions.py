@@ -1,4 +1,4 @@
-"""Points, rates and counts in words, for tables, findings and tooltips."""
+"""Points and rates in words, for tables, findings and tooltips."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -11,11 +11,11 @@ from .store.schema import (
     CONDITION_COLUMNS,
     PLAIN_PROBLEM,
     PROBLEM_COLUMNS,
-    STATUSES,
     TUNING_COLUMNS,
     USUAL,
     Record,
 )
+from .words import by_status, counted, tally  # noqa: F401
 
 _LAUNCH = ("warps_per_block", "blocks_per_sm", "grid_blocks")  # which have words of their own
 _SETTINGS = [name for name in (*TUNING_COLUMNS, *CONDITION_COLUMNS) if name not in (*_LAUNCH, "iterations")]
@@ -30,10 +30,6 @@ def share_words(share: float) -> str:
     return f"{0.999 if 0.999 < share < 1 - 1e-9 else share:.1%}"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
-
-
 def gpu_label(row: Record) -> str:
     name = row["gpu_name"].removeprefix("NVIDIA ")
     return f"{name}, predicted" if row["predicted"] else name
@@ -46,15 +42,6 @@ def rate_unit(row: Record) -> str:
 
 def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-
-
-def tally(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
-
-
-def by_status(counts: Mapping[str, int]) -> dict[str, int]:
-    """The statuses that occur, in their usual order."""
-    return {status: counts[status] for status in STATUSES if counts.get(status)}
 
 
 def subject(row: Mapping[Any, Any]) -> str:

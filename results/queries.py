@@ -1,22 +1,22 @@
 """SQL over a store: makes its parts the view `results`, and puts questions to that and the other views."""
 
 import glob
+import os
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from ..kernels.errors import BadInput
+from ..kernels.errors import BadInput, Unavailable
 from . import best
 from .db import Connection, Scratch
-from .sql import literal, one_of
-from .store.fs import BucketPath, Folder
+from .sql import literal
+from .store.cache import keep
 from .store.locations import Store
-from .store.part import ALWAYS_OVERLAPPED, Part, intact_parts, lacks_overlap
-from .store.runs import Runs, StoredRun, counted_parts, select
-from .store.schema import COLUMNS, workloads_filling
+from .store.part import encode
+from .store.rows import as_listed, parquet_files
+from .store.runs import Runs, StoredRun, select
+from .store.schema import arrow_schema
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,11 +25,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 FEW_ROWS = 20_000
-
-_SQL_TYPES = {"float64": "DOUBLE", "timestamp (µs)": "TIMESTAMPTZ"}
-_SQL_TYPES |= {"list of strings": "TEXT[]", "list of float64": "DOUBLE[]"}
-_NULLS = ", ".join(f'NULL::{_SQL_TYPES.get(one.type, one.type)} AS "{one.name}"' for one in COLUMNS)
-_NO_ROWS = f"SELECT {_NULLS} WHERE false"  # gives `results` today's columns, whichever the files have
 
 
 def query(sql: str, store: Store = "runs", runs: Runs = None) -> "pd.DataFrame":
@@ -59,26 +54,22 @@ def ask(
     """
     import duckdb
 
-    def attempt(parts: list[Part]) -> T:
+    def attempt(runs: Sequence[StoredRun]) -> T:
+        files = parquet_files(runs)
         with Scratch().connect(share) as connection:
-            scans = " UNION ALL BY NAME ".join([_NO_ROWS, *_scans(connection, parts)])
-            connection.execute(f"CREATE VIEW _stored AS {scans}; CREATE VIEW results AS {source}")
-            best.score(connection, runs, where, ranks and sum(part.rows for part in parts) <= FEW_ROWS)
-            if ranks:
-                best.rank(connection, runs)
-            return question(connection)
-
-    parts = intact_parts(counted_parts(runs))  # DuckDB reads no checksum
-    try:
-        try:
-            return attempt(parts)
-        except (duckdb.ParserException, duckdb.CatalogException, duckdb.BinderException):
-            raise
-        except (duckdb.Error, UnicodeDecodeError):
-            now = intact_parts(counted_parts(runs))  # `upgrade` may have replaced a part
-            if now == parts:
+            try:
+                connection.execute(f"CREATE VIEW _stored AS {_scan(files)}; CREATE VIEW results AS {source}")
+                best.score(connection, runs, where, ranks and sum(files.values()) <= FEW_ROWS)
+                if ranks:
+                    best.rank(connection, runs)
+                return question(connection)
+            except (duckdb.Error, UnicodeDecodeError) as error:
+                if not all(map(os.path.exists, files)):
+                    raise Unavailable("the store changed while it was read; try again") from error
                 raise
-            return attempt(now)
+
+    try:
+        return as_listed(runs, attempt)
     except duckdb.Error as error:
         cause = " ".join(str(error).partition("\nLINE ")[0].split())
         raise BadInput(f"the query failed: {cause}") from None
@@ -101,36 +92,8 @@ def _answer(sql: str, connection: Connection) -> "pa.Table":
     return pa.table({}) if relation is None else relation.select("*").to_arrow_table()
 
 
-def _scans(connection: Connection, parts: list[Part]) -> Iterator[str]:
-    """SQL for the rows that count. Parts of one schema go together, so that no footer is read again."""
-    import pyarrow as pa
-
-    names: dict[Folder, str] = {
-        part.path: str(part.path.absolute()) for part in parts if isinstance(part.path, Path)
-    }
-    remote = [part for part in parts if isinstance(part.path, BucketPath)]
-    if remote:
-        from .store.duckdb_bucket import Bridge
-
-        bridge = Bridge(remote)
-        connection.register_filesystem(bridge)
-        names |= bridge.urls
-    alike: dict[tuple[tuple[str, ...], bool], list[Part]] = defaultdict(list)
-    for part in parts:
-        alike[part.columns, bool(part.repeated)].append(part)
-
-    for number, ((columns, has_repeats), group) in enumerate(alike.items()):
-        files = ", ".join(literal(glob.escape(names[part.path])) for part in group)
-        source = f"read_parquet([{files}], hive_partitioning = false) part"
-        if has_repeats:
-            repeats = {
-                "name": [names[part.path] for part in group for _ in part.repeated],
-                "line": [row for part in group for row in part.repeated],
-            }
-            connection.from_arrow(pa.table(repeats)).create(f"_repeats_{number}")
-            source += f" ANTI JOIN _repeats_{number} ON name = filename AND line = file_row_number"
-        added = ""
-        if lacks_overlap(columns):
-            has_axis = f"workload IN {one_of(workloads_filling('overlap'))}"
-            added = f", if({has_axis}, instruction = {literal(ALWAYS_OVERLAPPED)}, NULL) AS overlap"
-        yield f"SELECT part.*{added} FROM {source}"
+def _scan(files: dict[str, int]) -> str:
+    """DuckDB would guess the number of rows from the first file, and then plan joins the wrong way round."""
+    names = map(glob.escape, files or [keep(encode(arrow_schema().empty_table()))])
+    options = f"hive_partitioning = false, explicit_cardinality = {sum(files.values())}"
+    return f"FROM read_parquet([{', '.join(map(literal, names))}], {options})"

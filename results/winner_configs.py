@@ -8,6 +8,7 @@ from typing import Any
 
 from ..kernels.axes import Settings, suggest
 from ..kernels.errors import BadInput, Exit, TcsweepError
+from ..kernels.hardware.gpus import is_model
 from ..kernels.user_kernel import UNSET
 from ..sweeps import Sweep
 from ..sweeps.cases.case import dimension_axes, with_dimensions
@@ -16,6 +17,7 @@ from .best import PLACE
 from .db import fetch
 from .queries import ask
 from .store.locations import Store
+from .store.part import noting_damage
 from .store.runs import StoredRun, newest
 from .store.schema import TUNING_COLUMNS, Record
 
@@ -38,6 +40,11 @@ class _Problem:
     lack: tuple[str, Exit] | None  # why it has no winner
     config: dict[str, Any] = field(default_factory=dict)
     place: float = inf  # of its winner, among all
+
+    def has(self, name: str, text: str) -> bool:
+        if name == "gpu_model":
+            return is_model(text, self.axes["gpu_name"], self.axes["gpu_model"])
+        return str(self.axes.get(name)).lower() == text.lower()
 
 
 def best_configs(run: str, store: Store, keys: Sequence[str], gpu_model: str | None = None) -> dict[str, Any]:
@@ -83,7 +90,7 @@ def _problems(run: str, store: Store, keys: Sequence[str], fixed: Settings, reme
             raise BadInput(f"{key} is no axis of the run's problems{suggest(key, names, 'one')}")
     for name, value in fixed.items():
         values = sorted({str(one.axes.get(name)) for one in problems})
-        problems = [one for one in problems if str(one.axes.get(name)).lower() == str(value).lower()]
+        problems = [one for one in problems if one.has(name, str(value))]
         if not problems:
             raise BadInput(f"no problem of the run has {name} {value}; there is {', '.join(values)}")
     seen: dict[tuple[Any, ...], _Problem] = {}
@@ -110,9 +117,13 @@ def _read(runs: Sequence[StoredRun]) -> list[_Problem]:
         raise BadInput(f"these are runs of several sweeps: {', '.join(run.id for run in runs)}; name one")
     if run.is_prediction or not run.spec:
         raise BadInput(f"the run {run.id} has no winners: it is a prediction, or has lost its manifest")
-    rows, [counts] = ask(runs, lambda connection: (fetch(connection, _WINNERS), fetch(connection, _COUNTS)))
+    with noting_damage() as damaged:
+        rows, [counts] = ask(runs, lambda db: (fetch(db, _WINNERS), fetch(db, _COUNTS)))
     if counts["rows"] < (run.expected_rows or 1):
-        raise NoWinner(f"the run {run.id} is not finished, so a faster point may follow; resume it")
+        raise NoWinner(
+            f"the run {run.id} is not finished, so a faster point may follow; resume it",
+            Exit.of(failed=damaged, unjudged=True),
+        )
     no_row = (
         "none of its points is ok; see the column `reason`",
         Exit.of(failed=counts["faults"], unjudged=True),

@@ -9,13 +9,14 @@ from .comparing import compare
 from .diagnose import doctor, explain, profile
 from .lookups import list_, plan, schema
 from .published import reproduce
-from .reading import export, fleet, query, report, runs, upgrade
+from .reading import delete, export, fleet, query, report, runs, upgrade
 from .running import cancel, resume, run, submit, wait
 
 GROUPS = {
     "Write a spec": (plan, schema, list_),
     "Measure": (run, resume, submit, wait, cancel, reproduce),
-    "Read the results": (runs, query, report, export, compare, fleet, upgrade),
+    "Read the results": (runs, query, report, export, compare, fleet),
+    "Keep a store": (upgrade, delete),
     "Find a cause": (explain, profile, doctor),
 }
 

@@ -1,15 +1,19 @@
 """The command `compare`. Its pairs may be millions, so they are printed from disk."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ... import results
-from ...results.descriptions import counted, tally
-from ...results.verdicts.compare import CARD_COLUMNS, Comparison, Thresholds
+from ...results.thresholds import Thresholds
+from ...results.words import counted, tally
 from .options import DEFAULT_STORE, RUN_HELP, Format, FormatOption, StoreOption
 from .output import print_batches, print_summary, print_table, reads_store
 
+if TYPE_CHECKING:
+    from ...results.verdicts.compare import Comparison
+
+CARD_COLUMNS = ("gpu_name_a", "gpu_name_b", "gpu_uuid_b")
 MAX_LINES = 5_000  # of a table, which is aligned in memory
 _CHANGES = ("change", "work_change", "clock_change")
 
@@ -49,7 +53,7 @@ def compare(
     raise typer.Exit(comparison.exit_code)
 
 
-def _print_worst(comparison: Comparison, everything: bool) -> None:
+def _print_worst(comparison: "Comparison", everything: bool) -> None:
     totals = comparison.totals
     count = sum(comparison.counts.values()) if everything else totals["notable"]
     if not count:
@@ -64,11 +68,12 @@ def _print_worst(comparison: Comparison, everything: bool) -> None:
     print()
 
 
-def _summary(comparison: Comparison) -> list[str]:
+def _summary(comparison: "Comparison") -> list[str]:
     totals = comparison.totals
     lines = [
         f"A: {', '.join(comparison.runs_a)}",
         f"B: {', '.join(comparison.runs_b)}",
+        *(f"{side} is predicted, not measured." for side in comparison.predicted),
         f"{counted(sum(comparison.counts.values()), 'pair')}: {tally(comparison.counts)}.",
     ]
     notes = {
@@ -76,7 +81,7 @@ def _summary(comparison: Comparison) -> list[str]:
         "{} cannot be judged: run both again, with more `repeats`, on an idle GPU.": totals["inconclusive"],
         "A has no measurement for {}: run B's spec as the baseline too.": totals["without_baseline"],
         "The kernel or its winning settings changed in {}, which met by their axes.": totals["edited"],
-        "B is unverified in {}: it may be wrong.": totals["unverified"],
+        "B is unverified in {}: it may be wrong.": "B" not in comparison.predicted and totals["unverified"],
     }
     lines += comparison.shifts
     lines += [note.format(counted(count, "pair")) for note, count in notes.items() if count]
@@ -88,7 +93,7 @@ def _summary(comparison: Comparison) -> list[str]:
         problems = counted(comparison.unconfirmed, "problem")
         lines.append(f"A search has no winner yet in {problems}; see `tcsweep resume`.")
     if comparison.missing_cards:
-        lines.append(f"B lacks {counted(comparison.missing_cards, 'card')}; `tcsweep fleet` names them.")
+        lines.append(f"B lacks {counted(comparison.missing_cards, 'GPU')} that A has; see `tcsweep fleet`.")
     if comparison.runs_a == comparison.runs_b:
         lines.append("A and B are the same run.")
     if not totals["measured"]:

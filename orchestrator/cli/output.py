@@ -20,9 +20,7 @@ from rich.console import Console
 from rich.text import Text
 
 from ...kernels.errors import Exit
-from ...results.db import records
-from ...results.descriptions import counted
-from ...results.store.part import noting_damage
+from ...results.words import counted
 from .options import Format
 
 if TYPE_CHECKING:
@@ -67,6 +65,8 @@ def plain_warnings() -> Iterator[None]:
 @contextmanager
 def reads_store() -> Iterator[None]:
     """For a command that answers from a store. If a file was damaged, the answer fails however it reads."""
+    from ...results.store.part import noting_damage
+
     with plain_warnings(), noting_damage() as damaged:
         code = Exit.PASSED
         try:
@@ -80,7 +80,7 @@ def reads_store() -> Iterator[None]:
 
 
 def print_frame(frame: "pd.DataFrame", format: Format, columns: Sequence[str] | None = None) -> None:
-    print_table(records(frame), format, columns or list(frame.columns))
+    print_table(frame.to_dict("records"), format, columns or list(frame.columns))
 
 
 def print_table(

@@ -1,17 +1,19 @@
 """The command that compares this hardware with published figures."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ... import results
 from ...kernels.errors import BadInput, Exit
-from ...results.descriptions import counted, tally
-from ...results.store import named
-from ...results.verdicts.reproduce import NOT_MEASURED, Reproduction, judge_run
+from ...results.words import counted, tally
 from . import options
 from .options import Format
 from .output import print_frame, print_summary, reads_store
+
+if TYPE_CHECKING:
+    from ...results.verdicts.reproduce import Reproduction
 
 MAX_ASIDE = 20
 SOURCE_HELP = "Only this source: luo, sun, semianalysis, datasheet, mamf and so on."
@@ -39,7 +41,7 @@ def reproduce(
             raise BadInput(
                 "--run measures nothing, so it does not go with --address, --gpus, --gpu-model or --tag"
             )
-        outcome = judge_run(run, store, figures=figures, sources=sources)
+        outcome = results.judge_run(run, store, figures=figures, sources=sources)
     else:
         from ..reproduce import reproduce as measure
 
@@ -51,7 +53,7 @@ def reproduce(
         print_frame(outcome.figures, format)
     print_summary(f"{counted(len(outcome.figures), 'figure')}: {tally(outcome.counts)}.", format)
     if outcome.runs:
-        print_summary(f"Runs in {named(store)}: {', '.join(outcome.runs)}", format)
+        print_summary(f"Runs in {', '.join(store)}: {', '.join(outcome.runs)}", format)
     if outcome.unjudged:
         remedy = "measure them with `tcsweep reproduce`, or leave them out with --source"
         print_summary(
@@ -63,8 +65,10 @@ def reproduce(
     raise typer.Exit(outcome.exit_code)
 
 
-def _print_figures(outcome: Reproduction, everything: bool) -> None:
+def _print_figures(outcome: "Reproduction", everything: bool) -> None:
     """Most figures are of other cards. Where they would bury the rest, they are only counted."""
+    from ...results.verdicts.reproduce import NOT_MEASURED
+
     lines = outcome.figures
     aside = {
         "for other cards": lines.loc[~lines["applies"]],

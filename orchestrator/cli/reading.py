@@ -1,4 +1,4 @@
-"""The commands on a store: `runs`, `query`, `report`, `export`, `fleet` and `upgrade`."""
+"""The commands on a store: `runs`, `query`, `report`, `export`, `fleet`, `upgrade` and `delete`."""
 
 import json
 from pathlib import Path
@@ -8,12 +8,8 @@ import typer
 
 from ... import results
 from ...kernels.errors import BadInput, Exit, Unavailable
-from ...results.descriptions import by_status, counted, tally
-from ...results.queries import query_table
-from ...results.store.fs import save_output
-from ...results.store.schema import SCHEMA_VERSION
-from ...results.verdicts.fleet import THRESHOLD
-from ...results.winner_configs import best_configs
+from ...results.thresholds import FLEET_THRESHOLD
+from ...results.words import by_status, counted, tally
 from .options import DEFAULT_STORE, RUN_HELP, Format, FormatOption, RunArgument, StoreOption
 from .output import plain_warnings, print_frame, print_summary, print_table, reads_store
 
@@ -41,6 +37,8 @@ def query(
     format: FormatOption = Format.table,
 ) -> None:
     """Run DuckDB SQL over the views `results`, `best`, `saturation` and `published`."""
+    from ...results.queries import query_table
+
     answer = query_table(sql, store)
     print_table(answer.to_pylist(), format, answer.column_names)
 
@@ -78,6 +76,9 @@ def export(
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Write the tuning axes of each problem's verified winner as JSON."""
+    from ...results.store.fs import save_output
+    from ...results.winner_configs import best_configs
+
     with reads_store():  # so that a damaged store writes nothing
         configs = best_configs(run, store, list(dict.fromkeys(",".join(keys).split(","))), gpu_model)
     text = json.dumps(configs, indent=4) + "\n"
@@ -94,7 +95,7 @@ def fleet(
     run: RunArgument = "latest",
     threshold: Annotated[
         float, typer.Option(help="How far under its model's norm a card is slow, as a fraction.")
-    ] = THRESHOLD,
+    ] = FLEET_THRESHOLD,
     store: StoreOption = DEFAULT_STORE,
     format: FormatOption = Format.table,
     baseline: Annotated[
@@ -115,15 +116,23 @@ def fleet(
 
 @plain_warnings()
 def upgrade(store: StoreOption = DEFAULT_STORE) -> None:
-    """Rewrite a store's older parts to the current schema, so that plain readers can join them."""
+    """Bring a store's runs to the current schema, and on a disk merge each into one part."""
     done = results.upgrade(store)
     if done.runs:
-        what = f"{counted(done.parts, 'part')} of {counted(done.runs, 'run')}"
-        print_summary(f"Rewrote {what} to schema version {SCHEMA_VERSION}.")
+        print_summary(f"Rewrote {counted(done.parts, 'part')} of {counted(done.runs, 'run')}.")
     elif not (done.busy or done.damaged):
-        print_summary(f"Nothing to do: the store is at schema version {SCHEMA_VERSION}.")
+        print_summary("Nothing to do: every run has the current schema.")
     if done.busy:
         raise Unavailable(f"{', '.join(done.busy)} is still going and was left as it is; upgrade again later")
     if done.damaged:
         print_summary(f"Left {counted(len(done.damaged), 'damaged part')}; see `tcsweep resume`.")
         raise typer.Exit(Exit.FAILED)
+
+
+@plain_warnings()
+def delete(
+    runs: Annotated[list[str], typer.Argument(metavar="RUN", help=f"{RUN_HELP} Of a tag, all.")],
+    store: StoreOption = DEFAULT_STORE,
+) -> None:
+    """Delete whole runs, for good. It refuses one whose driver is alive."""
+    print_summary(f"Deleted {', '.join(results.delete(runs, store))}.")

@@ -7,7 +7,7 @@ import math
 import threading
 from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, replace
 from functools import cached_property, partial
 from importlib import import_module
@@ -21,8 +21,11 @@ from ...results.store import Folder
 from ...results.store.fs import io_errors, with_retries
 from ...results.store.lock import WriteError, WriteLock, sole_driver
 from ...results.store.manifest import Manifest
+from ...results.store.schema import SCHEMA_VERSION
+from ...results.store.upkeep import tidy, upgrade_older_runs
 from ...sweeps import Sweep
 from ...workers.device import Card
+from ..calibration import Calibration
 from ..request import GpuRequest
 from ..result import Run
 from .backlog import Backlog, task_key, tasks_of
@@ -154,6 +157,10 @@ class RunState:
         baseline = self.sweep.expansion.workload.baseline
         self._uses_cublas |= bool(baseline and baseline[0] in self.sweep.expansion.values_of("instruction"))
         self.save()
+        upgrade_older_runs(self.run_dir, self.lock(), self.stop)
+        if self.manifest.schema_version < SCHEMA_VERSION:  # or the next save would undo its upgrade
+            self.manifest = self._saved = with_retries(partial(Manifest.read, self.run_dir))
+        self._calibration = Calibration(self.run_dir.parent, self.manifest.predict or ())
         self._writer = Writer(self.run_dir, self.manifest, self.lock())
 
     def add_card(self, card: Card) -> Backlog:
@@ -178,6 +185,7 @@ class RunState:
 
     def add_rows(self, rows: list[Row]) -> None:
         """Takes rows of one GPU."""
+        self._calibration.correct(rows)
         self.rows_by_group[rows[0][self._group_column]] += len(rows)
         self.rows_by_status = self.rows_by_status + Counter(row["status"] for row in rows)
         self._unsaved.append(rows)
@@ -211,7 +219,14 @@ class RunState:
             self._lock = self._held.enter_context(sole_driver(self.run_dir))
             self._lock.publish(job=self._job)
             self._held.enter_context(stop_requests(self.run_dir / CANCEL_NAME, self.stop))
+            self._held.callback(self._merge, self._lock)
         return self._lock
+
+    def _merge(self, lock: WriteLock) -> None:
+        """Makes a finished run one part. If that fails, its parts are as good."""
+        if self._writer and not self.result().pending:
+            with suppress(Unavailable):
+                tidy(self.run_dir, lock)
 
     def _recover(self) -> None:
         from ...results.store.writer import recover
@@ -247,5 +262,5 @@ class RunState:
         from ..search.warm_start import WarmStart, earlier_rows
 
         assert self.sweep.search
-        rows = earlier_rows(self.run_dir, self.sweep.workload) if self.sweep.search.memory else ()
+        rows = earlier_rows(self.run_dir, self.sweep) if self.sweep.search.memory else ()
         return WarmStart(self.sweep, rows)

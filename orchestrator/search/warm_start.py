@@ -1,7 +1,7 @@
 """The store's earlier rows as priors: those of one GPU model and one problem make one."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from heapq import nlargest
@@ -13,14 +13,17 @@ from ...kernels.axes import Settings
 from ...kernels.errors import TcsweepError
 from ...kernels.row import Status
 from ...results.best import SPEED_COLUMNS, speed_of
-from ...results.store import Folder, counted_parts, stored_runs
-from ...results.store.schema import AXIS_COLUMNS, Record
+from ...results.store import Folder, StoredRun, stored_runs
+from ...results.store.duplicates import by_run
+from ...results.store.part import intact_parts
+from ...results.store.schema import AXIS_COLUMNS, Record, check_version, schema_of
 from ...sweeps import Sweep
 from ...sweeps.search import Config
 from .encoding import Encoding
 from .priors import Prior, Priors, similarity
 
-MAX_ROWS = 200_000  # the newest
+MAX_RUNS = 64
+MAX_ROWS = 200_000
 _MAX_SOURCES = 256  # the fullest
 _INFORMATIVE = (Status.OK, Status.REJECTED, Status.FAILED)
 
@@ -64,20 +67,29 @@ class WarmStart:
         return {name: settings.get(name) for name in self._names} | machine
 
 
-def earlier_rows(run_dir: Folder, workload: str) -> Iterator[Record]:
-    """The rows of the store's other runs, the newest first. A run that cannot be read gives no prior."""
-    return islice(_rows(run_dir, workload), MAX_ROWS)
+def earlier_rows(run_dir: Folder, sweep: Sweep) -> Iterator[Record]:
+    """The rows of the store's other runs, the most telling first. A run that cannot be read gives none."""
+    return islice(_rows(run_dir, sweep), MAX_ROWS)
 
 
-def _rows(run_dir: Folder, workload: str) -> Iterator[Record]:
-    columns = sorted({*AXIS_COLUMNS, *SPEED_COLUMNS, "gpu_name", "arch", "sweep", "config"})
-    runs = []
+def _rows(run_dir: Folder, sweep: Sweep) -> Iterator[Record]:
+    schema = schema_of(sorted({*AXIS_COLUMNS, *SPEED_COLUMNS, "gpu_name", "arch", "sweep", "config"}))
+    for run in _sources(run_dir, sweep):
+        with suppress(TcsweepError):
+            check_version(run.schema_version, run.path)
+            for part in by_run([run], intact_parts(run.part_files))[run.id]:
+                yield from part.read(schema).to_pylist() if part.rows else ()
+
+
+def _sources(run_dir: Folder, sweep: Sweep) -> list[StoredRun]:
+    """Each spec's newest run comes before any spec's second, so that nightly runs crowd no other out."""
+    runs, seen, ranked = [], Counter[str](), []
     with suppress(TcsweepError):
         runs = stored_runs(run_dir.parent)
     for run in reversed(runs):
-        has_workload = run.spec.get("workload", workload) == workload
+        has_workload = run.spec.get("workload", sweep.workload) == sweep.workload
         if run.id != run_dir.name and has_workload and not run.is_prediction:
-            with suppress(TcsweepError):
-                for part in counted_parts([run]):
-                    table = part.read(columns)
-                    yield from table.to_pylist() if table else ()
+            kind = repr((run.spec, {card["gpu_name"] for card in run.cards}))
+            seen[kind] += 1
+            ranked.append((seen[kind], run.sweep != sweep.name, len(ranked), run))
+    return [run for *_, run in sorted(ranked)[:MAX_RUNS]]

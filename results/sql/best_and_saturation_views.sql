@@ -11,8 +11,8 @@ FROM (SELECT * REPLACE ($filled) FROM _winners) WHERE status = 'ok'
 ORDER BY gpu_name, workload, instruction, input_type, accumulate_type, m, n, k, on_zeros, is_warm, problem;
 
 -- The least launch that comes near each loop's best rate. Predictions have rows of their own.
-CREATE VIEW _saturation AS
-WITH loops AS NOT MATERIALIZED (FROM _ranked WHERE is_median AND rate_column = 'fma_per_clk_per_sm' AND NOT by_time),
+CREATE MACRO _saturation(ranked) AS TABLE
+WITH loops AS NOT MATERIALIZED (FROM query_table(ranked) WHERE is_median AND rate_column = 'fma_per_clk_per_sm' AND NOT by_time),
 tops AS (
     SELECT gpu_name, status, instruction, shape, input_type, accumulate_type, operands, unverified,
         max(speed) AS best_fma_per_clk_per_sm
@@ -25,4 +25,4 @@ FROM loops NATURAL JOIN tops
 WHERE speed >= $saturated * best_fma_per_clk_per_sm
 ORDER BY gpu_name, instruction, input_type, accumulate_type, m, n, k, operands, unverified,
     warps_per_sm * ilp, warps_per_sm, speed DESC, point_id, run_id;
-CREATE VIEW saturation AS SELECT * EXCLUDE (status) FROM _saturation WHERE status = 'ok';
+CREATE VIEW saturation AS SELECT * EXCLUDE (status) FROM _saturation('_ranked') WHERE status = 'ok';

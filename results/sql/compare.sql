@@ -33,9 +33,11 @@ WITH paired AS (
         a.gpu_name AS gpu_name_a, a.gpu_uuid AS gpu_uuid_a, b.gpu_name AS gpu_name_b, b.gpu_uuid AS gpu_uuid_b,
         a.sass_hash <> b.sass_hash AS sass_changed, b.time_us / a.time_us - 1 AS time_change,
         -- Two versions of a kernel do the same job, whatever flops they claim, so their times count.
-        if(a.rate > 0 AND b.rate > 0 AND a.by_time
-                AND (a.point_id <> b.point_id AND NOT a.by_winner OR (a.tflops IS NULL) <> (b.tflops IS NULL)),
-            a.time_us / b.time_us, b.rate / a.rate) AS rate_ratio,
+        CASE WHEN $is_modelled THEN coalesce(if(a.by_time OR b.by_time, NULL, b.work / a.work), b.rate / a.rate)
+            WHEN a.rate > 0 AND b.rate > 0 AND a.by_time
+                AND (a.point_id <> b.point_id AND NOT a.by_winner OR (a.tflops IS NULL) <> (b.tflops IS NULL))
+            THEN a.time_us / b.time_us ELSE b.rate / a.rate END AS rate_ratio,
+        sqrt(if(a.is_predicted, a.model_error, 0) ** 2 + if(b.is_predicted, b.model_error, 0) ** 2) AS joint_error,
         b.clock / a.clock AS clock_ratio, b.sms / a.sms AS sms_ratio,
         if(abs(rate_ratio * a.rate / b.rate - 1) < 1e-9, b.work / a.work, NULL) AS work_ratio,
         if(a.by_time, rate_ratio / clock_ratio, b.per_cycle / a.per_cycle) AS cycle_ratio,
@@ -51,7 +53,7 @@ graded AS (
     SELECT *, worst(rate_ratio, clock_ratio, cycle_ratio, both_follow_clock, margin) AS loss,
         worst(1 / rate_ratio, 1 / clock_ratio, 1 / cycle_ratio, both_follow_clock, margin) AS gain,
         status_a IN ('unsupported', 'infeasible') AND status_b IN ('unsupported', 'infeasible') AS cannot_run,
-        (status_a = 'ok' AND verified_a AND status_b = 'ok' AND verified_b IS NOT TRUE) IS TRUE AS lost_proof
+        (status_a = 'ok' AND verified_a AND status_b = 'ok' AND verified_b IS NOT TRUE AND NOT $is_modelled) IS TRUE AS lost_proof
     FROM paired),
 judged AS (
     SELECT *, unnest(CASE  -- the first rule that applies
@@ -60,6 +62,8 @@ judged AS (
         WHEN status_b <> 'ok' THEN ('missing', status_b || if(status_a = status_b, ' in both', ' in B'))
         WHEN status_a IS DISTINCT FROM 'ok' THEN ('missing', coalesce(status_a, 'no row') || ' in A')
         WHEN rate_ratio IS NULL THEN ('inconclusive', 'no common rate')
+        WHEN joint_error IS NULL THEN ('inconclusive', 'the prediction''s error is not known')
+        WHEN $is_modelled AND abs(ln(rate_ratio)) <= ln(1 + joint_error) THEN ('same', 'within the prediction''s error')
         WHEN loss = 2 AND rate_ratio < 1 THEN ('slower', NULL)
         WHEN gain = 2 AND rate_ratio > 1 THEN ('faster', NULL)
         WHEN loss = 2 THEN ('inconclusive', 'work per cycle fell, but the rate did not')
@@ -68,7 +72,7 @@ judged AS (
     FROM graded),
 explained AS (
     SELECT *, CASE WHEN verdict IN ('slower', 'faster') OR rate_ratio - 1 < -$time
-        THEN cause(rate_ratio, work_ratio, clock_ratio, sms_ratio, sms_name := sms_name) END AS factors
+        THEN if($is_modelled, 'predicted', cause(rate_ratio, work_ratio, clock_ratio, sms_ratio, sms_name := sms_name)) END AS factors
     FROM judged)
 SELECT point, is_pooled, kind, point_id, point_id_a, COLUMNS('^(row_id|status|verified|tflops|gpu_name|gpu_uuid)_[ab]$$'),
     sass_changed, time_change, rate_ratio - 1 AS change, work_ratio - 1 AS work_change, clock_ratio - 1 AS clock_change,

@@ -1,8 +1,9 @@
 -- Judges each of side B's `medians` in one slice against two norms: that of B's own cards, and that of
--- side A, the baseline. Adds each card's worst point and its faults to two tables.
+-- side A, the baseline. Adds each card's worst point and its faults to tables.
 CREATE TABLE IF NOT EXISTS worst_points (gpu_uuid UBIGINT, is_baseline BOOL, points BIGINT,
     worst STRUCT(level INT, loss DOUBLE, row_id BIGINT, rate DOUBLE, work DOUBLE, clock DOUBLE, sms DOUBLE));
 CREATE TABLE IF NOT EXISTS faults (gpu_uuid UBIGINT, points BIGINT, bad BIGINT, wrong BIGINT, row_id BIGINT);
+CREATE TABLE IF NOT EXISTS left_out (gpu_name UBIGINT, point UBIGINT);  -- the baseline's points that B lacks
 CREATE OR REPLACE VIEW rated AS FROM medians WHERE status = 'ok' AND rate IS NOT NULL;
 
 INSERT INTO worst_points BY NAME
@@ -38,6 +39,9 @@ ratios AS (
             clock: one.clock / norm.clock, sms: one.sms / norm.sms} AS outcome
     FROM rated one JOIN norms norm USING (point, gpu_name) WHERE one.side = 'b')
 SELECT gpu_uuid, is_baseline, count(*) FILTER (is_enough) AS points, max(outcome) AS worst FROM ratios GROUP BY ALL;
+
+INSERT INTO left_out
+SELECT gpu_name, point FROM rated WHERE side = 'a' EXCEPT SELECT gpu_name, point FROM slice WHERE side = 'b';
 
 -- That a point cannot run is a fault only if another card of the model measured it.
 INSERT INTO faults BY NAME

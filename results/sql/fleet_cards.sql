@@ -15,6 +15,7 @@ described AS (
         cause := cause(worsts.rate, worsts.work, worsts.clock, worsts.sms), point := struct_pack($point_columns)) AS outcome
     FROM worsts JOIN (FROM rows WHERE side = 'b') USING (row_id))
 SELECT counts.*, coalesce(points, 0) AS points, bad, wrong, status AS fault_status, reason AS fault_reason,
+    (SELECT count(*) FROM left_out WHERE left_out.gpu_name = hash(counts.gpu_name)) AS left_out,
     peers.outcome AS peers, baseline.outcome AS baseline
 FROM counts
 LEFT JOIN first_faults ON first_faults.card = hash(counts.gpu_uuid) LEFT JOIN (FROM rows WHERE side = 'b') USING (row_id)

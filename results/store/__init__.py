@@ -1,20 +1,10 @@
 """A store: `STORE/<run_id>/part-*.parquet`, with a `_manifest.json` beside each run's parts."""
 
+# ruff: noqa: F401
 from .duplicates import CopiedRows
 from .fs import BucketPath, Folder
 from .locations import Store, locate, named, writable
+from .manifest import StoredRun
 from .part import DamagedFile, parts
-from .runs import StoredRun, counted_parts, find_run, read_run, read_table, select, stored_runs
-
-__all__ = ["BucketPath", "CopiedRows", "DamagedFile", "Folder", "Store", "StoredRun", "counted_parts"]
-__all__ += [
-    "find_run",
-    "locate",
-    "named",
-    "parts",
-    "read_run",
-    "read_table",
-    "select",
-    "stored_runs",
-    "writable",
-]
+from .rows import read_run, read_table
+from .runs import find_run, select, stored_runs

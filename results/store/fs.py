@@ -5,6 +5,7 @@ import os
 import re
 import resource
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
@@ -12,20 +13,22 @@ from contextvars import copy_context
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, Any, TypeVar
+from stat import S_ISDIR
+from typing import Any, NamedTuple, TypeVar
 
 from ...kernels.errors import BadInput, Unavailable
-
-if TYPE_CHECKING:
-    import pyarrow as pa
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 MAX_OUTAGE_S = 120.0  # for which a driver outlasts a bucket that is away
+MERGE_NAME = "_merge"  # in a run's folder, while its parts are being replaced
 _THREADS = 16
-# pyarrow raises a plain OSError for a bucket's every answer, so only its text tells a refusal from an outage.
-_OUTAGE = re.compile("AWS Error (?!ACCESS_DENIED|NO_SUCH_BUCKET|INVALID_ACCESS_KEY|SIGNATURE_DOES_NOT)")
+# pyarrow raises a plain OSError for a bucket's every answer, so only its text tells an outage from a refusal.
+_OUTAGE = re.compile(
+    "AWS Error (NETWORK_CONNECTION|INTERNAL_FAILURE|SERVICE_UNAVAILABLE|SLOW_DOWN|THROTTLING|REQUEST_TIMEOUT)"
+    r"|HTTP status (5\d\d|408|429)"
+)
 
 
 @dataclass(frozen=True, order=True)
@@ -54,18 +57,20 @@ class BucketPath:
 
     @property
     def fs(self) -> Any:
+        # By default writes end in a checksum trailer, which GCS and other servers refuse.
+        os.environ.setdefault("AWS_REQUEST_CHECKSUM_CALCULATION", "when_required")
         settings = frozenset(item for item in os.environ.items() if item[0].startswith("AWS_"))
         return _file_system(self.bucket, settings)
 
     def exists(self) -> bool:
         return self.fs.get_file_info(self.key).type.name != "NotFound"
 
-    def read_bytes(self) -> bytes:
+    def read_bytes(self, listed_size: int | None = None) -> bytes:
         while True:
             with self.fs.open_input_file(self.key) as file:
                 data = file.read()
             # pyarrow asks for the size first, and so cuts short an object that is replaced just then.
-            if len(data) == self.fs.get_file_info(self.key).size:
+            if len(data) == listed_size or len(data) == self.fs.get_file_info(self.key).size:
                 return data
 
     def write_bytes(self, data: bytes) -> None:
@@ -80,16 +85,27 @@ class BucketPath:
         with suppress(FileNotFoundError) if missing_ok else nullcontext():
             self.fs.delete_file(self.key)
 
+    def rmdir(self) -> None:
+        """Deletes the empty object that pyarrow leaves in place of a prefix's last one."""
+        self.fs.delete_dir(self.key)
+
 
 Folder = Path | BucketPath  # or a file in one
 
 
-@dataclass(frozen=True)
-class Entry:
-    path: Folder
+class Entry(NamedTuple):
+    """A file or folder as it was listed. If the file changes, so does its entry."""
+
+    folder: Folder
+    name: str
     is_dir: bool
     size: int
     modified: float  # seconds since 1970
+    changed_ns: int = 0  # on a disk, where no program can set it back
+
+    @property
+    def path(self) -> Folder:
+        return self.folder / self.name
 
 
 def expanded(name: str | Path) -> Path:
@@ -98,20 +114,13 @@ def expanded(name: str | Path) -> Path:
 
 
 def entries(folder: Folder) -> list[Entry]:
-    """What the folder holds, by name. A folder that is not there holds nothing."""
-    found = []
+    """What the folder contains, by name. A folder that is not there contains nothing."""
     if isinstance(folder, BucketPath):
-        from pyarrow.fs import FileSelector  # pyright: ignore[reportPrivateImportUsage]
-
-        for info in folder.fs.get_file_info(FileSelector(folder.key, allow_not_found=True)):
-            modified = (info.mtime_ns or 0) / 1e9
-            found.append(Entry(folder / info.base_name, not info.is_file, info.size or 0, modified))
-    elif folder.is_dir():
-        for path in folder.iterdir():
-            with suppress(FileNotFoundError):  # a draft that has just been renamed
-                stat = path.stat() if path.exists() else path.lstat()
-                found.append(Entry(path, path.is_dir(), stat.st_size, stat.st_mtime))
-    return sorted(found, key=lambda entry: entry.path.name)
+        return _objects(folder, recursive=False)[folder]
+    found, before = _scan(folder), None
+    while None in found and found != before:  # a file went just then, so another may have come
+        found, before = _scan(folder), found
+    return [entry for entry in found if entry]
 
 
 def listing(folder: Folder) -> list[Entry]:
@@ -120,14 +129,45 @@ def listing(folder: Folder) -> list[Entry]:
         return entries(folder)
 
 
-def open_file(path: Folder) -> "pa.NativeFile":
-    """Opens a file for pyarrow, which by itself would take a name like `runs-07:05/...` for a URI."""
-    import pyarrow as pa
+def listings(root: Folder) -> dict[Folder, list[Entry]]:
+    """The entries of `root` and of each folder in it. A bucket gives a thousand for one request."""
+    found: dict[Any, list[Entry]]
+    found = _objects(root, recursive=True) if isinstance(root, BucketPath) else {root: entries(root)}
+    inner = [entry.path for entry in found[root] if entry.is_dir and entry.name != "lost+found"]
+    read = found.__getitem__ if isinstance(root, BucketPath) else listing
+    return {root: found[root]} | {folder: read(folder) for folder in inner}
 
-    return path.fs.open_input_file(path.key) if isinstance(path, BucketPath) else pa.OSFile(os.fsencode(path))
+
+def is_merge_link(path: Path) -> bool:
+    return path.is_symlink() and path.readlink().parts[0] == MERGE_NAME
 
 
-def put(path: Folder, data: bytes, draft: str) -> None:
+def _scan(folder: Path) -> list[Entry | None]:
+    """None stands for a name without a file. Only a merge may leave a link to none, which is no part."""
+    found: list[Entry | None] = []
+    for name in sorted(os.listdir(folder)) if folder.is_dir() else ():  # noqa: PTH208
+        try:
+            stat = os.stat(f"{folder}/{name}")  # noqa: PTH116 (pathlib takes three times as long)
+            times = stat.st_mtime, stat.st_ctime_ns
+            found.append(Entry(folder, name, S_ISDIR(stat.st_mode), stat.st_size, *times))
+        except FileNotFoundError:
+            is_broken = (folder / name).is_symlink() and not is_merge_link(folder / name)
+            found.append(Entry(folder, name, False, 0, 0) if is_broken else None)
+    return found
+
+
+def _objects(root: BucketPath, *, recursive: bool) -> dict[Folder, list[Entry]]:
+    from pyarrow.fs import FileSelector  # pyright: ignore[reportPrivateImportUsage]
+
+    found: dict[Folder, list[Entry]] = defaultdict(list)
+    infos = root.fs.get_file_info(FileSelector(root.key, allow_not_found=True, recursive=recursive))
+    for info in sorted(infos, key=lambda info: info.path):
+        folder, modified = BucketPath(info.path).parent, (info.mtime_ns or 0) / 1e9
+        found[folder].append(Entry(folder, info.base_name, not info.is_file, info.size or 0, modified))
+    return found
+
+
+def put(path: Folder, data: bytes, draft: str, *, is_durable: bool = True) -> None:
     """Writes a file atomically. A bucket does that itself, and a disk needs a draft beside the file."""
     if isinstance(path, BucketPath):
         return path.write_bytes(data)
@@ -135,7 +175,8 @@ def put(path: Folder, data: bytes, draft: str) -> None:
         with path.with_name(draft).open("wb") as file:
             file.write(data)
             file.flush()
-            os.fsync(file.fileno())
+            if is_durable:
+                os.fsync(file.fileno())
         path.with_name(draft).replace(path)
     finally:
         with suppress(OSError):
@@ -152,13 +193,18 @@ def save_output(path: Path, data: bytes) -> None:
         raise (Unavailable if is_full else BadInput)(f"cannot write {path}: {error.strerror}") from None
 
 
-def thread_map(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """Maps in many threads, since requests to a bucket mostly wait."""
-    if has_address_limit():
+def thread_map(work: Callable[[T], R], items: Iterable[T], threads: int = _THREADS) -> list[R]:
+    """Maps in threads: by default many, since requests to a bucket mostly wait."""
+    if threads == 1 or has_address_limit():
         return list(map(work, items))
-    with ThreadPoolExecutor(_THREADS) as pool:
+    with ThreadPoolExecutor(threads) as pool:
         futures = [pool.submit(copy_context().run, work, item) for item in items]
         return [future.result() for future in futures]
+
+
+def threads_for(folders: Iterable[Folder], on_disk: int = 1) -> int:
+    """On a disk, more threads than there is work without the GIL only wait for it."""
+    return _THREADS if any(isinstance(folder, BucketPath) for folder in folders) else on_disk
 
 
 def has_address_limit() -> bool:

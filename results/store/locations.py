@@ -7,16 +7,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ...kernels.errors import BadInput, Unavailable
-from .fs import BucketPath, Entry, Folder, entries, expanded, io_errors, listing, thread_map
+from ...kernels.errors import BadInput
+from .fs import BucketPath, Entry, Folder, entries, expanded, io_errors, listings
 from .lock import is_record
-from .manifest import MANIFEST_NAME, declared_version
+from .manifest import MANIFEST_NAME
 from .part import is_part, warn
-from .schema import SCHEMA_VERSION
 
 Store = str | Folder | Sequence[str | Folder]  # several are read together
 
 BUILTIN = Path(__file__).parents[1] / "builtin"
+_FIRST_RUN = "; make one with `tcsweep run quickstart`"
 _MAX_NESTING = 3  # how many folders deep a store within a store is looked for
 
 
@@ -40,13 +40,9 @@ def locate(store: Store) -> Folder:
 
 
 def writable(store: Store) -> Folder:
-    """The folder of a store that new rows may go into. Warns if they will lie beside older ones."""
+    """The folder of a store that new rows may go into."""
     root = locate(store)
     check_writable(root)
-    with suppress(OSError, Unavailable):  # the store's other runs cannot keep this one out
-        oldest = [entry.path for entry in entries(root) if entry.is_dir][:16]  # ids sort by time
-        if any(version and version < SCHEMA_VERSION for version in thread_map(declared_version, oldest)):
-            warn_mixed(root)
     return root
 
 
@@ -65,52 +61,47 @@ def check_writable(root: Folder) -> None:
         raise BadInput(f"cannot write to the store {root}: permission denied")
 
 
-def is_builtin(folder: Folder) -> bool:
-    return isinstance(folder, Path) and folder.resolve().is_relative_to(BUILTIN.resolve())
-
-
 def refuse_builtin(folder: Folder) -> None:
-    if is_builtin(folder):
+    if isinstance(folder, Path) and folder.resolve().is_relative_to(BUILTIN.resolve()):
         raise BadInput("the store `builtin` is the package's own data set, and is read-only")
 
 
-def warn_mixed(root: Folder) -> None:
-    warn(
-        f"the store {root} mixes schema versions; tcsweep reads it whole, but pandas and DuckDB by "
-        f"themselves need `tcsweep upgrade {_option(root)}` first"
-    )
+def store_option(store: Folder | str) -> str:
+    return shlex.join(["--store", str(store)])
 
 
-def run_folders(root: Folder, beside: Sequence[Folder] = ()) -> list[Folder]:
-    """The store's folders that hold a run. Warns of its other rows, unless a store `beside` it has them."""
+def run_folders(root: Folder, beside: Sequence[Folder] = ()) -> dict[Folder, list[Entry]]:
+    """The folder and files of each run. Warns of other rows, unless a store `beside` it has them."""
     with io_errors(f"read the store {root}"):
         try:
-            top = entries(root)
+            inner = listings(root)
         except PermissionError as error:
             raise BadInput(f"cannot read the store {root}: {error.strerror}") from None
+        top = inner.pop(root)
         if not top and not (root.exists() if isinstance(root, BucketPath) else root.is_dir()):
             raise BadInput(f"there is no store at {root}; name one with --store, or try --store builtin")
-    inner = [entry.path for entry in top if entry.is_dir and entry.path.name != "lost+found"]
-    listings = dict(zip(inner, thread_map(listing, inner), strict=True))
-    runs = [folder for folder in inner if _is_run(listings[folder])]
-    if not runs and _is_run(top):
-        raise BadInput(f"{root} is one run, not a store; use {_option(_resolved(root).parent)}")
-    nested = [store for folder in inner for store in _stores_in(folder, listings[folder], _MAX_NESTING)]
-    if not runs and nested:
-        raise BadInput(f"the store {root} holds no runs, but has a store inside it; use {_option(nested[0])}")
+    runs = {folder: inside for folder, inside in inner.items() if is_run(inside)}
+    nested = [store for folder, inside in inner.items() for store in _stores_in(folder, inside, _MAX_NESTING)]
+    if not runs and is_run(top):
+        raise BadInput(f"{root} is one run, not a store; use {store_option(_resolved(root).parent)}")
     if not runs:
-        raise BadInput(f"the store {root} holds no runs; make one with `tcsweep run quickstart`")
+        remedy = f", but has a store inside it; use {store_option(nested[0])}" if nested else _FIRST_RUN
+        raise BadInput(f"the store {root} holds no runs{remedy}")
 
     for store in nested:
         if _resolved(store) not in map(_resolved, beside):
-            advice = f"to read it, add {_option(store)}"
+            advice = f"to read it, add {store_option(store)}"
             warn(f"{store} is a store inside the store {root}, and is left out; {advice}")
     strays = [entry.path for entry in top if is_part(entry)]
-    strays += [entry.path for run in runs for entry in listings[run] if _is_stray(entry)]
+    strays += [entry.path for inside in runs.values() for entry in inside if _is_stray(entry)]
     if strays:
         more = f" (and {len(strays) - 1} more)" if len(strays) > 1 else ""
         warn(f"{strays[0]}{more} is no run's part-*.parquet, and is left out; a plain reader may count it")
     return runs
+
+
+def is_run(inside: list[Entry]) -> bool:
+    return any(entry.name == MANIFEST_NAME or is_part(entry) or is_record(entry) for entry in inside)
 
 
 def _names(store: Store) -> list[str | Folder]:
@@ -141,26 +132,18 @@ def _resolved(root: Folder) -> Folder:
     return root.resolve() if isinstance(root, Path) else root
 
 
-def _option(store: Folder) -> str:
-    return shlex.join(["--store", str(store)])
-
-
-def _is_run(inside: list[Entry]) -> bool:
-    return any(entry.path.name == MANIFEST_NAME or is_part(entry) or is_record(entry) for entry in inside)
-
-
 def _is_stray(entry: Entry) -> bool:
-    return entry.path.name.endswith(".parquet") and entry.path.name[0] not in "._" and not is_part(entry)
+    return entry.name.endswith(".parquet") and entry.name[0] not in "._" and not is_part(entry)
 
 
 def _stores_in(folder: Folder, held: list[Entry], depth: int) -> list[Folder]:
     """The folder if it holds a run, or else the stores further down."""
     found = []
     for entry in held:
-        if entry.is_dir and depth and not entry.path.name.startswith("."):
+        if entry.is_dir and depth and not entry.name.startswith("."):
             with suppress(OSError):
                 inside = entries(entry.path)
-                if _is_run(inside):
+                if is_run(inside):
                     return [folder]
                 found += _stores_in(entry.path, inside, depth - 1)
     return found

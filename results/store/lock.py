@@ -7,19 +7,22 @@ there the record is a lease, which lapses when it is no longer rewritten.
 
 import fcntl
 import json
+import math
 import os
 import re
 import secrets
 import socket
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, Literal
+from typing import IO, Any, Literal
 
 from ...kernels.errors import Unavailable
+from .cache import local_copy
 from .fs import BucketPath, Entry, Folder, entries, io_errors, put, with_retries
 from .manifest import refuse_newer
 from .part import warn
@@ -78,6 +81,7 @@ class WriteLock:
         )
         self._wake = threading.Event()
         self._leaving = False
+        self._stored_at = math.inf
 
     def publish(self, **values: Any) -> None:
         """Sets fields of the status. The next heartbeat stores them, and a new state brings it forward."""
@@ -99,19 +103,30 @@ class WriteLock:
     def _put_fenced(self, path: BucketPath, data: bytes, draft: str) -> None:
         fenced = path.parent / f"{self._name.removesuffix('.json')}{draft}"
         fenced.write_bytes(data)
+        self._check_holder(fenced)
+        try:
+            fenced.replace(path)
+        except OSError:
+            self._check_holder(fenced)
+            raise
+
+    def _check_holder(self, draft: BucketPath) -> None:
         holder = self._holder()
         if holder != self._name:
-            fenced.unlink(missing_ok=True)
+            draft.unlink(missing_ok=True)
             cause = "another driver has taken it over" if holder else "its folder was deleted"
             raise Replaced(f"this driver may no longer write to {self._run_dir}: {cause}")
-        fenced.replace(path)
 
     def _holder(self) -> str | None:
-        return max((record.path.name for record in _records(self._run_dir)), default=None)
+        return max((record.name for record in _records(self._run_dir)), default=None)
 
     def _store(self, status: DriverStatus) -> None:
+        was_silent = time.monotonic() - self._stored_at > 2 * status.lease_s / _BEATS
+        if was_silent and not self._holder():
+            return  # its record would bring a deleted run back
         record = json.dumps(vars(status) | {"renewed_at": time.time()}, indent=2)
         put(self._run_dir / self._name, record.encode(), "_driver.tmp")
+        self._stored_at = time.monotonic()
 
     def _take_over(self) -> None:
         self._store(self._status)
@@ -119,8 +134,7 @@ class WriteLock:
             if self._holder() != self._name:  # two began at once
                 raise Busy(self._run_dir)
             for entry in entries(self._run_dir):
-                name = entry.path.name
-                if name.startswith("_driver-") and name.endswith(".tmp") and name < self._name:
+                if fnmatchcase(entry.name, "_driver-*.tmp") and entry.name < self._name:
                     entry.path.unlink(missing_ok=True)
 
     def _beat(self) -> None:
@@ -157,28 +171,35 @@ class WriteLock:
 
 @contextmanager
 def sole_driver(run_dir: Folder, *, upkeep: bool = False) -> Iterator[WriteLock]:
-    """Holds the run, and makes its folder if it is new. A hold for `upkeep` is no part of the run's state."""
-    with_retries(lambda: refuse_newer(run_dir))
+    """Takes the run, and makes its folder if it is new. `upkeep` is no part of the run's state."""
+    if not upkeep:  # which has read the run before it chose to change it
+        with_retries(lambda: refuse_newer(run_dir))
     with ExitStack() as stack:
         with io_errors(f"write to {run_dir}"):
             if isinstance(run_dir, Path):
-                stack.enter_context(_locked(run_dir))
+                if not upkeep:
+                    run_dir.mkdir(parents=True, exist_ok=True)
+                file = stack.enter_context((run_dir / _LOCK_NAME).open("ab"))
+                _lock(file, run_dir)
+                stack.callback(fcntl.flock, file, fcntl.LOCK_UN)  # a forked child would keep it
             records = with_retries(lambda: _vacated(run_dir))
-            number = int(records[-1].path.name.split("-")[1]) + 1 if records else 1
+            number = int(records[-1].name.split("-")[1]) + 1 if records else 1
             suffix = "-upkeep" if upkeep else ""
             lock = WriteLock(run_dir, f"_driver-{number:06d}-{secrets.token_hex(4)}{suffix}.json")
-            with_retries(lock._take_over)
-        with lock._beating():
-            yield lock
+            if not (upkeep and isinstance(run_dir, Path)):  # there the file lock is enough
+                with_retries(lock._take_over)
+                stack.enter_context(lock._beating())
+        yield lock
 
 
-def status(run_dir: Folder) -> DriverStatus | None:
+def status(run_dir: Folder, files: Sequence[Entry] | None = None) -> DriverStatus | None:
     """What the run's last driver said, or `lost` if it went without a word. None without a record."""
     with io_errors(f"read {run_dir}"):
-        records = [record for record in _records(run_dir) if "-upkeep" not in record.path.name]
+        listed = entries(run_dir) if files is None else files
+        records = [entry for entry in listed if is_record(entry) and "-upkeep" not in entry.name]
         if not records:
             return None
-        said = _read(records[-1])
+        said = _read(records[-1], may_be_cached=bool(files))
         if said.exit_code is not None:
             return said
         if _is_locked(run_dir) if isinstance(run_dir, Path) else _is_leased(records[-1], said):
@@ -188,18 +209,18 @@ def status(run_dir: Folder) -> DriverStatus | None:
 
 
 def is_record(entry: Entry) -> bool:
-    return bool(_RECORD.fullmatch(entry.path.name))
+    return bool(_RECORD.fullmatch(entry.name))
 
 
 def _records(run_dir: Folder) -> list[Entry]:
     return [entry for entry in entries(run_dir) if is_record(entry)]
 
 
-def _read(record: Entry) -> DriverStatus:
+def _read(record: Entry, may_be_cached: bool = False) -> DriverStatus:
     try:
-        data = json.loads(record.path.read_bytes())
-        return DriverStatus(**{key.name: data[key.name] for key in fields(DriverStatus) if key.name in data})
-    except (ValueError, TypeError):
+        data = json.loads((local_copy(record) if may_be_cached else record.path).read_bytes())
+        return DriverStatus(**{key: data[key] for key in DriverStatus.__annotations__ if key in data})
+    except (FileNotFoundError, ValueError, TypeError):
         return DriverStatus()  # a damaged record lapses like any other
 
 
@@ -221,7 +242,7 @@ def _vacated(run_dir: Folder) -> list[Entry]:
                 told = True
         time.sleep(said.lease_s / _BEATS / 6)
         before, records = said, _records(run_dir)
-        said = _read(records[-1])
+        said = _read(records[-1]) if records else DriverStatus(exit_code=0)
         if said != before and said.exit_code is None:
             raise Busy(run_dir)
     return records
@@ -249,19 +270,17 @@ def _pid_space() -> str | None:
         return f"{boot} {Path('/proc/self/ns/pid').readlink()} {socket.gethostname()}"
 
 
-def _locked(run_dir: Path) -> AbstractContextManager[object]:
-    from filelock import FileLock, Timeout
-
-    run_dir.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(run_dir / _LOCK_NAME, timeout=0.25)  # `_is_locked` holds it for an instant
-    try:
-        return lock.acquire()
-    except Timeout:
-        raise Busy(run_dir) from None
+def _lock(file: IO[bytes], run_dir: Path) -> None:
+    """Tries for a quarter of a second, since `_is_locked` takes the lock for an instant."""
+    for _ in range(10):
+        with suppress(BlockingIOError):
+            return fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        time.sleep(0.025)
+    raise Busy(run_dir)
 
 
 def _is_locked(run_dir: Path) -> bool:
-    """Tests the lock without filelock, which would write to a store that is only being read."""
+    """Tests the lock, and writes nothing to a store that is only being read."""
     try:
         with (run_dir / _LOCK_NAME).open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)

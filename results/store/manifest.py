@@ -2,14 +2,18 @@
 
 import json
 import secrets
-from dataclasses import asdict, dataclass, field, fields
-from datetime import datetime
-from typing import Any, Protocol, Self
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import PurePath
+from typing import Any, Self
 
 from ...kernels.errors import BadInput
-from .fs import Folder, io_errors, put
-from .part import part_files, valid_parts
-from .schema import SCHEMA_VERSION, check_version
+from .cache import local_copy
+from .fs import Entry, Folder, io_errors, listing, put
+from .part import intact_parts, is_part, warn_damaged
+from .schema import SCHEMA_VERSION, NewerSchema, check_version, schema_of
 
 MANIFEST_NAME = "_manifest.json"
 
@@ -25,12 +29,6 @@ def unopened_card(
     """An entry of `Manifest.unopened`. Where a bug in tcsweep is the reason, the card is not to blame."""
     entry = {"host": host, "reason": reason, "gpu_uuid": gpu_uuid, "gpu_name": gpu_name}
     return entry | {"flags": ["internal_error"]} if bug else entry
-
-
-class FileWriter(Protocol):
-    """What a manifest needs of a `WriteLock`."""
-
-    def put(self, path: Folder, data: bytes, draft: str) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -52,56 +50,117 @@ class Manifest:
     gpu_model: str | None = None  # as asked with `--gpu-model`
 
     @classmethod
-    def read(cls, run_dir: Folder) -> Self:
-        data = current_data(run_dir)
+    def read(cls, run_dir: Folder, data: dict[str, Any] | None = None) -> Self:
+        """The manifest, with its spec as this version would write it."""
+        data = _data(run_dir / MANIFEST_NAME) if data is None else data
+        version = data.get("schema_version", 1)
+        check_version(version, run_dir)
         try:
-            return cls(**{key.name: data[key.name] for key in fields(cls) if key.name in data})
+            known = {key: data[key] for key in cls.__annotations__ if key in data}
+            known["spec"] = data.get("spec") or {}
+            if version < SCHEMA_VERSION:
+                from ...sweeps.spec import stored_spec
+
+                known["spec"] = stored_spec(known["spec"], version)
+            return cls(**known)
         except TypeError as error:
-            raise _unreadable(run_dir, error) from error
+            raise _unreadable(run_dir / MANIFEST_NAME, error) from error
 
-    def write(self, run_dir: Folder, lock: FileWriter | None = None) -> None:
-        write_data(run_dir, asdict(self), lock)
-
-
-def current_data(run_dir: Folder) -> dict[str, Any]:
-    """The manifest's JSON, with its spec as this version would write it."""
-    from ...sweeps.spec import stored_spec
-
-    data = _data(run_dir)
-    check_version(data.get("schema_version"), run_dir)
-    try:
-        return data | {"spec": stored_spec(data.get("spec") or {}, data.get("schema_version", 1))}
-    except TypeError as error:
-        raise _unreadable(run_dir, error) from error
+    def write(self, run_dir: Folder, lock: Any = None) -> None:
+        """Writes it through the driver's `WriteLock`, if there is one."""
+        write = lock.put if lock else put
+        write(run_dir / MANIFEST_NAME, json.dumps(asdict(self), indent=2).encode(), f"{MANIFEST_NAME}.tmp")
 
 
-def write_data(run_dir: Folder, data: dict[str, Any], lock: FileWriter | None) -> None:
-    write = lock.put if lock else put
-    write(run_dir / MANIFEST_NAME, json.dumps(data, indent=2).encode(), f"{MANIFEST_NAME}.tmp")
+@dataclass(frozen=True)
+class StoredRun:
+    """A run's folder, and what its manifest says. A run that lost its manifest still has its rows."""
 
+    path: Folder
+    files: Sequence[Entry] = field(repr=False)  # as they were listed
+    created_at: datetime
+    run_id: str | None = None  # the id that it was made with, which a copy or a renamed folder keeps
+    tag: str | None = None
+    sweep: str | None = None
+    placement: str | None = None
+    expected_rows: int | None = None
+    cards: Sequence[dict[str, Any]] = ()
+    unopened: Sequence[dict[str, Any]] = ()
+    spec: dict[str, Any] = field(default_factory=dict, repr=False)
+    predict: list[str] | None = None
+    schema_version: int | None = None
+    copies: tuple["StoredRun", ...] = ()  # in other folders
 
-def declared_version(run_dir: Folder) -> int | None:
-    """The manifest's schema version, whatever else it holds. None if it is missing or damaged."""
-    try:
-        version = _data(run_dir).get("schema_version")
-    except BadInput:
-        return None
-    return version if isinstance(version, int) else None
+    @property
+    def id(self) -> str:
+        return self.path.name
+
+    @property
+    def is_prediction(self) -> bool:
+        return bool(self.predict)
+
+    @property
+    def kernel(self) -> str | None:
+        """The custom kernel that it measured. Runs that agree in this measured versions of one kernel."""
+        section = self.spec.get("kernel")
+        if not section:
+            return None
+        path = PurePath(section.get("source", {}).get("path", ""))
+        return f"{self.sweep} {path.name}:{section.get('entry', '').partition('<')[0].strip()}"
+
+    @property
+    def subject(self) -> str | None:
+        """What it measured. Two specs may have one name and unrelated kernels."""
+        return self.kernel or self.sweep
+
+    @property
+    def part_files(self) -> list[Entry]:
+        return [file for run in (self, *self.copies) for file in run.files if is_part(file)]
+
+    def relisted(self) -> Self:
+        return replace(self, files=listing(self.path), copies=tuple(map(StoredRun.relisted, self.copies)))
+
+    @classmethod
+    def read(cls, path: Folder, files: Sequence[Entry] | None = None) -> Self:
+        files, data = listing(path) if files is None else files, {}
+        for file in [file for file in files if file.name == MANIFEST_NAME]:
+            try:
+                data = _data(file.path, partial(local_copy, file, beside=files))
+                manifest = vars(Manifest.read(path, data))
+                created_at = datetime.fromisoformat(manifest.pop("created_at")).astimezone(UTC)
+                shared = manifest.keys() & cls.__annotations__.keys()
+                return cls(path, files, created_at, **{name: manifest[name] for name in shared})
+            except NewerSchema:
+                return cls(path, files, _written(files), schema_version=data["schema_version"])
+            except (ValueError, TypeError) as error:
+                if not isinstance(error.__cause__, FileNotFoundError):
+                    warn_damaged(file.path, error.__cause__ or error)
+
+        # Without a manifest, the first row tells what it can.
+        part = next((part for part in intact_parts(files, quiet=True) if part.run_id), None)
+        schema = schema_of(["run_id", "tag", "sweep", "started_at", "schema_version"])
+        row = part.read(schema)[:1].to_pylist()[0] if part else {}
+        return cls(path, files, row.pop("started_at", None) or _written(files), **row)
 
 
 def refuse_newer(run_dir: Folder) -> None:
     """Refuses a run of a newer schema. Its parts are asked too: a later release may have resumed it."""
-    check_version(declared_version(run_dir), run_dir)
-    valid_parts(part_files(run_dir), quiet=True)
+    run = StoredRun.read(run_dir)
+    check_version(run.schema_version, run_dir)
+    intact_parts(run.files, quiet=True)
 
 
-def _data(run_dir: Folder) -> dict[str, Any]:
-    with io_errors(f"read {run_dir / MANIFEST_NAME}"):
+def _written(files: Sequence[Entry]) -> datetime:
+    return datetime.fromtimestamp(min((file.modified for file in files), default=0), UTC)
+
+
+def _data(path: Folder, fetch: Callable[[], Folder] | None = None) -> dict[str, Any]:
+    with io_errors(f"read {path}"):
         try:
-            return {**json.loads((run_dir / MANIFEST_NAME).read_bytes())}
+            return {**json.loads((fetch() if fetch else path).read_bytes())}
         except (FileNotFoundError, ValueError, TypeError) as error:
-            raise _unreadable(run_dir, error) from error
+            raise _unreadable(path, error) from error
 
 
-def _unreadable(run_dir: Folder, error: Exception) -> BadInput:
-    return BadInput(f"Cannot read the manifest {run_dir / MANIFEST_NAME}: {error}")
+def _unreadable(path: Folder, error: Exception) -> BadInput:
+    return BadInput(f"Cannot read the manifest {path}: {error}")

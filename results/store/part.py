@@ -1,28 +1,28 @@
-"""One Parquet part of a run: its footer, its rows, and whether it is damaged or merely out of reach."""
+"""One Parquet part of a run: its rows, and whether it is damaged or merely out of reach."""
 
 import warnings
 import zlib
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
-from .fs import Entry, Folder, io_errors, listing, open_file, thread_map
-from .schema import SCHEMA_VERSION, check_version, schema_of, workloads_filling
+from .cache import local_copy
+from .fs import Entry, Folder, io_errors, listing, thread_map, threads_for
+from .schema import NewerSchema, arrow_schema, check_version, workloads_filling
 
 if TYPE_CHECKING:
+    import numpy as np
     import pyarrow as pa
     import pyarrow.parquet as pq
-
-T = TypeVar("T")
 
 # Before format 3 there was no column `overlap`, and this instruction's launches always overlapped.
 ALWAYS_OVERLAPPED = "wgmma"
 # This and a CRC-32 of the rest of the file stand before the footer, where no other reader looks.
 CHECKSUM_MARK = b"tcsweep.crc32"
+_OPEN_BYTES = 16 * 2**20  # so many stay in memory, where they need not be read and parsed again
 _damage_notes: ContextVar[tuple[set[str], ...]] = ContextVar("damage_notes", default=())
 
 
@@ -34,70 +34,61 @@ class DamagedFile(StoreWarning):
     """A file of the store was read, makes no sense, and is left out."""
 
 
-class Corrupt(Exception):
-    """All of the file's bytes were read, and they are not valid Parquet."""
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Part:
-    """A part whose footer is valid."""
+    """A part whose bytes match their checksum, or in an older one those of its pages."""
 
-    path: Folder
-    size: int
+    entry: Entry
     rows: int
-    columns: tuple[str, ...]
+    schema: "pa.Schema"
     version: int | None  # this and the next two are None in a part without rows
     run_id: str | None
-    least_point_id: str | None
-    repeated: Sequence[int] = ()  # the indices of the rows that another part has too
+    first_point_id: str | None
+    opened: "pq.ParquetFile | pa.Table | None" = None
+    is_counted: "np.ndarray | None" = None  # for each row, where another part has some of them too
 
-    def read(self, columns: Sequence[str] | None = None) -> "pa.Table | None":
-        """The rows that count, under today's schema. Warns and returns None if the part is damaged."""
-        import numpy as np
+    @property
+    def path(self) -> Folder:
+        return self.entry.path
 
-        decode = peek if columns == ["status"] else parse  # counting is not worth a bucket's every byte
-        try:
-            table = decode(self.path, partial(rows_of, schema=schema_of(columns)))
-        except Corrupt as error:
-            return warn_damaged(self.path, error)
-        return table.take(np.delete(np.arange(len(table)), self.repeated)) if self.repeated else table
+    def read(self, schema: "pa.Schema") -> "pa.Table":
+        """The rows that count, under the schema. A column that the part lacks is null."""
+        import pyarrow as pa
 
-    def is_intact(self) -> bool:
-        """Checks the file's checksum, or in an older part those of its pages. Warns if one is wrong."""
-        try:
-            data = _content(self.path)
-            if not _has_checksum(data):
-                _decode(data, lambda file: file.read(use_threads=False).validate(full=True))
-        except Corrupt as error:
-            warn_damaged(self.path, error)
-            return False
-        return True
+        source: Any = _open(_content(self.entry)) if self.opened is None else self.opened
+        select = source.select if isinstance(source, pa.Table) else partial(source.read, use_threads=False)
+        stored, names = set(self.schema.names), schema.names
+        table = select([name for name in names if name in stored])
+        if table.schema != schema:
+            columns = dict(zip(table.column_names, table.columns, strict=True))
+            if "overlap" in names and "overlap" not in stored and "instruction" in stored:
+                workloads = workloads_filling("overlap")
+                columns["overlap"] = [
+                    row["instruction"] == ALWAYS_OVERLAPPED if row["workload"] in workloads else None
+                    for row in select(["workload", "instruction"]).to_pylist()
+                ]
+            table = pa.table([columns.get(name, pa.nulls(self.rows)) for name in names], schema=schema)
+        return table if self.is_counted is None else table.filter(self.is_counted)
 
 
 def is_part(entry: Entry) -> bool:
-    return fnmatchcase(entry.path.name, "part-*.parquet") and not entry.is_dir
-
-
-def part_files(run_dir: Folder) -> list[Entry]:
-    return [entry for entry in listing(run_dir) if is_part(entry)]
+    return entry.name.startswith("part-") and entry.name.endswith(".parquet") and not entry.is_dir
 
 
 def parts(run_dir: Folder) -> list[Folder]:
-    return [entry.path for entry in part_files(run_dir)]
+    return [entry.path for entry in listing(run_dir) if is_part(entry)]
 
 
-def valid_parts(files: Sequence[Entry], *, quiet: bool = False) -> list[Part]:
-    """The parts whose footer can be read. Refuses a newer schema, and only then warns of the others."""
-    found = thread_map(_describe, files)
+def intact_parts(entries: Iterable[Entry], *, quiet: bool = False) -> list[Part]:
+    """The intact parts among the entries. Refuses a newer schema, and only then warns of the others."""
+    files = list(filter(is_part, entries))
+    is_small = sum(file.size for file in files) <= _OPEN_BYTES
+    threads = threads_for((file.folder for file in files), on_disk=1 if is_small else 4)
+    found = thread_map(partial(_checked, stays_open=is_small), files, threads)
     for file, outcome in zip(files, found, strict=True):
-        if isinstance(outcome, Corrupt) and not quiet:
+        if not (isinstance(outcome, Part) or quiet):
             warn_damaged(file.path, outcome)
     return [part for part in found if isinstance(part, Part)]
-
-
-def intact_parts(parts: Sequence[Part]) -> list[Part]:
-    verdicts = thread_map(Part.is_intact, parts)
-    return [part for part, is_intact in zip(parts, verdicts, strict=True) if is_intact]
 
 
 def encode(table: "pa.Table") -> bytes:
@@ -106,49 +97,10 @@ def encode(table: "pa.Table") -> bytes:
     import pyarrow.parquet as pq
 
     file = pa.BufferOutputStream()
-    pq.write_table(table, file, compression="zstd", write_page_checksum=True)
+    pq.write_table(table, file, compression="zstd", write_page_checksum=True, row_group_size=32_768)
     data = file.getvalue().to_pybytes()
     footer = _footer_start(data)
     return data[:footer] + CHECKSUM_MARK + zlib.crc32(data).to_bytes(4) + data[footer:]
-
-
-def parse(path: Folder, read: Callable[["pq.ParquetFile"], T]) -> T:
-    """Raises `Corrupt` for the file's own fault, and `Unavailable` for that of the disk or the bucket."""
-    data = _content(path)
-    _has_checksum(data)
-    return _decode(data, read)
-
-
-def peek(path: Folder, read: Callable[["pq.ParquetFile"], T]) -> T:
-    """As `parse`, but fetches only the footer and the pages that are read."""
-    import pyarrow.parquet as pq
-
-    # pyarrow raises OSError for a disk's faults too. Once the bytes are in memory, only they are at fault.
-    with suppress(*_format_errors()), open_file(path) as file:
-        return read(pq.ParquetFile(file, page_checksum_verification=True))
-    return parse(path, read)
-
-
-def rows_of(file: "pq.ParquetFile", schema: "pa.Schema") -> "pa.Table":
-    """The file's rows under the schema. A column that it lacks is null."""
-    import pyarrow as pa
-
-    stored = set(file.schema_arrow.names)
-    table = file.read([name for name in schema.names if name in stored])
-    columns = dict(zip(table.column_names, table.columns, strict=True))
-    if "overlap" in schema.names and lacks_overlap(stored):
-        workloads = workloads_filling("overlap")
-        columns["overlap"] = [
-            row["instruction"] == ALWAYS_OVERLAPPED if row["workload"] in workloads else None
-            for row in file.read(["workload", "instruction"]).to_pylist()
-        ]
-    table = pa.table([columns.get(name, pa.nulls(len(table))) for name in schema.names], schema=schema)
-    table.validate(full=True)
-    return table
-
-
-def lacks_overlap(columns: Collection[str]) -> bool:
-    return "overlap" not in columns and "instruction" in columns
 
 
 def warn(message: str, category: type[StoreWarning] = StoreWarning) -> None:
@@ -173,26 +125,16 @@ def noting_damage() -> Iterator[set[str]]:
         _damage_notes.reset(token)
 
 
-def _content(path: Folder) -> bytes:
-    with io_errors(f"read {path}"):
-        return path.read_bytes()
+def _content(file: Entry) -> bytes:
+    with io_errors(f"read {file.path}"):
+        return local_copy(file).read_bytes()
 
 
-def _decode(data: bytes, read: Callable[["pq.ParquetFile"], T]) -> T:
+def _open(data: bytes) -> "pq.ParquetFile":
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    try:
-        return read(pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True))
-    except _format_errors() as error:
-        raise Corrupt(str(error)) from error
-
-
-def _format_errors() -> tuple[type[Exception], ...]:
-    """What bad bytes can raise. Other Arrow errors, such as a lack of memory, say nothing of the file."""
-    import pyarrow as pa
-
-    return OSError, ValueError, pa.ArrowNotImplementedError, pa.ArrowTypeError, pa.ArrowIndexError
+    return pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=not _has_checksum(data))
 
 
 def _footer_start(data: bytes) -> int:
@@ -200,37 +142,42 @@ def _footer_start(data: bytes) -> int:
 
 
 def _has_checksum(data: bytes) -> bool:
-    """Whether the bytes carry a checksum. Raises `Corrupt` if it is wrong."""
-    footer, view = _footer_start(data), memoryview(data)
-    start = footer - 4 - len(CHECKSUM_MARK)
-    if data[start : footer - 4] != CHECKSUM_MARK:
-        return False
-    if zlib.crc32(view[footer:], zlib.crc32(view[:start])) != int.from_bytes(view[footer - 4 : footer]):
-        raise Corrupt("its bytes do not match their checksum")
-    return True
+    footer = _footer_start(data)
+    return data[footer - 4 - len(CHECKSUM_MARK) : footer - 4] == CHECKSUM_MARK
 
 
-def _describe(file: Entry) -> Part | Corrupt:
+def _checked(entry: Entry, stays_open: bool) -> Part | Exception:
+    """The part, or what is wrong with its bytes. A fault of the disk or the bucket is raised instead."""
+    import pyarrow as pa
+
+    data = _content(entry)
     try:
-        part = peek(file.path, partial(_from_footer, file))
-    except Corrupt as error:
+        part = _described(entry, data)
+    except NewerSchema:
+        raise
+    # Other Arrow errors, such as a lack of memory, say nothing of the file.
+    except (OSError, ValueError, pa.ArrowNotImplementedError, pa.ArrowTypeError, pa.ArrowIndexError) as error:
         return error
-    check_version(part.version, file.path)
-    return part if "point_id" in part.columns else Corrupt("it holds no tcsweep rows")
+    return part if stays_open else replace(part, opened=None)
 
 
-def _from_footer(entry: Entry, file: "pq.ParquetFile") -> Part:
-    footer, leaves = file.metadata, file.schema.names
-
-    def least(name: str) -> Any:
-        if not (footer.num_rows and name in leaves):
-            return None
-        statistics = footer.row_group(0).column(leaves.index(name)).statistics
-        return statistics.min if statistics else None
-
-    version, run_id, point_id = map(least, ("schema_version", "run_id", "point_id"))
-    if isinstance(version, int) and version > SCHEMA_VERSION:
-        with suppress(OSError, ValueError):  # a footer has no checksum, so the rows must agree
-            version = file.read_row_group(0, ["schema_version"])[0][0].as_py()
-    columns = tuple(file.schema_arrow.names)
-    return Part(entry.path, entry.size, footer.num_rows, columns, version, run_id, point_id)
+def _described(entry: Entry, data: bytes) -> Part:
+    footer, view = _footer_start(data), memoryview(data)
+    if _has_checksum(data):
+        checksum = zlib.crc32(view[footer:], zlib.crc32(view[: footer - 4 - len(CHECKSUM_MARK)]))
+        if checksum != int.from_bytes(view[footer - 4 : footer]):
+            raise ValueError("its bytes do not match their checksum")
+    file = _open(data)
+    schema, rows, table = file.schema_arrow, file.metadata.num_rows, None
+    if rows and not _has_checksum(data):
+        table = file.read(use_threads=False)
+        table.validate(full=True)
+    identity = ("schema_version", "run_id", "point_id")
+    first = file.read_row_group(0, identity, use_threads=False)[:1].to_pylist()[0] if rows else {}
+    part = Part(entry, rows, schema, *map(first.get, identity), opened=file if table is None else table)
+    check_version(part.version, entry.path)
+    if "point_id" not in schema.names:
+        raise ValueError("it holds no tcsweep rows")
+    if table is not None:
+        part.read(arrow_schema())  # which fails if a column has a type that today's cannot hold
+    return part

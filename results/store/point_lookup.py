@@ -8,7 +8,8 @@ from ...kernels.point import Point
 from ...sweeps import Sweep
 from .locations import Store, named
 from .manifest import Manifest
-from .runs import read_table, select
+from .rows import read_table
+from .runs import select
 from .schema import Record
 
 
@@ -23,10 +24,10 @@ def find_point(store: Store, prefix: str, run: str | None = None) -> StoredPoint
 
     starts = pc.starts_with(pc.field("point_id"), prefix)  # pyright: ignore[reportAttributeAccessIssue]
     runs = select(store, run)
+    orders = {stored.run_id: order for order, stored in enumerate(runs)}
     matches = [
-        (row["status"] == "ok", row["status"] == "predicted", order, row["point_id"])
-        for order, stored in enumerate(runs)
-        for row in read_table([stored], ["point_id", "status"]).filter(starts).to_pylist()
+        (row["status"] == "ok", row["status"] == "predicted", orders.get(row["run_id"], -1), row["point_id"])
+        for row in read_table(runs, ["run_id", "point_id", "status"]).filter(starts).to_pylist()
     ]
     ids = sorted({point_id for *_, point_id in matches})
     if not ids:

@@ -13,9 +13,8 @@ from ...kernels.row import Row, Status
 from .duplicates import deduplicate
 from .fs import Folder, io_errors, put, with_retries
 from .lock import WriteError, WriteLock
-from .manifest import Manifest
-from .part import Part, encode, intact_parts, part_files, parts, valid_parts
-from .runs import StoredRun
+from .manifest import Manifest, StoredRun
+from .part import encode, intact_parts, parts
 from .schema import SCHEMA_VERSION, arrow_schema
 
 _CONVERT_ROWS = 1024  # as dictionaries rows take ten times the memory, and a large batch stalls the driver
@@ -29,21 +28,14 @@ def flush_interval_s(age_s: float) -> float:
 
 def recover(run_dir: Folder) -> Iterator[pa.Table]:
     """The run's own rows, each once. A damaged part is set aside, to be measured again."""
-    for part in with_retries(partial(_own_parts, run_dir)):
-        table = with_retries(part.read)
-        if table is not None:
-            yield table
-
-
-def _own_parts(run_dir: Folder) -> list[Part]:
-    files = part_files(run_dir)
-    intact = intact_parts(valid_parts(files))  # refuses a newer schema before anything is moved
-    for path in {file.path for file in files} - {part.path for part in intact}:
-        with io_errors(f"set {path} aside"):
-            aside = run_dir / f"_{path.name.removesuffix('.parquet')}.damaged"
-            path.replace(aside)  # pyright: ignore[reportArgumentType]
-    run = StoredRun.read(run_dir)
-    return deduplicate([part for part in intact if part.run_id in (None, run.run_id)], run.placement)
+    run = with_retries(partial(StoredRun.read, run_dir))
+    intact = with_retries(partial(intact_parts, run.files))  # refuses a newer schema before anything is moved
+    for file in set(run.part_files) - {part.entry for part in intact}:
+        with io_errors(f"set {file.path} aside"):
+            aside = run_dir / f"_{file.name.removesuffix('.parquet')}.damaged"
+            with_retries(partial(file.path.replace, aside))  # pyright: ignore[reportArgumentType]
+    for part in deduplicate([part for part in intact if part.run_id in (None, run.run_id)], run.placement):
+        yield part.read(arrow_schema())
 
 
 class Writer:

@@ -20,11 +20,6 @@ class Verdict:
         return self.exit_code == Exit.PASSED
 
 
-def require_fraction(name: str, value: float) -> None:
-    if not 0 < value < 1:
-        raise BadInput(f"the {name} is {value}; give a fraction, such as 0.05 for 5%")
-
-
 def note_lost_manifests(runs: Sequence[StoredRun]) -> None:
     """Counts a missing manifest as a damaged file, since only it tells which rows and cards a run lacks."""
     for run in runs:

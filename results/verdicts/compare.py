@@ -16,7 +16,8 @@ from ..store.locations import Store
 from ..store.part import noting_damage
 from ..store.runs import newest
 from ..store.schema import ENVIRONMENT_COLUMNS, Record
-from . import Verdict, note_lost_manifests, require_fraction
+from ..thresholds import Thresholds
+from . import Verdict
 from .matching import Counterparts, counterparts, matches
 from .medians import MEASURES, copy_rows, pooled, rows_view, slices
 
@@ -25,36 +26,18 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 VERDICTS = ("same", "faster", "slower", "inconclusive", "missing")
-CARD_COLUMNS = ("gpu_name_a", "gpu_name_b", "gpu_uuid_b")
 MIN_SHIFT_PAIRS = 3
 LINES_A_SHIFT = 5
 JOINED_PAIRS = 100_000  # with their rows at a time, which must fit in memory
 BATCH_PAIRS = 20_000
 
+_COLUMNS = (*POINT_COLUMNS, *ENVIRONMENT_COLUMNS, "run_id", "problem_id", "turn")
+_COLUMNS += ("speed", "tflops", "model_error", "sass_hash")
 _MEASURES = (*MEASURES, "per_cycle", "tflops")
 _FACTS = ("sm_count", "by_winner", "hash(workload, instruction, sweep) AS kind", "hash(point_id) AS point_id")
-_FACTS += ("if(sass_hash IS NULL, NULL, hash(sass_hash)) AS sass_hash",)
+_FACTS += ("if(sass_hash IS NULL, NULL, hash(sass_hash)) AS sass_hash", "is_predicted", "model_error")
+_PREDICTED = "SELECT DISTINCT upper(side) AS side FROM rows WHERE is_predicted ORDER BY 1"
 _SHARED_POINT = "SELECT point FROM pairable GROUP BY ALL HAVING min(side) < max(side) LIMIT 1"
-
-
-@dataclass(frozen=True)
-class Thresholds:
-    """The smallest losses that count, as fractions."""
-
-    work: float = 0.02  # of the rate per cycle, which repeats within a fraction of a percent
-    clock: float = 0.10  # of the rate, whatever the clock did; that drifts by several percent
-    time: float = 0.05  # of the rate, less what a lower clock explains; and of one that many pairs share
-
-    def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            require_fraction(f"{name} threshold", value)
-
-    def in_order(self) -> "Thresholds":
-        """Moves the thresholds that were left at their defaults, so that `work` ≤ `time` ≤ `clock`."""
-        work, time, clock = self.work, self.time, self.clock
-        work = min(work, time, clock) if work == Thresholds.work else work
-        clock = max(work, time, clock) if clock == Thresholds.clock else clock
-        return Thresholds(work, clock, min(max(work, time), clock) if time == Thresholds.time else time)
 
 
 class PairFiles:
@@ -109,7 +92,8 @@ class Comparison(Verdict):
     shifts: list[str]  # the losses that many pairs share, in words
     environment: dict[str, tuple[list[Any], list[Any]]]  # what differs, with A's values and B's
     pending: int  # rows that B asked for and does not hold
-    missing_cards: int  # that B could not open, or has fewer of than A, where it ran on every card
+    missing_cards: int  # GPU models that B lacks; where it ran on every GPU, the GPUs
+    predicted: list[str]  # the sides, "A" and "B", that are predictions
     unconfirmed: int  # searches' problems whose winner has not been measured again
     damaged: frozenset[str]  # files that were left out
     files: PairFiles
@@ -151,29 +135,19 @@ def compare(
     scratch, limits = Scratch(), (thresholds or Thresholds()).in_order()
     with noting_damage() as damaged:
         sides = {"a": newest(store_a or store, a), "b": newest(store, b)}
-        note_lost_manifests([*sides["a"], *sides["b"]])
-        columns = (
-            *POINT_COLUMNS,
-            *ENVIRONMENT_COLUMNS,
-            "run_id",
-            "problem_id",
-            "turn",
-            "speed",
-            "tflops",
-            "sass_hash",
-        )
-        stored = copy_rows(scratch, sides, {"a": columns, "b": columns})
+        stored = copy_rows(scratch, sides, {"a": _COLUMNS, "b": _COLUMNS})
     pending = {side: sum(run.expected_rows or 0 for run in sides[side]) - stored[side] for side in sides}
     if [run.path for run in sides["a"]] == [run.path for run in sides["b"]] and (a != b or strict):
         raise BadInput(f"{a!r} and {b!r} are the same run; `previous` names the one before `latest`")
     if pending["a"] > 0 and not damaged:
         raise BadInput(f"the run {a!r} is unfinished, so it is no baseline; resume it, or name another")
-    on_every_gpu = [run for run in sides["b"] if run.placement == "every_gpu"]
+    on_every_gpu = [run for run in sides["b"] if run.placement == "every_gpu" and not run.is_prediction]
     related = counterparts(sides["a"], sides["b"])
 
     with scratch.connect() as connection:
         connection.execute(rows_view(scratch))
         machines = fetch(connection, f"SELECT DISTINCT side, {', '.join(ENVIRONMENT_COLUMNS)} FROM rows")
+        predicted = [one["side"] for one in fetch(connection, _PREDICTED)]
         environment = _environment(machines, related)
         with (scratch.folder / "matches.json").open("w") as file:
             file.writelines(f"{json.dumps(match)}\n" for match in matches(related))
@@ -186,6 +160,7 @@ def compare(
             shared_models=["NULL", *(f"hash({sql.literal(name)})" for name in models_a if name in models_b)],
             on_every_gpu=bool(on_every_gpu),
             strict=bool(strict),
+            is_modelled=bool(predicted),
         )
         count = sum(stored.values())
         for number in slices(
@@ -193,7 +168,9 @@ def compare(
         ):
             connection.execute(judging)
             scratch.write(connection, "FROM judged_pairs", f"pairs-{number}.parquet")
-        files, shifts = _with_shifts(scratch, connection, limits)
+        files, shifts = PairFiles(scratch, "pairs-*.parquet"), []
+        if not predicted:  # a model's errors are alike from point to point
+            files, shifts = _with_shifts(scratch, connection, limits, files)
         verdicts = [f"count(*) FILTER (verdict = '{verdict}') AS {verdict}" for verdict in VERDICTS]
         [totals] = fetch(connection, sql.load("verdict_counts", verdicts=verdicts, pairs=files.source))
         is_shared = totals["measured"] or fetch(connection, _SHARED_POINT)
@@ -203,6 +180,7 @@ def compare(
         subjects = " and ".join(dict.fromkeys(repr(run.subject) for runs in sides.values() for run in runs))
         raise BadInput(f"the runs {a!r} and {b!r}, of {subjects}, share no point; compare runs of one sweep")
     unopened = sum(len(run.unopened) for run in on_every_gpu)
+    has_all_gpus = not predicted and (on_every_gpu or pending["b"] <= 0)  # else more may come
     return Comparison(
         runs_a=[run.id for run in sides["a"]],
         runs_b=[run.id for run in sides["b"]],
@@ -210,16 +188,18 @@ def compare(
         shifts=shifts,
         environment={name: values for name, values in environment.items() if values[0] != values[1]},
         pending=max(pending["b"], 0),
-        missing_cards=max(unopened, _cards_short(machines) if on_every_gpu else 0),
+        missing_cards=max(unopened, _cards_short(machines, bool(on_every_gpu)) if has_all_gpus else 0),
+        predicted=predicted,
         unconfirmed=unconfirmed,
         damaged=frozenset(damaged),
         files=files,
     )
 
 
-def _with_shifts(scratch: Scratch, connection: Connection, limits: Thresholds) -> tuple[PairFiles, list[str]]:
+def _with_shifts(
+    scratch: Scratch, connection: Connection, limits: Thresholds, files: PairFiles
+) -> tuple[PairFiles, list[str]]:
     """Fails the pairs that share a loss, and words each such finding."""
-    files = PairFiles(scratch, "pairs-*.parquet")
     shifts = sql.load("shared_shifts", pairs=files.source, time=float(limits.time), min_pairs=MIN_SHIFT_PAIRS)
     if not connection.execute(shifts).execute("FROM shifts LIMIT 1").fetchall():
         return files, []
@@ -240,9 +220,9 @@ def _shift_words(shift: Record) -> str:
     return f"{pairs} share a loss of {-shift['change']:.1%}: {shift['factors']}."
 
 
-def _cards_short(machines: Sequence[Record]) -> int:
-    """How many fewer cards B has than A. A new card may replace one of its model, or of one that B lacks."""
-    cards = {(one["side"], one["gpu_name"], one["gpu_uuid"]) for one in machines}
+def _cards_short(machines: Sequence[Record], counts_each: bool) -> int:
+    """How many fewer GPUs or GPU models B has than A. One of a new model may replace one of any."""
+    cards = {(one["side"], one["gpu_name"], counts_each and one["gpu_uuid"]) for one in machines}
     a, b = (Counter(model for side, model, _ in cards if side == wanted) for wanted in "ab")
     of_new_models = sum(count for model, count in b.items() if model not in a)
     return max((a - b).total() - of_new_models, 0)

@@ -14,13 +14,13 @@ from ..store.locations import Store
 from ..store.part import noting_damage
 from ..store.runs import StoredRun, newest
 from ..store.schema import Record
-from . import Verdict, no_measurements, note_lost_manifests, require_fraction
+from ..thresholds import FLEET_THRESHOLD, require_fraction
+from . import Verdict, no_measurements
 from .medians import MEASURES, copy_rows, rows_view, slices
 
 if TYPE_CHECKING:
     import pandas as pd
 
-THRESHOLD = 0.05
 MIN_CARDS = 3  # two that agree may both be slow
 VERDICTS = ("failed", "slow", "inconclusive", "too_few", "ok")
 
@@ -59,7 +59,7 @@ def fleet(
     run: str,
     store: Store = "runs",
     *,
-    threshold: float = THRESHOLD,
+    threshold: float = FLEET_THRESHOLD,
     baseline: str | None = None,
     store_a: Store | None = None,
 ) -> Fleet:
@@ -77,7 +77,6 @@ def fleet(
         good_runs = [] if baseline is None else newest(store_a or store, baseline)
         if [one.path for one in good_runs] == [one.path for one in runs]:
             raise BadInput(f"the baseline {baseline!r} is the run {run!r} itself; name an earlier, good run")
-        note_lost_manifests([*runs, *good_runs])
         survey = _survey(runs, good_runs, threshold)
     cards = _expected_cards(runs)
     for found in survey:
@@ -88,7 +87,7 @@ def fleet(
     if not cards:
         raise no_measurements(runs, has_predictions=False)
     any_measured = any(found["points"] for found in survey)
-    if good_runs and any_measured and not any(found["baseline"] for found in survey):
+    if good_runs and any_measured and not damaged and not any(found["baseline"] for found in survey):
         raise BadInput(
             f"the baseline {baseline!r} measured none of the points of {run!r} on the same GPU model; "
             "give a run of the same sweep on a good card of that model"
@@ -108,6 +107,8 @@ def _survey(runs: Sequence[StoredRun], good_runs: Sequence[StoredRun], threshold
     counts = copy_rows(scratch, sides, {"a": [_IS_BUG], "b": described})
     with scratch.connect() as connection:
         connection.execute(rows_view(scratch, sides))
+        for one in fetch(connection, "SELECT side FROM rows WHERE is_predicted LIMIT 1"):
+            raise no_measurements(sides[one["side"]], has_predictions=True)
         rows = "SELECT *, point_id AS point FROM rows WHERE NOT is_bug"
         judging = sql.load("fleet", threshold=f"{float(threshold)}::DOUBLE", min_cards=MIN_CARDS)
         count = sum(counts.values())
@@ -174,6 +175,11 @@ def _verdict(
                 return verdict, norm + cause, worst
     if card.bug is not None:
         return "too_few", f"a bug in tcsweep, not in the card: {card.bug}", None
+    if card.found.get("unverified"):
+        return "inconclusive", f"no answer was checked in {counted(card.found['unverified'], 'row')}", None
+    if card.found.get("left_out"):
+        lack = counted(card.found["left_out"], "point")
+        return "too_few", f"the run lacks {lack} of the baseline; run the baseline's spec", None
     norm, points = card.found.get("baseline" if has_baseline else "peers"), card.found.get("points", 0)
     if norm and norm["points"] == points:
         return "ok", None, None

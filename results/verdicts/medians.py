@@ -11,32 +11,34 @@ from ..db import Connection, Scratch
 from ..queries import ask
 from ..store import StoredRun
 from ..store.fs import thread_map
-from . import no_measurements
+from ..store.part import noting_damage
+from . import no_measurements, note_lost_manifests
 
 SLICE_ROWS = 500_000
 
 _FIRST_ROW_ID = {"a": 0, "b": 2**40}
-_FACTS = ("point_id", "gpu_uuid", "gpu_name", "status", "verified", "by_time")
+_FACTS = ("point_id", "gpu_uuid", "gpu_name", "status", "verified", "by_time", "is_predicted")
 MEASURES = ("rate", "work", "clock", "sms", "time_us", "noise")
 
 
 def copy_rows(
     scratch: Scratch, sides: Mapping[str, Sequence[StoredRun]], columns: Mapping[str, Sequence[str]]
 ) -> dict[str, int]:
-    """Copies the rows that real GPUs wrote, with each side's further `columns`, and counts them."""
+    """Copies the rows, with each side's further `columns`, and counts them."""
 
     def copy(side: str, connection: Connection) -> int:
         measures = sql.load("verdict_inputs", columns=list(dict.fromkeys([*_FACTS, *columns[side]])))
-        count = scratch.write(connection, measures, f"{side}.parquet")
-        has_predictions = not count and bool(connection.sql("FROM results LIMIT 1").fetchall())
-        if has_predictions or (not count and side == "a"):
-            raise no_measurements(sides[side], has_predictions)
-        return count
+        return scratch.write(connection, measures, f"{side}.parquet")
 
     def read(side: str) -> int:
         return ask(sides[side], partial(copy, side), ranks=False, share=1 / len(sides))
 
-    return dict(zip(sides, thread_map(read, sides), strict=True))
+    with noting_damage() as damaged:
+        note_lost_manifests([run for runs in sides.values() for run in runs])
+        counts = dict(zip(sides, thread_map(read, sides), strict=True))
+    if counts.get("a") == 0 and not damaged:
+        raise no_measurements(sides["a"], has_predictions=False)
+    return counts
 
 
 def rows_view(scratch: Scratch, sides: Iterable[str] = "ab") -> str:
@@ -70,7 +72,8 @@ def slices(
     `rows` must have a `point`, all of whose rows come in one slice. Texts are slow, so a slice has their
     hashes instead, and `row_id` leads back to them.
     """
-    hashes = [f"hash({name}) AS {name}" for name in ("point", "gpu_uuid", "gpu_name")]
+    hashes = [f"hash({name}) AS {name}" for name in ("point", "gpu_name")]
+    hashes.append("hash(coalesce(gpu_uuid, gpu_name)) AS gpu_uuid")  # a prediction has none
     columns = ", ".join(["side, row_id, status, verified, by_time, follows_clock", *hashes, *measures, *more])
     narrow = f"SELECT {columns} FROM ({rows})"
     if count <= SLICE_ROWS:

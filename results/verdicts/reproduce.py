@@ -11,7 +11,8 @@ from ...kernels.errors import Exit
 from ..published.figures import Figure, load_figures
 from ..store.locations import Store
 from ..store.part import noting_damage
-from ..store.runs import StoredRun, newest, read_table
+from ..store.rows import read_table
+from ..store.runs import StoredRun, newest
 from ..store.schema import Record
 from . import Verdict, no_measurements, note_lost_manifests
 

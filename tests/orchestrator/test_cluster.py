@@ -369,7 +369,7 @@ def test_resume_finishes_after_a_full_disk_and_a_damaged_part(head, tmp_path, mo
     assert resume("night", store=tmp_path, device=StandIn()).counts == {"ok": 400}
     assert resume("night", store=tmp_path, device=None).counts == {"ok": 400}  # nothing is opened
 
-    victim = parts(first.path)[1]
+    [victim] = parts(first.path)
     victim.write_bytes(victim.read_bytes()[:-9])
     with pytest.warns(DamagedFile, match=victim.name):
         resume("latest", store=tmp_path, device=StandIn())

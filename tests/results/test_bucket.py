@@ -16,7 +16,6 @@ from synthetic import STORE_V1, command, driven, grid, manifest_of
 from tcsweep import results
 from tcsweep.kernels.errors import BadInput, Unavailable
 from tcsweep.results.store import BucketPath, CopiedRows, DamagedFile, locate, lock, parts, writable
-from tcsweep.results.store import part as part_module
 from tcsweep.results.store.fs import entries
 from tcsweep.results.store.lock import Replaced, sole_driver, status
 from tcsweep.results.store.writer import Writer, recover
@@ -126,7 +125,6 @@ def test_a_part_that_cannot_be_read_is_not_called_damaged(tmp_path, monkeypatch,
             raise error
         return read_bytes(path)
 
-    monkeypatch.setattr(part_module, "open_file", failing)
     monkeypatch.setattr(Path, "read_bytes", failing)
     for read in (lambda: list(recover(run)), lambda: results.query("FROM results", tmp_path)):
         with pytest.raises(Unavailable, match=error.strerror):

@@ -221,7 +221,7 @@ def test_a_card_that_b_wanted_for_every_point_and_could_not_open_fails(tmp_path)
     lost = {"host": "node0", "reason": "busy", "gpu_uuid": None, "gpu_name": None}
     write_run(tmp_path, "b", [micro(card(0))], placement="every_gpu", unopened=[lost])
     code, out, _ = command("compare", "a", "b", store=tmp_path)
-    assert code == 1 and "B lacks 1 card" in out
+    assert code == 1 and "B lacks 1 GPU" in out
 
 
 def test_strict_fails_a_point_that_b_never_asked_for(tmp_path):

@@ -145,7 +145,7 @@ def test_a_new_card_stands_in_for_one_card_only(tmp_path, numbers, short):
     write_run(tmp_path, "a", [micro(card(number)) for number in range(4)], placement="every_gpu")
     write_run(tmp_path, "b", [micro(card(number)) for number in numbers], placement="every_gpu")
     code, out, _ = command("compare", "a", "b", store=tmp_path)
-    assert (code, f"B lacks {short} card" in out) == (bool(short), bool(short))
+    assert (code, f"B lacks {short} GPU" in out) == (bool(short), bool(short))
 
 
 def test_previous_is_a_finished_run_of_the_same_kernel(tmp_path):

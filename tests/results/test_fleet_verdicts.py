@@ -217,9 +217,10 @@ def test_a_card_whose_clock_often_dips_on_one_point_does_not_pass(judged):
     assert named(judged(rows)) == {"h100-03": ("inconclusive", NOISE)}
 
 
-def test_unverified_rows_are_counted_for_their_card(judged):
+def test_a_gpu_with_unverified_rows_does_not_pass(judged):
     verdicts = judged(cards(range(2)) + card_rows(2, columns={"verified": None}))
-    assert list(verdicts.cards["unverified"]) == [0, 0, 4]
+    assert list(verdicts.cards["unverified"]) == [4, 0, 0] and verdicts.exit_code == 4
+    assert named(verdicts) == {"h100-02": ("inconclusive", "no answer was checked in 4 rows")}
 
 
 def test_slices_give_the_verdicts_of_the_whole(judged, tmp_path, monkeypatch):

@@ -199,7 +199,7 @@ def test_a_missing_or_empty_store_is_one_line(tmp_path, arguments, folder, words
         (["report", "--where", "ilp >"], "syntax error"),
         (["report", "--where", "ilp > 9"], "no row matches"),
         (["compare", "before", "nope"], "no run 'nope'"),
-        (["compare", "before", "a-third"], "only predictions"),
+        (["fleet", "a-third"], "only predictions"),
         (["compare", "before", "before", "--work-threshold", "2"], "fraction"),
         (["fleet", "nope"], "no run 'nope'"),
     ],

@@ -14,11 +14,10 @@ import pytest
 from synthetic import STORE_V1, command, driven, grid, write_run
 from tcsweep import results
 from tcsweep.kernels.errors import BadInput
-from tcsweep.results.store import DamagedFile, parts, writable
+from tcsweep.results.store import DamagedFile, parts
 from tcsweep.results.store.locations import BUILTIN
 from tcsweep.results.store.lock import sole_driver, status
 from tcsweep.results.store.manifest import MANIFEST_NAME, Manifest
-from tcsweep.results.store.part import StoreWarning
 from tcsweep.results.store.schema import SCHEMA_VERSION, arrow_schema
 
 OLD_RUN = min(STORE_V1.iterdir())
@@ -41,8 +40,6 @@ def contents(store):
 def test_a_mixed_store_is_read_whole_with_one_notice(old, tmp_path):
     before = len(pd.read_parquet(tmp_path))
     assert command("runs", store=tmp_path)[2] == ""
-    with pytest.warns(StoreWarning, match="tcsweep upgrade"):
-        writable(tmp_path)
     write_run(tmp_path, "new", grid(columns={"label": "qkv"}))
     code, out, err = command("query", "SELECT count(*), count(label) FROM results", store=tmp_path)
     assert (code, out.split()[-2:]) == (0, [str(before + 16), "16"])

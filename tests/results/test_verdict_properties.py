@@ -4,9 +4,9 @@ import random
 
 import pytest
 from synthetic import write_run
-from tcsweep.results import Thresholds, compare, fleet, query
-from tcsweep.results.db import records
-from tcsweep.results.verdicts.fleet import THRESHOLD
+from tcsweep.results import Thresholds, compare, fleet
+from tcsweep.results.queries import query_table
+from tcsweep.results.thresholds import FLEET_THRESHOLD as THRESHOLD
 
 RUN_CLOCK_SIGMA = 0.01  # between two cards, or two runs of one; the data set's two cards are 3% apart
 POINT_CLOCK_SIGMA = 0.003
@@ -14,7 +14,7 @@ POINT_CLOCK_SIGMA = 0.003
 
 @pytest.fixture(scope="module")
 def real():
-    rows = records(query("FROM results WHERE tag LIKE 'h100-%' AND status = 'ok'", "builtin"))
+    rows = query_table("FROM results WHERE tag LIKE 'h100-%' AND status = 'ok'", "builtin").to_pylist()
     columns = ("flags", "samples_us", "throttle_reasons")
     rows = [row | {name: list(row[name]) for name in columns if row[name] is not None} for row in rows]
     return lambda sweep: [row for row in rows if row["tag"] == f"h100-{sweep}"]

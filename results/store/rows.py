@@ -1,0 +1,173 @@
+"""Reads runs' rows, each once, at a cost that follows the rows and not the files.
+
+To open a part takes as long as to read a thousand of its rows. So runs are read in groups, and what a group
+gives is cached until one of its parts changes: its counts, or its small parts packed into one file.
+"""
+
+import os
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import groupby
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ...kernels.errors import Unavailable
+from . import cache
+from .duplicates import by_run
+from .fs import Folder, io_errors, thread_map
+from .locations import store_option
+from .manifest import StoredRun
+from .part import Part, encode, intact_parts, warn
+from .schema import arrow_schema, check_version, schema_of
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+T = TypeVar("T")
+
+_GROUP_RUNS = 64  # on average
+_FEW_PARTS = 4  # are read where they lie, and so is a part of
+_MANY_ROWS = 2_000
+_PACK_ROWS = 50_000
+
+
+class _Misplaced(Exception):
+    """A part lies in another run's folder, so no group can be read without the others."""
+
+
+def parquet_files(runs: Sequence[StoredRun], columns: Sequence[str] | None = None) -> dict[str, int]:
+    """Local files, with their lengths, that have each row once and the columns with today's types."""
+    schema = schema_of(columns)
+    groups = _by_group(runs, schema.to_string(), partial(_packed, schema), are_files=True)
+    return {name: rows for group in groups for name, rows in group.items()}
+
+
+def status_counts(runs: Sequence[StoredRun]) -> dict[str, Counter[str]]:
+    """Each run's rows by status, under its `id`."""
+    return {
+        run_id: Counter(counts)
+        for group in _by_group(runs, "counts", _counted)
+        for run_id, counts in group.items()
+    }
+
+
+def read_table(runs: Sequence[StoredRun], columns: Sequence[str] | None = None) -> "pa.Table":
+    """The rows of these runs. A damaged part is named in a `DamagedFile` warning, and the rest is read."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    schema = schema_of(columns)
+
+    def read(name: str) -> "pa.Table":
+        with io_errors(f"read {name}"), pa.OSFile(os.fsencode(name)) as file:  # never taken for a URI
+            return pq.ParquetFile(file).read(schema.names).replace_schema_metadata()
+
+    tables = as_listed(runs, lambda runs: thread_map(read, parquet_files(runs, columns), 4))
+    return pa.concat_tables(tables or [schema.empty_table()])
+
+
+def read_run(run_dir: Folder, columns: Sequence[str] | None = None) -> "pa.Table":
+    return read_table([StoredRun.read(run_dir)], columns)
+
+
+def as_listed(runs: Sequence[StoredRun], read: Callable[[Sequence[StoredRun]], T]) -> T:
+    """Reads again if reading failed because parts were merged, upgraded or deleted since they were listed."""
+    while True:
+        try:
+            return read(runs)
+        except Unavailable:
+            listed, runs = _files(runs), [run.relisted() for run in runs]
+            if set(listed) <= set(_files(runs)):
+                raise
+
+
+def _files(runs: Iterable[StoredRun]) -> list[Any]:
+    return [file for run in runs for file in run.part_files]
+
+
+def _by_group(
+    runs: Sequence[StoredRun], kind: str, work: Callable[[dict[str, list[Part]]], T], are_files: bool = False
+) -> list[T]:
+    """What the work gives for each group's parts. Warns of damage, of copies and of mixed formats."""
+
+    def answer(group: Sequence[StoredRun]) -> tuple[T, list[Any]]:
+        files = _files(group)
+        key = cache.key_of(kind, [(run.id, run.run_id, run.placement) for run in group], files=files)
+        if known := cache.recall(key):
+            return known
+        parts = intact_parts(files)
+        run_ids = {copy.path: run.run_id for run in group for copy in (run, *run.copies)}
+        are_in_place = all(part.run_id in (None, run_ids[part.entry.folder]) for part in parts)
+        if not are_in_place and len(group) < len(runs):
+            raise _Misplaced
+        counted = by_run(group, parts)
+        versions = list({(str(part.entry.folder.parent), part.version) for part in parts if part.version})
+        value: Any = work(counted)
+        has_copies = any(part.is_counted is not None for own in counted.values() for part in own)
+        if are_in_place and len(parts) == len(files) and not has_copies:  # else the warnings must come again
+            cache.remember(key, [value, versions], value if are_files else ())
+        return value, versions
+
+    for run in runs:
+        check_version(run.schema_version, run.path)
+    try:
+        answers = thread_map(answer, _groups(runs), 2)
+    except _Misplaced:
+        answers = [answer(runs)]
+    formats = Counter(root for root, _ in {tuple(one) for _, versions in answers for one in versions})
+    for root in [root for root, count in formats.items() if count > 1]:
+        warn(
+            f"the store {root} mixes schema versions; tcsweep reads it whole, but pandas and DuckDB by "
+            f"themselves need `tcsweep upgrade {store_option(root)}` first"
+        )
+    return [value for value, _ in answers]
+
+
+def _groups(runs: Sequence[StoredRun]) -> Iterator[list[StoredRun]]:
+    """Cuts where a run's id says so. A run that comes or goes then changes no group but its own."""
+    group = []
+    for run in runs:
+        group.append(run)
+        if run is runs[-1] or zlib.crc32(os.fsencode(run.id)) % _GROUP_RUNS == 0:
+            yield group
+            group = []
+
+
+def _counted(parts: dict[str, list[Part]]) -> dict[str, Counter[str]]:
+    schema = schema_of(["status"])
+    return {
+        run_id: Counter(status for part in own if part.rows for status in part.read(schema)[0].to_pylist())
+        for run_id, own in parts.items()
+    }
+
+
+def _packed(schema: "pa.Schema", parts: dict[str, list[Part]]) -> dict[str, int]:
+    filled = [part for own in parts.values() for part in own if part.rows]
+
+    def is_ready(part: Part) -> bool:
+        is_worth_opening = len(filled) <= _FEW_PARTS or part.rows >= _MANY_ROWS
+        return is_worth_opening and part.is_counted is None and part.schema == arrow_schema()
+
+    files = {}
+    with io_errors("keep a copy of the store's rows"):
+        for are_ready, some in groupby(filled, is_ready):
+            if are_ready:
+                files |= {str(cache.local_copy(part.entry).absolute()): part.rows for part in some}
+            else:
+                packs = _joined(part.read(schema) for part in some)
+                files |= {cache.keep(encode(pack)): len(pack) for pack in packs}
+    return files
+
+
+def _joined(tables: Iterable["pa.Table"]) -> Iterator["pa.Table"]:
+    import pyarrow as pa
+
+    waiting = []
+    for table in tables:
+        waiting.append(table)
+        if sum(map(len, waiting)) >= _PACK_ROWS:
+            yield pa.concat_tables(waiting).combine_chunks()
+            waiting = []
+    if waiting:
+        yield pa.concat_tables(waiting).combine_chunks()

@@ -1,0 +1,213 @@
+"""Rewrites what is stored: merges a run's parts, brings them to today's schema, and deletes runs.
+
+Each step leaves every row there once, also for a plain reader. So any of this may be killed, and run again.
+"""
+
+import os
+import secrets
+import shutil
+import threading
+import warnings
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
+from pathlib import Path
+
+from ...kernels.errors import BadInput, TcsweepError
+from .duplicates import deduplicate
+from .fs import MERGE_NAME, Folder, entries, io_errors, is_merge_link, put, thread_map, threads_for
+from .locations import Store, refuse_builtin, run_folders, store_option, writable
+from .lock import Busy, WriteLock, is_record, sole_driver, status
+from .manifest import MANIFEST_NAME, Manifest, StoredRun
+from .part import Part, encode, intact_parts, is_part, warn
+from .rows import parquet_files
+from .runs import select, stored_runs
+from .schema import SCHEMA_VERSION, arrow_schema, check_version
+
+_MAX_MERGED_ROWS = 250_000  # they are in memory at once, and so many make the cost of their parts small
+
+
+@dataclass
+class Upgrade:
+    runs: int = 0  # in which something was rewritten
+    parts: int = 0
+    busy: list[str] = field(default_factory=list)  # older runs that have a driver, and were left alone
+    damaged: list[str] = field(default_factory=list)  # parts that were left as they are
+
+
+def upgrade(store: Store = "runs") -> Upgrade:
+    """Brings every run to today's schema and one part. A store with a newer schema is refused unchanged."""
+    root, done, untidy = writable(store), Upgrade(), []
+    for run in _folders_as_runs(root):
+        refuse_builtin(run.path)  # a run may be a link into it
+        check_version(run.schema_version, run.path)
+        parts = intact_parts(run.files)
+        done.damaged += [str(file.path) for file in set(run.part_files) - {part.entry for part in parts}]
+        is_older = _is_older(run) or any(map(_is_outdated, parts))
+        if is_older or _can_merge(run, parts) or any(file.name == MERGE_NAME for file in run.files):
+            untidy.append((run, is_older))
+    for run, is_older in untidy:
+        try:
+            with sole_driver(run.path, upkeep=True) as lock:
+                done.parts += tidy(run.path, lock)
+            done.runs += 1
+        except Busy:
+            done.busy += [run.id] if is_older else []
+    with warnings.catch_warnings(action="ignore"):
+        parquet_files(stored_runs(root))  # the cache knew the former parts
+    return done
+
+
+def upgrade_older_runs(run_dir: Folder, own_lock: WriteLock, stop: threading.Event) -> None:
+    """Readies a run's store for today's rows, since plain readers take the columns from one part."""
+    root, older = run_dir.parent, []
+    with warnings.catch_warnings(action="ignore"), suppress(TcsweepError):  # others cannot keep a run out
+        older = list(filter(_is_older, _folders_as_runs(root)))
+    if older:
+        warn(f"upgrading the older runs of {root} to schema version {SCHEMA_VERSION}: {len(older):,} in all")
+    for run in takewhile(lambda _: not stop.is_set(), older):
+        try:
+            refuse_builtin(run.path)
+            with nullcontext(own_lock) if run.path == run_dir else sole_driver(run.path, upkeep=True) as lock:
+                tidy(run.path, lock)
+        except TcsweepError as error:
+            warn(f"{error}; plain readers need `tcsweep upgrade {store_option(root)}` first")
+
+
+def tidy(run_dir: Folder, lock: WriteLock) -> int:
+    """Gives a run today's schema and as few parts as it can. Returns how many parts were rewritten."""
+    with io_errors(f"write to {run_dir}"):
+        _settle(run_dir)
+        run = StoredRun.read(run_dir)
+        parts = intact_parts(run.files, quiet=True)
+        rewritten = parts
+        if not (_can_merge(run, parts) and _switch(run, _upgraded(parts))):
+            rewritten = list(filter(_is_outdated, parts))
+            for part in rewritten:
+                lock.put(part.path, _upgraded([part]), "_part.tmp")
+            for part in parts if any(part.rows for part in parts) else ():
+                if not part.rows:
+                    part.path.unlink()
+        if _is_older(run) and run.placement:  # last, so that a run is known to be older until it is not
+            replace(Manifest.read(run_dir), schema_version=SCHEMA_VERSION).write(run_dir, lock)
+    return len(rewritten)
+
+
+def delete(runs: str | Sequence[str], store: Store = "runs") -> list[str]:
+    """Deletes whole runs, and returns their ids. If one cannot be named or has a driver, none is deleted.
+
+    A tag names every run that has it. Of a run's copies, each is deleted only under its own folder's name.
+    """
+    root, names = writable(store), [runs] if isinstance(runs, str) else list(runs)
+    chosen: dict[Folder, StoredRun] = {}
+    for name in names:
+        for run in select(root, name):
+            run = next((copy for copy in run.copies if copy.id == name), run)
+            chosen[run.path] = run
+    for run in chosen.values():
+        if (driver := status(run.path)) and driver.is_going:
+            raise Busy(run.path)
+        ids = {part.run_id for part in intact_parts(run.files, quiet=True)} - {None}
+        if len(ids) > 1:
+            other = min(map(str, ids - {run.run_id}))
+            raise BadInput(f"{run.path} also has rows of the run {other}; move their part to that run first")
+    for run in chosen.values():
+        with io_errors(f"delete {run.path}"):
+            _delete(run.path)
+    return [run.id for run in chosen.values()]
+
+
+def _delete(run_dir: Folder) -> None:
+    """The records go last, since without them a driver that was cut off could go on writing."""
+    if isinstance(run_dir, Path) and run_dir.is_symlink():
+        return run_dir.unlink()
+    with sole_driver(run_dir, upkeep=True):
+        _settle(run_dir)
+        _switch(StoredRun.read(run_dir), None)
+        for file in sorted(
+            entries(run_dir), key=lambda file: (not is_part(file), file.name == MANIFEST_NAME)
+        ):
+            if not (file.is_dir or file.name.startswith("_driver")):
+                file.path.unlink(missing_ok=True)
+    for file in sorted(entries(run_dir), key=is_record):
+        if not file.is_dir:
+            file.path.unlink(missing_ok=True)
+    if not entries(run_dir):  # a folder inside it may be another store
+        run_dir.rmdir()
+
+
+def _folders_as_runs(root: Folder) -> list[StoredRun]:
+    """A run for each folder, also for a copy."""
+    return thread_map(lambda item: StoredRun.read(*item), run_folders(root).items(), threads_for([root]))
+
+
+def _is_older(run: StoredRun) -> bool:
+    return (run.schema_version or SCHEMA_VERSION) < SCHEMA_VERSION
+
+
+def _is_outdated(part: Part) -> bool:
+    lacks_columns = not set(part.schema.names).issuperset(arrow_schema().names)
+    return lacks_columns or (part.version or SCHEMA_VERSION) < SCHEMA_VERSION
+
+
+def _can_merge(run: StoredRun, parts: Sequence[Part]) -> bool:
+    """Only a disk can swap several files at once. A run with damage, copies or others' rows is left."""
+    return (
+        isinstance(run.path, Path)
+        and len(run.part_files) == len(parts) > 1
+        and sum(part.rows for part in parts) <= _MAX_MERGED_ROWS
+        and all(part.run_id in (None, run.run_id) for part in parts)
+        and all(part.is_counted is None for part in deduplicate(parts, run.placement))
+    )
+
+
+def _upgraded(parts: Sequence[Part]) -> bytes:
+    """The parts as one, under today's schema and with any columns that it does not know."""
+    import pyarrow as pa
+
+    today = arrow_schema()
+    columns = {one.name: one for part in parts if part.schema != today for one in part.schema}
+    schema = pa.schema([*today, *(columns[name] for name in columns if name not in today.names)])
+    table = pa.concat_tables([part.read(schema) for part in parts if part.rows] or [schema.empty_table()])
+    versions = pa.repeat(SCHEMA_VERSION, len(table))
+    return encode(table.set_column(today.get_field_index("schema_version"), "schema_version", versions))
+
+
+def _switch(run: StoredRun, part: bytes | None) -> bool:
+    """Replaces all of a run's parts by this one, or by none, in one step. False where that cannot be done.
+
+    Each name, old or new, becomes a link through `now`, which leads to a folder of the old files. Readers
+    skip a link that leads nowhere. One rename then points `now` to a folder of the new file.
+    """
+    if not isinstance(run.path, Path):
+        return False
+    merge, old = run.path / MERGE_NAME, [run.path / file.name for file in run.part_files]
+    new = [run.path / f"part-000000-{secrets.token_hex(4)}.parquet"] if part else []
+    try:
+        for name in ("old", "new"):
+            (merge / name).mkdir(parents=True)
+        for path in old:
+            os.link(path.resolve(), merge / "old" / path.stem)
+        if part:
+            put(merge / "new" / new[0].stem, part, "draft")
+        links = {path: f"{MERGE_NAME}/now/{path.stem}" for path in [*old, *new]}
+        for path, target in [(merge / "now", "old"), *links.items(), (merge / "now", "new")]:
+            (merge / "link").symlink_to(target)
+            (merge / "link").replace(path)
+    except OSError:  # the file system has no links, or is full
+        return False
+    finally:
+        _settle(run.path)
+    return True
+
+
+def _settle(run_dir: Folder) -> None:
+    """Ends a switch, however far it has come: each link gives way to its file, or goes if it has none."""
+    if isinstance(run_dir, Path) and (run_dir / MERGE_NAME).exists():
+        for link in filter(is_merge_link, list(run_dir.iterdir())):
+            if link.exists():
+                link.resolve().replace(link)
+            else:
+                link.unlink()
+        shutil.rmtree(run_dir / MERGE_NAME)
