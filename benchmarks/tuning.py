@@ -83,8 +83,8 @@ def beside_autotune(name: str, folder: Path) -> None:
 
 def moe(folder: Path) -> None:
     run = partial(timed, folder / "caches", TCSWEEP, "run")
-    seconds, _ = run(MOE / "spec.yaml", "--store", folder / "usual")
-    print(f"every batch size, from empty caches: {seconds:.0f} s", flush=True)
+    seconds, printed = run(MOE / "spec.yaml", "--store", folder / "usual")
+    print(f"{printed}\nevery batch size, from empty caches: {seconds:.0f} s", flush=True)
     spec = yaml.safe_load((MOE / "spec.yaml").read_text())
     spec["kernel"] |= dict.fromkeys(("source", "setup", "reference"), str(MOE / "moe.py"))
     spec["axes"]["M"] = list(MOE_SIZES)

@@ -59,7 +59,7 @@ def pinned(code: Code, name: str, settings: Settings) -> Iterator[list[bool]]:
     """Leaves the kernel only the point's configuration. The list gets an entry for each launch."""
     tuner, launches = _autotuner(code, name), []
     every, run = tuner.configs, tuner.run
-    axes, by_values = _spelled_configs(tuner)
+    axes, by_values = _configs_by_values(tuner)
     if not (config := by_values.get(tuple(str(settings.get(axis)) for axis in axes))):
         raise Unsupported(f"{name} does not have this configuration on this GPU")
 
@@ -83,11 +83,12 @@ def pinned(code: Code, name: str, settings: Settings) -> Iterator[list[bool]]:
 
 
 @lru_cache(8)
-def _spelled_configs(tuner: Any) -> tuple[list[str], dict[tuple[str, ...], Any]]:
+def _configs_by_values(tuner: Any) -> tuple[list[str], dict[tuple[str, ...], Any]]:
     """The axes, and the first configuration that has each combination of their values."""
     listed = _as_axes(tuner.configs)
     pairs = [
-        (tuple(map(spelled, one.values())), config) for one, config in zip(listed, tuner.configs, strict=True)
+        (tuple(map(as_axis_value, one.values())), config)
+        for one, config in zip(listed, tuner.configs, strict=True)
     ]
     return list(listed[0]), dict(reversed(pairs))
 
@@ -111,7 +112,7 @@ def _as_axes(configs: list[Any]) -> list[Config]:
     return json.loads(json.dumps(values, default=str))
 
 
-def spelled(value: object) -> str:
+def as_axis_value(value: object) -> str:
     """The value as an axis has it: a number or an identifier."""
     if isinstance(value, bool | int | float):
         return str(value).lower()

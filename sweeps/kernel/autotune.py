@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import Field
 
-from ...kernels.python.autotune import configurations, spelled
+from ...kernels.python.autotune import as_axis_value, configurations
 from ..expansion import Expansion
 from ..parsing.errors import SpecError
 from ..parsing.fields import Section
@@ -26,12 +26,12 @@ class Autotune(Section):
         source.require_function(kernel.partition(".")[0])
         found = configurations(source.code(kernel), kernel)
         words = {
-            spelled(value): value
+            as_axis_value(value): value
             for one in found
             for value in one.values()
             if type(value) not in (int, float)
         }
-        configs = [{name: spelled(value) for name, value in one.items()} for one in found]
+        configs = [{name: as_axis_value(value) for name, value in one.items()} for one in found]
         return cls(kernel=kernel, axes=list(found[0]), originals=words, configs=configs)
 
     def require_known(self, expansion: Expansion) -> None:

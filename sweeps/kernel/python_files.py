@@ -7,6 +7,7 @@ import os
 import re
 import sys
 from collections.abc import Collection, Iterator, Sequence
+from functools import lru_cache
 from itertools import product
 from pathlib import Path, PurePosixPath
 
@@ -22,6 +23,7 @@ _BINARY = re.compile(r"[\w./*-]*\.(so|cubin|fatbin)")
 Package = tuple[str, ...]
 
 
+@lru_cache(64)
 def parse(text: str, name: str = "the file") -> ast.Module:
     try:
         return ast.parse(text)
