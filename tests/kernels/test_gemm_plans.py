@@ -42,7 +42,7 @@ def test_the_hopper_planner_follows_the_shape_and_keeps_what_is_asked():
 
 
 def test_few_rows_fill_the_card_by_swapping_or_splitting():
-    narrow, long = plan("wgmma", "m8n1280k8192").columns, plan("wgmma", "m64n16k500000").columns
+    narrow, long = plan("wgmma", "m8n1280k8192", stages=8).columns, plan("wgmma", "m64n16k500000").columns
     assert narrow["swap"] and narrow["split_k"] > 1 and long["split_k"] > 16
     assert min(narrow["grid_blocks"], long["grid_blocks"]) > 64
     asked = {"split_k": 3, "swap": True, "multicast": "a", "prefetch": 0}

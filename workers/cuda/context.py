@@ -29,9 +29,9 @@ REMEMBERED_SHARE = 0.25  # of the card's memory
 KEPT = 512  # modules and small inputs
 
 
-def describe_card() -> tuple[Gpu, str]:
+def describe_card(device: int = 0) -> tuple[Gpu, str]:
     """The card's model with its own limits, and its UUID as NVML spells it."""
-    found = runtime.getDeviceProperties(0)
+    found = runtime.getDeviceProperties(device)
     limits = Limits(
         found["maxThreadsPerMultiProcessor"] // 32,
         found["maxBlocksPerMultiProcessor"],
@@ -41,23 +41,23 @@ def describe_card() -> tuple[Gpu, str]:
     sm = 10 * found["major"] + found["minor"]
     gpu = gpus.identify(found["name"].decode(), sm, found["multiProcessorCount"], limits)
     gpu = replace(gpu, l2_bytes=found["l2CacheSize"], memory_bytes=found["totalGlobalMem"])
-    gpu = replace(gpu, bandwidth_gb_per_s=_bandwidth_gb_per_s() or gpu.memory_gb_s)
-    return gpu, f"{'MIG' if gpus.is_slice(gpu.name) else 'GPU'}-{_uuid()}"
+    gpu = replace(gpu, bandwidth_gb_per_s=_bandwidth_gb_per_s(device) or gpu.memory_gb_s)
+    return gpu, f"{'MIG' if gpus.is_slice(gpu.name) else 'GPU'}-{_uuid(device)}"
 
 
-def _bandwidth_gb_per_s() -> float | None:
+def _bandwidth_gb_per_s(device: int) -> float | None:
     """The memory's bandwidth, or a MIG slice's share. An integrated GPU's clock does not tell it."""
-    if runtime.deviceGetAttribute(IS_INTEGRATED, 0):
+    if runtime.deviceGetAttribute(IS_INTEGRATED, device):
         return None
-    transfers_per_s = 2e3 * runtime.deviceGetAttribute(MEMORY_CLOCK_KHZ, 0)
-    return transfers_per_s * runtime.deviceGetAttribute(MEMORY_BUS_BITS, 0) / 8e9
+    transfers_per_s = 2e3 * runtime.deviceGetAttribute(MEMORY_CLOCK_KHZ, device)
+    return transfers_per_s * runtime.deviceGetAttribute(MEMORY_BUS_BITS, device) / 8e9
 
 
-def _uuid() -> uuid.UUID:
+def _uuid(device: int) -> uuid.UUID:
     # CuPy reads the UUID in the device's properties as a C string, which a zero byte cuts short.
     # Before CUDA 13, the plain function gives all of a card's MIG slices that card's UUID.
     read = getattr(bindings, "cuDeviceGetUuid_v2", bindings.cuDeviceGetUuid)
-    _, identifier = read(bindings.cuDeviceGet(0)[1])
+    _, identifier = read(bindings.cuDeviceGet(device)[1])
     return uuid.UUID(bytes=bytes(identifier.bytes))
 
 

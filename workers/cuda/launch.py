@@ -1,6 +1,7 @@
 """What CuPy does not bind: tensor maps, and launches with attributes."""
 
 import ctypes
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -69,9 +70,18 @@ def _attribute(name: str) -> Any:
 
 class Launcher:
     def __init__(
-        self, function: Function, plan: Plan, cluster: Sequence[int] = (), starts_early: bool = False
+        self,
+        function: Function,
+        plan: Plan,
+        cluster: Sequence[int] = (),
+        starts_early: bool = False,
+        is_cooperative: bool = False,
     ) -> None:
-        """A kernel that `starts_early` may begin before the one ahead ends, and must wait for it itself."""
+        """A kernel that `starts_early` may begin before the one ahead ends, and must wait for it itself.
+
+        One that `is_cooperative` begins only when all its blocks can.
+        """
+        self._lock = threading.Lock()
         self._function, self.handle = function, bindings.CUfunction(function.ptr)
         config = self.config = bindings.CUlaunchConfig()
         config.gridDimX, config.gridDimY, config.gridDimZ = (*plan.grid, 1, 1)[:3]
@@ -82,7 +92,10 @@ class Launcher:
             attributes.append(_attribute("CLUSTER_DIMENSION"))
             extents = attributes[-1].value.clusterDim
             extents.x, extents.y, extents.z = (*cluster, 1, 1)[:3]
-        if starts_early:
+        if is_cooperative:
+            attributes.append(_attribute("COOPERATIVE"))
+            attributes[-1].value.cooperative = 1
+        elif starts_early:
             attributes.append(_attribute("PROGRAMMATIC_STREAM_SERIALIZATION"))
             attributes[-1].value.programmaticStreamSerializationAllowed = 1
         config.attrs, config.numAttrs = attributes, len(attributes)
@@ -95,13 +108,17 @@ class Launcher:
         module = checked(bindings.cuFuncGetModule(self.handle))
         return int(checked(bindings.cuModuleGetGlobal(module, symbol.encode())))
 
-    def bind(self, parameters: Sequence[NDArray[Any]], keep: object = None) -> Callable[[], None]:
-        """A launch with parameters that are each an array which holds its bytes. `keep` lives as long."""
+    def bind(self, parameters: Sequence[NDArray[Any]], keep: object = None) -> Callable[..., None]:
+        """A launch with parameters that are each an array which holds its bytes. `keep` lives as long.
+
+        It takes a stream's handle, or else goes into CuPy's current stream.
+        """
         places = np.array([parameter.ctypes.data for parameter in parameters], np.uint64)
         where = places.ctypes.data
 
-        def launch(_kept: object = (parameters, places, keep)) -> None:
-            self.config.hStream = cupy.cuda.get_current_stream().ptr
-            checked(bindings.cuLaunchKernelEx(self.config, self.handle, where, 0))
+        def launch(stream: int | None = None, _kept: object = (parameters, places, keep)) -> None:
+            with self._lock:
+                self.config.hStream = cupy.cuda.get_current_stream().ptr if stream is None else stream
+                checked(bindings.cuLaunchKernelEx(self.config, self.handle, where, 0))
 
         return launch

@@ -117,7 +117,7 @@ def _tuning(plan: GemmPlan, gpu: Gpu, row: Record, for_mma: str) -> str:
     free = hopper.plan(plan.layout, {}, gpu)
     chosen = {**free.columns, "blocks_per_sm": free.blocks_per_sm}
     changes = [
-        f"{name} {chosen[name]}".lower() for name in _PLANNED if chosen[name] not in (None, row.get(name))
+        f"{name} {chosen[name]}".lower() for name in _PLANNED if chosen.get(name) not in (None, row.get(name))
     ]
     if changes and (plan.expected_us or 0) > CLEAR_GAIN * (free.expected_us or 0):
         return f"the planner's own choice should be faster, with {', '.join(changes)}"

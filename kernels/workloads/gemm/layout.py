@@ -81,6 +81,8 @@ class Layout:
     groups: int = 1
     routing: str = "even"
     scaling: str = "none"
+    is_callers: bool = False  # a program's own matrices, which have no padding, and no workspace beside them
+    has_bias: bool = False
 
     @classmethod
     def of(cls, settings: Settings) -> "Layout":
@@ -147,7 +149,7 @@ class Layout:
 
     @property
     def row_bytes(self) -> int:
-        return round_up(self.shape.k * self.element_bytes, 128)
+        return round_up(self.shape.k * self.element_bytes, 1 if self.is_callers else 128)
 
     @property
     def stride(self) -> int:
@@ -164,7 +166,7 @@ class Layout:
 
     @property
     def d_stride(self) -> int:
-        return round_up(self.shape.n, 64)
+        return round_up(self.shape.n, 1 if self.is_callers else 64)
 
     @property
     def d_row_bytes(self) -> int:

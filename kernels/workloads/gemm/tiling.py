@@ -21,6 +21,8 @@ Form = TypeVar("Form", bound=Instruction)
 class GemmPlan(Plan):
     layout: Layout
     k_tiles: int = 0
+    cluster: int = 0  # the blocks of each, if it is launched in clusters
+    has_stamps: bool = True
     expected_us: float | None = None  # by the planner's cost model, where it has one
 
     def __post_init__(self) -> None:
@@ -98,7 +100,9 @@ def kernel(
     """The kernel of `name`.cuh, whose parameters are the `structs`. It serves every shape."""
     types = {"ACCUMULATOR": layout.accumulate_type.upper(), "OUTPUT": layout.output_type.upper()}
     form = {"A_ACROSS": layout.a.across > 1, "B_ACROSS": layout.b.across > 1, "BATCHED": layout.batch > 1}
-    struct = op.struct({**types, **form, "THREADS": 32 * warps, **constants}, members)
+    struct = op.struct(
+        {**types, **form, "BIAS": layout.has_bias, "THREADS": 32 * warps, **constants}, members
+    )
     parameters = ", ".join(f"const __grid_constant__ {one} {one.lower()}" for one in structs)
     head = f'extern "C" __global__ void __launch_bounds__({32 * warps}, {blocks_per_sm}) gemm({parameters})'
     body = f"{name}<Op>({', '.join(structs).lower()});"

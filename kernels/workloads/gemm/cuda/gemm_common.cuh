@@ -5,7 +5,7 @@
 
 enum Type { F16, BF16, F32, S32 };
 
-// Mirrored by GEMM in workers/runners/gemm/__init__.py.
+// Mirrored by GEMM in workers/runners/gemm/launch.py.
 struct Gemm {
   const u8* a;
   const u8* b;
@@ -17,6 +17,7 @@ struct Gemm {
   u64 d_stride;   // in elements
   u32 m, n, k_tiles;
   u32 a_pitch, b_pitch;  // rows from one product's matrix to the next
+  const unsigned short* bias;  // with BIAS: for each column of D, in its type
 };
 
 __device__ __forceinline__ u32 ceil_div(u32 value, u32 divisor) { return (value + divisor - 1) / divisor; }
@@ -27,12 +28,36 @@ struct Tile {
   __device__ __forceinline__ Tile transposed() const { return {column, row}; }
 };
 
+// A division takes some hundred cycles, in which a block's first loads wait. So the host supplies 2^63 / divisor + 1.
+__device__ __forceinline__ u32 quotient(u32 value, u64 reciprocal) {
+  return (value * (reciprocal >> 32) + __umulhi(value, u32(reciprocal))) >> 31;
+}
+
 // Tiles that run together should share rows of A and of B in the L2, so they go down a band of that many rows
 // before they go along it. Every other band runs backwards, to begin where the last one ended.
-__device__ __forceinline__ Tile tile_at(u32 index, u32 rows, u32 columns, u32 band_rows) {
-  const u32 band = index / (band_rows * columns), within = index % (band_rows * columns);
-  const u32 height = min(band_rows, rows - band * band_rows), column = within / height;
-  return {band * band_rows + within % height, band % 2 ? columns - 1 - column : column};
+// `reciprocals`, if given, are those of a band's tiles, of its rows, and of the last band's rows.
+__device__ __forceinline__ Tile tile_at(u32 index, u32 rows, u32 columns, u32 band_rows, const u64* reciprocals = nullptr) {
+  const u32 band = reciprocals ? quotient(index, reciprocals[0]) : index / (band_rows * columns);
+  const u32 within = index - band * (band_rows * columns), height = min(band_rows, rows - band * band_rows);
+  const u32 column = reciprocals ? quotient(within, height == band_rows ? reciprocals[1] : reciprocals[2]) : within / height;
+  return {band * band_rows + within - column * height, band % 2 ? columns - 1 - column : column};
+}
+
+__device__ __forceinline__ u32 bits(float value) { return __float_as_uint(value); }
+__device__ __forceinline__ u32 bits(u32 value) { return value; }
+
+template <class Op>
+__device__ __forceinline__ float bias_at(const Gemm& gemm, u32 column) {
+  if constexpr (!Op::BIAS) return 0;
+  const unsigned short found = gemm.bias[min(column, gemm.n - 1)];
+  float value = __uint_as_float(u32(found) << 16);
+  if constexpr (Op::OUTPUT == F16) asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(found));
+  return value;
+}
+
+// Only into the L2, which sees any write that the kernel ahead has yet to make.
+__device__ __forceinline__ void prefetch_bias(const Gemm& gemm, u32 column) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(gemm.bias + min(column, gemm.n - 1)));
 }
 
 // Where 16-byte chunk `chunk` of a row stands, so that 8 rows of one chunk fall on different banks.

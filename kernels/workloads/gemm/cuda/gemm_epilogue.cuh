@@ -1,5 +1,5 @@
-// The Hopper GEMM's epilogue: row scales, and the stores. Each consumer warp does both for its own 16 rows of
-// every slab, so no barrier stands between warps.
+// The Hopper GEMM's epilogue: row scales, the bias and the stores. Each consumer warp does them for its own 16
+// rows of every slab, so no barrier stands between warps.
 #pragma once
 #include "gemm_consumer.cuh"
 
@@ -17,6 +17,17 @@ __device__ __forceinline__ void scale_rows(Sums<Op>& d, const Gemm& gemm, const 
       d[slab][2 * pair] *= own * both.x, d[slab][2 * pair + 1] *= own * both.y;
     }
   }
+}
+
+template <class Op>
+__device__ __forceinline__ void add_bias(Sums<Op>& d, const Gemm& gemm, const Unit& unit, u32 warp) {
+#pragma unroll
+  for (int i = 0; i < Op::D_REGISTERS; i++)
+#pragma unroll
+    for (int slab = 0; slab < Op::SLABS; slab++) {
+      const u32 column = Op::SWAP ? first_x<Op>(warp) + 64 * slab + pair_row(i / 2) : pair_column(i / 2) + i % 2;
+      d[slab][i] += bias_at<Op>(gemm, unit.column + column);
+    }
 }
 
 // Stores from registers: 32-bit outputs, and the transposed sums of SWAP, which are few.

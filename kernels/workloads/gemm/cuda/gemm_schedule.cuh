@@ -4,7 +4,7 @@
 #include "gemm_common.cuh"
 #include "hopper.cuh"
 
-// Mirrored by SCHEDULE in workers/runners/gemm/hopper.py.
+// Mirrored by SCHEDULE in workers/runners/gemm/launch.py.
 struct Schedule {
   const u32* group_ends;  // in rows of A and D
   uint4* partial_sums;    // a tile for each unit that is a part
@@ -14,6 +14,7 @@ struct Schedule {
   u32 prefetch;      // steps of B that are fetched before the launch ahead has ended
   u32 band;          // see tile_at
   u32 turns_back;    // every other tile runs K backwards, and so begins with what the last wave left in the L2
+  u64 split_reciprocal, band_reciprocals[3];
 };
 
 // A member of a batch, or a group.
@@ -63,9 +64,9 @@ __device__ __forceinline__ void for_each_unit(const Gemm& gemm, const Schedule& 
     u32 tile = index;
     if (index >= schedule.whole_tiles) {
       unit.parts = schedule.split;
-      unit.split_tile = (index - schedule.whole_tiles) / unit.parts;
-      unit.part = (index - schedule.whole_tiles) % unit.parts;
-      const u32 least = gemm.k_tiles / unit.parts, longer = gemm.k_tiles % unit.parts;
+      unit.split_tile = quotient(index - schedule.whole_tiles, schedule.split_reciprocal);
+      unit.part = index - schedule.whole_tiles - unit.split_tile * unit.parts;
+      const u32 least = quotient(gemm.k_tiles, schedule.split_reciprocal), longer = gemm.k_tiles - least * unit.parts;
       unit.first_k_tile = unit.part * least + min(unit.part, longer);
       unit.k_tiles = least + (unit.part < longer);
       tile = schedule.whole_tiles + unit.split_tile;
@@ -85,8 +86,9 @@ __device__ __forceinline__ void for_each_unit(const Gemm& gemm, const Schedule& 
     }
     // Clusters that follow one another have in common what their own blocks do not share.
     constexpr bool IS_ALONG = Op::CLUSTER_M > Op::CLUSTER_N;
-    const Tile at = IS_ALONG ? tile_at(tile - first_tile, columns, rows(), schedule.band).transposed()
-                             : tile_at(tile - first_tile, rows(), columns, schedule.band);
+    const u64* reciprocals = Op::GROUPED ? nullptr : schedule.band_reciprocals;  // groups differ in their rows
+    const Tile at = IS_ALONG ? tile_at(tile - first_tile, columns, rows(), schedule.band, reciprocals).transposed()
+                             : tile_at(tile - first_tile, rows(), columns, schedule.band, reciprocals);
     unit.product = product;
     unit.is_last = index + gridDim.x / C::SIZE >= schedule.units;
     unit.backwards = backwards, backwards = !backwards && schedule.turns_back;

@@ -3,18 +3,17 @@
 #pragma once
 #include "gemm_consumer.cuh"
 
-__device__ __forceinline__ u32 bits(float value) { return __float_as_uint(value); }
-__device__ __forceinline__ u32 bits(u32 value) { return value; }
-
 template <class Op>
 struct Parts {
   static constexpr int ACROSS = Op::D_REGISTERS / 4, QUADS = Op::SLABS * ACROSS;  // of a thread's registers
 
   Sums<Op>& d;
   const Unit& unit;
+  const Schedule& schedule;
   const u32 warp;
 
-  __device__ __forceinline__ u32 owner() const { return warp % unit.parts; }
+  __device__ __forceinline__ u32 lap() const { return quotient(warp, schedule.split_reciprocal); }
+  __device__ __forceinline__ u32 owner() const { return warp - lap() * unit.parts; }
   __device__ __forceinline__ bool is_owner() const { return unit.part == owner(); }
   __device__ __forceinline__ u32 place_among_others() const { return unit.part - (unit.part > owner()); }
 
@@ -46,8 +45,8 @@ struct Parts {
       }
   }
 
-  // All blocks are resident and take their units in order, so the wait ends.
-  __device__ __forceinline__ void add_up_in_l2(const Schedule& schedule) const {
+  // The launch is cooperative, so all blocks are resident. They take their units in order, so the wait ends.
+  __device__ __forceinline__ void add_up_in_l2() const {
     const u32 slot = (unit.split_tile * Cluster<Op>::SIZE + Cluster<Op>::rank()) * 4 * Op::CONSUMERS + warp;
     const u32 others = unit.parts - 1, lane = threadIdx.x % 32;
     u32* arrivals = schedule.arrivals + slot;
@@ -71,7 +70,7 @@ struct Parts {
   __device__ __forceinline__ void add_up_in_cluster(const Ring<Op>& ring) const {
     const u32 others = unit.parts - 1, lane = threadIdx.x % 32;
     const Barrier gathered = ring.gathered(warp);
-    auto room = [&](u32 other) { return ring.start + 16 * ((warp / unit.parts * others + other) * QUADS * 32 + lane); };
+    auto room = [&](u32 other) { return ring.start + 16 * ((lap() * others + other) * QUADS * 32 + lane); };
     if (is_owner() && lane == 0) gathered.expect(others * QUADS * 512);
     cluster_sync();
     if (!is_owner()) {

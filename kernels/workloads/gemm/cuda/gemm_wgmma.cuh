@@ -16,7 +16,8 @@ __device__ __forceinline__ void produce(const Gemm& gemm, const Maps& maps, cons
   else cluster_wait();
   if (job == STAMPS && elect()) {
     prefetch(maps.d);
-    await_previous_kernel(), admit_next_kernel(), stamp_first(gemm.stamps);
+    await_previous_kernel(), admit_next_kernel();
+    if (gemm.stamps) stamp_first(gemm.stamps);
   }
   if constexpr (Op::IN_CLUSTER) cluster_arrive();  // the parts of K wait only for one another's consumers
   if (Cluster<Op>::SIZE > 1 && job == LOADS_B) ring.await_releases();
@@ -41,6 +42,7 @@ __device__ __forceinline__ void consume(const Gemm& gemm, const Maps& maps, cons
       if constexpr (Op::IN_CLUSTER) cluster_sync();
       return;
     }
+    if (Op::BIAS && 16 * (threadIdx.x % 32) < Op::TILE_N) prefetch_bias(gemm, unit.column + 16 * (threadIdx.x % 32));
     Sums<Op> d;
     // The warps take turns, so that the last tile leaves as a trickle.
     auto trickle = [&](u32 step) {
@@ -49,12 +51,13 @@ __device__ __forceinline__ void consume(const Gemm& gemm, const Maps& maps, cons
     if constexpr (Op::PROMOTE) consumer.accumulate_promoted(d, unit);
     else consumer.accumulate(d, unit, trickle);
     stores.send_rest();
-    const Parts<Op> parts{d, unit, warp};
+    const Parts<Op> parts{d, unit, schedule, warp};
     if constexpr (Op::IN_CLUSTER) parts.add_up_in_cluster(ring);
-    else if (unit.parts > 1) parts.add_up_in_l2(schedule);
+    else if (unit.parts > 1) parts.add_up_in_l2();
     const bool is_owner = unit.parts == 1 || parts.is_owner();
     if constexpr (Op::SCALING == ROW)
       if (is_owner) scale_rows<Op>(d, gemm, unit, warp);  // under a test, the compiler scales in place
+    if constexpr (Op::BIAS) add_bias<Op>(d, gemm, unit, warp);
     stores.take(d, unit, warp, is_owner);
   });
   stores.send_rest();
@@ -77,6 +80,7 @@ __device__ __forceinline__ void gemm_wgmma(const Gemm& gemm, const Schedule& sch
     if constexpr (Op::CONSUMER_REGISTERS > 0) take_registers<Op::CONSUMER_REGISTERS>();
     consume<Op>(gemm, maps, schedule, ring, warp - 4);
   }
+  if (!gemm.stamps) return;
   __syncthreads();
   if (threadIdx.x == 32 * STAMPS) stamp_last(gemm.stamps);
 }

@@ -1,4 +1,4 @@
-"""Plans the Hopper GEMM of gemm_wgmma.cuh: a configuration's kernel, launch and columns."""
+"""Plans the Hopper GEMM: the pipeline of gemm_wgmma.cuh, or the skinny kernel where that is quicker."""
 
 from dataclasses import dataclass
 from math import sqrt
@@ -11,9 +11,10 @@ from ....toolchain import ExpectedWork
 from .. import tiling
 from ..layout import Layout
 from ..tiling import GemmPlan, tiles_of
+from . import skinny
 from .choice import Tuning, choose
 from .config import FEW_ROWS, REGISTERS, Config, Schedule, Split, b_blocks, usual_prefetch, usual_slots
-from .cost_model import expected_us
+from .cost_model import expected_us, skinny_us
 from .refusal_advice import TuningError
 
 _MAX_LEAD = 4  # steps
@@ -29,17 +30,21 @@ class HopperPlan(GemmPlan):
     turns_back: bool
 
 
-def plan(layout: Layout, settings: Settings, gpu: Gpu) -> HopperPlan:
+def plan(layout: Layout, settings: Settings, gpu: Gpu) -> GemmPlan:
     if gpu.sm != 90:
         raise Unsupported(f"the wgmma GEMM needs sm_90; this GPU is {gpu.arch}")
     tiling.require_forms("wgmma", layout, has=("layout", "batch", "groups", "scaling"))
     tuning = Tuning(*map(settings.get, Tuning._fields))._replace(tile=tiling.asked_tile(settings))
+    overlap, few = bool(settings.get("overlap")), skinny.choose(layout, gpu, tuning)
+    if few and tuning.tile:
+        return skinny.plan_of(layout, gpu, few, overlap)
     try:
         config, split = choose(layout, gpu, tuning)
     except Infeasible as error:
         raise TuningError(str(error), layout, gpu, tuning) from None
-    prefetch = settings.get("prefetch", None if settings.get("overlap") else 0)
-    return plan_of(layout, gpu, config, split, prefetch)
+    if few and skinny_us(layout, gpu, *few) < expected_us(layout, gpu, config, split):
+        return skinny.plan_of(layout, gpu, few, overlap)
+    return plan_of(layout, gpu, config, split, settings.get("prefetch", None if overlap else 0))
 
 
 def plan_of(
@@ -88,6 +93,7 @@ def plan_of(
         warp_multiple=4,
         layout=layout,
         k_tiles=k_tiles,
+        cluster=config.launched_cluster(split),
         expected_us=expected_us(layout, gpu, config, split),
         config=config,
         split=split,
@@ -120,3 +126,7 @@ def _band(config: Config, tile_count: int, slots: int) -> int:
     """The rows of a band of tiles. Those that run together should form a square, which reads least."""
     (m, n, _), (down, across) = config.cluster_tile, config.cluster_sides
     return slots if tile_count <= slots else max(1, round(sqrt(slots * (m / n if down > across else n / m))))
+
+
+def beats_cublas(layout: Layout, gpu: Gpu) -> bool:
+    return layout.shape.m <= 128

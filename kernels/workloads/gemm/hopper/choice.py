@@ -76,7 +76,7 @@ def _splits(
     steps = ceil_div(layout.shape.k, config.tile.k)
     if split_k == 1 or not (split_k or split_in):
         yield Split()
-    if split_in != "cluster":
+    if split_in != "cluster" and not layout.is_callers:
         filling = max(2 if split_in else 1, min(steps, slots // ((tile_count - 1) % slots + 1)))
         counts = [split_k] if split_k else sorted({ceil_div(filling, 2), filling})
         yield from (Split(parts) for parts in counts if 1 < parts <= min(steps, slots))

@@ -4,10 +4,11 @@ Its constants are a least-squares fit to 4,900 cold launches on H100 SXMs, with 
 Only the order that it gives matters: no row holds its times.
 """
 
+from ....axes import Shape
 from ....hardware import Gpu, ceil_div
 from ..layout import Layout
 from ..tiling import tiles_of
-from .config import Config, Schedule, Split, usual_prefetch, usual_slots
+from .config import Config, Schedule, Split, usual_slots
 
 # One step of 128 bytes of K, in ns. "Rows" are such steps of A or B.
 _SUM_NS = 0.0163  # the tensor cores, for any type
@@ -21,13 +22,15 @@ _SUM_POWER_NS, _WGMMA_ROW_POWER_NS = 0.0000946, 0.00149
 _MEMORY_SHARE = 0.94  # of the datasheet's bandwidth, that rows of 128 bytes reach
 _REREAD_COST, _MAX_REREADS = 0.127, 4  # each further block that asks for a row while it is on its way
 _IDLE_COST = 0.672  # by the square of the idle SMs' share, since the others then load unevenly
-_EARLY_SHARE = 0.398  # that counts, of the B which the next launch fetches on idle SMs
 _USUAL_GB_PER_S = 3350
 # Once a launch, or a tile, in ns.
 _LAUNCH_NS, _CLUSTER_NS, _TILE_NS = 1830, 106, 1200
 _STORE_NS, _NARROW_BOX_COST, _SWAPPED_STORE_NS = 0.0266, 1.9, 0.0764  # for each output
 _L2_SPLIT_NS, _SENT_NS = 970, 0.000387  # the handshake, and each sum in the L2
 _L2_GATHERED_NS, _CLUSTER_GATHERED_NS = 0.194, 0.146  # each sum in its owner
+# The skinny kernel.
+_SKINNY_LAUNCH_NS, _SKINNY_SPLIT_NS, _SKINNY_ROUND_NS = 1300, 150, 650
+_SKINNY_ROW_NS, _SKINNY_A_COST, _SKINNY_MEMORY_SHARE = 1.5, 1.0, 0.93
 
 
 def expected_us(layout: Layout, gpu: Gpu, config: Config, split: Split) -> float:
@@ -73,16 +76,28 @@ def expected_us(layout: Layout, gpu: Gpu, config: Config, split: Split) -> float
     step_power_ns = _SUM_POWER_NS * x * y + _WGMMA_ROW_POWER_NS * x / 64 * (64 + y)
     power_ns = step_power_ns * steps * tiles_of(layout, config.consumer_tile) / config.consumers
 
-    # The memory, less what the next launch fetches early.
+    # The memory.
     gb_per_s, idle_sms = gpu.bandwidth_gb_per_s or _USUAL_GB_PER_S, max(0, gpu.sm_count - blocks)
     reread_rows = min(columns - 1, _MAX_REREADS) * layout.d_rows
     reread_rows += min(tiles / columns / products - 1, _MAX_REREADS) * products * layout.shape.n
     moved = layout.traffic_bytes + _REREAD_COST * reread_rows * layout.row_bytes
     memory_ns = moved * (1 + _IDLE_COST * (idle_sms / gpu.sm_count) ** 2) / (_MEMORY_SHARE * gb_per_s)
-    early_rows = usual_prefetch(layout, config) * b_rows * min(blocks, idle_sms)
-    memory_ns = max(0, memory_ns - min(ends_ns, _EARLY_SHARE * 128 * early_rows / gb_per_s))
 
     return (_slowest(sm_ns, power_ns, memory_ns, sharpness=4) + ends_ns) / 1e3
+
+
+def skinny_us(layout: Layout, gpu: Gpu, tile: Shape, warps: int, parts: int) -> float:
+    """The same for the skinny kernel: the slowest of the memory, the way into an SM, and a warp's waits."""
+    blocks, steps = parts * tiles_of(layout, tile), tile.k * layout.element_bytes // 128
+    rounds = ceil_div(layout.row_bytes, 128 * steps * warps * parts)
+    registers = 30 + steps * (tile.m + tile.n) + tile.m * tile.n // 8
+    waves = max(1, blocks * warps * registers / 2048 / gpu.sm_count)
+    rows = tile.n + _SKINNY_A_COST * min(tile.m, layout.shape.m)
+    sm_ns = _SKINNY_ROW_NS * rows * layout.row_bytes / 128 / parts * ceil_div(blocks, gpu.sm_count)
+    memory_ns = layout.traffic_bytes / (_SKINNY_MEMORY_SHARE * (gpu.bandwidth_gb_per_s or _USUAL_GB_PER_S))
+    waits_ns = _SKINNY_ROUND_NS * rounds * waves
+    ends_ns = _SKINNY_LAUNCH_NS + (_SKINNY_SPLIT_NS if parts > 1 else 0)
+    return (_slowest(memory_ns, sm_ns, waits_ns, sharpness=3) + ends_ns) / 1e3
 
 
 def _slowest(*times: float, sharpness: int) -> float:
