@@ -13,8 +13,7 @@ from collections.abc import Sequence
 
 from tcsweep.orchestrator import cards, run
 from tcsweep.orchestrator.reproduce import reproduce
-from tcsweep.results.store import parts, read_run, stored_runs
-from tcsweep.results.store.part import encode
+from tcsweep.results.store import stored_runs
 from tcsweep.sweeps import bundled
 
 PREDICTED = ("t4", "a100", "rtx3090", "orin", "rtx4090", "b200", "b300", "thor", "rtx5090", "gb10")
@@ -30,12 +29,9 @@ SUSTAINED = {
 }
 
 
-def compact(store: str) -> None:
-    """One part a run, since each part spends 14 kB on its schema."""
-    for run_dir in [stored.path for stored in stored_runs(store)]:
-        table, old = read_run(run_dir), parts(run_dir)
-        (run_dir / "part-000000.parquet").write_bytes(encode(table))
-        for path in [*old, *run_dir.glob("_*.lock"), *run_dir.glob("_driver-*")]:
+def drop_locks(store: str) -> None:
+    for stored in stored_runs(store):
+        for path in [*stored.path.glob("_*.lock"), *stored.path.glob("_driver*")]:
             path.unlink()
 
 
@@ -70,7 +66,7 @@ def main() -> None:
         measure(given.store)
     else:
         predict(given.store, given.predict or list(PREDICTED))
-    compact(given.store)
+    drop_locks(given.store)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,6 @@ import argparse
 
 from tcsweep.kernels.row import Row
 from tcsweep.results import judge_run
-from tcsweep.results.db import records
 
 HEADER = """\
 | Figure | Published | Measured | Unit | Ratio | Tolerance | Verdict |
@@ -37,7 +36,8 @@ def main() -> None:
     parser.add_argument("run")
     parser.add_argument("--store", default="runs")
     arguments = parser.parse_args()
-    figures = records(judge_run(arguments.run, arguments.store).figures)
+    table = judge_run(arguments.run, arguments.store).figures
+    figures = table.astype(object).where(table.notna(), None).to_dict("records")
     judged = [row for row in figures if row["verdict"] != "not_comparable"]
     for gpu in dict.fromkeys(row["gpu_name"] for row in judged):
         for title, latency in (("Latencies", True), ("Throughputs", False)):

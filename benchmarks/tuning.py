@@ -29,7 +29,7 @@ from tcsweep import results
 TCSWEEP = shutil.which("tcsweep")
 KERNELS = Path(tuned_kernels.__file__)
 MOE = Path(__file__).parents[1] / "examples/moe"
-SIZE, COPIES, MOE_SIZES = 4096, 8, (16, 1024)
+SIZE, COPIES, MOE_SIZES = 4096, 8, (4, 512)
 
 Config = dict[str, Any]
 
@@ -85,18 +85,27 @@ def moe(folder: Path) -> None:
     run = partial(timed, folder / "caches", TCSWEEP, "run")
     seconds, printed = run(MOE / "spec.yaml", "--store", folder / "usual")
     print(f"{printed}\nevery batch size, from empty caches: {seconds:.0f} s", flush=True)
-    spec = yaml.safe_load((MOE / "spec.yaml").read_text())
+    beside_longer_search(
+        folder, {size: results.best_config("latest", folder / "usual", M=size) for size in MOE_SIZES}
+    )
+
+
+def beside_longer_search(folder: Path, usual_winners: dict[int, Config]) -> None:
+    run, spec = (
+        partial(timed, folder / "caches", TCSWEEP, "run"),
+        yaml.safe_load((MOE / "spec.yaml").read_text()),
+    )
     spec["kernel"] |= dict.fromkeys(("source", "setup", "reference"), str(MOE / "moe.py"))
     spec["axes"]["M"] = list(MOE_SIZES)
     spec["search"]["budget"] *= 10
     (folder / "long.yaml").write_text(yaml.safe_dump(spec))
-    run(folder / "long.yaml", "--store", folder / "long")
+    print(run(folder / "long.yaml", "--store", folder / "long")[1], flush=True)
 
     example = runpy.run_path(str(MOE / "moe.py"))
     for size in MOE_SIZES:
         given = example["setup"](0, size, *(spec["axes"][name] for name in ("E", "N", "K", "TOP")))
         del given["chosen"]
-        winners = [results.best_config("latest", folder / store, M=size) for store in ("usual", "long")]
+        winners = usual_winners[size], results.best_config("latest", folder / "long", M=size)
         usual, long = in_turns(
             lambda one, given=given: [partial(example["layer"], **given, **one)] * COPIES, *winners
         )

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+NOT_IDENTITY = {"problem"}  # the keys of the section that change neither its points nor its version
 UNSET = "unset"  # the value of an axis that one of an autotuner's configurations leaves out
 
 

@@ -16,7 +16,7 @@ from ...kernels.axes import Choice
 from ...kernels.toolchain.compiler import digest
 from ...kernels.toolchain.host_function import is_host_function
 from ...kernels.toolchain.user_compilation import folder_hash
-from ...kernels.user_kernel import ArgumentSpec, UserKernel
+from ...kernels.user_kernel import NOT_IDENTITY, ArgumentSpec, UserKernel
 from ..parsing.errors import SpecError
 from ..parsing.fields import ENTRIES, PAIRS, Section, as_list, decimal, read_as
 from ..parsing.load import read_text, resolve_path
@@ -268,7 +268,7 @@ class KernelSection(Section):
     def _identity(self) -> dict[str, Any]:
         """What goes into `point_id`. Stores hold such ids, so this form can only grow."""
         source = self.source
-        identity = {"reference": None} | self.model_dump(exclude={"problem"}, exclude_none=True)
+        identity = {"reference": None} | self.model_dump(exclude=NOT_IDENTITY, exclude_none=True)
         identity |= {"source": source.text, "arguments": [argument.stated() for argument in self.arguments]}
         if source.is_python:
             identity["language"] = "python"
