@@ -2,12 +2,11 @@
 
 import shlex
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
 
 from ..kernels.workloads import DEFAULT, WORKLOADS
 from ..results import best as ranking
 from ..results import descriptions as words
-from ..results.db import fetch
+from ..results.db import Connection, fetch
 from ..results.model_time import totals
 from ..results.queries import ask
 from ..results.sql import literal
@@ -21,19 +20,12 @@ from .result import Run
 from .search import winner_summary
 from .suggestions import proposals, way_to_peak
 
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection as Connection
-
 MAX_LINES = 20
 MAX_REASONS = 5
 REASON_CHARS = 240
 # A line for each problem, or else for each of the first of these that makes the table short enough.
-_KINDS = (
-    ("instruction", "shape", "input_type", "accumulate_type"),
-    ("instruction", "input_type", "accumulate_type"),
-    ("instruction", "input_type"),
-    ("instruction",),
-)
+_FORM = ("instruction", "input_type", "accumulate_type")
+_KINDS = (("instruction", "shape", *_FORM[1:]), _FORM, _FORM[:2], _FORM[:1])
 _COLUMNS = (
     *words.POINT_COLUMNS,
     *("tflops", "fma_per_clk_per_sm", "bytes_per_clk_per_sm", "model_fma_per_clk_per_sm", "time_us"),
@@ -41,18 +33,19 @@ _COLUMNS = (
     *("fraction_of_roof", "bound", "model_time_us", "model_tflops", "model_error", "sm_count", "waves"),
 )
 _KINDS_OF_PREDICTION = """
-SELECT workload, gpu_name, reason, kernel_hash IS NOT NULL AS has_kernel,
-    coalesce(model_fma_per_clk_per_sm, model_tflops) IS NOT NULL AS has_rate, count(*) AS rows
+SELECT workload, gpu_name, reason, path, instruction = 'cublas' AS is_cublas, count(*) AS rows,
+    kernel_hash IS NOT NULL AS has_kernel, coalesce(model_fma_per_clk_per_sm, model_tflops) > 0 AS has_rate
 FROM results WHERE status = 'predicted' GROUP BY ALL ORDER BY ALL"""
-_GEMM_NOTE = "A predicted cuBLAS time is what a framework gets; a measurement takes the best of 8 algorithms."
+_NO_RATE = {"cuda_cores": "they run on the CUDA cores", "emulated": "other tensor instructions emulate them"}
+_OF_CUBLAS = "A predicted cuBLAS time is what a framework gets; a measurement takes the best of 8 algorithms."
 
 
 @dataclass(frozen=True)
 class Summary:
     heading: str  # of `best`
-    best: list[dict[str, Any]]
+    best: list[Record]
     notes: list[str]
-    models: list[dict[str, Any]] = field(default_factory=list)  # their time in GEMMs
+    models: list[Record] = field(default_factory=list)  # their time in GEMMs
 
 
 def summarise(run: Run) -> Summary:
@@ -112,38 +105,28 @@ def _nothing_measured(run: Run, stored: StoredRun, predicted: bool) -> list[str]
     if run.pending or run.counts.get("rejected") or run.counts.get("failed"):
         return []
     verb = "predicted" if predicted else "measured"
-    return [
-        f"Nothing was {verb}: no point of this sweep can run here.",
-        *proposals(run.cards, stored.spec.get("workload")),
-    ]
+    others = proposals(run.cards, stored.spec.get("workload"))
+    return [f"Nothing was {verb}: no point of this sweep can run here.", *others]
 
 
-def _caveats(connection: "Connection") -> list[str]:
+def _caveats(connection: Connection) -> list[str]:
     """What the predictions rest on, and which have no rate, and so no line in the table."""
     notes = []
     for row in fetch(connection, _KINDS_OF_PREDICTION):
-        where, workload = (
-            f"{words.counted(row['rows'], 'row')} of the {row['gpu_name']}",
-            WORKLOADS.get(row["workload"]),
-        )
+        where = f"{words.counted(row['rows'], 'row')} of the {row['gpu_name']}"
+        workload, cause = WORKLOADS.get(row["workload"]), _NO_RATE.get(row["path"], "it lacks constants")
         if row["reason"]:
             notes.append(f"{where}: {row['reason']}.")
         if row["has_rate"]:
-            notes.append(
-                "Predicted rates of loops are at the datasheet's clock."
-                if workload is DEFAULT
-                else _GEMM_NOTE
-            )
+            notes.append(_OF_CUBLAS if row["is_cublas"] else "Predicted rates are at the datasheet's clock.")
         elif workload is DEFAULT:
-            notes.append(
-                f"The model has no rate for {where}: emulated, or with constants that are not known."
-            )
+            notes.append(f"The model has no rate for {where}: {cause}.")
         elif workload and workload.rate == "tflops":
             notes.append(workload.unpredicted(row["has_kernel"]))
     return list(dict.fromkeys(notes))
 
 
-def _winners(connection: "Connection") -> tuple[list[Record], list[str], tuple[str, ...]]:
+def _winners(connection: Connection) -> tuple[list[Record], list[str], tuple[str, ...]]:
     """The table's rows, notes of what is left, and the kind that each row stands for if not one problem."""
     columns = ", ".join(dict.fromkeys([*_COLUMNS, "problem"]))
     connection.execute(f"CREATE TABLE winners AS SELECT {columns}, {ranking.PLACE} AS place FROM _winners")
@@ -159,7 +142,7 @@ def _winners(connection: "Connection") -> tuple[list[Record], list[str], tuple[s
     return shown, [f"... and {count - MAX_LINES} more"] if count > MAX_LINES else [], kind
 
 
-def _measured(row: dict[str, Any]) -> dict[str, Any]:
+def _measured(row: Record) -> Record:
     return {
         "µs": _rounded(row["time_us"]) if row["by_time"] else None,
         "TFLOP/s": _rounded(row["tflops"]),
@@ -171,7 +154,7 @@ def _measured(row: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _predicted(row: dict[str, Any]) -> dict[str, Any]:
+def _predicted(row: Record) -> Record:
     rate, peak = row["model_fma_per_clk_per_sm"], row["peak_fma_per_clk_per_sm"]
     has_fixed_grid = row.get("grid_blocks") and row.get("waves") not in (None, 1)
     return {
@@ -185,7 +168,7 @@ def _predicted(row: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _settings(row: dict[str, Any]) -> dict[str, Any]:
+def _settings(row: Record) -> Record:
     if "words" in row:
         return row["words"]
     path = f" ({row['path']})" if row["path"] not in (None, "native") else ""
@@ -201,7 +184,7 @@ def _percent(fraction: float | None) -> str | None:
     return None if fraction is None else words.share_words(fraction)
 
 
-def _reason_lines(connection: "Connection", statuses: list[str]) -> list[str]:
+def _reason_lines(connection: Connection, statuses: list[str]) -> list[str]:
     reasons = fetch(
         connection,
         f"""

@@ -1,9 +1,10 @@
 from pathlib import Path
 
 import pytest
+import yaml
 from measuring import mma
 from tcsweep.kernels.errors import BadInput
-from tcsweep.kernels.hardware import gpus, tables
+from tcsweep.kernels.hardware import DTYPES, gpus, tables
 from tcsweep.kernels.hardware.gpus import CLASSES, GPUS, LIMITS, by_key, identify
 from tcsweep.kernels.roofline import Roofline
 from tcsweep.kernels.workloads import WORKLOADS
@@ -100,23 +101,27 @@ def test_the_h800_has_the_h100s_peaks_but_for_f64():
     assert identify("NVIDIA H800 MIG 1g.10gb", 90, 16).peak("f64", "f64") == 2
 
 
-@pytest.mark.parametrize(
-    ("right", "wrong", "error"),
-    [
-        ("\n  a30:\n    name", "\n  a100:\n    name", r"line \d+ has the key 'a100' a second time"),
-        ("{f16_f16: 512, f16_f32: 512}", "{f16_f16: 512, f16_f16: 512}", "'f16_f16' a second time"),
-        ("tf32: 512, f64", "tf23: 512, f64", "sm_80 has the unknown peak 'tf23'; the nearest is tf32"),
-        ("{f16_f32: 130}", "{fp16_f32: 130}", "v100s has the unknown peak 'fp16_f32'"),
-        ("class: sm_87", "class: sm87", "unknown class 'sm87'"),
-        ("sources: [a30]", "sources: [a31]", "unknown source 'a31'"),
-        ("cut_peaks:", "cut_peak:", "unknown key 'cut_peak'"),
-    ],
-)
-def test_a_slip_in_the_table_is_an_error(tmp_path, right, wrong, error):
-    text = Path(gpus.__file__).with_name("gpus.yaml").read_text()
-    (tmp_path / "gpus.yaml").write_text(text.replace(right, wrong, 1))
-    with pytest.raises(ValueError, match=f"gpus.yaml: .*{error}"):
-        tables.read_gpu_table(tmp_path / "gpus.yaml")
+@pytest.mark.parametrize("name", ["gpus.yaml", "model.yaml"])
+def test_no_key_of_a_table_stands_twice(name):
+    nodes = [yaml.compose(Path(gpus.__file__).with_name(name).read_text(), yaml.CSafeLoader)]
+    for node in nodes:
+        if isinstance(node, yaml.MappingNode):
+            keys = [key.value for key, _ in node.value]
+            assert len(set(keys)) == len(keys), node.start_mark
+            nodes += [value for _, value in node.value]
+        elif isinstance(node, yaml.SequenceNode):
+            nodes += node.value
+
+
+def test_the_tables_name_only_what_exists():
+    """A slip would silently change a rate. A GPU's unknown key or class already fails on import."""
+    rates = {tables.rate_name(name, accumulator) for name in DTYPES for accumulator in ("f16", "f32")}
+    for name, entry in (*gpus.CLASSES.items(), *tables.GPU_TABLE["cards"].items()):
+        assert set(entry["sources"]) <= gpus.SOURCES.keys(), name
+        for key in ("peaks", "at_most", "cut_peaks", "datasheet_tflops"):
+            assert set(entry.get(key, ())) <= rates, name
+    assert all(entry.keys() <= {"sm", "peaks", "at_most", "sources"} for entry in gpus.CLASSES.values())
+    assert all(set(entry["classes"]) <= gpus.CLASSES.keys() for entry in tables.constants())
 
 
 def test_a_model_may_be_spelled_loosely_and_a_wrong_one_gets_the_nearest():

@@ -30,6 +30,7 @@ def test_every_gpu_has_a_time_a_little_under_its_roofs(key):
     assert decode["bound"] == "memory" and 0.05 < decode["model_error"] < 0.4
     assert prefill["model_tflops"] * prefill["model_time_us"] == pytest.approx(2 * 8192 * 14336 * 8192 / 1e6)
     assert 0.25 < prefill["model_tflops"] / (prefill.get("roof_tflops") or 2 * prefill["model_tflops"]) < 1
+    assert prefill["bound"] == "compute"
     assert not (decode.keys() | prefill.keys()) & set(MEASURED)
 
 
@@ -55,7 +56,7 @@ def test_a_loop_is_predicted_without_a_compiler(monkeypatch):
     monkeypatch.setattr(cache, "build", lack)
     sweep, predictor = Sweep.load("forum-wmma", ["grid_blocks=1,8000"]), Predictor("v100")
     alone, full = (row_of(predictor, point) for point in list(sweep.points())[:2])
-    assert full["model_tflops"] == pytest.approx(125.3, abs=0.1) == 80 * alone["model_tflops"]
+    assert alone["model_tflops"] < 125.3 / 80 and 99 < full["model_tflops"] < 125.3
     assert full["status"] == "predicted" and "NVRTC" in full["reason"]
     assert not full.keys() & {"audited", "registers_per_thread"}
     with pytest.raises(Unavailable):

@@ -156,12 +156,12 @@ class Microbench(Workload):
         clock_mhz = gpu.rated_clock_mhz(settings["input_type"])
         if not (rate and clock_mhz and plan.flops):
             return {}
-        cycles = ceil_div(plan.blocks, gpu.sm_count) * plan.flops / plan.blocks / 2 / rate
-        is_rough = (
-            "grid_blocks" in settings or settings["operands"] == "global" or settings["mode"] != "burst"
-        )
-        error = prediction.ROUGH_ERROR if is_rough else prediction.ERROR
-        return predicted(plan, gpu, row, cycles / clock_mhz, error)
+        is_fixed = "grid_blocks" in settings
+        launch_us, block_cycles = prediction.FIXED_GRID_COSTS if is_fixed else (0, 0)
+        cycles = ceil_div(plan.blocks, gpu.sm_count) * (plan.flops / plan.blocks / 2 / rate + block_cycles)
+        time_us = launch_us + cycles / clock_mhz
+        is_rough = is_fixed or settings["operands"] == "global" or settings["mode"] != "burst"
+        return predicted(plan, gpu, row, time_us, prediction.ROUGH_ERROR if is_rough else prediction.ERROR)
 
     def explain_model(self, analysis: Analysis, gpu: Gpu, warps_per_sm: int) -> Iterator[str]:
         assert isinstance(analysis.plan, chains.ChainsPlan) and analysis.audit

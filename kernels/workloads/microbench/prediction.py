@@ -14,9 +14,10 @@ from ...toolchain import Audit
 from ..base import conflict_ways
 from .chains import Chains
 
-# The error of a predicted time, by benchmarks/model_error.py. The model leaves out a fixed grid's prologues,
-# the latency of global memory, and the clock's fall under sustained load, so those are rough.
+# The error of a predicted time, by benchmarks/model_error.py. It is rough for a fixed grid, for operands in
+# global memory, and under sustained load.
 ERROR, ROUGH_ERROR = 0.15, 0.4
+FIXED_GRID_COSTS = (2.0, 125)  # the µs of its launch and the cycles of each block, as on an H100
 
 
 class Estimate(NamedTuple):

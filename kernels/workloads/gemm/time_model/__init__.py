@@ -55,17 +55,21 @@ class TimeModel:
             found = found._replace(time_us=found.time_us * exp(near.trust * near.shift), error=error)
         if found and measured:
             near = measured.at(found.place)
-            error = near.trust * (0.08 + 1.4 * near.spread + 0.01 * near.distance) + (1 - near.trust) * (
-                found.error + abs(near.shift)
-            )
+            own_error = 0.08 + 1.4 * near.spread + 0.01 * near.distance
+            error = near.trust * own_error + (1 - near.trust) * (found.error + abs(near.shift))
             found = found._replace(time_us=found.time_us * exp(near.trust * near.shift), error=error)
         return found
 
     def columns(self, settings: Settings, measured: Neighbours | None = None) -> Row:
         found = self.predict(settings, measured)
+        if not found:
+            return {}
         plan = GemmPlan(kernel=None, layout=Layout.of(settings))
-        peak = {"input_type": settings["input_type"], **peak_column(plan.layout, self.gpu)}
-        return predicted(plan, self.gpu, peak, found.time_us, found.error) if found else {}
+        row = predicted(plan, self.gpu, {**settings, **peak_column(plan.layout, self.gpu)}, *found[:2])
+        # The power limit keeps some GPUs so far under their peak that a long GEMM seems bound by latency.
+        if row.get("bound", "latency") == "latency" and found.time_us > 100:
+            row["bound"] = "compute"
+        return row
 
     def learn(self, measured: Iterable[tuple[Settings, float]]) -> Neighbours | None:
         """The corrections that these points give, with their times in µs on this GPU."""
@@ -77,20 +81,15 @@ class TimeModel:
         if not peak:
             return None
         products, (_, n, k), scale = len(layout.products), layout.shape, layout.element_bytes / 2
-        m = layout.d_rows / products
+        alone = Work.of(layout.d_rows / products, n, k * scale, layout.traffic_bytes / products, peak * scale)
         # The products of a batch are as one with a wider B.
-        time_us, error, place = self._time(
-            Work.of(m, n * products, k * scale, layout.traffic_bytes, peak * scale)
-        )
-        is_batch = len(layout.row_counts) == 1 and products == len(layout.rows) and layout.scaling == "none"
+        time_us, error, place = self._time(alone._replace(n=alone.n * products, bytes=alone.bytes * products))
+        is_batch = layout.row_counts[layout.rows[0]] == len(layout.rows) and layout.scaling == "none"
         has_several_calls = products > 1 and not is_batch
         if has_several_calls:
-            alone_us = (
-                products
-                * self._time(Work.of(m, n, k * scale, layout.traffic_bytes / products, peak * scale))[0]
-            )
+            serial_us = products * self._time(alone)[0]
             is_padded = layout.scaling == "block" and any(rows % 4 for rows in layout.row_counts)
-            time_us = alone_us if is_padded else hypot(time_us, alone_us / min(STREAMS, products))
+            time_us = serial_us if is_padded else hypot(time_us, serial_us / min(STREAMS, products))
         form = [settings[name] != value for name, value in _PLAIN.items()]
         form += [layout.scaling == "block", layout.output_bytes > 2, log(scale, 2)]
         form += [products > 1, 2 * has_several_calls]
