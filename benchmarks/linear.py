@@ -23,17 +23,9 @@ from tcsweep.kernels.workloads import WORKLOADS
 from tcsweep.workers import ops
 from tcsweep.workers.cuda_device import CudaDevice
 
-# N and K: of Qwen2.5 7B, Mistral Small, Llama 3 70B over 4 GPUs and Qwen3 4B; then routers and latent projections.
-USUAL = [
-    (4608, 3584),
-    (3584, 18944),
-    (37888, 3584),
-    (5120, 4096),
-    (2560, 8192),
-    (8192, 2048),
-    (6144, 2560),
-    (2560, 9728),
-]
+# N and K of Qwen2.5 7B, Mistral Small, Llama 3 70B over 4 GPUs and Qwen3 4B, and of routers and latents.
+USUAL = [(4608, 3584), (3584, 18944), (37888, 3584), (5120, 4096), (2560, 8192), (8192, 2048)]
+USUAL += [(6144, 2560), (2560, 9728)]
 NARROW = [(32, 2880), (160, 5120), (384, 7168), (512, 2048), (576, 5120)]
 DECODE, PREFILL = (1, 2, 4, 8, 16, 32, 64, 128), (192, 384, 768)
 TURNS = 5

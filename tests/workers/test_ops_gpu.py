@@ -4,6 +4,7 @@ import random
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import pytest
 
@@ -86,7 +87,7 @@ def test_a_chain_is_right_in_graphs_on_two_streams_from_its_first_call(linear, m
                 graph.replay()
     torch.cuda.synchronize()
     for _, steps in runs:
-        for x, found in zip(steps, steps[1:], strict=False):
+        for x, found in pairwise(steps):
             assert_right(found, x, weight, bias)
 
 

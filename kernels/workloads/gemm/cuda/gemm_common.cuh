@@ -55,11 +55,6 @@ __device__ __forceinline__ float bias_at(const Gemm& gemm, u32 column) {
   return value;
 }
 
-// Only into the L2, which sees any write that the kernel ahead has yet to make.
-__device__ __forceinline__ void prefetch_bias(const Gemm& gemm, u32 column) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(gemm.bias + min(column, gemm.n - 1)));
-}
-
 // Where 16-byte chunk `chunk` of a row stands, so that 8 rows of one chunk fall on different banks.
 // These are also the copy engine's 128-, 64- and 32-byte swizzles.
 template <int ROW_BYTES>

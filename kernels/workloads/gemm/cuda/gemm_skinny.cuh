@@ -89,15 +89,18 @@ __device__ __forceinline__ void gemm_skinny(const Gemm& gemm) {
     cluster_arrive();
   }
   float total[4] = {}, d[S::PIECES][4] = {};
-  if (Op::BIAS && threadIdx.x < S::SLOTS && me.part == 0)
+  auto take_bias = [&] {
 #pragma unroll
-    for (int i = 0; i < 4; i++) prefetch_bias(gemm, me.column(4 * me.warp + i));
+    for (int i = 0; i < 4; i++) total[i] = me.part ? 0 : bias_at<Op>(gemm, me.column(4 * me.warp + i));
+  };
+  if constexpr (!Op::STARTS_EARLY) take_bias();
   me.multiply(d);
+  if constexpr (Op::STARTS_EARLY) await_previous_kernel(), take_bias();
 
   auto of = [&](int piece) { return piece < S::PIECES ? d[piece % S::PIECES][0] + d[piece % S::PIECES][3] : 0; };
 #pragma unroll
   for (int i = 0; i < S::PIECES; i += 4) sums[me.warp][8 * i + me.lane] = {of(i), of(i + 1), of(i + 2), of(i + 3)};
-  __syncthreads();  // and so the kernel ahead has ended, unless this block has no part of K and stores nothing
+  __syncthreads();
   if constexpr (Op::PARTS > 1) cluster_wait();
   if (threadIdx.x >= S::SLOTS) return;
   auto add = [&](int first, int end) {
@@ -117,7 +120,7 @@ __device__ __forceinline__ void gemm_skinny(const Gemm& gemm) {
 #pragma unroll
   for (int i = 0; i < 4 && i < S::PIECES; i++) {
     const u32 piece = 4 * me.warp + i;
-    const float pair[] = {total[i] + bias_at<Op>(gemm, me.column(piece)), 0};
+    const float pair[] = {total[i], 0};
     out.put(me.row(piece), me.column(piece), (unsigned short)packed_pair<Op>(pair, 0));
   }
 }

@@ -42,7 +42,7 @@ __device__ __forceinline__ void consume(const Gemm& gemm, const Maps& maps, cons
       if constexpr (Op::IN_CLUSTER) cluster_sync();
       return;
     }
-    if (Op::BIAS && 16 * (threadIdx.x % 32) < Op::TILE_N) prefetch_bias(gemm, unit.column + 16 * (threadIdx.x % 32));
+    if constexpr (Op::BIAS) prefetch_bias<Op>(gemm, unit);
     Sums<Op> d;
     // The warps take turns, so that the last tile leaves as a trickle.
     auto trickle = [&](u32 step) {

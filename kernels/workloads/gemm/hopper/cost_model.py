@@ -5,7 +5,8 @@ Only the order that it gives matters: no row holds its times.
 """
 
 from ....axes import Shape
-from ....hardware import Gpu, ceil_div
+from ....hardware import PARTITIONS, Gpu, ceil_div, round_up
+from ....hardware.occupancy import REGISTERS_PER_PARTITION
 from ..layout import Layout
 from ..tiling import tiles_of
 from .config import Config, Schedule, Split, usual_slots
@@ -86,12 +87,20 @@ def expected_us(layout: Layout, gpu: Gpu, config: Config, split: Split) -> float
     return (_slowest(sm_ns, power_ns, memory_ns, sharpness=4) + ends_ns) / 1e3
 
 
+def skinny_blocks(layout: Layout, tile: Shape, warps: int) -> int:
+    """The skinny kernel's blocks that an SM has registers for: for loads, sums and addresses."""
+    steps, sums = tile.k * layout.element_bytes // 128, tile.m * tile.n // 8
+    registers = steps * (tile.m + tile.n) + sums * 9 // 8 + tile.m // 4 + tile.n // 2 + 14
+    if layout.element_bytes == 1:  # Hopper's mma widens fp8 to f16 first
+        registers += steps * tile.m + sums + 16
+    return PARTITIONS * (REGISTERS_PER_PARTITION // 32 // round_up(registers, 8)) // warps
+
+
 def skinny_us(layout: Layout, gpu: Gpu, tile: Shape, warps: int, parts: int) -> float:
     """The same for the skinny kernel: the slowest of the memory, the way into an SM, and a warp's waits."""
     blocks, steps = parts * tiles_of(layout, tile), tile.k * layout.element_bytes // 128
     rounds = ceil_div(layout.row_bytes, 128 * steps * warps * parts)
-    registers = 30 + steps * (tile.m + tile.n) + tile.m * tile.n // 8
-    waves = max(1, blocks * warps * registers / 2048 / gpu.sm_count)
+    waves = max(1, blocks / skinny_blocks(layout, tile, warps) / gpu.sm_count)
     rows = tile.n + _SKINNY_A_COST * min(tile.m, layout.shape.m)
     sm_ns = _SKINNY_ROW_NS * rows * layout.row_bytes / 128 / parts * ceil_div(blocks, gpu.sm_count)
     memory_ns = layout.traffic_bytes / (_SKINNY_MEMORY_SHARE * (gpu.bandwidth_gb_per_s or _USUAL_GB_PER_S))

@@ -14,9 +14,10 @@ from .. import tiling
 from ..layout import Layout
 from ..tiling import GemmPlan, tiles_of
 from .choice import Tuning
-from .cost_model import skinny_us
+from .cost_model import skinny_blocks, skinny_us
 
-_TILES = list(product((8, 16), (4, 8, 16), (1, 2, 4)))  # M, N, and steps of 128 bytes
+# M, N, and the steps of 128 bytes whose loads a thread has registers for.
+_TILES = [(m, n, steps) for m, n, steps in product((8, 16), (4, 8, 16), (1, 2, 4)) if steps * (m + n) <= 96]
 _MAX_ROWS = 128  # in several tiles, which suits a B that the L2 holds
 _MAX_COLUMNS = 65535  # of tiles, in a grid
 
@@ -67,11 +68,11 @@ def plan_of(layout: Layout, gpu: Gpu, config: Config, starts_early: bool = False
     op = tiling.instruction(Mma, Shape(16, 8, 32 // layout.element_bytes), layout, gpu)
     constants = {"TILE_M": tile.m, "TILE_N": tile.n, "STEPS": tile.k * layout.element_bytes // 128}
     constants |= {"PARTS": parts, "STARTS_EARLY": starts_early}
-    blocks = parts * tiles_of(layout, tile)
+    blocks, resident = parts * tiles_of(layout, tile), skinny_blocks(layout, tile, warps)
     columns = tiling.tiling_columns(layout, gpu, tile, tile, warps, blocks)
     columns["useful_fraction"] /= 2  # the products of unlike halves are thrown away
     return SkinnyPlan(
-        kernel=tiling.kernel("gemm_skinny", op, layout, constants, [op.issue(gpu.sm)], gpu, warps),
+        kernel=tiling.kernel("gemm_skinny", op, layout, constants, [op.issue(gpu.sm)], gpu, warps, resident),
         expected=ExpectedWork(2 * tile.m * tile.n * tile.k, op.input_type),
         grid=(parts, ceil_div(n, tile.n), ceil_div(m, tile.m)),
         block=(32 * warps,),
