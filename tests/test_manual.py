@@ -25,7 +25,7 @@ from tcsweep.workers.predictor import Predictor
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
-LESSONS = ["tutorial", "tune-a-kernel", "time-a-model", "check-a-fleet"]
+LESSONS = ["tutorial", "tune-a-kernel", "time-a-model", "five-questions", "check-a-fleet"]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 NUMBER = re.compile(r"(?<![\w.])\d+(?:\.\d+)?(?![\w.])")
 MADE_UP = {"status": "ok", "verified": True, "time_us": 100.0, "tflops": 900.0}

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 import typer
 
 from ...kernels.errors import Exit, Unavailable
+from ...results.words import by_status, tally
 from . import options
 from .options import RunArgument
 from .output import plain_warnings, print_note, print_summary, print_table, print_warning
@@ -108,15 +109,9 @@ def cancel(
         print_summary(_ending(done))
 
 
-def _tally(run: "Run") -> str:
-    from ...results.descriptions import by_status, tally
-
-    return tally(by_status(run.counts))
-
-
 def _ending(run: "Run") -> str:
     if not run.pending:
-        return f"Run {run.id} has finished: {_tally(run)}."
+        return f"Run {run.id} has finished: {tally(by_status(run.counts))}."
     if run.exit_code == Exit.INTERRUPTED:
         return f"Run {run.id} is stopped: {run.how_to_finish()}"
     return f"Run {run.id} has ended: {run.cause}; {run.how_to_finish()}"
@@ -159,6 +154,6 @@ def _print_rows(run: "Run") -> None:
         if run.counts and run.cards:
             print_run(run)
         elif run.counts:
-            print_summary(f"Rows in {run.path}: {_tally(run)}")
+            print_summary(f"Rows in {run.path}: {tally(by_status(run.counts))}")
     except Unavailable as error:
         print_warning(str(error))

@@ -84,7 +84,7 @@ class Gemm(Workload):
         ),
         Choice(
             "instruction",
-            "The implementation.",
+            "The implementation. For up to 16 rows, wgmma's planner may take a kernel of mma instructions.",
             choices=tuple(_TUNING),
             aliases=FAMILY_ALIASES,
             required=True,
@@ -106,7 +106,11 @@ class Gemm(Workload):
             minimum=0,
             maximum=32,
         ),
-        Integer("warps_per_block", "For wgmma, 4 for the producer and 4 for each consumer.", maximum=1024),
+        Integer(
+            "warps_per_block",
+            "For wgmma, 4 for the producer and 4 for each consumer; for its skinny kernel, 4 or 8.",
+            maximum=1024,
+        ),
         Integer("blocks_per_sm", "Blocks that an SM holds at once.", maximum=1024),
     )
     coupled = (*_FORM, "fast_accumulate", "scaling", *_TUNING["wgmma"])
