@@ -1,43 +1,43 @@
 """The report: findings and charts, saved as one page that needs no network, or chart by chart as images."""
 
+import base64
+import contextlib
+import gzip
+import json
 import mmap
-import textwrap
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
+from copy import deepcopy
+from dataclasses import fields
 from functools import cache, cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from textwrap import wrap
+from typing import TYPE_CHECKING
 
-import altair as alt
 import jinja2
 import vl_convert
+import yaml
 
 from ...kernels.axes import suggest
 from ...kernels.errors import BadInput, Unavailable
-from ..db import Connection, fetch
-from ..descriptions import by_status, counted, describe
+from ...kernels.toolchain.cache import folder as cache_folder
+from ..descriptions import by_status
 from ..queries import ask
 from ..store.fs import expanded, save_output
 from ..store.runs import StoredRun
-from ..store.schema import arrow_schema
-from .charts import KINDS, THINNED, Chart, charts
-from .findings import findings
-from .rows import Rows, choose, distinct, groups, type_order
-from .visible_marks import FACETS, facets
+from ..store.schema import Record, arrow_schema
+from .findings import Finding
+from .rows import Selection
 
 if TYPE_CHECKING:
     import pandas as pd
 
-LEADING_FINDINGS = 8  # for each GPU; the rest fold away
-MAX_FAILURES = 500
-MAX_REASON = 2000  # characters; a compiler's log can be far longer
+_FOLDER = Path(__file__).parent
+CONTENTS = yaml.load((_FOLDER / "contents.yaml").read_bytes(), yaml.CSafeLoader)
+DRAWINGS = yaml.load((_FOLDER / "drawings.yaml").read_bytes(), yaml.CSafeLoader)
+CHART_NAMES = [name for name, block in CONTENTS["blocks"].items() if block["drawing"] in DRAWINGS]
+IMAGE_PANELS = 6
 
-_COUNTS = "SELECT * EXCLUDE (gpu_uuid, mode, size), sum(size) AS size FROM counts GROUP BY ALL ORDER BY ALL"
-_GPUS = """SELECT predicted, gpu_name, min(arch) AS arch, min(sm_count) AS sms,
-    count(DISTINCT gpu_uuid) AS cards FROM counts GROUP BY ALL ORDER BY ALL"""
-_FAILURES = "FROM unranked WHERE status IN ('rejected', 'failed') ORDER BY run_id, point_id"
-
-_VEGA_LITE = ".".join(alt.VEGALITE_VERSION.split(".")[:2])  # the renderer must be the one Altair writes for
 _V8_BYTES = 65 * 2**30  # of addresses, not of memory
 _NO_ROOM = (
     "charts are made with V8, which reserves 65 GiB of address space, and this process may not have that "
@@ -46,18 +46,17 @@ _NO_ROOM = (
 
 
 class Report:
-    IMAGE_SUFFIXES = (".png", ".svg", ".pdf")  # such a file holds one chart
+    """`charts` has the marks that each chart draws without a filter."""
+
+    IMAGE_SUFFIXES = (".png", ".svg", ".pdf")  # such a file has one chart
 
     def __init__(self, runs: list[StoredRun], where: str | None) -> None:
-        self._runs, self._where = runs, where
-        ask(runs, self._read, where=where)
-
-    def _read(self, connection: Connection) -> None:
-        samples = choose(connection, self._where)
-        self.findings = findings(connection, samples["best"].rows)
-        self.charts = charts(samples)
-        self.overview = _overview(connection)
-        self.row_count = sum(self.overview["counts"].values())
+        self._runs, self._where, self._selection = runs, where, Selection(runs, where)
+        self.row_count = sum(one["size"] for one in self._selection.counts)
+        drawn = {name: _unfiltered(self._selection.marks.get(name, [])) for name in CONTENTS["blocks"]}
+        self.charts = {name: drawn[name] for name in CHART_NAMES if drawn[name]}
+        cards = [card for name in drawn if name.startswith("best-") for card in drawn[name]]
+        self.findings = [Finding(*(card[field.name] for field in fields(Finding))) for card in cards]
 
     @cached_property
     def rows(self) -> "pd.DataFrame":
@@ -75,95 +74,104 @@ class Report:
         elif kind not in (".html", ".htm"):
             raise BadInput(f"cannot tell what to write to {path}; end its name in .html, .png, .svg or .pdf")
         elif chart:
-            raise BadInput(f"the page holds every chart; to save one, write to {chart}.png, .svg or .pdf")
+            raise BadInput(f"the page has every chart; to save one, write to {chart}.png, .svg or .pdf")
         else:
             content = self.html().encode()
         save_output(path, content)
 
     def image(self, name: str | None, kind: str) -> bytes:
-        chart = self._chart(name)
+        """A chart's first panels. page.js lays out those that a reader saves in the same way."""
+        if name and name not in CHART_NAMES:
+            raise BadInput(f"there is no chart {name!r}{suggest(name, CHART_NAMES)}")
+        name = name or next(iter(self.charts), None)
+        if name is None or name not in self.charts:
+            others = f"{name} chart; they give {', '.join(self.charts)}" if self.charts else "chart"
+            raise BadInput(f"these rows give no {others}")
         if not _v8_fits():
             raise Unavailable(_NO_ROOM)
-        title = {"text": chart.title, "subtitle": textwrap.wrap(chart.caption, 170), "subtitleFontSize": 12}
-        spec = {**chart.spec, "title": title, "padding": 16}
-        if kind == "svg":
-            return vl_convert.vegalite_to_svg(spec, _VEGA_LITE, allowed_base_urls=[]).encode()
-        if kind == "pdf":
-            return vl_convert.vegalite_to_pdf(spec, _VEGA_LITE, allowed_base_urls=[])
-        return vl_convert.vegalite_to_png(spec, _VEGA_LITE, scale=2, allowed_base_urls=[])
+        block, panels = self._block(name), defaultdict(list)
+        for mark in self.charts[name]:
+            panels[mark["panel"]].append(mark)
+        width = DRAWINGS["image_widths"][min(len(panels), 3)]
+        concat = [_panel(block["spec"], marks, width) for marks in list(panels.values())[:IMAGE_PANELS]]
+        caption = block["caption"] + (f" Only rows where {self._where}." if self._where else "")
+        caption += f" The first {len(concat)} of {len(panels)} panels." if len(panels) > len(concat) else ""
+        whole = {"title": {"text": block["title"], "subtitle": wrap(caption, 120)}, "concat": concat}
+        whole["params"] = [{"name": "span", "value": width}]
+        svg = vl_convert.vegalite_to_svg(DRAWINGS["image"] | whole, allowed_base_urls=[])
+        if kind == "png":
+            return vl_convert.svg_to_png(svg, scale=2)
+        return vl_convert.svg_to_pdf(svg) if kind == "pdf" else svg.encode()
 
     def html(self) -> str:
-        environment = jinja2.Environment(
-            loader=jinja2.FileSystemLoader(Path(__file__).parent),
-            autoescape=True,
-            undefined=jinja2.StrictUndefined,
-            trim_blocks=True,
-            lstrip_blocks=True,
-        )
-        environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-        can_draw = bool(self.charts) and _v8_fits()
-        if self.charts and not can_draw:
-            warnings.warn(f"the page has its findings and tables only: {_NO_ROOM}", stacklevel=2)
+        selection, statuses = self._selection, Counter()
+        for one in selection.counts:
+            statuses[one["status"]] += one["size"]
+        blocks = {name: self._block(name) | {"marks": marks} for name, marks in selection.marks.items()}
+        rows = list(map(_filled, selection.rows))
+        data = json.dumps({"blocks": blocks, "rows": rows, "where": self._where, "drawings": DRAWINGS})
+        environment = jinja2.Environment(loader=jinja2.FileSystemLoader(_FOLDER), autoescape=True)
         return environment.get_template("page.html.j2").render(
-            **self.overview,
-            thinned=THINNED,
-            findings=self.findings,
-            leading=LEADING_FINDINGS,
-            charts=self.charts if can_draw else {},
-            no_room=self.charts and not can_draw and _NO_ROOM,
-            vega=can_draw and vl_convert.javascript_bundle(vl_version=_VEGA_LITE),  # pyright: ignore[reportCallIssue]
+            {"report": self, "selection": selection, "where": self._where, "statuses": by_status(statuses)},
+            questions=CONTENTS["questions"],
+            blocks=blocks,
+            vega=self.charts and _vega(),
+            no_room=_NO_ROOM,
+            data=base64.b64encode(gzip.compress(data.encode(), 3, mtime=0)).decode(),  # a tenth of the size
         )
 
-    def _chart(self, name: str | None) -> Chart:
-        if not self.charts:
-            raise BadInput("these rows give no chart")
-        if name and name not in KINDS:
-            raise BadInput(f"there is no chart {name!r}{suggest(name, KINDS)}")
-        if name and name not in self.charts:
-            raise BadInput(f"these rows give no {name} chart; they give {', '.join(self.charts)}")
-        return self.charts[name or next(iter(self.charts))]
+    def _block(self, name: str) -> Record:
+        """A block's entry in contents.yaml. A chart's also has a panel's Vega-Lite, without data."""
+        block = CONTENTS["blocks"][name]
+        if name not in CHART_NAMES:
+            return block
+        marks, spec = self._selection.marks[name], deepcopy(DRAWINGS[block["drawing"]])
+        for channel, encoding in spec["encoding"].items():
+            own = deepcopy(block.get("encoding", {}).get(channel, {}))
+            encoding |= {"title": block["columns"].get(encoding["field"])} | own
+        if "color" in spec["encoding"]:  # a series has one colour in all panels
+            spec["encoding"]["color"]["scale"]["domain"] = sorted({mark["series"] for mark in marks})
+        rows = [self._selection.rows[one["row_id"]] | one for one in marks if "row_id" in one]
+        kinds = {(row["predicted"], row["workload"]) for row in rows}
+        ran = {one["gpu"] for one in self._selection.counts if (one["predicted"], one["workload"]) in kinds}
+        absent = ", ".join(sorted(ran - {row["gpu"] for row in rows}))
+        return block | {"spec": spec, "caption": block["caption"] + (absent and f" No mark for {absent}.")}
 
 
-def _overview(connection: Connection) -> dict[str, Any]:
-    """The GPUs, the runs and the points that went wrong, for page.html.j2, from sql/report_rows.sql."""
-    sizes, gpus = fetch(connection, _COUNTS), fetch(connection, _GPUS)
-    counts = _by_status(sizes)
-    failure_count = counts.get("rejected", 0) + counts.get("failed", 0)
-    failures = fetch(connection, f"{_FAILURES} LIMIT {MAX_FAILURES}") if failure_count else []
-    for gpu in gpus:
-        facts = (
-            gpu["arch"],
-            gpu["sms"] and f"{gpu['sms']} SMs",
-            gpu["cards"] and counted(gpu["cards"], "card"),
-        )
-        gpu["facts"] = " · ".join(filter(None, facts))
-    for row in failures:
-        reason = row["reason"] or ""
-        reason = f"{reason[:MAX_REASON]}…" if len(reason) > MAX_REASON else reason
-        row |= {"point": describe(row), "reason": reason, "facets": facets([row])}
-    runs = []
-    for run in groups(sizes, "run_id"):
-        names = {
-            name: ", ".join(distinct(run, name)) for name in ("gpu_name", "driver_version", "nvrtc_version")
-        }
-        runs.append(run[0] | names | {"counts": _by_status(run), "facets": facets(run)})
-    return {
-        "sweeps": list(dict.fromkeys(one["sweep"] for one in sizes if one["sweep"])),
-        "counts": counts,
-        "gpus": gpus,
-        "runs": runs,
-        "failures": failures,
-        "failure_count": failure_count,
-        "kinds": [facets(kind) for kind in groups(sizes, *FACETS)],
-        "choices": {title: sorted(distinct(sizes, name), key=type_order) for name, title in FACETS.items()},
-    }
+def _panel(spec: Record, marks: list[Record], width: int) -> Record:
+    spec, filled = deepcopy(spec), {name for mark in marks for name in _filled(mark)}
+    if "color" in spec["encoding"]:
+        spec["encoding"]["color"]["legend"]["values"] = sorted({mark["series"] for mark in marks})
+    heading, _, subtitle = marks[0]["panel"].partition("\n")
+    title = {"text": heading, "subtitle": wrap(subtitle, width // 6) or ""} | DRAWINGS["panel_title"]
+    layers = [layer for layer in spec["layer"] if layer["description"] in filled]
+    return spec | {"layer": layers, "title": title, "width": width, "data": {"values": marks}}
 
 
-def _by_status(sizes: Rows) -> dict[str, int]:
-    counts = Counter()
-    for one in sizes:
-        counts[one["status"]] += one["size"]
-    return by_status(counts)
+def _filled(record: Record) -> Record:
+    return {name: value for name, value in record.items() if value not in (None, [])}
+
+
+def _unfiltered(marks: list[Record]) -> list[Record]:
+    """The first mark of each place, of all runs."""
+    places: dict[tuple, Record] = {}
+    for mark in marks:
+        if mark["scope"] == 0:
+            places.setdefault(tuple(map(mark.get, ("panel", "label", "series", "x"))), mark)
+    return list(places.values())
+
+
+def _vega() -> str | None:
+    """The chart library as one script. Bundling it takes longer than all the rest, so it is cached."""
+    path = cache_folder() / f"vega-{vl_convert.__version__}.js"  # pyright: ignore[reportAttributeAccessIssue]
+    with contextlib.suppress(OSError):
+        return path.read_text("utf-8")
+    if not _v8_fits():
+        return warnings.warn(f"the page has tables in place of its charts: {_NO_ROOM}", stacklevel=3)
+    script = vl_convert.javascript_bundle()  # pyright: ignore[reportCallIssue]
+    with contextlib.suppress(BadInput, Unavailable):
+        save_output(path, script.encode())
+    return script
 
 
 @cache

@@ -1,146 +1,146 @@
-"""The rows that a report is made of, which sql/report_rows.sql chooses, and the ways to group them."""
+"""Runs the report's SQL, which chooses rows of a store and makes marks of them, for all runs and for each."""
 
+import json
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from operator import itemgetter
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Sequence
 
 from ...kernels.errors import BadInput
-from ...kernels.hardware.dtypes import DTYPES, natural_accumulator
+from ...kernels.hardware import GPUS
+from ...kernels.hardware.dtypes import DTYPES
+from ...kernels.instructions import INSTRUCTIONS
 from ...kernels.workloads import WORKLOADS
+from ...sweeps.search.problems import spelled
 from .. import sql
 from ..best import LOOP_RATES, PLACE, filled
 from ..db import Connection, fetch
-from ..descriptions import POINT_COLUMNS, unusual
+from ..descriptions import POINT_COLUMNS, conditions, describe, param_words, rate_unit, subject, unusual
+from ..published.figures import published_rows
+from ..queries import ask
 from ..sql import literal, one_of
+from ..store.runs import StoredRun
 from ..store.schema import PLAIN_PROBLEM, SETUP_COLUMNS, Record
+from .findings import model_marks, row_findings, setup_words
 
-T = TypeVar("T")
-Rows = list[Record]  # the best first, unless they were sorted
+LIMITS = {"max_cells": 10_000, "max_dots": 1_000, "max_searches": 400, "max_reasons": 1_000}
+MAX_SCOPED_ROWS = 30_000  # in all the runs and tags that the filter offers
 
-MAX_PANELS = 2_000
-MAX_CELLS = 60_000  # in all panels
-PANEL_CELLS = 10_000
-MAX_DOTS = 10_000  # of each mode
-MAX_SEARCHES = 200  # problems
-
-GPU = ("predicted", "gpu_name")  # a model's predictions never share a group with its measurements
-INSTRUCTION = ("instruction", "shape", "input_type", "accumulate_type")
-KIND = (*GPU, "workload", "kernel", "instruction", "input_type")  # each gets one finding
-FMA, BYTES = LOOP_RATES  # a loop's `rate_column`
-# What the charts, findings and tooltips read. `rate` is FMA/clk/SM: measured, or the model's if `predicted`.
-COLUMNS = (
-    *POINT_COLUMNS,
-    *("run_id", "point_id", "repeat", "m", "n", "k", "gpu_name", "gpu_model", "arch", "status", "reason"),
-    *("path", "warps_per_sm", "occupancy", "bound", "tflops", "time_us", "flags", "throttle_reasons"),
-    *("peak_fma_per_clk_per_sm", "model_fma_per_clk_per_sm", BYTES, "sm_clock_mhz", "power_w"),
-    *("gb_per_s", "fraction_of_roof", "roof_tflops", "roof_gb_per_s", "problem_id", "config", "step"),
-    *("by_time", "on_zeros", "unverified", "rate_column", "speed", "is_median", "kernel", "baseline"),
-    *("predicted", "rate", "has_baseline", "is_custom_product", "is_loop", "kind", "loop", "product"),
-)
+_POINT = (*POINT_COLUMNS, "kernel", "config", "rate_column")
+# The page has these of each row, for its filters, tooltips and CSV files.
+_DETAILS = """gpu, status, workload, instruction, input_type, verified, reason, fma_per_clk_per_sm, tflops,
+    bytes_per_clk_per_sm, time_us, gb_per_s, fraction_of_roof, model_fma_per_clk_per_sm, model_tflops,
+    model_time_us, model_error, bound, path, occupancy, sm_clock_mhz, power_w, throttle_reasons, flags, host,
+    gpu_uuid, run_id, point_id"""
+# Rows compete only under one `gpu_name`. So each scope gets a copy of its rows under names of its own, and
+# is ranked as its own report would be.
+_SCOPED = """WITH results AS NOT MATERIALIZED (FROM _stored),
+wanted AS NOT MATERIALIZED (SELECT *, gpu_name AS gpu, ({where}\n) IS TRUE AS is_wanted FROM results)
+SELECT *, 0 AS scope FROM wanted UNION ALL SELECT * REPLACE (scope || chr(31) || gpu AS gpu_name)
+FROM wanted JOIN (VALUES {members}) members(run_id, scope) USING (run_id) WHERE run_id IN {run_ids}"""
+_TABLES = r"SELECT table_name AS name FROM duckdb_tables() WHERE estimated_size > 0 AND name LIKE '%_marks'"
+_LEFT_OUT = """SELECT EXISTS (FROM lots WHERE NOT is_kept) OR (SELECT sum(size) FROM reasons)
+    < (SELECT sum(size) FROM counts WHERE status NOT IN ('ok', 'predicted')) AS is_thinned"""
 
 
-class RowSample(NamedTuple):
-    rows: Rows
-    is_thinned: bool  # the store has more rows of this kind
+class Selection:
+    """The `marks` of each block, the `rows` that they stand for, and the `counts` of all rows."""
+
+    def __init__(self, runs: Sequence[StoredRun], where: str | None) -> None:
+        self._is_tuned = any(run.kernel or run.spec.get("search") for run in runs)
+        self.choices, members = _scopes(runs)
+        values, run_ids = ", ".join(map(one_of, members)) or "('', 0)", one_of(dict(members))
+        source = _SCOPED.format(where=where or "true", members=values, run_ids=run_ids)
+        ask(runs, self._read, where="is_wanted", source=source)
+        if not self.counts:
+            raise BadInput(f"no row matches {where!r}" if where else "these runs have no rows yet")
+        self.marks |= model_marks(runs, where, members)
+
+    def _read(self, connection: Connection) -> None:
+        connection.execute(_choosing(self._is_tuned))
+        points = fetch(
+            connection, f"SELECT DISTINCT ON (words_key) words_key, {', '.join(_POINT)} FROM sample"
+        )
+        self.counts = fetch(connection, "FROM counts WHERE scope = 0")
+        if not points:
+            return
+        _create(connection, "words", list(map(_words, points)), words_key="UBIGINT")
+        has_loops = any(one["rate_column"] == LOOP_RATES[0] for one in points)
+        _create(connection, "figures", _figures(has_loops), published="DOUBLE")
+        by_warp_groups = one_of({form.family for form in INSTRUCTIONS if form.is_async})
+        types = list(map(literal, DTYPES))
+        connection.execute(sql.load("report_marks", types=types, by_warp_groups=by_warp_groups))
+        self.marks = row_findings(fetch(connection, "FROM headlines ORDER BY position"))
+        for table in fetch(connection, _TABLES):
+            marks = fetch(connection, f"SELECT origin.*, * EXCLUDE (origin) FROM {table['name']}")
+            self.marks[table["name"].removesuffix("_marks").replace("_", "-")] = marks
+        self.rows = fetch(
+            connection, f"SELECT DISTINCT ON (row_id) point, {_DETAILS} FROM shown ORDER BY row_id"
+        )
+        self.is_thinned = fetch(connection, _LEFT_OUT)[0]["is_thinned"]
 
 
-def choose(connection: Connection, where: str | None) -> dict[str, RowSample]:
-    """Runs report_rows.sql. Returns the `best` row of each mark, measured `dots`, and the `searched` rows."""
-    baselines = {name: one.baseline[0] for name, one in WORKLOADS.items() if one.baseline}
-    choosing = sql.load(
+def _choosing(is_tuned: bool) -> str:
+    baselines = [one_of([name, one.baseline[0]]) for name, one in WORKLOADS.items() if one.baseline]
+    columns = {*_POINT, *_DETAILS.replace(",", " ").split()}
+    return sql.load(
         "report_rows",
-        columns=COLUMNS,
-        kind=KIND,
+        columns=sorted(columns),
+        point=_POINT,
         setup=[name for name in SETUP_COLUMNS if name != "params"],
         filled=[f"{filled(name)} AS {name}" for name in PLAIN_PROBLEM],
-        baselines=" ".join(f"WHEN {literal(name)} THEN {literal(base)}" for name, base in baselines.items()),
-        custom=one_of(name for name, workload in WORKLOADS.items() if workload.has_kernel_section),
+        is_plain=f"({', '.join(PLAIN_PROBLEM)}) = {one_of(PLAIN_PROBLEM.values())}",
+        baselines=f"({', '.join(baselines)})",
         loop_rates=one_of(LOOP_RATES),
+        is_tuned=is_tuned,
         place=PLACE,
-        max_panels=MAX_PANELS,
-        max_cells=MAX_CELLS,
-        panel_cells=PANEL_CELLS,
-        max_dots=MAX_DOTS,
-        max_searches=MAX_SEARCHES,
+        **LIMITS,
     )
-    rows = fetch(
-        connection.execute(choosing), "SELECT * EXCLUDE (place) FROM sample ORDER BY place, gpu_name"
-    )
-    if not rows:
-        raise BadInput(f"no row matches {where!r}" if where else "these runs hold no rows yet")
 
-    def sample(flag: str, left_out: str) -> RowSample:
-        return RowSample(
-            [row for row in rows if row[flag]], bool(fetch(connection, f"FROM {left_out} LIMIT 1"))
-        )
 
+def _scopes(runs: Sequence[StoredRun]) -> tuple[list[Record], list[tuple[str, int]]]:
+    """The newest tags and runs, each with its scope, and the pairs of a run and a scope that includes it."""
+    named: dict[tuple[str, str | None], list[StoredRun]] = defaultdict(list)
+    for run in reversed(runs):
+        named["Tag", run.tag].append(run)
+        named["Run", run.id].append(run)
+    scopes = {frozenset(run.run_id or run.id for run in runs): 0}
+    choices, room = [], MAX_SCOPED_ROWS
+    for (group, name), members in named.items():
+        key = frozenset(run.run_id or run.id for run in members)
+        size = sum(max(run.expected_rows or 0, 100) for run in members)  # a tiny run has its cost too
+        if name and key not in scopes and size <= room:
+            scopes[key], room = len(scopes), room - size
+        if name and key in scopes:
+            choices.append({"group": group, "name": name, "sweep": members[0].sweep, "scope": scopes[key]})
+    return choices, [(run_id, scope) for key, scope in scopes.items() if scope for run_id in key]
+
+
+def _create(connection: Connection, name: str, records: Sequence[Record], **types: str) -> None:
+    """Makes a table, whose columns are text unless `types` says otherwise. Arrow would import pandas."""
+    structure = literal(json.dumps([{column: types.get(column, "TEXT") for column in records[0]}]))
+    rows = f"from_json({literal(json.dumps(records))}, {structure})"
+    connection.execute(f"CREATE TABLE {name} AS SELECT unnest({rows}, recursive := true)")
+
+
+def _words(row: Record) -> Record:
+    """A point in words. A custom kernel's problems may differ only in `params`."""
+    params, searched = json.loads(row["params"] or "{}"), json.loads(row["config"] or row["params"] or "{}")
+    problem = row["kernel"] and spelled({name: one for name, one in params.items() if name not in searched})
+    loop = unusual(row, ["operands", "smem_padding", "cluster"])
+    loop += param_words(row["params"]) if row["rate_column"] == LOOP_RATES[1] else []
     return {
-        "best": sample("is_best", "panels WHERE share < 1"),
-        "dots": sample("is_dot", "strides WHERE stride > 1"),
-        "searched": sample("is_searched", f"(FROM searches OFFSET {MAX_SEARCHES - 1})"),
+        **{"words_key": row["words_key"], "unit": rate_unit(row)},
+        **{"subject": subject(row), "point": describe(row), "settings": conditions(row)},
+        **{"setup_words": setup_words(row), "loop_words": ", ".join(loop)},
+        "problem_words": ", ".join(filter(None, (row["label"], subject(row), problem))),
     }
 
 
-def having(rows: Iterable[Record], *filled: str, **values: Any) -> Rows:
-    """The rows in which these columns are not null, and those have the given values."""
-    for name, value in values.items():
-        rows = [row for row in rows if row[name] == value]
-    for name in filled:
-        rows = [row for row in rows if row[name] is not None]
-    return list(rows)
-
-
-def groups(rows: Iterable[Record], *keys: str) -> list[Rows]:
-    """The rows that agree in the keys, in the order in which each group first occurs."""
-    found, key = defaultdict(list), itemgetter(*keys)
-    for row in rows:
-        found[key(row)].append(row)
-    return list(found.values())
-
-
-def best_of(rows: Iterable[Record], *keys: str) -> Rows:
-    """Each group's best row, of those that stand for their point."""
-    return [group[0] for group in groups(having(rows, is_median=True), *keys)]
-
-
-def sort_by(rows: Iterable[Record], *keys: str) -> Rows:
-    """Sorts by the keys, with nulls last."""
-    return sorted(rows, key=lambda row: [(row[key] is None, row[key]) for key in keys])
-
-
-def distinct(rows: Iterable[Record], column: str) -> list[Any]:
-    return sorted({row[column] for row in rows} - {None})
-
-
-def spaced(values: Sequence[T], limit: int) -> list[T]:
-    """At most `limit` of the values, evenly spread from the first to the last."""
-    if len(values) <= limit:
-        return list(values)
-    return [values[round(index * (len(values) - 1) / (limit - 1))] for index in range(limit)]
-
-
-def type_order(name: str | None) -> int:
-    return list(DTYPES).index(name) if name in DTYPES else len(DTYPES)
-
-
-def is_sparse(row: Record) -> bool:
-    return (row["instruction"] or "").endswith(".sp")
-
-
-def custom_products(rows: Rows) -> list[tuple[Record, Record]]:
-    """Each custom kernel's best row for a product, and a row of a workload with a baseline that ran it too.
-
-    If possible that is the baseline's own, for the plain problem and into the natural accumulator.
-    """
-
-    def distance(row: Record) -> tuple[bool, int, bool]:
-        is_natural = row["input_type"] in DTYPES and row["accumulate_type"] == natural_accumulator(
-            row["input_type"]
-        )
-        return row["instruction"] != row["baseline"], len(unusual(row, PLAIN_PROBLEM)), not is_natural
-
-    rows = having(rows, in_product=True, is_median=True)
-    rivals = {group[0]["product"]: group for group in groups(having(rows, has_baseline=True), "product")}
-    custom = sort_by(best_of(having(rows, is_custom_product=True), "kernel", "product"), "kernel")
-    return [(row, min(rivals[row["product"]], key=distance)) for row in custom if row["product"] in rivals]
+def _figures(are_needed: bool) -> list[Record]:
+    """The best published rate per clock of each instruction and type, for every GPU of its class."""
+    rates = [one for one in (published_rows() if are_needed else ()) if one["metric"] == "rate"]
+    best: dict[tuple, tuple] = {("", "", ""): (0.0, "")}  # a table needs a row
+    for one in sorted(rates, key=lambda one: one["fma_per_clk_per_sm"]):
+        for gpu in (gpu for gpu in GPUS.values() if gpu.rate_class == GPUS[one["gpu_model"]].rate_class):
+            best[gpu.key, one["instruction"], one["input_type"]] = one["fma_per_clk_per_sm"], one["citation"]
+    names = ["gpu_model", "instruction", "input_type", "published", "source"]
+    return [dict(zip(names, key + value, strict=True)) for key, value in best.items()]

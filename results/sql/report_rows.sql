@@ -1,80 +1,100 @@
 -- Chooses the rows that a report is made of. Whatever the store's size, they fit in memory.
+-- A `scope` is what the page's run filter selects: 0 is all runs, and rows.py lists the others.
 
--- `unranked` and `rows` are the chosen rows. Only `rows` pays for the join that tells each point's median.
 CREATE MACRO described(source) AS TABLE
-SELECT *,
-    status = 'ok' AND baseline IS NOT NULL AND tflops IS NOT NULL AS has_baseline,
-    status = 'ok' AND kernel IS NOT NULL AND shape IS NOT NULL AND tflops IS NOT NULL AS is_custom_product,
-    rate_column = 'fma_per_clk_per_sm' AND NOT by_time AND rate IS NOT NULL AS is_loop,
-    rate_column IN $loop_rates AS by_launch,  -- it is charted by its launch, not its shape
-    hash($kind) AS kind,  -- each has one finding
-    hash(kind, shape, accumulate_type, operands, unverified) AS loop,
-    -- A custom kernel stands beside the rows that agree with it in this.
-    hash(predicted, gpu_name, shape, input_type, cache, mode, on_zeros, batch, groups) AS product,
-    hash(predicted, gpu_name, workload, kernel, $setup, if(kernel IS NULL, params, NULL)) AS setup,
-    -- A panel of a chart, a cell of it that shows one row, and the lot by which a full panel is thinned.
-    if(by_launch, hash(kind, shape, accumulate_type, operands, smem_padding, cluster,
-        if(rate_column = 'bytes_per_clk_per_sm', params, NULL)), setup) AS panel,
-    hash(if(by_launch, hash(warps_per_block, blocks_per_sm, warps_per_sm, ilp), hash(shape, instruction)),
-        if(by_time OR has_baseline, hash(setup, label, (tflops / gb_per_s)::FLOAT), 0)) AS cell,
-    if(by_launch, hash(ilp), hash(shape)) / pow(2, 64) AS lot
+SELECT *, hash(scope, predicted, gpu, workload, kernel, instruction, input_type) AS kind,  -- each has a finding
+    hash(kind, shape, accumulate_type, operands) AS loop,
+    hash(scope, predicted, gpu, workload, kernel, $setup, if(kernel IS NULL, params, NULL)) AS setup,
+    -- A kernel and its baseline agree in `problem_key`. For a custom kernel that is only the product.
+    hash(scope, predicted, gpu, shape, input_type, cache, mode, on_zeros, batch, groups) AS product,
+    if(is_loop OR shape IS NULL, NULL, if(kernel IS NULL, hash(setup, shape), product)) AS problem_key,
+    -- The rows of a cell would fall on one mark, and are ranked by speed alone.
+    hash(kind, setup, shape, standing, if(is_loop,
+        hash(operands, smem_padding, cluster, warps_per_block, blocks_per_sm, warps_per_sm, ilp),
+        hash(label, (tflops / gb_per_s)::FLOAT))) AS cell
 FROM (
-    SELECT * REPLACE ($filled), CASE workload $baselines END AS baseline,
-        status = 'predicted' OR (gpu_uuid IS NULL AND status <> 'ok') AS predicted,
-        CASE status WHEN 'ok' THEN fma_per_clk_per_sm WHEN 'predicted' THEN model_fma_per_clk_per_sm END AS rate
+    SELECT * REPLACE ($filled), status = 'predicted' OR (gpu_uuid IS NULL AND status <> 'ok') AS predicted,
+        rate_column IN $loop_rates AS is_loop, hash(scope, run_id, gpu, gpu_uuid, point_id, repeat) AS row_key,
+        hash(on_zeros, unverified, is_warm, by_time, mode, speed IS NULL) AS standing,
+        CASE status WHEN 'ok' THEN fma_per_clk_per_sm WHEN 'predicted' THEN model_fma_per_clk_per_sm END AS any_fma,
+        if(status = 'ok', tflops, model_tflops) AS any_tflops,
+        if(status = 'ok', time_us, model_time_us) AS any_time_us
     FROM query_table(source) WHERE is_chosen);
-CREATE VIEW unranked AS FROM described('_scored');
-CREATE VIEW rows AS SELECT *, $place AS place FROM described('_ranked');
 
 CREATE TABLE counts AS
-SELECT run_id, sweep, tag, predicted, gpu_name, arch, sm_count, gpu_uuid, driver_version, nvrtc_version,
-    workload, instruction, input_type, mode, status, count(*) AS size
-FROM unranked GROUP BY ALL;
+SELECT scope, run_id, run_number, sweep, tag, predicted, gpu, driver_version, nvrtc_version, workload, instruction,
+    input_type, mode, status, count(*) AS size
+FROM described('_scored') GROUP BY ALL;
 
--- Each GPU and instruction gives its fullest panel before any gives a second.
-CREATE TABLE panels AS
-SELECT panel, if(sum(least(cells, $panel_cells)) OVER queue <= $max_cells AND row_number() OVER queue <= $max_panels,
-    $panel_cells / cells, -1) AS share
+-- One row stands for all that lack a result for one reason. A rejected or failed point stands for itself.
+CREATE TABLE reasons AS
+SELECT min(row_key) AS row_key, count(*) AS size, status IN ('rejected', 'failed') AS is_fault
+FROM described('_scored') WHERE status NOT IN ('ok', 'predicted')
+GROUP BY scope, kind, status, reason, if(status IN ('rejected', 'failed'), hash(point_id, gpu_uuid), 0)
+QUALIFY row_number() OVER (PARTITION BY scope ORDER BY is_fault DESC, size DESC, min(row_key)) <= $max_reasons;
+
+-- Each cell's best speed. There may be millions, so this has only plain numbers, which DuckDB can spill.
+CREATE TABLE cells AS
+SELECT cell, scope, kind, is_loop, standing, unconfirmed, on_zeros, unverified, problem_key,
+    if(is_loop, loop, hash(shape)) AS lot, if(is_loop, hash(warps_per_sm, ilp), 0) AS launch,
+    (workload, instruction) IN $baselines IS TRUE AS is_baseline, if(is_baseline, product, 0) AS product,
+    $is_plain AS is_plain, accumulate_type = 'f16' AS is_narrow, max(speed) AS speed, max(any_tflops) AS tflops
+FROM described('_ranked') WHERE is_median OR (is_loop AND speed IS NULL) GROUP BY ALL;
+
+-- Cells are kept by the lot: a whole loop, the fastest first, or a shape, at random. Kinds take turns.
+CREATE TABLE lots AS
+SELECT kind, lot, tried, sum(size) OVER (PARTITION BY scope, is_loop ORDER BY turn, kind) - size < $max_cells AS is_kept
 FROM (
-    SELECT panel, approx_count_distinct(cell) AS cells,
-        row_number() OVER (PARTITION BY min(hash(predicted, gpu_name, instruction)) ORDER BY cells DESC, panel) AS round
-    FROM unranked WHERE by_launch OR by_time GROUP BY panel)
-WINDOW queue AS (ORDER BY round, cells DESC, panel);
-
--- An even sample of each mode's measurements, and every row of some of the searches' problems.
-CREATE TABLE strides AS SELECT mode, ceil(sum(size) / $max_dots)::UBIGINT AS stride FROM counts WHERE status = 'ok' GROUP BY mode;
-CREATE TABLE searches AS
-SELECT DISTINCT hash(run_id, gpu_name, problem_id) AS search FROM unranked WHERE problem_id IS NOT NULL ORDER BY search LIMIT $max_searches;
-
--- One pass keeps those rows, and the best row of each cell, of each headline and of each custom product.
-CREATE TABLE sample AS
-WITH keyed AS (
-    SELECT *, hash(run_id, gpu_name, gpu_uuid, point_id, repeat) AS row_key, (lot <= share) IS TRUE AS in_panel,
-        (status = 'ok' AND row_key % stride = 0) IS TRUE AS is_dot,
-        problem_id IS NOT NULL AND hash(run_id, gpu_name, problem_id) IN (FROM searches) AS is_searched,
-        (has_baseline OR is_custom_product)
-            AND product IN (SELECT product FROM unranked WHERE workload IN $custom AND is_custom_product) AS in_product,
-        hash(kind, is_loop, has_baseline, by_time, accumulate_type, operands, if(by_launch, shape, NULL)) AS headline
-    FROM rows LEFT JOIN panels USING (panel) LEFT JOIN strides ON rows.mode IS NOT DISTINCT FROM strides.mode)
-SELECT *, in_panel OR in_product OR place = min(place) OVER (PARTITION BY headline) AS is_best FROM (
-    SELECT unnest(arg_min(struct_pack($columns, place, headline, in_panel, in_product, is_dot, is_searched), place))
-    FROM keyed
-    GROUP BY hash(headline, if(in_panel, hash(panel, cell), 0), if(is_dot OR is_searched, row_key, 0),
-        if(in_product, hash(product, setup), 0)));
-
--- For the findings: the best rate of each loop at each launch, and each implementation's shares of its baseline.
--- Cases may be millions, so they are grouped by hashes and plain numbers, which DuckDB can spill.
+    SELECT scope, is_loop, kind, lot, count(*) AS size, count(DISTINCT launch) FILTER (is_loop AND speed > 0) AS tried,
+        row_number() OVER (PARTITION BY kind ORDER BY if(is_loop, max(speed), 0) DESC, lot) AS turn
+    FROM cells GROUP BY scope, is_loop, kind, lot);
 CREATE TABLE tops AS
-SELECT if(is_loop, loop, NULL) AS loop, warps_per_sm, ilp, if(has_baseline, hash(setup, shape), NULL) AS case_key,
-    kind, on_zeros, unverified, instruction IS NOT DISTINCT FROM baseline AS is_baseline, max(rate) AS rate, max(tflops) AS tflops
-FROM rows WHERE is_median AND (is_loop OR has_baseline) GROUP BY ALL;
-CREATE VIEW launches AS SELECT loop, warps_per_sm, ilp, max(rate) AS rate FROM tops GROUP BY ALL;
+SELECT cell AS top_cell, speed AS top_speed FROM cells SEMI JOIN (FROM lots WHERE is_kept) USING (kind, lot)
+UNION SELECT arg_max(cell, speed), max(speed) FROM cells GROUP BY kind, standing, unconfirmed;
+
+-- A custom kernel meets the baseline's plain problem, into the wide accumulator, if that ran.
+CREATE TABLE baselines AS
+SELECT problem_key, arg_min(tflops, (NOT is_plain, is_narrow, unverified, -tflops)) AS baseline_tflops
+FROM (SELECT * REPLACE (unnest([problem_key, product]) AS problem_key) FROM cells WHERE is_baseline AND tflops > 0)
+GROUP BY ALL;
 CREATE VIEW shares AS
-WITH tuned AS MATERIALIZED (
-    SELECT case_key, kind, on_zeros, is_baseline, coalesce(max(tflops) FILTER (NOT unverified), max(tflops)) AS tflops
-    FROM tops WHERE case_key IS NOT NULL GROUP BY ALL)
-SELECT kind, on_zeros, count(*) AS cases, geomean(share) AS mean, min(share) AS low, max(share) AS high
+SELECT kind, on_zeros, count(*) AS cases, geomean(share) AS mean_share, min(share) AS min_share, max(share) AS max_share
 FROM (
-    SELECT own.kind, own.on_zeros, own.tflops / base.tflops AS share
-    FROM tuned own JOIN tuned base USING (case_key) WHERE base.is_baseline AND NOT own.is_baseline)
-WHERE share > 0 GROUP BY ALL;
+    SELECT kind, on_zeros, problem_key, arg_min(tflops / baseline_tflops, (unverified, -tflops)) AS share
+    FROM cells JOIN baselines USING (problem_key) WHERE NOT is_baseline AND tflops > 0 GROUP BY ALL)
+GROUP BY ALL;
+
+-- One pass takes the best row of each kept cell, an even sample of each mode, and some searches and winners.
+CREATE TABLE chosen AS
+WITH strides AS (
+    SELECT scope AS its_scope, mode AS its_mode, ceil(sum(size) / $max_dots)::UBIGINT AS stride
+    FROM counts WHERE status = 'ok' GROUP BY ALL),
+searches AS (
+    SELECT DISTINCT scope AS search_scope, hash(scope, run_id, gpu, problem_id) AS search FROM _scored
+    WHERE $is_tuned AND is_chosen AND problem_id IS NOT NULL ORDER BY ALL LIMIT $max_searches),
+winners AS (
+    SELECT row_key, true AS is_winner, gain, ties, confirmed FROM described('_winners')
+    WHERE $is_tuned AND coalesce(kernel, config) IS NOT NULL ORDER BY scope, row_key LIMIT $max_cells)
+SELECT $columns, m, n, k, gpu_name, gpu_model, arch, repeat, step, warps_per_sm, peak_fma_per_clk_per_sm,
+    fraction_of_peak, roof_tflops, roof_gb_per_s, run_number, speed, median_speed, is_median, by_time, on_zeros,
+    is_warm, unverified, scope, predicted, row_key, kind, loop, setup, standing, problem_key, is_loop, any_fma,
+    any_tflops, any_time_us, search, size, is_fault, is_winner, gain, ties, confirmed, $place AS place,
+    top_cell IS NOT NULL AND (is_median OR speed IS NULL) AS is_top, status = 'ok' AND row_key % stride = 0 AS is_dot,
+    step > 0 AND repeat = 0 AND search IS NOT NULL AS is_searched,
+    is_dot OR is_searched OR is_winner OR size > 0 AS is_extra
+FROM described('_ranked') LEFT JOIN reasons USING (row_key) LEFT JOIN winners USING (row_key)
+LEFT JOIN searches ON search = hash(scope, run_id, gpu, problem_id)
+LEFT JOIN tops ON cell = top_cell AND speed IS NOT DISTINCT FROM top_speed
+LEFT JOIN strides ON scope = its_scope AND mode IS NOT DISTINCT FROM its_mode
+WHERE is_top OR is_extra QUALIFY rank() OVER (PARTITION BY if(is_extra, row_key, cell) ORDER BY place) = 1;
+
+-- A sustained loop does a little more in a cycle, at a lower clock. In `rank`, bursts lead all the same.
+CREATE TABLE sample AS
+SELECT *, hash($point) AS words_key, dense_rank() OVER (ORDER BY run_id, gpu, gpu_uuid, point_id, repeat) - 1 AS row_id,
+    row_number() OVER (ORDER BY NOT is_median, on_zeros, unverified, mode = 'sustained' IS TRUE, place, gpu) AS rank
+FROM chosen NATURAL LEFT JOIN baselines NATURAL LEFT JOIN shares
+NATURAL LEFT JOIN (SELECT lot AS loop, tried FROM lots WHERE tried > 0)
+NATURAL LEFT JOIN (
+    SELECT gpu_name, status, instruction, shape, input_type, accumulate_type, operands,
+        warps_per_sm AS least_warps, ilp AS least_ilp
+    FROM _saturation('chosen'));

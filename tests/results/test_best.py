@@ -66,8 +66,8 @@ def test_no_headline_comes_from_zeros_or_a_warm_cache(tmp_path):
     assert list(view["point_id"]) == ["cold", "warm", micro()["point_id"]]
     assert "zeros" not in str(summary.best)
     assert {finding.point_id for finding in found} == {"cold", micro()["point_id"]}
-    [[bar]] = build_report(run.parent).charts["architectures"].spec["datasets"].values()
-    assert bar["hover"]["point"] == micro()["point_id"]
+    [bar] = build_report(run.parent).charts["architectures"]
+    assert bar["value"] == micro()["fma_per_clk_per_sm"]
 
 
 @pytest.mark.parametrize("status", ["rejected", "failed"])
@@ -144,9 +144,9 @@ def test_an_unverified_row_beats_no_verified_one_and_is_marked_where_it_leads(tm
     assert view[["tflops", "verified"]].values.tolist() == [[400, None], [600, True]]
     assert list(view["flags"][0]) == ["noisy"]
     assert [(line["TFLOP/s"], line["proof"]) for line in summary.best] == [(400, "unverified"), (600, None)]
-    assert ["Unverified" in str(finding) for finding in found] == [True, False]
-    [bars] = build_report(run.parent).charts["gemm"].spec["datasets"].values()
-    assert [bar["text"] for bar in bars] == ["600", "400 unverified"]
+    assert ["Unverified" in str(finding) for finding in found] == [False, True]
+    bars = build_report(run.parent).charts["gemm"]
+    assert [bar["text"] for bar in bars] == ["400 unverified", "600"]
     assert "all unverified" in answers(write_run(tmp_path / "other", "run", rows[1:]))[1].heading
 
 
@@ -182,9 +182,7 @@ def test_workloads_from_outside_go_through_everything(tmp_path, monkeypatch, is_
     assert winners <= set(view["point_id"]) and len(view) == (8 if is_known else 24) and summary.best
     assert {finding.point_id for finding in found} == winners
     assert compare("a", "b", tmp_path).counts["slower"] == 24
-    assert "None" not in str(
-        [mark for chart in build_report(run.parent).charts.values() for mark in chart.spec["concat"]]
-    )
+    assert all(mark["panel"] for marks in build_report(run.parent).charts.values() for mark in marks)
 
 
 def test_a_gemm_without_the_form_s_columns_is_the_plain_one(tmp_path):
@@ -214,7 +212,7 @@ def test_neither_a_lucky_repeat_nor_a_point_that_was_wrong_wins(tmp_path, rival)
     view, summary, found = answers(run)
     assert view[["stages", "tflops"]].values.tolist() == [[3, 600]]
     assert (summary.best[0]["TFLOP/s"], found[0].rate) == (600, "600 TFLOP/s")
-    [bars] = build_report(run.parent).charts["gemm"].spec["datasets"].values()
+    bars = build_report(run.parent).charts["gemm"]
     assert [bar["text"] for bar in bars] == ["600"]
 
 

@@ -95,8 +95,8 @@ def test_lucky_samples_neither_crowd_out_the_best_nor_make_ties_nor_reach_the_ch
     by_a(tmp_path, "a", times)
     [best] = json.loads(command("query", "FROM best", "--format", "json", store=tmp_path)[1])
     assert (best["config"], best["gain"], best["ties"]) == ('{"A": 6}', pytest.approx(1), None)
-    first, *_ = results.build_report(tmp_path).charts["search"].spec["datasets"]["panel0"]
-    assert (first["value"], first["name"]) == (pytest.approx(0.5), "P 1")
+    first, *_ = results.build_report(tmp_path).charts["search"]
+    assert (first["value"], first["panel"]) == (pytest.approx(50), "Replay\nmine, P 1")
 
 
 def test_a_search_that_stopped_before_its_turns_beats_none_that_had_them(tmp_path):
@@ -117,9 +117,9 @@ def test_the_report_shows_the_best_so_far_and_the_axis_that_mattered(tmp_path):
     rows = replay(sweep, lambda point: timed(point.axes["B"] + (point.axes["A"] != 3) / 100))
     write_run(tmp_path, "a", rows, spec=sweep.to_data())
     charts = results.build_report(tmp_path).charts
-    shares = [mark["value"] for mark in charts["search"].spec["datasets"]["panel0"]]
-    assert shares == sorted(shares) and shares[0] < shares[-1] == 1
-    assert [(mark["label"], mark["value"] > 90) for mark in charts["axes"].spec["datasets"]["panel0"]] == [
+    shares = [mark["value"] for mark in charts["search"]]
+    assert shares == sorted(shares) and shares[0] < shares[-1] == 100
+    assert [(mark["label"], mark["value"] > 90) for mark in charts["axes"]] == [
         ("B", True),
         ("A", False),
     ]
