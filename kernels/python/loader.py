@@ -9,6 +9,7 @@ import tempfile
 import traceback
 from collections.abc import Collection, Mapping
 from functools import cache
+from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -92,6 +93,8 @@ class Function:
         if is_timed:
             _entered.add(code.entry)
         self.code, self._function = code, getattr(load(code), code.entry)
+        if hasattr(owner := getattr(self._function, "__self__", None), "setup_context"):
+            self._function = _by_name(self._function, attrgetter("forward")(owner))
         parameters = inspect.signature(self._function).parameters.values()
         named = [one for one in parameters if one.kind not in (one.VAR_KEYWORD, one.VAR_POSITIONAL)]
         self.names = [one.name for one in named]
@@ -113,6 +116,21 @@ class Function:
     def __call__(self, given: Mapping[str, Any]) -> Any:
         self.require(given)
         return self._function(**{name: given[name] for name in given if self.takes(name)})
+
+
+def _by_name(apply: Any, forward: Any) -> Any:
+    """A `torch.autograd.Function`'s `apply`, which takes the parameters of `forward` only in order."""
+    signature = inspect.signature(forward)
+    signature = signature.replace(
+        parameters=[one for one in signature.parameters.values() if one.name != "ctx"]
+    )
+
+    def function(**given: Any) -> Any:
+        (bound := signature.bind(**given)).apply_defaults()
+        return apply(*bound.args)
+
+    function.__signature__ = signature  # pyright: ignore[reportFunctionMemberAccess]
+    return function
 
 
 def bytes_held_on_gpu() -> int:
@@ -149,7 +167,10 @@ def described(error: BaseException) -> str:
     step = error.__traceback__
     while step and FOLDER_PREFIX not in step.tb_frame.f_code.co_filename:
         step = step.tb_next
-    text = f"{type(error).__name__}: {error}"
+    cause: Any = error
+    while hasattr(cause, "error_message") and cause.__cause__:  # Triton's, which begins with the source
+        cause = cause.__cause__
+    text = f"{type(cause).__name__}: {getattr(cause, 'error_message', None) or cause}"
     if step:
         text += "\n" + "".join(traceback.format_exception(type(error), error, step))
     return re.sub(rf"{re.escape(str(folder()))}/\w+/", "", text).rstrip()

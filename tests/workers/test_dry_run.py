@@ -144,7 +144,7 @@ def test_a_crash_costs_only_its_own_point():
 
 
 @needs_triton
-@pytest.mark.parametrize(("entry", "warning"), [("tuned", None), ("unreachable", "RuntimeError: no GPU")])
+@pytest.mark.parametrize(("entry", "warning"), [("negation", None), ("unreachable", "RuntimeError: no GPU")])
 def test_triton_is_compiled_ahead_after_any_setup_or_else_that_is_said(entry, warning, tmp_path, monkeypatch):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     functions = CASES / "functions.py"

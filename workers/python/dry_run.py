@@ -121,8 +121,9 @@ def _on_gpu(array: Any) -> Any:
     return fake.requires_grad_(getattr(array, "requires_grad", False))
 
 
-def fault_of(gpu: Gpu, point: Point) -> NoMeasurement | None:
+def fault_of(gpu: Gpu, point: Point) -> NoMeasurement | str | None:
     """What is surely wrong with the point's Python. Fake tensors cannot do all that real ones can."""
+    _launched.clear()
     try:
         dry_run(gpu, point, finds_faults=True)
     except NoMeasurement as error:
@@ -135,11 +136,18 @@ def fault_of(gpu: Gpu, point: Point) -> NoMeasurement | None:
         is_triton_error = any(kind.__name__ == "CompilationError" for kind in type(error).__mro__)
         if is_mistake or is_triton_error or isinstance(error, ModuleNotFoundError):
             return Failed(f"its Python failed without a GPU: {loader.described(error)}")
+        return _obstacle(point, error)
     return None
 
 
-def precompile(gpu: Gpu, point: Point) -> Failed | None:
-    """Runs it with each guess, if it reads a value from a tensor. Says why, if it reached no kernel."""
+def _obstacle(point: Point, error: Exception) -> str | None:
+    """The error in a line, if it kept a dry run from all of the point's Triton kernels."""
+    is_in_the_way = point.kernel and point.kernel.uses_triton and not isinstance(error, NoMeasurement)
+    return loader.described(error).partition("\n")[0] if is_in_the_way and not _launched else None
+
+
+def precompile(gpu: Gpu, point: Point) -> str | None:
+    """Runs it with each guess, if it reads a value from a tensor."""
     guessed = []
     _launched.clear()
     try:
@@ -155,8 +163,7 @@ def precompile(gpu: Gpu, point: Point) -> Failed | None:
             if not guessed:
                 break
     except Exception as error:
-        if not (_launched or isinstance(error, NoMeasurement)):
-            return Failed(loader.described(error).partition("\n")[0])
+        return _obstacle(point, error)
     return None
 
 

@@ -44,11 +44,10 @@ class Precompiler:
 
         The first time that a point could not be compiled ahead, it says why.
         """
-        if self._is_tried(point) and (cause := self._outcome(point)) and not self._has_warned:
+        if self._is_tried(point) and isinstance(cause := self._outcome(point), str) and not self._has_warned:
             self._has_warned = True
-            return (
-                f"Triton kernels compile one at a time, since they cannot be reached without a GPU: {cause}"
-            )
+            effect = "are not compiled" if self._finds_faults else "compile one at a time"
+            return f"its Triton kernels {effect}, since they cannot be reached without a GPU: {cause}"
 
     def fault(self, point: Point) -> NoMeasurement | None:
         """Waits until the point has been tried, and says what is wrong with its Python, if anything."""
@@ -57,9 +56,9 @@ class Precompiler:
         self.prepare([point])
         while not self._claim(point).exists() and self._started[0].poll() is None:
             time.sleep(_POLL_S)
-        return self._outcome(point)
+        return found if isinstance(found := self._outcome(point), NoMeasurement) else None
 
-    def _outcome(self, point: Point) -> NoMeasurement | None:
+    def _outcome(self, point: Point) -> NoMeasurement | str | None:
         with take(claim := self._claim(point)):
             found = claim.read_bytes()
         return pickle.loads(found) if found else None  # it is empty if the process crashed or hung

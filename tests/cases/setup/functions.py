@@ -163,3 +163,12 @@ def unreachable(scores):
     if scores.data_ptr() == 0 or not torch.cuda.is_available():
         raise RuntimeError("no GPU")
     return tuned(scores)
+
+
+class Negation(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, scores, times=1):
+        return tuned(scores) * times
+
+
+negation = Negation.apply
