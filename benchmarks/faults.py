@@ -4,10 +4,12 @@
 
 It needs root and `minio`. The cards are the tests' stand-ins. Faults overlap, and one that finds nothing to
 hit is not counted. The driver runs on each of two hosts in turn, so a successor must wait out its lease.
+The fault `upkeep` kills a merge, an upgrade or a deletion, in a store on a disk and in one in the bucket.
 """
 
 import os
 import random
+import subprocess
 import sys
 import threading
 import time
@@ -19,12 +21,14 @@ from pathlib import Path
 import pandas as pd
 import psutil
 from tcsweep import results
+from tcsweep.results.store import locate
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from bucket import Bucket
 from hosts import OWN_IP, TCSWEEP, Host, isolate, until, write_spec
 
 WEIGHTS = {"actor": 40, "node": 5, "partition": 25, "driver": 14, "driver's partition": 10, "bucket": 6}
+WEIGHTS["upkeep"] = 15
 GRAVE = (
     "driver",
     "driver's partition",
@@ -34,6 +38,41 @@ BUCKET_AWAY_S = 30
 CARDS_EACH = 2
 POINT_S = 0.02
 LEASE_S = 6
+OLDER_STORE = Path(__file__).parents[1] / "tests" / "store_v2"  # its newest run has several parts
+UPKEEP = """
+import itertools, os, pathlib, sys
+from tcsweep import results
+from tcsweep.results.store import BucketPath
+(store, victim, last), steps = sys.argv[1:], itertools.count(1)
+def fatal(step):
+    return lambda *a, **k: os.kill(os.getpid(), 9) if next(steps) == int(last) else step(*a, **k)
+for kind, name in itertools.product((pathlib.Path, BucketPath), ("replace", "unlink")):
+    setattr(kind, name, fatal(getattr(kind, name)))
+results.delete(victim, store) if victim else results.upgrade(store)
+"""
+
+
+def kill_upkeep(store: str, chance: random.Random) -> int:
+    """Kills `upgrade` or `delete` on older runs, and has it finish. Counts rows that are lost or doubled."""
+
+    def plain_rows(folder: object) -> Counter[tuple[object, ...]]:
+        columns = ["run_id", "point_id", "started_at"]
+        return Counter(pd.read_parquet(str(folder), columns=columns).itertuples(index=False, name=None))
+
+    for file in OLDER_STORE.glob("*/*"):
+        target = locate(store) / file.parent.name / file.name
+        if isinstance(target, Path):
+            target.parent.mkdir(parents=True, exist_ok=True)
+        target.write_bytes(file.read_bytes())
+    victim = chance.choice(["", max(OLDER_STORE.glob("2*")).name])
+    before = plain_rows(OLDER_STORE)
+    kept = Counter({row: count for row, count in before.items() if row[0] != victim})
+    command = [sys.executable, "-c", UPKEEP, store, victim]
+    subprocess.run([*command, str(chance.randint(1, 20 if isinstance(locate(store), Path) else 8))])
+    halfway = plain_rows(store)
+    subprocess.run([*command, "0"], stderr=subprocess.DEVNULL)  # it finds no run if the first had ended
+    after = plain_rows(store)
+    return ((kept - halfway) + (halfway - before) + (kept - after) + (after - kept)).total()
 
 
 class Cluster:
@@ -42,7 +81,7 @@ class Cluster:
         self.store = f"{bucket.url}/runs"
         self.chance = random.Random(seed + 1)
         self.point_s = POINT_S
-        self.drivers = 0
+        self.drivers = self.upkeeps = self.miscounted = 0
         self.endings = Counter[int | None]()  # exit codes; None for a driver that was cut off
         self.finished = threading.Event()
         self._absent: set[object] = set()
@@ -79,6 +118,11 @@ class Cluster:
                 return self._remove(node, self.chance.choice([1, 1, 1, 2, 2, 15]), node.connect)
             case "driver's partition" if self.spare.processes("stand_in.py"):
                 return self._remove(self.spare, 3 * LEASE_S, self.spare.connect)
+            case "upkeep" if not self.lacks(self.bucket):
+                for store in (f"upkeep-{self.upkeeps}", f"{self.bucket.url}/upkeep-{self.upkeeps}"):
+                    self.miscounted += kill_upkeep(store, self.chance)
+                self.upkeeps += 1
+                return True
             case "bucket":
                 return self._remove(self.bucket, BUCKET_AWAY_S, self._switch_bucket)
         return False
@@ -163,7 +207,8 @@ def main(faults: int = 200, seed: int = 0, apart_s: int = 2) -> None:
     print(f"{cluster.drivers} drivers, by exit code: {dict(cluster.endings)}")
     print(f"{len(frame):,} rows, {(frame.started_at < calm).sum():,} of them made under faults")
     print(f"{frame.status.value_counts().to_dict()}; {lost} missing, {vanished} vanished, {doubled} doubled")
-    sys.exit(bool(lost or vanished or doubled))
+    print(f"{2 * cluster.upkeeps} merges, upgrades and deletions: {cluster.miscounted} rows lost or doubled")
+    sys.exit(bool(lost or vanished or doubled or cluster.miscounted))
 
 
 if __name__ == "__main__":

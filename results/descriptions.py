@@ -30,11 +30,6 @@ def share_words(share: float) -> str:
     return f"{0.999 if 0.999 < share < 1 - 1e-9 else share:.1%}"
 
 
-def gpu_label(row: Record) -> str:
-    name = row["gpu_name"].removeprefix("NVIDIA ")
-    return f"{name}, predicted" if row["predicted"] else name
-
-
 def rate_unit(row: Record) -> str:
     dtype = DTYPES.get(row["input_type"])
     return "TOP/s" if dtype and not dtype.is_float else "TFLOP/s"

@@ -1,13 +1,17 @@
 """A real S3 server for tests and benchmarks: MinIO, from conda-forge's `minio-server`."""
 
 import os
+import re
 import shutil
 import socket
 import subprocess
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.client import HTTPConnection
 from pathlib import Path
+from select import select
+from socketserver import BaseRequestHandler, ThreadingTCPServer
+from threading import Thread
 
 import pytest
 
@@ -71,6 +75,29 @@ class Bucket:
             yield
         finally:
             self.start()
+
+    @contextmanager
+    def watched(self):
+        """Gives the `env` of a way to the server, and a list that gets the head of each request on it."""
+        requests, address = [], self._address
+
+        class Relay(BaseRequestHandler):
+            def handle(self):
+                with socket.create_connection(address) as server, suppress(OSError):
+                    while True:
+                        source, *_ = select([self.request, server], [], [])[0]
+                        if not (data := source.recv(2**16)):
+                            return
+                        if source is self.request and re.match(rb"[A-Z]+ /\S* HTTP/1", data):
+                            requests.append(data.partition(b"\r\n\r\n")[0].decode())
+                        (server if source is self.request else self.request).sendall(data)
+
+        with ThreadingTCPServer((address[0], 0), Relay) as relay:
+            relay.daemon_threads, relay.block_on_close = True, False
+            Thread(target=relay.serve_forever, args=[0.01], daemon=True).start()
+            url = "http://{}:{}".format(*relay.server_address)
+            yield self.env | {"AWS_ENDPOINT_URL": url, "AWS_ENDPOINT_URL_S3": url}, requests
+            relay.shutdown()
 
     def _is_ready(self):
         connection = HTTPConnection(*self._address, timeout=2)

@@ -1,5 +1,6 @@
 """A store in a real bucket, and one driver for each run, there and on a disk."""
 
+import re
 import subprocess
 import sys
 import threading
@@ -7,7 +8,9 @@ import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from unittest.mock import Mock
 
 import pandas as pd
 import pytest
@@ -16,7 +19,7 @@ from synthetic import STORE_V1, command, driven, grid, manifest_of
 from tcsweep import results
 from tcsweep.kernels.errors import BadInput, Unavailable
 from tcsweep.results.store import BucketPath, CopiedRows, DamagedFile, locate, lock, parts, writable
-from tcsweep.results.store.fs import entries
+from tcsweep.results.store.fs import entries, with_retries
 from tcsweep.results.store.lock import Replaced, sole_driver, status
 from tcsweep.results.store.writer import Writer, recover
 
@@ -224,3 +227,66 @@ def test_a_driver_outlasts_a_bucket_that_is_away(remote, server, monkeypatch):
             assert not writer.stored
         writer.flush()
     assert len(plain(remote)) == writer.stored.total() == 16
+
+
+@needs_minio
+def test_requests_follow_what_is_asked_and_nothing_is_fetched_twice(remote, server, monkeypatch):
+    for number in range(4):
+        driven(remote / f"run-{number}", ROWS[:8], ROWS[8:])
+    with server.watched() as (env, requests):
+        for name, value in env.items():
+            monkeypatch.setenv(name, value)
+        assert len(results.load(remote, "run-3")) == 16
+        assert all("run-3" in request for request in requests) and len(requests) < 12
+        assert len(results.query("FROM results", remote)) == 64 and results.list_runs(remote)
+        requests.clear()
+        assert len(results.query("FROM results", remote)) == 64 and results.list_runs(remote)
+        assert len(requests) == 2  # the listings
+        driven(remote / "run-4", ROWS)
+        assert not [request for request in requests if re.search("aws-chunked|x-amz-trailer", request)]
+        requests.clear()
+        assert len(results.query("FROM results", remote)) == 80
+        assert all("run-4" in request for request in requests[1:])
+
+
+def test_a_refusal_is_not_waited_for_as_an_outage(monkeypatch):
+    class Refusing(BaseHTTPRequestHandler):
+        def do_PUT(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_response(400)
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Refusing) as mock:
+        threading.Thread(target=mock.serve_forever, args=[0.01], daemon=True).start()
+        for name, value in Bucket("unused", port=mock.server_port).env.items():
+            monkeypatch.setenv(name, value)
+        write = Mock(wraps=lambda: BucketPath("bucket/file").write_bytes(b"rows"))
+        with pytest.raises(OSError, match="400"):
+            with_retries(write, max_outage_s=2)
+        assert write.call_count == 1
+        mock.shutdown()
+
+
+def test_delete_takes_whole_runs_and_none_if_one_has_a_driver(store):
+    for name in ("a", "b", "c"):
+        driven(store / name, ROWS[:8], ROWS[8:])
+    with sole_driver(store / "b"):
+        code, _, err = command("delete", "a", "b", store=store)
+    assert code == 3 and "driver is alive" in err
+    assert command("delete", "a", "nothing", store=store)[0] == 2 and len(plain(store)) == 48
+    assert command("delete", "a", "latest", store=store)[:2] == (0, "Deleted a, c.\n")
+    assert [entry.name for entry in entries(store)] == ["b"]
+    assert set(plain(store).run_id) == set(results.query("FROM results", store).run_id) == {"b"}
+
+
+@needs_minio
+def test_a_driver_that_was_cut_off_does_not_bring_a_deleted_run_back(remote, monkeypatch):
+    monkeypatch.setenv("TCSWEEP_LEASE_S", "0.5")
+    monkeypatch.setattr(lock.WriteLock, "_beat", lambda _: None)
+    with sole_driver(remote / "run") as driver:
+        eventually(lambda: status(remote / "run").state == "lost")
+        results.delete("run", remote)
+        with pytest.raises(Replaced, match="deleted"):
+            manifest_of("run").write(remote / "run", driver)
+    assert not entries(remote / "run")

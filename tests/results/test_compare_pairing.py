@@ -167,3 +167,33 @@ def test_a_new_axis_with_one_value_keeps_versions_paired_unless_it_is_a_conditio
     own_run(tmp_path, "b", {"N": [64, 128]} | added, lambda **_: 20)
     code, out, _ = command("compare", "a", "b", store=tmp_path)
     assert (code, "2 pairs: 2 slower" in out) == ((1, True) if pairs else (2, False))
+
+
+def test_a_gpu_model_that_b_lacks_fails(compared):
+    assert compared(grid() + grid(card(0, A100)), grid()).exit_code == 1
+
+
+@pytest.mark.parametrize(
+    ("work", "error", "verdict"), [(0.93, 0.1, "same"), (0.8, 0.1, "slower"), (1.0, None, "inconclusive")]
+)
+def test_a_prediction_is_compared_within_its_error_and_named(compared, tmp_path, work, error, verdict):
+    models = [predicted(row) | {"model_error": error} for row in grid(card(0, A100))]
+    comparison = compared(models, grid(work=work))
+    assert comparison.counts[verdict] == 16 and comparison.predicted == ["A"]
+    assert set(comparison.pairs["status_a"]) == {"predicted"} and comparison.pairs["tflops_a"].isna().all()
+    out = command("compare", "b", "a", store=tmp_path)[1]
+    assert "B is predicted, not measured." in out and "verified" not in out
+
+
+def test_a_baseline_whose_only_part_is_damaged_fails(tmp_path):
+    (write_run(tmp_path, "a", grid()) / "part-00000.parquet").write_bytes(b"PAR1")
+    write_run(tmp_path, "b", grid())
+    assert command("compare", "a", "b", store=tmp_path)[0] == 1
+    assert command("fleet", "b", "--baseline", "a", store=tmp_path)[0] == 1
+
+
+def test_a_fleet_with_fewer_points_than_its_baseline_does_not_pass(tmp_path):
+    write_run(tmp_path, "a", grid(), placement="every_gpu")
+    write_run(tmp_path, "b", grid()[:3], placement="every_gpu")
+    code, out, _ = command("fleet", "b", "--baseline", "a", store=tmp_path)
+    assert code == 4 and "lacks 13 points of the baseline" in out

@@ -69,7 +69,7 @@ def test_the_keys_must_tell_the_problems_apart_and_several_nest(tmp_path):
     export = ("export", "run", "--key", "DTYPE")
     assert "differ in M" in command(*export, "--gpu-model", "h100", store=tmp_path)[2]
     assert "choose a GPU model" in command(*export, "--key", "M", store=tmp_path)[2]
-    code, text, _ = command(*export, "--key", "M", "--gpu-model", "a100", store=tmp_path)
+    code, text, _ = command(*export, "--key", "M", "--gpu-model", "A100 SXM4", store=tmp_path)
     assert code == 0 and json.loads(text)["float"]["256"] == config(64)
     assert results.best_config("run", tmp_path, M=300, DTYPE="half", gpu_model="h100") == config(64)
     with pytest.raises(BadInput, match="BLOCK is no axis of the run's problems"):

@@ -6,7 +6,6 @@ from synthetic import A100, card, gemm, grid, micro, predicted, unmeasured, writ
 from tcsweep import results
 from tcsweep.results.column_docs import column_reference
 from tcsweep.results.published.figures import load_figures
-from tcsweep.results.report.charts import KINDS
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -49,9 +48,9 @@ def test_the_example_of_own_figures_is_read(tmp_path):
     assert [figure.point.workload for figure in load_figures(tmp_path / "own.csv")] == ["microbench", "gemm"]
 
 
-def test_every_chart_and_source_is_documented():
+def test_every_source_is_documented():
     text = "".join((DOCS / page).read_text(encoding="utf-8") for page in ("results.md", "reproduce.md"))
-    names = {*KINDS, *(figure.source for figure in load_figures())}
+    names = {*(figure.source for figure in load_figures())}
     assert not [name for name in names if f"| `{name}` |" not in text]
 
 

@@ -1,0 +1,146 @@
+"""Merging and deleting, which may be killed at any step, and the cache, which may be lost at any time."""
+
+import itertools
+import os
+import shutil
+import threading
+from pathlib import Path
+
+import duckdb
+import pandas as pd
+import pytest
+from synthetic import STORE_V1, command, driven, grid, write_run
+from tcsweep import results
+from tcsweep.kernels.errors import BadInput
+from tcsweep.results.store import CopiedRows, DamagedFile, parts
+from tcsweep.results.store import part as part_module
+from tcsweep.results.store.lock import sole_driver
+from tcsweep.results.store.part import StoreWarning
+from tcsweep.results.store.schema import arrow_schema
+from tcsweep.results.store.upkeep import upgrade_older_runs
+
+ROWS = grid()
+
+
+@pytest.fixture
+def store(tmp_path, monkeypatch):
+    monkeypatch.setenv("TCSWEEP_CACHE_DIR", str(tmp_path / "cache"))
+    driven(tmp_path / "store" / "a", ROWS[:8], ROWS[8:])
+    write_run(tmp_path / "store", "b", ROWS[:3], tag="night")
+    return tmp_path / "store"
+
+
+def keys(store):
+    """The rows by each way to read them, which must agree."""
+    frames = [
+        pd.read_parquet(store, columns=["run_id", "point_id"]),
+        duckdb.sql(f"SELECT run_id, point_id FROM '{store}/**/*.parquet'").df(),
+        results.load(store, columns=["run_id", "point_id"]),
+    ]
+    first, *others = (sorted(map(tuple, frame.to_numpy())) for frame in frames)
+    assert all(other == first for other in others)
+    return first
+
+
+@pytest.mark.parametrize("work", [results.upgrade, lambda store: results.delete("a", store)])
+def test_after_any_step_plain_readers_see_all_of_a_run_or_none(store, tmp_path, monkeypatch, work):
+    before, states, numbers = keys(store), [], itertools.count()
+
+    def noting(step):
+        def noted(path, *arguments, **options):
+            step(path, *arguments, **options)
+            if str(store) in str(path) and store.exists():
+                states.append(shutil.copytree(store, tmp_path / str(next(numbers)), symlinks=True))
+
+        return noted
+
+    with monkeypatch.context() as patch:
+        for name in ("replace", "unlink"):
+            patch.setattr(Path, name, noting(getattr(Path, name)))
+        work(store)
+    after = keys(store)
+    assert len(states) > 8 and after in (before, [key for key in before if key[0] == "b"])
+    for killed in states:
+        assert keys(killed) in (before, after)
+        if parts(killed / "a"):
+            work(killed)
+            assert keys(killed) == after and len(parts(killed / "a")) <= 1
+            assert not (killed / "a" / "_merge").exists()
+
+
+def test_without_links_parts_stay_apart_and_a_run_can_be_deleted(store, monkeypatch):
+    before = keys(store)
+    monkeypatch.setattr(os, "link", lambda *_: open("/"))  # noqa: PTH123, SIM115
+    results.upgrade(store)
+    assert keys(store) == before and len(parts(store / "a")) == 2
+    assert results.delete("a", store) == ["a"] and not (store / "a").exists()
+
+
+def test_a_run_with_copies_is_not_merged_and_former_parts_beside_the_merged_count_once(store, tmp_path):
+    backup = shutil.copytree(store, tmp_path / "backup")
+    results.upgrade(store)
+    shutil.copytree(store, backup, dirs_exist_ok=True)
+    with pytest.warns(CopiedRows):
+        assert results.upgrade(backup).runs == 0 and len(results.load(backup, "a")) == 16
+
+
+def test_rows_are_read_whole_though_their_parts_were_merged_after_the_listing(store):
+    report = results.build_report(store)
+    results.upgrade(store)
+    shutil.rmtree(os.environ["TCSWEEP_CACHE_DIR"])
+    assert len(report.rows) == 19
+
+
+def test_a_writer_upgrades_the_older_runs_first(store):
+    shutil.copytree(STORE_V1, store, dirs_exist_ok=True)
+    with sole_driver(store / "a") as lock, pytest.warns(StoreWarning, match="upgrading"):
+        upgrade_older_runs(store / "a", lock, threading.Event())
+    plain = pd.read_parquet(store)
+    assert list(plain.columns) == arrow_schema().names and len(plain) == 19 + len(results.load(STORE_V1))
+    assert command("runs", store=store)[2] == ""
+
+
+def test_delete_takes_only_what_was_named(store, tmp_path):
+    shutil.copytree(store / "a", store / "a.bak")
+    (store / "link").symlink_to(write_run(tmp_path / "elsewhere", "link", ROWS))
+    write_run(store / "b" / "inner", "deep", ROWS)
+    write_run(store, "c", ROWS, tag="night")
+    with pytest.warns(StoreWarning):
+        assert results.delete([], store) == []
+        assert results.delete(["a.bak", "link", "night"], store) == ["a.bak", "link", "b", "c"]
+        assert len(results.load([store, tmp_path / "elsewhere", store / "b" / "inner"])) == 48
+    with pytest.raises(BadInput, match="read-only"):
+        results.delete("latest", "builtin")
+
+
+def test_delete_spares_the_rows_of_another_run(store):
+    shutil.move(parts(store / "b")[0], store / "a")
+    with pytest.raises(BadInput, match="also has rows of the run b"):
+        results.delete("a", store)
+
+
+def test_a_part_is_opened_once_until_it_changes(store, monkeypatch):
+    part = parts(write_run(store, "c", ROWS, parts=8))[0]
+    expected = results.load(store)
+    with monkeypatch.context() as patch:
+        patch.setattr(part_module, "_content", None)
+        pd.testing.assert_frame_equal(results.load(store), expected)
+    times = part.stat()
+    part.write_bytes(bytes(times.st_size))
+    os.utime(part, ns=(times.st_atime_ns, times.st_mtime_ns))
+    for _ in range(2):
+        with pytest.warns(DamagedFile):
+            assert len(results.load(store)) == len(expected) - 2
+
+
+def test_a_damaged_or_unwritable_cache_changes_no_answer(store, tmp_path, monkeypatch):
+    write_run(store, "c", ROWS, parts=8)
+    expected = command("query", "FROM results", store=store)
+    for pattern in ("*.parquet", "*"):
+        for file in (tmp_path / "cache" / "stores").glob(pattern):
+            data = bytearray(file.read_bytes())
+            data[len(data) // 3] ^= 1
+            file.write_bytes(data)
+        assert command("query", "FROM results", store=store) == expected
+    monkeypatch.setenv("TCSWEEP_CACHE_DIR", "/dev/null/cache")
+    assert command("query", "FROM results", store=store) == expected
