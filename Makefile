@@ -12,6 +12,8 @@ FLOOR_TESTS := tests/orchestrator/test_command_line.py tests/sweeps/test_spec_re
 OLDEST_RAY := $(shell sed -n 's/.*"ray>=\([0-9.]*\).*/\1/p' pyproject.toml)
 TORCH_TESTS := tests/workers/test_dry_run.py tests/workers/test_global_state.py tests/kernels/test_model_layers.py
 RAY_TESTS := $(addprefix tests/orchestrator/test_,cluster.py embedded.py hosts.py idle_actors.py ray_contact.py)
+# These tests mostly wait, and each file has its own clusters.
+BY_FILE := --numprocesses $(WORKERS) --dist loadfile
 # The two extras cannot share an environment.
 OTHER_CUDA := $(filter-out $(INSTALLED),$(wildcard .venv/installed-*))
 
@@ -44,12 +46,12 @@ test-floors: install
 
 # Several Ray nodes. The test on separate hosts needs root, iproute2 and `minio`, or is skipped.
 test-hosts: install
-	$(BIN)/pytest -m hosts
+	$(BIN)/pytest $(BY_FILE) -m hosts
 
 # The tests of clusters and jobs, on the oldest Ray that pyproject.toml allows. The others use the newest.
 test-old-ray: install
 	$(BIN)/uv pip install --quiet --python .venv --compile-bytecode --no-deps --target .venv-ray ray==$(OLDEST_RAY)
-	PYTHONPATH=$(CURDIR)/.venv-ray $(BIN)/pytest -m "hosts or not hosts" -k "not kill_9" $(RAY_TESTS)
+	PYTHONPATH=$(CURDIR)/.venv-ray $(BIN)/pytest $(BY_FILE) -m "" -k "not kill_9" $(RAY_TESTS)
 
 # Each CUDA extra resolves beside each torch that the README names, and the plain install reads results.
 test-installs: install
