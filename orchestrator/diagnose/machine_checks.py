@@ -3,6 +3,7 @@
 import ctypes
 import os
 from collections import Counter
+from contextlib import suppress
 from importlib import metadata
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from ...kernels.hardware import Gpu, gpus
 from ...kernels.point import Point
 from ...kernels.toolchain import Kernel, cache, compiler
 from ...workers.actor import open_card
+from ...workers.cuda.nvml import Telemetry
 
 HEADERS = ("cuda_fp16.h", "mma.h", "cuda/barrier")  # each comes with another wheel
 EMPTY = 'extern "C" __global__ void empty() {}'
@@ -88,23 +90,15 @@ def kernel_cache() -> str:
 
 
 def nvml() -> str:
-    """What NVML tells of the first GPU."""
+    """What NVML tells of the first GPU. In a container, other containers' processes show only as memory."""
     pynvml.nvmlInit()
     handle = pynvml.nvmlDeviceGetHandleByIndex(0)
-    told = {
-        "power limit": lambda: f"power limit {pynvml.nvmlDeviceGetEnforcedPowerLimit(handle) / 1e3:.0f} W",
-        "power": lambda: f"drawing {pynvml.nvmlDeviceGetPowerUsage(handle) / 1e3:.0f} W",
-        "processes": lambda: f"{len(pynvml.nvmlDeviceGetComputeRunningProcesses(handle))} processes seen",
-        # In a container the list may lack other containers' processes, whose memory still shows.
-        "memory": lambda: f"{int(pynvml.nvmlDeviceGetMemoryInfo(handle).used) / 2**30:.1f} GiB in use",
-    }
-    parts = [f"driver {pynvml.nvmlSystemGetDriverVersion()}"]
-    for name, ask in told.items():
-        try:
-            parts.append(ask())
-        except pynvml.NVMLError:
-            parts.append(f"{name} unknown")
-    return ", ".join(parts)
+    telemetry = Telemetry(pynvml.nvmlDeviceGetUUID(handle))
+    told = {"driver": telemetry.driver_version, "power_limit_w": telemetry.power_limit_w}
+    told |= {name: getattr(telemetry.latest(), name) for name in ("power_w", "temperature_c")}
+    with suppress(pynvml.NVMLError):
+        told["GiB in use"] = round(int(pynvml.nvmlDeviceGetMemoryInfo(handle).used) / 2**30, 1)
+    return ", ".join(f"{name} {'unknown' if value is None else value}" for name, value in told.items())
 
 
 def verified(point: Point) -> str:

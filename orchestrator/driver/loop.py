@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 from ...kernels.errors import Unavailable
 from ...kernels.workloads import WORKLOADS
-from ...results.descriptions import counted
 from ...results.store import Folder
 from ...results.store.lock import WriteError
 from ...results.store.manifest import Manifest, unopened_card
+from ...results.words import counted
 from ...sweeps import Sweep
 from ...workers.device import Card
 from ..errors import HELD, NODE_LOST, Interrupted, Unfinished, describe_card, inventory, require, warn
@@ -122,8 +122,7 @@ class RunLoop:
             state.save(flush=True)
 
     def result(self) -> Run:
-        queues = list(self.scheduler.queues.values())
-        if not queues:
+        if not (queues := self.scheduler.queues.values()):
             return self._state.result()
         latest = {queue.card.gpu_uuid or queue.card.gpu_name: queue for queue in queues}.values()
         gone = [queue for queue in latest if queue.state is QueueState.RETIRED]
@@ -197,6 +196,8 @@ class RunLoop:
     def _grow(self) -> None:
         pool = self._pool
         pool.poll()
+        for slot in filter(pool.is_lost, [queue.slot for queue in self.scheduler.working]):
+            self.scheduler.on_reply(slot, NODE_LOST)
         for slot, card in pool.cards.copy().items():
             if slot not in self.scheduler.queues:
                 self.admit(slot, card)
@@ -207,8 +208,7 @@ class RunLoop:
         """Gives work to a GPU that has opened in the middle of the run, or passes it over."""
         state, scheduler = self._state, self.scheduler
         # A node may restart before Ray has missed it. Its GPU then waits until its old tasks are given back.
-        twin = next((queue for queue in scheduler.working if queue.card.gpu_uuid == card.gpu_uuid), None)
-        if twin and (twin.slot.node in self._pool.nodes or not scheduler.retire_if_idle(twin, NODE_LOST)):
+        if any(queue.card.gpu_uuid == card.gpu_uuid for queue in scheduler.working):
             return
         if not self.has_room(slot, card):
             self._pool.pass_over(slot)

@@ -8,7 +8,7 @@ from typing import Any
 from rich import progress
 from rich.console import Console
 
-from ...results.descriptions import by_status, counted, tally
+from ...results.words import by_status, counted, tally
 from .run_state import RunState
 from .signals import ClosableStream
 

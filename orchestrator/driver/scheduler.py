@@ -52,7 +52,7 @@ class GpuQueue:
     compiled_to: int = 0  # how far into the backlog it has been told to compile
     rows: int = 0
     failures: int = 0  # on points that then succeeded
-    failed_restarts: int = 0
+    restarts: int = 0  # since its last failure
     compiling_s: float = 0.0
     measuring_s: float = 0.0
 
@@ -93,24 +93,19 @@ class Scheduler:
                     self._send(queue, Batch(list(queue.held)))
 
     def on_reply(self, slot: "ActorSlot", reply: BatchResult | Card | Failure) -> None:
-        """`send` is answered by a `BatchResult` and `restart` by a `Card`, or either by a `Failure`."""
+        """`send` is answered by a `BatchResult` and `restart` by a `Card`. A `Failure` may come unasked."""
         queue = self.queues[slot]
         if isinstance(reply, BatchResult):
             self._on_result(queue, reply)
         elif isinstance(reply, Card):
             self._on_restarted(queue)
-        elif queue.state is QueueState.RESTARTING:
-            self._on_restart_failed(queue, reply)
-        else:
+        elif queue.state is not QueueState.RESTARTING:
             self._on_failure(queue, reply)
-
-    def retire_if_idle(self, queue: GpuQueue, why: Failure) -> bool:
-        """Retires a GPU whose node is lost. One with a call under way is retired when that call fails."""
-        if queue.state not in (QueueState.IDLE, QueueState.STAGED):
-            return False
-        self._give_back(queue, keep=0)
-        self._retire(queue, why)
-        return True
+        elif reply.cause is Cause.MACHINE or queue.restarts >= MAX_RESTARTS:
+            self._retire(queue, reply)
+        else:
+            queue.restarts += 1
+            slot.restart()
 
     def _next_batch(self, queue: GpuQueue) -> Batch | None:
         """An empty batch only collects the rows of what the actor holds."""
@@ -203,12 +198,12 @@ class Scheduler:
             why = f"it keeps failing on sound points, last with: {failure.message}"
             self._retire(queue, Failure(failure.cause, why))
         else:
-            queue.state = QueueState.RESTARTING
+            queue.state, queue.restarts = QueueState.RESTARTING, 1
             queue.slot.restart()
 
     def _on_restarted(self, queue: GpuQueue) -> None:
         """The new actor has measured the control point, so the task that broke the old one is to blame."""
-        retry, queue.retry, queue.failed_restarts = queue.retry, None, 0
+        retry, queue.retry = queue.retry, None
         if retry:
             retry.failed_on.append(queue.slot)
             if len(retry.failed_on) < MAX_TRIES:
@@ -217,13 +212,6 @@ class Scheduler:
                 reason = f"{queue.last_failure} ({MAX_TRIES} tries)"
                 self._store_failed(queue, retry.task, {"status": Status.FAILED, "reason": reason})
         queue.state = QueueState.IDLE
-
-    def _on_restart_failed(self, queue: GpuQueue, failure: Failure) -> None:
-        queue.failed_restarts += 1
-        if failure.cause is Cause.MACHINE or queue.failed_restarts >= MAX_RESTARTS:
-            self._retire(queue, failure)
-        else:
-            queue.slot.restart()
 
     def _retire(self, queue: GpuQueue, why: Failure) -> None:
         if queue.retry:

@@ -11,11 +11,11 @@ from functools import cache, partial
 from typing import Any
 
 from ...kernels.errors import BadInput, Exit, Unavailable
-from ...results.descriptions import counted
 from ...results.store import Store, StoredRun, locate, read_table, select
 from ...results.store.fs import io_errors, listing, with_retries
 from ...results.store.lock import DriverStatus, status
 from ...results.store.part import noting_damage
+from ...results.words import counted
 from ...workers.device import Card
 from ..driver.progress import LOG_INTERVAL_S, say
 from ..driver.signals import CANCEL_NAME
@@ -146,7 +146,7 @@ def _find(run: str, store: Store, address: str | None) -> list[StoredRun] | RayJ
 def _outcome(found: StoredRun, now: DriverStatus) -> Run:
     with noting_damage() as damaged:
         stored = replace(with_retries(partial(StoredRun.read, found.path)), copies=found.copies)
-        rows = with_retries(partial(read_table, [stored], ["status", "repeat"]))
+        rows = with_retries(partial(read_table, [stored], ["status"]))
     if stored.expected_rows is None and now.state != "finished":
         if not listing(found.path):
             raise Unavailable(f"the run's folder {found.path} was moved or deleted")

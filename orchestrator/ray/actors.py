@@ -55,7 +55,7 @@ class ActorSlot:
     failure: Failure | None = None  # why it has no card
     call: ray.ObjectRef | None = None
     deadline: float = 0.0  # of the call
-    is_opening: bool = False  # whether the call opens the GPU
+    if_late: Failure = SILENT  # the reply that stands for one that does not come by then
     is_reused: bool = False  # its actor is from an earlier run, and may turn this one down
     tries: int = 0  # to open it with a new actor, in this run
     _is_resting: bool = False
@@ -77,7 +77,7 @@ class ActorSlot:
         self._ask_to_open(self.actor.open, OPEN_LIMIT_S, self._factory, self._timeout_s, control)
 
     def send(self, batch: Batch) -> None:
-        self.call, self.is_opening = self.actor.exchange.remote(batch), False
+        self.call, self.if_late = self.actor.exchange.remote(batch), SILENT
         self.deadline = time.monotonic() + self._timeout_s + SILENCE_S
 
     def receive(self, call: ray.ObjectRef) -> Any:
@@ -89,10 +89,6 @@ class ActorSlot:
         if self.card and isinstance(reply, Card) and reply.gpu_uuid != self.card.gpu_uuid:
             return Failure(Cause.MACHINE, f"its place now holds {reply.gpu_uuid}")
         return reply
-
-    def precompile_control(self) -> None:
-        """Compiles the control point in the background, so that a recovery does not wait for it."""
-        self.actor.exchange.remote(Batch(upcoming=[CONTROL]))
 
     def rest(self, call: ray.ObjectRef, deadline: float) -> None:
         """Takes the actor's reply to `rest`. One that is not fit for reuse is replaced while nobody waits."""
@@ -115,7 +111,7 @@ class ActorSlot:
     def _ask_to_open(self, method: Any, limit_s: float, *arguments: Any) -> None:
         if self._folder:
             self.actor.move_to.remote(self._folder)
-        self.call, self.is_opening = method.remote(*arguments), True
+        self.call, self.if_late = method.remote(*arguments), TOO_SLOW
         self.deadline = time.monotonic() + limit_s
 
     def _replace_actor(self) -> None:
@@ -164,8 +160,7 @@ class IdleActors:
         return None
 
     def gpus_by_node(self) -> Counter[str]:
-        with self._lock:
-            return Counter(slot.node for slot in self.expiries if slot.node)
+        return Counter(slot.node for slot in self.expiries.copy() if slot.node)
 
     def release(self, chosen: Callable[[ActorSlot], object] = lambda _: True) -> None:
         with self._lock, suppress(head.HeadLost):

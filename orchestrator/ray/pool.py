@@ -24,7 +24,7 @@ from ...workers.device import Card
 from ..errors import HELD, NO_GPU_HINT, NODE_LOST, inventory, warn
 from ..request import GpuRequest
 from . import head, session
-from .actors import SILENT, TOO_SLOW, ActorSlot, idle_actors
+from .actors import TOO_SLOW, ActorSlot, idle_actors
 from .reservations import Demand, reserve
 
 RESERVE_LIMIT_S = 8.0  # Ray takes a few seconds to free the GPUs of a job that has just ended
@@ -59,13 +59,11 @@ class ActorPool:
         """Releases the actors. Inside `cluster()`, those of a run that ended well wait for the next."""
         hold_s = 0 if error else session.longest_hold_s()
         kept = [slot for slot in self.cards if slot.actor and hold_s]
-        try:
-            with suppress(head.HeadLost):
-                head.call(partial(self._ask_autoscaler, 0))
-                head.call(partial(self._release, {*self.cards, *self.starting}.difference(kept)))
-                head.call(partial(idle_actors.keep, kept, hold_s))
-        finally:
-            _pools.remove(self)
+        _pools.remove(self)
+        with suppress(head.HeadLost):
+            head.call(partial(self._ask_autoscaler, 0))
+            head.call(partial(self._release, {*self.cards, *self.starting}.difference(kept)))
+            head.call(partial(idle_actors.keep, kept, hold_s))
 
     def acquire(
         self, wait_s: float = 0.0, stop: threading.Event | None = None, on_wait: Callable[[], Any] = object
@@ -88,8 +86,6 @@ class ActorPool:
             return []
         if len(self.cards) < self.request.min_gpus:
             raise Unavailable(head.call(lambda: self._refusal(found)))
-        for slot in {slot.node: slot for slot in self.cards}.values():  # one for each node
-            head.call(slot.precompile_control)
         held = self._untried().elements() if self._room() else ()
         return self.report_failures([self._new_slot(node, failure=HELD) for node in held])
 
@@ -101,11 +97,7 @@ class ActorPool:
         if ready and others:
             ready, others = ray.wait(list(calls), num_returns=len(calls), timeout=0)
         replies = [(calls[call], calls[call].receive(call)) for call in ready]
-        for slot in map(calls.__getitem__, others):
-            if slot.is_opening and slot.node and slot.node not in self.nodes:  # Ray would wait for ever
-                replies.append((slot, NODE_LOST))
-            elif now > slot.deadline:
-                replies.append((slot, TOO_SLOW if slot.is_opening else SILENT))
+        replies += [(calls[call], calls[call].if_late) for call in others if now > calls[call].deadline]
         for slot, _ in replies:
             slot.call = None
         return replies
@@ -121,6 +113,8 @@ class ActorPool:
                 self._passed.clear()
         for slot, reply in self.replies(timeout_s, self.starting):
             self._on_opened(slot, reply)
+        for slot in list(filter(self.is_lost, self.starting)):  # Ray would wait for the node for ever
+            self._on_opened(slot, NODE_LOST)
         self._passed = [slot for slot in self._passed if slot.node in self.nodes]
 
     def reserve_more(self, *, is_starved: bool) -> None:
@@ -129,6 +123,9 @@ class ActorPool:
             self._grow(at_least=1)
             missing = self._room() if self.request.max_gpus else int(is_starved)
             self._ask_autoscaler(0 if self.starting else missing)
+
+    def is_lost(self, slot: ActorSlot) -> bool:
+        return bool(slot.node) and slot.node not in self.nodes
 
     def pass_over(self, slot: ActorSlot) -> None:
         self._release([slot])

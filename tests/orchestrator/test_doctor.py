@@ -9,8 +9,11 @@ import time
 from importlib.metadata import version
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
+import pynvml
 import pytest
+from stand_in import fake_nvml
 from tcsweep.kernels.hardware.gpus import GPUS, LIMITS
 from tcsweep.kernels.toolchain import compiler
 from tcsweep.kernels.workloads import WORKLOADS
@@ -142,6 +145,15 @@ def test_the_output_names_no_user_host_or_secret(monkeypatch):
     assert doctor.redacted(text) == (
         "ray: ~/runs /scratch/<user>_1/x /home/<user>/x on <host> key <AWS_SECRET_ACCESS_KEY> https://<user>@minio:9000"
     )
+
+
+def test_nvml_says_what_it_cannot_tell():
+    refused = mock.Mock(side_effect=pynvml.NVMLError(pynvml.NVML_ERROR_NO_PERMISSION))
+    first = {"nvmlDeviceGetHandleByIndex": str, "nvmlDeviceGetUUID": lambda _: "GPU-x-0"}
+    with fake_nvml(), mock.patch.multiple(pynvml, nvmlDeviceGetPowerUsage=refused, **first):
+        assert (
+            machine_checks.nvml() == "driver 580.1, power_limit_w 700.0, power_w unknown, temperature_c 40.0"
+        )
 
 
 def test_the_version():

@@ -14,7 +14,7 @@ from tcsweep.orchestrator.driver.loop import RunLoop
 from tcsweep.orchestrator.driver.progress import Progress
 from tcsweep.orchestrator.driver.run_state import RunState
 from tcsweep.orchestrator.driver.scheduler import QueueState
-from tcsweep.orchestrator.errors import CardWarning
+from tcsweep.orchestrator.errors import NODE_LOST, CardWarning
 from tcsweep.orchestrator.ray.actors import ActorSlot
 from tcsweep.orchestrator.request import RunOptions, new_manifest
 from tcsweep.results.store import find_run, parts
@@ -86,9 +86,9 @@ def test_a_retired_card_returns_only_with_a_restarted_node_and_is_counted_once(s
 def test_a_card_whose_node_restarted_waits_until_ray_has_missed_the_old_node(start):
     run = start()
     assert not run.admits("a", node="a again") and not run.pool.pass_over.called
-    run.pool.nodes = {}
     with pytest.warns(CardWarning, match="its node was lost"):
-        assert run.admits("a", node="a again")
+        run.loop.scheduler.on_reply(run.first.slot, NODE_LOST)
+    assert run.admits("a", node="a again")
 
 
 @pytest.mark.parametrize(
