@@ -24,12 +24,10 @@ class Shape(NamedTuple):
         """Reads `m16n8k16`, `16x8x16`, `16 × 8 × 16` and the like."""
         size = r"\s*([0-9]{1,10})\s*"
         match = re.fullmatch(f"m{size}n{size}k{size}|{size}[x×*]{size}[x×*]{size}", text.strip().lower())
-        if not match:
-            raise ValueError(f"{text!r} is not a shape; write it as m16n8k16 or 16x8x16")
-        shape = cls(*(int(group) for group in match.groups() if group))
-        if min(shape) < 1 or max(shape) >= 2**31:
-            raise ValueError(f"{text!r} is not a shape; M, N and K must be between 1 and {2**31 - 1}")
-        return shape
+        sides = [int(group) for group in match.groups() if group] if match else [0]
+        if min(sides) < 1 or max(sides) >= 2**31:
+            raise ValueError(f"{text!r} is not a shape; write m16n8k16 or 16x8x16, with sizes 1 to 2**31-1")
+        return cls(*sides)
 
     def __str__(self) -> str:
         return f"m{self.m}n{self.n}k{self.k}"

@@ -1,4 +1,4 @@
-"""Measures the published figures that apply to the cards at hand, in one Ray start-up."""
+"""Measures the published figures that apply to the GPUs at hand, in one Ray start-up."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -46,19 +46,13 @@ def reproduce(
 
 
 def sweeps_for(figures: Sequence[Figure], model: Model) -> list[Sweep]:
-    """The points of the figures that hold for a model. A sweep has one workload and one timing protocol."""
+    """The points of the figures for a GPU model. A sweep has one workload and one timing protocol."""
     groups = defaultdict(list)
     for figure in figures:
         if not figure.why_not(*model):
-            groups[figure.point.workload, figure.point.timing].append(figure)
-    return [
-        Sweep.from_data(
-            {
-                "name": f"{SWEEP_PREFIX}{model[1] or model[0]}-{number}",
-                "workload": workload,
-                "include": [dict(figure.point.axes) for figure in group],
-                **({"timing": timing.asked()} if timing else {}),
-            }
-        )
-        for number, ((workload, timing), group) in enumerate(groups.items(), 1)
-    ]
+            groups[figure.point.workload, figure.point.timing].append(dict(figure.point.axes))
+    sweeps = []
+    for number, ((workload, timing), points) in enumerate(groups.items(), 1):
+        spec = {"name": f"{SWEEP_PREFIX}{model[1] or model[0]}-{number}", "workload": workload}
+        sweeps.append(Sweep.from_data(spec | {"include": points, "timing": timing and timing.asked()}))
+    return sweeps

@@ -1,4 +1,4 @@
-"""What to run next, after a run that found nothing to measure on its cards, or could not reach their peak."""
+"""What to run next, after a run that found nothing to measure on its GPUs, or could not reach their peak."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -33,10 +33,8 @@ def proposals(cards: Sequence[Card], workload: str | None) -> Iterator[str]:
             continue
         command = f"tcsweep run {sweep.name}" + ("" if card.gpu_uuid else f" --predict {card.gpu_model}")
         lacks_volta = sm < 75 and not card.nvrtc_version.startswith("12.")
-        first = (
-            ", once the cuda12 extra is installed and a CUDA 12 nvdisasm is on PATH" if lacks_volta else ""
-        )
-        yield f"`{command}` has points for the {card.gpu_name} ({card.arch}){first}."
+        first = ", once the cuda12 extra is installed and a CUDA 12 nvdisasm is on PATH"
+        yield f"`{command}` has points for the {card.gpu_name} ({card.arch}){first if lacks_volta else ''}."
 
 
 def way_to_peak(cards: Sequence[Card], winners: Sequence[Record]) -> list[str]:

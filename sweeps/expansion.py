@@ -69,7 +69,7 @@ class Expansion:
 
         self.singles = [self._read_single(raw, ("include", index)) for index, raw in enumerate(include)]
         self.include = [dict(single.axes) for single in self.singles]
-        self._singles_of: dict[object, list[Case]] = defaultdict(list)  # by the items of a point's axes
+        self._singles_of: dict[object, list[Case]] = defaultdict(list)  # the labelled ones, by their axes
         self.extra_points = self._extra_points()
         self.count = len(self.extra_points) + len(self.grid)
         if self.count > MAX_POINTS:
@@ -100,8 +100,10 @@ class Expansion:
 
     def label_of(self, asked: Settings) -> str | None:
         """The labels of every case and single point that has these axes, as `Workload.point` gives them."""
+        if not (self.cases or self._singles_of):
+            return None
         cases = self.grid.cases_of(asked) if self.cases else []
-        cases += self._singles_of.get(frozenset(asked.items()), []) if self.singles else []
+        cases += self._singles_of.get(frozenset(asked.items()), [])
         return ", ".join({case.label: None for case in cases if case.label}) or None
 
     def idle_rules(self, count: int) -> list[SpecError]:
@@ -230,8 +232,9 @@ class Expansion:
         by_kernel: dict[object, dict[object, Mapping[str, Value]]] = defaultdict(dict)
         for single in self.singles:
             asked = self.workload.point(single.axes).axes
-            self._singles_of[frozenset(asked.items())].append(single)
-            if self.searched or not self.grid.cases_of(asked):
+            if single.label:
+                self._singles_of[frozenset(asked.items())].append(single)
+            if self.searched or not (self.grid and self.grid.cases_of(asked)):
                 kernel = tuple(map(self.workload.settings(asked).get, (*self.own, *self.workload.compiled)))
                 by_kernel[kernel][frozenset(asked.items())] = asked
         return [asked for points in by_kernel.values() for asked in points.values()]

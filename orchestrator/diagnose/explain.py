@@ -156,12 +156,9 @@ def _roofline(analysis: Analysis, gpu: Gpu, row: Record) -> Iterator[str]:
     if time_us := row["time_us"]:
         found = roof.columns(time_us)
         rate = f", {found['gb_per_s']:,.0f} GB/s" if found["gb_per_s"] else ""
-        share = (
-            f", {found['fraction_of_roof']:.0%} of the roof: bound {found['bound']}"
-            if "bound" in found
-            else ""
-        )
-        yield f"measured {time_us:9.1f} µs{rate}{share}"
+        if "bound" in found:
+            rate += f", {found['fraction_of_roof']:.0%} of the roof: bound {found['bound']}"
+        yield f"measured {time_us:9.1f} µs{rate}"
 
 
 def advise(analysis: Analysis, gpu: Gpu, row: Record) -> Iterator[str]:

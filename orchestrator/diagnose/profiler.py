@@ -49,12 +49,11 @@ def find_ncu() -> str:
     if not path:
         raise Unavailable("ncu is not on PATH; it comes with Nsight Compute and with the CUDA toolkit")
     banner = subprocess.run([path, "--version"], capture_output=True, text=True, check=False).stdout
-    match = re.search(r"Version (\d+)\.(\d+)\.(\d+)", banner)
+    match = re.search(r"Version (\d+\.\d+\.\d+)", banner)
     if not match:
         raise Unavailable(f"{path} does not give a version of Nsight Compute")
-    if tuple(map(int, match.groups())) < OLDEST_NCU:
-        found = ".".join(match.groups())
-        raise Unavailable(f"Nsight Compute {found} does not count LDSM; version 2020.3.1 or later does")
+    if tuple(map(int, match[1].split("."))) < OLDEST_NCU:
+        raise Unavailable(f"Nsight Compute {match[1]} does not count LDSM; version 2020.3.1 or later does")
     return path
 
 

@@ -2,16 +2,17 @@
 
 import math
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from heapq import nlargest
+from operator import itemgetter
 
-from ...kernels.hardware import Gpu, gpus
+from ...kernels.hardware.gpus import GPUS, LIMITS, identify
 from ...kernels.row import Row
 from ...sweeps import Sweep
 from ...workers.actor import Task
 from ...workers.device import Card
-from ..driver.backlog import Backlog, task_key
+from ..driver.backlog import Backlog
 from .encoding import Encoding
 from .priors import Priors, similarity
 from .study import Study
@@ -34,24 +35,27 @@ class SearchBacklog(Backlog):
     def __init__(self, sweep: Sweep, card: Card, stored: Iterable[Row], warm_start: WarmStart) -> None:
         assert sweep.problems
         self._card, self._warm_start, self._budget = card, warm_start, sweep.problems.search.budget
-        encoding, gpu = Encoding(sweep.problems.axes), _gpu_of(card)
+        sm = int(card.arch.removeprefix("sm_"))
+        gpu = GPUS.get(card.gpu_model or "")
+        if not gpu and sm in LIMITS:  # of any other architecture only its driver knows the limits
+            gpu = identify(card.gpu_name, sm, card.sm_count)
+        encoding = Encoding(sweep.problems.axes)
         studies = {key: Study(sweep, one, encoding, gpu) for key, one in sweep.problems.by_id.items()}
-        stored_keys = set()
+        points = list(map(sweep.point, sweep.problems.singles))
+        singles = {(one.id, repeat): Task(one, repeat) for repeat in range(sweep.repeats) for one in points}
+        expected_rows = len(singles)
         for row in stored:
             if row["problem_id"]:
                 studies[row["problem_id"]].restore(row)
             else:
-                stored_keys.add(task_key(row["point_id"], row["repeat"]))
-        points = list(map(sweep.point, sweep.problems.singles))
-        singles = [Task(point, repeat) for repeat in range(sweep.repeats) for point in points]
-        super().__init__(iter(()), len(singles) + sum(study.expected_rows for study in studies.values()))
-        self._window.extend(task for task in singles if _key(task) not in stored_keys)
+                singles.pop((row["point_id"], row["repeat"]), None)
+        super().__init__(iter(()), expected_rows + sum(study.expected_rows for study in studies.values()))
+        self._window.extend(singles.values())
         self._studies = list(studies.values())
         self.problems_left = len(self._studies)
         self._waiting = deque(range(len(self._studies)))
-        self._open: dict[Study, Sequence[tuple[Study, float]]] = {}  # with its neighbours
-        self._warm_priors: dict[Study, Priors] = {}
-        self._asked: dict[str, tuple[Study, list[Task]]] = {}  # by task: who asked, and its round's tasks
+        self._open: dict[Study, Callable[[], Priors]] = {}
+        self._asked: dict[object, tuple[Study, list[Task]]] = {}  # by task: who asked, and its round's tasks
         self.set_gpus(1)
 
     def set_gpus(self, gpus: int) -> None:
@@ -74,13 +78,13 @@ class SearchBacklog(Backlog):
     def learn(self, rows: Sequence[Row]) -> None:
         with low_overhead():
             for row in rows:
-                study, _ = self._asked.pop(task_key(row["point_id"], row["repeat"]), (None, None))
+                study, _ = self._asked.pop((row["point_id"], row["repeat"]), (None, None))
                 if study:
                     self._advance(study, row)
                     self._open_more()
 
     def _round_of(self, task: Task) -> object:
-        return self._asked[_key(task)][1] if _key(task) in self._asked else task
+        return self._asked.get((task.point.id, task.repeat), (None, task))[1]
 
     def _open_more(self) -> None:
         while self._waiting and len(self._open) < _OPEN_PER_GPU * max(self.gpus, 2):
@@ -88,21 +92,20 @@ class SearchBacklog(Backlog):
             study = self._studies[at]
             around = self._studies[max(at - _NEIGHBOUR_RANGE, 0) : at + _NEIGHBOUR_RANGE]
             alike = [(one, similarity(study.settings, one.settings)) for one in around if one is not study]
-            self._open[study] = nlargest(_NEIGHBOURS, alike, key=lambda pair: pair[1])
-            priors = self._warm_start.priors(study.settings, self._card.gpu_name, self._card.arch)
-            self._warm_priors[study] = _strongest(priors)
+            stored = self._warm_start.priors(study.settings, self._card.gpu_name, self._card.arch)
+            self._open[study] = partial(_strongest, stored, nlargest(_NEIGHBOURS, alike, key=itemgetter(1)))
             self._advance(study)
 
     def _advance(self, study: Study, row: Row | None = None) -> None:
         expected_before = study.expected_rows
         if row:
             study.tell(row)
-        for tasks in study.ask(self._width(study), partial(self._priors, study)):
+        for tasks in study.ask(self._width(study), self._open[study]):
             self._window.extend(tasks)
-            self._asked |= {_key(task): (study, tasks) for task in tasks}
+            self._asked |= {(task.point.id, task.repeat): (study, tasks) for task in tasks}
         self.expected_rows += study.expected_rows - expected_before
         if study.is_finished:
-            del self._open[study], self._warm_priors[study]
+            del self._open[study]
             self.problems_left -= 1
 
     def _width(self, study: Study) -> int:
@@ -115,24 +118,8 @@ class SearchBacklog(Backlog):
         share = math.ceil(_POINTS_PER_GPU * self.gpus / self.problems_left)
         return max(width, min(share, max(self._budget // 4, self.gpus)))
 
-    def _priors(self, study: Study) -> Priors:
-        return _strongest(
-            [*self._warm_priors[study], *((one.prior, like) for one, like in self._open[study])]
-        )
 
-
-def _key(task: Task) -> str:
-    return task_key(task.point.id, task.repeat)
-
-
-def _strongest(priors: Priors) -> Priors:
+def _strongest(stored: Priors, neighbours: Sequence[tuple[Study, float]]) -> Priors:
+    priors = [*stored, *((study.prior, like) for study, like in neighbours)]
     strong = [(prior, like) for prior, like in priors if prior.confidence * like >= _MIN_WEIGHT]
     return nlargest(_MAX_PRIORS, strong, key=lambda pair: pair[0].confidence * pair[1])
-
-
-def _gpu_of(card: Card) -> Gpu | None:
-    """The model to plan for, or None for an architecture whose limits only its driver knows."""
-    if card.gpu_model in gpus.GPUS:
-        return gpus.GPUS[card.gpu_model]
-    sm = int(card.arch.removeprefix("sm_"))
-    return gpus.identify(card.gpu_name, sm, card.sm_count) if sm in gpus.LIMITS else None

@@ -28,9 +28,7 @@ class Encoding:
             self._tables.append(np.array(columns, np.float32).T)
             self._logs += [(at, np.log2(side)) for side in numbers if 0 < side.min() < side.max()]
             powers = [np.frexp(side)[0] == 0.5 for side in numbers if side.min() >= 1]
-            self._powers += [
-                (at, is_power) for is_power in powers if len(is_power) > 4 and not is_power.all()
-            ]
+            self._powers += [(at, one) for one in powers if len(one) > 4 and not one.all()]
             self._orders.append(np.lexsort(numbers[::-1]) if numbers else np.arange(len(values)))
         self._ranks = [np.argsort(order) for order in self._orders]
         count = len(self._logs)

@@ -72,12 +72,10 @@ def planner_prior(
     climbed: set[Config] = set()
     ahead = pool[: 2 * _GUESSED if len(pool) <= 2 * _GUESSED else _GUESSED]
     while True:
-        for config in map(tuple, ahead.tolist()):
-            if config not in speeds:
-                speed = guess(config)
-                if speed is None:
-                    return []
-                speeds[config] = speed
+        for config in (one for one in map(tuple, ahead.tolist()) if one not in speeds):
+            if (speed := guess(config)) is None:
+                return []
+            speeds[config] = speed
         tops = [config for config in speeds if config not in climbed and speeds[config]]
         if not tops or len(speeds) >= min(len(pool), 2 * _GUESSED):
             break

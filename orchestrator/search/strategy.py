@@ -7,7 +7,6 @@ anywhere, it and trees next to the top k, and priors as far as they prove right.
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from itertools import chain, count
-from typing import NamedTuple
 
 import numpy as np
 from scipy.stats import rankdata
@@ -15,7 +14,7 @@ from scipy.stats import rankdata
 from ...sweeps.search import Config, Space
 from .encoding import Encoding
 from .priors import Priors, Speeds
-from .surrogates import Surrogate, expected_improvement, gaussian_process, trees
+from .surrogates import Array, Surrogate, expected_improvement, gaussian_process, trees
 
 _INITIAL_DESIGN = 12  # points that are spread over the space
 _STRONG_WEIGHT = 0.25  # the priors' weight, from which they replace those
@@ -28,30 +27,6 @@ _MAX_FITTED = 240  # a Gaussian process's cost is cubic
 _WAYS = ((gaussian_process, False), (gaussian_process, True), (gaussian_process, False), (trees, True))
 
 
-class Measured(NamedTuple):
-    """The points to fit to, the fastest first: of many, the best and an even share of the rest."""
-
-    configs: np.ndarray
-    speeds: np.ndarray
-
-    @classmethod
-    def of(cls, speeds: Speeds) -> "Measured":
-        configs, values = np.array(list(speeds), np.int32), np.fromiter(speeds.values(), float)
-        order, half = np.argsort(-values, kind="stable"), _MAX_FITTED // 2
-        if len(order) > _MAX_FITTED:
-            order = order[np.r_[:half, np.linspace(half, len(order) - 1, half, dtype=int)]]
-        return cls(configs[order], values[order])
-
-    @property
-    def top_k(self) -> list[Config]:
-        return list(map(tuple, self.configs[:_TOP_K].tolist()))
-
-    @property
-    def rank_scores(self) -> np.ndarray:
-        """What the models are fitted to. Only the order counts, and the gaps between the first the most."""
-        return -np.log(rankdata(-self.speeds))
-
-
 class Strategy:
     def __init__(self, encoding: Encoding, space: Space, budget: int, seed: Sequence[int]) -> None:
         self._encoding, self._space = encoding, space
@@ -61,9 +36,9 @@ class Strategy:
         self._initial_points = min(_INITIAL_DESIGN, max(budget // 3, 2))
         self.closed: set[Config] = set()  # proposed or refused
         self._unseen = map(tuple, map(np.ndarray.tolist, self.pool))
-        self._around: dict[Config, np.ndarray] = {}
         self._initial = self.pool[:0]
-        self._moves = cache(encoding.neighbours)
+        self._moves = moves = cache(encoding.neighbours)
+        self._neighbours = cache(lambda config: space.allowed(moves(config)))
         self._choices = count()
 
     def ranked(self, speeds: Speeds, priors: Priors) -> Iterator[Config]:
@@ -84,37 +59,34 @@ class Strategy:
             by_priors = partial(self._by_priors, priors)
             leads = has_strong_priors and len(speeds) < _LED_BY_PRIORS
             ways = [way for other in ways for way in (by_priors, other)] if leads else [by_priors, *ways]
-        return ways[0 if is_early else next(self._choices) % len(ways)](Measured.of(speeds))
+        return ways[0 if is_early else next(self._choices) % len(ways)](*_to_fit(speeds))
 
-    def _by_model(self, model: Surrogate, nearby: bool, measured: Measured) -> Iterator[Config]:
-        rank_scores = measured.rank_scores
-        groups = (self._neighbours(best) for best in measured.top_k if nearby)
-        for candidates in chain(filter(self._any_open, groups), map(self._candidates, [measured.top_k])):
-            posterior = model(self._encoding, measured.configs, rank_scores, candidates)
-            yield from _best_first(expected_improvement(posterior, rank_scores.max()), candidates)
+    def _by_model(self, model: Surrogate, nearby: bool, configs: Array, speeds: Array) -> Iterator[Config]:
+        scores = -np.log(rankdata(-speeds))  # only the order counts, and the gaps between the first the most
+        top_k = _tuples(configs[:_TOP_K])
+        groups = (self._neighbours(best) for best in top_k if nearby)
+        groups = (group for group in groups if not self.closed.issuperset(_tuples(group)))
+        for candidates in chain(groups, map(self._candidates, [top_k])):
+            posterior = model(self._encoding, configs, scores, candidates)
+            yield from _best_first(expected_improvement(*posterior, scores.max()), candidates)
 
-    def _any_open(self, configs: np.ndarray) -> bool:
-        return not self.closed.issuperset(map(tuple, configs.tolist()))
-
-    def _by_priors(self, priors: Priors, measured: Measured) -> Iterator[Config]:
+    def _by_priors(self, priors: Priors, configs: Array, speeds: Array) -> Iterator[Config]:
         """The priors' mean, corrected by a model of its errors. A prior that errs more weighs less."""
-        candidates = self._candidates(measured.top_k, [prior.top_k for prior, _ in priors])
+        candidates = self._candidates(_tuples(configs[:_TOP_K]), [prior.top_k for prior, _ in priors])
         weights = np.array([prior.confidence * like for prior, like in priors])
-        both = np.concatenate([candidates, measured.configs.reshape(-1, candidates.shape[1])])
+        both = np.concatenate([candidates, configs.reshape(-1, candidates.shape[1])])
         predicted = np.array([prior.relative_speeds(both) for prior, _ in priors])
         at_candidates, at_measured = np.hsplit(predicted, [len(candidates)])
-        if np.count_nonzero(measured.speeds) < 2:
+        if np.count_nonzero(speeds) < 2:
             return _best_first(weights @ at_candidates, candidates)
-        shares = measured.speeds / measured.speeds.max()
+        shares = speeds / speeds.max()
         scales = (shares.sum() / (at_measured.sum(axis=1) + 1e-9))[:, None]
         weights /= ((shares - scales * at_measured) ** 2).mean(axis=1) + 0.03 / len(shares)
         weights /= weights.sum()
         errors = shares - weights @ (scales * at_measured)
-        means, deviations = gaussian_process(self._encoding, measured.configs, errors, candidates)
-        if not errors.std():
-            deviations = np.zeros_like(deviations)
-        posterior = weights @ (scales * at_candidates) + means, deviations
-        return _best_first(expected_improvement(posterior, 1.0), candidates)
+        corrections, deviations = gaussian_process(self._encoding, configs, errors, candidates)
+        means = weights @ (scales * at_candidates) + corrections
+        return _best_first(expected_improvement(means, deviations if errors.std() else 0, 1.0), candidates)
 
     def _initial_design(self) -> Iterator[Config]:
         while len(self.pool) and len(self._initial) < 4 * _INITIAL_DESIGN:  # the planner may refuse many
@@ -126,12 +98,7 @@ class Strategy:
             self._initial = np.vstack([self._initial, drawn[scores.argmax()]])
             yield tuple(self._initial[-1].tolist())
 
-    def _neighbours(self, config: Config) -> np.ndarray:
-        if config not in self._around:
-            self._around[config] = self._space.allowed(self._moves(config))
-        return self._around[config]
-
-    def _candidates(self, top_k: Sequence[Config], more: Sequence[np.ndarray] = ()) -> np.ndarray:
+    def _candidates(self, top_k: Sequence[Config], more: Sequence[Array] = ()) -> Array:
         if self._is_whole and len(self.pool) <= 2 * _DRAWN:
             return self.pool
         near = [self._neighbours(best) for best in top_k]
@@ -146,5 +113,18 @@ class Strategy:
         return np.concatenate([self._space.allowed(unchecked), *near, drawn])
 
 
-def _best_first(scores: np.ndarray, configs: np.ndarray) -> Iterator[Config]:
+def _to_fit(speeds: Speeds) -> tuple[Array, Array]:
+    """The configurations and speeds, the fastest first: of many, the best and an even share of the rest."""
+    configs, values = np.array(list(speeds), np.int32), np.fromiter(speeds.values(), float)
+    order, half = np.argsort(-values, kind="stable"), _MAX_FITTED // 2
+    if len(order) > _MAX_FITTED:
+        order = order[np.r_[:half, np.linspace(half, len(order) - 1, half, dtype=int)]]
+    return configs[order], values[order]
+
+
+def _tuples(configs: Array) -> list[Config]:
+    return list(map(tuple, configs.tolist()))
+
+
+def _best_first(scores: Array, configs: Array) -> Iterator[Config]:
     return (tuple(configs[at].tolist()) for at in np.argsort(-scores, kind="stable"))

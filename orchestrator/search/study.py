@@ -4,10 +4,10 @@ What is to be measured follows from the rows alone, so a resumed run goes on fro
 """
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import count, islice
+from itertools import chain, count, islice
 from statistics import median
 
 from ...kernels.axes import Value
@@ -37,7 +37,8 @@ class Trial:
 
     point: Point
     given: Mapping[str, Value]  # its searched axes
-    is_included: bool = False
+    config: Config | None  # unless it is outside the space
+    is_included: bool
     speeds: dict[int, float] = field(default_factory=dict)
     sent: set[int] = field(default_factory=set)
     step: int | None = None
@@ -97,8 +98,7 @@ class Study:
         trial = self._new_trial(given) or self._trials[self._point(given).id]
         trial.sent.add(row["repeat"])
         trial.step = trial.step or row["step"]
-        if row["turn"]:
-            self._remeasured += 1
+        self._remeasured += bool(row["turn"])
         self._record(trial, row)
 
     def tell(self, row: Row) -> None:
@@ -108,24 +108,22 @@ class Study:
         self._record(trial, row)
         row |= {"problem_id": self.problem.id, "config": json.dumps(trial.given, sort_keys=True)}
         row |= {"step": trial.step, "turn": max(row["repeat"] + 1 - self._sweep.repeats, 0) or None}
-        row["is_default"] = trial is self._default
+        row["is_default"] = row["point_id"] == self._default_id
 
     def ask(self, width: int, priors: Callable[[], Priors]) -> list[list[Task]]:
         """New tasks, so that about `width` points are under way. Those of one list should share a GPU."""
-        groups: list[list[Task]] = []
         repeats = range(self._sweep.repeats)
-        if not self._strategy:
-            groups += [self._tasks([trial], repeats) for trial in self._begin()]
+        groups = [] if self._strategy else self._tasks(self._begin(), repeats)
         while self._is_exploring:
             room = min(width - self._in_flight // len(repeats), self._budget_left)
             if room <= 0 or room < min(width // 2, _MAX_BATCH, self._budget_left):
                 break
             trials = list(islice(self._proposals(priors), min(room, _MAX_BATCH)))
             self._is_exploring = bool(trials)
-            groups += [self._tasks([trial], repeats) for trial in trials]
+            groups += self._tasks(trials, repeats)
         if not (self._in_flight or self._trials) and self._first_refused is not None:
             trial = self._new_trial(self._first_refused)  # nothing else would say why there is no winner
-            groups.append(self._tasks([trial] if trial else [], range(1)))
+            groups += self._tasks([trial] if trial else [], range(1))
         if not self._in_flight:
             self._is_exploring = False
             groups = self._remeasure()
@@ -145,14 +143,12 @@ class Study:
             taken = {other.step for other in self._trials.values()}  # lost rows leave gaps
             trial.step = trial.step or next(step for step in count(1) if step not in taken)
         trial.speeds[row["repeat"]] = speed_of(row)
-        config = self._config(trial)
-        if config is not None:
-            self._speeds[config] = median(trial.speeds.values()) if trial.is_valid else 0.0
+        if trial.config is not None:
+            self._speeds[trial.config] = median(trial.speeds.values()) if trial.is_valid else 0.0
 
     @cached_property
-    def _default(self) -> Trial | None:
-        default = self.problem.default
-        return None if default is None else self._trials.get(self._point(default).id)
+    def _default_id(self) -> str | None:
+        return None if self.problem.default is None else self._point(self.problem.default).id
 
     @property
     def _budget_left(self) -> int:
@@ -167,14 +163,12 @@ class Study:
             self._new_trial(given)
         if problem.default is not None and self._budget_left > 0 and self._is_plannable(problem.default):
             self._new_trial(problem.default)
-        strategy.closed.update(filter(None, map(self._config, self._trials.values())))
+        strategy.closed.update(trial.config for trial in self._trials.values() if trial.config)
         if self._gpu and self._is_exploring and len(strategy.pool) > self._budget_left:
-            self._planner_priors = planner_prior(
-                self._encoding, problem.space, strategy.pool, self._guess_speed
-            )
+            self._planner_priors = planner_prior(self._encoding, problem.space, strategy.pool, self._guess)
         return list(self._trials.values())
 
-    def _guess_speed(self, config: Config) -> float | None:
+    def _guess(self, config: Config) -> float | None:
         assert self._gpu and self._strategy
         given = self.problem.space.values(config)
         if not self._is_plannable(given):
@@ -185,16 +179,13 @@ class Study:
 
     def _proposals(self, priors: Callable[[], Priors]) -> Iterator[Trial]:
         assert self._strategy
-        refused = 0
+        refused = count()
         for config in self._strategy.ranked(self._speeds, [*self._planner_priors, *priors()]):
             given = self.problem.space.values(config)
-            trial = self._new_trial(given) if self._is_plannable(given) else None
-            if trial:
+            if trial := self._is_plannable(given) and self._new_trial(given):
                 yield trial
-            elif refused == _MAX_REFUSED:
+            elif next(refused) == _MAX_REFUSED:
                 return
-            else:
-                refused += 1
 
     def _is_plannable(self, given: Mapping[str, Value]) -> bool:
         point = self._point(given)
@@ -215,29 +206,29 @@ class Study:
         point = self._sweep.point({**self.problem.axes, **given})
         return replace(point, label=self.problem.label or point.label)
 
-    def _config(self, trial: Trial) -> Config | None:
-        return self.problem.space.config(self._workload.settings(trial.point.axes))
-
     def _new_trial(self, given: Mapping[str, Value]) -> Trial | None:
         """Returns None if the study has the point already, as where a value is the default."""
         point = self._point(given)
         if point.id in self._trials:
             return None
-        asked = {name: point.axes[name] for name in self.problem.space.axes if name in point.axes}
-        settings = self._workload.settings(point.axes)
-        given = {name: settings[name] for name in self.problem.space.axes if name in settings}
-        self._trials[point.id] = trial = Trial(point, given, asked in self.problem.included)
+        space, settings = self.problem.space, self._workload.settings(point.axes)
+        asked = {name: point.axes[name] for name in space.axes if name in point.axes}
+        given = {name: settings[name] for name in space.axes if name in settings}
+        trial = self._trials[point.id] = Trial(
+            point, given, space.config(settings), asked in self.problem.included
+        )
         self._charged += 0 if trial.is_included else 1
         return trial
 
-    def _tasks(self, trials: list[Trial], repeats: range) -> list[Task]:
-        tasks = []
+    def _tasks(self, trials: Iterable[Trial], repeats: range) -> list[list[Task]]:
+        """The unsent tasks of each trial."""
+        groups = []
         for trial in trials:
             point = trial.point if repeats.start else replace(trial.point, contest=self.problem.id)
-            tasks += [Task(point, repeat) for repeat in repeats if repeat not in trial.sent]
+            groups.append([Task(point, repeat) for repeat in repeats if repeat not in trial.sent])
             trial.sent.update(repeats)
-        self._in_flight += len(tasks)
-        return tasks
+        self._in_flight += sum(map(len, groups))
+        return groups
 
     def _remeasure(self) -> list[list[Task]]:
         """The next re-measurement rounds of the top k and the default. One that fails gives way to the next.
@@ -248,7 +239,7 @@ class Study:
         rounds = range(first.stop, first.stop + ROUNDS)
         ranked = [trial for trial in self._trials.values() if trial.is_valid and not self._is_predicted]
         ranked.sort(key=lambda one: one.speed(first), reverse=True)
-        top = [trial for at, trial in enumerate(ranked) if at < top_k or trial is self._default]
+        top = ranked[:top_k] + [one for one in ranked[top_k:] if one.point.id == self._default_id]
         tasks = self._rounds(top, rounds)
         if tasks or not top:
             return tasks
@@ -266,5 +257,5 @@ class Study:
         rounds = []
         for repeat in repeats:
             start = repeat % max(len(trials), 1)
-            rounds.append(self._tasks(trials[start:] + trials[:start], range(repeat, repeat + 1)))
+            rounds.append([*chain(*self._tasks(trials[start:] + trials[:start], range(repeat, repeat + 1)))])
         return [tasks for tasks in rounds if tasks]

@@ -13,8 +13,9 @@ from threadpoolctl import ThreadpoolController
 
 from .encoding import Encoding
 
-Posterior = tuple[np.ndarray, np.ndarray]  # means, and their standard deviations
-Surrogate = Callable[[Encoding, np.ndarray, np.ndarray, np.ndarray], Posterior]  # fitted and asked at once
+Array = np.ndarray
+Posterior = tuple[Array, Array]  # means, and their standard deviations
+Surrogate = Callable[[Encoding, Array, Array, Array], Posterior]  # fitted and asked at once
 
 _TREES = 10
 _NOISE = 0.01  # of the targets' variance
@@ -33,30 +34,24 @@ def low_overhead() -> Iterator[None]:
 class Forest:
     """Extremely randomised trees. They give a configuration that they were fitted on its own value."""
 
-    def __init__(self, encoding: Encoding, configs: np.ndarray, targets: np.ndarray) -> None:
+    def __init__(self, encoding: Encoding, configs: Array, targets: Array) -> None:
         self._encoding = encoding
         features, draw = encoding.with_products(configs), np.random.RandomState(len(configs))
         # ExtraTreesRegressor would spend ten times as long on handing out the work, and on checks.
-        self._trees = [
-            ExtraTreeRegressor(max_features=0.7, random_state=draw)
-            .fit(features, targets, check_input=False)
-            .tree_
-            for _ in range(_TREES)
-        ]
+        trees = (ExtraTreeRegressor(max_features=0.7, random_state=draw) for _ in range(_TREES))
+        self._trees = [tree.fit(features, targets, check_input=False).tree_ for tree in trees]
 
-    def predict(self, configs: np.ndarray) -> Posterior:
+    def predict(self, configs: Array) -> Posterior:
         features = self._encoding.with_products(configs)
         votes = np.array([tree.predict(features).ravel() for tree in self._trees])
         return votes.mean(axis=0), votes.std(axis=0)
 
 
-def trees(encoding: Encoding, configs: np.ndarray, targets: np.ndarray, at: np.ndarray) -> Posterior:
+def trees(encoding: Encoding, configs: Array, targets: Array, at: Array) -> Posterior:
     return Forest(encoding, configs, targets).predict(at)
 
 
-def gaussian_process(
-    encoding: Encoding, configs: np.ndarray, targets: np.ndarray, at: np.ndarray
-) -> Posterior:
+def gaussian_process(encoding: Encoding, configs: Array, targets: Array, at: Array) -> Posterior:
     kernel = Matern(_LENGTH * encoding.dimensions**0.5, "fixed")
     model = GaussianProcessRegressor(kernel, alpha=_NOISE, optimizer=None, normalize_y=True)  # pyright: ignore[reportArgumentType]
     model.fit(encoding.features(configs).astype(float), targets)
@@ -64,7 +59,6 @@ def gaussian_process(
     return means, np.asarray(deviations)
 
 
-def expected_improvement(posterior: Posterior, best: float) -> np.ndarray:
-    means, deviations = posterior
+def expected_improvement(means: Array, deviations: Array | float, best: float) -> Array:
     z = (means - best) / (deviations + 1e-9)
     return (means - best) * ndtr(z) + deviations * np.exp(-z * z / 2) / np.sqrt(2 * np.pi)

@@ -1,23 +1,20 @@
 """A search's lines of a run's summary: each problem's winner, its gain over the default, and its ties."""
 
 import json
-from typing import TYPE_CHECKING
 
 from ...results import best
-from ...results.db import fetch
+from ...results.db import Connection, fetch
 from ...results.descriptions import counted, describe
 from ...results.store.schema import Record
 from ...sweeps.search import Problems
 from ...sweeps.search.problems import spelled
 
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection as Connection
-
 MAX_LINES = 60
 _TIES_NAMED = 2
+_LAST_COLUMNS = ("over default", "points", "ties with")
 
 
-def winners(connection: "Connection", problems: Problems) -> tuple[list[Record], list[str]]:
+def winners(connection: Connection, problems: Problems) -> tuple[list[Record], list[str]]:
     """Each winner's row, with cells to stand before and after its figures, and notes of what is left."""
     found = fetch(
         connection,
@@ -30,41 +27,26 @@ def winners(connection: "Connection", problems: Problems) -> tuple[list[Record],
     )
     order = {key: at for at, key in enumerate(problems.by_id)}
     found.sort(key=lambda row: (row["gpu_name"], order[row["problem_id"]]))
-    won = [row for row in found if row["point_id"]]
-    lost = [row for row in found if not row["point_id"]]
+    won, lost = [row for row in found if row["point_id"]], [row for row in found if not row["point_id"]]
     names = problems.names()
     notes = [f"... and {len(won) - MAX_LINES} more; see the `best` view"] if len(won) > MAX_LINES else []
-    notes += [
-        f"No winner for {names[row['problem_id']] or 'the search'} on {row['gpu_name']}."
-        for row in lost[:MAX_LINES]
-    ]
+    for row in lost[:MAX_LINES]:
+        notes.append(f"No winner for {names[row['problem_id']] or 'the search'} on {row['gpu_name']}.")
     if early := sum(row["status"] == "ok" and not row["confirmed"] for row in won):
         notes.append(f"In {counted(early, 'problem')} the fastest points have not been measured again yet.")
-    notes += _about_default(won, problems)
-    singles = fetch(
-        connection,
-        f"""SELECT DISTINCT ON (problem) * FROM _ranked WHERE is_median AND problem_id IS NULL
-        ORDER BY problem, {best.PLACE} LIMIT {MAX_LINES}""",
-    )
-    lines = [row | _words(row, names[row["problem_id"]], problems) for row in won[:MAX_LINES]]
-    return lines + [row | _words_of_single(row) for row in singles], notes
-
-
-def _about_default(won: list[Record], problems: Problems) -> list[str]:
-    """Says what the gains are taken over."""
-    notes = []
     if won and problems.default:
         hint = "" if problems.search.default else ", the first values listed; `search.default` names another"
         notes.append(f"The default is {spelled(problems.default)}{hint}.")
     if without := sum(row["gain"] is None for row in won):
         notes.append(f"In {counted(without, 'problem')} the default is ruled out or gave no number.")
-    return notes
 
-
-def _words_of_single(row: Record) -> Record:
-    """An included point that belongs to no problem, as a baseline does."""
-    words = {"GPU": row["gpu_name"], "problem": describe(row), "winner": "(included)"}
-    return {"words": words, "last_words": dict.fromkeys(("over default", "points", "ties with"))}
+    lines = [row | _words(row, names[row["problem_id"]], problems) for row in won[:MAX_LINES]]
+    singles = f"""SELECT DISTINCT ON (problem) * FROM _ranked WHERE is_median AND problem_id IS NULL
+        ORDER BY problem, {best.PLACE} LIMIT {MAX_LINES}"""
+    for row in fetch(connection, singles):  # included points of no problem, such as a baseline
+        words = {"GPU": row["gpu_name"], "problem": describe(row), "winner": "(included)"}
+        lines.append(row | {"words": words, "last_words": dict.fromkeys(_LAST_COLUMNS)})
+    return lines, notes
 
 
 def _words(row: Record, problem: str, problems: Problems) -> Record:
@@ -75,9 +57,6 @@ def _words(row: Record, problem: str, problems: Problems) -> Record:
     ties = list(map(named, row["ties"] or ()))
     more = [f"{len(ties) - _TIES_NAMED} more"] if len(ties) > _TIES_NAMED else []
     words = {"GPU": row["gpu_name"], "problem": problem or None, "winner": named(row["config"])}
-    last_words = {
-        "over default": None if row["gain"] is None else f"{row['gain']:+.1%}",
-        "points": row["points"],
-        "ties with": "; ".join([*ties[:_TIES_NAMED], *more]) or None,
-    }
-    return {"words": words, "last_words": last_words}
+    gain = None if row["gain"] is None else f"{row['gain']:+.1%}"
+    last = gain, row["points"], "; ".join([*ties[:_TIES_NAMED], *more]) or None
+    return {"words": words, "last_words": dict(zip(_LAST_COLUMNS, last, strict=True))}

@@ -15,8 +15,8 @@ from ..cases.case import LABEL, Case, dimension_axes
 from ..parsing.conditions import Condition
 from ..parsing.errors import SpecError
 from ..parsing.values import MAX_POINTS, TOO_MANY, Axes
-from .case_subgrids import Subgrid, split_by_cases
 from .product import Factor, Product
+from .subgrids import Subgrid, split_by_cases
 
 
 class Grid:
@@ -135,26 +135,25 @@ class Grid:
 
     def _points(self, numbers: np.ndarray) -> Iterator[dict[str, Value]]:
         """The axes of each point as the spec gives them, without the defaults."""
-        strides = self._product.strides
-        for subgrid, run in groupby(map(int, numbers), lambda one: self._subgrid_at[self._slot_of(one)]):
+        strides, subgrid_at = self._product.strides, self._subgrid_at
+        step, slots = strides[self._slot], len(subgrid_at)
+        for subgrid, run in groupby(map(int, numbers), lambda number: subgrid_at[number // step % slots]):
             first = {name: values[0] for name, values in subgrid.axes.items()}
             varied = [(name, self._values[name]) for name in first if len(subgrid.axes[name]) > 1]
             for number in run:
                 yield first | {name: values[number // strides[name] % len(values)] for name, values in varied}
 
-    def _slot_of(self, number: int) -> int:
-        return number // self._product.strides[self._slot] % len(self._cases_at)
-
     def cases_of(self, asked: Settings) -> list[Case]:
         """The cases that have this point. There are none if the grid lacks it."""
         found = self._by_key[_find(self._keys, self._key(self._workload.settings(asked), self._values))]
-        return [case for number in found.tolist() for case in self._cases_at[self._slot_of(number)]]
+        step, slots = self._product.strides[self._slot], len(self._cases_at)
+        return [case for number in found.tolist() for case in self._cases_at[number // step % slots]]
 
     def count_distinct(self, names: Collection[str], others: Iterable[Settings]) -> int:
         """How many combinations of these axes its points and the other points have between them."""
         axes = self._values.keys() & set(names)
         keys = np.zeros_like(self._keys)
-        for name in axes:
+        for name in (name for name in axes if len(self._values[name]) > 1):
             keys += self._product.numbers(self._product.codes(self._keys, name), name)
         keys.sort()
         distinct = {tuple(map(one.get, names)): one for one in map(self._workload.settings, others)}

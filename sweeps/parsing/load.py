@@ -10,7 +10,7 @@ from typing import Any
 from ...kernels.axes import near
 from ...kernels.errors import BadInput
 from .errors import SpecError
-from .yaml_nodes import Document
+from .yaml_document import Document
 
 
 def bundled() -> dict[str, Path]:

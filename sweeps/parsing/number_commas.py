@@ -12,7 +12,10 @@ _GROUPED = re.compile(r"(?<![0-9])[1-9][0-9]{0,2}(?:,[0-9]{3})+(?![0-9])")
 
 
 def mark_doubtful(text: str) -> str:
-    return _RUN.sub(lambda run: run[0] if _is_series(run) else run[0].replace(",", DOUBTFUL), text)
+    def marked(run: re.Match[str]) -> str:
+        return run[0] if _is_series(run) else run[0].replace(",", DOUBTFUL)
+
+    return _RUN.sub(marked, text) if "," in text else text
 
 
 def resolve_commas(text: str) -> str:

@@ -24,7 +24,7 @@ _WORKED_OUT_COST = 20  # of a value that is worked out, against one in a plain r
 
 
 def text_of(raw: object) -> str:
-    """A scalar from YAML or from Python, as the text that a spec would hold."""
+    """A scalar from YAML or from Python, as the text that a spec would have."""
     if raw is None:
         raise ValueError("a value is missing")
     if not isinstance(raw, str) and isinstance(raw, Mapping | list | tuple | set | range):
@@ -71,7 +71,7 @@ class Real(Axis):
 
 def parse(axis: Axis, raw: object) -> Value:
     text = text_of(raw)
-    return axis.parse(resolve_commas(text) if isinstance(axis, Integer | Constant) else text)
+    return axis.parse(resolve_commas(text) if "," in text and isinstance(axis, Integer | Constant) else text)
 
 
 def one_value(axis: Axis, raw: object, keys: Keys) -> Value:
@@ -91,9 +91,8 @@ class Written(NamedTuple):
 
 
 def distinct(parts: Sequence[Written]) -> tuple[Value, ...]:
-    if len(parts) == 1:
-        return tuple(parts[0].values)
-    return tuple(dict.fromkeys(chain.from_iterable(part.values for part in parts)))
+    values = chain.from_iterable(part.values for part in parts)
+    return tuple(dict.fromkeys(values) if len(parts) > 1 else values)
 
 
 def compact(values: Sequence[Value]) -> list[Any]:
@@ -111,7 +110,7 @@ def compact(values: Sequence[Value]) -> list[Any]:
 
 
 class ValueReader:
-    """Reads axes until they hold `limit` values in all, so that no range is too long to write out."""
+    """Reads axes until they have `limit` values in all, so that no range is too long to write out."""
 
     def __init__(self, limit: int, too_many: str) -> None:
         self._room, self._too_many = limit, too_many

@@ -85,8 +85,7 @@ class Problems:
 
         self.singles: list[Mapping[str, Value]] = []  # the included points that belong to no problem
         for asked in expansion.extra_points:
-            problem = self.by_id.get(self.id_of(asked))
-            if problem:
+            if problem := self.by_id.get(self.id_of(asked)):
                 problem.included.append({name: asked[name] for name in self.axes if name in asked})
             else:
                 self.singles.append(asked)

@@ -39,17 +39,19 @@ class Document:
 
     def read(self, text: str) -> Any:
         text, data = text.replace("\xa0", " "), None  # text from a web page has non-breaking spaces
-        if found := yaml.reader.Reader.NON_PRINTABLE.search(text):
-            self.line = text.count("\n", 0, found.start()) + 1
-            raise ValueError(f"the character {found[0]!r} cannot stand in a YAML file")
+        if bad := yaml.reader.Reader.NON_PRINTABLE.search(text):
+            self.line = text.count("\n", 0, bad.start()) + 1
+            raise ValueError(f"the character {bad[0]!r} cannot stand in a YAML file")
         self._events: Any = yaml.parse(mark_doubtful(text), _Parser)
         try:
             for event in self._events:
-                if hasattr(event, "anchor") and getattr(event, "value", None) != "":
-                    self.line = self._lines[()] = event.start_mark.line + 1
-                    if data is not None:
-                        raise ValueError("a second document starts here; a file has one sweep")
-                    data = self._value(event, ())
+                if isinstance(event, yaml.DocumentStartEvent):
+                    found = self._value(root := next(self._events), ())
+                    if found is not None:
+                        self.line = self._lines[()] = root.start_mark.line + 1
+                        if data is not None:
+                            raise ValueError("a second document starts here; a file has one sweep")
+                        data = found
         except yaml.MarkedYAMLError as error:
             raise ValueError(self._syntax_error(error, text.split("\n"))) from None
         return data
@@ -91,7 +93,7 @@ class Document:
             raise ValueError(f"the spec passes {MAX_SIZE:,} keys and values here, aliases included")
         if depth > MAX_DEPTH:
             raise ValueError(f"this is nested more than {MAX_DEPTH} deep")
-        if isinstance(data, dict | list):
+        if data and not isinstance(data, str):
             for child in [*data, *data.values()] if isinstance(data, dict) else data:
                 self._count(child, depth + 1)
 
