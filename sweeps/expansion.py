@@ -29,6 +29,7 @@ class Expansion:
     `axes` and `cases` keep only what exists and what the rules leave, so they read back as the same points.
     With `searched` axes, the grid stands for a search's problems, and `Problems` makes points of it.
     The `implied` axes are not the user's words, so it is no mistake if some of their values have no point.
+    `ruled_out` is the cause to give where the rules remove too much.
     """
 
     def __init__(
@@ -41,7 +42,8 @@ class Expansion:
         include: Sequence[Raw],
         overridden: Collection[str],
         searched: Collection[str],
-        implied: Collection[str] = (),
+        implied: Collection[str],
+        ruled_out: str,
     ) -> None:
         self.workload, self.searched, self._overridden = workload, searched, overridden
         has_grid = bool(axes or cases or not include)
@@ -76,7 +78,7 @@ class Expansion:
             raise SpecError(TOO_MANY, "include")
         if has_grid:
             self._drop_unsupported_cases()
-            self._drop_unused_values(written, implied)
+            self._drop_unused_values(written, implied, ruled_out)
 
     def __iter__(self) -> Iterator[Mapping[str, Value]]:
         return chain(self.grid, self.extra_points)
@@ -249,13 +251,13 @@ class Expansion:
         for name in self._hidden_axes():
             del self.axes[name]
 
-    def _drop_unused_values(self, written: Raw, implied: Collection[str]) -> None:
+    def _drop_unused_values(self, written: Raw, implied: Collection[str], ruled_out: str) -> None:
         """Refuses a value that is in no point, unless `all` brought it or --set took its partners away."""
-        grid, overridden, by_rules = self.grid, self._overridden, "exclude removes every combination"
+        grid, overridden = self.grid, self._overridden
         if not grid:
-            blamed = [name for name in self._known if name in overridden]
-            keys = ("axes", blamed[0]) if blamed else ("exclude",) if grid.excluded else ("axes",)
-            raise SpecError(f"no point is left: {grid.unsupported_reason({}) or by_rules}", *keys)
+            blamed = [("axes", name) for name in self._known if name in overridden]
+            keys = blamed[0] if blamed else ("exclude",) if grid.excluded and not implied else ("axes",)
+            raise SpecError(f"no point is left: {grid.unsupported_reason({}) or ruled_out}", *keys)
         included = list(map(self.workload.settings, self.include))
         included += map(with_dimensions, included.copy()) if self._dimensions else ()
         for name in (name for name in written if name in self.axes and name not in self._sampled):
@@ -265,7 +267,7 @@ class Expansion:
             is_mistake = name in overridden or not (overridden or name in implied)
             for values, keys in written[name] if is_mistake else ():
                 for value in filter(unused.__contains__, values) if keys else ():
-                    cause = grid.unsupported_reason({name: [value]}) or f"{by_rules} that has it"
+                    cause = grid.unsupported_reason({name: [value]}) or ruled_out
                     raise SpecError(f"{value} is in no point: {cause}", *keys)
             self.axes[name] = tuple(value for value in self.axes[name] if value not in unused)
 

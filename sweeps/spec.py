@@ -184,9 +184,12 @@ class Sweep(Section):
         given = self.axes.keys() | (set.intersection(*map(set, pairs)) if pairs else set())
         tuned, rules = (autotune.values(), autotune.rules()) if autotune else as_served(cases, self.axes)
         implied = {name: tuned[name] for name in tuned if name not in given}
+        ruled_out = "exclude removes every such combination"
+        if autotune and not self.exclude:
+            ruled_out = f"no configuration of {autotune.kernel} has these values"
         sections = self.axes | implied, pairs, self.exclude + rules, self.where or (), self.include
         try:
-            expansion = Expansion(workload, *sections, overridden, searched, implied)
+            expansion = Expansion(workload, *sections, overridden, searched, implied, ruled_out)
             if autotune:
                 autotune.require_known(expansion)
             if kernel:

@@ -86,7 +86,7 @@ def _in_words(sweep: "Sweep", row: dict[str, Any], counts: "Preview") -> Iterato
     yield "rows", f"about {rows}, with the re-measurements" if sweep.search else rows
     more = ", and more where the planner picks the tile" if sweep.expansion.workload.plans_own_tiles else ""
     yield "kernels", f"{counts.kernels:,} for each architecture{more}"
-    if counts.excluded:
+    if counts.excluded and not (sweep.kernel and sweep.kernel.autotune):  # whose rules are not the user's
         yield "excluded", f"{counts.excluded:,}"
     if sweep.where and not sweep.search:
         yield "where", f"removes {counts.removed_by_where:,}"

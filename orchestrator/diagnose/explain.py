@@ -140,6 +140,10 @@ def _rate(analysis: Analysis, gpu: Gpu, row: Record) -> Iterator[str]:
     for label, name, unit in figures:
         if row[name]:
             yield f"{label:<9}{row[name]:9.{1 if row[name] >= 1 else 4}f} {unit}"
+    if row["model_time_us"]:
+        rate = f", {row['model_tflops']:.1f} TFLOP/s" if row["model_tflops"] else ""
+        within = f", within {row['model_error']:.0%} nine times in ten" if row["model_error"] else ""
+        yield f"predicted{row['model_time_us']:9.1f} µs{rate}{within}"
     if analysis.audit and row["warps_per_sm"]:
         yield from WORKLOADS[analysis.point.workload].explain_model(analysis, gpu, row["warps_per_sm"])
 

@@ -38,6 +38,13 @@ def test_explain_knows_each_kind_of_point(asked, words):
     assert code == 0 and words in out
 
 
+def test_explain_shows_a_predicted_time(tmp_path):
+    row = predicted(micro()) | {"model_time_us": 12.5, "model_tflops": 400.0, "model_error": 0.15}
+    write_run(tmp_path, "run", [row], spec={"axes": {"instruction": "mma", "shape": "m16n8k16"}})
+    _, out, _ = command("explain", row["point_id"], store=tmp_path)
+    assert "12.5 µs, 400.0 TFLOP/s, within 15% nine times in ten" in out
+
+
 def test_a_prediction_comes_before_a_newer_run_that_lacks_the_instruction(tmp_path):
     row, spec = micro(), {"axes": {"instruction": "mma", "shape": "m16n8k16"}}
     write_run(tmp_path, "older", [predicted(row)], spec=spec)

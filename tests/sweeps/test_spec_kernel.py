@@ -180,3 +180,11 @@ def test_mistakes(load, old, new, line, cause):
         load(SPEC.replace(old, new))
     assert f"spec.yaml:{line}: " in str(error.value)
     assert cause in str(error.value)
+
+
+def test_an_override_that_no_autotune_configuration_has_says_so():
+    configs = [{"A": "1", "B": "1"}, {"A": "2", "B": "2"}]
+    kernel = {"source": {"text": "def k(A, B): pass", "path": "k.py"}, "entry": "k"}
+    kernel["autotune"] = {"kernel": "tuned", "axes": ["A", "B"], "configs": configs}
+    with pytest.raises(BadInput, match="--set A=1: no point is left: no configuration of tuned has these"):
+        Sweep.from_data({"workload": "custom", "kernel": kernel}, ["A=1", "B=2"])
