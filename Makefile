@@ -8,7 +8,7 @@ NVCC_cuda13 := ,nvcc
 TOOLKIT_cuda13 := "cuda-toolkit==13.0.*"
 INSTALLED := .venv/installed-$(CUDA)
 FLOOR_TESTS := tests/orchestrator/test_command_line.py tests/sweeps/test_spec_reading.py \
-	tests/results/test_best.py tests/results/test_store_reading.py tests/results/test_architecture_charts.py
+	tests/results/test_best.py tests/results/test_store_reading.py tests/results/test_report.py
 OLDEST_RAY := $(shell sed -n 's/.*"ray>=\([0-9.]*\).*/\1/p' pyproject.toml)
 TORCH_TESTS := tests/workers/test_dry_run.py tests/workers/test_global_state.py tests/kernels/test_model_layers.py
 RAY_TESTS := $(addprefix tests/orchestrator/test_,cluster.py embedded.py hosts.py idle_actors.py ray_contact.py)
