@@ -7,6 +7,7 @@ from functools import cache, partial
 from typing import Any
 
 from ..kernels.row import Row
+from ..kernels.user_kernel import NOT_IDENTITY
 from ..kernels.workloads import WORKLOADS, Workload
 from ..sweeps.search.problems import ROUNDS
 from . import sql
@@ -45,7 +46,8 @@ def score(connection: Connection, runs: Sequence[StoredRun], where: str | None, 
     first_runs: dict[str, str] = {}  # of each version of a custom kernel
     values = []
     for number, run in enumerate(runs):
-        version = run.kernel and first_runs.setdefault(repr({**run.spec["kernel"], "problem": None}), run.id)
+        identity = run.kernel and repr(run.spec["kernel"] | dict.fromkeys(NOT_IDENTITY))
+        version = identity and first_runs.setdefault(identity, run.id)
         values.append(one_of([run.run_id or run.id, number, names.get(run.kernel), version]))
     connection.execute("CREATE TABLE _runs (run_id TEXT, run_number INT, kernel TEXT, kernel_version TEXT)")
     connection.execute(f"INSERT INTO _runs VALUES {', '.join(values)}")

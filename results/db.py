@@ -17,7 +17,6 @@ from .store.schema import Record
 
 if TYPE_CHECKING:
     import duckdb
-    import pandas as pd
 
 Connection: TypeAlias = "duckdb.DuckDBPyConnection"
 
@@ -76,10 +75,3 @@ def fetch(connection: Connection, sql: str) -> list[Record]:
     answer = connection.execute(sql)
     names = [column[0] for column in answer.description]
     return [dict(zip(names, row, strict=True)) for row in answer.fetchall()]
-
-
-def records(frame: "pd.DataFrame") -> list[Record]:
-    """The rows as dictionaries, with None for every null."""
-    values = frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
-    names = list(frame.columns)
-    return [dict(zip(names, row, strict=True)) for row in values]

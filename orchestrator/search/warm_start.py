@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from heapq import nlargest
-from itertools import islice
 from statistics import median
 from typing import Any
 
@@ -13,10 +12,8 @@ from ...kernels.axes import Settings
 from ...kernels.errors import TcsweepError
 from ...kernels.row import Status
 from ...results.best import SPEED_COLUMNS, speed_of
-from ...results.store import Folder, StoredRun, stored_runs
-from ...results.store.duplicates import by_run
-from ...results.store.part import intact_parts
-from ...results.store.schema import AXIS_COLUMNS, Record, check_version, schema_of
+from ...results.store import Folder, StoredRun, read_table, stored_runs
+from ...results.store.schema import AXIS_COLUMNS, Record
 from ...sweeps import Sweep
 from ...sweeps.search import Config
 from .encoding import Encoding
@@ -69,16 +66,12 @@ class WarmStart:
 
 def earlier_rows(run_dir: Folder, sweep: Sweep) -> Iterator[Record]:
     """The rows of the store's other runs, the most telling first. A run that cannot be read gives none."""
-    return islice(_rows(run_dir, sweep), MAX_ROWS)
-
-
-def _rows(run_dir: Folder, sweep: Sweep) -> Iterator[Record]:
-    schema = schema_of(sorted({*AXIS_COLUMNS, *SPEED_COLUMNS, "gpu_name", "arch", "sweep", "config"}))
+    columns, room = sorted({*AXIS_COLUMNS, *SPEED_COLUMNS, "gpu_name", "arch", "sweep", "config"}), MAX_ROWS
     for run in _sources(run_dir, sweep):
         with suppress(TcsweepError):
-            check_version(run.schema_version, run.path)
-            for part in by_run([run], intact_parts(run.part_files))[run.id]:
-                yield from part.read(schema).to_pylist() if part.rows else ()
+            for batch in read_table([run], columns)[:room].to_batches(10_000) if room else ():
+                yield from batch.to_pylist()
+                room -= len(batch)
 
 
 def _sources(run_dir: Folder, sweep: Sweep) -> list[StoredRun]:

@@ -58,6 +58,7 @@ METRICS = {
 # A datasheet's peak is a rate per clock, written at a nominal clock.
 PEAK = Metric("peak", "fma_per_clk_per_sm", "TFLOP/s", METRICS["rate"].tolerance)
 
+_gpu_by_key = cache(gpus.by_key)  # most lines name the GPU of the line before
 _REQUIRED = ("id", "source", "metric", "value")
 _TIMING = tuple(Protocol.model_fields)
 _NOT_AXES = (*_REQUIRED, "gpu", "driver_name", "workload", "table", "conditions", "citation", *_TIMING)
@@ -162,7 +163,7 @@ def _figure(cells: Mapping[str, str], citations: dict[str, str]) -> Figure:
         cells["id"],
         cells["source"],
         " ".join(filter(None, (citations.get(cells["source"]), table))),
-        gpus.by_key(cells["gpu"]) if "gpu" in cells else None,
+        _gpu_by_key(cells["gpu"]) if "gpu" in cells else None,
         cells.get("driver_name", ""),
         metric,
         _value(cells["value"]),

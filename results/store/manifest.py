@@ -2,10 +2,9 @@
 
 import json
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
-from functools import partial
 from pathlib import PurePath
 from typing import Any, Self
 
@@ -50,21 +49,24 @@ class Manifest:
     gpu_model: str | None = None  # as asked with `--gpu-model`
 
     @classmethod
-    def read(cls, run_dir: Folder, data: dict[str, Any] | None = None) -> Self:
-        """The manifest, with its spec as this version would write it."""
-        data = _data(run_dir / MANIFEST_NAME) if data is None else data
-        version = data.get("schema_version", 1)
-        check_version(version, run_dir)
-        try:
-            known = {key: data[key] for key in cls.__annotations__ if key in data}
-            known["spec"] = data.get("spec") or {}
-            if version < SCHEMA_VERSION:
-                from ...sweeps.spec import stored_spec
+    def read(cls, run_dir: Folder, files: Sequence[Entry] = ()) -> Self:
+        """The manifest, with its spec as this version would write it. `files` let the cache answer."""
+        path = run_dir / MANIFEST_NAME
+        with io_errors(f"read {path}"):
+            try:
+                copies = (local_copy(file, beside=files) for file in files if file.name == MANIFEST_NAME)
+                data = {"spec": None, **json.loads(next(copies, path).read_bytes())}
+                version, data["spec"] = data.get("schema_version", 1), data["spec"] or {}
+                check_version(version, run_dir)
+                if version < SCHEMA_VERSION:
+                    from ...sweeps.spec import stored_spec
 
-                known["spec"] = stored_spec(known["spec"], version)
-            return cls(**known)
-        except TypeError as error:
-            raise _unreadable(run_dir / MANIFEST_NAME, error) from error
+                    data["spec"] = stored_spec(data["spec"], version)
+                return cls(**{key: data[key] for key in cls.__annotations__ if key in data})
+            except NewerSchema:
+                raise
+            except (FileNotFoundError, ValueError, TypeError) as error:
+                raise BadInput(f"Cannot read the manifest {path}: {error}") from error
 
     def write(self, run_dir: Folder, lock: Any = None) -> None:
         """Writes it through the driver's `WriteLock`, if there is one."""
@@ -122,25 +124,24 @@ class StoredRun:
 
     @classmethod
     def read(cls, path: Folder, files: Sequence[Entry] | None = None) -> Self:
-        files, data = listing(path) if files is None else files, {}
-        for file in [file for file in files if file.name == MANIFEST_NAME]:
-            try:
-                data = _data(file.path, partial(local_copy, file, beside=files))
-                manifest = vars(Manifest.read(path, data))
-                created_at = datetime.fromisoformat(manifest.pop("created_at")).astimezone(UTC)
-                shared = manifest.keys() & cls.__annotations__.keys()
-                return cls(path, files, created_at, **{name: manifest[name] for name in shared})
-            except NewerSchema:
-                return cls(path, files, _written(files), schema_version=data["schema_version"])
-            except (ValueError, TypeError) as error:
-                if not isinstance(error.__cause__, FileNotFoundError):
-                    warn_damaged(file.path, error.__cause__ or error)
+        files = listing(path) if files is None else files
+        written = datetime.fromtimestamp(min((file.modified for file in files), default=0), UTC)
+        try:
+            manifest = vars(Manifest.read(path, files))
+            created_at = datetime.fromisoformat(manifest.pop("created_at")).astimezone(UTC)
+            shared = manifest.keys() & cls.__annotations__.keys()
+            return cls(path, files, created_at, **{name: manifest[name] for name in shared})
+        except NewerSchema as error:
+            return cls(path, files, written, schema_version=error.version)
+        except (ValueError, TypeError) as error:
+            if not isinstance(error.__cause__, FileNotFoundError):
+                warn_damaged(path / MANIFEST_NAME, error.__cause__ or error)
 
         # Without a manifest, the first row tells what it can.
         part = next((part for part in intact_parts(files, quiet=True) if part.run_id), None)
         schema = schema_of(["run_id", "tag", "sweep", "started_at", "schema_version"])
         row = part.read(schema)[:1].to_pylist()[0] if part else {}
-        return cls(path, files, row.pop("started_at", None) or _written(files), **row)
+        return cls(path, files, row.pop("started_at", None) or written, **row)
 
 
 def refuse_newer(run_dir: Folder) -> None:
@@ -148,19 +149,3 @@ def refuse_newer(run_dir: Folder) -> None:
     run = StoredRun.read(run_dir)
     check_version(run.schema_version, run_dir)
     intact_parts(run.files, quiet=True)
-
-
-def _written(files: Sequence[Entry]) -> datetime:
-    return datetime.fromtimestamp(min((file.modified for file in files), default=0), UTC)
-
-
-def _data(path: Folder, fetch: Callable[[], Folder] | None = None) -> dict[str, Any]:
-    with io_errors(f"read {path}"):
-        try:
-            return {**json.loads((fetch() if fetch else path).read_bytes())}
-        except (FileNotFoundError, ValueError, TypeError) as error:
-            raise _unreadable(path, error) from error
-
-
-def _unreadable(path: Folder, error: Exception) -> BadInput:
-    return BadInput(f"Cannot read the manifest {path}: {error}")

@@ -24,9 +24,14 @@ Runs = str | Iterable[str] | None  # ids, prefixes, tags, `latest` or `previous`
 
 def stored_runs(store: Store) -> list[StoredRun]:
     """The store's runs, oldest first and each once. A store that is missing or holds none is bad input."""
+    return _each_once(each_folder(store))
+
+
+def each_folder(store: Store) -> list[StoredRun]:
+    """A run for each folder, also for a copy."""
     roots = folders(store)
     listed = [item for root in roots for item in run_folders(root, beside=roots).items()]
-    return _each_once(thread_map(lambda item: StoredRun.read(*item), listed, threads_for(roots)))
+    return thread_map(lambda item: StoredRun.read(*item), listed, threads_for(roots))
 
 
 def select(store: Store, runs: Runs = None) -> list[StoredRun]:

@@ -71,13 +71,15 @@ SETUP_COLUMNS = (
 class NewerSchema(BadInput):
     """A later release wrote this, so the meaning of its columns is unknown here."""
 
+    def __init__(self, version: int, where: object) -> None:
+        known = f"this tcsweep knows only up to {SCHEMA_VERSION}; install a newer tcsweep"
+        super().__init__(f"{where} has schema version {version}, and {known}")
+        self.version = version
+
 
 def check_version(version: int | None, where: object) -> None:
     if isinstance(version, int) and version > SCHEMA_VERSION:
-        raise NewerSchema(
-            f"{where} has schema version {version}, and this tcsweep knows only up to {SCHEMA_VERSION}; "
-            "install a newer tcsweep"
-        )
+        raise NewerSchema(version, where)
 
 
 def checked(row: Mapping[str, Any]) -> Row:

@@ -16,13 +16,13 @@ from pathlib import Path
 
 from ...kernels.errors import BadInput, TcsweepError
 from .duplicates import deduplicate
-from .fs import MERGE_NAME, Folder, entries, io_errors, is_merge_link, put, thread_map, threads_for
-from .locations import Store, refuse_builtin, run_folders, store_option, writable
+from .fs import MERGE_NAME, Folder, entries, io_errors, is_merge_link, put
+from .locations import Store, refuse_builtin, store_option, writable
 from .lock import Busy, WriteLock, is_record, sole_driver, status
 from .manifest import MANIFEST_NAME, Manifest, StoredRun
 from .part import Part, encode, intact_parts, is_part, warn
 from .rows import parquet_files
-from .runs import select, stored_runs
+from .runs import each_folder, select, stored_runs
 from .schema import SCHEMA_VERSION, arrow_schema, check_version
 
 _MAX_MERGED_ROWS = 250_000  # they are in memory at once, and so many make the cost of their parts small
@@ -39,8 +39,8 @@ class Upgrade:
 def upgrade(store: Store = "runs") -> Upgrade:
     """Brings every run to today's schema and one part. A store with a newer schema is refused unchanged."""
     root, done, untidy = writable(store), Upgrade(), []
-    for run in _folders_as_runs(root):
-        refuse_builtin(run.path)  # a run may be a link into it
+    for run in each_folder(root):
+        refuse_builtin(run.path)
         check_version(run.schema_version, run.path)
         parts = intact_parts(run.files)
         done.damaged += [str(file.path) for file in set(run.part_files) - {part.entry for part in parts}]
@@ -49,8 +49,7 @@ def upgrade(store: Store = "runs") -> Upgrade:
             untidy.append((run, is_older))
     for run, is_older in untidy:
         try:
-            with sole_driver(run.path, upkeep=True) as lock:
-                done.parts += tidy(run.path, lock)
+            done.parts += tidy(run.path)
             done.runs += 1
         except Busy:
             done.busy += [run.id] if is_older else []
@@ -63,21 +62,21 @@ def upgrade_older_runs(run_dir: Folder, own_lock: WriteLock, stop: threading.Eve
     """Readies a run's store for today's rows, since plain readers take the columns from one part."""
     root, older = run_dir.parent, []
     with warnings.catch_warnings(action="ignore"), suppress(TcsweepError):  # others cannot keep a run out
-        older = list(filter(_is_older, _folders_as_runs(root)))
+        older = list(filter(_is_older, each_folder(root)))
     if older:
         warn(f"upgrading the older runs of {root} to schema version {SCHEMA_VERSION}: {len(older):,} in all")
     for run in takewhile(lambda _: not stop.is_set(), older):
         try:
-            refuse_builtin(run.path)
-            with nullcontext(own_lock) if run.path == run_dir else sole_driver(run.path, upkeep=True) as lock:
-                tidy(run.path, lock)
+            tidy(run.path, own_lock if run.path == run_dir else None)
         except TcsweepError as error:
             warn(f"{error}; plain readers need `tcsweep upgrade {store_option(root)}` first")
 
 
-def tidy(run_dir: Folder, lock: WriteLock) -> int:
+def tidy(run_dir: Folder, held: WriteLock | None = None) -> int:
     """Gives a run today's schema and as few parts as it can. Returns how many parts were rewritten."""
-    with io_errors(f"write to {run_dir}"):
+    refuse_builtin(run_dir)  # a run may be a link into it
+    taken = nullcontext(held) if held else sole_driver(run_dir, upkeep=True)
+    with taken as lock, io_errors(f"write to {run_dir}"):
         _settle(run_dir)
         run = StoredRun.read(run_dir)
         parts = intact_parts(run.files, quiet=True)
@@ -135,11 +134,6 @@ def _delete(run_dir: Folder) -> None:
             file.path.unlink(missing_ok=True)
     if not entries(run_dir):  # a folder inside it may be another store
         run_dir.rmdir()
-
-
-def _folders_as_runs(root: Folder) -> list[StoredRun]:
-    """A run for each folder, also for a copy."""
-    return thread_map(lambda item: StoredRun.read(*item), run_folders(root).items(), threads_for([root]))
 
 
 def _is_older(run: StoredRun) -> bool:

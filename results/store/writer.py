@@ -9,7 +9,7 @@ from functools import partial
 
 import pyarrow as pa
 
-from ...kernels.row import Row, Status
+from ...kernels.row import Row
 from .duplicates import deduplicate
 from .fs import Folder, io_errors, put, with_retries
 from .lock import WriteError, WriteLock
@@ -52,9 +52,9 @@ class Writer:
         }
         self._rows: list[Row] = []
         self._batches: list[pa.RecordBatch] = []
-        self._unsealed: Counter[str] = Counter()
+        self._unsealed = 0
         # A sealed part keeps its name and rows. A write that failed may have arrived, and is safe to repeat.
-        self._sealed: list[tuple[Folder, pa.Table, Counter[str]]] = []
+        self._sealed: list[tuple[Folder, pa.Table]] = []
         self._background = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
         self.stored: Counter[str] = Counter()  # this writer's rows in the store, by status
@@ -70,7 +70,7 @@ class Writer:
 
     def add(self, rows: Sequence[Row]) -> None:
         self._rows += rows
-        self._unsealed.update(Status(row["status"]).value for row in rows)
+        self._unsealed += len(rows)
         if len(self._rows) >= _CONVERT_ROWS:
             self._convert()
 
@@ -81,7 +81,7 @@ class Writer:
         self._collect()
         now = time.monotonic()
         overdue = now - self._flushed >= flush_interval_s(now - self._began)
-        if self._unsealed and (overdue or self._unsealed.total() >= _PART_ROWS):
+        if self._unsealed and (overdue or self._unsealed >= _PART_ROWS):
             self._seal()
             self._writing = self._background.submit(self._write_sealed)
 
@@ -104,16 +104,16 @@ class Writer:
     def _seal(self) -> None:
         self._convert()
         path = self._run_dir / f"part-{self._number:06d}-{self._session}.parquet"
-        self._sealed.append((path, pa.Table.from_batches(self._batches, arrow_schema()), self._unsealed))
-        self._batches, self._unsealed, self._flushed = [], Counter(), time.monotonic()
+        self._sealed.append((path, pa.Table.from_batches(self._batches, arrow_schema())))
+        self._batches, self._unsealed, self._flushed = [], 0, time.monotonic()
         self._number += 1
 
     def _write_sealed(self) -> None:
         while self._sealed:
-            path, table, counts = self._sealed[0]
+            path, table = self._sealed[0]
             with io_errors(f"write to {self._run_dir}", WriteError):
                 self._put(path, encode(table), "_part.tmp")
-            self.stored = self.stored + counts
+            self.stored = self.stored + Counter(table["status"].to_pylist())
             del self._sealed[0]
 
 

@@ -9,12 +9,13 @@ from ...kernels.errors import BadInput, Exit
 from ...kernels.row import Flag
 from .. import sql
 from ..db import Scratch, fetch
-from ..descriptions import POINT_COLUMNS, counted, describe
+from ..descriptions import POINT_COLUMNS, describe
 from ..store.locations import Store
 from ..store.part import noting_damage
 from ..store.runs import StoredRun, newest
 from ..store.schema import Record
 from ..thresholds import FLEET_THRESHOLD, require_fraction
+from ..words import counted
 from . import Verdict, no_measurements
 from .medians import MEASURES, copy_rows, rows_view, slices
 
