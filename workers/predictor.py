@@ -48,9 +48,9 @@ class Predictor:
         self._builder.prepare(points)
         self._python.prepare(points)
 
-    def ready(self, point: Point) -> None:
+    def ready(self, point: Point) -> str | None:
         self._builder.ready(point)
-        self._python.fault(point)
+        return self._python.ready(point)
 
     def measure(self, point: Point) -> Row:
         row: Row = {"status": Status.PREDICTED, "flags": []}

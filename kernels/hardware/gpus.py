@@ -39,7 +39,7 @@ class Gpu:
     max_clock_mhz: float | None = None
     f64_clock_mhz: float | None = None
     memory_gb_s: float | None = None  # the datasheet's
-    power_w: float | None = None
+    power_w: float = 0.0  # the board's rating, for a GPU of the table
     datasheet_tflops: Mapping[str, float] = field(default_factory=dict, compare=False)
     sources: tuple[str, ...] = ()
     # Known only of a real card.

@@ -41,9 +41,15 @@ class TimeModel:
         """Takes the constants of this GPU, or else of its architecture, or else of each architecture."""
         self.gpu, known = gpu, list((published or published_times()).values())
         alike = [one for one in known if _architecture(one.gpu) == _architecture(gpu)]
-        close = [one for one in alike if 2 / 3 < (one.gpu.power_w or 0) / (gpu.power_w or 1) < 3 / 2]
+        close = [one for one in alike if 2 / 3 < one.gpu.power_w / gpu.power_w < 3 / 2]
         same = [one for one in close if one.gpu.key == gpu.key]
-        self._donors = same or close or alike or list({_architecture(one.gpu): one for one in known}.values())
+        self._donors, self._is_close = [], bool(close)
+        for donor in same or close or alike or {_architecture(one.gpu): one for one in known}.values():
+            # In one architecture, more power for each SM goes mostly into a higher voltage.
+            more = gpu.power_w / gpu.sm_count / (donor.gpu.power_w / donor.gpu.sm_count) if alike else 1
+            efficiency = donor.constants.tflop_per_joule * more**-0.6
+            l2_mb = donor.constants.l2_mb if close else 0
+            self._donors.append((donor, donor.constants._replace(tflop_per_joule=efficiency, l2_mb=l2_mb)))
         self._gpu_error = 0.0 if same else SIBLING_ERROR if close else STRANGER_ERROR
 
     def predict(self, settings: Settings, measured: Neighbours | None = None) -> Prediction | None:
@@ -98,12 +104,10 @@ class TimeModel:
     def _time(self, work: Work) -> tuple[float, float, Array]:
         """The mean over the GPUs that lend their constants: one call's time, its error and its place."""
         found = []
-        is_stranger = self._gpu_error == STRANGER_ERROR  # whose L2 and kernels may be any
-        for donor in self._donors:
-            constants = donor.constants._replace(l2_mb=0) if is_stranger else donor.constants
+        for donor, constants in self._donors:
             time_us, compute, memory = estimate(constants, self.gpu, work)
             shift = error = 0.0
-            if not is_stranger:
+            if self._is_close:
                 near = donor.correction(work, compute, memory)
                 shift, error = near.shift, 0.06 + 1.8 * near.spread + 0.01 * min(near.distance, 6)
             found.append([log(time_us[0]) + shift, error, compute[0], memory[0]])
