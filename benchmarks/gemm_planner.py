@@ -17,6 +17,7 @@ from tcsweep.kernels.axes import Shape
 from tcsweep.kernels.plan import Analysis
 from tcsweep.kernels.workloads import WORKLOADS
 from tcsweep.kernels.workloads.gemm import hopper
+from tcsweep.kernels.workloads.gemm.hopper import skinny
 from tcsweep.kernels.workloads.gemm.hopper.choice import Tuning, candidates
 from tcsweep.workers.cuda_device import CudaDevice
 from tcsweep.workers.runners.gemm import gemm_job
@@ -34,7 +35,8 @@ def grid(device: CudaDevice, shape: str) -> list[Analysis]:
     axes = {"shape": str(Shape.parse(shape)), "input_type": "bf16", "instruction": "wgmma"}
     chosen, gpu = device.builder.analyse(WORKLOADS["gemm"].point(axes), {}), device.builder.gpu
     layout = chosen.plan.layout
-    plans = [hopper.plan_of(layout, gpu, *one) for one in candidates(layout, gpu, Tuning())]
+    plans = [hopper.plan_of(layout, gpu, *one, 0) for one in candidates(layout, gpu, Tuning())]
+    plans += [skinny.plan_of(layout, gpu, one) for one in skinny.candidates(layout, Tuning())]
     builds = [device.builder.build(plan.kernel) for plan in plans]
     others = (
         replace(chosen, plan=plan, binary=one.result()[0]) for plan, one in zip(plans, builds, strict=True)
@@ -62,7 +64,7 @@ def table_line(device: CudaDevice, plans: list[Analysis]) -> float:
 
     def words(index: str) -> str:
         columns = finalists[int(index)].plan.columns
-        return f"{us[index]:.2f} µs: {' '.join(str(columns[name]) for name in CHOICES)}"
+        return f"{us[index]:.2f} µs: {' '.join(str(columns.get(name)) for name in CHOICES)}"
 
     share = us[best] / us["0"]
     print(f"| {layout.shape} | {len(plans) - 1} | {words('0')} | {words(best)} | {share:.3f} |", flush=True)

@@ -86,9 +86,8 @@ def _prepared(
     """Plans, compiles and loads the kernel for a shape. Gives None where cuBLAS should be as quick."""
     gpu, name = describe_card(device)[0], _TYPES[dtype]
     layout = Layout(Shape(m, n, k), name, "f32", name, True, is_callers=True, has_bias=has_bias)
-    if gpu.sm != 90 or not hopper.beats_cublas(layout, gpu):
+    if not (plan := hopper.plan_if_quicker(layout, gpu, overlap)):
         return None
-    plan = hopper.plan(layout, {"overlap": overlap}, gpu)
     assert plan.kernel
     binary = build(plan.kernel)
     with _preparing, _outside_capture(device):

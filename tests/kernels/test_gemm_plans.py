@@ -8,6 +8,7 @@ from measuring import point, predictor, row
 from tcsweep.kernels.errors import Infeasible, Unsupported
 from tcsweep.kernels.hardware.gpus import GPUS
 from tcsweep.kernels.workloads import WORKLOADS
+from tcsweep.kernels.workloads.gemm import hopper
 
 H100 = replace(GPUS["h100"], l2_bytes=50 * 2**20, memory_bytes=80 * 2**30)
 
@@ -47,6 +48,33 @@ def test_few_rows_fill_the_card_by_swapping_or_splitting():
     assert min(narrow["grid_blocks"], long["grid_blocks"]) > 64
     asked = {"split_k": 3, "swap": True, "multicast": "a", "prefetch": 0}
     assert asked.items() <= plan("wgmma", "m32n4096k4096", **asked).columns.items()
+
+
+def test_the_skinny_kernel_takes_few_rows_unless_the_pipeline_is_tuned():
+    def is_skinny(shape, **axes):
+        return isinstance(plan("wgmma", shape, **axes), hopper.skinny.SkinnyPlan)
+
+    assert is_skinny("m1n4096k4096") and is_skinny("m64n64k4096") and not is_skinny("m64n4096k4096")
+    assert not is_skinny("m1n4096k4096", stages=4) and not is_skinny("m1n4096k4096", output_type="f32")
+    asked = {"tile": "m16n8k128", "warps_per_block": 8, "split_k": 4}
+    assert asked.items() <= plan("wgmma", "m40n512k4096", **asked).columns.items()
+
+
+@pytest.mark.parametrize(
+    ("shape", "model", "is_ours"),
+    [
+        ("m1n4096k4096", "h100", True),
+        ("m128n256k7168", "h200", True),
+        ("m128n8192k1024", "h100", False),
+        ("m4096n4096k4096", "h100", False),
+        ("m1n4096k4096", "a100", False),
+    ],
+)
+def test_a_caller_gets_a_plan_only_where_it_should_beat_cublas(shape, model, is_ours):
+    layout = replace(plan("wgmma", shape).layout, is_callers=True)
+    found = hopper.plan_if_quicker(layout, GPUS[model], overlap=False)
+    assert bool(found) == is_ours
+    assert not found or found.columns["split_in"] != "l2"
 
 
 def test_a_split_in_clusters_has_a_block_for_each_part_of_every_tile():

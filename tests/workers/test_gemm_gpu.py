@@ -77,6 +77,20 @@ def test_every_form_is_right_at_awkward_shapes(instruction):
     assert all(each["kernel_count"] > 1 for each in several)
 
 
+def test_the_skinny_kernel_is_right_in_every_tile():
+    require("wgmma")
+    rng, points = random.Random(3), []
+    for m, n, steps in ((8, 4, 2), (8, 4, 4), (8, 8, 1), (8, 8, 4), (16, 8, 2), (16, 16, 2)):
+        for input_type, k in (("bf16", 64), ("f16", 64), ("e4m3", 128)):
+            shape = "m{}n{}k{}".format(*(rng.randint(1, most) for most in (40, 700, 9000)))
+            axes = {"split_k": rng.choice([1, 2, 4, 8]), "warps_per_block": rng.choice([4, 8])}
+            axes |= {"tile": f"m{m}n{n}k{steps * k}", "overlap": rng.random() < 0.3}
+            points.append(gemm("wgmma", shape, input_type=input_type, **axes))
+    found = rows(card(), points)
+    assert troubles(found) == []
+    assert all(each["verified"] and not each.get("stages") for each in found)
+
+
 @pytest.mark.parametrize("place", ["l2", "cluster"])
 def test_a_split_k_repeats_bit_for_bit(place):
     from tcsweep.workers.runners.gemm import gemm_job

@@ -84,7 +84,7 @@ class Gemm(Workload):
         ),
         Choice(
             "instruction",
-            "The implementation. For up to 16 rows, wgmma's planner may take a kernel of mma instructions.",
+            "The implementation. For few rows, wgmma's planner may take its skinny kernel, made of mma.",
             choices=tuple(_TUNING),
             aliases=FAMILY_ALIASES,
             required=True,

@@ -18,6 +18,7 @@ from .cost_model import expected_us, skinny_us
 from .refusal_advice import TuningError
 
 _MAX_LEAD = 4  # steps
+_CUBLAS_HEAD_START_US = 0.65
 _MANY_ROWS = 1024  # of a product, above which one wave's A is no longer in the L2 at the next
 
 
@@ -128,5 +129,15 @@ def _band(config: Config, tile_count: int, slots: int) -> int:
     return slots if tile_count <= slots else max(1, round(sqrt(slots * (m / n if down > across else n / m))))
 
 
-def beats_cublas(layout: Layout, gpu: Gpu) -> bool:
-    return layout.shape.m <= 128
+def plan_if_quicker(layout: Layout, gpu: Gpu, overlap: bool) -> GemmPlan | None:
+    """The plan, or None where cuBLAS should be as quick.
+
+    cuBLAS is taken to be our pipeline with K whole, a little quicker to start, and slower to stream B where
+    A has few rows. Where it splits K, its second kernel costs about as much as that saves.
+    """
+    if gpu.sm != 90 or layout.shape.m > _MANY_ROWS:
+        return None
+    ours = plan(layout, {"overlap": overlap}, gpu)
+    whole_us = expected_us(layout, gpu, *choose(layout, gpu, Tuning(split_k=1)))
+    cublas_us = whole_us * (1.03 if layout.shape.m <= 2 * FEW_ROWS else 0.98) - _CUBLAS_HEAD_START_US
+    return ours if (ours.expected_us or 0) < cublas_us else None

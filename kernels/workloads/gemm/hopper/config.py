@@ -125,12 +125,17 @@ class Config:
         return self.cluster * (split.parts if split.in_cluster else 1)
 
 
+def clustered_sms(gpu: Gpu, cluster: int) -> int:
+    """Clusters of over 2 blocks find only 120 of an H100 SXM's 132 SMs."""
+    return gpu.sm_count * 10 // 11 if cluster > 2 else gpu.sm_count
+
+
 def usual_slots(config: Config, gpu: Gpu, split: Split = WHOLE) -> int:
-    """Units that run at once. Clusters of over 2 blocks find only 120 of an H100 SXM's 132 SMs."""
+    """Units that run at once."""
     size = config.launched_cluster(split)
     if size <= 2:
         return config.slots(gpu) // size * size // config.cluster
-    gpcs, rest = divmod(gpu.sm_count * 10 // 11, _GPC_SMS)
+    gpcs, rest = divmod(clustered_sms(gpu, size), _GPC_SMS)
     clusters = gpcs * (_GPC_SMS * config.blocks_per_sm // size) + rest * config.blocks_per_sm // size
     return max(1, clusters) * size // config.cluster
 

@@ -1,7 +1,8 @@
 """The time that a configuration of the Hopper GEMM should take, from the shape and the card.
 
-Its constants are a least-squares fit to 4,900 cold launches on H100 SXMs, with a median error of 2.4%.
-Only the order that it gives matters: no row holds its times.
+Its constants are a least-squares fit to 5,680 cold launches on an H100 SXM, each after a small kernel, with
+median errors of 2.5% for the pipeline and 6% for the skinny kernel. Those of the tensor cores and the power
+limit come from large products. No measured column holds its times.
 """
 
 from ....axes import Shape
@@ -9,29 +10,31 @@ from ....hardware import PARTITIONS, Gpu, ceil_div, round_up
 from ....hardware.occupancy import REGISTERS_PER_PARTITION
 from ..layout import Layout
 from ..tiling import tiles_of
-from .config import Config, Schedule, Split, usual_slots
+from .config import Config, Schedule, Split, clustered_sms, usual_slots
 
 # One step of 128 bytes of K, in ns. "Rows" are such steps of A or B.
 _SUM_NS = 0.0163  # the tensor cores, for any type
 _PROMOTION_NS = 153  # adding the step's sums in f32, while the tensor cores wait
-_COPY_ROW_NS = 0.763  # the way into an SM
-_MIN_STEP_NS = 86  # the barriers and the issue of a step, however small
-_LATENCY_NS = 1160  # of a load, which the other stages must hide
-_L2_A_ROW_NS, _L2_B_ROW_NS = 0.00748, 0.0124  # all SMs share the L2, and B is seldom in it yet
+_COPY_ROW_NS = 0.886  # the way into an SM
+_MIN_STEP_NS = 106  # the barriers and the issue of a step, however small
+_LATENCY_NS = 1090  # of a load, which the other stages must hide
+_L2_A_ROW_NS, _L2_B_ROW_NS = 0.00689, 0.0162  # all SMs share the L2, and B is seldom in it yet
 # The power limit holds the clock down, so a card's work also takes a time in proportion to its energy.
 _SUM_POWER_NS, _WGMMA_ROW_POWER_NS = 0.0000946, 0.00149
-_MEMORY_SHARE = 0.94  # of the datasheet's bandwidth, that rows of 128 bytes reach
-_REREAD_COST, _MAX_REREADS = 0.127, 4  # each further block that asks for a row while it is on its way
-_IDLE_COST = 0.672  # by the square of the idle SMs' share, since the others then load unevenly
+_MEMORY_SHARE = 0.895  # of the datasheet's bandwidth, that rows of 128 bytes reach
+_REREAD_COST, _MAX_REREADS = 0.109, 4  # each further block that asks for a row while it is on its way
+_IDLE_COST = 0.27  # by the square of the idle SMs' share, since the others then load unevenly
 _USUAL_GB_PER_S = 3350
 # Once a launch, or a tile, in ns.
-_LAUNCH_NS, _CLUSTER_NS, _TILE_NS = 1830, 106, 1200
-_STORE_NS, _NARROW_BOX_COST, _SWAPPED_STORE_NS = 0.0266, 1.9, 0.0764  # for each output
-_L2_SPLIT_NS, _SENT_NS = 970, 0.000387  # the handshake, and each sum in the L2
-_L2_GATHERED_NS, _CLUSTER_GATHERED_NS = 0.194, 0.146  # each sum in its owner
+_LAUNCH_NS, _CLUSTER_NS, _TILE_NS = 2450, 90, 1200
+_STORE_NS, _NARROW_BOX_COST, _SWAPPED_STORE_NS = 0.0251, 1.9, 0.0995  # for each output
+_L2_SPLIT_NS, _SENT_NS = 1330, 0.000405  # the handshake, and each sum in the L2
+_L2_GATHERED_NS, _CLUSTER_GATHERED_NS = 0.205, 0.182  # each sum in its owner
 # The skinny kernel.
-_SKINNY_LAUNCH_NS, _SKINNY_SPLIT_NS, _SKINNY_ROUND_NS = 1300, 150, 650
-_SKINNY_ROW_NS, _SKINNY_A_COST, _SKINNY_MEMORY_SHARE = 1.5, 1.0, 0.93
+_SKINNY_LAUNCH_NS, _SKINNY_BLOCK_NS, _SKINNY_SPLIT_NS = 1316, 189, 237
+_SKINNY_ROUND_NS, _SKINNY_LOAD_NS = 353, 3.57  # a warp waits for a round of loads, and for each row in it
+_SKINNY_A_ROW_NS, _SKINNY_B_ROW_NS, _SKINNY_FP8_NS = 0.366, 1.51, 0.109  # in an SM; the last for each sum
+_SKINNY_MEMORY_SHARE = 0.943
 
 
 def expected_us(layout: Layout, gpu: Gpu, config: Config, split: Split) -> float:
@@ -97,16 +100,19 @@ def skinny_blocks(layout: Layout, tile: Shape, warps: int) -> int:
 
 
 def skinny_us(layout: Layout, gpu: Gpu, tile: Shape, warps: int, parts: int) -> float:
-    """The same for the skinny kernel: the slowest of the memory, the way into an SM, and a warp's waits."""
+    """The same for the skinny kernel: the slower of the memory and the busiest SM."""
     blocks, steps = parts * tiles_of(layout, tile), tile.k * layout.element_bytes // 128
+    sms, a_rows = clustered_sms(gpu, parts), min(tile.m, layout.shape.m)
+    waves = ceil_div(blocks, skinny_blocks(layout, tile, warps) * sms)
     rounds = ceil_div(layout.row_bytes, 128 * steps * warps * parts)
-    waves = max(1, blocks / skinny_blocks(layout, tile, warps) / gpu.sm_count)
-    rows = tile.n + _SKINNY_A_COST * min(tile.m, layout.shape.m)
-    sm_ns = _SKINNY_ROW_NS * rows * layout.row_bytes / 128 / parts * ceil_div(blocks, gpu.sm_count)
-    memory_ns = layout.traffic_bytes / (_SKINNY_MEMORY_SHARE * (gpu.bandwidth_gb_per_s or _USUAL_GB_PER_S))
-    waits_ns = _SKINNY_ROUND_NS * rounds * waves
-    ends_ns = _SKINNY_LAUNCH_NS + (_SKINNY_SPLIT_NS if parts > 1 else 0)
-    return (_slowest(memory_ns, sm_ns, waits_ns, sharpness=3) + ends_ns) / 1e3
+    waits_ns = rounds * (_SKINNY_ROUND_NS + _SKINNY_LOAD_NS * steps * (a_rows + tile.n))
+    sm_ns = waves * (waits_ns + _SKINNY_BLOCK_NS + (_SKINNY_SPLIT_NS if parts > 1 else 0))
+    step_ns = _SKINNY_A_ROW_NS * a_rows + _SKINNY_B_ROW_NS * tile.n
+    step_ns += _SKINNY_FP8_NS * tile.m * tile.n if layout.element_bytes == 1 else 0
+    sm_ns += step_ns * layout.row_bytes / 128 / parts * ceil_div(blocks, sms)
+    reads = ceil_div(layout.shape.m, tile.m) if waves > 1 else 1  # of B, which has left the L2 by then
+    gb_per_s = _SKINNY_MEMORY_SHARE * (gpu.bandwidth_gb_per_s or _USUAL_GB_PER_S)
+    return (_slowest(reads * layout.traffic_bytes / gb_per_s, sm_ns, sharpness=3) + _SKINNY_LAUNCH_NS) / 1e3
 
 
 def _slowest(*times: float, sharpness: int) -> float:

@@ -16,8 +16,8 @@ from ..tiling import GemmPlan, tiles_of
 from .choice import Tuning
 from .cost_model import skinny_blocks, skinny_us
 
-# M, N, and the steps of 128 bytes whose loads a thread has registers for.
-_TILES = [(m, n, steps) for m, n, steps in product((8, 16), (4, 8, 16), (1, 2, 4)) if steps * (m + n) <= 96]
+# M, N, and the steps of 128 bytes that a warp loads at once. Of all that fit the registers, these win most.
+_TILES = ((8, 4, 2), (8, 4, 4), (8, 8, 1), (8, 8, 4), (16, 8, 2), (16, 16, 2))
 _MAX_ROWS = 128  # in several tiles, which suits a B that the L2 holds
 _MAX_COLUMNS = 65535  # of tiles, in a grid
 
@@ -49,16 +49,14 @@ def candidates(layout: Layout, tuning: Tuning) -> Iterator[Config]:
         return
     for (m, n, steps), warps, parts in product(_TILES, (4, 8), (1, 2, 4, 8)):
         tile = Shape(m, n, steps * 128 // layout.element_bytes)
-        is_allowed = (tuning.tile or tile, tuning.warps_per_block or warps, tuning.split_k or parts) == (
-            tile,
-            warps,
-            parts,
-        )
         is_sensible = layout.shape.m <= _MAX_ROWS and (m == 8 or layout.shape.m > 8)
+        is_wanted = tile == tuning.tile if tuning.tile else is_sensible
+        fits_grid = max(layout.shape.n / n, layout.shape.m / m) <= _MAX_COLUMNS
         if (
-            is_allowed
-            and (tuning.tile or is_sensible)
-            and max(layout.shape.n / n, layout.shape.m / m) <= _MAX_COLUMNS
+            is_wanted
+            and fits_grid
+            and tuning.warps_per_block in (None, warps)
+            and tuning.split_k in (None, parts)
         ):
             yield Config(tile, warps, parts)
 
