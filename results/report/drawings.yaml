@@ -41,9 +41,7 @@ lines: &lines
     - &dots {description: value, mark: {type: circle, size: 48, opacity: 1}, encoding: *tip}
     - {description: predicted, mark: {type: circle, size: 18, opacity: {expr: "datum.predicted ? 1 : 0"}}, encoding: {<<: *tip, color: {value: white}}}
 
-steps:
-  <<: *lines
-  layer: [{description: value, mark: {type: line, interpolate: step-after, strokeWidth: 1.8, strokeDash: *dashed}}, *dots]
+steps: {<<: *lines, layer: [{description: value, mark: {type: line, interpolate: step-after, strokeDash: *dashed}}, *dots]}
 
 dots:
   <<: *lines

@@ -118,6 +118,8 @@ async function render(jump) {
   for (const box of all("[type=checkbox]")) box.checked = state.has(box.name, box.value);
   for (const name of ["run", "find"]) form[name].value = state.get(name) ?? "";
   for (const name of MENUS) one(`[data-menu=${name}]`).textContent = state.getAll(name).join(", ");
+  if (document.activeElement === form.find) await new Promise((done) => setTimeout(done, 250)); // for the next key
+  if (ticket !== latest) return;
   for (const block of Object.values(blocks)) block.panels = panelsOf(block);
   const anchor = document.getElementById(state.get("at"));
   const present = all(".block").filter((node) => blocks[node.id].panels.length || node === anchor);

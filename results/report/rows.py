@@ -106,7 +106,7 @@ def _scopes(runs: Sequence[StoredRun]) -> tuple[list[Record], list[tuple[str, in
     choices, room = [], MAX_SCOPED_ROWS
     for (group, name), members in named.items():
         key = frozenset(run.run_id or run.id for run in members)
-        size = sum(max(run.expected_rows or 0, 100) for run in members)  # a tiny run has its cost too
+        size = sum(max(run.expected_rows or 0, 400) for run in members)  # so that there are few scopes
         if name and key not in scopes and size <= room:
             scopes[key], room = len(scopes), room - size
         if name and key in scopes:
