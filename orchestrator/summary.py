@@ -3,6 +3,7 @@
 import shlex
 from dataclasses import dataclass, field
 
+from ..kernels import instructions
 from ..kernels.workloads import DEFAULT, WORKLOADS
 from ..results import best as ranking
 from ..results import descriptions as words
@@ -18,7 +19,6 @@ from .errors import describe_card
 from .model_table import model_table
 from .result import Run
 from .search import winner_summary
-from .suggestions import proposals, way_to_peak
 
 MAX_LINES = 20
 MAX_REASONS = 5
@@ -37,6 +37,9 @@ SELECT workload, gpu_name, reason, path, instruction = 'cublas' AS is_cublas, co
     kernel_hash IS NOT NULL AS has_kernel, coalesce(model_fma_per_clk_per_sm, model_tflops) > 0 AS has_rate
 FROM results WHERE status = 'predicted' GROUP BY ALL ORDER BY ALL"""
 _NO_RATE = {"cuda_cores": "they run on the CUDA cores", "emulated": "other tensor instructions emulate them"}
+_NOTHING = (
+    "No point of this sweep can run here. The sweeps `quickstart` and `gemm` have points for every GPU."
+)
 _OF_CUBLAS = "A predicted cuBLAS time is what a framework gets; a measurement takes the best of 8 algorithms."
 
 
@@ -82,7 +85,11 @@ def summarise(run: Run) -> Summary:
         heading += " (all unverified: no answer was checked)"
     report = shlex.join(["tcsweep", "report", run.id, "--store", str(run.path.parent), "-o", "report.html"])
     archs = {card.arch for card in run.cards}.difference(TRIED_ARCHITECTURES)
-    notes = [*about_models, *left_out, *unmodelled, *way_to_peak(run.cards, winners)]
+    notes = [*about_models, *left_out, *unmodelled]
+    loops = {row["instruction"] for row in winners if row["workload"] == DEFAULT.name}
+    largest = (instructions.largest(int(card.arch.removeprefix("sm_")), "f16", "f32") for card in run.cards)
+    if loops and loops <= {"wmma", "mma", "mma.sp"} and any(op and op.family == "tcgen05" for op in largest):
+        notes.append("On sm_100, 103 and 110 only tcgen05 reaches the peak: the sweep `blackwell` has it.")
     if archs:
         untried = " or ".join(sorted(archs, key=lambda arch: (len(arch), arch)))
         notes.append(f"tcsweep has never been run on {untried}, so those rows have the flag `untried`.")
@@ -91,22 +98,13 @@ def summarise(run: Run) -> Summary:
         "",
         f"{words.counted(sum(run.counts.values()), 'row')}: {statuses or 'none'}",
         *reasons,
-        *([] if has_results else _nothing_measured(run, stored, predicted)),
+        *([_NOTHING] if not run.pending and run.counts.keys() <= {"unsupported", "infeasible"} else []),
         *(f"Retired: {describe_card(card)}" for card in run.retired),
         *([] if run.was_followed else [_time_spent(run, predicted)]),
         f"Rows are in {run.path}",
         f"Charts: {report}",
     ]
     return Summary(heading, [{name: line[name] for name in filled} for line in best], notes, models)
-
-
-def _nothing_measured(run: Run, stored: StoredRun, predicted: bool) -> list[str]:
-    """Advice for a run whose every point the GPUs lack, or have no room for."""
-    if run.pending or run.counts.get("rejected") or run.counts.get("failed"):
-        return []
-    verb = "predicted" if predicted else "measured"
-    others = proposals(run.cards, stored.spec.get("workload"))
-    return [f"Nothing was {verb}: no point of this sweep can run here.", *others]
 
 
 def _caveats(connection: Connection) -> list[str]:

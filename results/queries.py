@@ -84,9 +84,10 @@ def _answer(sql: str, connection: Connection) -> "pa.Table":
     import pyarrow as pa
 
     if _needs(sql, "published"):
-        from .published.figures import published_table
+        from .published.figures import OWN_COLUMNS, published_rows
 
-        connection.from_arrow(published_table()).create_view("published")
+        schema = pa.schema([*arrow_schema(), *((name, pa.string()) for name in OWN_COLUMNS)])
+        connection.from_arrow(pa.Table.from_pylist(published_rows(), schema)).create_view("published")
     relation = connection.sql(sql)
     # Selecting again gives columns of one name, as a self-join has, distinct names.
     return pa.table({}) if relation is None else relation.select("*").to_arrow_table()

@@ -51,6 +51,8 @@ def best_configs(run: str, store: Store, keys: Sequence[str], gpu_model: str | N
     """The winners, nested by the text of their problems' values for `keys`. Raises unless all have one."""
     problems = _problems(run, store, keys, {"gpu_model": gpu_model} if gpu_model else {}, "add it with --key")
     _require_winners(problems, keys)
+    if not keys:
+        return problems[0].config
     nested: dict[str, Any] = {}
     for problem in sorted(problems, key=lambda one: [_order(one.axes.get(key)) for key in keys]):
         *outer, last = (str(problem.axes.get(key)) for key in keys)

@@ -79,12 +79,12 @@ def _ray_ahead() -> AbstractContextManager[None]:
 def _run_command() -> None:
     from ...kernels.errors import TcsweepError
     from .application import app
-    from .output import print_error
+    from .output import ERROR, print_note
 
     try:
         app()
     except TcsweepError as error:
-        print_error(str(error))
+        print_note(str(error), ERROR)
         sys.exit(error.exit_code)
     finally:
         sys.stdout.flush()  # here, where a full disk still gets its message

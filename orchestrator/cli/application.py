@@ -3,14 +3,14 @@
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand, TyperGroup
+from typer.core import TyperGroup
 
-from .comparing import compare
 from .diagnose import doctor, explain, profile
 from .lookups import list_, plan, schema
-from .published import reproduce
-from .reading import delete, export, fleet, query, report, runs, upgrade
+from .output import plain_warnings
+from .reading import delete, export, query, report, runs, upgrade
 from .running import cancel, resume, run, submit, wait
+from .verdicts import compare, fleet, reproduce
 
 GROUPS = {
     "Write a spec": (plan, schema, list_),
@@ -21,48 +21,26 @@ GROUPS = {
 }
 
 
-def _with_bare_flags(parameters: list[Any]) -> list[Any]:
-    """Drops the `<bool>` that typer prints after a flag, which takes no value."""
-    for parameter in parameters:
-        if getattr(parameter, "is_flag", False):
-            parameter.metavar = ""
-    return parameters
+class _Grouped(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        for title, commands in GROUPS.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{one.__name__.rstrip('_'):9}", one.__doc__) for one in commands])
 
 
-class _Command(TyperCommand):
-    def get_params(self, ctx: Any) -> list[Any]:
-        return _with_bare_flags(super().get_params(ctx))
+app = typer.Typer(cls=_Grouped, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in sum(GROUPS.values(), ()):
+    app.command(command.__name__.rstrip("_"))(command)
 
 
-class _Group(TyperGroup):
-    def get_params(self, ctx: Any) -> list[Any]:
-        return _with_bare_flags(super().get_params(ctx))
-
-
-app = typer.Typer(
-    cls=_Group,
-    help="Tensor-core sweeps across a GPU cluster, with a proof behind every number.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
-for title, commands in GROUPS.items():
-    for command in commands:
-        app.command(command.__name__.rstrip("_"), cls=_Command, rich_help_panel=title)(command)
-
-
-def _print_version(is_asked: bool) -> None:
-    if is_asked:
-        from importlib.metadata import version
-
-        print(f"tcsweep {version('tcsweep')}")
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
-    ] = False,
+@app.callback(no_args_is_help=True, invoke_without_command=True)
+def _tcsweep(
+    ctx: typer.Context, version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False
 ) -> None:
-    pass
+    """Tensor-core sweeps across a GPU cluster, with a proof behind every number."""
+    ctx.with_resource(plain_warnings())
+    if version:
+        from importlib import metadata
+
+        print(f"tcsweep {metadata.version('tcsweep')}")
+        raise typer.Exit

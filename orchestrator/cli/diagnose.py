@@ -6,7 +6,7 @@ import typer
 
 from ...kernels.errors import Unavailable
 from .options import DEFAULT_STORE, AddressOption, Format, FormatOption, StoreOption
-from .output import escape_controls, plain_warnings, print_table, reads_store
+from .output import print_summary, print_table, reads_store
 
 PointArgument = Annotated[str, typer.Argument(metavar="POINT", help="A point's id, or a prefix of one.")]
 RunOption = Annotated[
@@ -25,10 +25,9 @@ def explain(
     """Show a point's timed loop, its occupancy, the model beside the measurement, and what to change."""
     from ..diagnose.explain import explain as explanation
 
-    print(escape_controls(explanation(point, store, run, full)))
+    print_summary(explanation(point, store, run, full))
 
 
-@plain_warnings()
 def profile(
     point: PointArgument,
     store: StoreOption = DEFAULT_STORE,
@@ -54,7 +53,7 @@ def doctor(
         checks.append(check)
         if format == Format.table:  # line by line, since a check may take long
             remedy = f"\n{'':23}{check.remedy}." if check.remedy else ""
-            print(escape_controls(f"{check.check:13} {check.state:8} {check.found}{remedy}"), flush=True)
+            print_summary(f"{check.check:13} {check.state:8} {check.found}{remedy}")
     if format != Format.table:
         print_table([check._asdict() for check in checks], format)
     if any(check.state == "failed" for check in checks):

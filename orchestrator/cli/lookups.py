@@ -8,22 +8,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from .options import Format, FormatOption, SetOption, SpecArgument
-from .output import plain_warnings, print_summary, print_table
+from .output import print_summary, print_table
 
 if TYPE_CHECKING:
     from ...sweeps import Sweep
     from ...sweeps.preview import Preview
 
 REASONS_SHOWN = 5
+Subject = StrEnum("Subject", ["instructions", "gpus", "sweeps"])
 
 
-class Subject(StrEnum):
-    instructions = "instructions"
-    gpus = "gpus"
-    sweeps = "sweeps"
-
-
-@plain_warnings()
 def plan(spec: SpecArgument, overrides: SetOption = None, format: FormatOption = Format.table) -> None:
     """Check a spec, count its points and estimate how long it runs."""
     from ...sweeps import Sweep

@@ -21,6 +21,7 @@ StoreOption = Annotated[list[str], typer.Option("--store", metavar="DIR", help=_
 FormatOption = Annotated[Format, typer.Option("--format", help="How to print the table.")]
 _ADDRESS_HELP = "Join the Ray cluster at HOST:PORT, or `auto`, instead of starting Ray."
 AddressOption = Annotated[str | None, typer.Option(metavar="RAY", help=_ADDRESS_HELP)]
+TagOption = Annotated[str | None, typer.Option(metavar="TEXT", help="A name to find the run by.")]
 GpusOption = Annotated[int | None, typer.Option(metavar="N", help="Use this many cards, not all.")]
 GpuModelOption = Annotated[
     str | None, typer.Option(metavar="NAME", help="Use only cards of this model, as in h100.")

@@ -1,4 +1,4 @@
-"""The commands on a store: `runs`, `query`, `report`, `export`, `fleet`, `upgrade` and `delete`."""
+"""The commands on a store: `runs`, `query`, `report`, `export`, `upgrade` and `delete`."""
 
 import json
 from pathlib import Path
@@ -7,14 +7,13 @@ from typing import Annotated
 import typer
 
 from ... import results
-from ...kernels.errors import BadInput, Exit, Unavailable
-from ...results.thresholds import FLEET_THRESHOLD
+from ...kernels.errors import Exit, Unavailable
 from ...results.words import by_status, counted, tally
 from .options import DEFAULT_STORE, RUN_HELP, Format, FormatOption, RunArgument, StoreOption
-from .output import plain_warnings, print_frame, print_summary, print_table, reads_store
+from .output import print_summary, print_table, reads_store
 
 OUTPUT_HELP = "The page (.html), or one chart (.png, .svg, .pdf)."
-KEY_HELP = "An axis of the problem, such as M, whose values are the keys. Several nest."
+KEY_HELP = "A problem axis, such as M, whose values are the keys. Several nest, and one problem needs none."
 CHART_HELP = "The chart for an image, such as saturation, architectures, to-saturate, occupancy or gemm."
 
 
@@ -22,12 +21,10 @@ CHART_HELP = "The chart for an image, such as saturation, architectures, to-satu
 def runs(store: StoreOption = DEFAULT_STORE, format: FormatOption = Format.table) -> None:
     """List the stored runs, with their state, progress and their rows by status."""
     listed = results.list_runs(store)
-    if format == Format.table:
-        brief = [run | {"statuses": tally(by_status(run))} for run in listed]
-        columns = ["run_id", "tag", "sweep", "state", "eta_s", "gpus", "rows", "progress", "statuses"]
-        print_table(brief, format, columns)
-    else:
-        print_table(listed, format)
+    if format != Format.table:
+        return print_table(listed, format)
+    columns = ["run_id", "tag", "sweep", "state", "eta_s", "gpus", "rows", "progress", "statuses"]
+    print_table([run | {"statuses": tally(by_status(run))} for run in listed], format, columns)
 
 
 @reads_store()
@@ -48,9 +45,7 @@ def report(
     runs: Annotated[
         list[str] | None, typer.Argument(metavar="RUN", help=f"{RUN_HELP} By default, every run.")
     ] = None,
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help=OUTPUT_HELP)] = Path(
-        "report.html"
-    ),
+    output: Annotated[str, typer.Option("--output", "-o", metavar="FILE", help=OUTPUT_HELP)] = "report.html",
     chart: Annotated[str | None, typer.Option(metavar="NAME", help=CHART_HELP)] = None,
     where: Annotated[
         str | None, typer.Option(metavar="SQL", help="A condition that the rows must meet.")
@@ -61,14 +56,14 @@ def report(
     made = results.build_report(store, runs, where=where)
     made.save(output, chart)
     print_summary(f"Wrote {output} from {counted(made.row_count, 'row')}.")
-    if not chart and output.suffix.lower() in made.IMAGE_SUFFIXES and len(made.charts) > 1:
+    if not chart and output.lower().endswith(made.IMAGE_SUFFIXES) and len(made.charts) > 1:
         first, *others = made.charts
         print_summary(f"It holds the chart {first}. --chart chooses another: {', '.join(others)}.")
 
 
 def export(
     run: RunArgument,
-    keys: Annotated[list[str], typer.Option("--key", metavar="AXIS", help=KEY_HELP)],
+    keys: Annotated[list[str] | None, typer.Option("--key", metavar="AXIS", help=KEY_HELP)] = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="The JSON file. By default, stdout.")
     ] = None,
@@ -79,42 +74,15 @@ def export(
     from ...results.store.fs import save_output
     from ...results.winner_configs import best_configs
 
+    names = [name for some in keys or () for name in some.split(",")]
     with reads_store():  # so that a damaged store writes nothing
-        configs = best_configs(run, store, list(dict.fromkeys(",".join(keys).split(","))), gpu_model)
-    text = json.dumps(configs, indent=4) + "\n"
+        text = json.dumps(best_configs(run, store, list(dict.fromkeys(names)), gpu_model), indent=4) + "\n"
     if not output:
         return print(text, end="")
-    if output.is_dir() or not output.parent.is_dir():
-        raise BadInput(f"cannot write {output}: name a file in a folder that exists")
     save_output(output, text.encode())
     print_summary(f"Wrote {output}.")
 
 
-@reads_store()
-def fleet(
-    run: RunArgument = "latest",
-    threshold: Annotated[
-        float, typer.Option(help="How far under its model's norm a card is slow, as a fraction.")
-    ] = FLEET_THRESHOLD,
-    store: StoreOption = DEFAULT_STORE,
-    format: FormatOption = Format.table,
-    baseline: Annotated[
-        str | None, typer.Option(metavar="RUN", help="A run of known good cards, to hold every card against.")
-    ] = None,
-    store_a: Annotated[
-        list[str] | None, typer.Option(metavar="DIR", help="The baseline's store, if it is another.")
-    ] = None,
-) -> None:
-    """Name the slow, failed or missing cards of a run. Exit 0 only if every card is judged `ok`."""
-    verdicts = results.fleet(run, store, threshold=threshold, baseline=baseline, store_a=store_a)
-    print_frame(verdicts.cards, format)
-    if verdicts.baseline:
-        print_summary(f"Baseline: {', '.join(verdicts.baseline)}", format)
-    print_summary(f"{counted(len(verdicts.cards), 'card')}: {tally(verdicts.counts)}.", format)
-    raise typer.Exit(verdicts.exit_code)
-
-
-@plain_warnings()
 def upgrade(store: StoreOption = DEFAULT_STORE) -> None:
     """Bring a store's runs to the current schema, and on a disk merge each into one part."""
     done = results.upgrade(store)
@@ -129,7 +97,6 @@ def upgrade(store: StoreOption = DEFAULT_STORE) -> None:
         raise typer.Exit(Exit.FAILED)
 
 
-@plain_warnings()
 def delete(
     runs: Annotated[list[str], typer.Argument(metavar="RUN", help=f"{RUN_HELP} Of a tag, all.")],
     store: StoreOption = DEFAULT_STORE,

@@ -10,12 +10,11 @@ import typer
 from ...kernels.errors import Exit, Unavailable
 from ...results.words import by_status, tally
 from . import options
-from .options import RunArgument
-from .output import plain_warnings, print_note, print_summary, print_table, print_warning
+from .options import DEFAULT_STORE, RunArgument, StoreOption, TagOption
+from .output import WARNING, print_note, print_summary, print_table
 
 if TYPE_CHECKING:
     from ..result import Run
-
 
 PREDICT_HELP = "Compile and model for these GPUs, as in a100,h100; run nothing."
 WAIT_HELP = "Wait this long for GPUs, at the start and whenever none is left."
@@ -23,7 +22,6 @@ SUBMIT_HELP = "A Ray head's job server, as in http://HEAD:8265. Without it, the 
 SERVER_HELP = "The job server, for a run whose store this machine cannot see."
 
 PredictOption = Annotated[list[str] | None, typer.Option(metavar="MODELS", help=PREDICT_HELP)]
-TagOption = Annotated[str | None, typer.Option(metavar="TEXT", help="A name to find the run by.")]
 WaitOption = Annotated[float | None, typer.Option("--wait", metavar="SECONDS", help=WAIT_HELP)]
 ServerOption = Annotated[str | None, typer.Option(metavar="URL", help=SERVER_HELP)]
 
@@ -36,20 +34,20 @@ def run(
     predict: PredictOption = None,
     overrides: options.SetOption = None,
     tag: TagOption = None,
-    store: options.StoreOption = options.DEFAULT_STORE,
+    store: StoreOption = DEFAULT_STORE,
     wait_s: WaitOption = None,
 ) -> None:
     """Run a sweep and store its rows."""
     from .. import api
 
     start = partial(api.run, spec, store=store, overrides=overrides or (), tag=tag, wait_s=wait_s)
-    _finish(partial(start, address=address, gpus=gpus, gpu_model=gpu_model, predict=predict or None))
+    _finish(partial(start, address=address, gpus=gpus, gpu_model=gpu_model, predict=predict))
 
 
 def resume(
     run: RunArgument,
     address: options.AddressOption = None,
-    store: options.StoreOption = options.DEFAULT_STORE,
+    store: StoreOption = DEFAULT_STORE,
     wait_s: WaitOption = None,
 ) -> None:
     """Measure the rows that a run still lacks."""
@@ -58,7 +56,6 @@ def resume(
     _finish(partial(api.resume, run, store=store, address=address, wait_s=wait_s))
 
 
-@plain_warnings()
 def submit(
     spec: options.SpecArgument,
     address: Annotated[str | None, typer.Option(metavar="URL", help=SUBMIT_HELP)] = None,
@@ -67,7 +64,7 @@ def submit(
     predict: PredictOption = None,
     overrides: options.SetOption = None,
     tag: TagOption = None,
-    store: options.StoreOption = options.DEFAULT_STORE,
+    store: StoreOption = DEFAULT_STORE,
     wait_s: WaitOption = None,
 ) -> None:
     """Start a run that goes on without this terminal, and print its id."""
@@ -76,36 +73,27 @@ def submit(
     from ..ray.session import is_job_server, redact
 
     start = partial(api.submit, spec, store=store, overrides=overrides or (), tag=tag, wait_s=wait_s)
-    run_id = start(address=address, gpus=gpus, gpu_model=gpu_model, predict=predict or None)
+    run_id = start(address=address, gpus=gpus, gpu_model=gpu_model, predict=predict)
     print(run_id)
     server = ["--address", str(redact(address))] if is_job_server(address) else []
     print_note(f"Follow it with: {shlex.join(['tcsweep', 'wait', run_id, '--store', named(store), *server])}")
 
 
-def wait(
-    run: RunArgument, store: options.StoreOption = options.DEFAULT_STORE, address: ServerOption = None
-) -> None:
+def wait(run: RunArgument, store: StoreOption = DEFAULT_STORE, address: ServerOption = None) -> None:
     """Follow a run, or a tag's runs, to the end, and exit with the worst code. Ctrl-C leaves it running."""
-    from ..jobs.follow import wait_for_all, worst
+    from ..jobs.follow import follow
 
-    def work() -> "Run":
-        runs = wait_for_all(run, store, address, progress=True)
-        for other in runs:
-            if other is not worst(runs):
-                print_summary(_ending(other))
-        return worst(runs)
-
-    _finish(work)
+    *others, worst = follow(run, store, address, progress=True)
+    for other in others:
+        print_summary(_ending(other))
+    _finish(lambda: worst)
 
 
-@plain_warnings()
-def cancel(
-    run: RunArgument, store: options.StoreOption = options.DEFAULT_STORE, address: ServerOption = None
-) -> None:
+def cancel(run: RunArgument, store: StoreOption = DEFAULT_STORE, address: ServerOption = None) -> None:
     """Stop a run, or the runs of a tag, with their rows stored."""
-    from ..jobs.follow import cancel_all
+    from ..jobs.follow import follow
 
-    for done in cancel_all(run, store, address):
+    for done in follow(run, store, address, stop=True):
         print_summary(_ending(done))
 
 
@@ -124,14 +112,13 @@ def print_run(run: "Run") -> None:
     summary = summarise(run)
     if summary.best:
         print(f"{summary.heading}\n")
-        print_table(summary.best, options.Format.table)
+        print_table(summary.best)
     if summary.models:
         print(f"\n{HEADING}\n")
-        print_table(summary.models, options.Format.table)
+        print_table(summary.models)
     print_summary("\n".join(summary.notes))
 
 
-@plain_warnings()
 def _finish(work: Callable[[], "Run"]) -> NoReturn:
     from ..errors import Unfinished
 
@@ -156,4 +143,4 @@ def _print_rows(run: "Run") -> None:
         elif run.counts:
             print_summary(f"Rows in {run.path}: {tally(by_status(run.counts))}")
     except Unavailable as error:
-        print_warning(str(error))
+        print_note(str(error), WARNING)

@@ -1,21 +1,26 @@
-"""The command `compare`. Its pairs may be millions, so they are printed from disk."""
+"""The commands that judge runs: `compare`, `fleet` and `reproduce`."""
 
-from typing import TYPE_CHECKING, Annotated
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
 from ... import results
-from ...results.thresholds import Thresholds
+from ...kernels.errors import BadInput, Exit
+from ...results.thresholds import FLEET_THRESHOLD, Thresholds
 from ...results.words import counted, tally
-from .options import DEFAULT_STORE, RUN_HELP, Format, FormatOption, StoreOption
-from .output import print_batches, print_summary, print_table, reads_store
+from . import options
+from .options import DEFAULT_STORE, RUN_HELP, Format, FormatOption, RunArgument, StoreOption
+from .output import print_summary, print_table, reads_store
 
-if TYPE_CHECKING:
-    from ...results.verdicts.compare import Comparison
-
-CARD_COLUMNS = ("gpu_name_a", "gpu_name_b", "gpu_uuid_b")
-MAX_LINES = 5_000  # of a table, which is aligned in memory
+MAX_PAIRS = 5_000  # in a table, which is aligned in memory
+MAX_ASIDE = 20  # figures that are listed though they were not measured
+SOURCE_HELP = "Only this source: luo, sun, semianalysis, datasheet, mamf and so on."
 _CHANGES = ("change", "work_change", "clock_change")
+
+BaselineStoreOption = Annotated[
+    list[str] | None, typer.Option(metavar="DIR", help="The baseline's store, if it is another.")
+]
 
 
 @reads_store()
@@ -34,9 +39,7 @@ def compare(
     ] = Thresholds.time,
     everything: Annotated[bool, typer.Option("--all", help="List the pairs that are `same` too.")] = False,
     store: StoreOption = DEFAULT_STORE,
-    store_a: Annotated[
-        list[str] | None, typer.Option(metavar="DIR", help="A's store, if it is another.")
-    ] = None,
+    store_a: BaselineStoreOption = None,
     format: FormatOption = Format.table,
     strict: Annotated[
         bool, typer.Option("--strict", help="Fail also for a point of A that B never asked for.")
@@ -45,70 +48,107 @@ def compare(
     """Say whether run B is slower than run A, and why. Exit 1 if it is, and 4 if that cannot be judged."""
     thresholds = Thresholds(work_threshold, clock_threshold, time_threshold)
     comparison = results.compare(a, b, store, thresholds=thresholds, store_a=store_a, strict=strict)
-    if format == Format.table:
-        _print_worst(comparison, everything)
-    else:
-        print_batches((batch.to_pylist() for batch in comparison.files.batches()), format)
-    print_summary("\n".join(_summary(comparison)), format)
+    totals = comparison.totals
+    if format != Format.table:
+        print_table((pair for batch in comparison.files.batches() for pair in batch.to_pylist()), format)
+    elif count := sum(comparison.counts.values()) if everything else totals["notable"]:
+        lines = comparison.files.worst(MAX_PAIRS, everything)
+        for line in lines:
+            line |= {name: f"{line[name]:+.1%}" for name in _CHANGES if line[name] is not None}
+        cards = [name for name in ("gpu_name_a", "gpu_name_b", "gpu_uuid_b") if totals[f"several_{name}"]]
+        print_table(lines, format, ["point_id", "verdict", "cause", *_CHANGES, *cards, "point"])
+        more = count - len(lines)
+        print(f"... and {more:,} more; --all or --format csv has every pair\n" if more else "")
+    print_summary("\n".join(comparison.summary()), format)
     raise typer.Exit(comparison.exit_code)
 
 
-def _print_worst(comparison: "Comparison", everything: bool) -> None:
-    totals = comparison.totals
-    count = sum(comparison.counts.values()) if everything else totals["notable"]
-    if not count:
-        return
-    lines = comparison.files.worst(MAX_LINES, everything)
-    for line in lines:
-        line |= {name: f"{line[name]:+.1%}" for name in _CHANGES if line[name] is not None}
-    cards = [name for name in CARD_COLUMNS if totals[f"several_{name}"]]
-    print_table(lines, Format.table, ["point_id", "verdict", "cause", *_CHANGES, *cards, "point"])
-    if count > len(lines):
-        print(f"... and {count - len(lines):,} more; --all or --format csv has every pair")
-    print()
+@reads_store()
+def fleet(
+    run: RunArgument = "latest",
+    threshold: Annotated[
+        float, typer.Option(help="How far under its model's norm a card is slow, as a fraction.")
+    ] = FLEET_THRESHOLD,
+    store: StoreOption = DEFAULT_STORE,
+    format: FormatOption = Format.table,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="RUN", help="A run of known good cards, to hold every card against.")
+    ] = None,
+    store_a: BaselineStoreOption = None,
+) -> None:
+    """Name the slow, failed or missing cards of a run. Exit 0 only if every card is judged `ok`."""
+    verdicts = results.fleet(run, store, threshold=threshold, baseline=baseline, store_a=store_a)
+    print_table(verdicts.cards.to_dict("records"), format)
+    if verdicts.baseline:
+        print_summary(f"Baseline: {', '.join(verdicts.baseline)}", format)
+    print_summary(f"{counted(len(verdicts.cards), 'card')}: {tally(verdicts.counts)}.", format)
+    raise typer.Exit(verdicts.exit_code)
 
 
-def _summary(comparison: "Comparison") -> list[str]:
-    totals = comparison.totals
-    lines = [
-        f"A: {', '.join(comparison.runs_a)}",
-        f"B: {', '.join(comparison.runs_b)}",
-        *(f"{side} is predicted, not measured." for side in comparison.predicted),
-        f"{counted(sum(comparison.counts.values()), 'pair')}: {tally(comparison.counts)}.",
-    ]
-    notes = {
-        "B has no measurement in {} that it needs.": totals["unmeasured"],
-        "{} cannot be judged: run both again, with more `repeats`, on an idle GPU.": totals["inconclusive"],
-        "A has no measurement for {}: run B's spec as the baseline too.": totals["without_baseline"],
-        "The kernel or its winning settings changed in {}, which met by their axes.": totals["edited"],
-        "B is unverified in {}: it may be wrong.": "B" not in comparison.predicted and totals["unverified"],
-    }
-    lines += comparison.shifts
-    lines += [note.format(counted(count, "pair")) for note, count in notes.items() if count]
-    if totals["lost_proof"]:
-        lines.append(f"A verified {totals['lost_proof']:,} of them, so those fail.")
-    if comparison.pending:
-        lines.append(f"B is unfinished: it lacks {counted(comparison.pending, 'row')}; see `tcsweep resume`.")
-    if comparison.unconfirmed:
-        problems = counted(comparison.unconfirmed, "problem")
-        lines.append(f"A search has no winner yet in {problems}; see `tcsweep resume`.")
-    if comparison.missing_cards:
-        lines.append(f"B lacks {counted(comparison.missing_cards, 'GPU')} that A has; see `tcsweep fleet`.")
-    if comparison.runs_a == comparison.runs_b:
-        lines.append("A and B are the same run.")
-    if not totals["measured"]:
-        lines.append("No point was measured in both runs, so nothing was compared.")
-    for name, sides in comparison.environment.items():
-        before, after = (
-            f"{len(values)} values" if len(values) > 4 else ", ".join(map(str, values)) or "none"
-            for values in sides
-        )
-        lines.append(f"Changed {name}: {before} -> {after}")
-    if not comparison.environment:
-        lines.append("The environment did not change.")
-    changed = totals["sass_changed"]
-    if changed:
-        lines.append(f"The SASS changed in {changed:,} of {counted(totals['with_sass'], 'pair')}.")
+@reads_store()
+def reproduce(
+    source: Annotated[list[str] | None, typer.Option(metavar="NAME", help=SOURCE_HELP)] = None,
+    run: Annotated[
+        str | None, typer.Option("--run", metavar="RUN", help="Judge this stored run, and measure nothing.")
+    ] = None,
+    figures: Annotated[Path | None, typer.Option(metavar="FILE", help="Your own figures, as CSV.")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="List the figures of other cards too.")] = False,
+    address: options.AddressOption = None,
+    gpus: options.GpusOption = None,
+    gpu_model: options.GpuModelOption = None,
+    tag: options.TagOption = None,
+    store: StoreOption = DEFAULT_STORE,
+    format: FormatOption = Format.table,
+) -> None:
+    """Measure the published figures that apply to these GPUs. Exit 1 if one differs."""
+    sources = [name.strip() for names in source or () for name in names.split(",")]
+    measuring = {"address": address, "gpus": gpus, "gpu_model": gpu_model, "tag": tag}
+    if run is None:
+        from ..reproduce import reproduce as measure
+
+        outcome = measure(sources=sources, figures=figures, store=store, **measuring)
+    elif set(measuring.values()) == {None}:
+        outcome = results.judge_run(run, store, figures=figures, sources=sources)
     else:
-        lines.append("The SASS did not change." if totals["with_sass"] else "No pair has SASS to compare.")
-    return lines
+        raise BadInput("--run measures nothing, so it takes no --address, --gpus, --gpu-model or --tag")
+    if format == Format.table:
+        _print_figures(outcome.lines, everything)
+    else:
+        print_table(outcome.lines, format)
+    notes = [f"{counted(len(outcome.lines), 'figure')}: {tally(outcome.counts)}."]
+    if outcome.runs:
+        notes.append(f"Runs in {', '.join(store)}: {', '.join(outcome.runs)}")
+    remedy = "measure them with `tcsweep reproduce`"
+    if outcome.unjudged:
+        lack = f"{counted(outcome.unjudged, 'figure')} of these GPUs could not be judged"
+        notes.append(f"{lack}: {remedy}, or leave them out with --source.")
+    elif outcome.exit_code == Exit.UNJUDGED:
+        notes.append(f"No figure could be compared: {remedy}, choose another --source, or give --figures.")
+    print_summary("\n".join(notes), format)
+    raise typer.Exit(outcome.exit_code)
+
+
+def _print_figures(lines: list[dict], everything: bool) -> None:
+    """Most figures are of other cards. Where they would bury the rest, they are only counted."""
+    from ...results.verdicts.reproduce import NOT_MEASURED
+
+    aside = {
+        "for other cards": [line for line in lines if not line["applies"]],
+        "not in this run": [line for line in lines if line["reason"] == NOT_MEASURED],
+    }
+    folded = {why: some for why, some in aside.items() if len(some) > MAX_ASIDE and not everything}
+    hidden = {id(line) for some in folded.values() for line in some}
+    shown = [
+        line | {"ratio": line["ratio"] and f"{line['ratio']:.3f}", "tolerance": f"{line['tolerance']:.1%}"}
+        for line in lines
+        if id(line) not in hidden
+    ]
+    if shown:
+        idle = {name for name in ("at_datasheet_clock", "reason") if not any(line[name] for line in shown)}
+        idle |= {"gpu_name"} if len({line["gpu_name"] for line in lines}) == 1 else set()
+        names = "id source gpu_name published measured at_datasheet_clock unit ratio tolerance verdict reason"
+        print_table(shown, columns=[name for name in names.split() if name not in idle])
+        print()
+    if folded:
+        counts = tally({why: len(some) for why, some in folded.items()})
+        print_summary(f"Not listed: {counts}. --all lists them, each with its reason.")

@@ -4,7 +4,6 @@ import json
 import shlex
 import time
 from collections import Counter
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
@@ -38,32 +37,26 @@ def wait(
     Of a tag's runs it waits for all, and returns the one that ended worst.
     A run that is not in the store, as this machine sees it, is followed at the job server `address`.
     """
-    return worst(wait_for_all(run, store, address, progress=progress))
+    return follow(run, store, address, progress=progress)[-1]
 
 
 def cancel(run: str = "latest", *, store: Store = "runs", address: str | None = None) -> Run:
     """Stops the run as Ctrl-C would, and returns once its rows are stored. An ended run stays as it is."""
-    return worst(cancel_all(run, store, address))
+    return follow(run, store, address, stop=True)[-1]
 
 
-def worst(runs: Sequence[Run]) -> Run:
-    return max(reversed(runs), key=lambda run: _SEVERITY.index(run.exit_code))
-
-
-def wait_for_all(run: str, store: Store, address: str | None, *, progress: bool) -> list[Run]:
-    found = _find(run, store, address)
-    return [_follow_job(found)] if isinstance(found, RayJob) else [_follow(one, progress) for one in found]
-
-
-def cancel_all(run: str, store: Store, address: str | None) -> list[Run]:
+def follow(
+    run: str, store: Store, address: str | None, *, stop: bool = False, progress: bool = False
+) -> list[Run]:
+    """The named runs once they have ended, the worst last. With `stop`, it asks them to."""
     found = _find(run, store, address)
     if isinstance(found, RayJob):
-        found.stop()
-        return [_follow_job(found)]
+        return [_follow_job(found, stop)]
     for one in found:
-        if _status(one).exit_code is None:  # a driver that seems lost may be asleep
+        if stop and _status(one).exit_code is None:  # a driver that seems lost may be asleep
             _request_stop(one)
-    return [_stop(one) for one in found]
+    ended = [_outcome(one, _stop(one) if stop else _watch(one, progress)) for one in found]
+    return sorted(ended, key=lambda one: _SEVERITY.index(one.exit_code))
 
 
 def emit_event(**event: Any) -> None:
@@ -91,7 +84,7 @@ def _request_stop(run: StoredRun) -> None:
         with_retries(partial((run.path / CANCEL_NAME).write_bytes, b""))
 
 
-def _follow(run: StoredRun, progress: bool) -> Run:
+def _watch(run: StoredRun, progress: bool) -> DriverStatus:
     said_at, state = 0.0, None
     while (now := _status(run)).is_going:
         if now.state != state or time.monotonic() - said_at > LOG_INTERVAL_S:
@@ -99,10 +92,10 @@ def _follow(run: StoredRun, progress: bool) -> Run:
             left = f"about {now.eta_s:,.0f} s left" if now.eta_s is not None else None
             say(f"run {run.id} is {'; '.join(filter(None, [now.state, now.message, left]))}", progress)
         time.sleep(_POLL_S)
-    return _outcome(run, now)
+    return now
 
 
-def _stop(run: StoredRun) -> Run:
+def _stop(run: StoredRun) -> DriverStatus:
     """Repeats the request, which a driver that has just begun removes. It gives up on a silent driver."""
     began = time.monotonic()
     first_seen: dict[float, float] = {}  # each heartbeat
@@ -121,7 +114,7 @@ def _stop(run: StoredRun) -> Run:
     if now.exit_code is not None:
         with suppress(OSError):
             (run.path / CANCEL_NAME).unlink(missing_ok=True)
-    return _outcome(run, now)
+    return now
 
 
 def _find(run: str, store: Store, address: str | None) -> list[StoredRun] | RayJob:
@@ -164,7 +157,9 @@ def _outcome(found: StoredRun, now: DriverStatus) -> Run:
     return run.stopped(Exit.UNAVAILABLE, _LOST + log)
 
 
-def _follow_job(job: RayJob) -> Run:
+def _follow_job(job: RayJob, stop: bool) -> Run:
+    if stop:
+        job.stop()
     told = events(job.log())
     run_id, store = told["began"], told["store"]
     try:

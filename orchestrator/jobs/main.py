@@ -12,7 +12,7 @@ from pathlib import Path
 from ...kernels.errors import BadInput, Exit, TcsweepError
 from ...kernels.workloads import WORKLOADS
 from ...results.store import find_run, writable
-from ..cli.output import plain_warnings, print_error
+from ..cli.output import ERROR, plain_warnings, print_note
 from ..cli.running import print_run
 from ..driver.loop import drive
 from ..request import RunOptions
@@ -50,7 +50,7 @@ def main(folder: Path) -> int:
         code = run.exit_code
     except (TcsweepError, KeyboardInterrupt) as error:
         run, message, code = getattr(error, "run", None), str(error), getattr(error, "exit_code", 130)
-        print_error(message)
+        print_note(message, ERROR)
     except Exception as error:
         traceback.print_exc()
         message, code = f"tcsweep itself broke: {error!r}", Exit.UNAVAILABLE

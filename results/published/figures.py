@@ -1,36 +1,32 @@
 """Published figures: what was claimed, on which card, and the point that measures it."""
 
 import csv
-import math
+import io
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import Any
 
 from pydantic import ValidationError
 
 from ...kernels import instructions
-from ...kernels.axes import Value, suggest
+from ...kernels.axes import Axis, Choice, suggest
 from ...kernels.errors import BadInput
 from ...kernels.hardware import gpus
 from ...kernels.hardware.dtypes import natural_accumulator
 from ...kernels.point import Point
-from ...kernels.workloads import DEFAULT, WORKLOADS, Workload
+from ...kernels.workloads import DEFAULT, WORKLOADS
 from ...sweeps.parsing.errors import SpecError
+from ...sweeps.parsing.load import read_text
+from ...sweeps.parsing.values import Real
 from ...sweeps.spec import Protocol
 from ..store.fs import expanded
-from ..store.schema import Record, arrow_schema, point_columns
+from ..store.schema import Record, point_columns
 
-if TYPE_CHECKING:
-    import pyarrow as pa
-
-T = TypeVar("T")
-
-PUBLISHED = Path(__file__).with_name("figures.csv")
-BLACKWELL = PUBLISHED.with_name("blackwell.csv")
+_FILES = [Path(__file__).with_name(name) for name in ("figures.csv", "blackwell.csv")]
 OWN_COLUMNS = ("figure_id", "metric", "source", "url", "citation", "conditions")  # of the `published` view
 
 
@@ -59,9 +55,7 @@ METRICS = {
 PEAK = Metric("peak", "fma_per_clk_per_sm", "TFLOP/s", METRICS["rate"].tolerance)
 
 _gpu_by_key = cache(gpus.by_key)  # most lines name the GPU of the line before
-_REQUIRED = ("id", "source", "metric", "value")
-_TIMING = tuple(Protocol.model_fields)
-_NOT_AXES = (*_REQUIRED, "gpu", "driver_name", "workload", "table", "conditions", "citation", *_TIMING)
+_TEXTS = ("id", "source", "gpu", "driver_name", "table", "conditions", "citation", *Protocol.model_fields)
 
 
 @dataclass(frozen=True)
@@ -70,22 +64,16 @@ class Figure:
     source: str
     citation: str
     gpu: gpus.Gpu | None
-    driver_name: str  # words that the driver's name for the card must hold, where `gpu` says too little
     metric: Metric
     value: float
     point: Point
     conditions: str = ""
     scale: float = 1.0  # from the metric's column to its unit
+    driver_name: str = ""  # words that the driver's name for the card must hold, where `gpu` says too little
 
     @property
     def tolerance(self) -> float:
         return max(self.metric.tolerance, self.metric.min_tolerance / self.value)
-
-    @property
-    def url(self) -> str | None:
-        """The first URL in its citation."""
-        found = re.search(r"https?://[^\s;]+", self.citation)
-        return found[0] if found else None
 
     def why_not(self, gpu_name: str, gpu_model: str | None) -> str | None:
         """Why the figure says nothing of this card, or None if it must hold there."""
@@ -102,7 +90,7 @@ class Figure:
 
 def load_figures(path: str | Path | None = None, sources: Sequence[str] = ()) -> list[Figure]:
     """The package's figures or those of a CSV file; with `sources`, only theirs."""
-    figures = _read(expanded(path)) if path else [*_read(PUBLISHED), *_read(BLACKWELL), *_datasheets()]
+    figures = _read(expanded(path)) if path else [*chain(*map(_read, _FILES)), *_datasheets()]
     known = {figure.source.lower(): figure.source for figure in figures}
     for source in sources:
         if source.lower() not in known:
@@ -113,94 +101,60 @@ def load_figures(path: str | Path | None = None, sources: Sequence[str] = ()) ->
 
 
 def _read(path: Path) -> list[Figure]:
-    try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            reader = csv.reader(file, skipinitialspace=True)
-            lines = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
-    except OSError as error:
-        raise BadInput(f"cannot read {path}: {error.strerror}") from None
-    except (UnicodeDecodeError, csv.Error) as error:
-        raise BadInput(f"{path} is not a CSV file in UTF-8: {error}") from None
-    lines = [(number, cells) for number, cells in lines if any(cells)]
-    if len(lines) < 2:
-        raise BadInput(f"{path} holds no figures; it needs a line of column names and one for each figure")
-    number, header = lines[0][0], [name.lower() for name in lines[0][1]]
+    reader = csv.reader(io.StringIO(read_text(path, max_mib=64)), skipinitialspace=True)
+    lines = filter(any, ([cell.strip() for cell in cells] for cells in reader))
     figures: dict[str, Figure] = {}
-    citations: dict[str, str] = {}
+    citations: dict[str, str] = {}  # each source's last
     try:
-        if missing := [name for name in _REQUIRED if name not in header]:
-            raise ValueError(f"the column {missing[0]!r} is missing; names are separated by commas")
+        header = [name.lower() for name in next(lines, [])]
         if twice := [name for name in header if name and header.count(name) > 1]:
             raise ValueError(f"the column {twice[0]!r} is there twice")
-        for number, cells in lines[1:]:  # noqa: B007 (the handler names the line)
+        for cells in lines:
             if any(cells[len(header) :]):
                 raise ValueError("it has more cells than there are columns; quote text that holds a comma")
-            filled = {name: cell for name, cell in zip(header, cells, strict=False) if cell}
-            figure = _figure(filled, citations)
+            figure = _figure(
+                {name: cell for name, cell in zip(header, cells, strict=False) if cell}, citations
+            )
             if figures.setdefault(figure.id, figure) is not figure:
                 raise ValueError(f"the id {figure.id!r} is used twice")
-    except ValidationError as error:
-        raise BadInput(f"{path}:{number}: {SpecError.first_of(error)}") from None
-    except ValueError as error:
-        raise BadInput(f"{path}:{number}: {error}") from None
+    except (ValueError, csv.Error) as error:
+        cause = SpecError.first_of(error) if isinstance(error, ValidationError) else error
+        raise BadInput(f"{path}:{reader.line_num}: {cause}") from None
+    if not figures:
+        raise BadInput(f"{path} holds no figures; it needs a line of column names and one for each figure")
     return list(figures.values())
 
 
-def _figure(cells: Mapping[str, str], citations: dict[str, str]) -> Figure:
-    if empty := [name for name in _REQUIRED if name not in cells]:
-        raise ValueError(f"{empty[0]} is empty")
+def _figure(cells: dict[str, str], citations: dict[str, str]) -> Figure:
+    def take(axis: Axis, default: Any = None) -> Any:
+        try:
+            return axis.parse(cells.pop(axis.name)) if axis.name in cells else default
+        except ValueError as error:
+            raise ValueError(f"{axis.name}: {error}") from None
+
+    if lacking := [name for name in ("id", "source", "metric", "value") if name not in cells]:
+        raise ValueError(f"it has no {lacking[0]}; the first line names the columns, separated by commas")
     if not ("gpu" in cells or "driver_name" in cells):
         raise ValueError("the figure names no card; give gpu or driver_name")
-    metric = _choice("metric", cells["metric"], METRICS)
     # A kernel section has a source text, which no cell can hold.
-    workloads = {name: workload for name, workload in WORKLOADS.items() if not workload.has_kernel_section}
-    workload = _choice("workload", cells.get("workload", DEFAULT.name), workloads)
-    timing = Protocol.model_validate({name: cells[name] for name in _TIMING if name in cells}).fixed()
-    if "citation" in cells:
-        citations[cells["source"]] = cells["citation"]
-    table = cells.get("table") and f"({cells['table']})"
-    return Figure(
-        cells["id"],
-        cells["source"],
-        " ".join(filter(None, (citations.get(cells["source"]), table))),
-        _gpu_by_key(cells["gpu"]) if "gpu" in cells else None,
-        cells.get("driver_name", ""),
-        metric,
-        _value(cells["value"]),
-        workload.point(_axes(workload, cells), timing),
-        cells.get("conditions", ""),
-    )
-
-
-def _axes(workload: Workload, cells: Mapping[str, str]) -> dict[str, Value]:
-    own = {axis.name: axis for axis in workload.axes}
-    axes = {}
-    for name in [name for name in cells if name not in _NOT_AXES]:
-        if name not in own:
-            hint = suggest(name, (*own, *_NOT_AXES), "column")
-            raise ValueError(f"{workload.name} has no axis {name!r}{hint}")
-        try:
-            axes[name] = own[name].parse(cells[name])
-        except ValueError as error:
-            raise ValueError(f"{name}: {error}") from None
-    if missing := [name for name, axis in own.items() if axis.required and name not in axes]:
-        raise ValueError(f"{workload.name} needs {missing[0]}")
+    names = tuple(name for name, workload in WORKLOADS.items() if not workload.has_kernel_section)
+    workload = WORKLOADS[take(Choice("workload", "", choices=names), DEFAULT.name)]
+    metric, value = take(Choice("metric", "", choices=tuple(METRICS))), take(Real("value", "", 1e-6, 1e12))
+    axes = {axis.name: take(axis) for axis in workload.axes if axis.name in cells}
+    if unknown := [name for name in cells if name not in _TEXTS]:
+        hint = suggest(unknown[0], (*(axis.name for axis in workload.axes), *_TEXTS), "column")
+        raise ValueError(f"{workload.name} has no axis {unknown[0]!r}{hint}")
+    if lacking := [axis.name for axis in workload.axes if axis.required and axis.name not in axes]:
+        raise ValueError(f"{workload.name} needs {lacking[0]}")
     if reason := workload.why_not(workload.settings(axes)):
         raise ValueError(reason)
-    return axes
-
-
-def _value(text: str) -> float:
-    with suppress(ValueError):
-        if 0 < float(text) < math.inf:
-            return float(text)
-    raise ValueError(f"value is {text!r}; write a number over 0, such as 24.5, without unit or sign")
-
-
-def _choice(name: str, text: str, options: Mapping[str, T]) -> T:
-    if text.lower() not in options:
-        raise ValueError(f"{name} is {text!r}; use one of {', '.join(options)}")
-    return options[text.lower()]
+    timing = Protocol.model_validate({name: cells[name] for name in Protocol.model_fields if name in cells})
+    citation = citations[cells["source"]] = cells.get("citation") or citations.get(cells["source"], "")
+    citation = f"{citation} ({cells['table']})".strip() if "table" in cells else citation
+    gpu = _gpu_by_key(cells["gpu"]) if "gpu" in cells else None
+    point = workload.point(axes, timing.fixed())
+    texts: dict[str, Any] = {name: cells[name] for name in ("driver_name", "conditions") if name in cells}
+    return Figure(cells["id"], cells["source"], citation, gpu, METRICS[metric], value, point, **texts)
 
 
 def _datasheets() -> Iterator[Figure]:
@@ -211,18 +165,9 @@ def _datasheets() -> Iterator[Figure]:
             clock = (rate_name == "f64" and gpu.f64_clock_mhz) or gpu.datasheet_clock_mhz
             point = _peak_point(gpu, rate_name)
             if clock and point:
-                yield Figure(
-                    f"datasheet-{gpu.key}-{rate_name}",
-                    "datasheet",
-                    citation,
-                    gpu,
-                    "",
-                    PEAK,
-                    tflops,
-                    point,
-                    f"dense; the measured FMA/clk/SM on {gpu.sm_count} SMs at {clock:.0f} MHz",
-                    scale=2 * gpu.sm_count * clock / 1e6,
-                )
+                name, scale = f"datasheet-{gpu.key}-{rate_name}", 2 * gpu.sm_count * clock / 1e6
+                conditions = f"dense; the measured FMA/clk/SM on {gpu.sm_count} SMs at {clock:.0f} MHz"
+                yield Figure(name, "datasheet", citation, gpu, PEAK, tflops, point, conditions, scale)
 
 
 def _peak_point(gpu: gpus.Gpu, rate_name: str) -> Point | None:
@@ -239,35 +184,25 @@ def _peak_point(gpu: gpus.Gpu, rate_name: str) -> Point | None:
 
 @cache
 def published_rows() -> Sequence[Record]:
+    """The figures as rows, with the columns of `results` and `OWN_COLUMNS`."""
     return [_row(figure) for figure in load_figures()]
-
-
-def published_table() -> "pa.Table":
-    """The `published` view: the figures as rows under the columns of `results`."""
-    import pyarrow as pa
-
-    schema = pa.schema([*arrow_schema(), *((name, pa.string()) for name in OWN_COLUMNS)])
-    return pa.Table.from_pylist(list(published_rows()), schema)
 
 
 def _row(figure: Figure) -> Record:
     """A figure as a row. Of the measured columns it has only its own, and its share of the peak."""
     row: Record = {**point_columns(figure.point), "status": "published", "gpu_name": figure.driver_name}
     row["tflops" if figure.metric is PEAK else figure.metric.column] = figure.value
-    own = figure.id, figure.metric.name, figure.source, figure.url, figure.citation, figure.conditions or None
+    url = next(iter(re.findall(r"https?://[^\s;]+", figure.citation)), None)
+    own = figure.id, figure.metric.name, figure.source, url, figure.citation, figure.conditions or None
     row |= dict(zip(OWN_COLUMNS, own, strict=True))
     if "warps_per_block" in row and "grid_blocks" not in row:
         row["warps_per_sm"] = row["warps_per_block"] * row.get("blocks_per_sm", 1)
-    gpu = figure.gpu
-    if gpu:
+    if gpu := figure.gpu:
         name = " ".join(filter(None, (gpu.name, figure.driver_name)))
         row |= {"gpu_name": name, "gpu_model": gpu.key, "arch": gpu.arch, "sm_count": gpu.sm_count}
-        types = row["input_type"], row["accumulate_type"]
-        op = instructions.find(
-            row["instruction"], row["shape"], *types, row.get("scaling", "none"), row.get("cluster", 1)
-        )
-        peak = op and op.peak(gpu)
-        if peak:
+        form = [row[name] for name in ("instruction", "shape", "input_type", "accumulate_type")]
+        op = instructions.find(*form, row.get("scaling", "none"), row.get("cluster", 1))
+        if peak := op and op.peak(gpu):
             row["peak_fma_per_clk_per_sm"] = peak
             row["fraction_of_peak"] = figure.value / peak if figure.metric.name == "rate" else None
     return row

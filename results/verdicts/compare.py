@@ -17,6 +17,7 @@ from ..store.part import noting_damage
 from ..store.runs import newest
 from ..store.schema import ENVIRONMENT_COLUMNS, Record
 from ..thresholds import Thresholds
+from ..words import counted, tally
 from . import Verdict
 from .matching import Counterparts, counterparts, matches
 from .medians import MEASURES, copy_rows, pooled, rows_view, slices
@@ -38,6 +39,18 @@ _FACTS = ("sm_count", "by_winner", "hash(workload, instruction, sweep) AS kind",
 _FACTS += ("if(sass_hash IS NULL, NULL, hash(sass_hash)) AS sass_hash", "is_predicted", "model_error")
 _PREDICTED = "SELECT DISTINCT upper(side) AS side FROM rows WHERE is_predicted ORDER BY 1"
 _SHARED_POINT = "SELECT point FROM pairable GROUP BY ALL HAVING min(side) < max(side) LIMIT 1"
+# What the summary says of each count that is not 0.
+_NOTES = {
+    "unmeasured": ("pair", "B has no measurement in {} that it needs."),
+    "inconclusive": ("pair", "{} cannot be judged: run both again, with more `repeats`, on an idle GPU."),
+    "without_baseline": ("pair", "A has no measurement for {}: run B's spec as the baseline too."),
+    "edited": ("pair", "The kernel or its winning settings changed in {}, which met by their axes."),
+    "unverified": ("pair", "B is unverified in {}: it may be wrong."),
+    "lost_proof": ("pair", "A verified {} among them, so those fail."),
+    "pending": ("row", "B is unfinished: it lacks {}; see `tcsweep resume`."),
+    "unconfirmed": ("problem", "A search has no winner yet in {}; see `tcsweep resume`."),
+    "missing_cards": ("GPU", "B lacks {} that A has; see `tcsweep fleet`."),
+}
 
 
 class PairFiles:
@@ -118,6 +131,29 @@ class Comparison(Verdict):
         failed = totals["fails"] or self.missing_cards or self.damaged
         return Exit.of(failed=failed, unjudged=undecided or self.pending)
 
+    def summary(self) -> Iterator[str]:
+        """The outcome in words, with what would settle each doubt, and what differs between the runs."""
+        totals = self.totals
+        yield f"A: {', '.join(self.runs_a)}\nB: {', '.join(self.runs_b)}"
+        yield from (f"{side} is predicted, not measured." for side in self.predicted)
+        yield f"{counted(sum(self.counts.values()), 'pair')}: {tally(self.counts)}."
+        yield from self.shifts
+        for name, (noun, note) in _NOTES.items():
+            if count := (totals | vars(self))[name]:
+                yield note.format(counted(count, noun))
+        if self.runs_a == self.runs_b:
+            yield "A and B are the same run."
+        if not totals["measured"]:
+            yield "No point was measured in both runs, so nothing was compared."
+        for name, (before, after) in self.environment.items():
+            yield f"Changed {name}: {_listed(before)} -> {_listed(after)}"
+        if not self.environment:
+            yield "The environment did not change."
+        if totals["sass_changed"]:
+            yield f"The SASS changed in {totals['sass_changed']:,} of {counted(totals['with_sass'], 'pair')}."
+        else:
+            yield "The SASS did not change." if totals["with_sass"] else "No pair has SASS to compare."
+
 
 def compare(
     a: str,
@@ -173,6 +209,7 @@ def compare(
             files, shifts = _with_shifts(scratch, connection, limits, files)
         verdicts = [f"count(*) FILTER (verdict = '{verdict}') AS {verdict}" for verdict in VERDICTS]
         [totals] = fetch(connection, sql.load("verdict_counts", verdicts=verdicts, pairs=files.source))
+        totals["unverified"] = 0 if "B" in predicted else totals["unverified"]
         is_shared = totals["measured"] or fetch(connection, _SHARED_POINT)
         unconfirmed = len(fetch(connection, "SELECT DISTINCT gpu_name, point FROM won WHERE unconfirmed"))
 
@@ -218,6 +255,10 @@ def _shift_words(shift: Record) -> str:
     }
     pairs = f"{shift['pairs']:,} of {shift['total']:,} pairs{scopes[shift['scope']]}"
     return f"{pairs} share a loss of {-shift['change']:.1%}: {shift['factors']}."
+
+
+def _listed(values: Sequence[Any]) -> str:
+    return f"{len(values)} values" if len(values) > 4 else ", ".join(map(str, values)) or "none"
 
 
 def _cards_short(machines: Sequence[Record], counts_each: bool) -> int:

@@ -3,9 +3,11 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from statistics import median
-from typing import TYPE_CHECKING, Any
+
+import pandas as pd
 
 from ...kernels.errors import Exit
 from ..published.figures import Figure, load_figures
@@ -15,9 +17,6 @@ from ..store.rows import read_table
 from ..store.runs import StoredRun, newest
 from ..store.schema import Record
 from . import Verdict, no_measurements, note_lost_manifests
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 VERDICTS = ("reproduced", "differs", "not_comparable")
 NOT_MEASURED = "the run did not measure its point"
@@ -29,13 +28,17 @@ Model = tuple[str, str | None]  # a card's `gpu_name` and `gpu_model`
 @dataclass(frozen=True)
 class Reproduction(Verdict):
     runs: list[str]
-    figures: "pd.DataFrame"  # one line for each figure and GPU model
+    lines: list[Record]  # one for each figure and GPU model
     unjudged: int  # figures that were asked for, hold for these GPUs, and are not comparable
     damaged: frozenset[str]  # files that were left out
 
+    @cached_property
+    def figures(self) -> pd.DataFrame:
+        return pd.DataFrame(self.lines)
+
     @property
     def counts(self) -> dict[str, int]:
-        return {verdict: self.figures["verdict"].tolist().count(verdict) for verdict in VERDICTS}
+        return {verdict: sum(line["verdict"] == verdict for line in self.lines) for verdict in VERDICTS}
 
     @property
     def exit_code(self) -> Exit:
@@ -63,8 +66,6 @@ def judge(
 
     Unless it `needs_all`, a figure whose point a finished run left out was not asked for.
     """
-    import pandas as pd
-
     columns = ["point_id", "gpu_name", "gpu_model", "gpu_uuid", "status", "reason", "tflops"]
     with noting_damage() as damaged:
         note_lost_manifests(runs)
@@ -84,10 +85,10 @@ def judge(
     needs_all |= len(stored) < sum(run.expected_rows or 0 for run in runs)
     asked = [line for line in lines if line["applies"] and (needs_all or line["reason"] != NOT_MEASURED)]
     unjudged = sum(line["verdict"] == "not_comparable" for line in asked)
-    return Reproduction([run.id for run in runs], pd.DataFrame(lines), unjudged, frozenset(damaged))
+    return Reproduction([run.id for run in runs], lines, unjudged, frozenset(damaged))
 
 
-def _line(figure: Figure, model: Model, rows: Sequence[Record]) -> dict[str, Any]:
+def _line(figure: Figure, model: Model, rows: Sequence[Record]) -> Record:
     verdict, reason, value = _verdict(figure, model, rows)
     is_scaled = value is not None and figure.scale != 1
     return {
@@ -111,13 +112,9 @@ def _line(figure: Figure, model: Model, rows: Sequence[Record]) -> dict[str, Any
 
 
 def _verdict(figure: Figure, model: Model, rows: Sequence[Record]) -> tuple[str, str | None, float | None]:
-    reason = figure.why_not(*model)
-    if reason:
-        return "not_comparable", reason, None
-    if not rows:
-        return "not_comparable", NOT_MEASURED, None
-    bad = [row for row in rows if row["status"] != "ok"]
-    if bad:
+    if (reason := figure.why_not(*model)) or not rows:
+        return "not_comparable", reason or NOT_MEASURED, None
+    if bad := [row for row in rows if row["status"] != "ok"]:
         # A figure whose point breaks is a miss. Only a toolchain without the instruction excuses it.
         verdict = "not_comparable" if all(row["status"] == "unsupported" for row in bad) else "differs"
         reason = (bad[0]["reason"] or "").partition("\n")[0]

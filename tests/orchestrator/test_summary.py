@@ -133,5 +133,4 @@ def test_a_run_without_a_number_says_why(summary):
 def test_a_run_that_could_measure_nothing_names_a_sweep_that_would(summary):
     volta = {"arch": "sm_70", "gpu_name": "Tesla V100-SXM2-16GB", "sm_count": 80, "nvrtc_version": "13.0"}
     text = "\n".join(summary([MMA | {"status": "unsupported", "reason": "needs sm_80"}], **volta))
-    assert "Nothing was measured" in text
-    assert "`tcsweep run quickstart` has points for the Tesla V100-SXM2-16GB (sm_70), once the cuda12" in text
+    assert "No point of this sweep can run here" in text and "`quickstart`" in text

@@ -255,7 +255,7 @@ def test_a_proof_that_is_lost_is_named_and_fails(tmp_path):
     assert list(comparison.pairs["fails"]) == [True, True, False] and not comparison.passed
     code, out, _ = command("compare", "a", "b", store=tmp_path)
     assert (code, out.count("no longer verified")) == (1, 2)
-    assert "B is unverified in 3 pairs" in out and "A verified 2 of them" in out
+    assert "B is unverified in 3 pairs" in out and "A verified 2 pairs among them" in out
 
 
 def test_a_shared_loss_is_one_finding(tmp_path):

@@ -14,7 +14,7 @@ from synthetic import (
     unmeasured,
     write_run,
 )
-from tcsweep.orchestrator.cli import comparing
+from tcsweep.orchestrator.cli import verdicts
 from tcsweep.results import compare
 from tcsweep.results.verdicts import medians
 
@@ -44,7 +44,7 @@ def test_slices_give_the_pairs_of_the_whole(tmp_path, monkeypatch):
 def test_a_long_table_keeps_the_failures_and_says_what_it_leaves_out(tmp_path, monkeypatch):
     write_run(tmp_path, "a", grid())
     write_run(tmp_path, "b", [*grid(work=1.2)[1:], unmeasured(grid()[0], "failed")])
-    monkeypatch.setattr(comparing, "MAX_LINES", 3)
+    monkeypatch.setattr(verdicts, "MAX_PAIRS", 3)
     out = command("compare", "a", "b", store=tmp_path)[1]
     assert "failed in B" in out and "... and 13 more" in out
     assert len(command("compare", "a", "b", "--format", "csv", store=tmp_path)[1].splitlines()) == 17

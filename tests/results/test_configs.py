@@ -57,6 +57,14 @@ def test_the_file_maps_each_size_in_order_to_the_tuning_axes_as_they_were_asked(
     ]
 
 
+def test_one_problem_needs_no_key(tmp_path):
+    store_run(tmp_path / "one", M=256)
+    assert json.loads(command("export", "run", store=tmp_path / "one")[1]) == config(64)
+    store_run(tmp_path / "three")
+    code, _, err = command("export", "run", store=tmp_path / "three")
+    assert code == 2 and "differ in M" in err and "--key" in err
+
+
 def test_a_linked_file_is_written_where_it_lies(tmp_path):
     store_run(tmp_path / "s")
     (link := tmp_path / "link.json").symlink_to(served := tmp_path / "served.json")

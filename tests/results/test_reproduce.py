@@ -172,13 +172,13 @@ def test_own_figures_read_the_same_however_they_were_saved(tmp_path):
     [
         ("h100", "h1000", ":2: no GPU model .* nearest is h100"),
         ("h100", "", ":2: .*names no card"),
-        ("latency", "speed", ":2: metric is 'speed'"),
-        (",24,", ",nan,", ":2: value is 'nan'"),
+        ("latency", "speed", ":2: metric: 'speed' is not one of"),
+        (",24,", ",nan,", ":2: value: 'nan' is not a number"),
         (",24,", ",24,5,", ":2: .*more cells"),
         ("m16n8k16", "m64n8k16", ":2: PTX has no"),
         ("warps_per_block", "warps", ":2: .*nearest column is"),
         ("warps_per_block", "tolerance", ":2: .*no axis 'tolerance'"),
-        (",value,", ",", ":1: the column 'value' is missing"),
+        (",24,", ",,", ":2: it has no value"),
         ("k16,1\n", "k16,1\nmine,lab,h100,rate,1,mma,m16n8k8,1\n", ":3: .*used twice"),
     ],
 )
