@@ -46,6 +46,10 @@ __device__ __forceinline__ Tile tile_at(u32 index, u32 rows, u32 columns, u32 ba
 __device__ __forceinline__ u32 bits(float value) { return __float_as_uint(value); }
 __device__ __forceinline__ u32 bits(u32 value) { return value; }
 
+__device__ __forceinline__ void prefetch_bias(const Gemm& gemm, u32 column) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(gemm.bias + min(column, gemm.n - 1)));
+}
+
 template <class Op>
 __device__ __forceinline__ float bias_at(const Gemm& gemm, u32 column) {
   if constexpr (!Op::BIAS) return 0;

@@ -20,12 +20,6 @@ __device__ __forceinline__ void scale_rows(Sums<Op>& d, const Gemm& gemm, const 
 }
 
 template <class Op>
-__device__ __forceinline__ void prefetch_bias(const Gemm& gemm, const Unit& unit) {
-  const u32 column = unit.column + min(8 * (threadIdx.x % 32), Op::TILE_N - 1);
-  asm volatile("prefetch.global.L1 [%0];" ::"l"(gemm.bias + min(column, gemm.n - 1)));
-}
-
-template <class Op>
 __device__ __forceinline__ void add_bias(Sums<Op>& d, const Gemm& gemm, const Unit& unit, u32 warp) {
 #pragma unroll
   for (int i = 0; i < Op::D_REGISTERS; i++)

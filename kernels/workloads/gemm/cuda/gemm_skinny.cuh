@@ -37,30 +37,32 @@ struct Skinny {
   __device__ __forceinline__ void multiply(float (&d)[PIECES][4]) const {
     constexpr u32 STRIDE = 128 * WARPS * Op::PARTS;
     const u32 bytes = gemm.row_bytes, a_lane = lane % 4 * 16, b_lane = lane % 8 * 16;
-    const u8 *a_rows[DOWN], *b_rows[ACROSS];
+    const u8 *a_tile = gemm.a + u64(top) * bytes, *b_tile = gemm.b + u64(left) * bytes;
+    u32 a_rows[DOWN], b_rows[ACROSS];  // offsets, since pointers would not fit in the registers
 #pragma unroll
-    for (int i = 0; i < ACROSS; i++) b_rows[i] = gemm.b + u64(min(left + 4 * i + lane / 8, gemm.n - 1)) * bytes + b_lane;
+    for (int i = 0; i < ACROSS; i++) b_rows[i] = min(4 * i + lane / 8, gemm.n - 1 - left) * bytes + b_lane;
 #pragma unroll
-    for (int i = 0; i < DOWN; i++) a_rows[i] = gemm.a + u64(min(row(i * ACROSS), gemm.m - 1)) * bytes + a_lane;
+    for (int i = 0; i < DOWN; i++) a_rows[i] = min(8 * i + lane / 4, gemm.m - 1 - top) * bytes + a_lane;
 #pragma unroll 1
     for (u32 first = 128 * (part * WARPS + warp); first < bytes; first += Op::STEPS * STRIDE) {
       uint4 a[Op::STEPS][DOWN][2], b[Op::STEPS][ACROSS];
-      auto load_b = [&](int step, u32 at) {
+      auto load_b = [&](int step) {
+        const u32 at = step * STRIDE;
 #pragma unroll
-        for (int i = 0; i < ACROSS; i++) b[step][i] = load_16<true>(b_rows[i] + at, at + b_lane < bytes);
+        for (int i = 0; i < ACROSS; i++) b[step][i] = load_16<true>(b_tile + (b_rows[i] + first) + at, first + at + b_lane < bytes);
       };
       if constexpr (Op::STARTS_EARLY) {
 #pragma unroll
-        for (int step = 0; step < Op::STEPS; step++) load_b(step, first + step * STRIDE);
+        for (int step = 0; step < Op::STEPS; step++) load_b(step);
         await_previous_kernel(), admit_next_kernel();
       }
 #pragma unroll
       for (int step = 0; step < Op::STEPS; step++) {
-        if constexpr (!Op::STARTS_EARLY) load_b(step, first + step * STRIDE);
+        if constexpr (!Op::STARTS_EARLY) load_b(step);
 #pragma unroll
         for (int i = 0; i < 2 * DOWN; i++) {
-          const u32 at = first + step * STRIDE + i % 2 * 64;
-          a[step][i / 2][i % 2] = load_16<false>(a_rows[i / 2] + at, at + a_lane < bytes);
+          const u32 at = step * STRIDE + i % 2 * 64;
+          a[step][i / 2][i % 2] = load_16<false>(a_tile + (a_rows[i / 2] + first) + at, first + at + a_lane < bytes);
         }
       }
       __syncwarp();  // keeps the compiler from putting loads off
@@ -89,13 +91,11 @@ __device__ __forceinline__ void gemm_skinny(const Gemm& gemm) {
     cluster_arrive();
   }
   float total[4] = {}, d[S::PIECES][4] = {};
-  auto take_bias = [&] {
-#pragma unroll
-    for (int i = 0; i < 4; i++) total[i] = me.part ? 0 : bias_at<Op>(gemm, me.column(4 * me.warp + i));
-  };
-  if constexpr (!Op::STARTS_EARLY) take_bias();
+  if constexpr (Op::BIAS && !Op::STARTS_EARLY) prefetch_bias(gemm, me.left + me.lane % Op::TILE_N);
   me.multiply(d);
-  if constexpr (Op::STARTS_EARLY) await_previous_kernel(), take_bias();
+  if constexpr (Op::STARTS_EARLY) await_previous_kernel();
+#pragma unroll
+  for (int i = 0; i < 4; i++) total[i] = me.part ? 0 : bias_at<Op>(gemm, me.column(4 * me.warp + i));
 
   auto of = [&](int piece) { return piece < S::PIECES ? d[piece % S::PIECES][0] + d[piece % S::PIECES][3] : 0; };
 #pragma unroll

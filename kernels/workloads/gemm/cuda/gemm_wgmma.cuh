@@ -42,7 +42,7 @@ __device__ __forceinline__ void consume(const Gemm& gemm, const Maps& maps, cons
       if constexpr (Op::IN_CLUSTER) cluster_sync();
       return;
     }
-    if constexpr (Op::BIAS) prefetch_bias<Op>(gemm, unit);
+    if constexpr (Op::BIAS) prefetch_bias(gemm, unit.column + min(8 * (threadIdx.x % 32), Op::TILE_N - 1));
     Sums<Op> d;
     // The warps take turns, so that the last tile leaves as a trickle.
     auto trickle = [&](u32 step) {

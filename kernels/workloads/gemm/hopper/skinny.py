@@ -19,6 +19,7 @@ from .cost_model import skinny_blocks, skinny_us
 # M, N, and the steps of 128 bytes that a warp loads at once. Of all that fit the registers, these win most.
 _TILES = ((8, 4, 2), (8, 4, 4), (8, 8, 1), (8, 8, 4), (16, 8, 2), (16, 16, 2))
 _MAX_ROWS = 128  # in several tiles, which suits a B that the L2 holds
+_MAX_ROW_BYTES = 2**27  # so that offsets within a tile have 32 bits
 _MAX_COLUMNS = 65535  # of tiles, in a grid
 
 
@@ -42,10 +43,11 @@ def candidates(layout: Layout, tuning: Tuning) -> Iterator[Config]:
     """Without a tile of this kernel's, any other setting asks for the pipeline."""
     is_plain = (layout.order, layout.batch, layout.groups, layout.scaling) == ("tn", 1, 1, "none")
     has_types = layout.input_type in ("f16", "bf16", *FP8) and layout.accumulate_type == "f32"
+    has_types &= layout.output_bytes == 2
     split_in = None if tuning.split_in == "cluster" else tuning.split_in
     own = Tuning(tuning.split_k, warps_per_block=tuning.warps_per_block, tile=tuning.tile)
     is_asked = tuning._replace(split_in=split_in) == own if tuning.tile else tuning == Tuning()
-    if not (is_plain and has_types and layout.output_bytes == 2 and is_asked):
+    if not (is_plain and has_types and is_asked and layout.row_bytes <= _MAX_ROW_BYTES):
         return
     for (m, n, steps), warps, parts in product(_TILES, (4, 8), (1, 2, 4, 8)):
         tile = Shape(m, n, steps * 128 // layout.element_bytes)
