@@ -302,6 +302,28 @@ KERNEL(compare)(u64* tallies, Copies out, const u8* differ, int type, u64 rows, 
   if (threadIdx.x < TALLIES) gather(threadIdx.x, tallies + threadIdx.x, block[threadIdx.x] * (threadIdx.x < COMPARED ? 1 : alike));
 }
 
+// Counts, for each SM, the words of a loop's output that differ from the answer, which they repeat.
+// A block looks at the words of the loop's block of its number, whose stamp of five words begins with its SM.
+KERNEL(compare_bits)(u64* wrong_by_sm, const u32* out, u32 block_words, const u32* answer, u32 period,
+    const u64* stamps) {
+  const u64 first = u64(blockIdx.x) * block_words;
+  const u32 phase = first % period;
+  u32 wrong = 0;
+  for (u32 i = threadIdx.x; i < block_words; i += blockDim.x) wrong += out[first + i] != answer[(phase + i) % period];
+  if (wrong) atomicAdd(wrong_by_sm + stamps[5 * blockIdx.x] % 1024, u64(wrong));
+}
+
+// Checks the words that the pass before wrote, and writes others: random ones, and then their inverses.
+// `found` gets the number of wrong words, and of the first its index and its wrong bits.
+KERNEL(scrub)(u64* found, u64* words, u64 count, u64 seed, u64 pass) {
+  auto pattern = [seed](u64 i, u64 pass) { return mix(seed + (pass / 2 << 40) + i) ^ (0 - pass % 2); };
+  GRID_STRIDE(i, count) {
+    const u64 wrong = pass ? words[i] ^ pattern(i, pass - 1) : 0;
+    if (wrong && !atomicAdd(found, 1)) found[1] = i, found[2] = wrong;
+    words[i] = pattern(i, pass);
+  }
+}
+
 __device__ __forceinline__ u64 now_ns() {
   u64 ns;
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(ns));

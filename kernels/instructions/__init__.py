@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import cache
 
 from .base import Instruction, TensorOpcode
+from .fma import Fma
 from .mma import Mma, MmaSm120
 from .tcgen05 import Tcgen05
 from .wgmma import Wgmma
@@ -15,9 +16,9 @@ INSTRUCTIONS = tuple(form for family in FAMILY_CLASSES for form in family.forms(
 FAMILIES = tuple(dict.fromkeys(form.family for form in INSTRUCTIONS))
 FAMILY_ALIASES = {alias: name for family in FAMILY_CLASSES for alias, name in family.aliases.items()}
 INPUT_TYPES = tuple(dict.fromkeys(form.input_type for form in INSTRUCTIONS))
-SOURCES = {form.family: form.sources for form in INSTRUCTIONS}
+SOURCES = {form.family: form.sources for form in (*INSTRUCTIONS, *Fma.forms())}
 _BY_NAME: dict[tuple[str, str, str, str], list[Instruction]] = {}
-for _op in INSTRUCTIONS:
+for _op in (*INSTRUCTIONS, *Fma.forms()):
     _BY_NAME.setdefault((_op.family, str(_op.shape), _op.input_type, _op.accumulate_type), []).append(_op)
 BEGINNINGS = {name[:length] for name in _BY_NAME for length in (1, 2, 3, 4)}  # of those names
 

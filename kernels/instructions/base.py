@@ -156,6 +156,10 @@ class Instruction(ABC):
         dense = gpu.peak(*self.rate_types)
         return dense and dense * self.sparsity
 
+    def ceiling(self, gpu: Gpu) -> int | None:
+        """The highest dense peak that any GPU of that architecture has for it."""
+        return gpu.ceiling(self.rate_types[0])
+
     @property
     def a_row_bytes(self) -> int:
         return self.b_row_bytes // self.sparsity

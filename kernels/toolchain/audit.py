@@ -112,7 +112,7 @@ def _tensor_fma(counts: Counter[str]) -> int:
 
 
 def _scalar_fma(counts: Counter[str]) -> int:
-    return 32 * (count_opcodes(counts, "FFMA") + count_opcodes(counts, "FMUL"))
+    return 32 * sum(count_opcodes(counts, opcode) for opcode in ("FFMA", "FMUL", "DFMA"))
 
 
 def _load_bytes(counts: Counter[str], space: str) -> int:

@@ -13,6 +13,7 @@ from ...kernels.hardware import DTYPES, ceil_div
 from ...kernels.toolchain import Kernel
 from ...kernels.toolchain.compiler import CUDA_DIR
 from ..checks import Tallies
+from ..timing.timestamps import STAMP
 from ..tolerance import NEIGHBOURS, Tolerance
 from .context import POISON, Buffer, Context, address, by_value, set_bytes, upload
 
@@ -160,6 +161,16 @@ class HelperKernels:
         others = copies._replace(first=copies.first + copies.pitch, number=copies.number - 1)
         self.notice_change(differ, others, copies.first)
         return differ
+
+    def compare_bits(self, wrong_by_sm: Buffer, out: Buffer, answer: Buffer, stamps: Buffer) -> None:
+        blocks = stamps.size // STAMP.itemsize
+        words = address(out), np.uint32(out.size // 4 // blocks), address(answer), np.uint32(answer.size // 4)
+        self._launch(
+            "compare_bits", address(wrong_by_sm), *words, address(stamps), grid=(blocks,), threads=1024
+        )
+
+    def scrub(self, found: Buffer, words: Buffer, seed: int, passes_before: int) -> None:
+        self._launch("scrub", address(found), address(words), u64(words.size), u64(seed), u64(passes_before))
 
     def levels(self, values: Buffer, type_name: str, rows: int, columns: int) -> NDArray[np.float64]:
         """Of each row's groups of neighbours: the largest magnitudes, and the largest under half those."""

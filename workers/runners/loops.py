@@ -1,11 +1,16 @@
 """The runners of the workloads that time one instruction in a loop."""
 
-from ...kernels.plan import Analysis
+from functools import partial
+
+import numpy as np
+
+from ...kernels.plan import CHECKED_TRIPS, Analysis
 from ...kernels.row import Row
-from ...kernels.workloads.ldmatrix import LoadChainsPlan, loop_data
+from ...kernels.workloads.ldmatrix import TILES, LoadChainsPlan, loop_data
 from ...kernels.workloads.microbench import inputs as chain_inputs
 from ...kernels.workloads.microbench.chains import ChainsPlan
 from ..cuda.run_context import RunContext
+from ..timing.checked_load import CheckedLoad, exact_inputs
 from ..timing.in_kernel import LoopHarness, inputs
 
 
@@ -13,14 +18,22 @@ def microbench(context: RunContext, analysis: Analysis, row: Row) -> LoopHarness
     plan, gpu = analysis.plan, context.gpu
     assert isinstance(plan, ChainsPlan) and analysis.audit
     checked = inputs(context, chain_inputs.checked, plan.chains)
-    timed = inputs(context, chain_inputs.timed, plan.chains, analysis.settings["fill"])
     # An emulated type has no peak of its own, but cannot beat that of the type that it runs as.
-    op = plan.chains.op
-    ceiling = gpu.ceiling(op.rate_types[0]) or gpu.ceiling(analysis.audit.tensor_type)
-    return LoopHarness(context, analysis, row, checked, timed, ceiling and ceiling * op.sparsity)
+    op, fill = plan.chains.op, analysis.settings["fill"]
+    ceiling = op.ceiling(gpu) or gpu.ceiling(analysis.audit.tensor_type)
+    ceiling = ceiling and ceiling * op.sparsity
+    if "load_s" not in analysis.settings:
+        timed = inputs(context, chain_inputs.timed, plan.chains, fill)
+        return LoopHarness(context, analysis, row, checked, timed, ceiling)
+    draw = partial(chain_inputs.exact, plan.chains, fill, plan.steps, np.random.default_rng())
+    loop = context, analysis, row, checked, exact_inputs(draw()), ceiling
+    return CheckedLoad(*loop, draw=draw, memory_percent=analysis.settings.get("memory_percent"))
 
 
 def ldmatrix(context: RunContext, analysis: Analysis, row: Row) -> LoopHarness:
-    assert isinstance(analysis.plan, LoadChainsPlan)
-    table = inputs(context, loop_data, analysis.plan.loads)
-    return LoopHarness(context, analysis, row, table, table, context.gpu.smem_bytes_per_clk)
+    plan = analysis.plan
+    assert isinstance(plan, LoadChainsPlan)
+    # After a few loads, the chains repeat with a period of `TILES`.
+    steps = CHECKED_TRIPS * plan.unroll, min(plan.steps, TILES + plan.steps % TILES)
+    checked, timed = (inputs(context, loop_data, plan.loads, count) for count in steps)
+    return LoopHarness(context, analysis, row, checked, timed, context.gpu.smem_bytes_per_clk)

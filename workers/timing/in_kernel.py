@@ -85,9 +85,9 @@ class LoopHarness:
         self._checked, self._timed, self._columns = checked, timed, checked.data.answer.size
         self._mode, self._fixed = analysis.settings["mode"], analysis.point.timing
         self._is_streamed = analysis.settings.get("operands") == "global"
-        self.noise_target = (
-            0.002 if self._is_streamed else 0.0002
-        )  # memory refreshes and contends as it likes
+        self._load_s = analysis.settings.get("load_s")
+        # Memory refreshes and contends as it likes.
+        self.noise_target = 0.002 if self._is_streamed else 0.0002
         # A plain burst's checks are queued behind its samples and read with them, since a wait for the GPU
         # takes as long as a launch. Anything else is disturbed by nothing between samples.
         self._is_plain = self._mode == "burst" and not (
@@ -96,9 +96,7 @@ class LoopHarness:
         self._function = context.load(analysis, row)
         self._guarded = GuardedBuffer(context, "out", self._plan.blocks * self._plan.out_bytes_per_block)
         self._out = self._guarded[0]
-        self._tallies = context.helpers.tallies(
-            3
-        )  # the checked launch, the last timed one, and the guard bands
+        self._tallies = context.helpers.tallies(3)  # the checked launch, the last timed one, the guard bands
         self._graphs: dict[int, Callable[[], None]] = {}
         self._launch_bytes = STARTS_BYTES + self._plan.blocks * STAMP.itemsize
         self._arguments = np.zeros(1, ARGUMENTS)
@@ -122,9 +120,11 @@ class LoopHarness:
             samples = self.sample(protocol.FIRST_SAMPLES)
             figures, noisy_at = columns["samples_us"], 4 * events.EventTimer.noise_target
         else:
-            samples = protocol.collect(self, mode, self._fixed)
+            samples = protocol.collect(self, mode, self._fixed, load_s=self._load_s)
             columns = _times(samples, plan, mode)
             figures, noisy_at = list(map(self.figure, samples)), 10 * self.noise_target
+        if self._load_s and self._load_s < protocol.SETTLE_S + protocol.SUSTAIN_S:
+            checks.flag(self._row, Flag.BRIEF)
         if not protocol.is_steady(figures, noisy_at):
             checks.flag(self._row, Flag.NOISY)
         typical = sorted(samples, key=self.figure)[len(samples) // 2]
@@ -154,7 +154,8 @@ class LoopHarness:
 
     def _queue_checked_launch(self) -> None:
         self._use(self._checked, CHECKED_TRIPS)
-        self.warm_up(1)
+        self._reserve(1, "unread stamps")
+        self._launch()
         self._tally(0)
 
     def _evidence(self) -> Evidence:
@@ -186,11 +187,10 @@ class LoopHarness:
             lambda to: self._context.helpers.repeat(to, given.operands),
         )
 
-    def _reserve(self, launches: int, name: str = "stamps") -> Buffer:
-        """Zeroed room for the starts and stamps of that many launches."""
+    def _reserve(self, launches: int, name: str = "stamps") -> None:
+        """Makes zeroed room for the starts and stamps of that many launches."""
         self._room = self._context.scratch(name, launches * self._launch_bytes)
         set_bytes(self._room, 0)
-        return self._room
 
     def _launch(self, index: int = 0) -> None:
         starts = self._room.data.ptr + index * self._launch_bytes
@@ -213,21 +213,28 @@ class LoopHarness:
         for _ in range(1 if launches is None else launches):
             self._launch()
 
-    def sample(self, count: int) -> list[LoopSample]:
-        room, marks = self._reserve(count), self._context.events(count + 1)
+    def _stamps(self, index: int) -> Buffer:
+        return self._room[index * self._launch_bytes + STARTS_BYTES : (index + 1) * self._launch_bytes]
+
+    def _queue_launches(self, count: int) -> list[events.Marks]:
+        marks = self._context.events(count + 1)
         marks[0].record()
         for index in range(count):
             self._launch(index)
             marks[index + 1].record()
+        return list(pairwise(marks))
+
+    def sample(self, count: int) -> list[LoopSample]:
+        self._reserve(count)
+        marks, stamps = self._queue_launches(count), list(map(self._stamps, range(count)))
         if self._is_plain:
             self._tally(1)
             self._queue_checked_launch()
             self._guarded.count_damage(self._tallies[2])
             self._use(self._timed, self._plan.trips)
         samples = []
-        for index, (first, last) in enumerate(pairwise(marks)):  # each is read while the next runs
-            event_us, at = elapsed_us(first, last), index * self._launch_bytes
-            found = self._context.read(room[at + STARTS_BYTES : at + self._launch_bytes]).view(STAMP)
+        for (first, last), written in zip(marks, stamps, strict=True):  # each is read while the next runs
+            event_us, found = elapsed_us(first, last), self._context.read(written).view(STAMP)
             samples.append(LoopSample(timestamps.span(found), event_us, found))
         return samples
 

@@ -74,18 +74,19 @@ def collect(
     fixed: Timing | None = None,
     clock: Callable[[], float] = time.monotonic,
     sleep: Callable[[float], None] = time.sleep,
+    load_s: float | None = None,
 ) -> list[S]:
     """Takes samples by the protocol. Throttled ones are kept, since the row names the throttle."""
-    fixed = fixed or Timing()
+    fixed, share = fixed or Timing(), load_s / (SETTLE_S + SUSTAIN_S) if load_s else 1
     if fixed.idle_s:
         sleep(fixed.idle_s)
     if mode == "sustained":
-        for_seconds(sampler, SETTLE_S, clock)
+        for_seconds(sampler, share * SETTLE_S, clock)
     sampler.warm_up(fixed.warmup)
     if fixed.launches:
         return sampler.back_to_back(fixed.launches)
     if mode == "sustained":
-        return for_seconds(sampler, SUSTAIN_S, clock)[-KEPT_SAMPLES:]
+        return for_seconds(sampler, share * SUSTAIN_S, clock)[-KEPT_SAMPLES:]
     samples = sampler.sample(FIRST_SAMPLES)
     while len(samples) < MAX_SAMPLES and not is_steady(
         list(map(sampler.figure, samples)), sampler.noise_target

@@ -15,7 +15,7 @@ from ...axes import Choice, Integer, Settings, Switch
 from ...errors import Unsupported
 from ...hardware import SEED, Gpu
 from ...instructions import ptx
-from ...plan import CHECKED_TRIPS, Analysis, LoopData, LoopPlan, choose_trips
+from ...plan import Analysis, LoopData, LoopPlan, choose_trips
 from ...point import Point
 from ...toolchain import ExpectedWork, Kernel
 from ..advice import NEARLY_ALL
@@ -136,7 +136,7 @@ def kernel(loads: LoadChains, target: str) -> Kernel:
     return Kernel(source, "ldmatrix_walk", target)
 
 
-def loop_data(loads: LoadChains) -> LoopData:
+def loop_data(loads: LoadChains, steps: int) -> LoopData:
     """A random table, each chain's first addresses, and the words that its last load must return."""
     rng = np.random.default_rng(SEED)
     home = _LANE % 8 * loads.pitch_bytes if loads.is_matrix else _LANE * 4 * loads.words
@@ -151,7 +151,7 @@ def loop_data(loads: LoadChains) -> LoopData:
     answer = []
     for first in initial:
         words = first[None]
-        for _ in range(CHECKED_TRIPS * loads.unroll):
+        for _ in range(steps):
             words = np.ascontiguousarray(table[_sources(loads, words[0].astype(np.intp))]).view("<i4")[..., 0]
         answer.append(words)
     metadata = np.zeros(1, np.uint32)

@@ -25,6 +25,14 @@ class ClusterAxis(Integer):
         return (1, 2)
 
 
+class TensorChoice(Choice):
+    """Its last choice is for the CUDA cores, and no part of `all`."""
+
+    @property
+    def every(self) -> tuple[Value, ...]:
+        return self.choices[:-1]
+
+
 def _nearest_variants(variants: Sequence[Instruction], settings: Settings) -> str:
     """The fewest changes of scaling and cluster that lead to a form, in words."""
     changes = [
@@ -41,8 +49,12 @@ def _nearest_variants(variants: Sequence[Instruction], settings: Settings) -> st
 class Microbench(Workload):
     name = "microbench"
     axes = (
-        Choice(
-            "instruction", "The PTX instruction.", choices=FAMILIES, aliases=FAMILY_ALIASES, required=True
+        TensorChoice(
+            "instruction",
+            "The PTX instruction. fma makes an m16n8k8 product of f32 or f64 on the CUDA cores.",
+            choices=(*FAMILIES, "fma"),
+            aliases=FAMILY_ALIASES,
+            required=True,
         ),
         ShapeAxis(
             "shape",
@@ -50,7 +62,13 @@ class Microbench(Workload):
             shapes=tuple(sorted({row.shape for row in INSTRUCTIONS})),
             required=True,
         ),
-        INPUT_TYPE,
+        TensorChoice(
+            INPUT_TYPE.name,
+            INPUT_TYPE.description,
+            choices=(*INPUT_TYPE.choices, "f32"),
+            aliases=INPUT_TYPE.aliases,
+            default=INPUT_TYPE.default,
+        ),
         ACCUMULATE_TYPE,
         Choice(
             "scaling",
@@ -99,6 +117,8 @@ class Microbench(Workload):
         Integer("grid_blocks", "Blocks in a launch that is timed whole, by CUDA events.", maximum=2**24),
         FILL,
         MODE,
+        Integer("load_s", "Seconds of sustained load, with its settling. By default 5.6.", maximum=50),
+        Integer("memory_percent", "Of the free memory, checked between sustained launches.", maximum=95),
     )
     coupled = (*chains.FORM, "operands", "smem_padding", "steps_per_commit")
     problem = (*Workload.problem, "scaling")

@@ -90,6 +90,8 @@ def plan(settings: Settings, gpu: Gpu, blocks_asked: bool) -> ChainsPlan:
     steps, per_commit, grid = map(settings.get, ("iterations", "steps_per_commit", "grid_blocks"))
     blocks, issuers = grid or gpu.sm_count * settings["blocks_per_sm"], warps // op.warps
     _check(op, gpu, operands, ilp, warps)
+    if settings.keys() & {"load_s", "memory_percent"} and (grid or settings["mode"] != "sustained"):
+        raise Infeasible("load_s and memory_percent need mode: sustained, and no grid_blocks")
     if grid and blocks_asked:
         raise Infeasible(
             "with grid_blocks the hardware decides how many blocks an SM holds; omit blocks_per_sm"
@@ -212,7 +214,7 @@ def _unroll(op: Instruction, sm: int, operands: str, ilp: int, steps: int | None
 def _rough_step_cycles(chains: Chains, gpu: Gpu, issuers_per_sm: int) -> float:
     """A step's cycles within a factor of a few, also where the performance model has no constants."""
     op = chains.op
-    peak = (gpu.ceiling(op.rate_types[0]) or 1024) * op.sparsity
+    peak = (op.ceiling(gpu) or 1024) * op.sparsity
     if op.is_async:
         waiting = 150 / chains.steps_per_commit if chains.steps_per_commit else 0
         return chains.ilp * issuers_per_sm * max(op.fma / op.cluster / peak, 16) + waiting

@@ -1,4 +1,6 @@
-"""The microbenchmark's inputs: those of the verification, with their answer, and those that are timed."""
+"""The microbenchmark's inputs: those of the verification, of a timed burst, and of sustained load."""
+
+from math import ceil, isqrt, log2
 
 import numpy as np
 
@@ -9,6 +11,8 @@ from ...plan import CHECKED_TRIPS, LoopData
 from .chains import Chains
 
 F16_EXACT = 2048  # f16 holds every whole number up to here, and so does Hopper's fp8 accumulator
+_FRACTION_BITS = {"f16": 10, "f32": 23, "f64": 52}
+NARROW_FRACTION_BITS = 12  # Ada and Hopper sum fp8 with 13
 # Few bits, so that scaled whole numbers still add up exactly in f32.
 _SCALES = {"mx": (0.5, 1, 2), "nv": (0.5, 1, 1.5, 2)}
 
@@ -27,10 +31,7 @@ def checked(chains: Chains) -> LoopData:
     kept = (b * b_scales)[:, op.kept_columns(pattern) if op.is_sparse else slice(None)]
     while is_narrow and not op.scales and (steps - 1) * np.abs(a @ kept.T).max() + op.shape.k >= F16_EXACT:
         a = a * (rng.random(a.shape) < 0.8)
-    product = (a * a_scales) @ kept.T
-    if op.input_type == "b1" and bit_operation(chains.sm) == "xor":
-        product = a.sum(1)[:, None] + b.sum(1) - 2 * product
-    answer = (c + steps * product.ravel())[:, op.accumulator_order()].ravel()
+    answer = _answer(chains, a * a_scales, kept, c, steps)
     # Tensor cores truncate, so each step may lose a few units in the last place.
     unit = 0.0 if is_narrow else {"f32": 2.0**-21, "f64": 2.0**-51}.get(op.accumulate_type, 0.0)
     metadata = np.append(np.full(128, pattern * 0x11111111, np.uint32), scale_words)
@@ -52,6 +53,56 @@ def timed(chains: Chains, fill: str) -> LoopData:
     nibbles = rng.choice(op.sparse_patterns(), (128, 8))
     metadata = np.append((nibbles << 4 * np.arange(8)).sum(1).astype(np.uint32), _draw_scales(op, rng)[2])
     return LoopData(*_inputs(op, chains.operands, a, b, c), metadata, op.accumulate_type)
+
+
+def exact(chains: Chains, fill: str, steps: int, rng: np.random.Generator) -> LoopData:
+    """Random operands, and the answer after any number of steps, to the last bit."""
+    op, pattern = chains.op, int(rng.choice(chains.op.sparse_patterns()))
+    a, b, c = _draw(chains, rng, fill)
+    a_scales, b_scales, scale_words = _draw_scales(op, rng)
+    stored = op.kept_columns(pattern) if op.is_sparse else slice(None)
+    if op.accumulate_type == "s32" or fill == "zeros":
+        answer = (_answer(chains, a, b[:, stored], c, steps) + 2**31) % 2**32 - 2**31  # integers wrap
+    else:
+        a, kept = _cancelling(op, a, b[:, stored], rng)
+        largest_sum = (abs(a) @ abs(kept).T).max() * a_scales.max() * b_scales.max() / 2
+        # An accumulator keeps one exponent, above every product's. So its last bit has one worth, the unit,
+        # and an error in any bit, in any step, is still there at the end.
+        bits = _FRACTION_BITS[op.accumulate_type]
+        bits = min(bits, NARROW_FRACTION_BITS) if op.input_type in NARROW else bits
+        exponent, eighth = ceil(log2(4 * largest_sum)) - bits, 2 ** (bits - 3)
+        units = rng.choice([-1, 1], c.shape) * rng.integers(11 * eighth, 13 * eighth, c.shape)
+        # In a quarter of the sets two columns add a few units in each step, which shows a step left out.
+        most = 0 if op.input_type in NARROW or rng.random() > 0.25 else min(127, isqrt(eighth // steps))
+        at = 2 * rng.integers(a.shape[1] // 2) + np.arange(2 if most else 0)
+        p, q = (rng.integers(-most, most + 1, (len(one), len(at))) for one in (a, b))
+        p, q = np.ldexp(p, exponent // 2), np.ldexp(q, exponent - exponent // 2)
+        a[:, at], kept[:, at] = p, q
+        b[:, stored], c = kept, np.ldexp(units, exponent) - steps // 2 * (p @ q.T).ravel()
+        answer = _answer(chains, p, q, c, steps)
+    metadata = np.append(np.full(128, pattern * 0x11111111, np.uint32), scale_words)
+    return LoopData(*_inputs(op, chains.operands, a, b, c), metadata, op.accumulate_type, answer)
+
+
+def _cancelling(op: Instruction, a: Values, b: Values, rng: np.random.Generator) -> tuple[Values, Values]:
+    """Makes each odd column's products the negatives of its neighbour's, with every mantissa still random.
+
+    A tensor core cuts each product toward zero and adds neighbours exactly, so the two cancel. An FMA rounds
+    to nearest, which is as even-handed but for a tie, and no product of two odd mantissas is one.
+    """
+    if op.input_type == "f32":
+        a, b = ((one.astype("f4").view("u4") | 1).view("f4").astype(float) for one in (a, b))
+    signs = rng.choice([-1, 1], a.shape[1] // 2)
+    a[:, 1::2], b[:, 1::2] = signs * a[:, ::2], -signs * b[:, ::2]
+    return a, b
+
+
+def _answer(chains: Chains, a: Values, b: Values, c: Values, steps: int) -> Values:
+    """C + steps × A × Bᵀ, in the order of memory."""
+    product = a @ b.T
+    if chains.op.input_type == "b1" and bit_operation(chains.sm) == "xor":
+        product = a.sum(1)[:, None] + b.sum(1) - 2 * product
+    return (c + steps * product.ravel())[:, chains.op.accumulator_order()].ravel()
 
 
 def _largest_product(a: Values, b: Values) -> float:

@@ -85,6 +85,18 @@ struct MmaOperands : LaneOrder<Op>, SparseOnly {
   }
 };
 
+// The same product by FMAs, for which a lane holds two whole rows of A and two of B.
+template <class Op>
+struct CudaCores : Op {
+  using Acc = typename Op::Acc;
+
+  static __device__ __forceinline__ void issue(Acc* d, const void* a, const void* b, u32) {
+#pragma unroll
+    for (int i = 0; i < 4 * Op::K; i++)
+      d[i % 4] = fma(((const Acc*)a)[i % 4 / 2 * Op::K + i / 4], ((const Acc*)b)[i % 2 * Op::K + i / 4], d[i % 4]);
+  }
+};
+
 struct ScaleWords {
   u32 metadata, a_scales, b_scales;
 };

@@ -1,0 +1,158 @@
+"""The check under sustained load: no alarm on a sound GPU, and a named place for one flipped bit."""
+
+import time
+
+import numpy as np
+import pytest
+from measuring import card, point, row, rows, spoil, troubles
+from tcsweep.kernels.hardware import NARROW
+from tcsweep.kernels.instructions import INSTRUCTIONS
+from tcsweep.workers.timing import protocol
+
+pytestmark = pytest.mark.gpu
+
+SM = 5
+MMA = {"instruction": "mma", "ilp": 4, "warps_per_block": 8}
+WGMMA = {"instruction": "wgmma", "operands": "shared", "warps_per_block": 8}
+FMA = {"instruction": "fma", "shape": "m16n8k8", "ilp": 2, "warps_per_block": 16}
+WMMA = {"instruction": "wmma", "shape": "m16n16k16", "warps_per_block": 8}
+UNITS = [
+    WMMA,
+    WMMA | {"operands": "global", "warps_per_block": 16},
+    MMA | {"shape": "m16n8k8"},
+    MMA | {"shape": "m16n8k16", "input_type": "bf16"},
+    MMA | {"shape": "m16n8k8", "input_type": "tf32"},
+    MMA | {"shape": "m8n8k4", "input_type": "f64"},
+    MMA | {"shape": "m16n8k32", "input_type": "s8"},
+    MMA | {"shape": "m8n8k16", "input_type": "u8"},
+    MMA | {"shape": "m8n8k32", "input_type": "s4"},
+    MMA | {"shape": "m8n8k128", "input_type": "b1"},
+    *(MMA | {"shape": "m16n8k32", "input_type": name} for name in ("e4m3", "e5m2")),
+    *(WGMMA | {"shape": "m64n256k16", "input_type": name} for name in ("f16", "bf16")),
+    WGMMA | {"shape": "m64n256k8", "input_type": "tf32"},
+    *(WGMMA | {"shape": "m64n256k32", "input_type": name} for name in ("e4m3", "e5m2", "s8")),
+    *(FMA | {"input_type": name} for name in ("f32", "f64")),
+]
+# Flips one bit of one accumulator before the loop of the third long launch, so it has to outlast every step.
+FLIP = """
+__device__ u32 launches_seen;
+template <class Acc>
+__device__ __forceinline__ void flip(Acc& value, const Arguments& args, u64 mask) {
+  if (sm_id() != %d || threadIdx.x != 70 || args.trips <= 2 || atomicAdd(&launches_seen, 1) != 2) mask = 0;
+  if constexpr (sizeof(Acc) == 8) *(u64*)&value ^= mask;
+  else *(u32*)&value ^= mask;
+}
+"""
+
+
+def loaded(**axes):
+    return point(**{"mode": "sustained", "load_s": 50} | axes)
+
+
+@pytest.fixture
+def hold(monkeypatch):
+    """Sets the seconds for which a point settles, and then is timed."""
+    real = protocol.for_seconds
+
+    def set_seconds(seconds):
+        monkeypatch.setattr(protocol, "for_seconds", lambda sampler, _, clock: real(sampler, seconds, clock))
+
+    set_seconds(0)
+    return set_seconds
+
+
+def show(found):
+    names = ("instruction", "shape", "input_type", "operands", "status", "path", "flags", "reason")
+    figures = ("power_w", "tflops", "sm_clock_mhz", "fma_per_clk_per_sm", "time_us", "event_time_us")
+    for each in found:
+        print(*(each.get(name) for name in names), *(f"{name}={each.get(name) or 0:.1f}" for name in figures))
+
+
+def flipping(monkeypatch):
+    """fp8 is summed with 13 bits of fraction, so its lowest bit is the tenth of an f32."""
+    struct, flip = "enum Source {", "  flip(d[0][0], args, Op::LOWEST_BIT);\n"
+    warps = "  const auto metadata = Operands<Op>::load_metadata(args.metadata);\n"
+    groups = "  pin(d);\n\n  start_together(args);"
+    lowest = "struct Op {\n  static constexpr u64 LOWEST_BIT = %d;"
+    edits = [(struct, FLIP % SM + struct), (warps, flip + warps), (groups, flip + groups)]
+    return lambda bit: spoil(monkeypatch, "microbench", *edits, ("struct Op {", lowest % bit))
+
+
+def test_a_sound_gpu_gives_every_units_exact_answer(hold):
+    hold(0.03)
+    found = rows(card(), [loaded(**axes) for axes in UNITS])
+    show(found)
+    assert troubles(found, ("ok", "unsupported")) == []
+    assert all(
+        each["verified"] and each["sms_used"] == card().card.sm_count for each in found if "tflops" in each
+    )
+
+
+def test_every_form_gives_its_exact_answer(hold, monkeypatch):
+    monkeypatch.setattr("tcsweep.workers.timing.checked_load.REDRAW_S", 0)
+    hold(0.004)
+    forms = [op for op in INSTRUCTIONS if op.runs_on(card().builder.gpu.sm) and op.shape.n <= 16]
+    points = [
+        loaded(
+            **{
+                "instruction": op.family,
+                "shape": str(op.shape),
+                "scaling": op.scaling,
+                "cluster": op.cluster,
+            },
+            **{"input_type": op.input_type, "accumulate_type": op.accumulate_type, "iterations": 64},
+            fill=("normal", "uniform", "normal", "zeros", "normal")[number % 5],
+        )
+        for number, op in enumerate(forms)
+        if not (op.is_async and op.shape.n == 8)
+    ]
+    assert troubles(rows(card(), points)) == []
+
+
+@pytest.mark.parametrize("is_narrow", [False, True])
+def test_one_flipped_bit_is_found_and_its_sm_named(hold, monkeypatch, is_narrow):
+    flipping(monkeypatch)(2**10 if is_narrow else 1)
+    chosen = [axes for axes in UNITS if (axes.get("input_type") in NARROW) == is_narrow]
+    found = [
+        each for each in rows(card(), [loaded(**axes) for axes in chosen]) if each["status"] != "unsupported"
+    ]
+    show(found)
+    for each in found:
+        assert f"1 wrong word from {each['instruction']} {each['input_type']} on SM {SM}," in each["reason"]
+        assert (each["status"], each["verified"]) == ("rejected", False)
+
+
+@pytest.mark.parametrize("is_flipped", [False, True])
+def test_one_flipped_bit_of_memory_is_found_and_its_place_named(hold, monkeypatch, is_flipped):
+    helpers, word = card().context.helpers, 2**27 + 11
+    scrub = helpers.scrub
+
+    def flip_after(found, words, seed, passes_before):
+        scrub(found, words, seed, passes_before)
+        print(f"pass {passes_before} over {words.nbytes / 1e9:.1f} GB at {time.monotonic() - began:.3f} s")
+        if is_flipped and passes_before == 1:
+            words[word : word + 1].set(words[word : word + 1].get() ^ np.uint64(1))
+
+    monkeypatch.setattr(helpers, "scrub", flip_after)
+    began = time.monotonic()
+    show([found := row(card(), loaded(**WMMA, memory_percent=90))])
+    print(f"all in {time.monotonic() - began:.3f} s")
+    assert found["status"] == ("rejected" if is_flipped else "ok")
+    assert (
+        not is_flipped or f"1 wrong word in memory, with bits 0x1 at byte {8 * word:,} of" in found["reason"]
+    )
+
+
+def test_checking_keeps_the_power_and_the_rate(hold):
+    """Prints both beside those of the same loop with unchanging random operands, and beside cuBLAS's."""
+    hold(0.8)
+    pairs = [WGMMA | {"shape": "m64n256k16"}, MMA | {"shape": "m16n8k8"}]
+    points = [one for axes in pairs for one in (point(**axes, mode="sustained"), loaded(**axes))]
+    cublas = point("gemm", instruction="cublas", shape="m8192n8192k8192", input_type="bf16", mode="sustained")
+    show(found := rows(card(), [cublas, *points]))
+    assert troubles(found, ("ok", "unsupported")) == []
+
+
+def test_chains_of_loads_are_right_after_any_number_of_steps():
+    found = rows(card(), [point("ldmatrix", ilp=ilp) for ilp in (3, 5, 8)])
+    assert troubles(found) == []
