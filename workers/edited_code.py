@@ -29,11 +29,8 @@ def require_unchanged(code: Code) -> None:
     if any("__file__" in text for text in (code.text, *code.files.values())):
         return
     for path in map(Path, code.files):
-        if (
-            path.suffix != ".py"
-            and path.is_file()
-            and read_text(path, MAX_MIB) != code.files[path.as_posix()]
-        ):
+        is_data = path.suffix != ".py" and path.is_file()
+        if is_data and read_text(path, MAX_MIB) != code.files[path.as_posix()]:
             raise Failed(f"{path} has changed since the run began; put it back, or start a new run")
 
 

@@ -43,13 +43,8 @@ def _linear(x: Any, weight: Any, bias: Any, static_weight: bool) -> Any:
         (n, k), device = weight.shape, x.get_device()
         if launch := _prepared(device, x.numel() // k, n, k, x.dtype, bias is not None, static_weight):
             out = x.new_empty((*x.shape[:-1], n))
-            addresses = (
-                x.data_ptr(),
-                weight.data_ptr(),
-                out.data_ptr(),
-                0,
-                0 if bias is None else bias.data_ptr(),
-            )
+            bias_at = 0 if bias is None else bias.data_ptr()
+            addresses = x.data_ptr(), weight.data_ptr(), out.data_ptr(), 0, bias_at
             # This thread may have another GPU's context, or none yet.
             bindings.cuCtxPushCurrent(_primary_context(device))
             try:

@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import cupy
@@ -13,6 +14,7 @@ from ...kernels.errors import Unsupported
 from ...kernels.hardware import FP8, round_up
 from ...kernels.workloads.gemm.layout import Layout, Operand
 
+_handle = cache(lt.create)
 WORKSPACE_BYTES = 64 * 2**20  # twice what NVIDIA recommends for Hopper
 PROPOSALS = 8
 # cudaDataType_t, cublasComputeType_t and cublasOperation_t, from library_types.h and cublas_api.h.
@@ -29,24 +31,19 @@ def version() -> str:
     return f"{number // 10000}.{number // 100 % 100}.{number % 100}"
 
 
-def create_handle() -> int:
-    return lt.create()
-
-
 class Matmul:
     """`count` products of `rows` rows. cuBLAS is column-major, so it is asked for the transpose of D."""
 
-    def __init__(self, handle: int, layout: Layout, rows: int | None = None, count: int = 1) -> None:
-        self._handle, self._layout, self._count = handle, layout, count
+    def __init__(self, layout: Layout, rows: int | None = None, count: int = 1) -> None:
+        self._handle, self._layout, self._count = _handle(), layout, count
         (_, n, k), m = layout.shape, rows or layout.shape.m
         scale_type = layout.accumulate_type
         # Alpha and beta are read in the compute type, not as floats.
         self._scales = np.array([1, 0], {"f16": np.float16, "f32": np.float32, "s32": np.int32}[scale_type])
         self._alpha, self._beta = self._scales.ctypes.data, self._scales[1:].ctypes.data
         compute = _COMPUTE_TYPES["tf32" if layout.input_type == "tf32" else scale_type]
-        self._operation = self._own(
-            lt.matmul_desc_create(compute, _DATA_TYPES[scale_type]), lt.matmul_desc_destroy
-        )
+        operation = lt.matmul_desc_create(compute, _DATA_TYPES[scale_type])
+        self._operation = self._own(operation, lt.matmul_desc_destroy)
         self._describe(TRANSA=np.int32(layout.b.across == 1), TRANSB=np.int32(layout.a.across > 1))
         if layout.input_type in FP8:
             self._describe(FAST_ACCUM=np.int8(layout.fast_accumulate))

@@ -166,9 +166,8 @@ def _launched(node: Any) -> KernelLaunch:
     found = checked(bindings.cuGraphKernelNodeGetParams(node))
     function = int(found.func) or int(checked(bindings.cuKernelGetFunction(found.kern)))
     grid = found.gridDimX, found.gridDimY, found.gridDimZ
-    return KernelLaunch(
-        function, grid, (found.blockDimX, found.blockDimY, found.blockDimZ), found.sharedMemBytes
-    )
+    block = found.blockDimX, found.blockDimY, found.blockDimZ
+    return KernelLaunch(function, grid, block, found.sharedMemBytes)
 
 
 @cache

@@ -92,10 +92,8 @@ class HelperKernels:
         seed: int,
         across: int = 1,
     ) -> None:
-        sizes, kind = (
-            (*_matrix(to.size, type_name, columns, stride), u64(across)),
-            np.int32(FILLS.index(fill)),
-        )
+        sizes = *_matrix(to.size, type_name, columns, stride), u64(across)
+        kind = np.int32(FILLS.index(fill))
         self._launch("fill", address(to), *sizes, _code(type_name), kind, np.float32(scale), u64(seed))
 
     def fill_exact(

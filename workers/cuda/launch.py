@@ -17,14 +17,8 @@ from .context import Function, bindings, driver
 
 # The copy engine needs the type only for its size, and to add in a reduction.
 _ELEMENTS = {"f16": "FLOAT16", "bf16": "BFLOAT16", "f32": "FLOAT32", "tf32": "FLOAT32", "f64": "FLOAT64"}
-_ELEMENTS |= {
-    "s16": "UINT16",
-    "u16": "UINT16",
-    "s32": "INT32",
-    "u32": "UINT32",
-    "s64": "INT64",
-    "u64": "UINT64",
-}
+_ELEMENTS |= {"s16": "UINT16", "u16": "UINT16", "s32": "INT32", "u32": "UINT32"}
+_ELEMENTS |= {"s64": "INT64", "u64": "UINT64"}
 
 
 def checked(result: tuple[Any, ...]) -> Any:

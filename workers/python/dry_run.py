@@ -65,11 +65,8 @@ def dry_run(gpu: Gpu, point: Point, finds_faults: bool) -> None:
         if _uses_torch(kernel):
             stack.enter_context(_fake_tensors(gpu))
         entry = loader.Function(kernel.source) if kernel.source.is_python else None
-        functions = {
-            key: loader.Function(code)
-            for key, code in kernel.functions.items()
-            if finds_faults or key == "setup"
-        }
+        tried = [key for key in kernel.functions if finds_faults or key == "setup"]
+        functions = {key: loader.Function(kernel.functions[key]) for key in tried}
         given = python_values(kernel, settings, gpu)
         made = checked(_set_up(functions["setup"], given), plan.arguments) if kernel.setup else {}
         given |= {one.name: one.number for one in plan.arguments} | made

@@ -95,14 +95,8 @@ class SetupResult:
         start, end = _extent(array)
         span = next(one for one in self._others if one.start <= start and end <= one.end)
         offset, requires_grad = span.lead + start - span.start, getattr(array, "requires_grad", False)
-        return Layout(
-            span.argument.name,
-            dtype_name(array),
-            tuple(array.shape),
-            strides_of(array),
-            offset,
-            requires_grad,
-        )
+        kind = dtype_name(array), tuple(array.shape), strides_of(array)
+        return Layout(span.argument.name, *kind, offset, requires_grad)
 
     def _as_table(self, path: str, array: Any) -> AddressTable | None:
         if dtype_name(array) not in ("int64", "uint64") or not 0 < prod(array.shape) <= MAX_ADDRESSES:
@@ -140,9 +134,8 @@ def checked(returned: object, declared: Sequence[Argument]) -> dict[str, Any]:
         if prod(shape) != (one.size or 1) or (len(shape) == len(one.shape) and shape != one.shape):
             raise Failed(f"setup gave {one.name} the shape {list(shape)}, and `arguments` {list(one.shape)}")
         if not one.size:
-            values[one.name] = (
-                _converted(value, one).astype(float if DTYPES[one.type].is_float else object).item()
-            )
+            kind = float if DTYPES[one.type].is_float else object
+            values[one.name] = _converted(value, one).astype(kind).item()
     return values
 
 
@@ -166,11 +159,8 @@ def _are_equal(first: Any, second: Any) -> bool:
 
 def is_array(value: object) -> bool:
     """Of NumPy, CuPy or torch. Their scalars and dtypes have a shape too, and no data."""
-    return (
-        isinstance(value, np.ndarray)
-        or hasattr(value, "data_ptr")
-        or hasattr(type(value), "__cuda_array_interface__")
-    )
+    is_on_gpu = hasattr(type(value), "__cuda_array_interface__")
+    return is_on_gpu or isinstance(value, np.ndarray) or hasattr(value, "data_ptr")
 
 
 def dtype_name(array: Any) -> str:
@@ -205,9 +195,8 @@ def _converted(value: Any, argument: Argument) -> Any:
     """Row-major values of the argument's type: the array itself, if it has them."""
     dtype = DTYPES[argument.type]
     if is_array(value) and argument.size and dtype_name(value) == dtype.numpy:
-        return (
-            value.contiguous() if hasattr(value, "contiguous") else value.astype(value.dtype, "C", copy=False)
-        )
+        is_torchs = hasattr(value, "contiguous")
+        return value.contiguous() if is_torchs else value.astype(value.dtype, "C", copy=False)
     given = _on_host(value)
     if given.dtype.kind in "OSUc":
         raise Failed(f"setup gave {argument.name} as {given.dtype}, and not as real numbers")

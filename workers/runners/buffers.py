@@ -1,7 +1,6 @@
 """A job's buffers on the GPU: their copies, restoring them between launches, and comparing the outputs."""
 
 from collections.abc import Collection
-from functools import partial
 from typing import NamedTuple
 
 from ...kernels.hardware import DTYPES
@@ -28,7 +27,7 @@ class _Slot(NamedTuple):
 
 class JobBuffers:
     def __init__(self, context: RunContext, job: Job) -> None:
-        self._context, self._job = context, job
+        self._context, self._helpers, self._job = context, context.helpers, job
         self._outputs = [array for array in job.arrays if array.rows]
         self.changed = {output.name for output in self._outputs}  # by a launch, as far as has been seen
         self.series: dict[int, LaunchSeries] = {}  # by their number of launches
@@ -81,7 +80,7 @@ class JobBuffers:
         if again or case is not self._loaded:
             self._watch_inputs()
             for name in self._guarded.keys() - self.changed:
-                self._context.helpers.restore(self._guarded[name].copies, case.values[name])
+                self._helpers.restore(self._guarded[name].copies, case.values[name])
             self._loaded = case
 
     def _restore(self, count: int) -> None:
@@ -89,7 +88,7 @@ class JobBuffers:
         for array in self._job.arrays:
             if array.name in self.changed:
                 copies, values = self._guarded[array.name].first(count), self._loaded.values.get(array.name)
-                self._context.helpers.restore(copies, values, self._poison(array))
+                self._helpers.restore(copies, values, self._poison(array))
 
     def restore_outputs(self, count: int) -> None:
         self._turn += 1
@@ -116,28 +115,21 @@ class JobBuffers:
             copies = self._guarded[output.name].first(count)
             self._slots[slot] = self._slots.get(slot, 0) + copies.number
             compared = copies._replace(size=output.rows * output.stride * DTYPES[output.type].bits // 8)
-            tally = partial(
-                self._context.helpers.tally, self._tallies[list(self._slots).index(slot)], compared
-            )
-            tally(
-                output.type,
-                output.columns,
-                output.stride,
-                case.answers.get(output.name, ExpectedValues(None)),
-                poison,
-            )
+            tally = self._tallies[list(self._slots).index(slot)]
+            answer = case.answers.get(output.name, ExpectedValues(None))
+            self._helpers.tally(tally, compared, output.type, output.columns, output.stride, answer, poison)
 
     def _keep_outputs(self, case: InputSet, index: int) -> None:
         kept = self._unjudged.setdefault(case, {})
         for number, output in enumerate(self._outputs):
             room = f"output {number} of set {list(self._unjudged).index(case)}"
             kept[output.name] = to = self._context.scratch(room, output.bytes)
-            self._context.helpers.restore(Copies(to.data.ptr, to.size), self._guarded[output.name][index])
+            self._helpers.restore(Copies(to.data.ptr, to.size), self._guarded[output.name][index])
 
     def _watch_inputs(self) -> None:
         for marks, (name, guarded) in zip(self._marks, self._guarded.items(), strict=False):
             if self._loaded and name not in self.changed:
-                self._context.helpers.notice_change(marks, guarded.copies, self._loaded.values[name].data.ptr)
+                self._helpers.notice_change(marks, guarded.copies, self._loaded.values[name].data.ptr)
 
     def _watch_buffers(self) -> None:
         """Queues a look at the guard bands, and at the inputs."""
@@ -148,10 +140,8 @@ class JobBuffers:
     def notice_changes(self) -> bool:
         """Whether more buffers have to be restored before each launch than was known."""
         self._watch_inputs()
-        has_changed = self._marks.get()[:, 0]
-        news = {
-            array.name for array, has in zip(self._job.arrays, has_changed, strict=False) if has
-        } - self.changed
+        seen = zip(self._job.arrays, self._marks.get()[:, 0], strict=False)
+        news = {array.name for array, has_changed in seen if has_changed} - self.changed
         self.changed |= news
         return bool(news)
 
@@ -165,11 +155,8 @@ class JobBuffers:
             if slot.output.name not in slot.case.answers:
                 mean = slot.output.rows * slot.output.columns - found.unwritten / launches
                 written = self._first_written.setdefault(slot._replace(is_first=False), mean), mean
-            outputs.append(
-                CheckedOutput(
-                    slot.output.name + slot.case.words, slot.output.type, found, written, self._job.remedy
-                )
-            )
+            name = slot.output.name + slot.case.words
+            outputs.append(CheckedOutput(name, slot.output.type, found, written, self._job.remedy))
         self._slots.clear()
         set_bytes(self._tallies, 0)
         damage = self._marks.get().view("u8")[:, 1:].tolist()

@@ -122,9 +122,8 @@ class EventHarness:
         if self._buffers.notice_changes():  # then its launches did not all start alike
             self._buffers.evidence()
             return self.time()
-        if self._mode == "burst" and not protocol.is_steady(
-            columns["samples_us"], 4 * EventTimer.noise_target
-        ):
+        is_steady = protocol.is_steady(columns["samples_us"], 4 * EventTimer.noise_target)
+        if self._mode == "burst" and not is_steady:
             checks.flag(self._row, Flag.NOISY)
         self._time_us, row = columns["time_us"], self._row
         if len(self._buffers.changed) > sum(array.rows > 0 for array in self._job.arrays):
@@ -135,9 +134,8 @@ class EventHarness:
         if self._job.stamps is not None:
             launches = [self._stamped_launch() for _ in range(STAMPED_LAUNCHES)]
             cycles = statistics.median(timestamps.span(blocks).sm_cycles for blocks in launches)
-            return TimingResult(
-                columns | {"fma_per_clk_per_sm": flops / 2 / cycles}, timestamps.placement(launches[0])
-            )
+            columns["fma_per_clk_per_sm"] = flops / 2 / cycles
+            return TimingResult(columns, timestamps.placement(launches[0]))
         # Blocks are dealt out over the SMs, so as many SMs run as there are blocks, up to all of them.
         sm_count = self._context.gpu.sm_count
         sms = min(row.get("grid_blocks", sm_count), sm_count) if row.get("kernel_count") == 1 else sm_count
@@ -169,9 +167,8 @@ class EventHarness:
         elif job.is_pure:
             count = wanted
         else:
-            count = (spare if total > 1.5 * l2_bytes else SPARE_L2 * l2_bytes) // max(
-                self._buffers.changed_bytes, 1
-            )
+            room = spare if total > 1.5 * l2_bytes else SPARE_L2 * l2_bytes
+            count = room // max(self._buffers.changed_bytes, 1)
         count = max(1, min(wanted, int(count))) if self._buffers.may_repeat else 1
         self._buffers.make_copies(1 if job.is_pure and not self._is_cold else count, self._is_cold)
         self._stays_cold = self._is_unbroken and count * (self._analysis.plan.bytes or 0) > 2 * l2_bytes

@@ -49,9 +49,7 @@ class LaunchSeries(NamedTuple):
 
 class Job:
     arrays: Sequence[BufferSpec] = ()
-    cases: Sequence[InputSet] = (
-        InputSet({}, {}),
-    )  # that are checked and timed. Two expose a remembered answer.
+    cases: Sequence[InputSet] = (InputSet({}, {}),)  # to check and time; two expose a remembered answer
     audit: Audit | None = None  # of all that a launch runs, where that is known
     input_type: str | None = None  # that bounds the rate where the machine code does not say
     stamps: Buffer | None = None  # that its blocks write
@@ -113,15 +111,8 @@ def answers_of(
         arrays = [_uploaded(one[output.name], output) for one in expected]
         levels = [helpers.levels(*array, output.rows, output.columns) for array in arrays]
         length = max(1.0, terms / (output.rows * output.columns))
-        limits = Tolerance.of(
-            levels,
-            output.type,
-            input_types,
-            length,
-            accumulate_type,
-            stated.get(output.name),
-            are_types_stated,
-        )
+        asked = accumulate_type, stated.get(output.name), are_types_stated
+        limits = Tolerance.of(levels, output.type, input_types, length, *asked)
         sizes = None if limits.sizes is None else upload(limits.sizes)
         for case, array in zip(answers, arrays, strict=True):
             case[output.name] = ExpectedValues(*array, limits, sizes)
@@ -135,9 +126,7 @@ def _uploaded(values: Any, output: BufferSpec) -> tuple[Buffer, str]:
     values = values if isinstance(values, cupy.ndarray) else np.asarray(values)
     are_whole = values.dtype.kind in "iub" and not DTYPES[output.type].is_float
     type_name = "f64" if not are_whole else "u64" if output.type == "u64" else "s64"
-    values = values.astype(
-        DTYPES[type_name].numpy, order="C", copy=False
-    )  # CuPy would compile a kernel to copy
-    return upload(values) if isinstance(values, np.ndarray) else values.ravel().view(
-        np.uint8
-    ).copy(), type_name
+    values = values.astype(DTYPES[type_name].numpy, order="C", copy=False)
+    if isinstance(values, np.ndarray):
+        return upload(values), type_name
+    return values.ravel().view(np.uint8).copy(), type_name  # as bytes, or CuPy would compile a kernel to copy

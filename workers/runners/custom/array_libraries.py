@@ -41,11 +41,8 @@ class NumpyArrays:
     def values(self, layout: Layout, buffer: Buffer) -> Any:
         """For a reference: f64 or int64, so that its rounding does not count."""
         array = self.view(layout, buffer)
-        return (
-            array
-            if array.dtype.kind in "bc"
-            else array.astype(float if "float" in layout.dtype else np.int64)
-        )
+        wide = float if "float" in layout.dtype else np.int64
+        return array if array.dtype.kind in "bc" else array.astype(wide)
 
     def use_full_precision(self) -> None:
         """Turns TF32 off for a reference, whatever a function has set."""
@@ -127,13 +124,10 @@ class TorchArrays(CupyArrays):
 
     def capture(self, work: Callable[[], object]) -> Graph:
         """Captures through torch, so that its allocator keeps the graph's memory for it."""
-        graph, pool = (
-            self._torch.cuda.CUDAGraph(keep_graph=True),
-            self._pool_owner and self._pool_owner.pool(),
-        )
+        graph = self._torch.cuda.CUDAGraph(keep_graph=True)
         with graphs.stream(), self.on_stream(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The CUDA Graph is empty")
-            graph.capture_begin(pool, capture_error_mode="relaxed")
+            graph.capture_begin(self._pool_owner and self._pool_owner.pool(), capture_error_mode="relaxed")
             try:
                 work()
             except BaseException:

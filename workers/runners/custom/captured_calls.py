@@ -107,17 +107,14 @@ class CapturedJob(UserJob):
             return LaunchSeries(launch)
         # An array that was returned is poisoned and checked through our buffer, outside the timed span.
         # A view of an input must keep its values, and a broadcast cannot be written.
-        spans = [
-            range(one.data.ptr, one.data.ptr + one.size) for buffers in calls for one in buffers.values()
-        ]
-        poisoned = [
-            (theirs, ours)
-            for ours, theirs in pairs
-            if not any(self._arrays.address(theirs) in span for span in spans)
-            and all(
-                stride or extent == 1 for stride, extent in zip(strides_of(theirs), theirs.shape, strict=True)
-            )
-        ]
+        spans = [range(one.data.ptr, one.data.ptr + one.size) for call in calls for one in call.values()]
+
+        def may_poison(array: Any) -> bool:
+            steps = zip(strides_of(array), array.shape, strict=True)
+            is_broadcast = any(not stride and extent != 1 for stride, extent in steps)
+            return not is_broadcast and not any(self._arrays.address(array) in span for span in spans)
+
+        poisoned = [(theirs, ours) for ours, theirs in pairs if may_poison(theirs)]
         before, after = (self._capture(partial(_copy, some)).launcher() for some in (poisoned, pairs))
         return LaunchSeries(launch, before, after)
 
@@ -168,10 +165,9 @@ class CapturedJob(UserJob):
                 raise DeviceFault(f"CUDA error: {text}") from error
             if triton_machine_code.is_out_of_resources(error) or type(error).__name__ == "OutOfMemoryError":
                 raise Infeasible(text.partition("\n")[0]) from error
-            if why := is_capturing and next(
-                (why for word, why in _CAPTURE_ERRORS.items() if word in said), None
-            ):
-                self._refuse(f"{why}. {text}")
+            for word, why in _CAPTURE_ERRORS.items():
+                if is_capturing and word in said:
+                    self._refuse(f"{why}. {text}")
             raise Failed(f"the function failed: {text}") from error
 
 

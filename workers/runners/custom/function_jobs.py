@@ -43,9 +43,8 @@ class FunctionJob(CapturedJob):
                 if kernel.uses_triton or "triton" in sys.modules:
                     triton_machine_code.watch(context.gpu.target)
             except ModuleNotFoundError as error:
-                raise Unavailable(
-                    f"{kernel.source.path} needs {error.name}, which is not installed"
-                ) from None
+                lack = f"{kernel.source.path} needs {error.name}, which is not installed"
+                raise Unavailable(lack) from None
         self._inputs = UserInputs(context, analysis, self._function.takes)
         global_state.forget_compiled()
         if not kernel.is_declared:
@@ -58,12 +57,8 @@ class FunctionJob(CapturedJob):
         copies = {one.name: values[one.name].copy() for one in inputs.buffers}
         with self._settled():
             returned = self._run(self._bound(copies))
-        if isinstance(returned, Mapping):
-            inputs.output_order = list(returned)
-        else:
-            inputs.output_order = self._names_of(
-                returned if isinstance(returned, tuple | list) else [returned], copies
-            )
+        is_named = isinstance(returned, Mapping)
+        inputs.output_order = list(returned) if is_named else self._names_of(_in_order(returned), copies)
         for name, array in self._by_name(returned).items():
             if is_array(array) and prod(shape := tuple(array.shape)):
                 dtype = dtype_name(array)
@@ -71,9 +66,8 @@ class FunctionJob(CapturedJob):
                     raise Failed(
                         f"{name} is returned as {dtype}; return a view of it in a type of `arguments`"
                     )
-                output = Argument(
-                    name, TYPE_NAMES.get(dtype, "u8"), None, prod(shape), output=True, shape=shape
-                )
+                type_name = TYPE_NAMES.get(dtype, "u8")
+                output = Argument(name, type_name, None, prod(shape), output=True, shape=shape)
                 inputs.add_output(output, Layout(name, dtype, shape))
             elif not is_array(array) and any(is_array(leaf) for _, leaf in leaves(array)):
                 raise Failed(
@@ -90,11 +84,8 @@ class FunctionJob(CapturedJob):
         unexplained = [name for name in check.required if name not in known] if check else []
         by_address = {
             buffers[one.buffer].data.ptr + one.offset: name
-            for name, one in known.items()
-            if isinstance(one, Layout)
-            and one.buffer in buffers
-            and check
-            and len(unexplained) < len(returned)
+            for name, one in (known.items() if check and len(unexplained) < len(returned) else ())
+            if isinstance(one, Layout) and one.buffer in buffers
         }
         spare = iter(unexplained)
         names = [by_address.pop(is_array(one) and self._arrays.address(one), None) for one in returned]
@@ -122,8 +113,7 @@ class FunctionJob(CapturedJob):
     def _by_name(self, returned: Any) -> Mapping[str, Any]:
         if isinstance(returned, Mapping):
             return returned
-        in_order = returned if isinstance(returned, tuple | list) else [returned]
-        return dict(zip(self._inputs.output_order, in_order, strict=False))
+        return dict(zip(self._inputs.output_order, _in_order(returned), strict=False))
 
     def _elsewhere(self, buffers: Buffers, returned: Any) -> Iterator[tuple[Any, Any]]:
         returned = self._by_name(returned)
@@ -136,10 +126,8 @@ class FunctionJob(CapturedJob):
                 self._refuse(
                     f"it returns {name} as a {type(theirs).__name__}, not as a plain array on the GPU"
                 )
-            is_shaped = theirs.ndim == ours.ndim
-            if theirs.dtype != ours.dtype or (
-                theirs.shape != ours.shape if is_shaped else prod(theirs.shape) != prod(ours.shape)
-            ):
+            is_misshapen = theirs.ndim == ours.ndim and theirs.shape != ours.shape
+            if theirs.dtype != ours.dtype or is_misshapen or prod(theirs.shape) != prod(ours.shape):
                 raise Failed(
                     f"the function returned {theirs.dtype} {list(theirs.shape)} for {name}, "
                     f"which is {ours.dtype} {list(ours.shape)}"
@@ -178,6 +166,10 @@ class HostFunctionJob(CapturedJob):
         if launch.symbol and b".text." + launch.symbol + b"\0" in self._cubin:
             return LibraryKernel(self._source.hash, launch.symbol.decode(), self._source.target, self._cubin)
         return None
+
+
+def _in_order(returned: Any) -> Sequence[Any]:
+    return returned if isinstance(returned, tuple | list) else [returned]
 
 
 @cache

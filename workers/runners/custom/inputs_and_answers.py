@@ -20,7 +20,7 @@ from ...cuda.run_context import RunContext
 from ...python.setup_buffers import FROM_SETUP, Layout, buffers_under
 from ...timing.events import COOLDOWN
 from ..job import Buffers, BufferSpec, InputSet, answers_of, output_array
-from .setup_reference_check import Check, Reference, Setup, UntimedFunction
+from .setup_reference_check import NO_SETUP, Check, Reference, Setup, UntimedFunction
 
 DRAWN_ON_GPU = ("f16", "bf16", "tf32", "f32")  # which every GPU can round to, far quicker than the host
 
@@ -48,30 +48,19 @@ class UserInputs:
 
         # What the user's functions may take by name. An array stands there as its place in a buffer.
         self.names = python_values(kernel, analysis.settings, context.gpu)
-        self._made = kernel.setup and Setup(kernel.setup, kernel.arrays).made(
-            context, self.names, plan.arguments
-        )
-        made = dict(self._made.tree) if self._made else {}
-        declared = {
-            one.name: Layout.of(one) if one.size else one.number
-            for one in plan.arguments
-            if one.name not in made
-        }
-        self.names |= declared | made
-        self._buffers = {one.name: one for one in plan.arguments if one.size and one.name not in made}
-        self._buffers |= {
-            one.name: replace(one, fill=FROM_SETUP) for one in (self._made.buffers if self._made else ())
-        }
+        setup = kernel.setup and Setup(kernel.setup, kernel.arrays)
+        self._made = made = setup.made(context, self.names, plan.arguments) if setup else NO_SETUP
+        others = [one for one in plan.arguments if one.name not in made.tree]
+        self.names |= {one.name: Layout.of(one) if one.size else one.number for one in others} | made.tree
+        self._buffers = {one.name: one for one in others if one.size}
+        self._buffers |= {one.name: replace(one, fill=FROM_SETUP) for one in made.buffers}
 
         listed = {one.name for one in plan.arguments}
-        self._launched = buffers_under(
-            [self.names[name] for name in self.names if name in listed or entry_takes(name)]
-        )
-        for name, value in made.items() if listed else ():
+        passed = {name: value for name, value in self.names.items() if name in listed or entry_takes(name)}
+        self._launched = buffers_under(passed)
+        for name, value in made.tree.items() if listed else ():
             is_read = any(one.takes(name) for one in (self._reference, self.check) if one)
-            if not (
-                name in listed or entry_takes(name) or is_read or buffers_under([value]) & self._launched
-            ):
+            if not (name in passed or is_read or buffers_under([value]) & self._launched):
                 raise Failed(f"setup returns {name}, which nothing takes{suggest(name, listed, 'argument')}")
 
     @property
@@ -85,13 +74,11 @@ class UserInputs:
 
     def values(self, number: int, random: Collection[str] = ()) -> dict[str, Buffer]:
         """One of the two sets, by `setup` and the fills. The buffers in `random` are not zeros."""
-        values = dict(self._made.values[number]) if self._made else {}
+        values = dict(self._made.values[number])
         for index, one in enumerate(self._declared):
             if one.fill and one.name in self._buffers.keys() - values.keys():
                 drawn = (index, one.size, one.type, "normal" if one.name in random else one.fill, number)
-                values[one.name] = self._context.remember(
-                    drawn, one.bytes, partial(_drawn, self._context, *drawn)
-                )
+                values[one.name] = self._context.remember(drawn, one.bytes, partial(self._drawn, *drawn))
         return values
 
     def cases(self, random: Collection[str] = ()) -> list[InputSet]:
@@ -106,15 +93,10 @@ class UserInputs:
 
     def zeroed_operands(self) -> list[Argument]:
         """The zero-filled buffers that the answer depends on. The others are counters and workspaces."""
-        zeros, reference, check = (
-            [one for one in self.buffers if one.fill == "zeros"],
-            self._reference,
-            self.check,
-        )
-        checked = [one for one in zeros if check and check.takes(one.name) and not one.output]
-        zeroed = {
-            one.name: one for one in zeros if reference and reference.takes(one.name) and one not in checked
-        }
+        zeros = [one for one in self.buffers if one.fill == "zeros"]
+        checked = [one for one in zeros if self.check and self.check.takes(one.name) and not one.output]
+        read = [one for one in zeros if self._reference and self._reference.takes(one.name)]
+        zeroed = {one.name: one for one in read if one not in checked}
 
         def case(random: Collection[str]) -> InputSet | None:
             try:
@@ -125,24 +107,20 @@ class UserInputs:
         if not zeroed or self.are_equal(full := case(zeroed), case(())):
             return checked
         # One at a time among random others, since a product of two zero matrices depends on neither alone.
-        return checked + [
-            zeroed[name] for name in zeroed if not self.are_equal(case(zeroed.keys() - {name}), full)
-        ]
+        needed = [name for name in zeroed if not self.are_equal(case(zeroed.keys() - {name}), full)]
+        return checked + [zeroed[name] for name in needed]
 
     def are_equal(self, first: InputSet | None, second: InputSet | None) -> bool:
         """Whether they have the same answers."""
         if not (first and second and first.answers):
             return False
-        return self._are_same(
-            [(one.values, second.answers[name].values) for name, one in first.answers.items()]
-        )
+        pairs = [(one.values, second.answers[name].values) for name, one in first.answers.items()]
+        return self._are_same(pairs)
 
     def ignores_seed(self, first: InputSet, second: InputSet) -> bool:
         """Whether `setup` leaves a launch the same inputs twice, on which it could remember its answer."""
-        names = first.values.keys() & self._launched
-        return bool(self._made) and self._are_same(
-            [(first.values[name], second.values[name]) for name in names]
-        )
+        pairs = [(first.values[name], second.values[name]) for name in first.values.keys() & self._launched]
+        return bool(self._kernel.setup) and self._are_same(pairs)
 
     def _are_same(self, pairs: list[tuple[Buffer, Buffer]]) -> bool:
         differ = self._context.scratch("differ", 1)
@@ -153,13 +131,12 @@ class UserInputs:
 
     def _given(self, function: UntimedFunction, names: Mapping[str, Any], values: Buffers) -> dict[str, Any]:
         """What the function takes, in copies that it may change."""
-        buffers = self._buffers
 
         @cache
         def copy(name: str) -> Buffer:
             if name in values:
                 return values[name].copy()
-            set_bytes(poisoned := cupy.empty(buffers[name].bytes, np.uint8), POISON)
+            set_bytes(poisoned := cupy.empty(self._buffers[name].bytes, np.uint8), POISON)
             return poisoned
 
         self._latest_copies = copy  # a table of addresses does not keep its targets alive
@@ -183,9 +160,8 @@ class UserInputs:
         )
 
         def answers_to(values: Buffers) -> dict[str, Any]:
-            answers = reference.answers(
-                self._given(reference, self.names, values), outputs, self.output_order
-            )
+            given = self._given(reference, self.names, values)
+            answers = reference.answers(given, outputs, self.output_order)
             lacking, extra = outputs.keys() - answers.keys(), answers.keys() - outputs.keys()
             if lacking and (extra or not (self.check and answers)):  # a check may stand in for some
                 raise Failed(
@@ -209,16 +185,13 @@ class UserInputs:
         read = {name: value for name, value in self.names.items() if reference.takes(name)}
         fills = [(at, one, one.name in random) for at, one in enumerate(self._declared) if one.name in read]
         asked = self._kernel.reference, self._kernel.arrays, bool(self.check), self.output_order
-        key = repr((asked, self._made and self._made.serial, read, fills, outputs, rounding))
-        return self._context.remember(
-            key, sum(16 * (output.size or 0) for output in outputs.values()), work_out
-        )
+        key = repr((asked, self._made.serial, read, fills, outputs, rounding))
+        return self._context.remember(key, sum(16 * (one.size or 0) for one in outputs.values()), work_out)
 
-
-def _drawn(context: RunContext, index: int, size: int, type_name: str, fill: str, number: int) -> Buffer:
-    if type_name in DRAWN_ON_GPU:
-        values = cupy.empty(size * DTYPES[type_name].bits // 8, np.uint8)
-        context.helpers.fill(values, size, size, type_name, fill, 1, seed=SEED + 2 * index + number)
-        return values
-    rng = np.random.default_rng([SEED, index, number])
-    return upload(draw(rng, (size,), type_name, fill).astype(DTYPES[type_name].numpy))
+    def _drawn(self, index: int, size: int, type_name: str, fill: str, number: int) -> Buffer:
+        if type_name in DRAWN_ON_GPU:
+            values = cupy.empty(size * DTYPES[type_name].bits // 8, np.uint8)
+            self._context.helpers.fill(values, size, size, type_name, fill, 1, seed=SEED + 2 * index + number)
+            return values
+        rng = np.random.default_rng([SEED, index, number])
+        return upload(draw(rng, (size,), type_name, fill).astype(DTYPES[type_name].numpy))

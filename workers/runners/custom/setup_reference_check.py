@@ -60,10 +60,13 @@ class UntimedFunction:
 class MadeInputs(NamedTuple):
     """What `setup` gave for two seeds."""
 
-    tree: Mapping[str, Any]
+    tree: dict[str, Any]
     buffers: Sequence[Argument]
     values: Sequence[Mapping[str, Buffer]]
     serial: int  # tells it from another run of `setup`, which may have given other values
+
+
+NO_SETUP = MadeInputs({}, (), ({}, {}), 0)
 
 
 class Setup(UntimedFunction):
@@ -75,18 +78,16 @@ class Setup(UntimedFunction):
         named = context.keep(key := repr((self._function.code, given)), set[str])  # by earlier runs
 
         def make() -> MadeInputs:
-            (tree, buffers, first), (other, _, second) = (
-                self._run(given, seed, declared) for seed in (SEED, SEED + 1)
-            )
+            tree, buffers, first = self._run(given, SEED, declared)
+            other, _, second = self._run(given, SEED + 1, declared)
             require_alike(tree, other)
             named.update(tree)
             COOLDOWN.after()
             return MadeInputs(tree, buffers, (first, second), next(_serials))
 
         def whole_key() -> tuple[str, str]:
-            return key, repr(
-                [one for one in declared if one.name in named or (one.value is None and not one.size)]
-            )
+            supplied = [one for one in declared if one.name in named or (one.value is None and not one.size)]
+            return key, repr(supplied)
 
         fresh = None if named else make()
         made = context.remember(whole_key(), 0, lambda: fresh or make())
@@ -125,8 +126,19 @@ class Reference(UntimedFunction):
 
     def values(self, output: Argument, answer: Any) -> Any:
         """An answer as an array of NumPy's or CuPy's."""
+        name = output.name
         with self._as_failure():
-            return _checked(output, answer)
+            if hasattr(answer, "detach"):  # torch's
+                answer = answer.detach().double() if answer.is_floating_point() else answer.detach().long()
+                answer = cupy.from_dlpack(answer.contiguous()) if answer.is_cuda else answer.numpy()
+            answer = answer if isinstance(answer, cupy.ndarray) else np.asanyarray(answer)
+        if answer.size != output.size:
+            raise Failed(f"the reference gave {answer.size} values for {name}, which has {output.size}")
+        if answer.ndim == len(output.shape) and answer.shape != output.shape:
+            raise Failed(f"the reference gave {answer.shape} for {name}, whose shape is {output.shape}")
+        if answer.dtype.kind in "OSUc":
+            raise Failed(f"the reference gave {name} as {answer.dtype}, and not as real numbers")
+        return answer
 
 
 class Check(UntimedFunction):
@@ -150,22 +162,6 @@ def _uploaded(span: Span) -> Buffer:
     buffer = cupy.zeros(span.argument.bytes, np.uint8)
     runtime.memcpy(buffer.data.ptr + span.lead, span.start, span.end - span.start, runtime.memcpyDefault)
     return buffer
-
-
-def _checked(output: Argument, answer: Any) -> Any:
-    if hasattr(answer, "detach"):  # torch's
-        answer = answer.detach().double() if answer.is_floating_point() else answer.detach().long()
-        answer = cupy.from_dlpack(answer.contiguous()) if answer.is_cuda else answer.numpy()
-    answer = answer if isinstance(answer, cupy.ndarray) else np.asanyarray(answer)
-    if answer.size != output.size:
-        raise Failed(f"the reference gave {answer.size} values for {output.name}, which has {output.size}")
-    if answer.ndim == len(output.shape) and answer.shape != output.shape:
-        raise Failed(f"the reference gave {answer.shape} for {output.name}, whose shape is {output.shape}")
-    if answer.dtype.kind == "c":
-        raise Failed(f"the reference gave complex values for {output.name}")
-    if answer.dtype.kind in "OSU":
-        raise Failed(f"the reference gave {output.name} as {answer.dtype}, and not as numbers")
-    return answer
 
 
 def _place_of(error: BaseException) -> str:

@@ -26,13 +26,13 @@ STREAMS = 4  # that a sequence's calls may take in turn, so that small ones run 
 
 
 class CublasCalls:
-    def __init__(self, handle: int, layout: Layout) -> None:
+    def __init__(self, layout: Layout) -> None:
         self._layout, products, counts = layout, layout.products, layout.row_counts
         if list(counts.values()) == [len(layout.rows)] and layout.scaling == "none":
-            self.calls = [(cublas.Matmul(handle, layout, products[0].rows, len(products)), products[0])]
+            self.calls = [(cublas.Matmul(layout, products[0].rows, len(products)), products[0])]
             self.issued = len(products) * prod(self.calls[0][0].shape)
         else:
-            by_rows = {rows: cublas.Matmul(handle, layout, rows) for rows in counts}
+            by_rows = {rows: cublas.Matmul(layout, rows) for rows in counts}
             self.calls = [(by_rows[one.rows], one) for one in products]
             self.issued = sum(prod(matmul.shape) for matmul, _ in self.calls)
         # A call that is padded writes into the next product's rows, which must then come after it.
@@ -54,9 +54,8 @@ class CublasCalls:
         for index, stream in enumerate(self._streams):
             stream.wait_event(began)
             with stream:
-                self._in_a_row(
-                    self.calls[index::STREAMS], rank, workspace + index * cublas.WORKSPACE_BYTES, a, b, d
-                )
+                own = workspace + index * cublas.WORKSPACE_BYTES
+                self._in_a_row(self.calls[index::STREAMS], rank, own, a, b, d)
             main.wait_event(stream.record(cupy.cuda.Event(disable_timing=True)))
 
     def _in_a_row(
@@ -65,16 +64,11 @@ class CublasCalls:
         layout = self._layout
         for matmul, one in calls:
             if layout.scaling != "none":
-                matmul.scale_by(
-                    a + layout.scales_at(layout.a) + 4 * one.a_scale,
-                    b + layout.scales_at(layout.b) + 4 * one.b_scale,
-                )
-            places = (
-                a + one.a_row * layout.row_bytes,
-                b + one.b_row * layout.row_bytes,
-                d + one.d_row * layout.d_row_bytes,
-            )
-            matmul.launch(matmul.algorithms[: rank + 1][-1], *places, workspace)
+                a_scales, b_scales = a + layout.scales_at(layout.a), b + layout.scales_at(layout.b)
+                matmul.scale_by(a_scales + 4 * one.a_scale, b_scales + 4 * one.b_scale)
+            inputs = a + one.a_row * layout.row_bytes, b + one.b_row * layout.row_bytes
+            algorithm = matmul.algorithms[: rank + 1][-1]
+            matmul.launch(algorithm, *inputs, d + one.d_row * layout.d_row_bytes, workspace)
 
 
 class CublasJob(GemmJob):
@@ -82,9 +76,8 @@ class CublasJob(GemmJob):
         self, context: RunContext, analysis: Analysis, row: Row, calls: CublasCalls, way: tuple[int, bool]
     ) -> None:
         workspace = context.scratch("workspace", calls.workspace_bytes).data.ptr
-        super().__init__(
-            context, analysis, partial(calls.launch, *way, workspace), calls.rounds_partial_sums(way[0])
-        )
+        launch = partial(calls.launch, *way, workspace)
+        super().__init__(context, analysis, launch, calls.rounds_partial_sums(way[0]))
         self._row = row
 
     def begin(self, buffers: Buffers, reset: Callable[[], None]) -> None:
@@ -97,12 +90,8 @@ def cublas_job(context: RunContext, analysis: Analysis, row: Row) -> CublasJob:
     assert isinstance(analysis.plan, GemmPlan)
     layout = analysis.plan.layout
     row["cublas_version"] = cublas.version()
-    handle = context.keep(cublas.create_handle, cublas.create_handle)
-    calls = context.keep(("cublas", layout), partial(CublasCalls, handle, layout))
-    cache = analysis.settings["cache"]
-    way = context.remember(
-        (calls, cache), 0, partial(_quickest, context, analysis, calls)
-    )  # for this run alone
+    calls = context.keep(("cublas", layout), partial(CublasCalls, layout))
+    way = context.remember((calls, analysis.cache), 0, partial(_quickest, context, analysis, calls))
     if len(calls.calls) > 1:
         checks.flag(row, Flag.SEVERAL_CALLS)
     if calls.rounds_partial_sums(way[0]):
@@ -114,9 +103,8 @@ def cublas_job(context: RunContext, analysis: Analysis, row: Row) -> CublasJob:
 
 def _quickest(context: RunContext, analysis: Analysis, calls: CublasCalls) -> tuple[int, bool]:
     """Times each way in a burst, forwards and backwards in turn, so that a falling clock favours none."""
-    burst = replace(
-        analysis, settings={**analysis.settings, "mode": "burst"}, point=replace(analysis.point, timing=None)
-    )
+    point = replace(analysis.point, timing=None)
+    burst = replace(analysis, settings={**analysis.settings, "mode": "burst"}, point=point)
     jobs = [CublasJob(context, burst, {}, calls, way) for way in calls.ways]
     timers = timers_for(context, burst, jobs)
     order = list(range(len(timers)))

@@ -43,12 +43,11 @@ class GemmJob(Job):
         self._layout = layout = analysis.plan.layout
         self._fill, self._scale = analysis.settings["fill"], analysis.settings["fill_scale"]
         self.input_type, self.may_overlap = layout.input_type, analysis.settings["overlap"]
+        matrix = layout.d_rows, layout.shape.n, layout.d_stride
         self.arrays = [
             BufferSpec("A", layout.input_type, layout.a_bytes),
             BufferSpec("B", layout.input_type, layout.b_bytes),
-            BufferSpec(
-                "D", layout.output_type, layout.d_bytes, layout.d_rows, layout.shape.n, layout.d_stride
-            ),
+            BufferSpec("D", layout.output_type, layout.d_bytes, *matrix),
         ]
         self.cases = [self._case(self._fill)]
 
@@ -80,9 +79,8 @@ class GemmJob(Job):
             sizes = to[: layout.scales_at(operand)], layout.shape.k, layout.stride
             helpers.fill(*sizes, layout.input_type, fill, self._scale, seed, operand.across)
             if operand.scales:
-                self._put_scales(
-                    to, operand, np.random.default_rng(SEED + seed).uniform(*SCALES, operand.scales)
-                )
+                rng = np.random.default_rng(SEED + seed)
+                self._put_scales(to, operand, rng.uniform(*SCALES, operand.scales))
 
         kind = "zeros" if fill == "zeros" else "random"
         a = context.filled(f"{kind} a", layout.a_bytes, contents, partial(draw, layout.a, 1))
@@ -93,10 +91,8 @@ class GemmJob(Job):
         product = context.filled("answer", 8 * layout.d_rows * layout.shape.n, contents, multiply)
         size = LARGEST_SIGMAS * sqrt(layout.shape.k) * VARIANCES[fill] * self._scale**2
         size *= 1 if layout.scaling == "none" else SCALES[1] ** 2
-        error = layout.summing_error + (
-            PART_ROUNDINGS * ROUNDING[layout.output_type] if self._rounds_parts else 0
-        )
-        limits = Tolerance.uniform(layout.output_type, error, size)
+        rounding = PART_ROUNDINGS * ROUNDING[layout.output_type] if self._rounds_parts else 0
+        limits = Tolerance.uniform(layout.output_type, layout.summing_error + rounding, size)
         return InputSet({"A": a, "B": b}, {"D": ExpectedValues(product, "f64", limits)})
 
     def _exact_case(self, number: int) -> InputSet:
@@ -106,7 +102,7 @@ class GemmJob(Job):
         for side, (matrix, operand) in enumerate([(a, layout.a), (b, layout.b)]):
             values, seed = matrix[: layout.scales_at(operand)], 2 * number + side
             pattern = upload(patterns[side])
-            self._context.helpers.fill_exact(
+            context.helpers.fill_exact(
                 values, layout.stride, layout.input_type, pattern, seed, operand.across
             )
             if operand.scales:
@@ -123,32 +119,17 @@ class GemmJob(Job):
     def _multiply(self, to: Buffer, a: Buffer, b: Buffer, ks: range, to_type: str = "f64") -> None:
         """The reference, over a range of K."""
         layout = self._layout
-
-        def factor(
-            matrix: Buffer, operand: Operand, first_row: int, rows: int, scale: int, *steps: int
-        ) -> Factor:
-            scales = operand.scales and matrix.data.ptr + layout.scales_at(operand) + 4 * scale
-            return Factor(
-                matrix.data.ptr + first_row * layout.row_bytes, rows, *operand.steps, scales, *steps
-            )
-
         is_block = layout.scaling == "block"
         b_steps = (SCALE_BLOCK, round_up(layout.scales_along_k, 4), 1) if is_block else (1, 1, 0)
-        products = [
-            (
-                factor(
-                    a,
-                    layout.a,
-                    one.a_row,
-                    one.rows,
-                    one.a_scale,
-                    1,
-                    1,
-                    round_up(one.rows, 4) if is_block else 0,
-                ),
-                factor(b, layout.b, one.b_row, layout.shape.n, one.b_scale, *b_steps),
-                one.d_row,
-            )
-            for one in layout.products
-        ]
+
+        def factor(matrix: Buffer, operand: Operand, row: int, rows: int, scale: int, *steps: int) -> Factor:
+            scales = operand.scales and matrix.data.ptr + layout.scales_at(operand) + 4 * scale
+            return Factor(matrix.data.ptr + row * layout.row_bytes, rows, *operand.steps, scales, *steps)
+
+        products = []
+        for one in layout.products:
+            a_steps = 1, 1, round_up(one.rows, 4) if is_block else 0
+            left = factor(a, layout.a, one.a_row, one.rows, one.a_scale, *a_steps)
+            right = factor(b, layout.b, one.b_row, layout.shape.n, one.b_scale, *b_steps)
+            products.append((left, right, one.d_row))
         self._context.helpers.multiply(to, products, ks, layout.input_type, to_type)

@@ -102,10 +102,8 @@ class HopperLaunch(GemmLaunch):
         rows, columns = ceil_div(m, config.cluster_tile.m), ceil_div(n, config.cluster_tile.n)
         if config.cluster_sides[0] > config.cluster_sides[1]:
             rows, columns = columns, rows
-        return [
-            2**63 // divisor + 1
-            for divisor in (self._plan.split.parts, band * columns, band, rows % band or band)
-        ]
+        divisors = self._plan.split.parts, band * columns, band, rows % band or band
+        return [2**63 // divisor + 1 for divisor in divisors]
 
     def _parameters(self, gemm: NDArray[Any]) -> list[NDArray[Any]]:
         return [gemm, self._schedule, np.concatenate(self._maps(gemm[0]))]
@@ -120,10 +118,8 @@ class HopperLaunch(GemmLaunch):
         if not config.boxes:  # the kernel prefetches D's map, and does not use it
             return [*maps, maps[0]]
         shape, box = (layout.d_rows, n), (16, config.box_n)
-        return [
-            *maps,
-            tensor_map(int(gemm["d"]), layout.output_type, shape, (layout.d_stride, 1), box, 2 * box[1]),
-        ]
+        d = tensor_map(int(gemm["d"]), layout.output_type, shape, (layout.d_stride, 1), box, 2 * box[1])
+        return [*maps, d]
 
     def _operand_map(
         self, at: int, operand: Operand, rows: int, all_rows: int, box_rows: int
