@@ -3,7 +3,7 @@
     python benchmarks/search.py SPACES [--seeds 10] [--tuners ours,prior,random,optuna,kernel_tuner]
 
 SPACES is a folder of KERNEL_GPU.parquet, with a column for each parameter and `time_ms`, and a where.json
-with each kernel's conditions; docs/search.md names their source. The peers need `optuna` and `kernel_tuner`.
+with each kernel's conditions; docs/speed.md names their source. The peers need `optuna` and `kernel_tuner`.
 
 A figure is the best found over the optimum, after so many distinct points. A failed point counts, and one
 that the conditions rule out does not. `prior` is ours with all of another GPU's rows in its memory.

@@ -1,6 +1,6 @@
 """A spec's `kernel` section with its files read: all that planners and workers know of a user's kernel.
 
-Sizes and counts are expressions over a point's axes. docs/own-kernels.md explains each field.
+Sizes and counts are expressions over a point's axes. docs/custom-kernels.md explains each field.
 """
 
 from collections.abc import Mapping, Sequence

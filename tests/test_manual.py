@@ -1,8 +1,9 @@
-"""The manual's lessons run as written, its notebook runs, and its links and public names exist."""
+"""The manual's commands run as written, its figures have a source, and its links and names exist."""
 
 import ast
 import json
 import re
+import runpy
 import shlex
 import sys
 from collections import Counter
@@ -13,23 +14,44 @@ from importlib import import_module
 from pathlib import Path
 
 import pytest
+import typer
+import yaml
 from stand_in import card_of
 from synthetic import write_run
 from tcsweep import orchestrator
+from tcsweep.kernels.row import Flag
 from tcsweep.orchestrator import api
 from tcsweep.orchestrator.cli import main
+from tcsweep.orchestrator.cli.application import app
 from tcsweep.results.store.manifest import new_run_id
 from tcsweep.results.store.schema import point_columns
 from tcsweep.sweeps import Sweep
+from tcsweep.sweeps.kernel import KernelSection
+from tcsweep.sweeps.kernel.arguments import Argument
+from tcsweep.sweeps.search import Search
 from tcsweep.workers.predictor import Predictor
 
 ROOT = Path(__file__).parents[1]
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
-LESSONS = ["tutorial", "tune-a-kernel", "time-a-model", "five-questions", "check-a-fleet"]
+FOLDERS = ("kernels", "sweeps", "results", "workers", "orchestrator")
+NOTES = [path for folder in FOLDERS for path in sorted((ROOT / folder).rglob("README.md"))]
+MANUAL = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*MANUAL, *NOTES]
+GUIDES = ["tutorial", "tune-a-kernel", "time-a-model", "five-questions", "check-a-fleet"]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+NEEDS = re.compile(r"# Needs (.*)\.\n")  # the first line of a block that cannot run everywhere
+FROM = re.compile(r"<!-- from: (\w+) -->\n.*\n.*\n((?:\|.*\n)+)")  # a table's lines, without its heading
 NUMBER = re.compile(r"(?<![\w.])\d+(?:\.\d+)?(?![\w.])")
 MADE_UP = {"status": "ok", "verified": True, "time_us": 100.0, "tflops": 900.0}
 MADE_UP |= {"fma_per_clk_per_sm": 1900.0, "sm_clock_mhz": 1800.0, "sms_used": 132}
+COMMANDS = typer.main.get_command(app).commands
+
+
+def text_of(page):
+    return page.read_text(encoding="utf-8")
+
+
+def each(pages):
+    return pytest.mark.parametrize("page", pages, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 def run_on_a_made_up_card(spec, *, store, overrides, tag, **_):
@@ -92,19 +114,121 @@ def agrees(shown, printed):
     return bool(found) and [float(number) for number in found.groups()] == pytest.approx(numbers, rel=0.002)
 
 
-@pytest.mark.parametrize("lesson", LESSONS)
-def test_a_lesson_runs_and_prints_what_it_shows(lesson, no_gpu, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
+def follow(page, can_meet, capsys):
+    """Saves the page's files, runs each block whose needs can be met, and compares the output it shows."""
     Path("examples").symlink_to(ROOT / "examples")
     printed = None
-    for language, text in FENCE.findall((ROOT / f"docs/{lesson}.md").read_text(encoding="utf-8")):
-        if language == "sh":
-            printed = [type_in(words, capsys) for words in commands(text)][-1]
+    for language, text in FENCE.findall(text_of(page)):
+        if language == "sh" and (not (needs := NEEDS.match(text)) or can_meet(needs[1])):
+            for words in commands(text):
+                if words and words[0] != "make":
+                    printed = type_in(words, capsys)
         elif language == "text":
             assert agrees(text, printed), printed
-        else:
+        elif language == "json" or (language == "yaml" and text.startswith("# ")):
             Path("config.json" if language == "json" else text.split()[1]).write_text(text)
-    assert printed
+
+
+@each([page for page in PAGES if "```sh" in text_of(page)])
+def test_a_page_runs_and_prints_what_it_shows(page, no_gpu, tmp_path, monkeypatch, capsys):
+    """A guide runs whole, on the made-up GPU. tests/scenarios has what needs a cluster."""
+    monkeypatch.chdir(tmp_path)
+    follow(page, lambda needs: page.stem in GUIDES, capsys)
+
+
+@pytest.mark.gpu
+@each([page for page in PAGES if "# Needs a GPU." in text_of(page)])
+def test_a_page_runs_on_a_gpu(page, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(api, "run", orchestrator.run)
+    follow(page, lambda needs: needs == "a GPU", capsys)
+
+
+@each(PAGES)
+def test_every_command_option_target_and_path_exists(page):
+    text = text_of(page).replace("\\\n", "")
+    for name, rest in re.findall(r"(?:^|`)tcsweep ([a-z]+)([^`#|\n]*)", "".join(code(text)), re.MULTILINE):
+        assert name in COMMANDS and set(re.findall(r"--[\w-]+", rest)) <= {"--help", *options(name)}, rest
+    for target in re.findall(r"(?:^|`)make ([\w-]+)", "".join(code(text)), re.MULTILINE):
+        assert f"\n{target}:" in text_of(ROOT / "Makefile")
+    tops = "|".join((*FOLDERS, "benchmarks", "docs", "examples", "tests"))
+    for path in re.findall(rf"[` ]((?:{tops})/[\w/.-]*)", "".join(code(text))):
+        assert (ROOT / path).exists() or "halves" in path or page.name == "CHANGELOG.md", path
+
+
+def code(text):
+    """The blocks of commands, and what is quoted in prose."""
+    blocks = [f"\n{block}" for language, block in FENCE.findall(text) if language == "sh"]
+    return [*blocks, *re.findall("`[^`]+`", FENCE.sub("", text))]
+
+
+def options(command):
+    return {name for one in COMMANDS[command].params for name in one.opts if name.startswith("--")}
+
+
+@each(PAGES)
+def test_every_whole_spec_is_valid(page):
+    """The guides run those that name files."""
+    for spec in (
+        yaml.safe_load(text) for language, text in FENCE.findall(text_of(page)) if language == "yaml"
+    ):
+        if "axes" in spec and "kernel" not in spec and "config.json" not in str(spec):
+            assert Sweep.from_data(spec).count()
+
+
+def test_every_command_option_key_and_flag_is_documented():
+    docs = {page.stem: text_of(page) for page in MANUAL if page.parent.name == "docs"}
+    assert set(re.findall(r"^\| `([a-z]+)[^|]*\|[^|]*\|[^|]*\|$", docs["commands"], re.M)) == set(COMMANDS)
+    wanted = {
+        "specs": Sweep.model_fields.keys() - {"stored_format"},
+        "search": Search.model_fields,
+        "custom-kernels": [*KernelSection.model_fields, *Argument.model_fields],
+        "method": Flag,
+    }
+    assert [name for page, names in wanted.items() for name in names if f"`{name}" not in docs[page]] == []
+    every_option = set().union(*map(options, COMMANDS)) - {"--output"}  # which is written -o
+    assert [name for name in every_option if name not in "".join(docs.values())] == []
+
+
+def test_troubleshooting_quotes_real_messages():
+    source = "".join(text_of(path) for folder in FOLDERS for path in (ROOT / folder).rglob("*.py"))
+    quoted = re.findall(r'^\| "([^"]+)"', text_of(ROOT / "docs/troubleshooting.md"), re.MULTILINE)
+    assert quoted and [message for message in quoted if message not in source] == []
+
+
+def test_the_generated_tables_are_current():
+    stale = runpy.run_path(str(ROOT / "docs/generate.py"))["stale_pages"]()
+    assert not list(stale), "run `python docs/generate.py`"
+
+
+def unsourced(table, output):
+    """The figures of a table, its first column aside, that are no number of the output when rounded alike."""
+
+    def numbers(text):
+        return re.findall(r"(?<![\w.])\d+(?:\.\d+)?", re.sub(r"(?<=\d),(?=\d{3})", "", text))
+
+    known = set(map(float, numbers(output)))
+    figures = [figure for line in table.splitlines() for figure in numbers(line.split("|", 2)[2])]
+    return [
+        figure
+        for figure in figures
+        if not any(abs(one - float(figure)) <= 0.5001 / 10 ** len(figure.partition(".")[2]) for one in known)
+    ]
+
+
+TABLES = [table for page in PAGES for table in FROM.findall(text_of(page))]
+
+
+@pytest.mark.parametrize(("script", "table"), TABLES, ids=[script for script, _ in TABLES])
+def test_a_table_has_its_benchmarks_figures(script, table):
+    output = ROOT / f"benchmarks/output/{script}.txt"
+    if not output.exists():
+        pytest.skip(f"the output of benchmarks/{script}.py is not stored")
+    assert unsourced(table, text_of(output)) == []
+
+
+def test_a_figure_without_a_source_is_noticed():
+    assert unsourced("| 7 GPUs | 1,204 | 0.93 (8%) |", "1204.3 rows, 0.928, 9%") == ["8"]
 
 
 def test_a_wrong_number_or_word_on_a_page_is_noticed():
@@ -128,17 +252,18 @@ def test_the_notebook_runs_and_each_cell_shows_something():
     assert "duckdb" in scope
 
 
-def test_the_python_example_runs(no_gpu, tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize(("page", "shown"), [("python", "{'predicted': 2}"), ("store", "H200")])
+def test_a_python_example_runs(page, shown, no_gpu, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    exec(FENCE.search((ROOT / "docs/python.md").read_text(encoding="utf-8"))[2], {})
-    assert "{'predicted': 2}" in capsys.readouterr().out
+    exec(dict(FENCE.findall(text_of(ROOT / f"docs/{page}.md")))["python"], {})
+    assert shown in capsys.readouterr().out
 
 
 def prose(page):
-    return FENCE.sub("", page.read_text(encoding="utf-8"))
+    return FENCE.sub("", text_of(page))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@each(PAGES)
 def test_every_link_leads_somewhere(page):
     for link in re.findall(r"\]\((?!http)([^)]+)\)", prose(page)):
         name, _, anchor = link.partition("#")
@@ -151,7 +276,9 @@ def test_every_link_leads_somewhere(page):
 
 def test_the_readme_names_every_page():
     readme = prose(ROOT / "README.md")
-    assert [page.name for page in PAGES if page.name not in readme] == ["README.md"]
+    assert [page.name for page in MANUAL if page.name not in readme] == ["README.md"]
+    architecture = prose(ROOT / "docs/architecture.md")
+    assert [page for page in NOTES if f"(../{page.relative_to(ROOT)})" not in architecture] == []
 
 
 def test_the_python_reference_has_exactly_the_public_names():

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -16,7 +15,6 @@ from tcsweep.orchestrator.cli.application import app
 from tcsweep.sweeps import Sweep, bundled
 from typer.testing import CliRunner
 
-DOCS = Path(__file__).parents[2] / "docs"
 SPEC = """\
 name: "[red]mixed"
 axes:
@@ -127,9 +125,3 @@ def test_list_gpus_and_sweeps():
     assert [row["sweep"] for row in json.loads(tcsweep("list", "sweeps", "--format", "json"))] == list(
         bundled()
     )
-
-
-def test_the_reference_has_todays_axes():
-    page = (DOCS / "specs.md").read_text(encoding="utf-8")
-    refreshed = runpy.run_path(str(DOCS / "axis_tables.py"))["refreshed"]
-    assert page == refreshed(page), "run `python docs/axis_tables.py`"

@@ -1,10 +1,8 @@
 """The package's data set, and the runs of each released schema version, which must open whole."""
 
 import json
-import re
 import shutil
 import warnings
-from pathlib import Path
 
 import duckdb
 import pandas as pd
@@ -27,22 +25,6 @@ EACH = pytest.mark.parametrize(
 @pytest.fixture(autouse=True)
 def elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def test_the_readmes_table_is_rows_of_it():
-    readme = (Path(__file__).parents[2] / "README.md").read_text(encoding="utf-8").replace(",", "")
-    rows = results.load("builtin").query("gpu_model == 'h100' and accumulate_type == 'f32'")
-    rows = rows.query("fill != 'zeros' and mode == 'burst'")
-    loops = re.findall(r"^\| `(\w+)` (m\w+) (\w+)[^|]*\| (\d+) \|[^|]*\| (\d+) \|$", readme, re.MULTILINE)
-    gemms = re.findall(r"^\| (our .*|cuBLAS) at (\d+)³ (\w+) \| \| \| (\d+) \|$", readme, re.MULTILINE)
-    assert (len(loops), len(gemms)) == (5, 2)
-    columns = ["instruction", "shape", "input_type", "fma_per_clk_per_sm", "tflops"]
-    held = rows[columns].round().values.tolist()
-    for *form, work, rate in loops:
-        assert [*form, int(work), int(rate)] in held
-    for name, side, input_type, rate in gemms:
-        form = ["cublas" if name == "cuBLAS" else "wgmma", f"m{side}n{side}k{side}", input_type]
-        assert int(rate) in [row[-1] for row in held if row[:3] == form]
 
 
 @pytest.mark.parametrize(("store", "version"), [(BUILTIN, SCHEMA_VERSION), (STORE_V1, 1), (STORE_V2, 2)])

@@ -154,10 +154,6 @@ def test_the_command_judges_the_runs_of_a_tag_on_each_model(figures, tmp_path):
     assert command("reproduce", "--run", "t", "--source", "lou", store=tmp_path)[0] == 2
     assert command("reproduce", "--run", "t", "--gpus", "1", store=tmp_path)[0] == 2
 
-    script = [sys.executable, ROOT / "benchmarks" / "reproduction_table.py", "t", "--store", tmp_path]
-    table = subprocess.run(script, capture_output=True, encoding="utf-8", check=True).stdout
-    assert table.index(LATENCY) < table.index("Throughputs") < table.index("**differs**")
-
 
 def test_own_figures_read_the_same_however_they_were_saved(tmp_path):
     (tmp_path / "clean.csv").write_text(OWN)

@@ -4,7 +4,6 @@ from pathlib import Path
 import pytest
 from synthetic import A100, card, gemm, grid, micro, predicted, unmeasured, write_run
 from tcsweep import results
-from tcsweep.results.column_docs import column_reference
 from tcsweep.results.published.figures import load_figures
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -52,8 +51,3 @@ def test_every_source_is_documented():
     text = "".join((DOCS / page).read_text(encoding="utf-8") for page in ("results.md", "reproduce.md"))
     names = {*(figure.source for figure in load_figures())}
     assert not [name for name in names if f"| `{name}` |" not in text]
-
-
-def test_the_column_reference_is_current():
-    current = (DOCS / "columns.md").read_text(encoding="utf-8") == column_reference()
-    assert current, "run: python -m tcsweep.results.column_docs > docs/columns.md"

@@ -1,4 +1,4 @@
-"""A library GEMM's time from a GPU's datasheet and some fitted constants: see docs/predictions.md."""
+"""A library GEMM's time from a GPU's datasheet and some fitted constants: see README.md."""
 
 from typing import NamedTuple
 
