@@ -8,7 +8,7 @@ from typing import Any
 
 _MODULES = {
     "queries": ["query"],
-    "report": ["build_report"],
+    "report.page": ["build_report"],
     "store.runs": ["list_runs", "load"],
     "store.upkeep": ["delete", "upgrade"],
     "thresholds": ["Thresholds"],

@@ -35,10 +35,9 @@ def profile(
     format: FormatOption = Format.table,
 ) -> None:
     """Run a point again under Nsight Compute, and set its counters beside the audit's counts."""
-    from ...results.store.point_lookup import find_point
-    from ..diagnose import profiler
+    from ..diagnose import point_lookup, profiler
 
-    counters = profiler.profile(find_point(store, point, run).point)
+    counters = profiler.profile(point_lookup.find_point(store, point, run)[0])
     print_table([counter._asdict() for counter in counters], format)
 
 

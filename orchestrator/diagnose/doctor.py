@@ -18,7 +18,7 @@ from typing import Any, Literal, NamedTuple
 from ...kernels.errors import NoMeasurement, TcsweepError
 from ...kernels.workloads import WORKLOADS
 from ...results.store import Store
-from ...results.store.locations import check_writable, folders
+from ...results.store.locations import folders, writable
 from ..ray.session import resolve_address, try_a_task
 from . import machine_checks as checks
 
@@ -72,11 +72,8 @@ def examine(store: Store = "runs", address: str | None = None) -> Iterator[Check
 
 
 def _store(store: Store) -> str:
-    told = []
-    for folder in folders(store):
-        check_writable(folder)
-        told.append(f"{folder} is {'writable' if isinstance(folder, Path) else 'reachable'}")
-    return ", ".join(told)
+    roots = map(writable, folders(store))
+    return ", ".join(f"{root} is {'writable' if isinstance(root, Path) else 'reachable'}" for root in roots)
 
 
 def _check(

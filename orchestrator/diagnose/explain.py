@@ -16,16 +16,16 @@ from ...kernels.toolchain import Audit, sass
 from ...kernels.workloads import WORKLOADS
 from ...results.descriptions import conditions, labelled
 from ...results.store import Store
-from ...results.store.point_lookup import find_point
 from ...results.store.schema import Record
+from .point_lookup import find_point
 
 SHOWN_LINES = 80  # of a loop, after runs of one opcode are folded
 
 
 def explain(point: str, store: Store = "runs", run: str | None = None, full: bool = False) -> str:
     """A text for each GPU model that has a row. It needs no GPU, and a compiler only for the loop's code."""
-    stored = find_point(store, point, run)
-    return "\n\n\n".join("\n".join(_lines(stored.point, row, full)) for row in stored.rows)
+    found, rows = find_point(store, point, run)
+    return "\n\n\n".join("\n".join(_lines(found, row, full)) for row in rows)
 
 
 def _lines(point: Point, row: Record, full: bool) -> Iterator[str]:

@@ -160,7 +160,8 @@ class RunState:
         upgrade_older_runs(self.run_dir, self.lock(), self.stop)
         if self.manifest.schema_version < SCHEMA_VERSION:  # or the next save would undo its upgrade
             self.manifest = self._saved = with_retries(partial(Manifest.read, self.run_dir))
-        self._calibration = Calibration(self.run_dir.parent, self.manifest.predict or ())
+        predicted = self.manifest.predict if self._uses_cublas else None  # else the store need not be read
+        self._calibration = Calibration(self.run_dir.parent, predicted or ())
         self._writer = Writer(self.run_dir, self.manifest, self.lock())
 
     def add_card(self, card: Card) -> Backlog:

@@ -200,7 +200,7 @@ def _row(figure: Figure) -> Record:
     if gpu := figure.gpu:
         name = " ".join(filter(None, (gpu.name, figure.driver_name)))
         row |= {"gpu_name": name, "gpu_model": gpu.key, "arch": gpu.arch, "sm_count": gpu.sm_count}
-        form = [row[name] for name in ("instruction", "shape", "input_type", "accumulate_type")]
+        form = row["instruction"], row["shape"], row["input_type"], row["accumulate_type"]
         op = instructions.find(*form, row.get("scaling", "none"), row.get("cluster", 1))
         if peak := op and op.peak(gpu):
             row["peak_fma_per_clk_per_sm"] = peak

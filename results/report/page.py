@@ -21,11 +21,12 @@ import yaml
 from ...kernels.axes import suggest
 from ...kernels.errors import BadInput, Unavailable
 from ...kernels.toolchain.cache import folder as cache_folder
-from ..descriptions import by_status
 from ..queries import ask
 from ..store.fs import expanded, save_output
-from ..store.runs import StoredRun
+from ..store.locations import Store
+from ..store.runs import Runs, StoredRun, select
 from ..store.schema import Record, arrow_schema
+from ..words import by_status
 from .findings import Finding
 from .rows import Selection
 
@@ -43,6 +44,11 @@ _NO_ROOM = (
     "charts are made with V8, which reserves 65 GiB of address space, and this process may not have that "
     "much; raise `ulimit -v`, or make the report on another machine"
 )
+
+
+def build_report(store: Store = "runs", runs: Runs = None, *, where: str | None = None) -> "Report":
+    """The report of some runs, or of the whole store. `where` is a SQL condition on the rows."""
+    return Report(select(store, runs), where)
 
 
 class Report:

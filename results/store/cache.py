@@ -19,7 +19,7 @@ from typing import Any
 
 from .fs import BucketPath, Entry, entries, put
 
-_FORMAT = 1  # of the values, and of the rules that give them
+_FORMAT = 2  # of the values, and of the rules that give them
 _MAX_BYTES = 10**9
 _IN_USE_S = 3600  # what was used this recently stays, whatever its size
 

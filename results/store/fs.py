@@ -24,6 +24,7 @@ R = TypeVar("R")
 MAX_OUTAGE_S = 120.0  # for which a driver outlasts a bucket that is away
 MERGE_NAME = "_merge"  # in a run's folder, while its parts are being replaced
 _THREADS = 16
+_MAX_DEPTH = 4  # at which a store within a store is still found
 # pyarrow raises a plain OSError for a bucket's every answer, so only its text tells an outage from a refusal.
 _OUTAGE = re.compile(
     "AWS Error (NETWORK_CONNECTION|INTERNAL_FAILURE|SERVICE_UNAVAILABLE|SLOW_DOWN|THROTTLING|REQUEST_TIMEOUT)"
@@ -129,13 +130,17 @@ def listing(folder: Folder) -> list[Entry]:
         return entries(folder)
 
 
-def listings(root: Folder) -> dict[Folder, list[Entry]]:
-    """The entries of `root` and of each folder in it. A bucket gives a thousand for one request."""
-    found: dict[Any, list[Entry]]
-    found = _objects(root, recursive=True) if isinstance(root, BucketPath) else {root: entries(root)}
-    inner = [entry.path for entry in found[root] if entry.is_dir and entry.name != "lost+found"]
-    read = found.__getitem__ if isinstance(root, BucketPath) else listing
-    return {root: found[root]} | {folder: read(folder) for folder in inner}
+def tree(root: Folder, depth: int = 0) -> dict[Folder, list[Entry]]:
+    """The entries of `root` and of the folders under it. A bucket gives a thousand for one request."""
+    if isinstance(root, BucketPath):
+        with io_errors(f"read the store {root}"):
+            return _objects(root, recursive=True)
+    found: dict[Folder, list[Entry]] = {root: listing(root)}
+    for entry in found[root]:
+        if entry.is_dir and depth < _MAX_DEPTH and entry.name != "lost+found":
+            with suppress(Unavailable) if depth else nullcontext():  # deeper folders are no runs of the store
+                found |= tree(entry.path, depth + 1)
+    return found
 
 
 def is_merge_link(path: Path) -> bool:

@@ -4,11 +4,10 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from ...kernels.errors import BadInput
-from .fs import BucketPath, Entry, Folder, entries, expanded, io_errors, listings
+from .fs import BucketPath, Entry, Folder, entries, expanded, io_errors, tree
 from .lock import is_record
 from .manifest import MANIFEST_NAME
 from .part import is_part, warn
@@ -16,8 +15,6 @@ from .part import is_part, warn
 Store = str | Folder | Sequence[str | Folder]  # several are read together
 
 BUILTIN = Path(__file__).parents[1] / "builtin"
-_FIRST_RUN = "; make one with `tcsweep run quickstart`"
-_MAX_NESTING = 3  # how many folders deep a store within a store is looked for
 
 
 def named(store: Store) -> str:
@@ -40,25 +37,20 @@ def locate(store: Store) -> Folder:
 
 
 def writable(store: Store) -> Folder:
-    """The folder of a store that new rows may go into."""
+    """The folder of a store that new rows may go into. A bucket refuses writes only when it is given one."""
     root = locate(store)
-    check_writable(root)
-    return root
-
-
-def check_writable(root: Folder) -> None:
-    """Refuses a folder that takes no writes. A bucket shows that only when it is given one."""
     if isinstance(root, BucketPath):
         with io_errors(f"reach the store {root}"):
             if not (entries(root) or root.bucket.exists()):
                 raise BadInput(f"there is no bucket {root.bucket}; tcsweep does not make buckets")
-        return
+        return root
     refuse_builtin(root)
     existing = next(path for path in (root, *root.absolute().parents) if os.path.exists(path))  # noqa: PTH110
     if not existing.is_dir():
         raise BadInput(f"the store {root} cannot be a folder, because {existing} is a file")
     if not os.access(existing, os.W_OK | os.X_OK):
         raise BadInput(f"cannot write to the store {root}: permission denied")
+    return root
 
 
 def refuse_builtin(folder: Folder) -> None:
@@ -70,28 +62,24 @@ def store_option(store: Folder | str) -> str:
     return shlex.join(["--store", str(store)])
 
 
-def run_folders(root: Folder, beside: Sequence[Folder] = ()) -> dict[Folder, list[Entry]]:
-    """The folder and files of each run. Warns of other rows, unless a store `beside` it has them."""
-    with io_errors(f"read the store {root}"):
-        try:
-            inner = listings(root)
-        except PermissionError as error:
-            raise BadInput(f"cannot read the store {root}: {error.strerror}") from None
-        top = inner.pop(root)
-        if not top and not (root.exists() if isinstance(root, BucketPath) else root.is_dir()):
-            raise BadInput(f"there is no store at {root}; name one with --store, or try --store builtin")
-    runs = {folder: inside for folder, inside in inner.items() if is_run(inside)}
-    nested = [store for folder, inside in inner.items() for store in _stores_in(folder, inside, _MAX_NESTING)]
-    if not runs and is_run(top):
-        raise BadInput(f"{root} is one run, not a store; use {store_option(_resolved(root).parent)}")
+def run_folders(root: Folder, beside: Sequence[Folder]) -> dict[Folder, list[Entry]]:
+    """The folder and files of each run. Warns of other rows, unless one of the stores `beside` has them."""
+    found = tree(root)
+    top = found.pop(root, [])
+    stores = {folder: folder.parent for folder, inside in found.items() if is_run(inside)}
+    runs = {folder: found[folder] for folder, store in stores.items() if store == root}
+    nested = [one for one in dict.fromkeys(stores.values()) if _resolved(one) not in map(_resolved, beside)]
     if not runs:
-        remedy = f", but has a store inside it; use {store_option(nested[0])}" if nested else _FIRST_RUN
-        raise BadInput(f"the store {root} holds no runs{remedy}")
-
-    for store in nested:
-        if _resolved(store) not in map(_resolved, beside):
-            advice = f"to read it, add {store_option(store)}"
-            warn(f"{store} is a store inside the store {root}, and is left out; {advice}")
+        if is_run(top):
+            raise BadInput(f"{root} is one run, not a store; use {store_option(_resolved(root).parent)}")
+        if not (top or root.exists()):
+            raise BadInput(f"there is no store at {root}; name one with --store, or try --store builtin")
+        remedy = f"use {store_option(nested[0])}" if nested else "make one with `tcsweep run quickstart`"
+        raise BadInput(f"the store {root} holds no runs; {remedy}")
+    for one in nested:
+        warn(
+            f"{one} is a store inside the store {root}, and is left out; to read it, add {store_option(one)}"
+        )
     strays = [entry.path for entry in top if is_part(entry)]
     strays += [entry.path for inside in runs.values() for entry in inside if _is_stray(entry)]
     if strays:
@@ -134,16 +122,3 @@ def _resolved(root: Folder) -> Folder:
 
 def _is_stray(entry: Entry) -> bool:
     return entry.name.endswith(".parquet") and entry.name[0] not in "._" and not is_part(entry)
-
-
-def _stores_in(folder: Folder, held: list[Entry], depth: int) -> list[Folder]:
-    """The folder if it holds a run, or else the stores further down."""
-    found = []
-    for entry in held:
-        if entry.is_dir and depth and not entry.name.startswith("."):
-            with suppress(OSError):
-                inside = entries(entry.path)
-                if is_run(inside):
-                    return [folder]
-                found += _stores_in(entry.path, inside, depth - 1)
-    return found

@@ -9,7 +9,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import groupby
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ...kernels.errors import Unavailable
@@ -43,13 +43,10 @@ def parquet_files(runs: Sequence[StoredRun], columns: Sequence[str] | None = Non
     return {name: rows for group in groups for name, rows in group.items()}
 
 
-def status_counts(runs: Sequence[StoredRun]) -> dict[str, Counter[str]]:
-    """Each run's rows by status, under its `id`."""
-    return {
-        run_id: Counter(counts)
-        for group in _by_group(runs, "counts", _counted)
-        for run_id, counts in group.items()
-    }
+def status_counts(runs: Sequence[StoredRun]) -> list[Counter[str]]:
+    """Each run's rows by status."""
+    groups = as_listed(runs, lambda runs: _by_group(runs, "counts", _counted))
+    return [Counter(counts) for group in groups for counts in group]
 
 
 def read_table(runs: Sequence[StoredRun], columns: Sequence[str] | None = None) -> "pa.Table":
@@ -87,7 +84,7 @@ def _files(runs: Iterable[StoredRun]) -> list[Any]:
 
 
 def _by_group(
-    runs: Sequence[StoredRun], kind: str, work: Callable[[dict[str, list[Part]]], T], are_files: bool = False
+    runs: Sequence[StoredRun], kind: str, work: Callable[[list[list[Part]]], T], are_files: bool = False
 ) -> list[T]:
     """What the work gives for each group's parts. Warns of damage, of copies and of mixed formats."""
 
@@ -104,7 +101,7 @@ def _by_group(
         counted = by_run(group, parts)
         versions = list({(str(part.entry.folder.parent), part.version) for part in parts if part.version})
         value: Any = work(counted)
-        has_copies = any(part.is_counted is not None for own in counted.values() for part in own)
+        has_copies = any(part.is_counted is not None for own in counted for part in own)
         if are_in_place and len(parts) == len(files) and not has_copies:  # else the warnings must come again
             cache.remember(key, [value, versions], value if are_files else ())
         return value, versions
@@ -134,40 +131,30 @@ def _groups(runs: Sequence[StoredRun]) -> Iterator[list[StoredRun]]:
             group = []
 
 
-def _counted(parts: dict[str, list[Part]]) -> dict[str, Counter[str]]:
+def _counted(parts: list[list[Part]]) -> list[Counter[str]]:
     schema = schema_of(["status"])
-    return {
-        run_id: Counter(status for part in own if part.rows for status in part.read(schema)[0].to_pylist())
-        for run_id, own in parts.items()
-    }
+    return [
+        Counter(one for part in own if part.rows for one in part.read(schema)[0].to_pylist()) for own in parts
+    ]
 
 
-def _packed(schema: "pa.Schema", parts: dict[str, list[Part]]) -> dict[str, int]:
-    filled = [part for own in parts.values() for part in own if part.rows]
+def _packed(schema: "pa.Schema", parts: list[list[Part]]) -> dict[str, int]:
+    """The files that have the parts' rows in order: a part itself if it is worth opening, and else a pack."""
+    import pyarrow as pa
+
+    filled, files, waiting = [part for own in parts for part in own if part.rows], {}, []
 
     def is_ready(part: Part) -> bool:
         is_worth_opening = len(filled) <= _FEW_PARTS or part.rows >= _MANY_ROWS
         return is_worth_opening and part.is_counted is None and part.schema == arrow_schema()
 
-    files = {}
     with io_errors("keep a copy of the store's rows"):
-        for are_ready, some in groupby(filled, is_ready):
-            if are_ready:
-                files |= {str(cache.local_copy(part.entry).absolute()): part.rows for part in some}
-            else:
-                packs = _joined(part.read(schema) for part in some)
-                files |= {cache.keep(encode(pack)): len(pack) for pack in packs}
+        for part, following in zip_longest(filled, filled[1:]):
+            if is_ready(part):
+                files[str(cache.local_copy(part.entry).absolute())] = part.rows
+                continue
+            waiting.append(part.read(schema))
+            if not following or is_ready(following) or sum(map(len, waiting)) >= _PACK_ROWS:
+                pack, waiting = pa.concat_tables(waiting).combine_chunks(), []
+                files[cache.keep(encode(pack))] = len(pack)
     return files
-
-
-def _joined(tables: Iterable["pa.Table"]) -> Iterator["pa.Table"]:
-    import pyarrow as pa
-
-    waiting = []
-    for table in tables:
-        waiting.append(table)
-        if sum(map(len, waiting)) >= _PACK_ROWS:
-            yield pa.concat_tables(waiting).combine_chunks()
-            waiting = []
-    if waiting:
-        yield pa.concat_tables(waiting).combine_chunks()

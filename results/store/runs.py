@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from ...kernels.axes import near
 from ...kernels.errors import BadInput, Unavailable
+from ...kernels.row import Status
 from .fs import Folder, thread_map, threads_for
 from .locations import Store, folders, named, run_folders
 from .lock import DriverStatus, status
 from .manifest import StoredRun
-from .rows import as_listed, read_table, status_counts
-from .schema import STATUSES, check_version
+from .rows import read_table, status_counts
+from .schema import check_version
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -66,25 +67,17 @@ def list_runs(store: Store = "runs") -> list[dict[str, Any]]:
     """Each run, oldest first, with its state, how far it has come and its rows by status."""
     runs = select(store)
     drivers = thread_map(lambda run: status(run.path, run.files), runs, threads_for(folders(store)))
-    counts = as_listed(runs, status_counts)
-    for run, driver in zip(runs, drivers, strict=True):
-        # A run that has ended since it was listed must not seem to lack rows.
-        if driver and driver.state == "finished" and counts[run.id].total() < (run.expected_rows or 0):
-            counts[run.id] = max(counts[run.id], _counts(run.relisted()), key=Counter.total)
-    return [_listed(run, counts[run.id], driver) for run, driver in zip(runs, drivers, strict=True)]
-
-
-def _counts(run: StoredRun) -> Counter[str]:
-    return as_listed([run], status_counts)[run.id]
+    return list(map(_listed, runs, status_counts(runs), drivers))
 
 
 def _listed(run: StoredRun, counts: Counter[str], driver: DriverStatus | None) -> dict[str, Any]:
-    rows, driver = counts.total(), driver or DriverStatus("stopped")
-    state = driver.state
+    driver = driver or DriverStatus("stopped")
+    if driver.state == "finished" and counts.total() < (run.expected_rows or 0):  # it ended after the listing
+        counts = max(counts, *status_counts([run.relisted()]), key=Counter.total)
+    state, rows = driver.state, counts.total()
     # Once no driver is at work, the rows have the last word: parts may have been added or lost since.
     if run.expected_rows and not driver.is_going:
-        unfinished = "lost" if state == "lost" else "stopped"
-        state = "finished" if rows >= run.expected_rows else unfinished
+        state = "finished" if rows >= run.expected_rows else "lost" if state == "lost" else "stopped"
     models = Counter(card["gpu_name"] for card in run.cards)
     return {
         "run_id": run.id,
@@ -96,7 +89,7 @@ def _listed(run: StoredRun, counts: Counter[str], driver: DriverStatus | None) -
         "expected_rows": run.expected_rows,
         # Rounded down, so that only a finished run reads 100%.
         "progress": f"{100 * rows // run.expected_rows}%" if run.expected_rows else None,
-        **{name: counts[name] for name in STATUSES},
+        **{one.value: counts[one] for one in Status},
         "state": state,
         "eta_s": None if driver.eta_s is None else round(driver.eta_s),
         "exit_code": driver.exit_code,
@@ -162,7 +155,7 @@ def _previous(stored: list[StoredRun]) -> StoredRun:
     *earlier, last = stored
     for run in reversed(earlier):
         is_alike = (run.subject, run.is_prediction) == (last.subject, last.is_prediction)
-        if is_alike and _counts(run).total() >= (run.expected_rows or 0):
+        if is_alike and status_counts([run])[0].total() >= (run.expected_rows or 0):
             return run
     raise BadInput(
         f"there is no previous run: {last.path.parent} has no finished run of {last.subject!r} "

@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from pydantic import TypeAdapter
 
 SCHEMA_VERSION = 3
-STATUSES = tuple(status.value for status in Status)
 
 Record = dict[str, Any]  # a row as it is read back: nulls are None, and a query may add columns
 

@@ -107,9 +107,7 @@ def delete(runs: str | Sequence[str], store: Store = "runs") -> list[str]:
     for run in chosen.values():
         if (driver := status(run.path)) and driver.is_going:
             raise Busy(run.path)
-        ids = {part.run_id for part in intact_parts(run.files, quiet=True)} - {None}
-        if len(ids) > 1:
-            other = min(map(str, ids - {run.run_id}))
+        for other in {part.run_id for part in intact_parts(run.files, quiet=True)} - {None, run.run_id}:
             raise BadInput(f"{run.path} also has rows of the run {other}; move their part to that run first")
     for run in chosen.values():
         with io_errors(f"delete {run.path}"):

@@ -44,15 +44,10 @@ class Writer:
     def __init__(self, run_dir: Folder, manifest: Manifest, lock: WriteLock | None = None) -> None:
         self._run_dir = run_dir
         self._put = lock.put if lock else put
-        self._identity: Row = {
-            "schema_version": SCHEMA_VERSION,
-            "run_id": manifest.run_id,
-            "tag": manifest.tag,
-            "sweep": manifest.sweep,
-        }
+        names: Row = {"run_id": manifest.run_id, "tag": manifest.tag, "sweep": manifest.sweep}
+        self._identity: Row = names | {"schema_version": SCHEMA_VERSION}
         self._rows: list[Row] = []
         self._batches: list[pa.RecordBatch] = []
-        self._unsealed = 0
         # A sealed part keeps its name and rows. A write that failed may have arrived, and is safe to repeat.
         self._sealed: list[tuple[Folder, pa.Table]] = []
         self._background = ThreadPoolExecutor(1)
@@ -70,7 +65,6 @@ class Writer:
 
     def add(self, rows: Sequence[Row]) -> None:
         self._rows += rows
-        self._unsealed += len(rows)
         if len(self._rows) >= _CONVERT_ROWS:
             self._convert()
 
@@ -79,15 +73,14 @@ class Writer:
         if self._writing and not self._writing.done():
             return
         self._collect()
-        now = time.monotonic()
-        overdue = now - self._flushed >= flush_interval_s(now - self._began)
-        if self._unsealed and (overdue or self._unsealed >= _PART_ROWS):
+        now, rows = time.monotonic(), len(self._rows) + sum(map(len, self._batches))
+        if rows >= _PART_ROWS or (rows and now - self._flushed >= flush_interval_s(now - self._began)):
             self._seal()
             self._writing = self._background.submit(self._write_sealed)
 
     def flush(self) -> None:
         self._collect()
-        if self._unsealed:
+        if self._rows or self._batches:
             self._seal()
         self._write_sealed()
 
@@ -105,7 +98,7 @@ class Writer:
         self._convert()
         path = self._run_dir / f"part-{self._number:06d}-{self._session}.parquet"
         self._sealed.append((path, pa.Table.from_batches(self._batches, arrow_schema())))
-        self._batches, self._unsealed, self._flushed = [], 0, time.monotonic()
+        self._batches, self._flushed = [], time.monotonic()
         self._number += 1
 
     def _write_sealed(self) -> None:
@@ -118,7 +111,6 @@ class Writer:
 
 
 def to_batch(rows: Sequence[Row]) -> pa.RecordBatch:
-    unknown = set().union(*rows).difference(arrow_schema().names)
-    if unknown:
+    if unknown := set().union(*rows).difference(arrow_schema().names):
         raise ValueError(f"there is no column {min(unknown)!r}")
     return pa.RecordBatch.from_struct_array(pa.array(rows, pa.struct(arrow_schema())))

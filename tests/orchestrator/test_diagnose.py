@@ -6,7 +6,7 @@ from synthetic import command, micro, predicted, unmeasured, write_run
 from tcsweep.kernels.errors import BadInput, Unavailable
 from tcsweep.kernels.toolchain import cache
 from tcsweep.orchestrator.diagnose import profiler
-from tcsweep.results.store.point_lookup import find_point
+from tcsweep.orchestrator.diagnose.point_lookup import find_point
 
 
 def explain(text):
@@ -49,7 +49,7 @@ def test_a_prediction_comes_before_a_newer_run_that_lacks_the_instruction(tmp_pa
     row, spec = micro(), {"axes": {"instruction": "mma", "shape": "m16n8k16"}}
     write_run(tmp_path, "older", [predicted(row)], spec=spec)
     write_run(tmp_path, "newer", [unmeasured(row, "unsupported")], spec=spec)
-    assert [row["run_id"] for row in find_point(tmp_path, row["point_id"]).rows] == ["older"]
+    assert [row["run_id"] for row in find_point(tmp_path, row["point_id"])[1]] == ["older"]
 
 
 @pytest.mark.parametrize(

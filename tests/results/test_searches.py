@@ -7,9 +7,9 @@ import pytest
 from replay import card_named, own_search, replay, row_of, timed
 from synthetic import command, write_run
 from tcsweep import results
+from tcsweep.orchestrator.diagnose.point_lookup import find_point
 from tcsweep.orchestrator.result import Run
 from tcsweep.orchestrator.summary import summarise
-from tcsweep.results.store.point_lookup import find_point
 from tcsweep.sweeps import Sweep
 
 AXES = {"P": [1, 2], "warps_per_block": [1, 2, 8, 16]}
@@ -42,7 +42,7 @@ def test_neither_luck_nor_a_wrong_answer_wins(store):
     ]
     assert [row["gain"] for row in best] == pytest.approx([0.5, 1.0])
     assert [row["ties"] for row in best] == [['{"warps_per_block": 2}'], None]
-    assert find_point(store, best[1]["point_id"]).point.axes == {"P": 2, "warps_per_block": 8}
+    assert find_point(store, best[1]["point_id"])[0].axes == {"P": 2, "warps_per_block": 8}
 
 
 def test_the_summary_has_each_winner_with_its_gain_and_ties(store):
