@@ -19,8 +19,7 @@ import numpy as np
 import pandas as pd
 from tcsweep.kernels.analysis import without_compiler
 from tcsweep.kernels.errors import NoMeasurement
-from tcsweep.kernels.hardware.gpus import GPUS, Gpu
-from tcsweep.kernels.hardware.tables import constants
+from tcsweep.kernels.hardware.gpus import GPUS, Gpu, constants
 from tcsweep.kernels.workloads import WORKLOADS
 from tcsweep.results import load
 from tcsweep.results.published.figures import Figure, load_figures

@@ -7,8 +7,8 @@ from functools import lru_cache, partial
 
 from .errors import NoMeasurement, Rejected
 from .hardware import Footprint, Gpu, occupancy
+from .hardware.gpus import constants
 from .hardware.host import usable_cores
-from .hardware.tables import constants
 from .plan import Analysis, Plan
 from .point import Point
 from .row import Flag, Row
@@ -79,17 +79,9 @@ class KernelBuilder:
     def analyse(self, point: Point, row: Row) -> Analysis:
         """Examines the point, and refuses it if it cannot be resident or fails its audit."""
         analysis = self.examine(point, row)
-        plan, found = analysis.plan, analysis.audit
-        if not analysis.binary or not found:
-            return analysis
-        plan.check(analysis.binary, found)
-        block = footprint(plan, analysis.binary)
-        occupancy.require_resident(self.gpu, block, plan.blocks_per_sm or 1, plan.warp_multiple)
-        resident = plan.blocks_per_sm or row["max_blocks_per_sm"]
-        launched = as_launched(self.gpu, plan.warps, plan.blocks, resident)
-        row |= launched | {"waves": row.get("waves", launched["waves"])}
-        require_audited(row, plan.expected, found)
-        row |= WORKLOADS[point.workload].model(plan, self.gpu, found, row["warps_per_sm"])
+        if analysis.binary and analysis.audit:
+            analysis.plan.check(analysis.binary, analysis.audit)
+            _add_launch(analysis, footprint(analysis.plan, analysis.binary), self.gpu, row)
         return analysis
 
 
@@ -97,12 +89,21 @@ def without_compiler(point: Point, gpu: Gpu, row: Row) -> Analysis:
     """Adds to `row` what the plan alone says, as if registers limited nothing."""
     workload = WORKLOADS[point.workload]
     plan = workload.plan(point, gpu)
-    block = Footprint(plan.warps, 1, plan.dynamic_smem_bytes)
+    analysis = Analysis(point, workload.settings(point.axes), plan)
+    _add_launch(analysis, Footprint(plan.warps, 1, plan.dynamic_smem_bytes), gpu, row)
+    row |= plan.columns
+    return analysis
+
+
+def _add_launch(analysis: Analysis, block: Footprint, gpu: Gpu, row: Row) -> None:
+    plan = analysis.plan
     occupancy.require_resident(gpu, block, plan.blocks_per_sm or 1, plan.warp_multiple)
     resident = plan.blocks_per_sm or occupancy.max_blocks(gpu, block)[0]
-    row |= as_launched(gpu, plan.warps, plan.blocks, resident) | plan.columns
-    row |= workload.model(plan, gpu, None, row["warps_per_sm"])
-    return Analysis(point, workload.settings(point.axes), plan)
+    launched = as_launched(gpu, plan.warps, plan.blocks, resident)
+    row |= launched | {"waves": row.get("waves", launched["waves"])}
+    if analysis.audit:
+        require_audited(row, plan.expected, analysis.audit)
+    row |= WORKLOADS[analysis.point.workload].model(plan, gpu, analysis.audit, row["warps_per_sm"])
 
 
 def code_columns(kernel: Kernel, binary: Binary, found: Audit, flags: Iterable[Flag]) -> Row:

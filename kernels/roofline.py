@@ -13,12 +13,17 @@ NEAR = 0.4  # of a roof. cuBLAS at its best, held down by the power limit, keeps
 Record = Mapping[str, Any]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Roofline:
     flops: float
     bytes: float
     tflops: float | None  # the two roofs, where the card's are known
     gb_per_s: float | None
+
+    def __post_init__(self) -> None:
+        self.compute_us = self.flops / self.tflops / 1e6 if self.tflops else 0.0
+        self.memory_us = self.bytes / self.gb_per_s / 1e3 if self.gb_per_s else 0.0
+        self.is_lower_in_memory = self.memory_us > self.compute_us
 
     @classmethod
     def of(cls, plan: Plan, gpu: Gpu, row: Record) -> "Roofline | None":
@@ -41,27 +46,11 @@ class Roofline:
             return cls(plan.flops or 0.0, 0.0, tflops, None)
         return cls(plan.flops or 0.0, plan.bytes, tflops, row.get("roof_gb_per_s") or gpu.bandwidth_gb_per_s)
 
-    @property
-    def compute_us(self) -> float:
-        return self.flops / self.tflops / 1e6 if self.tflops else 0.0
-
-    @property
-    def memory_us(self) -> float:
-        return self.bytes / self.gb_per_s / 1e3 if self.gb_per_s else 0.0
-
-    @property
-    def least_us(self) -> float:
-        return max(self.compute_us, self.memory_us)
-
-    @property
-    def is_lower_in_memory(self) -> bool:
-        return self.memory_us > self.compute_us
-
     def columns(self, time_us: float) -> Row:
         """The row's columns. A kernel far from its one known roof may be at the other, and gets no bound."""
         row: Row = {"roof_tflops": self.tflops, "roof_gb_per_s": self.gb_per_s}
         row["gb_per_s"] = self.bytes / time_us / 1e3 or None
-        share = self.least_us / time_us
+        share = max(self.compute_us, self.memory_us) / time_us
         if share >= NEAR:
             row["bound"] = "memory" if self.is_lower_in_memory else "compute"
         elif (self.tflops or not self.flops) and self.gb_per_s:

@@ -40,6 +40,7 @@ _NO_RATE = {"cuda_cores": "they run on the CUDA cores", "emulated": "other tenso
 _NOTHING = (
     "No point of this sweep can run here. The sweeps `quickstart` and `gemm` have points for every GPU."
 )
+_OF_KERNELS = "A prediction compiles and audits a whole kernel, but only a card can give its time."
 _OF_CUBLAS = "A predicted cuBLAS time is what a framework gets; a measurement takes the best of 8 algorithms."
 
 
@@ -120,7 +121,7 @@ def _caveats(connection: Connection) -> list[str]:
         elif workload is DEFAULT:
             notes.append(f"The model has no rate for {where}: {cause}.")
         elif workload and workload.rate == "tflops":
-            notes.append(workload.unpredicted(row["has_kernel"]))
+            notes.append(_OF_KERNELS if row["has_kernel"] else workload.unpredicted)
     return list(dict.fromkeys(notes))
 
 

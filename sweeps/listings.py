@@ -1,7 +1,6 @@
 """The tables of what a spec can name: instructions, GPU models and bundled sweeps."""
 
 from collections import defaultdict
-from dataclasses import replace
 from typing import Any
 
 from ..kernels.hardware import GPUS
@@ -17,7 +16,7 @@ def instructions(fold: bool = False) -> list[Row]:
     """One row an instruction. With `fold`, the asynchronous ones that differ only in N share a row."""
     groups: dict[object, list[Instruction]] = defaultdict(list)
     for row in INSTRUCTIONS:
-        any_n = replace(row, shape=row.shape._replace(n=0))
+        any_n = str(row).replace(f"n{row.shape.n}k", "nk")
         groups[any_n if fold and row.is_async else row].append(row)
     return [
         {

@@ -188,7 +188,7 @@ def gemm_run(store, run_id, sweep, time_us):
         plan = workloads.WORKLOADS["gemm"].plan(point, gpu)
         row = {**point_columns(point), **plan.columns, **card(), "status": "failed"}
         roof = Roofline.of(plan, gpu, row)
-        if taken := time_us(row | {"least_us": roof.least_us}):
+        if taken := time_us(row | {"least_us": max(roof.compute_us, roof.memory_us)}):
             measured = {
                 "status": "ok",
                 "time_us": taken,

@@ -2,6 +2,5 @@
 
 # ruff: noqa: F401 (the names that the rest of the package uses)
 from .dtypes import DTYPES, FP8, NARROW, SCALE_TYPES, SEED, TYPE_ALIASES, Bytes, draw, natural_accumulator
-from .gpus import GPUS, PARTITIONS, Gpu, Limits
-from .occupancy import Footprint, ceil_div, round_up
-from .tables import constant
+from .gpus import GPUS, PARTITIONS, Gpu, Limits, constant
+from .occupancy import MAX_WARPS_PER_BLOCK, REGISTERS_PER_PARTITION, Footprint, ceil_div, round_up

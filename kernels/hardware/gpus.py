@@ -1,18 +1,49 @@
-"""GPU models: what an SM can hold, and what its tensor cores can do at most."""
+"""GPU models, from gpus.yaml and model.yaml: what an SM can hold, and what its tensor cores can do.
+
+tests/kernels/test_gpu_models.py finds slips in those files' names.
+"""
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from itertools import combinations
+from pathlib import Path
 from typing import Any
+
+import yaml
 
 from ..axes import near
 from ..errors import BadInput
-from .tables import GPU_TABLE, rate_name
+from .dtypes import FP8
 
+GPU_TABLE = yaml.load(Path(__file__).with_name("gpus.yaml").read_bytes(), yaml.CSafeLoader)
+CLASSES, SOURCES = GPU_TABLE["classes"], GPU_TABLE["sources"]
+_PEAKS = {name: entry["peaks"] for name, entry in CLASSES.items()}
 PARTITIONS = 4  # of an SM, each with a scheduler, a register file and a tensor core that serves its own warps
 BOOST = 1.25  # GeForce cards run above the clock that CUDA reports as their peak
+
+
+def rate_name(input_type: str, accumulate_type: str) -> str:
+    """The key of a pair of types in the table's peaks."""
+    if input_type == "f16":
+        return f"f16_{accumulate_type}"
+    if input_type in (*FP8, "e2m3", "e3m2"):
+        return f"fp8_{accumulate_type}"
+    return "s8" if input_type == "u8" else input_type
+
+
+@cache
+def constants() -> list[dict[str, Any]]:
+    """The entries of model.yaml."""
+    return yaml.load(Path(__file__).with_name("model.yaml").read_bytes(), yaml.CSafeLoader)
+
+
+@cache
+def constant(rate_class: str | None, kind: str, name: str) -> float | None:
+    """A number of cycles, from the first entry that has it."""
+    entries = (entry.get(kind, {}) for entry in constants() if rate_class in entry["classes"])
+    return next((entry[name] for entry in entries if name in entry), None)
 
 
 @dataclass(frozen=True)
@@ -62,8 +93,7 @@ class Gpu:
         """The clock of roofs and predictions: the datasheet's, the highest, or what its rates imply."""
         if input_type == "f64" and self.f64_clock_mhz:
             return self.f64_clock_mhz
-        peaks = CLASSES[self.rate_class]["peaks"] if self.rate_class else {}
-        rates = self.datasheet_tflops
+        peaks, rates = _PEAKS.get(self.rate_class, {}), self.datasheet_tflops
         implied = (1e6 * rates[one] / (2 * self.sm_count * peaks[one]) for one in peaks if one in rates)
         return self.datasheet_clock_mhz or self.max_clock_mhz or next(implied, None)
 
@@ -75,10 +105,8 @@ class Gpu:
 
     def peak(self, input_type: str, accumulate_type: str) -> int | None:
         """This card's dense peak in FMA/clk/SM."""
-        if self.rate_class is None:
-            return None
         name = rate_name(input_type, accumulate_type)
-        return self.cut_peaks.get(name) or CLASSES[self.rate_class]["peaks"].get(name)
+        return self.cut_peaks.get(name) or _PEAKS.get(self.rate_class, {}).get(name)
 
     def cuda_core_ceiling(self, bits: int) -> int:
         """FMA/clk/SM without tensor cores. Types of 16 bits and fewer go in pairs or fours."""
@@ -105,7 +133,6 @@ def _tabled(key: str) -> Gpu:
     return replace(gpu, bandwidth_gb_per_s=gpu.memory_gb_s)
 
 
-CLASSES, SOURCES = GPU_TABLE["classes"], GPU_TABLE["sources"]
 LIMITS = {sm: Limits(**entry["limits"]) for sm, entry in GPU_TABLE["architectures"].items()}
 GPUS = {key: _tabled(key) for key in GPU_TABLE["cards"]}
 

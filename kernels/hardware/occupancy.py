@@ -1,13 +1,14 @@
 """How many blocks of a kernel an SM holds, by the toolkit's cuda_occupancy.h and by tensor memory."""
 
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from ..errors import Infeasible
 from .gpus import PARTITIONS, Gpu
 
 MAX_WARPS_PER_BLOCK = 32
 MAX_REGISTERS_PER_THREAD = 255
-REGISTERS_PER_PARTITION = 16384
+REGISTERS_PER_SM = 65536
+REGISTERS_PER_PARTITION = REGISTERS_PER_SM // PARTITIONS
 REGISTER_GRANULE = 256  # a warp's registers are allocated in these
 TENSOR_MEMORY_COLUMNS = 512  # of an SM that has any
 PORTABLE_CLUSTER = 8  # the most blocks that a cluster has without the kernel's opting in
@@ -21,8 +22,7 @@ def round_up(value: int, multiple: int) -> int:
     return ceil_div(value, multiple) * multiple
 
 
-@dataclass(frozen=True)
-class Footprint:
+class Footprint(NamedTuple):
     """What one block takes."""
 
     warps: int
@@ -60,20 +60,16 @@ def require_resident(gpu: Gpu, block: Footprint, blocks: int, warp_multiple: int
     fitting, limiter = max_blocks(gpu, block)
     if fitting >= blocks:
         return
+    _, registers, smem, tmem = block
     cause = {
         "warps": f"an SM holds {gpu.limits.warps_per_sm} warps and a block {MAX_WARPS_PER_BLOCK}",
         "blocks": f"an SM holds {gpu.limits.blocks_per_sm} blocks",
-        "registers": f"a thread takes {block.registers_per_thread} registers of an SM's "
-        f"{REGISTERS_PER_PARTITION * PARTITIONS}",
-        "shared_memory": f"a block takes {block.smem_bytes} bytes of shared memory of an SM's "
-        f"{gpu.limits.smem_per_sm}",
-        "tensor_memory": f"a block takes {block.tensor_memory_columns} columns of tensor memory of an SM's "
-        f"{TENSOR_MEMORY_COLUMNS}",
+        "registers": f"a thread takes {registers} registers of an SM's {REGISTERS_PER_SM}",
+        "shared_memory": f"a block takes {smem} bytes of shared memory of an SM's {gpu.limits.smem_per_sm}",
+        "tensor_memory": f"a block takes {tmem} columns of tensor memory of an SM's {TENSOR_MEMORY_COLUMNS}",
     }[limiter]
     remedies = [f"blocks_per_sm {fitting}"] if fitting else []
-    for warps in range(MAX_WARPS_PER_BLOCK, 0, -warp_multiple):
-        if max_blocks(gpu, replace(block, warps=warps))[0] >= blocks:
-            remedies.append(f"warps_per_block {warps}")
-            break
+    smaller = (block._replace(warps=warps) for warps in range(MAX_WARPS_PER_BLOCK, 0, -warp_multiple))
+    remedies += [f"warps_per_block {one.warps}" for one in smaller if max_blocks(gpu, one)[0] >= blocks][:1]
     remedy = f"{' or '.join(remedies)} would fit" if remedies else "a smaller block would be needed"
     raise Infeasible(f"{block.warps} warps × {blocks} blocks cannot be resident: {cause}; {remedy}")

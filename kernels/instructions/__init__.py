@@ -37,11 +37,9 @@ def find(
 
 def natives(sm: int, input_type: str, accumulate_type: str, scaling: str = "none") -> list[Instruction]:
     """The forms for these operands that one block of the architecture runs natively, the largest first."""
-    wanted = input_type, accumulate_type, scaling, 1
-    forms = (
-        op for op in INSTRUCTIONS if (op.input_type, op.accumulate_type, op.scaling, op.cluster) == wanted
-    )
-    found = (op for op in forms if op.runs_on(sm) and not op.is_lowered_on(sm))
+    forms = (op for op in INSTRUCTIONS if op.input_type == input_type and op.cluster == 1 and op.runs_on(sm))
+    wanted = accumulate_type, scaling
+    found = (op for op in forms if (op.accumulate_type, op.scaling) == wanted and not op.is_lowered_on(sm))
     return sorted(found, key=lambda op: (-op.fma, op.is_quad_pair))
 
 

@@ -47,7 +47,7 @@ def _describe(op: "TensorOpcode | Instruction") -> str:
     return f"{op.shape} {op.input_type} into {op.accumulate_type}{scaling}{cluster}"
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)  # each form exists once
 class Instruction(ABC):
     family: str
     shape: Shape  # a sparse instruction's K is the dense one, twice what A stores
@@ -65,6 +65,23 @@ class Instruction(ABC):
     is_async: ClassVar[bool] = False  # it reads shared memory itself, and its chains need no ilp
     is_opaque: ClassVar[bool] = False  # its fragments come only from its own loads
     last_sm: ClassVar[int | None] = None
+
+    def __post_init__(self) -> None:
+        m, n, k = self.shape
+        self._types = f"{self.accumulate_type}.{self.input_type}.{self.input_type}"  # as PTX lists them
+        self.is_sparse = self.family.endswith(".sp")
+        self.sparsity = 2 if self.is_sparse else 1  # elements of A for each one stored, and its peak's factor
+        # In Volta's instruction, each quarter of the warp makes a product of its own.
+        self.is_quad_pair = self.shape == (8, 8, 4) and self.input_type == "f16"
+        self.fma = m * n * k * (4 if self.is_quad_pair else 1)  # dense-equivalent, in one instruction
+        stored = k // self.sparsity
+        # A narrow float has a byte, but for e2m1 at its longer K.
+        self.element_bits = 8 if self.input_type in NARROW and stored <= 32 else DTYPES[self.input_type].bits
+        # An e2m1 stands in the middle of its byte, and the 6-bit types at the bottom.
+        self.container_shift = 2 if self.input_type == "e2m1" and self.element_bits == 8 else 0
+        self.a_row_bytes, self.b_row_bytes = stored * self.element_bits // 8, k * self.element_bits // 8
+        # The factors of each row of A and of B. One covers 32 or 16 of the elements that A stores.
+        self.scales = 0 if self.scaling == "none" else stored // (32 if self.scaling == "mx" else 16)
 
     @classmethod
     @abstractmethod
@@ -98,51 +115,11 @@ class Instruction(ABC):
         return f"{self.family} {_describe(self)}"
 
     @property
-    def is_sparse(self) -> bool:
-        return self.family.endswith(".sp")
-
-    @property
-    def sparsity(self) -> int:
-        """Elements of A for each one that is stored, and so its peak over the dense peak."""
-        return 2 if self.is_sparse else 1
-
-    @property
-    def products(self) -> int:
-        """How many products of its shape one instruction makes."""
-        return 1
-
-    @property
-    def is_quad_pair(self) -> bool:
-        return self.products == 4
-
-    @property
-    def fma(self) -> int:
-        """Dense-equivalent multiply-adds in one instruction."""
-        return prod(self.shape) * self.products
-
-    @property
-    def element_bits(self) -> int:
-        """What an element of A or B takes. A narrow float has a byte, but for e2m1 at its longer K."""
-        is_padded = self.input_type in NARROW and self.shape.k // self.sparsity <= 32
-        return 8 if is_padded else DTYPES[self.input_type].bits
-
-    @property
-    def container_shift(self) -> int:
-        """An e2m1 stands in the middle of its byte, and the 6-bit types at the bottom."""
-        return 2 if (self.input_type, self.element_bits) == ("e2m1", 8) else 0
-
-    @property
     def narrow_kind(self) -> str:
         """PTX's `kind` for a narrow float."""
         if self.element_bits == 8:
             return "f8f6f4" if self.scaling == "none" else "mxf8f6f4"
         return "mxf4" if self.scaling == "mx" else "mxf4nvf4"
-
-    @property
-    def scales(self) -> int:
-        """The scale factors of each row of A and of B. One covers 32 or 16 of the elements that A stores."""
-        stored = self.shape.k // self.sparsity
-        return {"none": 0, "mx": stored // 32, "nv": stored // 16}[self.scaling]
 
     @property
     def rate_types(self) -> tuple[str, str]:
@@ -161,17 +138,9 @@ class Instruction(ABC):
         return gpu.ceiling(self.rate_types[0])
 
     @property
-    def a_row_bytes(self) -> int:
-        return self.b_row_bytes // self.sparsity
-
-    @property
-    def b_row_bytes(self) -> int:
-        return self.shape.k * self.element_bits // 8
-
-    @property
     def matrix_bytes(self) -> tuple[int, int, int]:
         """The sizes of A, B and D in one instruction."""
-        (m, n, _), copies = self.shape, self.products
+        (m, n, _), copies = self.shape, self.fma // prod(self.shape)
         d_bytes = m * n * DTYPES[self.accumulate_type].bits // 8
         return copies * m * self.a_row_bytes, copies * n * self.b_row_bytes, copies * d_bytes
 
@@ -180,18 +149,14 @@ class Instruction(ABC):
         word, word_bytes = ("double", 8) if self.input_type == "f64" else ("unsigned", 4)
         acc = {"f32": "float", "f64": "double"}.get(self.accumulate_type, "unsigned")
         a, b, d = (size // (32 * self.warps * word_bytes) for size in self.matrix_bytes)
-        return ptx.Registers(word, acc, a, 0 if self.is_async else b, d)
+        return ptx.Registers(word, acc, a, 0 if self.is_async else b, d, word_bytes)
 
     def struct(self, constants: Mapping[str, int | str], members: Sequence[str]) -> str:
         """A kernel's `struct Op`: the instruction's register types and sizes, and then the kernel's own."""
-        (m, n, k), (word, acc, a, b, d) = self.shape, self.registers
+        (m, n, k), (word, acc, a, b, d, _) = self.shape, self.registers
         sizes = {"M": m, "N": n, "K": k, "A_REGISTERS": a, "B_REGISTERS": b, "D_REGISTERS": d}
         types = [f"using Word = {word};", f"using Acc = {acc};"]
         return ptx.struct([*types, *ptx.constants({**sizes, **constants}), *members])
-
-    @property
-    def _types(self) -> str:
-        return f"{self.accumulate_type}.{self.input_type}.{self.input_type}"
 
     def runs_on(self, sm: int) -> bool:
         return self.first_sm <= sm <= (self.last_sm or sm)

@@ -53,11 +53,6 @@ class Mma(Instruction):
             return found._replace(fma=found.fma * (1 if opcode.startswith("HMMA.884.F32") else 2))
         return found
 
-    @property
-    def products(self) -> int:
-        """In Volta's instruction, each quarter of the warp makes a product of its own."""
-        return 4 if (self.shape, self.input_type) == ((8, 8, 4), "f16") else 1
-
     def padding_on(self, sm: int) -> int:
         """From sm_100 on, 8 rows of integers are run as 16."""
         is_integer = not DTYPES[self.input_type].is_float

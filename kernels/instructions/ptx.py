@@ -14,10 +14,7 @@ class Registers(NamedTuple):
     a: int
     b: int
     d: int
-
-    @property
-    def word_bytes(self) -> int:
-        return 8 if self.word == "double" else 4
+    word_bytes: int = 4
 
 
 class Asm:

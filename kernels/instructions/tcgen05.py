@@ -18,6 +18,7 @@ from . import ptx, tcgen05_descriptors
 from .base import Instruction, TensorOpcode, Words, swizzled
 
 LANES = 128
+_KINDS = {"f16": "f16", "bf16": "f16", "tf32": "tf32", "s8": "i8", "u8": "i8"}
 _UNITS = {"f16": "UTCHMMA", "tf32": "UTCHMMA", "i8": "UTCIMMA", "f8f6f4": "UTCQMMA", "mxf8f6f4": "UTCQMMA"}
 # A and B share the 128-byte rows of one tile, since two tiles would not fit in static shared memory.
 A_OFFSET_BYTES = 64
@@ -31,6 +32,14 @@ class Tcgen05(Instruction):
     warps = 4
     is_async = True
     last_sm = 110
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.kind = self.narrow_kind if self.input_type in NARROW else _KINDS[self.input_type]
+        self.rows = self.shape.m // self.cluster  # of A and D in one block
+        # In the manual's layout B, the second half of N lies in the upper 64 lanes.
+        self.is_folded = (self.cluster, self.rows, self.sparsity) == (2, 64, 1)
+        self.d_columns = self.shape.n // 2 if self.is_folded else self.shape.n
 
     @classmethod
     def forms(cls) -> Iterator[Self]:
@@ -82,12 +91,6 @@ class Tcgen05(Instruction):
         return super().runs_on(sm) and not (sm == 103 and self.kind == "i8")
 
     @property
-    def kind(self) -> str:
-        if self.input_type in NARROW:
-            return self.narrow_kind
-        return {"f16": "f16", "bf16": "f16", "tf32": "tf32"}.get(self.input_type, "i8")
-
-    @property
     def descriptor(self) -> int:
         return tcgen05_descriptors.encode(_UNITS.get(self.kind, "UTCOMMA"), self.described("shared"))
 
@@ -96,24 +99,10 @@ class Tcgen05(Instruction):
         return ptx.Registers("unsigned", "unsigned", 0, 0, 0)
 
     @property
-    def rows(self) -> int:
-        """The rows of A and D in one block."""
-        return self.shape.m // self.cluster
-
-    @property
-    def is_folded(self) -> bool:
-        """Whether the second half of N lies in the upper 64 lanes: the manual's layout B."""
-        return (self.cluster, self.rows, self.sparsity) == (2, 64, 1)
-
-    @property
     def lanes(self) -> NDArray[np.intp]:
         """The lanes that hold D, in the order of its rows. In layouts C and F, half are idle."""
         lane = np.arange(LANES)
         return lane[lane % 32 < 16] if self.rows == 64 and not self.is_folded else lane
-
-    @property
-    def d_columns(self) -> int:
-        return self.shape.n // 2 if self.is_folded else self.shape.n
 
     def constant_columns(self, operands: str) -> dict[str, int]:
         """What stands in tensor memory beside the accumulators, in this order. Each starts on 4 columns."""

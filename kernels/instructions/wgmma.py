@@ -24,20 +24,14 @@ class Wgmma(Instruction):
 
     @classmethod
     def forms(cls) -> Iterator[Self]:
-        yield from cls._widths("f16", "f16 f32", k=16)
-        yield from cls._widths("bf16", "f32", k=16)
-        yield from cls._widths("tf32", "f32", k=8)
-        yield from cls._widths("e4m3 e5m2", "f16 f32", k=32)
-        yield from cls._widths("s8 u8", "s32", k=32)
-        yield from cls._widths("b1", "s32", k=256, sparse=False)
-
-    @classmethod
-    def _widths(cls, inputs: str, accumulators: str, k: int, sparse: bool = True) -> Iterator[Self]:
-        widths = [n for n in range(8, 257, 8) if accumulators != "s32" or n <= 32 or n % 16 == 0]
-        yield from cls._forms("wgmma", inputs, accumulators, **{f"m64n{n}k{k}": 90 for n in widths})
-        if sparse:
-            shapes = {f"m64n{n}k{2 * k}": 90 for n in widths}
-            yield from cls._forms("wgmma.sp", inputs, accumulators, **shapes)
+        types = [("f16", "f16 f32", 16), ("bf16", "f32", 16), ("tf32", "f32", 8)]
+        types += [("e4m3 e5m2", "f16 f32", 32), ("s8 u8", "s32", 32), ("b1", "s32", 256)]
+        for inputs, accumulators, k in types:
+            widths = [n for n in range(8, 257, 8) if accumulators != "s32" or n <= 32 or n % 16 == 0]
+            yield from cls._forms("wgmma", inputs, accumulators, **{f"m64n{n}k{k}": 90 for n in widths})
+            if inputs != "b1":
+                shapes = {f"m64n{n}k{2 * k}": 90 for n in widths}
+                yield from cls._forms("wgmma.sp", inputs, accumulators, **shapes)
 
     def issue(self, a_in_registers: bool, transposed: tuple[bool, bool] = (False, False)) -> str:
         """A shared tile is given by its descriptor. In one that is `transposed`, K is not contiguous."""

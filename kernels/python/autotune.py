@@ -32,8 +32,6 @@ from . import loader
 from .mock_gpu import mock_torch, mock_triton
 
 MOCKED_GPU = "h100"  # which a file sees on a machine that has none
-
-
 Config = dict[str, Any]  # as JSON has it
 
 
@@ -86,11 +84,8 @@ def pinned(code: Code, name: str, settings: Settings) -> Iterator[list[bool]]:
 def _configs_by_values(tuner: Any) -> tuple[list[str], dict[tuple[str, ...], Any]]:
     """The axes, and the first configuration that has each combination of their values."""
     listed = _as_axes(tuner.configs)
-    pairs = [
-        (tuple(map(as_axis_value, one.values())), config)
-        for one, config in zip(listed, tuner.configs, strict=True)
-    ]
-    return list(listed[0]), dict(reversed(pairs))
+    keys = [tuple(map(as_axis_value, one.values())) for one in listed]
+    return list(listed[0]), dict(zip(keys[::-1], tuner.configs[::-1], strict=True))
 
 
 def _autotuner(code: Code, name: str) -> Any:

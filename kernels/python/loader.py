@@ -1,7 +1,7 @@
 """Imports a user's Python file among the modules that came with it, and words its exceptions."""
 
 import gc
-import importlib.util
+import importlib
 import inspect
 import re
 import sys
@@ -9,20 +9,21 @@ import tempfile
 import traceback
 from collections.abc import Collection, Mapping
 from functools import cache
-from operator import attrgetter
+from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ..errors import Failed
+from ..errors import Failed, Unavailable
 from ..toolchain.compiler import digest
 from ..user_kernel import Code
-from .versions import require_recent
 
 FOLDER_PREFIX = "tcsweep-user-"
 _PACKAGE_PREFIX = "tcsweep_user_"
 _brought: dict[str, Mapping[str, str]] = {}  # for each top-level name, the modules that it last came with
 _entered: set[str] = set()  # the functions that were loaded to be timed
+# torch 2.9 can keep a captured graph for inspection, and comes with Triton 3.5.
+OLDEST = {"torch": (2, 9), "triton": (3, 5)}
 
 
 @cache
@@ -47,11 +48,9 @@ def load(code: Code) -> ModuleType:
         (root / name).write_text(content, encoding="utf-8")
     importlib.invalidate_caches()
     # As a package, so that `from . import` finds the siblings too.
-    spec = importlib.util.spec_from_file_location(
-        package, root / path, submodule_search_locations=[str(root)]
-    )
+    spec = spec_from_file_location(package, root / path, submodule_search_locations=[str(root)])
     assert spec and spec.loader
-    sys.modules[package] = module = importlib.util.module_from_spec(spec)
+    sys.modules[package] = module = module_from_spec(spec)
     try:
         try:
             spec.loader.exec_module(module)
@@ -93,8 +92,9 @@ class Function:
         if is_timed:
             _entered.add(code.entry)
         self.code, self._function = code, getattr(load(code), code.entry)
-        if hasattr(owner := getattr(self._function, "__self__", None), "setup_context"):
-            self._function = _by_name(self._function, attrgetter("forward")(owner))
+        owner: Any = getattr(self._function, "__self__", None)
+        if hasattr(owner, "setup_context"):
+            self._function = _by_name(self._function, owner.forward)
         parameters = inspect.signature(self._function).parameters.values()
         named = [one for one in parameters if one.kind not in (one.VAR_KEYWORD, one.VAR_POSITIONAL)]
         self.names = [one.name for one in named]
@@ -107,11 +107,8 @@ class Function:
         return name in self.names or (self._has_keywords and (read is None or name in read))
 
     def require(self, known: Collection[str]) -> None:
-        for name in self.required:
-            if name not in known:
-                raise Failed(
-                    f"{self.code.entry} takes {name}, which is no argument, axis or value of setup's"
-                )
+        for name in (name for name in self.required if name not in known):
+            raise Failed(f"{self.code.entry} takes {name}, which is no argument, axis or value of setup's")
 
     def __call__(self, given: Mapping[str, Any]) -> Any:
         self.require(given)
@@ -120,10 +117,8 @@ class Function:
 
 def _by_name(apply: Any, forward: Any) -> Any:
     """A `torch.autograd.Function`'s `apply`, which takes the parameters of `forward` only in order."""
-    signature = inspect.signature(forward)
-    signature = signature.replace(
-        parameters=[one for one in signature.parameters.values() if one.name != "ctx"]
-    )
+    taken = inspect.signature(forward).parameters.values()
+    signature = inspect.Signature([one for one in taken if one.name != "ctx"])
 
     def function(**given: Any) -> Any:
         (bound := signature.bind(**given)).apply_defaults()
@@ -135,11 +130,8 @@ def _by_name(apply: Any, forward: Any) -> Any:
 
 def bytes_held_on_gpu() -> int:
     """The size of the GPU arrays that users' modules reach, other than through a library's globals."""
-    own = [
-        name
-        for name in list(sys.modules)
-        if name.startswith((_PACKAGE_PREFIX, *_brought)) and _is_users(name)
-    ]
+    begin = (_PACKAGE_PREFIX, *_brought)  # which is quicker to test, among torch's thousands of modules
+    own = [name for name in list(sys.modules) if name.startswith(begin) and _is_users(name)]
     waiting: list[Any] = [value for name in own for value in vars(sys.modules[name]).values()]
     seen, total = set(), 0
     while waiting:
@@ -174,3 +166,12 @@ def described(error: BaseException) -> str:
     if step:
         text += "\n" + "".join(traceback.format_exception(type(error), error, step))
     return re.sub(rf"{re.escape(str(folder()))}/\w+/", "", text).rstrip()
+
+
+def require_recent() -> None:
+    """Refuses an imported torch or Triton that is too old, which would else fail deep inside a point."""
+    for name, oldest in OLDEST.items():
+        found = str(inspect.getattr_static(sys.modules.get(name), "__version__", ""))
+        if found and tuple(map(int, re.findall(r"\d+", found)[:2])) < oldest:
+            needed = ".".join(map(str, oldest))
+            raise Unavailable(f'{name} {found} is too old for tcsweep; run: pip install "{name}>={needed}"')

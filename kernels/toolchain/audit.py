@@ -13,8 +13,7 @@ from ..hardware import FP8
 from ..instructions import decode
 from ..instructions.base import TensorOpcode
 from . import sass
-from .dataflow import RegisterValues
-from .sass import Line, count_opcodes
+from .sass import Line, RegisterValues, count_opcodes
 
 Work = Counter[tuple[str, TensorOpcode]]  # tensor instructions, by opcode and what they do
 
@@ -32,7 +31,7 @@ class ExpectedWork:
     described: TensorOpcode | None = None  # what every tensor instruction's descriptor must say
 
 
-@dataclass(frozen=True)
+@dataclass
 class Audit:
     loop: list[Line]
     counts: Counter[str]
@@ -41,34 +40,18 @@ class Audit:
     tensors: tuple[TensorOpcode, ...] = ()  # what the tensor instructions do, in the order of their opcodes
     has_tensor_code: bool = True  # anywhere in the kernel
 
-    @property
-    def tensor_counts(self) -> dict[str, int]:
-        return {opcode: count for opcode, count in sorted(self.counts.items()) if decode(opcode)}
-
-    @property
-    def tensor_type(self) -> str | None:
-        """The input type that the tensor cores really see."""
-        return next((found.input_type for found in self.tensors), None)
-
-    @property
-    def sparsity(self) -> int:
-        return max((found.sparsity for found in self.tensors), default=1)
-
-    @property
-    def fastest(self) -> tuple[str | None, int]:
-        """The type and sparsity that bound it, also where a descriptor is known only at run time."""
-        bounds = (found.fastest for found in self.tensors if found.fastest)
-        return next(bounds, (self.tensor_type, self.sparsity))
-
-    @property
-    def accumulate_types(self) -> set[str]:
-        return {found.accumulate_type for found in self.tensors if found.accumulate_type}
-
-    @property
-    def has_f16_rate(self) -> bool:
-        """Whether its peak is that of an f16 accumulator, which block-scaled fp8 has too."""
-        is_scaled = all(found.scaling != "none" and found.input_type in FP8 for found in self.tensors)
-        return is_scaled or all(found.accumulate_type == "f16" for found in self.tensors)
+    def __post_init__(self) -> None:
+        tensors = self.tensors
+        self.tensor_counts = {opcode: self.counts[opcode] for opcode in sorted(self.counts) if decode(opcode)}
+        self.tensor_type = tensors[0].input_type if tensors else None  # what the tensor cores really see
+        self.accumulate_types = {one.accumulate_type for one in tensors if one.accumulate_type}
+        self.sparsity = max((one.sparsity for one in tensors), default=1)
+        # The type and sparsity that bound it, also where a descriptor is known only at run time.
+        bounds = (one.fastest for one in tensors if one.fastest)
+        self.fastest = next(bounds, (self.tensor_type, self.sparsity))
+        # Block-scaled fp8 has the peak of an f16 accumulator too.
+        is_scaled = all(one.scaling != "none" and one.input_type in FP8 for one in tensors)
+        self.has_f16_rate = is_scaled or all(one.accumulate_type == "f16" for one in tensors)
 
 
 def audit(code: Sequence[Line], expected: ExpectedWork) -> Audit:
@@ -115,12 +98,8 @@ def _scalar_fma(counts: Counter[str]) -> int:
     return 32 * sum(count_opcodes(counts, opcode) for opcode in ("FFMA", "FMUL", "DFMA"))
 
 
-def _load_bytes(counts: Counter[str], space: str) -> int:
-    return sum(sass.load_bytes(opcode, space) * count for opcode, count in counts.items())
-
-
-def _timed_loop(code: Sequence[Line], expected: ExpectedWork) -> list[Line] | None:
-    """Of the innermost loops that do the expected kind of work, the one that does most."""
+def _timed_loop(code: Sequence[Line], expected: ExpectedWork) -> list[Line]:
+    """Of the innermost loops that do the expected kind of work, the one that does most. Or no lines."""
     loops = sass.loops(code)
     if expected.clocked:
         clocks = [line.address for line in code if "SR_CLOCKLO" in line.operands] or [0]
@@ -132,24 +111,17 @@ def _timed_loop(code: Sequence[Line], expected: ExpectedWork) -> list[Line] | No
     if expected.fma:
         measures.append(_scalar_fma)
     if expected.load_bytes:
-        measures.append(lambda counts: _load_bytes(counts, expected.space))
+        measures.append(lambda counts: sass.load_bytes(counts, expected.space))
     counted = [(sass.executed(code, loop), loop) for loop in loops]
     for measure in measures:
-        working = [(measure(counts), loop) for counts, loop in counted if measure(counts)]
-        innermost = [entry for entry in working if not any(_encloses(entry[1], loop) for _, loop in working)]
+        working = [(measure(counts), set(loop), loop) for counts, loop in counted if measure(counts)]
+        innermost = [one for one in working if not any(other[1] < one[1] for other in working)]
         if innermost:
-            return max(innermost, key=lambda entry: entry[0])[1]
-    return None
+            return max(innermost, key=lambda one: one[0])[2]
+    return []
 
 
-def _encloses(outer: list[Line], inner: list[Line]) -> bool:
-    inside = outer[0].address <= inner[0].address and inner[-1].address <= outer[-1].address
-    return inside and len(inner) < len(outer)
-
-
-def _mismatch(
-    loop: list[Line] | None, counts: Counter[str], work: Work, expected: ExpectedWork
-) -> str | None:
+def _mismatch(loop: list[Line], counts: Counter[str], work: Work, expected: ExpectedWork) -> str | None:
     for prefix, count in expected.opcodes:
         found = count_opcodes(counts, prefix)
         if found != count:
@@ -169,7 +141,7 @@ def _mismatch(
             [((opcode, _), count)] = work.items()
             return f"expected {expected.fma * count / fma:g} {opcode} in the timed loop, found {count}"
         return f"expected {expected.fma} multiply-adds in a trip of the timed loop, found {fma}"
-    loaded = expected.load_bytes and _load_bytes(counts, expected.space)
+    loaded = expected.load_bytes and sass.load_bytes(counts, expected.space)
     if loaded != expected.load_bytes:
         loads = f"loads of {expected.load_bytes} bytes from {expected.space} memory"
         return f"expected {loads} in a trip of the timed loop, found {loaded}"

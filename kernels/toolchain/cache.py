@@ -1,14 +1,12 @@
 """Built kernels on disk, shared by the processes of a node."""
 
-import base64
 import contextlib
 import gzip
 import itertools
-import json
+import marshal
 import os
 import tempfile
 import zlib
-from dataclasses import fields
 from pathlib import Path
 
 from filelock import FileLock
@@ -18,11 +16,10 @@ from . import compiler
 from .compiler import Binary, Kernel
 from .sass import Line
 
-FORMAT = 5
+FORMAT = 6
 DEFAULT_MB = 1000
 WRITES_PER_TRIM = 100
-_ENTRY = "[0-9a-f]" * 16 + "-*.json.gz"  # the folder may hold other files
-_BYTES = ("cubin", "library")
+_ENTRY = "[0-9a-f]" * 16 + "-*.gz"  # the folder may hold other files
 _writes = itertools.count()
 
 
@@ -34,7 +31,7 @@ def folder() -> Path:
 
 def build(kernel: Kernel) -> Binary:
     """The kernel from the cache, or built once while other processes that need it wait."""
-    path = folder() / f"{kernel.hash}-{compiler.nvdisasm_version(kernel.target)}-{FORMAT}.json.gz"
+    path = folder() / f"{kernel.hash}-{compiler.nvdisasm_version(kernel.target)}-{FORMAT}.gz"
     if binary := _read(path):
         with contextlib.suppress(OSError):
             os.utime(path)
@@ -69,16 +66,14 @@ def trim() -> None:
 def _read(path: Path) -> Binary | None:
     """The entry's kernel, or None if it is missing or damaged, which gzip's checksum reveals."""
     try:
-        entry = json.loads(gzip.decompress(path.read_bytes()))
+        entry = marshal.loads(gzip.decompress(path.read_bytes()))
     except (OSError, EOFError, zlib.error, ValueError):
         return None
-    entry |= {name: base64.b64decode(entry[name]) for name in _BYTES}
     return Binary(**entry | {"code": [Line(*line) for line in entry["code"]]})
 
 
 def _write(path: Path, binary: Binary) -> None:
-    entry = {field.name: getattr(binary, field.name) for field in fields(binary)}
-    entry |= {name: base64.b64encode(entry[name]).decode() for name in _BYTES}
+    entry = vars(binary) | {"code": list(map(tuple, binary.code))}
     with tempfile.NamedTemporaryFile(dir=path.parent, suffix=".tmp", delete=False) as file:
-        file.write(gzip.compress(json.dumps(entry).encode(), compresslevel=1))
+        file.write(gzip.compress(marshal.dumps(entry, 4), compresslevel=1))
     Path(file.name).replace(path)

@@ -6,15 +6,15 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import Failed, Unavailable, Unsupported
-from . import cubin as elf
-from . import dataflow, sass
+from . import sass
+from .cubin import Cubin
 
 KERNELS_DIR = Path(__file__).parents[1]
 CUDA_DIR = KERNELS_DIR / "cuda"  # what the workloads share; each has its own headers beside its planner
@@ -44,7 +44,17 @@ class Kernel:
 
     def compile(self) -> Compiled:
         """Raises `Unsupported` or `Failed`."""
-        return run_nvrtc(self)
+        return run_nvrtc(self, "kernel.cu")
+
+
+@dataclass(frozen=True)
+class LibraryKernel(Kernel):
+    """One kernel of a host function's library, to audit. `source` is the library's hash."""
+
+    cubin: bytes = field(default=b"", compare=False, repr=False)
+
+    def compile(self) -> Compiled:
+        return Compiled(self.cubin, "", self.entry)
 
 
 @dataclass(frozen=True)
@@ -65,11 +75,11 @@ class Binary:
     @property
     def has_large_variables(self) -> bool:
         """Whether its `__device__` variables are worth keeping out of the L2."""
-        return elf.variable_bytes(self.cubin) > SMALL_DATA_BYTES
+        return Cubin(self.cubin).variable_bytes > SMALL_DATA_BYTES
 
     @cached_property
     def tensor_memory_columns(self) -> int:
-        return dataflow.tensor_memory_columns(self.code)
+        return sass.tensor_memory_columns(self.code)
 
 
 def digest(text: str) -> str:
@@ -156,9 +166,7 @@ def with_defaults(options: Sequence[str], target: str) -> list[str]:
     return [f"-arch={target}", *ours, *options, *folders]
 
 
-def run_nvrtc(
-    kernel: Kernel, name: str = "kernel.cu", options: Sequence[str] = (), expression: str = ""
-) -> Compiled:
+def run_nvrtc(kernel: Kernel, name: str, options: Sequence[str] = (), expression: str = "") -> Compiled:
     """Compiles to a cubin. `expression` names the entry in C++, and makes an instance of a template."""
     nvrtc, sm = _nvrtc(), _sm(kernel.target)
     if sm not in _checked(nvrtc.nvrtcGetSupportedArchs()):
@@ -171,21 +179,18 @@ def run_nvrtc(
         if expression:
             _checked(nvrtc.nvrtcAddNameExpression(program, expression.encode()))
         (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), flags)
-        log = _output(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
-        log = log.decode(errors="replace").strip("\0\n")
+        log = _output(program, "ProgramLog").decode(errors="replace").strip("\0\n")
         if status:
             raise Failed(f"compile error: {log or status.name}")
-        symbol = kernel.entry
-        if expression:
-            symbol = _checked(nvrtc.nvrtcGetLoweredName(program, expression.encode())).decode()
-        return Compiled(_output(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN), log, symbol)
+        symbol = expression and _checked(nvrtc.nvrtcGetLoweredName(program, expression.encode())).decode()
+        return Compiled(_output(program, "CUBIN"), log, symbol or kernel.entry)
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 
 
-def _output(program: Any, get_size: Any, get: Any) -> bytes:
-    buffer = bytearray(_checked(get_size(program)))
-    _checked(get(program, buffer))
+def _output(program: Any, name: str) -> bytes:
+    buffer = bytearray(_checked(getattr(_nvrtc(), f"nvrtcGet{name}Size")(program)))
+    _checked(getattr(_nvrtc(), f"nvrtcGet{name}")(program, buffer))
     return bytes(buffer)
 
 
@@ -207,10 +212,9 @@ def disassemble(cubin: bytes, target: str) -> dict[str, list[sass.Line]]:
 
 def extract(entry: str, cubin: bytes, functions: dict[str, list[sass.Line]]) -> Binary:
     """One entry point of a compiled file, with its resources."""
-    entries = elf.kernels(cubin)
+    entries = Cubin(cubin).kernels()
     if entry not in entries:
-        names = ", ".join(entries) or "none"
-        raise Failed(f"the source has no kernel {entry}; its kernels are: {names}")
+        raise Failed(f"the source has no kernel {entry}; its kernels are: {', '.join(entries) or 'none'}")
     code, (registers, smem_bytes, spills, parameters) = functions[entry], entries[entry]
     spill_bytes = sum(sass.access_bytes(line.opcode) for line in code if line.address in spills)
     return Binary(cubin, code, registers, smem_bytes, spill_bytes, parameters, entry)

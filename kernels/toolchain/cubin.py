@@ -24,55 +24,43 @@ class Resources(NamedTuple):
     parameter_bytes: list[int]
 
 
-def kernels(cubin: bytes) -> dict[str, Resources]:
-    """Each `__global__` function, by its symbol."""
-    sections, sizes = _sections(cubin)
-    register_counts = _attributes(sections.get(".nv.info"), _REGCOUNT)
-    registers = dict(struct.unpack("<II", found) for found in register_counts)
-    reserved = _RESERVED_SMEM_BYTES if any(name.startswith(".nv.shared.reserved") for name in sections) else 0
-    found = {}
-    for index, (name, other, *_) in enumerate(_symbols(sections)):
-        if other & _IS_ENTRY and f".text.{name}" in sections:
-            info = sections.get(f".nv.info.{name}")
-            smem_bytes = max(0, sizes.get(f".nv.shared.{name}", 0) - reserved)
-            found[name] = Resources(registers[index], smem_bytes, _spills(info), _parameters(info))
-    return found
+class Cubin:
+    def __init__(self, cubin: bytes) -> None:
+        table_at, header_bytes, count, names_index = struct.unpack_from("<Q10xHHH", cubin, 0x28)
+        headers = [struct.unpack_from("<I20xQQ", cubin, table_at + i * header_bytes) for i in range(count)]
+        named = {_text(cubin, headers[names_index][1] + name): (at, size) for name, at, size in headers}
+        self._sections = sections = {name: cubin[at : at + size] for name, (at, size) in named.items()}
+        self._sizes = {name: size for name, (_, size) in named.items()}  # which is all that shared memory has
+        self.variable_bytes = sum(size for name, size in self._sizes.items() if name.startswith(".nv.global"))
+        # Each symbol's name, `st_other`, place in its section and size.
+        entries = struct.iter_unpack("<IxB2xQQ", sections[".symtab"])
+        self._symbols = [(_text(sections[".strtab"], name), *rest) for name, *rest in entries]
 
+    def kernels(self) -> dict[str, Resources]:
+        """Each `__global__` function, by its symbol."""
+        sections, found = self._sections, {}
+        registers = dict(_pairs(sections.get(".nv.info"), _REGCOUNT))
+        has_reserved = any(name.startswith(".nv.shared.reserved") for name in sections)
+        reserved = _RESERVED_SMEM_BYTES if has_reserved else 0
+        for index, (name, other, *_) in enumerate(self._symbols):
+            if other & _IS_ENTRY and f".text.{name}" in sections:
+                info = sections.get(f".nv.info.{name}")
+                smem_bytes = max(0, self._sizes.get(f".nv.shared.{name}", 0) - reserved)
+                spills = frozenset(address for kind, address in _pairs(info, _ANNOTATIONS) if kind == _SPILL)
+                found[name] = Resources(registers[index], smem_bytes, spills, _parameters(info))
+        return found
 
-def variable_bytes(cubin: bytes) -> int:
-    """The size of its `__device__` variables."""
-    _, sizes = _sections(cubin)
-    return sum(size for name, size in sizes.items() if name.startswith(".nv.global"))
+    def variable(self, name: str) -> tuple[str, int]:
+        """The symbol and size of a `__device__` or `__constant__` variable, in any namespace; or "" and 0."""
+        mangled = re.compile(rf"{name}|_ZN?\w*?{len(name)}{name}E?")
+        return next(((one, size) for one, _, _, size in self._symbols if mangled.fullmatch(one)), ("", 0))
 
-
-def variable(cubin: bytes, name: str) -> tuple[str, int] | None:
-    """The symbol and size of a `__device__` or `__constant__` variable, which may be in a namespace."""
-    sections, _ = _sections(cubin)
-    mangled = re.compile(rf"{name}|_ZN?\w*?{len(name)}{name}E?")
-    return next(((one, size) for one, _, _, size in _symbols(sections) if mangled.fullmatch(one)), None)
-
-
-def pointed_at(cubin: bytes, variable: str) -> str | None:
-    """The symbol whose address a `__device__` pointer starts with."""
-    sections, _ = _sections(cubin)
-    symbols = _symbols(sections)
-    places = [place for name, _, place, _ in symbols if name == variable]
-    relocations = (
-        *struct.iter_unpack("<Q4xI", sections.get(".rel.nv.global.init", b"")),
-        *struct.iter_unpack("<Q4xI8x", sections.get(".rela.nv.global.init", b"")),
-    )
-    return next((symbols[index][0] for place, index in relocations if place in places), None)
-
-
-def _symbols(sections: dict[str, bytes]) -> list[tuple[str, int, int, int]]:
-    """Each one's name, `st_other`, place in its section and size."""
-    entries = struct.iter_unpack("<IxB2xQQ", sections[".symtab"])
-    return [(_text(sections[".strtab"], name), other, place, size) for name, other, place, size in entries]
-
-
-def _spills(info: bytes | None) -> frozenset[int]:
-    pairs = (pair for found in _attributes(info, _ANNOTATIONS) for pair in struct.iter_unpack("<II", found))
-    return frozenset(address for kind, address in pairs if kind == _SPILL)
+    def pointed_at(self, variable: str) -> str | None:
+        """The symbol whose address a `__device__` pointer starts with."""
+        places = [place for name, _, place, _ in self._symbols if name == variable]
+        relocations = [*struct.iter_unpack("<Q4xI", self._sections.get(".rel.nv.global.init", b""))]
+        relocations += struct.iter_unpack("<Q4xI8x", self._sections.get(".rela.nv.global.init", b""))
+        return next((self._symbols[index][0] for place, index in relocations if place in places), None)
 
 
 def _parameters(info: bytes | None) -> list[int]:
@@ -85,6 +73,10 @@ def _parameters(info: bytes | None) -> list[int]:
     return [sizes[ordinal] for ordinal in sorted(sizes)]
 
 
+def _pairs(info: bytes | None, wanted: int) -> Iterator[tuple[int, int]]:
+    return struct.iter_unpack("<II", b"".join(_attributes(info, wanted)))
+
+
 def _attributes(info: bytes | None, wanted: int) -> Iterator[bytes]:
     at = 0
     while info and at < len(info):
@@ -93,15 +85,6 @@ def _attributes(info: bytes | None, wanted: int) -> Iterator[bytes]:
         if attribute == wanted:
             yield info[at + 4 : end]
         at = end
-
-
-def _sections(cubin: bytes) -> tuple[dict[str, bytes], dict[str, int]]:
-    """Each section's contents, and its size, which for shared memory is all that it has."""
-    table_at, header_bytes, count, names_index = struct.unpack_from("<Q10xHHH", cubin, 0x28)
-    headers = [struct.unpack_from("<I20xQQ", cubin, table_at + i * header_bytes) for i in range(count)]
-    named = {_text(cubin, headers[names_index][1] + name_at): (at, size) for name_at, at, size in headers}
-    contents = {name: cubin[at : at + size] for name, (at, size) in named.items()}
-    return contents, {name: size for name, (_, size) in named.items()}
 
 
 def _text(table: bytes, at: int) -> str:

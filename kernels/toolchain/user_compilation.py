@@ -1,4 +1,4 @@
-"""Compiles a user's kernel among its own headers, by NVRTC or nvcc, and says what went wrong."""
+"""Compiles a user's kernel or host function with its headers, by NVRTC or nvcc, and says what went wrong."""
 
 import hashlib
 import os
@@ -6,23 +6,26 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
 
 from ..errors import Failed, Unavailable
 from . import compiler
-from . import cubin as elf
 from .compiler import Compiled, Kernel
+from .cubin import Cubin
 
 _POINTER = "tcsweep_entry"  # nvcc has no name expressions, so a variable points at the entry
 _ERROR = re.compile(r"^.*\b(?:error|fatal)\b.*(?:\n.*)?", re.MULTILINE)  # and the source line below it
-KERNEL = re.compile(r"__global__\b[^;{]*?\b(?!__|void\b)(\w+)\s*\(")
+_KERNEL = re.compile(r"__global__\b[^;{]*?\b(?!__|void\b)(\w+)\s*\(")
 _NOT_FOUND = re.compile("open source file|No such file or directory")
 _HOST_HEADERS = "algorithm|chrono|iostream|memory|random|stdexcept|string|vector|(cublas|cudnn|thrust)[^>]*"
 _HOST_CODE = re.compile(rf"<<<|\bmain\s*\(|\bcuda[A-Z]\w*\s*\(|<({_HOST_HEADERS})>")
 _DECLARATION = r"(?:template\s*<[^;{{}}]*>\s*)?(?:\w+\s+)*__global__\b[^;{{]*?\b{}\s*\([^;{{]*"
+# A library takes the CUDA runtime from the process. Hidden symbols keep each point's statics its own.
+_SHARED = ["-shared", "-cudart=none", "-cudadevrt=none"]
+_SHARED += ["-Xcompiler=-fPIC,-fvisibility=hidden,-fno-gnu-unique"]
 
 _INTEGERS = {"8": "char", "16": "short", "32": "int", "64": "long long", "ptr": "long long"}  # as libcu++'s
 _TYPEDEFS = "".join(
@@ -63,6 +66,7 @@ class UserSource(Kernel):
     headers_hash: str = ""
     headers: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
     system_include: tuple[tuple[str, str], ...] = ()  # each folder with its hash
+    host_parameter_bytes: tuple[int, ...] | None = None  # where the entry is a host function
 
     @cached_property
     def hash(self) -> str:
@@ -113,30 +117,30 @@ class UserSource(Kernel):
             return compiler.run_nvrtc(whole, str(file), [*options, f"-I{folder}"], self._expression)
 
     def _by_nvcc(self, file: Path, options: list[str]) -> Compiled:
-        text = f'#include "{file.name}"\n'
-        if self.entry:
-            pointer = f"__device__ void* {_POINTER} = (void*){self._expression};"
-            text += f'#line 1 "entry"\nextern "C" {{ {pointer} }}\n'
-        cubin = file.with_name("tcsweep.cubin")
-        log, built = self._run_nvcc(text, cubin, ["-cubin", *options]), cubin.read_bytes()
-        return Compiled(built, log, elf.pointed_at(built, _POINTER) or self.entry)
-
-    def _run_nvcc(self, text: str, output: Path, options: list[str]) -> str:
-        """Compiles the text, after the macros, as a file beside the output. Returns the log."""
+        """A kernel becomes a cubin. A host function, which launches its own, becomes a shared library."""
         names_host_compiler = re.search("ccbin|compiler-bindir", f"{options} {os.environ.keys()}", re.I)
         if not (names_host_compiler or shutil.which("g++")):
             raise Unavailable("`compiler: nvcc` needs g++ on PATH, even for device code; install it")
-        file = output.with_name("tcsweep_entry.cu")
-        file.write_text(self._defines + text, encoding="utf-8")
+        pointer = f"__device__ void* {_POINTER} = (void*){self._expression};"
+        kind, entry = ["-cubin"], f'#line 1 "entry"\nextern "C" {{ {pointer} }}\n'
+        if is_library := self.host_parameter_bytes is not None:
+            kind = [*_SHARED, "--keep", f"--keep-dir={file.parent}"]
+            sizes = "".join(f"{size}, " for size in self.host_parameter_bytes)
+            entry = f"#define TCSWEEP_ENTRY {self._expression}\n#define TCSWEEP_SIZES {sizes}\n"
+            entry += '#include "host_function.cuh"\n'
+        whole, output = file.with_name("tcsweep_entry.cu"), file.with_name("tcsweep.out")
+        whole.write_text(f'{self._defines}#include "{file.name}"\n{self.entry and entry}', encoding="utf-8")
         # With a real architecture alone, nvcc would compile a library's device code a second time, to PTX.
-        options = compiler.with_defaults(
-            [f"-code={self.target}", *options], self.target.replace("sm", "compute")
-        )
-        command = [_nvcc()[0], *options, "-o", output, file]
+        options, virtual = [f"-code={self.target}", *kind, *options], self.target.replace("sm", "compute")
+        command = [_nvcc()[0], *compiler.with_defaults(options, virtual), "-o", output, whole]
         done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace")
         if done.returncode:
             raise Failed(f"compile error: {done.stdout.strip()}")
-        return done.stdout
+        built = output.read_bytes()
+        if is_library:
+            cubin = max(file.parent.glob("tcsweep_entry*.cubin"), key=lambda path: path.stat().st_size)
+            return Compiled(cubin.read_bytes(), done.stdout, "", built)
+        return Compiled(built, done.stdout, Cubin(built).pointed_at(_POINTER) or self.entry)
 
     def _errors(self) -> str:
         try:
@@ -156,12 +160,9 @@ class UserSource(Kernel):
             is_suspect = "expected" in error and re.search(rf"\b({name}|{re.escape(value)})\b", error)
             others = tuple(one for one in self.macros if one[0] != name)
             if is_suspect and f"{place}: error" not in replace(self, macros=others)._errors():
-                macro = f"#define {name} {value}"
-                return (
-                    f"the axis {name} becomes the macro `{macro}`, which breaks {place}; "
-                    "list only the axes that are to be macros under `defines`, which may be []. "
-                    f"compile error: {log}"
-                )
+                cause = f"the axis {name} becomes the macro `#define {name} {value}`, which breaks {place}"
+                remedy = "list only the axes that are to be macros under `defines`, which may be []"
+                return f"{cause}; {remedy}. compile error: {log}"
         text = "\n".join(map(without_comments, (self.source, *self.headers.values())))
         if replace(self, entry="")._errors():
             head, newline, rest = log.partition("\n")
@@ -170,18 +171,12 @@ class UserSource(Kernel):
             if self.compiler != "nvcc" and _HOST_CODE.search(text):
                 head += "; a file with host code needs `compiler: nvcc`"
             return f"compile error: {head}{newline}{rest}"
-        return self._diagnose_entry(text, error, log)
-
-    def _diagnose_entry(self, text: str, error: str, log: str) -> str:
-
-        name, names = kernel_name(self.entry), dict.fromkeys(KERNEL.findall(text))
-        if name not in names:
+        name, names = kernel_name(self.entry), dict.fromkeys(_KERNEL.findall(text))
+        if name not in names and self.host_parameter_bytes is None:
             cause = f"{self.path} has no kernel {self.entry}; its kernels are: {', '.join(names) or 'none'}"
-            is_there = re.search(rf"\b{name}\s*\(", text)
-            return (
-                f"{cause}. A host function needs a cudaStream_t as its last parameter" if is_there else cause
-            )
-        if "cannot determine which instance" in error:
+            hint = "A host function needs a cudaStream_t as its last parameter"
+            return f"{cause}. {hint}" if re.search(rf"\b{name}\s*\(", text) else cause
+        if name in names and "cannot determine which instance" in error:
             heads = "; ".join(" ".join(head.split()) for head in re.findall(_DECLARATION.format(name), text))
             lack = "parameter types, as in k(float*, int)" if "overloaded" in error else "template arguments"
             log = f"it needs the right {lack}. The source has: {heads}"
@@ -208,6 +203,14 @@ def _write_files(root: str, texts: Mapping[str, str]) -> None:
     for path, text in texts.items():
         Path(root, path).parent.mkdir(parents=True, exist_ok=True)
         Path(root, path).write_text(text, encoding="utf-8")
+
+
+def is_host_function(entry: str, texts: Iterable[str]) -> bool:
+    """Whether the texts declare the entry with a stream as its last parameter, and not as a kernel too."""
+    name = kernel_name(entry)
+    code = "\n".join(without_comments(text) for text in texts if name in text)
+    is_declared = re.search(rf"\b{name}\s*\([^;{{}}]*\bcudaStream_t\b[\w\s&]*(=[^,(){{}};]*)?\)", code)
+    return bool(is_declared) and ("cudaStream_t" in entry or name not in _KERNEL.findall(code))
 
 
 def kernel_name(entry: str) -> str:

@@ -90,6 +90,8 @@ class Workload(ABC):
     baseline: tuple[str, str] | None = None
     # Where tuning can change a launch's flops, rows that differ in them are different problems.
     tuning_changes_flops: bool = True
+    # What a prediction cannot tell of a point that has neither a model nor a kernel, for a run's summary.
+    unpredicted = "Only a card can time a library's call."
 
     def __init_subclass__(cls) -> None:
         """Refuses a misspelt name, which would let different problems compete, or match nothing."""
@@ -172,10 +174,6 @@ class Workload(ABC):
     def predict(self, analysis: Analysis, gpu: Gpu, row: Row) -> Row:
         """The columns that only a prediction gets, given the rest of its row: its time, rate and error."""
         return {}
-
-    def unpredicted(self, has_kernel: bool) -> str:
-        """What a prediction cannot tell of a point that has no model, for a run's summary."""
-        return "A prediction compiles and audits a whole kernel, but only a card can give its time."
 
     def smoke_tests(self, gpu: Gpu) -> dict[str, Point]:
         """The points that `doctor` measures on a GPU, by the name under which it shows them."""

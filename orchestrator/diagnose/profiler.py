@@ -19,7 +19,6 @@ from ...kernels.hardware import GPUS
 from ...kernels.point import Point
 from ...kernels.row import Row
 from ...kernels.toolchain import sass
-from ...kernels.toolchain.host_function import HostFunction
 from ...kernels.toolchain.user_compilation import kernel_name
 from ...kernels.workloads import WORKLOADS
 
@@ -62,7 +61,7 @@ def _kernel_name(point: Point) -> str:
     for gpu in GPUS.values():
         with suppress(NoMeasurement):
             kernel = WORKLOADS[point.workload].plan(point, gpu).kernel
-            if kernel and not isinstance(kernel, HostFunction):
+            if kernel and not (point.kernel and point.kernel.is_host_function):
                 return kernel_name(kernel.entry)
     raise BadInput(
         "`profile` takes CUDA kernels that tcsweep compiles and audits, and this point has none; "

@@ -14,8 +14,7 @@ from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, mo
 
 from ...kernels.axes import Choice
 from ...kernels.toolchain.compiler import digest
-from ...kernels.toolchain.host_function import is_host_function
-from ...kernels.toolchain.user_compilation import folder_hash
+from ...kernels.toolchain.user_compilation import folder_hash, is_host_function
 from ...kernels.user_kernel import NOT_IDENTITY, ArgumentSpec, UserKernel
 from ..parsing.errors import SpecError
 from ..parsing.fields import ENTRIES, PAIRS, Section, as_list, decimal, read_as

@@ -4,7 +4,7 @@ import pytest
 import yaml
 from measuring import mma
 from tcsweep.kernels.errors import BadInput
-from tcsweep.kernels.hardware import DTYPES, gpus, tables
+from tcsweep.kernels.hardware import DTYPES, gpus
 from tcsweep.kernels.hardware.gpus import CLASSES, GPUS, LIMITS, by_key, identify
 from tcsweep.kernels.roofline import Roofline
 from tcsweep.kernels.workloads import WORKLOADS
@@ -115,13 +115,13 @@ def test_no_key_of_a_table_stands_twice(name):
 
 def test_the_tables_name_only_what_exists():
     """A slip would silently change a rate. A GPU's unknown key or class already fails on import."""
-    rates = {tables.rate_name(name, accumulator) for name in DTYPES for accumulator in ("f16", "f32")}
-    for name, entry in (*gpus.CLASSES.items(), *tables.GPU_TABLE["cards"].items()):
+    rates = {gpus.rate_name(name, accumulator) for name in DTYPES for accumulator in ("f16", "f32")}
+    for name, entry in (*gpus.CLASSES.items(), *gpus.GPU_TABLE["cards"].items()):
         assert set(entry["sources"]) <= gpus.SOURCES.keys(), name
         for key in ("peaks", "at_most", "cut_peaks", "datasheet_tflops"):
             assert set(entry.get(key, ())) <= rates, name
     assert all(entry.keys() <= {"sm", "peaks", "at_most", "sources"} for entry in gpus.CLASSES.values())
-    assert all(set(entry["classes"]) <= gpus.CLASSES.keys() for entry in tables.constants())
+    assert all(set(entry["classes"]) <= gpus.CLASSES.keys() for entry in gpus.constants())
 
 
 def test_a_model_may_be_spelled_loosely_and_a_wrong_one_gets_the_nearest():

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 from tcsweep.kernels.errors import Unavailable
 from tcsweep.kernels.hardware.host import usable_cores
-from tcsweep.kernels.python.versions import require_recent
+from tcsweep.kernels.python.loader import require_recent
 
 V1 = {"cpu,cpuacct/cpu.cfs_period_us": "100000\n"}
 

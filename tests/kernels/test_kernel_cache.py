@@ -62,9 +62,7 @@ def test_concurrent_processes_share_one_build(builds):
 def test_the_entries_used_longest_ago_go_first(builds, monkeypatch):
     cache.build(KERNEL)
     (used,) = cache.folder().glob("*.gz")
-    others = [
-        cache.folder() / name for name in ("0" * 16 + "-a.json.gz", "1" * 16 + "-a.json.gz", "my.json.gz")
-    ]
+    others = [cache.folder() / name for name in ("0" * 16 + "-a.gz", "1" * 16 + "-a.gz", "my.gz")]
     for age, path in enumerate([used, *others]):
         if path != used:
             path.write_bytes(bytes(600_000))

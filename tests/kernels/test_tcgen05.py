@@ -11,8 +11,7 @@ from tcsweep.kernels.instructions.tcgen05 import Tcgen05
 from tcsweep.kernels.toolchain import compiler
 from tcsweep.kernels.toolchain.audit import ExpectedWork, audit
 from tcsweep.kernels.toolchain.compiler import Kernel
-from tcsweep.kernels.toolchain.dataflow import RegisterValues
-from tcsweep.kernels.toolchain.sass import Line
+from tcsweep.kernels.toolchain.sass import Line, RegisterValues
 from tcsweep.kernels.workloads import WORKLOADS
 from tcsweep.kernels.workloads.microbench.prediction import estimate_native
 from tcsweep.sweeps import Sweep

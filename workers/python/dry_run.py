@@ -29,7 +29,6 @@ from ...kernels.hardware.host import usable_cores
 from ...kernels.point import Point
 from ...kernels.python import autotune, loader
 from ...kernels.python.mock_gpu import mock_torch, mock_triton, on_cpu
-from ...kernels.python.versions import require_recent
 from ...kernels.toolchain import cache
 from ...kernels.user_kernel import UserKernel
 from ...kernels.workloads import WORKLOADS
@@ -218,7 +217,7 @@ def _import_libraries(gpu: Gpu, kernel: UserKernel | None) -> None:
     with suppress(ImportError, Unavailable):  # which come again in the dry run
         if kernel.uses_triton:
             import_ahead()
-            require_recent()
+            loader.require_recent()
             _warm_up_triton(gpu)
         if _uses_torch(kernel):
             _fake_tensors(gpu)

@@ -9,23 +9,25 @@ from ...axes import Settings
 from ...hardware import DTYPES, Gpu
 from ...plan import Analysis, Plan
 from ...point import Point
+from .. import advice
 from ..base import ACCUMULATE_TYPE, BLOCKS, INPUT_TYPE, MODE, WARPS, Workload
-from . import advice, planner
+from . import planner
+
+_FOR_THE_PEAK = "For the peak and the bound. By default read from the SASS."
 
 
 class Custom(Workload):
     name = "custom"
     has_kernel_section = True
     axes = (
-        replace(
-            INPUT_TYPE, description="For the peak and the bound. By default read from the SASS.", default=None
-        ),
+        replace(INPUT_TYPE, description=_FOR_THE_PEAK, default=None),
         replace(ACCUMULATE_TYPE, description="Its accumulator."),
         WARPS,
         BLOCKS,
         MODE,
     )
     problem = ("input_type", "accumulate_type")
+    unpredicted = "A prediction tries a Python function on tensors without values; only a card can check it."
 
     def problem_axes(self, spec: Mapping[str, Any]) -> set[str]:
         """Those that `problem` lists, or else those of `flops` and of a random input's size and type."""
@@ -55,12 +57,6 @@ class Custom(Workload):
     def written_bytes(self, plan: Plan) -> float | None:
         assert isinstance(plan, planner.UserPlan)
         return sum(one.bytes for one in plan.arguments if one.output or one.fill == "zeros") or None
-
-    def unpredicted(self, has_kernel: bool) -> str:
-        of_python = (
-            "A prediction tries a Python function on tensors without values; only a card can check it."
-        )
-        return super().unpredicted(has_kernel) if has_kernel else of_python
 
     def advise(self, analysis: Analysis, gpu: Gpu, row: Mapping[str, Any]) -> Iterator[str]:
         return advice.advise(analysis, gpu, row)

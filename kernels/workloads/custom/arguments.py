@@ -16,13 +16,12 @@ MAP_BYTES = 128
 MAX_BOX = 256
 _CUDA_NAMES = {"__half": "f16", "__nv_bfloat16": "bf16", "nv_bfloat16": "bf16", "bool": "u8"}
 _CUDA_NAMES |= {f"__nv_fp8_{name}": name for name in ("e4m3", "e5m2")}
-_CUDA_NAMES |= {
-    f"{dtype.numpy}_t": name for name, dtype in DTYPES.items() if dtype.bits >= 8 and not dtype.is_float
-}
+_SIZED = {name: dtype for name, dtype in DTYPES.items() if dtype.bits >= 8}
+_CUDA_NAMES |= {f"{dtype.numpy}_t": name for name, dtype in _SIZED.items() if not dtype.is_float}
 ARGUMENT_TYPE = Choice(
     "type",
     "The type of a scalar or of a buffer's elements, or an axis whose values are types.",
-    choices=tuple(name for name, dtype in DTYPES.items() if dtype.bits >= 8),
+    choices=tuple(_SIZED),
     aliases=TYPE_ALIASES | _CUDA_NAMES,
 )
 
@@ -83,15 +82,13 @@ class TensorMap:
         if row_bytes % 16:
             return f"a row of its box has {row_bytes} bytes, and must have a multiple of 16"
         if 0 < self.swizzle < row_bytes:
+            fitting = f"a last extent of {self.swizzle // element_bytes} would fit"
             return (
-                f"a row of its box has {row_bytes} bytes, more than the swizzle's {self.swizzle}; "
-                f"a last extent of {self.swizzle // element_bytes} would fit"
+                f"a row of its box has {row_bytes} bytes, more than the swizzle's {self.swizzle}; {fitting}"
             )
         if self.strides[-1] != 1 or any(stride * element_bytes % 16 for stride in self.strides[:-1]):
             return f"its strides {list(self.strides)} must be multiples of 16 bytes, and the last must be 1"
-        reach = 1 + sum(
-            (extent - 1) * stride for extent, stride in zip(self.shape, self.strides, strict=True)
-        )
+        reach = 1 + sum((extent - 1) * step for extent, step in zip(self.shape, self.strides, strict=True))
         if reach > (self.buffer.size or 0):
             return f"it reaches {reach} elements, and {self.buffer.name} has {self.buffer.size}"
         return None
@@ -124,10 +121,8 @@ class Numbers:
         return [self._map(one, plain[one.tensor_map]) if one.tensor_map else plain[one.name] for one in specs]
 
     def _plain(self, spec: ArgumentSpec) -> Argument:
-        name = spec.name
-        dtype = DTYPES[
-            spec.type if spec.type in DTYPES else ARGUMENT_TYPE.parse(str(self._settings[spec.type]))
-        ]
+        name, kind = spec.name, spec.type
+        dtype = DTYPES[kind if kind in DTYPES else ARGUMENT_TYPE.parse(str(self._settings[kind]))]
         if spec.size or spec.shape:
             shape = self.wholes(f"the size of {name}", [spec.size] if spec.size else spec.shape)
             roles = spec.tolerance, spec.passed and not spec.symbol, spec.symbol
@@ -142,10 +137,8 @@ class Numbers:
         return Argument(name, dtype.name, self.variables[name])
 
     def _map(self, spec: ArgumentSpec, buffer: Argument) -> TensorMap:
-        shape, strides, box = (
-            self.wholes(f"the {key} of {spec.name}", getattr(spec, key))
-            for key in ("shape", "strides", "box")
-        )
-        shape = shape or buffer.shape
-        strides = strides or tuple(prod(shape[after:]) for after in range(1, len(shape) + 1))
+        shape = self.wholes(f"the shape of {spec.name}", spec.shape) or buffer.shape
+        dense = tuple(prod(shape[after:]) for after in range(1, len(shape) + 1))
+        strides = self.wholes(f"the strides of {spec.name}", spec.strides) or dense
+        box = self.wholes(f"the box of {spec.name}", spec.box)
         return TensorMap(spec.name, buffer, shape, strides, box, int(spec.swizzle), spec.pointer)

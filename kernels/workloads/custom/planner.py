@@ -9,12 +9,11 @@ from typing import Any
 
 from ...axes import Settings, Shape
 from ...errors import Failed, Infeasible, Unsupported
-from ...hardware import Gpu, ceil_div, natural_accumulator
-from ...hardware.occupancy import MAX_WARPS_PER_BLOCK
+from ...hardware import MAX_WARPS_PER_BLOCK, Gpu, ceil_div, natural_accumulator
 from ...plan import Plan
 from ...row import Row
-from ...toolchain import Audit, Binary, ExpectedWork, cubin
-from ...toolchain.host_function import HostFunction
+from ...toolchain import Audit, Binary, ExpectedWork
+from ...toolchain.cubin import Cubin
 from ...toolchain.user_compilation import UserSource, without_comments
 from ...user_kernel import UserKernel
 from .arguments import Argument, Numbers, TensorMap
@@ -33,29 +32,23 @@ class UserPlan(Plan):
     labels: tuple[str | None, str | None] = (None, None)  # `input_type` and `accumulate_type`
 
     def check(self, binary: Binary, audit: Audit) -> None:
-        self._check_parameters(binary)
+        taken, passed = list(binary.parameter_bytes), [one.parameter_bytes for one in self.parameters]
+        if taken != passed:
+            sizes = f"the kernel's parameters have {taken} bytes, and the spec's arguments {passed}"
+            raise Failed(f"{sizes}; {self._what_to_mend(taken)}")
         for one in self.arguments:
             if one.symbol:
                 symbol_of(one, binary)
         check_labels(*self.labels, self.arguments, audit)
 
-    def _check_parameters(self, binary: Binary) -> None:
-        taken, passed = list(binary.parameter_bytes), [one.parameter_bytes for one in self.parameters]
-        if taken == passed:
-            return
-        if len(taken) == len(passed):
-            one, size = next(
-                pair
-                for pair in zip(self.parameters, taken, strict=True)
-                if pair[0].parameter_bytes != pair[1]
-            )
-            see = "see `pointer`" if isinstance(one, TensorMap) else "see its type, and their order"
-            hint = f"{one.name} should have {size}: {see}"
-        elif len(taken) < len(passed) and any(isinstance(one, TensorMap) for one in self.parameters):
-            hint = "a buffer that only a tensor map leads to needs `passed: false`"
-        else:
-            hint = f"it takes {len(taken)}"
-        raise Failed(f"the kernel's parameters have {taken} bytes, and the spec's arguments {passed}; {hint}")
+    def _what_to_mend(self, taken: list[int]) -> str:
+        for one, size in zip(self.parameters, taken, strict=False):
+            if len(taken) == len(self.parameters) and one.parameter_bytes != size:
+                see = "see `pointer`" if isinstance(one, TensorMap) else "see its type, and their order"
+                return f"{one.name} should have {size}: {see}"
+        if len(taken) < len(self.parameters) and any(isinstance(one, TensorMap) for one in self.parameters):
+            return "a buffer that only a tensor map leads to needs `passed: false`"
+        return f"it takes {len(taken)}"
 
 
 def plan(kernel: UserKernel, settings: Settings, own_axes: Sequence[str], gpu: Gpu) -> UserPlan:
@@ -69,15 +62,11 @@ def plan(kernel: UserKernel, settings: Settings, own_axes: Sequence[str], gpu: G
     traffic = numbers.number("bytes", stated) if stated else sum(one.bytes for one in arguments)
     if traffic < 0:
         raise Failed(f"bytes: {stated} is {traffic:g}, and cannot be under 0")
-    input_type = settings.get("input_type")
-    peak = input_type and gpu.peak(
-        input_type, settings.get("accumulate_type") or natural_accumulator(input_type)
-    )
-    columns: Row = {
-        "cache": "cold" if str(settings.get("cache")).lower() == "cold" else "warm",
-        "overlap": False,
-        "peak_fma_per_clk_per_sm": peak,
-    }
+    input_type, accumulate_type = settings.get("input_type"), settings.get("accumulate_type")
+    peak = input_type and gpu.peak(input_type, accumulate_type or natural_accumulator(input_type))
+    cache = "cold" if str(settings.get("cache")).lower() == "cold" else "warm"
+    columns: Row = {"cache": cache, "overlap": False, "peak_fma_per_clk_per_sm": peak}
+    _require_possible(given, gpu)
     work = UserPlan(
         kernel=None,
         expected=ExpectedWork(input_type=input_type, opcodes=counts) if counts else None,
@@ -85,24 +74,26 @@ def plan(kernel: UserKernel, settings: Settings, own_axes: Sequence[str], gpu: G
         bytes=float(traffic) if stated or kernel.is_declared else None,
         bytes_are_guessed=not stated,
         arguments=arguments,
-        labels=(input_type, settings.get("accumulate_type")),
+        labels=(input_type, accumulate_type),
+        parameters=tuple(one for one in given if isinstance(one, TensorMap) or one.passed),
         columns=columns | _as_product(numbers.variables, flops),
     )
     if kernel.source.is_python:  # which makes its own launches
-        _require_possible(given, (), (), gpu)
         return work
     source = _source(kernel, settings, own_axes, gpu)
-    work = replace(work, parameters=tuple(one for one in given if isinstance(one, TensorMap) or one.passed))
     if kernel.is_host_function:  # likewise
-        _require_possible(given, (), (), gpu)
         sizes = tuple(one.parameter_bytes for one in work.parameters)
-        return replace(work, kernel=HostFunction(**vars(source), parameter_bytes=sizes))
+        return replace(work, kernel=replace(source, host_parameter_bytes=sizes))
 
     grid = numbers.wholes("grid", kernel.grid, most=2**31 - 1)
     block = numbers.wholes("block", kernel.block)
     cluster = numbers.wholes("cluster", kernel.cluster)
     cluster = cluster if prod(cluster) > 1 else ()
-    _require_possible(given, grid, cluster, gpu)
+    if cluster and gpu.sm < 90:
+        raise Unsupported(f"clusters need sm_90 or later; this GPU is {gpu.arch}")
+    if prod(cluster) > MAX_CLUSTER or any(a % b for a, b in zip((*grid, 1, 1), cluster, strict=False)):
+        cause = f"clusters of {list(cluster)} must tile the grid {list(grid)}"
+        raise Infeasible(f"{cause}, with up to {MAX_CLUSTER} blocks")
     if prod(block) > MAX_THREADS and list(kernel.block) != ["32 * warps_per_block"]:
         raise Infeasible(f"its block has {prod(block)} threads, and may have {MAX_THREADS}")
     columns = work.columns | {"warps_per_block": ceil_div(prod(block), 32), "grid_blocks": prod(grid)}
@@ -127,9 +118,16 @@ def _source(kernel: UserKernel, settings: Settings, own_axes: Sequence[str], gpu
         # `cache` is ours as well as a name that a kernel may use, so it is a macro only if the code has it.
         texts = (code.text, *code.files.values())
         macros = [name for name in own_axes if name != "cache" or any(map(_has_cache, texts))]
+
+    def value(word: re.Match[str]) -> str:
+        found = settings.get(word[2], word[2])
+        return (
+            word[0] if word[1] and not isinstance(found, str) else f"{word[1]}{found}"
+        )  # no number after ::
+
     return UserSource(
         code.text,
-        entry_of(kernel, settings),
+        re.sub(r"(::|\b)([A-Za-z_]\w*)", value, code.entry),
         gpu.target,
         path=code.path,
         macros=tuple((name, str(settings[name])) for name in macros if name in settings),
@@ -144,27 +142,12 @@ def _source(kernel: UserKernel, settings: Settings, own_axes: Sequence[str], gpu
 
 def symbol_of(argument: Argument, binary: Binary) -> str:
     """The name in the cubin of the variable that an argument is."""
-    symbol, size = cubin.variable(binary.cubin, argument.name) or ("", 0)
+    symbol, size = Cubin(binary.cubin).variable(argument.name)
     if size < argument.bytes:
-        found = (
-            f"it has only {size}"
-            if symbol
-            else "the source has no such `__constant__` or `__device__` variable"
-        )
+        absent = "the source has no such `__constant__` or `__device__` variable"
+        found = f"it has only {size}" if symbol else absent
         raise Failed(f"the symbol {argument.name} is to hold {argument.bytes} bytes, and {found}")
     return symbol
-
-
-def entry_of(kernel: UserKernel, settings: Settings) -> str:
-    """The entry, with each axis's value in place of its name."""
-
-    def value(word: re.Match[str]) -> str:
-        found = settings.get(word[2], word[2])
-        return (
-            f"{word[1]}{found if isinstance(found, str) or not word[1] else word[2]}"  # no number follows ::
-        )
-
-    return re.sub(r"(::|\b)([A-Za-z_]\w*)", value, kernel.source.entry)
 
 
 class _Truth(str):
@@ -186,26 +169,15 @@ def _has_cache(text: str) -> bool:
     return bool(re.search(r"\bcache\b", without_comments(text)))
 
 
-def _require_possible(
-    given: Sequence[Argument | TensorMap], grid: tuple[int, ...], cluster: tuple[int, ...], gpu: Gpu
-) -> None:
-    maps = [one for one in given if isinstance(one, TensorMap)]
-    if (maps or cluster) and gpu.sm < 90:
-        raise Unsupported(
-            f"{'tensor maps' if maps else 'clusters'} need sm_90 or later; this GPU is {gpu.arch}"
-        )
-    for one in maps:
+def _require_possible(given: Sequence[Argument | TensorMap], gpu: Gpu) -> None:
+    for one in (one for one in given if isinstance(one, TensorMap)):
+        if gpu.sm < 90:
+            raise Unsupported(f"tensor maps need sm_90 or later; this GPU is {gpu.arch}")
         if one.error:
             raise Infeasible(f"the tensor map {one.name} cannot be made: {one.error}")
-    if prod(cluster) > MAX_CLUSTER or any(a % b for a, b in zip((*grid, 1, 1), cluster, strict=False)):
-        raise Infeasible(
-            f"clusters of {list(cluster)} must tile the grid {list(grid)}, with up to {MAX_CLUSTER} blocks"
-        )
-    needed = sum(one.bytes for one in given if isinstance(one, Argument))
-    if gpu.memory_bytes and needed > gpu.memory_bytes:
-        raise Infeasible(
-            f"the buffers need {needed / 2**30:.1f} GiB, and the card has {gpu.memory_bytes / 2**30:.1f}"
-        )
+    needed, there = sum(one.bytes for one in given if isinstance(one, Argument)), gpu.memory_bytes
+    if there and needed > there:
+        raise Infeasible(f"the buffers need {needed / 2**30:.1f} GiB, and the card has {there / 2**30:.1f}")
 
 
 def _as_product(variables: Mapping[str, Any], flops: float | None) -> Row:

@@ -23,48 +23,34 @@ def check_labels(
     inputs = sorted((one for one in arguments if one.fill), key=lambda one: -one.bytes)
     held = {one.type for one in inputs}
     seen = {one.input_type for one in audit.tensors if one.input_type} if audit else set()
+    buffers = f"the buffers are {' and '.join(sorted(held))}"
+    multiply = f"the tensor cores multiply {' and '.join(sorted(seen))}"
     coarser = [one for one in seen if held and all(_is_coarser(one, other) for other in held)]
-    if seen and not input_type and coarser:
-        raise Rejected(
-            f"labels: the tensor cores multiply {coarser[0]}, and the buffers are {_listed(held)}; "
-            f"add `input_type: {coarser[0]}` to the axes if that is meant"
-        )
+    if coarser and not input_type:
+        remedy = f"add `input_type: {coarser[0]}` to the axes if that is meant"
+        raise Rejected(f"labels: the tensor cores multiply {coarser[0]}, and {buffers}; {remedy}")
     if input_type and input_type not in seen:
-        is_packed = bool(inputs) and not DTYPES[inputs[0].type].is_float and DTYPES[input_type].bits <= 8
+        is_narrow = DTYPES[input_type].bits <= 8
+        is_packed = is_narrow and inputs and not DTYPES[inputs[0].type].is_float
         # Such as autocast, or a library's tf32.
-        is_lowered = (
-            not audit
-            and DTYPES[input_type].bits > 8
-            and any(_is_coarser(input_type, wide) for wide in held & {"f32", "f64"})
-        )
+        has_wider = any(_is_coarser(input_type, wide) for wide in held & {"f32", "f64"})
+        is_lowered = has_wider and not (audit or is_narrow)
         is_lowered |= input_type.startswith("e") and input_type in kernel_names.lower()
         if any(_is_coarser(one, input_type) for one in seen):
-            raise Rejected(
-                f"labels: the tensor cores multiply {_listed(seen)}, and the spec states {input_type}"
-            )
+            raise Rejected(f"labels: {multiply}, and the spec states {input_type}")
         if (held or seen) and not (input_type in held or is_packed or is_lowered):
-            code = (
-                f"the tensor cores multiply {_listed(seen)}" if seen else "no instruction is seen to use it"
-            )
+            code = multiply if seen else "no instruction is seen to use it"
             raise Rejected(f"labels: the spec states {input_type}, but no buffer has that type, and {code}")
     sums = audit.accumulate_types if audit else set()
     if accumulate_type and not sums and held:
         explained = {natural_accumulator(name) for name in (*held, *filter(None, [input_type]))}
         if accumulate_type not in explained and not (accumulate_type == "f16" and held & {"f16", *FP8}):
-            raise Rejected(
-                f"labels: the spec accumulates in {accumulate_type}, and the buffers are {_listed(held)}"
-            )
-    if accumulate_type and sums:
-        narrowest = min(sums, key=lambda name: (DTYPES[name].bits, name != accumulate_type))
-        if narrowest != accumulate_type:
-            raise Rejected(
-                f"labels: the tensor cores accumulate in {narrowest}, and the spec states {accumulate_type}"
-            )
+            raise Rejected(f"labels: the spec accumulates in {accumulate_type}, and {buffers}")
+    narrowest = min(sums, key=lambda name: (DTYPES[name].bits, name != accumulate_type), default=None)
+    if accumulate_type and narrowest and narrowest != accumulate_type:
+        cause = f"the tensor cores accumulate in {narrowest}, and the spec states {accumulate_type}"
+        raise Rejected(f"labels: {cause}")
 
 
 def _is_coarser(first: str, second: str) -> bool:
     return first in DIGITS and second in DIGITS and DIGITS[first] < DIGITS[second]
-
-
-def _listed(types: set[str]) -> str:
-    return " and ".join(sorted(types))

@@ -121,6 +121,7 @@ class Gemm(Workload):
     conditions = (*Workload.conditions, "fill_scale", "overlap")
     baseline = ("cublas", "cuBLAS")
     tuning_changes_flops = False
+    unpredicted = "Only a GPU can tell whether cuBLAS takes a type whose peak is not known."
 
     def defaults(self, axes: Settings) -> dict[str, Value]:
         input_type = axes.get("input_type", "f16")
@@ -164,25 +165,20 @@ class Gemm(Workload):
     def plan(self, point: Point, gpu: Gpu) -> GemmPlan:
         settings = self.settings(point.axes)
         layout = Layout.of(settings)
-        first = _FIRST_SM[layout.input_type]
+        name, first = layout.input_type, _FIRST_SM[layout.input_type]
         if gpu.sm < first:
-            raise Unsupported(
-                f"a GEMM in {layout.input_type} needs sm_{first} or later; this GPU is {gpu.arch}"
-            )
+            raise Unsupported(f"a GEMM in {name} needs sm_{first} or later; this GPU is {gpu.arch}")
         if layout.groups > 1 and (layout.batch > 1 or layout.order[0] == "n"):
-            raise Unsupported(
-                "`groups` shares out the rows of one A whose K is contiguous: batch 1, layout tn or tt"
-            )
+            cause = "`groups` shares out the rows of one A whose K is contiguous"
+            raise Unsupported(f"{cause}: batch 1, layout tn or tt")
         if gpu.memory_bytes and layout.total_bytes > gpu.memory_bytes:
-            raise Infeasible(
-                f"the matrices and their f64 reference need {layout.total_bytes / 2**30:.1f} GiB, "
-                f"and the card has {gpu.memory_bytes / 2**30:.1f}; a smaller shape would fit"
-            )
-        if settings["instruction"] == "cublas":
-            if layout.input_type == "e5m2":
-                raise Unsupported("cuBLAS does not multiply e5m2 by e5m2")
-            return GemmPlan(kernel=None, layout=layout, columns=peak_column(layout, gpu))
-        return _PLANNERS[settings["instruction"]](layout, settings, gpu)
+            sizes = f"{layout.total_bytes / 2**30:.1f} GiB, and the card has {gpu.memory_bytes / 2**30:.1f}"
+            raise Infeasible(f"the matrices and their f64 reference need {sizes}; a smaller shape would fit")
+        if settings["instruction"] != "cublas":
+            return _PLANNERS[settings["instruction"]](layout, settings, gpu)
+        if name == "e5m2":
+            raise Unsupported("cuBLAS does not multiply e5m2 by e5m2")
+        return GemmPlan(kernel=None, layout=layout, columns=peak_column(layout, gpu))
 
     def guess_us(self, point: Point, gpu: Gpu) -> float | None:
         return self.plan(point, gpu).expected_us
@@ -191,19 +187,11 @@ class Gemm(Workload):
         return llm.layers(config, tensor_parallel, **options)
 
     def predict(self, analysis: Analysis, gpu: Gpu, row: Row) -> Row:
-        assert isinstance(analysis.plan, GemmPlan)
-        if analysis.plan.kernel:
-            time_us = analysis.plan.expected_us
-            return (
-                predicted(analysis.plan, gpu, {**analysis.settings, **row}, time_us, _PLANNER_ERROR)
-                if time_us
-                else {}
-            )
-        return time_model.model_of(str(gpu.key)).columns(analysis.settings)
-
-    def unpredicted(self, has_kernel: bool) -> str:
-        of_cublas = "Only a GPU can tell whether cuBLAS takes a type whose peak is not known."
-        return super().unpredicted(has_kernel) if has_kernel else of_cublas
+        plan = analysis.plan
+        assert isinstance(plan, GemmPlan)
+        if plan.expected_us:
+            return predicted(plan, gpu, {**analysis.settings, **row}, plan.expected_us, _PLANNER_ERROR)
+        return {} if plan.kernel else time_model.model_of(str(gpu.key)).columns(analysis.settings)
 
     def smoke_tests(self, gpu: Gpu) -> dict[str, Point]:
         return {"cublas": self.point({"instruction": "cublas", "shape": "m2048n2048k2048"})}

@@ -14,6 +14,7 @@ AT_PEAK = 0.7  # the power limit lets no GEMM on random data stay much nearer
 ALIGNMENT_BYTES = 16
 LITTLE_MORE = 1.25  # of the present bytes
 CLEAR_GAIN = 1.05  # by the planner's cost model, whose median error is 3%
+_SMALLER = "use a smaller tile"
 _PLANNED = ("tile", "swap", "stages", "cluster", "multicast", "split_k", "split_in")
 _PLANNED += ("warps_per_block", "blocks_per_sm")
 
@@ -22,23 +23,23 @@ def advise(plan: GemmPlan, gpu: Gpu, row: Record) -> Iterator[str]:
     roof = Roofline.of(plan, gpu, row)
     assert roof, "every GEMM states its traffic"
     yield from advice.advise_launch(roof, row)
-    if Flag.SEVERAL_CALLS in (row.get("flags") or ()) and gpu.sm == 90:
+    has_several_calls = Flag.SEVERAL_CALLS in (row.get("flags") or ())
+    if has_several_calls and gpu.sm == 90:
         yield "cuBLAS needs a sequence of calls for this form, and instruction: wgmma does it in one launch."
-    if roof.is_lower_in_memory:
-        yield from _for_memory(roof, plan, gpu, row)
-    else:
-        yield from _for_compute(roof, plan, gpu, row)
+    # More blocks are no help if they would need more waves, or if calls may run side by side.
+    idle = (row.get("waves") or 0) <= 1 and not has_several_calls and advice.idle_sms(gpu, row)
+    yield from (_for_memory if roof.is_lower_in_memory else _for_compute)(roof, plan, gpu, row, idle or "")
 
 
-def _for_memory(roof: Roofline, plan: GemmPlan, gpu: Gpu, row: Record) -> Iterator[str]:
+def _for_memory(roof: Roofline, plan: GemmPlan, gpu: Gpu, row: Record, idle: str) -> Iterator[str]:
     """Advice under the memory's roof. Padding costs nothing there, since the tensor cores wait anyway."""
     layout, time_us = plan.layout, row.get("time_us")
     if is_at_memory_roof(roof, row):
         yield "It moves its bytes about as fast as the memory can, so no tile helps: only fewer bytes do."
     elif time_us and time_us - LAUNCH_US <= roof.memory_us / AT_MEMORY_ROOF:
         yield "Apart from its launch, it takes little longer than its bytes need."
-    elif idle := _idle(gpu, row):
-        yield f"{idle}, and too few loads are in flight: {_more_blocks(plan, gpu, row)}."
+    elif idle:
+        yield f"{idle}, and too few loads are in flight: {_tuning(plan, gpu, row, _SMALLER)}."
     elif time_us:
         remedy = _tuning(plan, gpu, row, "try more stages")
         yield f"It draws {roof.memory_us / time_us:.0%} of the memory's bandwidth: {remedy}."
@@ -59,11 +60,11 @@ def _for_memory(roof: Roofline, plan: GemmPlan, gpu: Gpu, row: Record) -> Iterat
         yield f"Reading B takes most of the time, so up to about {rows:,.0f} rows {each} cost little more."
 
 
-def _for_compute(roof: Roofline, plan: GemmPlan, gpu: Gpu, row: Record) -> Iterator[str]:
+def _for_compute(roof: Roofline, plan: GemmPlan, gpu: Gpu, row: Record, idle: str) -> Iterator[str]:
     layout, name, is_split = plan.layout, row["instruction"], (row.get("split_k") or 1) > 1
     wave, useful, found = advice.last_wave(row.get("waves")), row.get("useful_fraction"), []
-    if idle := _idle(gpu, row):
-        found.append(f"{idle}: {_more_blocks(plan, gpu, row)}.")
+    if idle:
+        found.append(f"{idle}: {_tuning(plan, gpu, row, _SMALLER)}.")
     elif wave and not is_split:
         remedy = _tuning(plan, gpu, row, "try another tile")
         found.append(f"{wave}: {'choose M and N that fill the last' if name == 'cublas' else remedy}.")
@@ -95,20 +96,9 @@ def _what_is_left(share: float, plan: GemmPlan, gpu: Gpu, row: Record) -> str:
     return f"It reaches {share:.0%} of the peak: {remedy}."
 
 
-def _idle(gpu: Gpu, row: Record) -> str | None:
-    """Says so if SMs are idle, unless more blocks would need more waves or calls may run side by side."""
-    is_whole = (row.get("waves") or 0) <= 1 and Flag.SEVERAL_CALLS not in (row.get("flags") or ())
-    return advice.idle_sms(gpu, row) if is_whole else None
-
-
-def _more_blocks(plan: GemmPlan, gpu: Gpu, row: Record) -> str:
-    remedy = "use a smaller tile"
-    return remedy if row["instruction"] == "wmma" else _tuning(plan, gpu, row, remedy)
-
-
 def _tuning(plan: GemmPlan, gpu: Gpu, row: Record, for_mma: str) -> str:
     """What to tune. wgmma's planner has weighed the usual remedies, unless the spec set those axes."""
-    if row["instruction"] == "mma":
+    if row["instruction"] == "mma" or (row["instruction"], for_mma) == ("wmma", _SMALLER):
         return for_mma
     if row["instruction"] != "wgmma":
         if gpu.sm == 90:
@@ -116,9 +106,7 @@ def _tuning(plan: GemmPlan, gpu: Gpu, row: Record, for_mma: str) -> str:
         return "try instruction: mma, whose tile can be set" if gpu.sm >= 80 else "try another implementation"
     free = hopper.plan(plan.layout, {}, gpu)
     chosen = {**free.columns, "blocks_per_sm": free.blocks_per_sm}
-    changes = [
-        f"{name} {chosen[name]}".lower() for name in _PLANNED if chosen.get(name) not in (None, row.get(name))
-    ]
+    changes = [f"{name} {chosen[name]}" for name in _PLANNED if chosen.get(name) not in (None, row.get(name))]
     if changes and (plan.expected_us or 0) > CLEAR_GAIN * (free.expected_us or 0):
-        return f"the planner's own choice should be faster, with {', '.join(changes)}"
+        return f"the planner's own choice should be faster, with {', '.join(changes).lower()}"
     return "the planner knows no faster settings, but a `search` over tile, cluster and split_k may find some"

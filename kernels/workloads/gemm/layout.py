@@ -17,6 +17,8 @@ from ...hardware import DTYPES, FP8, SEED, ceil_div, round_up
 ROUNDING = {"f16": 2.0**-11, "bf16": 2.0**-8, "f32": 2.0**-24, "s32": 0.0}
 SCALE_BLOCK = 128
 _SCALE_SLACK = 1024  # scales after the last, which the tiles of a cluster may read and do not use
+_AXES = ("input_type", "accumulate_type", "output_type", "fast_accumulate")  # as `Layout`'s fields follow
+_AXES += ("layout", "batch", "groups", "routing", "scaling")
 
 
 class Operand(NamedTuple):
@@ -64,7 +66,7 @@ def share_out(rows: int, groups: int, routing: str) -> list[int]:
     return [end - first for first, end in pairwise(ends)]
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)  # nothing changes one once it is made
 class Layout:
     """D = A x B. D is M x N and row-major, with the members of a batch one below another.
 
@@ -84,54 +86,51 @@ class Layout:
     is_callers: bool = False  # a program's own matrices, which have no padding, and no workspace beside them
     has_bias: bool = False
 
+    def __post_init__(self) -> None:
+        (m, n, k), is_blocked = self.shape, self.scaling == "block"
+        self.rows = share_out(m, self.groups, self.routing) * self.batch  # of each member or group
+        self.row_counts = Counter(filter(None, self.rows))  # how many products have each number of rows
+        self.scales_along_k = {"none": 0, "row": 1, "block": ceil_div(k, SCALE_BLOCK)}[self.scaling]
+        self.element_bytes = DTYPES[self.input_type].bits // 8
+        self.row_bytes = round_up(k * self.element_bytes, 1 if self.is_callers else 128)
+        self.stride = self.row_bytes // self.element_bytes
+
+        self.d_rows, self.d_stride = self.batch * m, round_up(n, 1 if self.is_callers else 64)
+        self.output_bytes = DTYPES[self.output_type].bits // 8
+        self.d_row_bytes = self.d_stride * self.output_bytes
+        # For block scales cuBLAS takes rows in fours, and may pass the end by 3.
+        padded_rows = round_up(self.d_rows + (3 if is_blocked else 0), 16)
+        self.d_bytes = padded_rows * self.d_row_bytes
+
+        self.a, self.b = self._place_a(padded_rows), self._place_b()
+        self.a_bytes, self.b_bytes = (
+            self.scales_at(one) + (one.scales and 4 * round_up(one.scales + _SCALE_SLACK, 256))
+            for one in (self.a, self.b)
+        )
+        # The random operands, the exact ones and a launch's copy, with outputs, and the f64 product.
+        self.total_bytes = 3 * (self.a_bytes + self.b_bytes) + 2 * self.d_bytes + 8 * self.d_rows * n
+
+        self.flops = 2.0 * self.d_rows * n * k
+        # Each element that counts, read or written once.
+        bs, b_scale_rows = self.row_counts.total(), ceil_div(n, SCALE_BLOCK) if is_blocked else n
+        self.traffic_bytes = (self.d_rows + bs * n) * k * self.element_bytes
+        self.traffic_bytes += self.d_rows * n * self.output_bytes
+        self.traffic_bytes += 4 * self.scales_along_k * (self.d_rows + bs * b_scale_rows)
+
     @classmethod
     def of(cls, settings: Settings) -> "Layout":
-        types = (
-            settings[name] for name in ("input_type", "accumulate_type", "output_type", "fast_accumulate")
-        )
-        form = (settings[name] for name in ("layout", "batch", "groups", "routing", "scaling"))
-        return cls(Shape.parse(settings["shape"]), *types, *form)
+        return cls(Shape.parse(settings["shape"]), *(settings[name] for name in _AXES))
 
-    @cached_property
-    def rows(self) -> list[int]:
-        """The rows of each member or group."""
-        return share_out(self.shape.m, self.groups, self.routing) * self.batch
-
-    @cached_property
-    def row_counts(self) -> Counter[int]:
-        """How many products have each number of rows."""
-        return Counter(filter(None, self.rows))
-
-    @cached_property
-    def products(self) -> list[Product]:
-        """The products that have rows."""
-        d_rows = accumulate(self.rows, initial=0)
-        a_scales = accumulate((round_up(rows, 4) * self.scales_along_k for rows in self.rows), initial=0)
-        b_scales = self.b.scales // len(self.rows)
-        return [
-            Product(
-                rows, i * self.a.pitch if self.batch > 1 else d_row, i * self.b.pitch, d_row, at, i * b_scales
-            )
-            for i, (rows, d_row, at) in enumerate(zip(self.rows, d_rows, a_scales, strict=False))
-            if rows
-        ]
-
-    @property
-    def scales_along_k(self) -> int:
-        return {"none": 0, "row": 1, "block": ceil_div(self.shape.k, SCALE_BLOCK)}[self.scaling]
-
-    @cached_property
-    def a(self) -> Operand:
-        """Where A lies. A product's scales are [K block][row], with its rows padded to 4: cuBLAS's order."""
+    def _place_a(self, padded_rows: int) -> Operand:
+        """A product's scales are [K block][row], with its rows padded to 4: cuBLAS's order."""
         scales = self.scales_along_k * sum(round_up(rows, 4) for rows in self.rows)
         if self.order[0] == "t":
-            return Operand(self._d_room, self.shape.m, self.stride, 1, scales)
+            return Operand(padded_rows, self.shape.m, self.stride, 1, scales)
         pitch = round_up(self.shape.m, 128 // self.element_bytes)
         return Operand(self.batch * pitch, pitch, self.stride, pitch, scales)
 
-    @cached_property
-    def b(self) -> Operand:
-        """Where B lies. A product's block scales are [N block][K block], with the K blocks padded to 4."""
+    def _place_b(self) -> Operand:
+        """A product's block scales are [N block][K block], with the K blocks padded to 4."""
         is_across, count = self.order[1] == "t", len(self.rows)
         pitch = round_up(self.shape.n, 128 // self.element_bytes if is_across else 16)
         scales = pitch * self.scales_along_k
@@ -139,74 +138,19 @@ class Layout:
             scales = ceil_div(self.shape.n, SCALE_BLOCK) * round_up(self.scales_along_k, 4)
         return Operand(count * pitch, pitch, self.stride, pitch if is_across else 1, count * scales)
 
-    @property
-    def element_bytes(self) -> int:
-        return DTYPES[self.input_type].bits // 8
-
-    @property
-    def output_bytes(self) -> int:
-        return DTYPES[self.output_type].bits // 8
-
-    @property
-    def row_bytes(self) -> int:
-        return round_up(self.shape.k * self.element_bytes, 1 if self.is_callers else 128)
-
-    @property
-    def stride(self) -> int:
-        return self.row_bytes // self.element_bytes
-
-    @property
-    def d_rows(self) -> int:
-        return self.batch * self.shape.m
-
-    @property
-    def _d_room(self) -> int:
-        """D's rows with padding. For block scales cuBLAS takes rows in fours, and may pass the end by 3."""
-        return round_up(self.d_rows + (3 if self.scaling == "block" else 0), 16)
-
-    @property
-    def d_stride(self) -> int:
-        return round_up(self.shape.n, 1 if self.is_callers else 64)
-
-    @property
-    def d_row_bytes(self) -> int:
-        return self.d_stride * self.output_bytes
-
     def scales_at(self, operand: Operand) -> int:
         """Where its scales begin, in bytes from the operand's start."""
         return operand.rows * self.row_bytes
 
-    def bytes_of(self, operand: Operand) -> int:
-        return self.scales_at(operand) + (operand.scales and 4 * round_up(operand.scales + _SCALE_SLACK, 256))
-
     @cached_property
-    def a_bytes(self) -> int:
-        return self.bytes_of(self.a)
-
-    @cached_property
-    def b_bytes(self) -> int:
-        return self.bytes_of(self.b)
-
-    @cached_property
-    def d_bytes(self) -> int:
-        return self._d_room * self.d_row_bytes
-
-    @property
-    def total_bytes(self) -> int:
-        """The random operands, the exact ones and a launch's copy, with outputs, and the f64 product."""
-        return 3 * (self.a_bytes + self.b_bytes) + 2 * self.d_bytes + 8 * self.d_rows * self.shape.n
-
-    @property
-    def flops(self) -> float:
-        return 2.0 * self.d_rows * self.shape.n * self.shape.k
-
-    @cached_property
-    def traffic_bytes(self) -> int:
-        """Each element that counts, read or written once."""
-        (_, n, k), a_rows, bs = self.shape, self.d_rows, self.row_counts.total()
-        b_scale_rows = ceil_div(n, SCALE_BLOCK) if self.scaling == "block" else n
-        scales = 4 * self.scales_along_k * (a_rows + bs * b_scale_rows)
-        return (a_rows + bs * n) * k * self.element_bytes + a_rows * n * self.output_bytes + scales
+    def products(self) -> list[Product]:
+        """The products that have rows."""
+        products, d_row, a_scale, b_scales = [], 0, 0, self.b.scales // len(self.rows)
+        for at, rows in enumerate(self.rows):
+            a_row = at * self.a.pitch if self.batch > 1 else d_row
+            products.append(Product(rows, a_row, at * self.b.pitch, d_row, a_scale, at * b_scales))
+            d_row, a_scale = d_row + rows, a_scale + round_up(rows, 4) * self.scales_along_k
+        return [product for product in products if product.rows]
 
     @property
     def summing_error(self) -> float:
@@ -218,10 +162,7 @@ class Layout:
         if self.accumulate_type == "s32":
             return 0.0
         steps = ceil_div(self.shape.k * self.element_bytes, 32)
-        if self.accumulate_type == "f16":
-            summing = 2.0**-10 * (2 + sqrt(steps))
-        else:
-            summing = 2.0**-22 * (4 + steps)
+        summing = 2.0**-10 * (2 + sqrt(steps)) if self.accumulate_type == "f16" else 2.0**-22 * (4 + steps)
         if self.input_type in FP8:
             summing += 2.0**-13 * (16 + steps if self.fast_accumulate else 16)
         return min(summing, 0.5)

@@ -1,9 +1,11 @@
 """Plans the cp.async GEMM of gemm_mma.cuh."""
 
+from collections import defaultdict
+from itertools import product
+
 from ...axes import Settings, Shape
 from ...errors import Infeasible, Unsupported
-from ...hardware import DTYPES, PARTITIONS, Gpu, ceil_div
-from ...hardware.occupancy import MAX_WARPS_PER_BLOCK, REGISTERS_PER_PARTITION
+from ...hardware import DTYPES, MAX_WARPS_PER_BLOCK, PARTITIONS, REGISTERS_PER_PARTITION, Gpu, ceil_div
 from ...instructions.mma import Mma
 from ...toolchain import ExpectedWork
 from . import tiling
@@ -17,9 +19,7 @@ _SPARE_REGISTERS = 24  # for addresses and counters
 
 def plan(layout: Layout, settings: Settings, gpu: Gpu) -> GemmPlan:
     if gpu.sm < 80:
-        raise Unsupported(
-            f"the mma GEMM needs cp.async, from sm_80 on; this GPU is {gpu.arch}, where wmma runs"
-        )
+        raise Unsupported(f"the mma GEMM needs cp.async, from sm_80 on; on this {gpu.arch} GPU, use wmma")
     tiling.require_forms("mma", layout, has=("layout", "batch"))
     if tile := tiling.asked_tile(settings):
         return _plan(layout, settings, gpu, tile)
@@ -44,22 +44,18 @@ def _plan(layout: Layout, settings: Settings, gpu: Gpu, tile: Shape) -> GemmPlan
     k_bytes = tile.k * layout.element_bytes
     if tile.m % 16 or tile.n % 16 or k_bytes not in (64, 128):
         k = 128 // layout.element_bytes
-        raise Infeasible(
-            f"an mma tile has M and N in 16s and K of {k // 2} or {k}; tile m128n128k{k} would fit"
-        )
-    warps = settings.get("warps_per_block") or _default_warps(tile)
-    warp_m, warp_n = _warp_tile(tile, warps)
+        cause = f"an mma tile has M and N in 16s and K of {k // 2} or {k}"
+        raise Infeasible(f"{cause}; tile m128n128k{k} would fit")
+    warps, (warp_m, warp_n) = _split(tile, settings.get("warps_per_block"))
     # Two sets of fragments, and the accumulators.
     registers = (warp_m + warp_n) // 2 + warp_m * warp_n * DTYPES[layout.accumulate_type].bits // 1024
     asked_blocks = settings.get("blocks_per_sm")
     blocks_per_sm = asked_blocks or 1
     budget = min(255, REGISTERS_PER_PARTITION // 32 // ceil_div(warps * blocks_per_sm, PARTITIONS))
-    if registers + _SPARE_REGISTERS > budget:
-        raise Infeasible(
-            f"a warp's {warp_m}×{warp_n} part of {tile} needs about {registers + _SPARE_REGISTERS} "
-            f"registers a thread, and {warps} warps × {blocks_per_sm} blocks leave {budget}; "
-            "a smaller tile would fit"
-        )
+    if (needed := registers + _SPARE_REGISTERS) > budget:
+        cause = f"a warp's {warp_m}×{warp_n} part of {tile} needs about {needed} registers a thread"
+        left = f"{warps} warps × {blocks_per_sm} blocks leave {budget}"
+        raise Infeasible(f"{cause}, and {left}; a smaller tile would fit")
 
     stage_bytes = (tile.m + tile.n) * k_bytes
     # A block of few warps leaves room for a second one, which computes while the first waits.
@@ -74,10 +70,9 @@ def _plan(layout: Layout, settings: Settings, gpu: Gpu, tile: Shape) -> GemmPlan
     constants = {"TILE_M": tile.m, "TILE_N": tile.n, "TILE_K_BYTES": k_bytes, "STAGES": stages}
     constants |= {"WARP_M": warp_m, "WARP_N": warp_n}
     expected = ExpectedWork(warp_m * warp_n * tile.k, op.input_type, (warp_m + warp_n) * k_bytes)
+    kernel = tiling.kernel("gemm_mma", op, layout, constants, [op.issue(gpu.sm)], gpu, warps, blocks_per_sm)
     return GemmPlan(
-        kernel=tiling.kernel(
-            "gemm_mma", op, layout, constants, [op.issue(gpu.sm)], gpu, warps, blocks_per_sm
-        ),
+        kernel=kernel,
         expected=expected,
         grid=(blocks,),
         block=(32 * warps,),
@@ -92,32 +87,23 @@ def _plan(layout: Layout, settings: Settings, gpu: Gpu, tile: Shape) -> GemmPlan
     )
 
 
-def _warp_tiles(tile: Shape, warps: int) -> list[tuple[int, int]]:
-    # The copy keeps a thread on one column of the swizzle, which takes whole groups of 8 rows at once.
-    if warps > MAX_WARPS_PER_BLOCK or warps % 2:
-        return []
-    splits = [(down, warps // down) for down in range(1, warps + 1) if warps % down == 0]
-    return [
-        (tile.m // x, tile.n // y) for x, y in splits if tile.m % (16 * x) == 0 and tile.n % (16 * y) == 0
-    ]
+def _split(tile: Shape, asked: int | None) -> tuple[int, tuple[int, int]]:
+    """The warps, and the squarest part for each, which loads least.
 
-
-def _default_warps(tile: Shape) -> int:
-    """A warp for each partition, and more where a warp's part would pass 64×64."""
-    fitting = [warps for warps in range(2, MAX_WARPS_PER_BLOCK + 1) if _warp_tiles(tile, warps)]
+    By default there is a warp for each partition, and more where a warp's part would pass 64×64.
+    """
+    parts: dict[int, list[tuple[int, int]]] = defaultdict(list)
+    for down, across in product(range(1, MAX_WARPS_PER_BLOCK + 1), repeat=2):
+        # The copy keeps a thread on one column of the swizzle, which takes whole groups of 8 rows at once.
+        if not (tile.m % (16 * down) or tile.n % (16 * across) or down * across % 2):
+            parts[down * across].append((tile.m // down, tile.n // across))
+    fitting = sorted(warps for warps in parts if warps <= MAX_WARPS_PER_BLOCK)
     if not fitting:
         raise Infeasible(
             f"{tile} cannot be shared by an even number of warps; tile m32n32k{tile.k} would fit"
         )
-    return next((warps for warps in fitting if warps >= max(4, tile.m * tile.n / 4096)), fitting[-1])
-
-
-def _warp_tile(tile: Shape, warps: int) -> tuple[int, int]:
-    """The squarest split, which loads least."""
-    parts = _warp_tiles(tile, warps)
-    if not parts:
-        raise Infeasible(
-            f"{tile} must split into parts of 16s for an even number of warps, and does not for {warps}; "
-            f"warps_per_block {_default_warps(tile)} would fit"
-        )
-    return min(parts, key=sum)
+    usual = next((warps for warps in fitting if warps >= max(4, tile.m * tile.n / 4096)), fitting[-1])
+    if asked and asked not in fitting:
+        cause = f"{tile} must split into parts of 16s for an even number of warps, and does not for {asked}"
+        raise Infeasible(f"{cause}; warps_per_block {usual} would fit")
+    return asked or usual, min(parts[asked or usual], key=sum)

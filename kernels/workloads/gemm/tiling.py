@@ -66,12 +66,8 @@ def peak_column(layout: Layout, gpu: Gpu) -> Row:
 def tiling_columns(layout: Layout, gpu: Gpu, tile: Shape, issued: Shape, warps: int, blocks: int) -> Row:
     """The columns of any tiled kernel. `issued` is the unit to which the tensor work is padded."""
     padded = tiles_of(layout, issued) * issued.m * issued.n * round_up(layout.shape.k, issued.k)
-    return peak_column(layout, gpu) | {
-        "tile": str(tile),
-        "warps_per_block": warps,
-        "grid_blocks": blocks,
-        "useful_fraction": layout.flops / (2 * padded),
-    }
+    launch: Row = {"tile": str(tile), "warps_per_block": warps, "grid_blocks": blocks}
+    return peak_column(layout, gpu) | launch | {"useful_fraction": layout.flops / (2 * padded)}
 
 
 def smem_for(gpu: Gpu, blocks_per_sm: int) -> int:
@@ -100,9 +96,8 @@ def kernel(
     """The kernel of `name`.cuh, whose parameters are the `structs`. It serves every shape."""
     types = {"ACCUMULATOR": layout.accumulate_type.upper(), "OUTPUT": layout.output_type.upper()}
     form = {"A_ACROSS": layout.a.across > 1, "B_ACROSS": layout.b.across > 1, "BATCHED": layout.batch > 1}
-    struct = op.struct(
-        {**types, **form, "BIAS": layout.has_bias, "THREADS": 32 * warps, **constants}, members
-    )
+    form["BIAS"] = layout.has_bias
+    struct = op.struct({**types, **form, "THREADS": 32 * warps, **constants}, members)
     parameters = ", ".join(f"const __grid_constant__ {one} {one.lower()}" for one in structs)
     head = f'extern "C" __global__ void __launch_bounds__({32 * warps}, {blocks_per_sm}) gemm({parameters})'
     body = f"{name}<Op>({', '.join(structs).lower()});"

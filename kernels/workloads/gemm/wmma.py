@@ -4,8 +4,7 @@ from math import isqrt, prod
 
 from ...axes import Settings, Shape
 from ...errors import Infeasible
-from ...hardware import DTYPES, Gpu, ceil_div
-from ...hardware.occupancy import MAX_WARPS_PER_BLOCK
+from ...hardware import DTYPES, MAX_WARPS_PER_BLOCK, Gpu, ceil_div
 from ...instructions.wmma import Wmma
 from ...toolchain import ExpectedWork
 from . import tiling
@@ -16,13 +15,13 @@ from .tiling import GemmPlan, smem_for
 def plan(layout: Layout, settings: Settings, gpu: Gpu) -> GemmPlan:
     tiling.require_forms("wmma", layout)
     op = tiling.instruction(Wmma, Shape(16, 16, min(16, 32 // layout.element_bytes)), layout, gpu)
-    tile = tiling.asked_tile(settings) or _squarest(settings.get("warps_per_block", 16), op.shape.k)
+    warps = settings.get("warps_per_block", 16)
+    down = next(count for count in range(isqrt(warps), 0, -1) if warps % count == 0)  # the squarest tile
+    tile = tiling.asked_tile(settings) or Shape(16 * down, 16 * warps // down, op.shape.k)
     warps = tile.m * tile.n // 256
     if tile.m % 16 or tile.n % 16 or tile.k != op.shape.k or warps > MAX_WARPS_PER_BLOCK:
-        raise Infeasible(
-            f"a wmma tile is at most {MAX_WARPS_PER_BLOCK} fragments of {op.shape}, one a warp, "
-            f"and {tile} is not; tile m64n64k{op.shape.k} would fit"
-        )
+        cause = f"a wmma tile is at most {MAX_WARPS_PER_BLOCK} fragments of {op.shape}, one a warp"
+        raise Infeasible(f"{cause}, and {tile} is not; tile m64n64k{op.shape.k} would fit")
     if settings.get("warps_per_block", warps) != warps:
         raise Infeasible(f"each warp makes 16×16 of the tile {tile}; warps_per_block {warps} would fit")
 
@@ -46,8 +45,3 @@ def plan(layout: Layout, settings: Settings, gpu: Gpu) -> GemmPlan:
         columns=tiling.tiling_columns(layout, gpu, tile, op.shape, warps, blocks)
         | {"load_bytes_per_instruction": loaded},
     )
-
-
-def _squarest(warps: int, k: int) -> Shape:
-    down = next(count for count in range(isqrt(warps), 0, -1) if warps % count == 0)
-    return Shape(16 * down, 16 * warps // down, k)

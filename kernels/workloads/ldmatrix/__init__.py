@@ -6,7 +6,7 @@ Its kernel is chains of loads, each of which finds the next one's address.
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,21 +25,14 @@ TILES = 8  # places that a lane can go to; all of one lane's are on the same ban
 _LANE = np.arange(32)
 
 
-@dataclass(frozen=True)
-class LoadChains:
+class LoadChains(NamedTuple):
     is_matrix: bool
     words: int
     transpose: bool
     pitch_bytes: int
     ilp: int
-
-    @property
-    def unroll(self) -> int:
-        return max(1, 32 // self.ilp)
-
-    @property
-    def tile_bytes(self) -> int:
-        return 8 * self.pitch_bytes if self.is_matrix else 128 * self.words
+    unroll: int
+    tile_bytes: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,8 +74,9 @@ class Ldmatrix(Workload):
         if is_matrix and gpu.sm < 75:
             raise Unsupported(f"ldmatrix needs sm_75 or later; this GPU is {gpu.arch}")
         pitch = SMEM_ROW_BYTES + settings["smem_padding"]
-        words = int(settings["matrices"][1])
-        loads = LoadChains(is_matrix, words, settings["transpose"], pitch, settings["ilp"])
+        words, ilp = int(settings["matrices"][1]), settings["ilp"]
+        tile_bytes = 8 * pitch if is_matrix else 128 * words
+        loads = LoadChains(is_matrix, words, settings["transpose"], pitch, ilp, max(1, 32 // ilp), tile_bytes)
         warps, blocks = settings["warps_per_block"], settings["blocks_per_sm"]
         step_bytes = 128 * loads.words * loads.ilp
         step_cycles = max(30, warps * blocks * step_bytes * conflict_ways(pitch) / gpu.smem_bytes_per_clk)
@@ -123,14 +117,8 @@ class Ldmatrix(Workload):
 
 @cache
 def kernel(loads: LoadChains, target: str) -> Kernel:
-    constants = {
-        "MATRIX": loads.is_matrix,
-        "WORDS": loads.words,
-        "TRANSPOSE": loads.transpose,
-        "TABLE_BYTES": TILES * loads.tile_bytes,
-        "ILP": loads.ilp,
-        "UNROLL": loads.unroll,
-    }
+    constants = {"MATRIX": loads.is_matrix, "WORDS": loads.words, "TRANSPOSE": loads.transpose}
+    constants |= {"TABLE_BYTES": TILES * loads.tile_bytes, "ILP": loads.ilp, "UNROLL": loads.unroll}
     entry = 'extern "C" __global__ void ldmatrix_walk(const Arguments args) { shared_loads<Op>(args); }\n'
     source = '#include "shared_loads.cuh"\n' + ptx.struct(ptx.constants(constants)) + entry
     return Kernel(source, "ldmatrix_walk", target)

@@ -11,7 +11,7 @@ import cupy
 import numpy as np
 
 from ....kernels.errors import Unavailable
-from ....kernels.python.versions import require_recent
+from ....kernels.python.loader import require_recent
 from ...cuda import graphs
 from ...cuda.context import Buffer, bindings, upload
 from ...cuda.graphs import Graph

@@ -17,7 +17,7 @@ from ....kernels.python import autotune, loader
 from ....kernels.row import Row
 from ....kernels.toolchain import Kernel
 from ....kernels.toolchain.cache import build
-from ....kernels.toolchain.host_function import LibraryKernel
+from ....kernels.toolchain.compiler import LibraryKernel
 from ....kernels.workloads.custom.arguments import Argument
 from ...cuda import graphs
 from ...cuda.graphs import KernelLaunch
