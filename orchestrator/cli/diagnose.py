@@ -22,7 +22,7 @@ def explain(
     run: RunOption = None,
     full: Annotated[bool, typer.Option("--full", help="Print every line of the loop.")] = False,
 ) -> None:
-    """Show a point's timed loop, its occupancy, the model beside the measurement, and what to change."""
+    """Show a point's SASS and occupancy, the prediction beside the measurement, and what to change."""
     from ..diagnose.explain import explain as explanation
 
     print_summary(explanation(point, store, run, full))
@@ -34,7 +34,7 @@ def profile(
     run: RunOption = None,
     format: FormatOption = Format.table,
 ) -> None:
-    """Run a point again under Nsight Compute, and set its counters beside the audit's counts."""
+    """Run a point under Nsight Compute, and show its counters beside the audit's counts."""
     from ..diagnose import point_lookup, profiler
 
     counters = profiler.profile(point_lookup.find_point(store, point, run)[0])
@@ -44,7 +44,7 @@ def profile(
 def doctor(
     store: StoreOption = DEFAULT_STORE, address: AddressOption = None, format: FormatOption = Format.table
 ) -> None:
-    """Check this machine, and verify one point of each family on its first card. Fit for a bug report."""
+    """Check this machine, and verify a few kernels on its first GPU. Safe to put in a bug report."""
     from ..diagnose.doctor import examine
 
     checks = []

@@ -67,7 +67,9 @@ def export(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="The JSON file. By default, stdout.")
     ] = None,
-    gpu_model: Annotated[str | None, typer.Option(metavar="NAME", help="Of a run on several models.")] = None,
+    gpu_model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Which one, if the run has several.")
+    ] = None,
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Write the tuning axes of each problem's verified winner as JSON."""
@@ -98,8 +100,8 @@ def upgrade(store: StoreOption = DEFAULT_STORE) -> None:
 
 
 def delete(
-    runs: Annotated[list[str], typer.Argument(metavar="RUN", help=f"{RUN_HELP} Of a tag, all.")],
+    runs: Annotated[list[str], typer.Argument(metavar="RUN", help=f"{RUN_HELP} A tag means all its runs.")],
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
-    """Delete whole runs, for good. It refuses one whose driver is alive."""
+    """Delete whole runs, for good. It refuses one that is still running."""
     print_summary(f"Deleted {', '.join(results.delete(runs, store))}.")

@@ -16,7 +16,7 @@ from .output import WARNING, print_note, print_summary, print_table
 if TYPE_CHECKING:
     from ..result import Run
 
-PREDICT_HELP = "Compile and model for these GPUs, as in a100,h100; run nothing."
+PREDICT_HELP = "Compile and predict for these GPUs, as in a100,h100; measure nothing."
 WAIT_HELP = "Wait this long for GPUs, at the start and whenever none is left."
 SUBMIT_HELP = "A Ray head's job server, as in http://HEAD:8265. Without it, the driver runs on this machine."
 SERVER_HELP = "The job server, for a run whose store this machine cannot see."
@@ -90,7 +90,7 @@ def wait(run: RunArgument, store: StoreOption = DEFAULT_STORE, address: ServerOp
 
 
 def cancel(run: RunArgument, store: StoreOption = DEFAULT_STORE, address: ServerOption = None) -> None:
-    """Stop a run, or the runs of a tag, with their rows stored."""
+    """Stop a run, or the runs of a tag, and keep their rows."""
     from ..jobs.follow import follow
 
     for done in follow(run, store, address, stop=True):

@@ -28,7 +28,7 @@ def compare(
     a: Annotated[str, typer.Argument(metavar="A", help=f"The baseline. {RUN_HELP}")],
     b: Annotated[str, typer.Argument(metavar="B", help="The run to judge.")],
     work_threshold: Annotated[
-        float, typer.Option(help="The loss in work per cycle that counts, as a fraction.")
+        float, typer.Option(help="The loss per clock cycle that counts, as a fraction.")
     ] = Thresholds.work,
     clock_threshold: Annotated[
         float, typer.Option(help="The loss that counts even if a lower clock explains it.")
@@ -41,9 +41,7 @@ def compare(
     store: StoreOption = DEFAULT_STORE,
     store_a: BaselineStoreOption = None,
     format: FormatOption = Format.table,
-    strict: Annotated[
-        bool, typer.Option("--strict", help="Fail also for a point of A that B never asked for.")
-    ] = False,
+    strict: Annotated[bool, typer.Option("--strict", help="Also fail if B omits a point of A.")] = False,
 ) -> None:
     """Say whether run B is slower than run A, and why. Exit 1 if it is, and 4 if that cannot be judged."""
     thresholds = Thresholds(work_threshold, clock_threshold, time_threshold)
@@ -67,16 +65,16 @@ def compare(
 def fleet(
     run: RunArgument = "latest",
     threshold: Annotated[
-        float, typer.Option(help="How far under its model's norm a card is slow, as a fraction.")
+        float, typer.Option(help="How far under its model's norm a GPU is slow, as a fraction.")
     ] = FLEET_THRESHOLD,
     store: StoreOption = DEFAULT_STORE,
     format: FormatOption = Format.table,
     baseline: Annotated[
-        str | None, typer.Option(metavar="RUN", help="A run of known good cards, to hold every card against.")
+        str | None, typer.Option(metavar="RUN", help="A run of known good GPUs, to compare every GPU with.")
     ] = None,
     store_a: BaselineStoreOption = None,
 ) -> None:
-    """Name the slow, failed or missing cards of a run. Exit 0 only if every card is judged `ok`."""
+    """Name the slow, failed or missing GPUs of a run. Exit 0 only if every GPU is `ok`."""
     verdicts = results.fleet(run, store, threshold=threshold, baseline=baseline, store_a=store_a)
     print_table(verdicts.cards.to_dict("records"), format)
     if verdicts.baseline:
@@ -92,7 +90,7 @@ def reproduce(
         str | None, typer.Option("--run", metavar="RUN", help="Judge this stored run, and measure nothing.")
     ] = None,
     figures: Annotated[Path | None, typer.Option(metavar="FILE", help="Your own figures, as CSV.")] = None,
-    everything: Annotated[bool, typer.Option("--all", help="List the figures of other cards too.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="List the figures of other GPUs too.")] = False,
     address: options.AddressOption = None,
     gpus: options.GpusOption = None,
     gpu_model: options.GpuModelOption = None,
