@@ -5,15 +5,13 @@ import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from ..kernels.errors import Exit
 from ..kernels.row import Flag, Status
+from ..results.lazy import pd
 from ..results.store import Folder, read_run
 from ..workers.device import Card
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _WITH_RESULT = {Status.OK, Status.PREDICTED}
 

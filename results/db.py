@@ -7,16 +7,14 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from ..kernels.errors import Unavailable
 from ..kernels.hardware.host import usable_cores
+from .lazy import duckdb
 from .sql import literal
 from .store.fs import has_address_limit
 from .store.schema import Record
-
-if TYPE_CHECKING:
-    import duckdb
 
 Connection: TypeAlias = "duckdb.DuckDBPyConnection"
 
@@ -52,8 +50,6 @@ class Scratch:
     @contextmanager
     def connect(self, share: float | None = 1.0) -> Iterator[Connection]:
         """A new database with this share of the limits. With None, as for a user's SQL, DuckDB sets them."""
-        import duckdb
-
         config: dict[str, Any] = {"autoinstall_known_extensions": False}
         config["temp_directory"] = tempfile.mkdtemp(dir=self.folder)
         if share:

@@ -5,11 +5,12 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from ..kernels.errors import BadInput, Unavailable
 from . import best
 from .db import Connection, Scratch
+from .lazy import duckdb, pa, pd
 from .sql import literal
 from .store.cache import keep
 from .store.locations import Store
@@ -17,10 +18,6 @@ from .store.part import encode
 from .store.rows import as_listed, parquet_files
 from .store.runs import Runs, StoredRun, select
 from .store.schema import arrow_schema
-
-if TYPE_CHECKING:
-    import pandas as pd
-    import pyarrow as pa
 
 T = TypeVar("T")
 
@@ -52,7 +49,6 @@ def ask(
     If it `ranks`, which takes some passes over the rows, that is among those that meet `where`.
     `share` is that of `Scratch.connect`. `source` makes the view `results` of the stored rows, `_stored`.
     """
-    import duckdb
 
     def attempt(runs: Sequence[StoredRun]) -> T:
         files = parquet_files(runs)
@@ -81,8 +77,6 @@ def _needs(sql: str, views: str) -> bool:
 
 
 def _answer(sql: str, connection: Connection) -> "pa.Table":
-    import pyarrow as pa
-
     if _needs(sql, "published"):
         from .published.figures import OWN_COLUMNS, published_rows
 

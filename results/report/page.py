@@ -12,7 +12,6 @@ from dataclasses import fields
 from functools import cache, cached_property
 from pathlib import Path
 from textwrap import wrap
-from typing import TYPE_CHECKING
 
 import jinja2
 import vl_convert
@@ -21,6 +20,7 @@ import yaml
 from ...kernels.axes import suggest
 from ...kernels.errors import BadInput, Unavailable
 from ...kernels.toolchain.cache import folder as cache_folder
+from ..lazy import pd
 from ..queries import ask
 from ..store.fs import expanded, save_output
 from ..store.locations import Store
@@ -29,9 +29,6 @@ from ..store.schema import Record, arrow_schema
 from ..words import by_status
 from .findings import Finding
 from .rows import Selection
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _FOLDER = Path(__file__).parent
 CONTENTS = yaml.load((_FOLDER / "contents.yaml").read_bytes(), yaml.CSafeLoader)

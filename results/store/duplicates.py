@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from textwrap import shorten
 
+from ..lazy import np
 from .fs import Folder
 from .manifest import StoredRun
 from .part import Part, StoreWarning, warn
@@ -44,8 +45,6 @@ def deduplicate(parts: Sequence[Part], placement: str | None) -> list[Part]:
     origins, sizes = _origins(filled), [part.rows for part in filled]
     if len(set(origins)) < 2:
         return list(parts)
-    import numpy as np
-
     # 64 bits stand for each row's key, as many as `point_id` has. The keys themselves would take gigabytes.
     key = schema_of(
         ["point_id", "repeat", "gpu_name", "gpu_name" if placement == "per_model" else "gpu_uuid"]

@@ -17,6 +17,7 @@ from stat import S_ISDIR
 from typing import Any, NamedTuple, TypeVar
 
 from ...kernels.errors import BadInput, Unavailable
+from ..lazy import pafs
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -162,10 +163,8 @@ def _scan(folder: Path) -> list[Entry | None]:
 
 
 def _objects(root: BucketPath, *, recursive: bool) -> dict[Folder, list[Entry]]:
-    from pyarrow.fs import FileSelector  # pyright: ignore[reportPrivateImportUsage]
-
     found: dict[Folder, list[Entry]] = defaultdict(list)
-    infos = root.fs.get_file_info(FileSelector(root.key, allow_not_found=True, recursive=recursive))
+    infos = root.fs.get_file_info(pafs.FileSelector(root.key, allow_not_found=True, recursive=recursive))
     for info in sorted(infos, key=lambda info: info.path):
         folder, modified = BucketPath(info.path).parent, (info.mtime_ns or 0) / 1e9
         found[folder].append(Entry(folder, info.base_name, not info.is_file, info.size or 0, modified))
@@ -243,7 +242,5 @@ def io_errors(action: str, kind: type[Unavailable] = Unavailable) -> Iterator[No
 @cache
 def _file_system(bucket: BucketPath, _settings: frozenset[tuple[str, str]]) -> Any:
     """A client for each bucket and state of the AWS_* variables, which pyarrow reads when it makes one."""
-    from pyarrow.fs import FileSystem  # pyright: ignore[reportPrivateImportUsage]
-
     # A delayed open makes a small file one request, of which a killed process leaves no half.
-    return FileSystem.from_uri(f"{bucket}?allow_delayed_open=true")[0]
+    return pafs.FileSystem.from_uri(f"{bucket}?allow_delayed_open=true")[0]

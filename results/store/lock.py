@@ -21,6 +21,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import IO, Any, Literal
 
+import psutil
+
 from ...kernels.errors import Unavailable
 from .cache import local_copy
 from .fs import BucketPath, Entry, Folder, entries, io_errors, put, with_retries
@@ -254,8 +256,6 @@ def _is_leased(record: Entry, said: DriverStatus) -> bool:
 
 def _has_died(said: DriverStatus) -> bool:
     """Whether the driver ran on this machine and its process is gone. Its successor then need not wait."""
-    import psutil
-
     if said.pid_space is None or said.pid_space != _pid_space():
         return False
     try:

@@ -7,16 +7,12 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from ..lazy import np, pa, pq
 from .cache import local_copy
 from .fs import Entry, Folder, io_errors, listing, thread_map, threads_for
 from .schema import NewerSchema, arrow_schema, check_version, workloads_filling
-
-if TYPE_CHECKING:
-    import numpy as np
-    import pyarrow as pa
-    import pyarrow.parquet as pq
 
 # Before format 3 there was no column `overlap`, and this instruction's launches always overlapped.
 ALWAYS_OVERLAPPED = "wgmma"
@@ -53,8 +49,6 @@ class Part:
 
     def read(self, schema: "pa.Schema") -> "pa.Table":
         """The rows that count, under the schema. A column that the part lacks is null."""
-        import pyarrow as pa
-
         source: Any = _open(_content(self.entry)) if self.opened is None else self.opened
         select = source.select if isinstance(source, pa.Table) else partial(source.read, use_threads=False)
         stored, names = set(self.schema.names), schema.names
@@ -93,9 +87,6 @@ def intact_parts(entries: Iterable[Entry], *, quiet: bool = False) -> list[Part]
 
 def encode(table: "pa.Table") -> bytes:
     """A part's bytes, with their checksum."""
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
     file = pa.BufferOutputStream()
     pq.write_table(table, file, compression="zstd", write_page_checksum=True, row_group_size=32_768)
     data = file.getvalue().to_pybytes()
@@ -131,9 +122,6 @@ def _content(file: Entry) -> bytes:
 
 
 def _open(data: bytes) -> "pq.ParquetFile":
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
     return pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=not _has_checksum(data))
 
 
@@ -148,8 +136,6 @@ def _has_checksum(data: bytes) -> bool:
 
 def _checked(entry: Entry, stays_open: bool) -> Part | Exception:
     """The part, or what is wrong with its bytes. A fault of the disk or the bucket is raised instead."""
-    import pyarrow as pa
-
     data = _content(entry)
     try:
         part = _described(entry, data)

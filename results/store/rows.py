@@ -10,9 +10,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import zip_longest
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from ...kernels.errors import Unavailable
+from ..lazy import pa, pq
 from . import cache
 from .duplicates import by_run
 from .fs import Folder, io_errors, thread_map
@@ -20,9 +21,6 @@ from .locations import store_option
 from .manifest import StoredRun
 from .part import Part, encode, intact_parts, warn
 from .schema import arrow_schema, check_version, schema_of
-
-if TYPE_CHECKING:
-    import pyarrow as pa
 
 T = TypeVar("T")
 
@@ -51,9 +49,6 @@ def status_counts(runs: Sequence[StoredRun]) -> list[Counter[str]]:
 
 def read_table(runs: Sequence[StoredRun], columns: Sequence[str] | None = None) -> "pa.Table":
     """The rows of these runs. A damaged part is named in a `DamagedFile` warning, and the rest is read."""
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
     schema = schema_of(columns)
 
     def read(name: str) -> "pa.Table":
@@ -140,8 +135,6 @@ def _counted(parts: list[list[Part]]) -> list[Counter[str]]:
 
 def _packed(schema: "pa.Schema", parts: list[list[Part]]) -> dict[str, int]:
     """The files that have the parts' rows in order: a part itself if it is worth opening, and else a pack."""
-    import pyarrow as pa
-
     filled, files, waiting = [part for own in parts for part in own if part.rows], {}, []
 
     def is_ready(part: Part) -> bool:

@@ -5,20 +5,18 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ...kernels.axes import near
 from ...kernels.errors import BadInput, Unavailable
 from ...kernels.row import Status
+from ..lazy import pd
 from .fs import Folder, thread_map, threads_for
 from .locations import Store, folders, named, run_folders
 from .lock import DriverStatus, status
 from .manifest import StoredRun
 from .rows import read_table, status_counts
 from .schema import check_version
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 Runs = str | Iterable[str] | None  # ids, prefixes, tags, `latest` or `previous`; None is the whole store
 

@@ -3,17 +3,14 @@
 import json
 from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple, cast, get_args
+from typing import Any, NamedTuple, cast, get_args
 
 from ...kernels.axes import Shape, near
 from ...kernels.errors import BadInput
 from ...kernels.point import Point
 from ...kernels.row import CONDITION, ENVIRONMENT, PROBLEM, TUNING, Flag, Microseconds, Role, Row, Status
 from ...kernels.workloads import WORKLOADS
-
-if TYPE_CHECKING:
-    import pyarrow as pa
-    from pydantic import TypeAdapter
+from ..lazy import pa
 
 SCHEMA_VERSION = 3
 
@@ -88,7 +85,7 @@ def checked(row: Mapping[str, Any]) -> Row:
 
 
 @cache
-def _validator() -> "TypeAdapter[Row]":
+def _validator() -> Any:
     from pydantic import ConfigDict, TypeAdapter, with_config
 
     return TypeAdapter(with_config(ConfigDict(extra="forbid", use_enum_values=True))(Row))
@@ -96,8 +93,6 @@ def _validator() -> "TypeAdapter[Row]":
 
 @cache
 def arrow_schema() -> "pa.Schema":
-    import pyarrow as pa
-
     types = {"list of strings": pa.list_(pa.string()), "list of float64": pa.list_(pa.float64())}
     types["timestamp (µs)"] = pa.timestamp("us", tz="UTC")
     return pa.schema([(column.name, types.get(column.type, column.type)) for column in COLUMNS])
@@ -105,8 +100,6 @@ def arrow_schema() -> "pa.Schema":
 
 def schema_of(columns: Sequence[str] | None) -> "pa.Schema":
     """The schema of these columns, or of all."""
-    import pyarrow as pa
-
     schema = arrow_schema()
     for name in columns or ():
         if name not in Row.__annotations__:

@@ -15,6 +15,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from ...kernels.errors import BadInput, TcsweepError
+from ..lazy import pa
 from .duplicates import deduplicate
 from .fs import MERGE_NAME, Folder, entries, io_errors, is_merge_link, put
 from .locations import Store, refuse_builtin, store_option, writable
@@ -156,8 +157,6 @@ def _can_merge(run: StoredRun, parts: Sequence[Part]) -> bool:
 
 def _upgraded(parts: Sequence[Part]) -> bytes:
     """The parts as one, under today's schema and with any columns that it does not know."""
-    import pyarrow as pa
-
     today = arrow_schema()
     columns = {one.name: one for part in parts if part.schema != today for one in part.schema}
     schema = pa.schema([*today, *(columns[name] for name in columns if name not in today.names)])

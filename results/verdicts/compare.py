@@ -5,13 +5,14 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ...kernels.errors import BadInput, Exit
 from ...sweeps.search.problems import ROUNDS
 from .. import sql
 from ..db import Connection, Scratch, fetch
 from ..descriptions import POINT_COLUMNS, describe
+from ..lazy import pa, pd
 from ..store.locations import Store
 from ..store.part import noting_damage
 from ..store.runs import newest
@@ -21,10 +22,6 @@ from ..words import counted, tally
 from . import Verdict
 from .matching import Counterparts, counterparts, matches
 from .medians import MEASURES, copy_rows, pooled, rows_view, slices
-
-if TYPE_CHECKING:
-    import pandas as pd
-    import pyarrow as pa
 
 VERDICTS = ("same", "faster", "slower", "inconclusive", "missing")
 MIN_SHIFT_PAIRS = 3
@@ -62,8 +59,6 @@ class PairFiles:
 
     def batches(self) -> Iterator["pa.Table"]:
         """Every pair, with the points in the order of A's rows and then of B's."""
-        import pyarrow as pa
-
         firsts = f"SELECT point, min(least(row_id_a, row_id_b)) AS sort_key FROM {self.source} GROUP BY point"
         for batch in self._read(f"FROM {self.source} JOIN ({firsts}) USING (point)"):
             words = pa.array(map(describe, batch["point"].to_pylist()), pa.string())
@@ -113,8 +108,6 @@ class Comparison(Verdict):
 
     @cached_property
     def pairs(self) -> "pd.DataFrame":
-        import pyarrow as pa
-
         return pa.concat_tables(self.files.batches()).to_pandas()
 
     def __getstate__(self) -> dict[str, Any]:

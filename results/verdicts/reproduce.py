@@ -7,9 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from statistics import median
 
-import pandas as pd
-
 from ...kernels.errors import Exit
+from ..lazy import pd
 from ..published.figures import Figure, load_figures
 from ..store.locations import Store
 from ..store.part import noting_damage
@@ -33,7 +32,7 @@ class Reproduction(Verdict):
     damaged: frozenset[str]  # files that were left out
 
     @cached_property
-    def figures(self) -> pd.DataFrame:
+    def figures(self) -> "pd.DataFrame":
         return pd.DataFrame(self.lines)
 
     @property

@@ -1,0 +1,24 @@
+"""Libraries that are slow to import, each loaded on first use. Most commands need only some of them."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+
+class _Library:
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(import_module(self._name), name)
+
+
+if TYPE_CHECKING:
+    import duckdb
+    import numpy as np
+    import pandas as pd
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+else:
+    duckdb, np, pd = map(_Library, ("duckdb", "numpy", "pandas"))
+    pa, pq = map(_Library, ("pyarrow", "pyarrow.parquet"))
+pafs = _Library("pyarrow.fs")  # which has no types
