@@ -13,7 +13,7 @@ from .errors import Interrupted, Unfinished  # noqa: F401
 from .jobs.follow import cancel, wait  # noqa: F401
 from .jobs.submit import start_driver
 from .ray.session import cluster, connect, is_job_server, redact, resolve_address  # noqa: F401
-from .request import GpuRequest, RunOptions, Spec, checked_wait, load, new_manifest
+from .request import GpuRequest, RunOptions, Spec, load, new_manifest
 from .result import Run
 
 
@@ -36,7 +36,7 @@ def run(
     Raises `BadInput` or `Unavailable` if it cannot begin, `Unfinished` if points stay pending, and
     `Interrupted` after Ctrl-C, SIGTERM, SIGHUP or `cancel`. Each actor calls `device` to take its GPU.
     """
-    options = RunOptions(address, checked_wait(wait_s), device, progress)
+    options = RunOptions(address, wait_s or 0, device, progress)
     sweep = load(spec, overrides)
     manifest = new_manifest(sweep, redact(address), gpus, gpu_model, predict, tag)
     return drive(writable(store) / manifest.run_id, options, manifest, sweep)
@@ -55,14 +55,13 @@ def resume(
 
     Where that is a job server, the driver runs there, and this call follows it.
     """
-    wait_s = checked_wait(wait_s)
     if not is_job_server(address):  # else this machine may not see the store
         run_dir = with_retries(lambda: find_run(writable(store), run))
         address = resolve_address(address, with_retries(lambda: Manifest.read(run_dir)).address) or "local"
         if not is_job_server(address):
-            return drive(run_dir, RunOptions(address, wait_s, device, progress))
+            return drive(run_dir, RunOptions(address, wait_s or 0, device, progress))
         run = run_dir.name
-    run_id = start_driver(run, None, store, RunOptions(address, wait_s, device))
+    run_id = start_driver(run, None, store, RunOptions(address, wait_s or 0, device))
     done = wait(run_id, store=store, address=address, progress=progress)
     if done.pending:
         raise Unfinished(done.cause or "the run stopped", done)
@@ -86,7 +85,7 @@ def submit(
 
     With `address="http://HEAD:8265"` the driver is a Ray job on that head, and else a process here.
     """
-    options = RunOptions(resolve_address(address), checked_wait(wait_s), device)
+    options = RunOptions(resolve_address(address), wait_s or 0, device)
     sweep = load(spec, overrides)
     manifest = new_manifest(sweep, redact(options.address), gpus, gpu_model, predict, tag)
     if sweep.stored_files():

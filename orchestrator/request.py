@@ -1,6 +1,5 @@
 """What a run was asked to do, checked before anything starts."""
 
-import math
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -29,6 +28,10 @@ class RunOptions:
     job: dict[str, Any] = field(default_factory=dict)  # of a submitted run: its log, and its job server
     on_begin: Callable[[], None] = lambda: None  # tells the submitter that the run is in the store
     began: float = field(default_factory=time.monotonic)
+
+    def __post_init__(self) -> None:
+        if not self.wait_s >= 0:
+            raise BadInput(f"--wait takes a number of seconds, 0 or more, not {self.wait_s:g}")
 
 
 @dataclass(frozen=True)
@@ -88,12 +91,6 @@ def new_manifest(
         gpus=gpus,
         gpu_model=gpu_model,
     )
-
-
-def checked_wait(wait_s: float | None) -> float:
-    if wait_s is not None and (math.isnan(wait_s) or wait_s < 0):
-        raise BadInput(f"--wait takes a number of seconds, 0 or more, not {wait_s:g}")
-    return wait_s or 0.0
 
 
 def _models(predict: str | Sequence[str] | None) -> list[str] | None:

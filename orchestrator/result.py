@@ -11,6 +11,7 @@ from ..kernels.errors import Exit
 from ..kernels.row import Flag, Status
 from ..results.lazy import pd
 from ..results.store import Folder, read_run
+from ..results.words import by_status, tally
 from ..workers.device import Card
 
 _WITH_RESULT = {Status.OK, Status.PREDICTED}
@@ -50,8 +51,7 @@ class Run:
             return self.reported
         if self.pending:
             return Exit.UNAVAILABLE
-        faults = self.counts.get(Status.REJECTED, 0) + self.counts.get(Status.FAILED, 0)
-        if faults:
+        if faults := self.counts.get(Status.REJECTED, 0) + self.counts.get(Status.FAILED, 0):
             flags = read_run(self.path, ["flags"])["flags"].combine_chunks().flatten().to_pylist()
             return Exit.UNAVAILABLE if flags.count(Flag.INTERNAL_ERROR) == faults else Exit.FAILED
         return Exit.of(failed=False, unjudged=self.idle_models)
@@ -62,17 +62,20 @@ class Run:
         if self.counts.keys() <= _WITH_RESULT:
             return []
         rows = read_run(self.path, ["gpu_name", "status"]).group_by(["gpu_name", "status"]).aggregate([])
-        pairs = list(zip(rows["gpu_name"].to_pylist(), rows["status"].to_pylist(), strict=True))
-        return sorted(
-            {model for model, _ in pairs} - {model for model, status in pairs if status in _WITH_RESULT}
-        )
+        served = {row["gpu_name"] for row in rows.to_pylist() if row["status"] in _WITH_RESULT}
+        return sorted(set(rows["gpu_name"].to_pylist()) - served)
 
     def stopped(self, exit_code: int, message: str | None) -> Self:
         """The run with the cause of its end. `message` is the driver's last, with any `how_to_finish`."""
         cause = re.sub(r"; [\d,]+ of [\d,]+ rows are pending\..*", "", message or "stopped", flags=re.DOTALL)
-        return replace(
-            self, cause=cause, reported=Exit.INTERRUPTED if exit_code == Exit.INTERRUPTED else None
-        )
+        reported = Exit.INTERRUPTED if exit_code == Exit.INTERRUPTED else None
+        return replace(self, cause=cause, reported=reported)
+
+    def ending(self) -> str:
+        if not self.pending:
+            return f"Run {self.id} has finished: {tally(by_status(self.counts))}."
+        how = "is stopped:" if self.exit_code == Exit.INTERRUPTED else f"has ended: {self.cause};"
+        return f"Run {self.id} {how} {self.how_to_finish()}"
 
     def to_pandas(self) -> "pd.DataFrame":
         return read_run(self.path).to_pandas()

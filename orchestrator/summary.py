@@ -1,6 +1,7 @@
 """A finished run in a screenful: the best settings, what gave no number and why, and the time spent."""
 
 import shlex
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from ..kernels import instructions
@@ -10,9 +11,10 @@ from ..results import descriptions as words
 from ..results.db import Connection, fetch
 from ..results.model_time import totals
 from ..results.queries import ask
-from ..results.sql import literal
+from ..results.sql import one_of
 from ..results.store import StoredRun
 from ..results.store.schema import Record
+from ..results.words import by_status, counted, tally
 from ..sweeps import Sweep
 from ..workers.device import TRIED_ARCHITECTURES
 from .errors import describe_card
@@ -36,6 +38,11 @@ _KINDS_OF_PREDICTION = """
 SELECT workload, gpu_name, reason, path, instruction = 'cublas' AS is_cublas, count(*) AS rows,
     kernel_hash IS NOT NULL AS has_kernel, coalesce(model_fma_per_clk_per_sm, model_tflops) > 0 AS has_rate
 FROM results WHERE status = 'predicted' GROUP BY ALL ORDER BY ALL"""
+_REASONS = """
+SELECT status, reason, count(*) AS rows, count(*) OVER () AS reasons,
+    arg_min(struct_pack({point}), point_id) AS example
+FROM results WHERE status IN {statuses} GROUP BY status, reason
+ORDER BY rows DESC, status, reason LIMIT {limit}"""
 _NO_RATE = {"cuda_cores": "they run on the CUDA cores", "emulated": "other tensor instructions emulate them"}
 _NOTHING = (
     "No point of this sweep can run here. The sweeps `quickstart` and `gemm` have points for every GPU."
@@ -54,6 +61,8 @@ class Summary:
 
 def summarise(run: Run) -> Summary:
     """Sums a run up. DuckDB reduces the rows, so that a long run needs little memory."""
+    if not (run.counts and run.cards):  # it has no rows, or only its job server has told of them
+        return Summary("", [], [f"Rows in {run.path}: {tally(by_status(run.counts)) or 'none'}"])
     predicted = any(card.gpu_uuid is None for card in run.cards)
     has_results = run.counts.get("ok") or run.counts.get("predicted")
     explained = ["rejected", "failed", *(() if has_results else ("unsupported", "infeasible"))]
@@ -63,7 +72,7 @@ def summarise(run: Run) -> Summary:
         [stored],
         lambda connection: (
             (*winner_summary.winners(connection, problems), ()) if problems else _winners(connection),
-            _reason_lines(connection, explained),
+            list(_reason_lines(connection, explained)),
             model_table(totals(connection, stored.spec)),
             _caveats(connection) if predicted else [],
         ),
@@ -71,11 +80,8 @@ def summarise(run: Run) -> Summary:
 
     if predicted and models and kind:  # the fastest of many layers says nothing
         winners, left_out = [], []
-    best = [_settings(row) | (_predicted if predicted else _measured)(row) for row in winners]
     all_unverified = bool(winners) and all(row["unverified"] for row in winners)
-    for line, row in zip(best, winners, strict=True):
-        line |= row.get("last_words", {})
-        line["proof"] = "unverified" if row["unverified"] and not all_unverified else None
+    best = [_line(row, predicted, all_unverified) for row in winners]
     filled = [name for name in (best[0] if best else ()) if any(line[name] is not None for line in best)]
     heading = "Predicted by the model, not measured: the best settings" if predicted else "The best settings"
     if problems:
@@ -94,10 +100,10 @@ def summarise(run: Run) -> Summary:
     if archs:
         untried = " or ".join(sorted(archs, key=lambda arch: (len(arch), arch)))
         notes.append(f"tcsweep has never been run on {untried}, so those rows have the flag `untried`.")
-    statuses = words.tally(words.by_status(run.counts))
+    statuses = tally(by_status(run.counts))
     notes += [
         "",
-        f"{words.counted(sum(run.counts.values()), 'row')}: {statuses or 'none'}",
+        f"{counted(sum(run.counts.values()), 'row')}: {statuses or 'none'}",
         *reasons,
         *([_NOTHING] if not run.pending and run.counts.keys() <= {"unsupported", "infeasible"} else []),
         *(f"Retired: {describe_card(card)}" for card in run.retired),
@@ -112,7 +118,7 @@ def _caveats(connection: Connection) -> list[str]:
     """What the predictions rest on, and which have no rate, and so no line in the table."""
     notes = []
     for row in fetch(connection, _KINDS_OF_PREDICTION):
-        where = f"{words.counted(row['rows'], 'row')} of the {row['gpu_name']}"
+        where = f"{counted(row['rows'], 'row')} of the {row['gpu_name']}"
         workload, cause = WORKLOADS.get(row["workload"]), _NO_RATE.get(row["path"], "it lacks constants")
         if row["reason"]:
             notes.append(f"{where}: {row['reason']}.")
@@ -141,67 +147,41 @@ def _winners(connection: Connection) -> tuple[list[Record], list[str], tuple[str
     return shown, [f"... and {count - MAX_LINES} more"] if count > MAX_LINES else [], kind
 
 
-def _measured(row: Record) -> Record:
-    return {
-        "µs": _rounded(row["time_us"]) if row["by_time"] else None,
-        "TFLOP/s": _rounded(row["tflops"]),
-        "FMA/clk/SM": _rounded(row["fma_per_clk_per_sm"]),
-        "bytes/clk/SM": _rounded(row["bytes_per_clk_per_sm"]) if row["tflops"] is None else None,
-        "of peak": _percent(row["fraction_of_peak"]),
-        "of roof": _percent(row.get("fraction_of_roof")),
-        "bound": row.get("bound") if row.get("fraction_of_roof") else None,
-    }
-
-
-def _predicted(row: Record) -> Record:
-    rate, peak = row["model_fma_per_clk_per_sm"], row["peak_fma_per_clk_per_sm"]
-    has_fixed_grid = row.get("grid_blocks") and row.get("waves") not in (None, 1)
-    return {
-        "predicted µs": _rounded(row.get("model_time_us")) if has_fixed_grid or not rate else None,
-        "predicted TFLOP/s": _rounded(row.get("model_tflops")),
-        "predicted FMA/clk/SM": _rounded(rate),
-        "of peak": _percent(peak and rate and rate / peak),
-        "error": row.get("model_error") and f"{row['model_error']:.0%}",
-        "bound": row.get("bound"),
-        "SMs": f"{min(row['grid_blocks'], row['sm_count'])} of {row['sm_count']}" if has_fixed_grid else None,
-    }
-
-
-def _settings(row: Record) -> Record:
-    if "words" in row:
-        return row["words"]
+def _line(row: Record, predicted: bool, all_unverified: bool) -> Record:
+    """A winner's cells. A search's winner brings its own words. A column that no line fills is dropped."""
     path = f" ({row['path']})" if row["path"] not in (None, "native") else ""
     what = {"instruction": words.subject(row) + path, "settings": words.conditions(row)}
-    return {"GPU": row["gpu_name"], "label": row["label"], **what}
+    line = dict(row.get("words") or {"GPU": row["gpu_name"], "label": row["label"], **what})
+    if predicted:
+        rate, peak = row["model_fma_per_clk_per_sm"], row["peak_fma_per_clk_per_sm"]
+        grid = row["grid_blocks"] if row["waves"] not in (None, 1) else None
+        line["predicted µs"] = row["model_time_us"] if grid or not rate else None
+        line |= {"predicted TFLOP/s": row["model_tflops"], "predicted FMA/clk/SM": rate}
+        line["of peak"] = peak and rate and words.share_words(rate / peak)
+        line |= {"error": row["model_error"] and f"{row['model_error']:.0%}", "bound": row["bound"]}
+        line["SMs"] = grid and f"{min(grid, row['sm_count'])} of {row['sm_count']}"
+    else:
+        line |= {"µs": row["time_us"] if row["by_time"] else None, "TFLOP/s": row["tflops"]}
+        line["FMA/clk/SM"] = row["fma_per_clk_per_sm"]
+        line["bytes/clk/SM"] = row["bytes_per_clk_per_sm"] if row["tflops"] is None else None
+        for name, share in (("of peak", row["fraction_of_peak"]), ("of roof", row["fraction_of_roof"])):
+            line[name] = share and words.share_words(share)
+        line["bound"] = line["of roof"] and row["bound"]
+    line |= row.get("last_words", {})
+    line["proof"] = "unverified" if row["unverified"] and not all_unverified else None
+    return {name: round(cell, 1) if isinstance(cell, float) else cell for name, cell in line.items()}
 
 
-def _rounded(rate: float | None) -> float | None:
-    return None if rate is None else round(rate, 1)
-
-
-def _percent(fraction: float | None) -> str | None:
-    return None if fraction is None else words.share_words(fraction)
-
-
-def _reason_lines(connection: Connection, statuses: list[str]) -> list[str]:
-    reasons = fetch(
-        connection,
-        f"""
-        SELECT status, reason, count(*) AS rows, count(*) OVER () AS reasons,
-               arg_min(struct_pack({", ".join(words.POINT_COLUMNS)}), point_id) AS example
-        FROM results WHERE status IN ({", ".join(map(literal, statuses))})
-        GROUP BY status, reason ORDER BY rows DESC, status, reason LIMIT {MAX_REASONS}""",
-    )
-    lines = []
+def _reason_lines(connection: Connection, statuses: list[str]) -> Iterator[str]:
+    point = ", ".join(words.POINT_COLUMNS)
+    reasons = fetch(connection, _REASONS.format(point=point, statuses=one_of(statuses), limit=MAX_REASONS))
     for reason in reasons:
         text = " ".join((reason["reason"] or "no reason was given").partition("\nTraceback")[0].split())
         text = f"{text[:REASON_CHARS]}..." if len(text) > REASON_CHARS else text
-        lines.append(f"  {reason['rows']:,} {reason['status']}: {text}")
-        lines.append(f"    {'such as' if reason['rows'] > 1 else 'at'} {words.describe(reason['example'])}")
-    others = reasons[0]["reasons"] - len(reasons) if reasons else 0
-    if others:
-        lines.append(f"  ... and {words.counted(others, 'other reason')}, in the `reason` column")
-    return lines
+        yield f"  {reason['rows']:,} {reason['status']}: {text}"
+        yield f"    {'such as' if reason['rows'] > 1 else 'at'} {words.describe(reason['example'])}"
+    if reasons and (others := reasons[0]["reasons"] - len(reasons)):
+        yield f"  ... and {counted(others, 'other reason')}, in the `reason` column"
 
 
 def _time_spent(run: Run, predicted: bool) -> str:

@@ -7,15 +7,8 @@ from typing import Any
 from ..kernels.hardware.dtypes import DTYPES
 from ..kernels.workloads import traits
 from .best import LOOP_RATES
-from .store.schema import (
-    CONDITION_COLUMNS,
-    PLAIN_PROBLEM,
-    PROBLEM_COLUMNS,
-    TUNING_COLUMNS,
-    USUAL,
-    Record,
-)
-from .words import by_status, counted, tally  # noqa: F401
+from .store.schema import CONDITION_COLUMNS, PLAIN_PROBLEM, PROBLEM_COLUMNS, TUNING_COLUMNS, USUAL, Record
+from .words import counted
 
 _LAUNCH = ("warps_per_block", "blocks_per_sm", "grid_blocks")  # which have words of their own
 _SETTINGS = [name for name in (*TUNING_COLUMNS, *CONDITION_COLUMNS) if name not in (*_LAUNCH, "iterations")]

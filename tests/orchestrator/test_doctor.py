@@ -18,12 +18,12 @@ from tcsweep.kernels.hardware.gpus import GPUS, LIMITS
 from tcsweep.kernels.toolchain import compiler
 from tcsweep.kernels.workloads import WORKLOADS
 from tcsweep.orchestrator.cli.application import app
-from tcsweep.orchestrator.diagnose import doctor, machine_checks
+from tcsweep.orchestrator.diagnose import doctor
 from typer.testing import CliRunner
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
 OK = {"status": "ok", "verified": True, "tflops": 61.2, "fraction_of_peak": 0.99, "flags": []}
-NVRTC = machine_checks.nvrtc
+NVRTC = doctor.nvrtc
 
 
 def first_points(gpu):
@@ -34,9 +34,7 @@ def libcuda(name=b"Tesla T4", attributes=(7, 5, 40), cuda=13000, count=2, init=0
     def answering(value):
         return lambda to, *arguments: setattr(to.contents, "value", value(*arguments))
 
-    known = dict(
-        zip((machine_checks.MAJOR, machine_checks.MINOR, machine_checks.SM_COUNT), attributes, strict=True)
-    )
+    known = dict(zip((doctor.MAJOR, doctor.MINOR, doctor.SM_COUNT), attributes, strict=True))
     return SimpleNamespace(
         cuInit=lambda _: init,
         cuDriverGetVersion=answering(lambda: cuda),
@@ -49,17 +47,17 @@ def libcuda(name=b"Tesla T4", attributes=(7, 5, 40), cuda=13000, count=2, init=0
 @pytest.fixture
 def examined(monkeypatch, tmp_path):
     """A T4 on which all is well, until a test breaks something."""
-    real = machine_checks.ctypes.CDLL
-    monkeypatch.setattr(machine_checks, "headers", lambda _: "all")
-    monkeypatch.setattr(machine_checks, "disassembler", lambda _: "13")
-    monkeypatch.setattr(machine_checks, "nvrtc", lambda *_: "13")
+    real = doctor.ctypes.CDLL
+    monkeypatch.setattr(doctor, "headers", lambda _: "all")
+    monkeypatch.setattr(doctor, "disassembler", lambda _: "13")
+    monkeypatch.setattr(doctor, "nvrtc", lambda *_: "13")
     monkeypatch.setattr(doctor, "try_a_task", lambda _: "fine")
-    monkeypatch.setattr(machine_checks, "open_card", lambda: SimpleNamespace(measure=lambda _: OK))
+    monkeypatch.setattr(doctor, "open_card", lambda: SimpleNamespace(measure=lambda _: OK))
 
     def examine(*arguments, **driver):
         fake = libcuda(**driver)
         monkeypatch.setattr(
-            machine_checks.ctypes,
+            doctor.ctypes,
             "CDLL",
             lambda name, **how: fake if "libcuda" in name else real(name, **how),
         )
@@ -96,7 +94,7 @@ def test_the_points_need_no_ray(examined, monkeypatch, broken, words):
 
 def test_a_wrong_point_and_a_store_that_is_a_file_fail(examined, monkeypatch, tmp_path):
     wrong = {"status": "rejected", "reason": "verification: off by 3"}
-    monkeypatch.setattr(machine_checks, "open_card", lambda: SimpleNamespace(measure=lambda _: wrong))
+    monkeypatch.setattr(doctor, "open_card", lambda: SimpleNamespace(measure=lambda _: wrong))
     (tmp_path / "runs").touch()
     code, checks = examined("--store", str(tmp_path / "runs"))
     assert code == 3 and "off by 3" in checks["mma"]["found"] and "is a file" in checks["store"]["found"]
@@ -121,7 +119,7 @@ def test_without_a_usable_driver_the_points_are_skipped(examined, driver, words)
 def test_an_older_driver_or_volta_is_sent_to_cuda_12(examined, monkeypatch, driver):
     if compiler.nvrtc_version().startswith("12"):
         pytest.skip("this is CUDA 12")
-    monkeypatch.setattr(machine_checks, "nvrtc", NVRTC)
+    monkeypatch.setattr(doctor, "nvrtc", NVRTC)
     code, checks = examined(**driver)
     assert code == 3 and "tcsweep[cuda12]" in checks["compiler"]["remedy"]
     assert checks["headers"]["state"] == checks["points"]["state"] == "skipped"
@@ -151,9 +149,7 @@ def test_nvml_says_what_it_cannot_tell():
     refused = mock.Mock(side_effect=pynvml.NVMLError(pynvml.NVML_ERROR_NO_PERMISSION))
     first = {"nvmlDeviceGetHandleByIndex": str, "nvmlDeviceGetUUID": lambda _: "GPU-x-0"}
     with fake_nvml(), mock.patch.multiple(pynvml, nvmlDeviceGetPowerUsage=refused, **first):
-        assert (
-            machine_checks.nvml() == "driver 580.1, power_limit_w 700.0, power_w unknown, temperature_c 40.0"
-        )
+        assert doctor.nvml() == "driver 580.1, power_limit_w 700.0, power_w unknown, temperature_c 40.0"
 
 
 def test_the_version():
@@ -162,5 +158,5 @@ def test_the_version():
 
 @pytest.mark.gpu
 def test_the_first_points_verify_on_this_card():
-    points = first_points(machine_checks.driver().cards[0])
-    assert all("verified" in machine_checks.verified(point) for point in points.values())
+    points = first_points(doctor.driver().cards[0])
+    assert all("verified" in doctor.verified(point) for point in points.values())
