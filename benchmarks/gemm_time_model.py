@@ -9,12 +9,13 @@ percentile in %, and then the share of predictions that lie within their `model_
 
 import argparse
 import json
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
 import pandas as pd
 from scipy.optimize import least_squares
-from tcsweep.kernels.hardware import GPUS
+from tcsweep.kernels.hardware import GPUS, Gpu
 from tcsweep.kernels.workloads import WORKLOADS
 from tcsweep.kernels.workloads.gemm import time_model
 from tcsweep.kernels.workloads.gemm.time_model import TimeModel, model_of
@@ -90,13 +91,18 @@ def groups_out(key: str, groups: np.ndarray, among: np.ndarray) -> list[tuple[fl
     return found
 
 
+def unmeasured(key: str) -> Gpu:
+    """The GPU under a key that none of our own rows has."""
+    return replace(GPUS[key], key=None)
+
+
 def published_errors() -> None:
     whole = {key: fit(key, EVERY) for key in KEYS}
     pairs = SHAPES[1] * 1e6 + SHAPES[2]
     print("| GPU | (N, K) pairs | Values of N | Small pairs | The GPU | Its architecture | With 32 rows |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     for key in KEYS:
-        gpu, tested = GPUS[key], points(key, IS_LARGE, TESTED)
+        gpu, tested = unmeasured(key), points(key, IS_LARGE, TESTED)
         family = [
             other for other in KEYS if time_model._architecture(GPUS[other]) == time_model._architecture(gpu)
         ]
@@ -122,14 +128,16 @@ def own_errors() -> None:
     (columns, *lines), found = json.loads((FOLDER / "own_rows.json").read_text()), {}
     rows = [dict(zip(columns, values, strict=True)) for values in lines]
     rows = [(row, row["shape"].partition("n")[2]) for row in rows]
+    gpus = {row["gpu"] for row, _ in rows}
     base = [model_of(row["gpu"]).from_published(row) for row, _ in rows]
     for pair in {pair for _, pair in rows}:
         rest = time_model._corrections(
             (one, row["time_us"]) for one, (row, other) in zip(base, rows, strict=True) if other != pair
         )
-        with mock.patch.object(time_model, "_own_rows", lambda rest=rest: rest):
+        with mock.patch.object(time_model, "_own_rows", lambda rest=rest: (rest, gpus)):
             for row in (row for row, other in rows if other == pair):
-                kind = f"{row['input_type']}{', experts' if row['groups'] > 1 else ''}"
+                kind = row["input_type"] + (", experts" if row["groups"] > 1 else "")
+                kind += "" if row["scaling"] == "none" else ", scaled"
                 found.setdefault(kind, []).extend(errors(model_of(row["gpu"]), [(row, row["time_us"])]))
     for kind, pairs in sorted(found.items()):
         print(f"our own {len(pairs)} rows of {kind}: {words(pairs)}")

@@ -39,7 +39,7 @@ _MEANT = {
     **dict.fromkeys(("dtype", "type", "precision"), "input_type"),
     **dict.fromkeys(("experts", "num_experts"), "groups"),
     **dict.fromkeys(("fp8", "float8"), "e4m3"),
-    "tokens": "m",
+    **{"tokens": "m", "scale": "scaling", "f32": "tf32", "bsz": "batch", "num_layers": "layers"},
 }
 
 
@@ -125,7 +125,7 @@ class Choice(Axis):
         value = self.aliases.get(word, word)
         if value in self.choices:
             return value
-        guess = near(word, self.spellings)
+        guess = near(value, self.spellings)
         hint = f"; the nearest valid value is {self.aliases.get(guess, guess)}" if guess else ""
         raise ValueError(f"{text!r} is not one of {', '.join(self.choices)}{hint}")
 

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from math import inf
+from math import inf, prod
 from typing import Any
 
 from .db import Connection, fetch
@@ -12,6 +12,7 @@ from .store.schema import AXIS_COLUMNS, SETUP_COLUMNS, Record
 # What the layers of one total agree on, apart from what a layer's case fixes for itself.
 SETUP = ("gpu_name", "instruction", *SETUP_COLUMNS, "n", "k")
 _ABOUT = ("label", "layer_of", "layers", "rows_per_token", "expert_parallel", "m")
+_WEIGHTS = ("layers", "groups", "n", "k")
 # Every point that was asked for, and then those that have a time.
 _ROWS = """
 SELECT DISTINCT {0}, 'inf'::DOUBLE AS time_us, 0 AS error FROM _scored WHERE is_chosen
@@ -55,7 +56,7 @@ def totals(connection: Connection, spec: Mapping[str, Any]) -> list[Total]:
         if lacking := [layer.get("label", "a layer") for layer, own in layers if not own]:
             model += f" without {', '.join(lacking)}"
         # Where layers have types of their own, the total is named for that of most of the weights.
-        most = max((layer for layer, _ in layers), key=lambda one: one["layers"] * one.get("groups", 1))
+        most = max((layer for layer, _ in layers), key=lambda one: prod(one.get(key, 1) for key in _WEIGHTS))
         sums = _added([own for _, own in layers if own])
         for setup, (time_us, error_us) in sorted(sums.items(), key=lambda one: sorted(map(str, one[0]))):
             settings = {"input_type": most.get("input_type"), **dict(setup)}

@@ -49,7 +49,7 @@ DTYPES = {
     )
 }
 TYPE_ALIASES = {alias: dtype.name for dtype in DTYPES.values() for alias in dtype.aliases}
-TYPE_ALIASES |= {f"torch.{alias}": name for alias, name in TYPE_ALIASES.items()}
+TYPE_ALIASES |= {home + alias: name for alias, name in TYPE_ALIASES.items() for home in ("torch.", "c10::")}
 FP8 = ("e4m3", "e5m2")
 NARROW = (*FP8, "e2m3", "e3m2", "e2m1")
 # The factors of each kind of block scaling. ue4m3 is an e4m3 that is never negative.

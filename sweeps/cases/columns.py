@@ -20,9 +20,9 @@ _OTHER_NAMES = {
 # The names of what could change a product, each with the cells that would not.
 _CHANGES = {
     r"trans(?!f)|(^|_)(op|t)_?[ab]$|^[ab]_?t$|layout|major|^([abcd]_?)?order|stride|^ld[abcd]$": "",
-    r"dtype|precision|bits": "",
-    r"batch|^[blg]$|^bs$|group|expert|^[te]p$|parallel": "1|",
-    r"^beta$|spars|quant|scal(e|ing)": r"0(\.0)?|none|false|",
+    r"dtype|precision|bits|(^|_)(compute|math)_?(type|mode)|elem.*(size|bytes)|bytes_per": "",
+    r"batch|^[belg]$|^bsz?$|group|expert|top_?k|^[te]p$|parallel|heads|matrices|problem_?count|layers": "1|",
+    r"^beta$|spars|quant|scal(e|ing)|(^|_)(b?fp?|u?int|tf)(4|8|16|32)$": r"0(\.0)?|none|false|no|",
     r"^(gemm_|operation)kind$": "universal|gemm|",
 }
 _SIZES = r"(^|_)[mnk](_|$)|token|rows|cols|seq|dim|size|features"
@@ -49,10 +49,8 @@ def as_axes(columns: list[Column], axes: Collection[str], kind: str) -> tuple[li
         else:
             left_out.append(name)
     if refused:
-        first = unknown(refused[0], axes, f"column for {kind}")
-        raise BadInput(
-            f"{first}. {', '.join(refused)} could change the product: name each as its axis, or delete it"
-        )
+        cause = f"{', '.join(refused)} could change the product: name each as its axis, or delete it"
+        raise BadInput(f"{cause} ({unknown(refused[0], axes, f'column for {kind}')})")
     return kept, left_out
 
 

@@ -47,6 +47,26 @@ def test_a_built_model_is_divided_as_a_stated_one(monkeypatch):
     assert [sorted(map(str, one)) for one in built] == [sorted(map(str, one)) for one in stated]
 
 
+def test_a_built_model_whose_weights_are_in_no_known_layer_is_refused():
+    pytest.importorskip("torch"), pytest.importorskip("transformers")
+    with pytest.raises(BadInput, match=r"such as .*, are in no known layer"):
+        layers({"model_type": "jetmoe"}, 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "label"), [("qkv_proj", "qkv"), ("w2", "down"), ("gate_up_proj", "gate_up")]
+)
+def test_a_layer_is_exempt_under_its_checkpoints_name(name, label):
+    scheme = {"quant_method": "fp8", "ignore": [f"re:.*{name}$"]}
+    found = layers(LLAMA | {"quantization_config": scheme}, 1)
+    assert {one["label"] for one in found if one.get("input_type") != "e4m3"} == {label, "head"}
+
+
+def test_a_classifier_has_no_head_and_a_language_model_may_stand_under_llm_config():
+    assert "head" not in sizes(LLAMA | {"architectures": ["LlamaForSequenceClassification"]})
+    assert sizes({"model_type": "internvl_chat", "llm_config": LLAMA}) == sizes(LLAMA)
+
+
 def test_gemma_4_as_transformers_now_saves_it():
     published = MODELS["google/gemma-4-26B-A4B"]["config"]["text_config"]
     saved = {key: value for key, value in published.items() if "global" not in key}

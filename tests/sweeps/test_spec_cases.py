@@ -217,6 +217,8 @@ def test_csv_as_people_save_it(tmp_path, data):
         ("B,m,n,k,beta,notes\n4,1,2,3,1,x", "B, beta could change the product"),
         ("m,n,k,format\n1,2,3,fp8", "format could change the product"),
         ("m,n,k,transa\n1,2,3,False", "transa could change the product"),
+        ("m,n,k,bsz,E,use_fp8,elem_size\n1,2,3,4,8,1,1", "bsz, E, use_fp8, elem_size could change"),
+        ("m,n,k,dtype\n1,2,3,float", "the nearest valid value is tf32"),
         ("tokens,n,k\n1,2,3", "tokens could change the product"),
         ("m,n,k,a_dtype,b_dtype\n1,2,3,bf16,int8", "c.csv:2: input_type: two columns give it"),
         (

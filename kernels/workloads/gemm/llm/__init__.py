@@ -42,10 +42,11 @@ def layers(
     config = ModelConfig(data)
     types = Types(config) if with_types else None
     weights = list(stated_weights(config) if config.family else built_weights(config))
-    require_divisible(
-        "tensor_parallel", tensor_parallel, "num_attention_heads", config.get("num_attention_heads")
-    )
-    if expert_parallel > 1 and not any(one.experts for one in weights):
+    if "ForSequenceClassification" in str(config.outer.get("architectures")):
+        weights.pop()  # the head, in whose place it has a few scores
+    heads, has_experts = config.get("num_attention_heads"), any(one.experts for one in weights)
+    require_divisible("tensor_parallel", tensor_parallel, "num_attention_heads", heads)
+    if expert_parallel > 1 and not has_experts:
         raise BadInput("expert_parallel needs a model with experts")
     if max(tensor_parallel, expert_parallel) % min(tensor_parallel, expert_parallel):
         raise BadInput("of tensor_parallel and expert_parallel, one must divide the other")
@@ -62,14 +63,10 @@ def layers(
         case = {"label": label, "n": n, "k": k, "layers": count, **dict(form)}
         if experts:
             require_divisible("expert_parallel", expert_parallel, "the experts", experts)
-            case |= {
-                "groups": experts // expert_parallel,
-                "rows_per_token": config.experts_per_token(experts),
-            }
-            case |= {"routing": "random"} | (
-                {"expert_parallel": expert_parallel} if expert_parallel > 1 else {}
-            )
-        elif any(one.experts for one in weights):
+            case |= {"groups": experts // expert_parallel, "routing": "random"}
+            case["rows_per_token"] = config.experts_per_token(experts)
+            case |= {"expert_parallel": expert_parallel} if expert_parallel > 1 else {}
+        elif has_experts:
             case["routing"] = "even"  # or it would be measured once for each `routing`
         cases.append(case)
     return cases

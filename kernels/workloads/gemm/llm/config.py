@@ -34,7 +34,7 @@ class ModelConfig:
     def __init__(self, data: object) -> None:
         if not isinstance(data, Mapping):
             raise BadInput("this is no model's config, which has keys such as model_type and hidden_size")
-        inner = data.get("text_config")
+        inner = data.get("text_config", data.get("llm_config"))
         self.given = inner if isinstance(inner, Mapping) else data
         self.outer, self.kind = data, str(self.given.get("model_type") or data.get("model_type") or "")[:80]
         if not self.kind:
@@ -61,19 +61,16 @@ class ModelConfig:
 
     def __getitem__(self, key: str) -> int:
         if not self.get(key):
-            raise BadInput(
-                f"{key} is {'missing' if self.values.get(key) is None else 0}, and {self.kind} needs it"
-            )
+            state = "missing" if self.values.get(key) is None else 0
+            raise BadInput(f"{key} is {state}, and {self.kind} needs it")
         return self.get(key)
 
     def get(self, key: str) -> int:
         """A size, or 0 if it is left out or null. A config written out in a spec has its numbers as text."""
-        value = self.values.get(key)
-        if value is not None and (
-            not re.fullmatch(r"[0-9]{1,8}(\.0)?", str(value)) or float(value) > MAX_SIZE
-        ):
-            raise BadInput(f"{key} is {str(value)[:80]!r}, and must be a whole number up to {MAX_SIZE:,}")
-        return int(float(value or 0))
+        text = "0" if self.values.get(key) is None else str(self.values[key])
+        if not re.fullmatch(r"[0-9]{1,8}(\.0)?", text) or float(text) > MAX_SIZE:
+            raise BadInput(f"{key} is {text[:80]!r}, and must be a whole number up to {MAX_SIZE:,}")
+        return int(float(text))
 
     def is_on(self, key: str) -> bool:
         return str(self.values.get(key)).lower() == "true"

@@ -21,6 +21,9 @@ _ROOTS = ("model.", "model.language_model.", "language_model.model.", "backbone.
 _SPELLINGS = {"mlp": ("feed_forward", "block_sparse_moe"), "experts": ("experts.0",)}
 _SPELLINGS |= {"shared_experts": ("shared_expert",), "kv_a_proj_with_mqa": ("q_a_proj",)}
 _SPELLINGS |= {"in_proj_qkvz": ("in_proj_qkv",), "in_proj_ba": ("in_proj_b",)}
+_SPELLINGS |= {f"{one}_proj": ("qkv_proj",) for one in "qkv"} | {"down_proj": ("w2",)}
+_SPELLINGS |= {"gate_proj": ("gate_up_proj", "w1"), "up_proj": ("gate_up_proj", "w3")}
+_SCHEME_KEYS = ("quantization_config", "compression_config", "quantization")
 
 
 class Types:
@@ -28,16 +31,16 @@ class Types:
         keys = {key: value for part in (config.outer, config.given) for key, value in part.items() if value}
         own = _OWN.get(str(keys.get("dtype") or keys.get("torch_dtype")))
         self._own: Form = {"input_type": own} if own else {}
-        scheme = keys.get("quantization_config") or keys.get("compression_config") or {}
+        scheme = next(filter(None, map(keys.get, _SCHEME_KEYS)), {})
         try:
             self._exempt = _pattern(["lm_head", *(name for key in _EXEMPT for name in scheme.get(key) or ())])
             groups = (scheme.get("config_groups") or {}).values()
-            self._forms = [
-                (_pattern(one.get("targets") or ["Linear"]), _form_of_group(one)) for one in groups
-            ]
+            self._forms = [(_pattern(one.get("targets") or ["Linear"]), _form_of(one)) for one in groups]
             if not groups and scheme and scheme.get("quant_method") != "compressed-tensors":
                 name = keys.get("expert_dtype") or scheme.get("quant_algo") or scheme.get("quant_method")
-                self._forms = [(_pattern(["Linear"]), _fp8(str(name), scheme.get("weight_block_size")))]
+                self._forms = [
+                    (_pattern(["Linear"]), _fp8(str(name or scheme), scheme.get("weight_block_size")))
+                ]
         except (AttributeError, TypeError, re.error):
             raise _refusal("a form that cannot be read") from None
         self._own |= {"scaling": "none"} if self._forms else {}
@@ -54,14 +57,13 @@ def _pattern(entries: Iterable[str]) -> re.Pattern[str]:
     """Matches the names of a list's modules: a class, `re:` and a pattern, or dotted words with `*`."""
     words = [re.escape(one).replace(r"\*", ".*") for one in entries if not one.startswith("re:")]
     patterns = [f"(?:{one[3:]})" for one in entries if one.startswith("re:")]
-    return re.compile(
-        "" if "Linear" in words else "|".join([rf"(.*\.)?({'|'.join(words)})(\.|$)", *patterns])
-    )
+    patterns.append("" if "Linear" in words else rf"(.*\.)?({'|'.join(words)})(\.|$)")
+    return re.compile("|".join(patterns))
 
 
-def _form_of_group(group: Mapping[str, Any]) -> Form:
-    weights, activations = group.get("weights") or {}, group.get("input_activations") or {}
-    kinds = [f"{one.get('type', 'float')}{one.get('num_bits', 16)}" for one in (weights, activations)]
+def _form_of(group: Mapping[str, Any]) -> Form:
+    weights, _ = sides = group.get("weights") or {}, group.get("input_activations") or {}
+    kinds = [f"{one.get('type', 'float')}{one.get('num_bits')}" if one else "16-bit" for one in sides]
     if kinds == ["int8", "int8"]:
         return {"input_type": "s8", "scaling": "none"}
     if kinds != ["float8", "float8"]:
@@ -71,12 +73,10 @@ def _form_of_group(group: Mapping[str, Any]) -> Form:
 
 def _fp8(name: str, block: Iterable[int] | None) -> Form:
     if name.lower() not in _SCALING or (block and list(map(str, block)) != ["128", "128"]):
-        raise _refusal(f"{name[:80]}{f' in blocks of {block}' if block else ''}")
+        raise _refusal(f"the scheme {name[:80]}{f' in blocks of {block}' if block else ''}")
     return {"input_type": "e4m3", "scaling": "block" if block else _SCALING[name.lower()]}
 
 
 def _refusal(scheme: str) -> BadInput:
-    return BadInput(
-        f"quantization_config has {scheme}, and only fp8 or int8 in both operands can be timed; "
-        "to time its layers in another type, put that under axes, as in `input_type: bf16`"
-    )
+    remedy = "to time its layers in a type of your choice, put that under axes, as in `input_type: bf16`"
+    return BadInput(f"quantization_config has {scheme}, which tcsweep cannot follow; {remedy}")

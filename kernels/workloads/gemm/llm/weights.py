@@ -4,13 +4,17 @@ transformers can build any model that it knows. The common families follow from 
 extra and takes no time. benchmarks/model_layers.py compares the two.
 """
 
+import json
 import re
+from collections import Counter
 from collections.abc import Iterator
+from itertools import product
 
 from ....errors import BadInput
 from .config import ModelConfig, Weight
 
 _NO_LAYER = r"(^|\.)(lm_head|gate|\w*router|shared_expert_gate)(\.|$)"  # routers; the head comes last
+_MAX_UNEXPLAINED = 0.05  # of the weights: norms, biases, routers and short convolutions
 
 
 def built_weights(config: ModelConfig) -> Iterator[Weight]:
@@ -23,22 +27,23 @@ def built_weights(config: ModelConfig) -> Iterator[Weight]:
         raise BadInput(f'{unknown} without transformers; pip install "tcsweep[models]"') from None
     if config.kind not in transformers.CONFIG_MAPPING:
         raise BadInput(
-            f"{unknown} to transformers {transformers.__version__}; upgrade it, or list them as cases"
+            f"{unknown} to transformers {transformers.__version__}; upgrade, or list them as cases"
         )
     # Nothing that the config names is downloaded or run.
     given = config.given if "model_type" in config.given else config.outer
     keys = {key: given[key] for key in given if not re.search("quant|auto_map|implementation", key)}
     try:
+        keys = json.loads(json.dumps(keys), object_hook=_as_float)
         built = transformers.CONFIG_MAPPING[config.kind](**keys).get_text_config()
+        has_head = type(built) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+        maker = transformers.AutoModelForCausalLM if has_head else transformers.AutoModel
         with torch.device("meta"):
-            has_head = type(built) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
-            model = (transformers.AutoModelForCausalLM if has_head else transformers.AutoModel).from_config(
-                built
-            )
+            model = maker.from_config(built)
         vocabulary, hidden = model.get_input_embeddings().weight.shape
     except Exception as error:
         raise BadInput(f"transformers cannot build it: {' '.join(str(error).split())[:300]}") from None
     config.values |= built.to_dict() | {"hidden_size": hidden}
+    unexplained: Counter[str] = Counter()
     for path, module in model.base_model.named_modules(remove_duplicate=False):
         for name, weight in module.named_parameters(path, recurse=False):
             name, is_conv1d = name.removesuffix(".weight"), isinstance(module, transformers.Conv1D)
@@ -52,25 +57,28 @@ def built_weights(config: ModelConfig) -> Iterator[Weight]:
                     n, k = k, n
                 is_kv = re.search(r"\.(k|v|kv)_proj$", name) and getattr(module, "out_features", 0) < hidden
                 yield Weight(name, n, k, sum(experts), config.get("num_key_value_heads") if is_kv else 0)
+            elif not isinstance(module, torch.nn.Embedding):
+                unexplained[name] = weight.numel()
+    if unexplained.total() > _MAX_UNEXPLAINED * model.num_parameters():
+        [(name, _)] = unexplained.most_common(1)
+        raise BadInput(f"many weights, such as {name}, are in no known layer; list its layers as cases")
     yield Weight("lm_head", vocabulary, hidden)
+
+
+def _as_float(pairs: dict[str, str]) -> object:
+    """transformers saves an infinity as a mapping."""
+    return float(pairs["__float__"]) if "__float__" in pairs else pairs
 
 
 def stated_weights(config: ModelConfig) -> Iterator[Weight]:
     """The weights that the config's keys state. Its family says which keys count."""
     hidden, layers = config["hidden_size"], config["num_hidden_layers"]
     if config.get("num_experts") > 1 and "num_experts" not in config.family:
-        raise BadInput(
-            f"it names experts, which model_type {config.kind} does not have; list its layers as cases"
-        )
+        raise BadInput(f"it names experts, which model_type {config.kind} does not have; list its layers")
     if config.get("moe_layer_freq") > 1:
-        raise BadInput(
-            "transformers ignores moe_layer_freq, and the model's own code does not; list its layers"
-        )
-    for part in (_attention, _mlp):
-        for index in range(layers):
-            yield from (
-                one._replace(name=f"layers.{index}.{one.name}") for one in part(config, index, hidden)
-            )
+        raise BadInput("transformers ignores moe_layer_freq, and the model's code does not; list its layers")
+    for part, index in product((_attention, _mlp), range(layers)):
+        yield from (one._replace(name=f"layers.{index}.{one.name}") for one in part(config, index, hidden))
     if width := config.get("hidden_size_per_layer_input"):
         yield Weight("per_layer_model_projection", layers * width, hidden)
     yield Weight("lm_head", config["vocab_size"], hidden)  # a product, even if tied to the embedding
@@ -81,10 +89,8 @@ def _attention(config: ModelConfig, index: int, hidden: int) -> Iterator[Weight]
     if "kv_lora_rank" in family:
         q_rank, kv_rank = config.get("q_lora_rank"), config["kv_lora_rank"]
         rope, nope, v = (config[f"{part}_head_dim"] for part in ("qk_rope", "qk_nope", "v"))
-        yield Weight(
-            "self_attn.kv_a_proj_with_mqa", q_rank + kv_rank + rope, hidden, label="" if q_rank else "kv_a"
-        )
-        q_name, q_label = ("q_b_proj", "q_b") if q_rank else ("q_proj", "q")
+        a_label, q_name, q_label = ("", "q_b_proj", "q_b") if q_rank else ("kv_a", "q_proj", "q")
+        yield Weight("self_attn.kv_a_proj_with_mqa", q_rank + kv_rank + rope, hidden, label=a_label)
         yield Weight(f"self_attn.{q_name}", heads * (nope + rope), q_rank or hidden, label=q_label)
         yield Weight("self_attn.kv_b_proj", heads * (nope + v), kv_rank)
         yield Weight("self_attn.o_proj", hidden, heads * v)
@@ -94,9 +100,8 @@ def _attention(config: ModelConfig, index: int, hidden: int) -> Iterator[Weight]
         return
     is_hybrid = "full_attention_interval" in family
     if is_hybrid and not _is_full(config, index, "linear_attention", config["full_attention_interval"]):
-        keys, values = (
-            config[f"linear_num_{of}_heads"] * config[f"linear_{of}_head_dim"] for of in ("key", "value")
-        )
+        keys = config["linear_num_key_heads"] * config["linear_key_head_dim"]
+        values = config["linear_num_value_heads"] * config["linear_value_head_dim"]
         yield Weight("linear_attn.in_proj_qkvz", 2 * keys + 2 * values, hidden)
         yield Weight("linear_attn.in_proj_ba", 2 * config["linear_num_value_heads"], hidden)
         yield Weight("linear_attn.out_proj", hidden, values)
@@ -111,12 +116,10 @@ def _attention(config: ModelConfig, index: int, hidden: int) -> Iterator[Weight]
             kv, kv_heads = "k", config.get("num_global_key_value_heads") or kv_heads
     kv = "" if _reuses_kv(config, index) else kv
     label = f"{prefix}qkv" if kv else f"{prefix}q"
-    yield Weight(
-        "self_attn.q_proj", (2 if is_hybrid else 1) * heads * head_dim, hidden, label=label
-    )  # and a gate
-    yield from (
-        Weight(f"self_attn.{one}_proj", kv_heads * head_dim, hidden, 0, kv_heads, label) for one in kv
-    )
+    queries = (2 if is_hybrid else 1) * heads * head_dim  # a hybrid's have a gate
+    yield Weight("self_attn.q_proj", queries, hidden, label=label)
+    for one in kv:
+        yield Weight(f"self_attn.{one}_proj", kv_heads * head_dim, hidden, 0, kv_heads, label)
     yield Weight("self_attn.o_proj", hidden, heads * head_dim, label=f"{prefix}output")
 
 
@@ -131,10 +134,8 @@ def _mlp(config: ModelConfig, index: int, hidden: int) -> Iterator[Weight]:
     if config.is_on("use_double_wide_mlp") and _reuses_kv(config, index):
         yield from gated("mlp", 2 * config["intermediate_size"], prefix="wide_")
     elif not is_sparse or "enable_moe_block" in family:  # whose experts stand beside a dense layer
-        yield from gated(
-            "mlp",
-            config["intermediate_size_mlp" if "intermediate_size_mlp" in family else "intermediate_size"],
-        )
+        key = "intermediate_size_mlp" if "intermediate_size_mlp" in family else "intermediate_size"
+        yield from gated("mlp", config[key])
     if is_sparse:
         width = config["moe_intermediate_size" if "moe_intermediate_size" in family else "intermediate_size"]
         yield from gated("mlp.experts", width, config["num_experts"])
@@ -159,16 +160,12 @@ def _is_sparse(config: ModelConfig, index: int) -> bool:
         kind = config.kind_of(index, "mlp_layer_types", "dense", "sparse")
         return kind == "sparse" if kind else index >= config.get("first_k_dense_replace")
     if "decoder_sparse_step" in config.family:
-        return (
-            str(index) not in config.words("mlp_only_layers")
-            and (index + 1) % config["decoder_sparse_step"] == 0
-        )
+        is_dense = str(index) in config.words("mlp_only_layers")
+        return not is_dense and (index + 1) % config["decoder_sparse_step"] == 0
     if config.values.get("moe_layers") is not None:
         return str(index) in config.words("moe_layers")
-    return (
-        "interleave_moe_layer_step" not in config.family
-        or (index + 1) % config["interleave_moe_layer_step"] == 0
-    )
+    step = config["interleave_moe_layer_step"] if "interleave_moe_layer_step" in config.family else 1
+    return (index + 1) % step == 0
 
 
 def _reuses_kv(config: ModelConfig, index: int) -> bool:

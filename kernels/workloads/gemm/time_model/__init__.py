@@ -24,6 +24,8 @@ from .neighbours import FOLDER, Neighbours, Published, published_times
 STREAMS = 4  # on which cuBLAS's calls for a model's experts run side by side
 # Errors that add in quadrature. A GPU without published times has a close sibling, or is a stranger.
 SIBLING_ERROR, STRANGER_ERROR, FORM_ERROR, UNSEEN_FORM_ERROR = 0.09, 0.33, 0.12, 0.3
+SCALES_ERROR, CALLS_ERROR = 0.35, 0.2
+OWN_SHARE = 1 / 3  # the weight of our rested bursts beside the published times, on a GPU that has both
 # The form of the published times. A GEMM's place has a coordinate for each way to depart from it.
 _PLAIN = {"accumulate_type": "f32", "fast_accumulate": True, "layout": "tn", "scaling": "none"}
 _PLAIN |= {"fill": "normal", "cache": "cold", "mode": "burst"}
@@ -34,6 +36,7 @@ class Prediction(NamedTuple):
     error: float  # that nine in ten stay within
     place: Array  # GEMMs that are near each other behave alike, on any GPU
     is_plain: bool
+    cold_us: float  # the least that its bytes need. The published times are under it where the L2 holds them
 
 
 class TimeModel:
@@ -55,16 +58,21 @@ class TimeModel:
     def predict(self, settings: Settings, measured: Neighbours | None = None) -> Prediction | None:
         """None where the GPU's peak for the type is not known. `measured` comes from `learn`."""
         found = self.from_published(settings)
-        if found and not found.is_plain:
-            near = _own_rows().at(found.place)
-            error = hypot(found.error, FORM_ERROR, (1 - near.trust) * UNSEEN_FORM_ERROR)
-            found = found._replace(time_us=found.time_us * exp(near.trust * near.shift), error=error)
-        if found and measured:
+        if not found:
+            return None
+        own, gpus = _own_rows()
+        near, time_us, error = own.at(found.place), found.time_us, found.error
+        if not found.is_plain:
+            error = hypot(error, FORM_ERROR, (1 - near.trust) * UNSEEN_FORM_ERROR)
+            time_us = max(time_us * exp(near.trust * near.shift), found.cold_us)
+        elif self.gpu.key in gpus:
+            time_us *= exp(OWN_SHARE * near.trust * near.shift)
+        if measured:
             near = measured.at(found.place)
             own_error = 0.08 + 1.4 * near.spread + 0.01 * near.distance
-            error = near.trust * own_error + (1 - near.trust) * (found.error + abs(near.shift))
-            found = found._replace(time_us=found.time_us * exp(near.trust * near.shift), error=error)
-        return found
+            error = near.trust * own_error + (1 - near.trust) * (error + abs(near.shift))
+            time_us *= exp(near.trust * near.shift)
+        return found._replace(time_us=time_us, error=error)
 
     def columns(self, settings: Settings, measured: Neighbours | None = None) -> Row:
         found = self.predict(settings, measured)
@@ -73,7 +81,7 @@ class TimeModel:
         plan = GemmPlan(kernel=None, layout=Layout.of(settings))
         row = predicted(plan, self.gpu, {**settings, **peak_column(plan.layout, self.gpu)}, *found[:2])
         # The power limit keeps some GPUs so far under their peak that a long GEMM seems bound by latency.
-        if row.get("bound", "latency") == "latency" and found.time_us > 100:
+        if row.get("bound", "latency") == "latency" and found.time_us > 100 and plan.layout.groups == 1:
             row["bound"] = "compute"
         return row
 
@@ -90,16 +98,21 @@ class TimeModel:
         alone = Work.of(layout.d_rows / products, n, k * scale, layout.traffic_bytes / products, peak * scale)
         # The products of a batch are as one with a wider B.
         time_us, error, place = self._time(alone._replace(n=alone.n * products, bytes=alone.bytes * products))
-        is_batch = layout.row_counts[layout.rows[0]] == len(layout.rows) and layout.scaling == "none"
-        has_several_calls = products > 1 and not is_batch
+        is_scaled = layout.scaling != "none"
+        has_several_calls = products > 1 and (is_scaled or len(set(layout.rows)) > 1)
         if has_several_calls:
             serial_us = products * self._time(alone)[0]
             is_padded = layout.scaling == "block" and any(rows % 4 for rows in layout.row_counts)
-            time_us = serial_us if is_padded else hypot(time_us, serial_us / min(STREAMS, products))
+            # Calls of many rows take large tiles, which leave the other streams less of each SM.
+            serial_share = 1 / min(STREAMS, products) + 0.4 * min(alone.m[0] / 128, 1)
+            time_us = serial_us if is_padded else hypot(time_us, min(serial_share, 1) * serial_us)
         form = [settings[name] != value for name, value in _PLAIN.items()]
-        form += [layout.scaling == "block", layout.output_bytes > 2, log(scale, 2)]
+        form += [4 * is_scaled, 4 * (layout.scaling == "block"), layout.output_bytes > 2, log(scale, 2)]
         form += [products > 1, 2 * has_several_calls]
-        return Prediction(time_us, error, np.array([*place, *(4.0 * one for one in form)]), not any(form))
+        error = hypot(error, SCALES_ERROR * is_scaled, CALLS_ERROR * has_several_calls)
+        gb_per_s = self.gpu.memory_gb_s if settings["cache"] == "cold" else None
+        cold_us = layout.traffic_bytes / gb_per_s / 1e3 if gb_per_s else 0
+        return Prediction(time_us, error, np.append(place, 4.0 * np.array(form)), not any(form), cold_us)
 
     def _time(self, work: Work) -> tuple[float, float, Array]:
         """The mean over the GPUs that lend their constants: one call's time, its error and its place."""
@@ -141,9 +154,10 @@ def _corrections(pairs: Iterable[tuple[Prediction | None, float]]) -> Neighbours
 
 
 @cache
-def _own_rows() -> Neighbours:
+def _own_rows() -> tuple[Neighbours, set[str]]:
+    """Their corrections, and the GPUs that they are from."""
     columns, *table = json.loads((FOLDER / "own_rows.json").read_text(encoding="utf-8"))
     rows = [dict(zip(columns, values, strict=True)) for values in table]
     found = _corrections((model_of(row["gpu"]).from_published(row), row["time_us"]) for row in rows)
     assert found
-    return found
+    return found, {row["gpu"] for row in rows}
