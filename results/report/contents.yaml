@@ -17,11 +17,12 @@ channels:
   - &named {title: null, legend: {columns: 2, labelLimit: 135}}
 blocks:
   best-loops: &cards
-    title: Best rate of each instruction
+    title: Best rate of each instruction and type
     caption: FMA/clk/SM is the multiply-adds that one SM does in a clock cycle; unlike TFLOP/s, it does not follow the clock.
-      ilp is the independent accumulators of each warp. A burst ends before the power limit lowers the clock. Sparse rates count the skipped zeros.
+      Loops are ranked by it. ilp is the independent accumulators of each warp, and "least within 95%" the fewest warps × ilp
+      that reach 95% of the best. A burst ends before the power limit lowers the clock. Sparse rates count the skipped zeros.
     drawing: cards
-    columns: {gpu_name: GPU, subject: subject, verb: basis, rate: result, rest: details}
+    columns: {gpu_name: gpu, subject: subject, rate: result, tokens: tokens (M), value: ms}
   saturation:
     title: Throughput against warps per SM
     caption: Multiply-adds per clock and SM, by ilp, the independent accumulators of each warp. Filled dots are measured;
@@ -34,7 +35,7 @@ blocks:
     title: Warps × ilp needed to saturate
     caption: The least warps per SM × independent accumulators (ilp), of those tried, that come within 95% of the best. Hollow bars are predicted.
     drawing: bars
-    columns: {label: GPU, value: warps per SM × ilp, text: launch}
+    columns: {label: architecture and GPU, value: warps per SM × ilp, text: launch}
   occupancy:
     title: Warps per block × blocks per SM
     caption: Multiply-adds per clock and SM, above the occupancy. Darker is nearer the peak, ≈ is predicted, and × has no result.
@@ -45,7 +46,7 @@ blocks:
     caption: Each GPU's best multiply-adds per clock and SM. Filled bars are measured and hollow ones predicted.
       The tick is the peak, and a diamond a figure published by others.
     drawing: bars
-    columns: {label: GPU, value: FMA/clk/SM, peak: peak, published: published by others, source: source}
+    columns: {label: architecture and GPU, value: FMA/clk/SM, peak: peak, published: published by others, source: source}
   instructions:
     title: Instructions, per clock and SM
     caption: Each instruction's best multiply-adds per clock and SM, and its share of the peak (the tick). Hollow bars are predicted.
@@ -60,17 +61,18 @@ blocks:
     <<: *cards
     title: Total of each model
     caption: One forward pass, with each layer's best time as often as the model has that layer. A GEMM's M is the tokens in the pass.
+      Overlapped launches start before the last has ended.
       Nine in ten predictions are within their ±.
   model:
     title: Time in GEMMs, side by side
     caption: One forward pass of this many tokens (M); shorter is faster. Hollow bars are predicted, not measured.
     drawing: bars
-    columns: {label: GPU, value: ms, error: relative error}
+    columns: {label: GPU and kernel, tokens: tokens (M), value: ms, error: relative error}
   tokens:
     title: Time in GEMMs against tokens
     caption: One forward pass. Dashed lines and hollow dots are predicted, not measured.
     drawing: lines
-    columns: {x: tokens (M), series: GPU, value: ms}
+    columns: {x: tokens (M), series: GPU and kernel, value: ms}
     encoding: {x: *rows, y: *log, color: {title: null, legend: {columns: 1}}}
   winners:
     title: Best settings of each problem
@@ -88,11 +90,16 @@ blocks:
     caption: The share of the variance in speed that each searched axis explains alone. Shares overlap.
     drawing: bars
     columns: {label: axis, value: "% of the variance"}
-  best-kernels: {<<: *cards, title: Best rate of each kernel, caption: A burst ends before the power limit lowers the clock.}
+  best-kernels:
+    <<: *cards
+    title: Best rate of each kernel and type
+    caption: A burst ends before the power limit lowers the clock. Nine in ten predictions are within their ±.
   gemm:
     title: GEMM against cuBLAS
     caption: Each implementation's best rate by M×N×K (TOP/s for integers), and its share of cuBLAS's, the tick. Hollow bars are predicted.
+      With overlap a launch starts before the last has ended; cuBLAS's never do, so no share is given.
     drawing: bars
+    marks_a_panel: 10
     columns: {label: M×N×K, value: TFLOP/s, peak: cuBLAS}
   layers:
     title: Time against M

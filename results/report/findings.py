@@ -47,7 +47,9 @@ def row_findings(headlines: Sequence[Record]) -> Marks:
         words = row["subject"], "is predicted to reach" if row["predicted"] else "reaches", rate, rest
         finding = Finding(row["gpu"], row["predicted"], row["point_id"], *words, share)
         panel = f"{row['device']}\n{row['subject']}\n{row['kernel']}"
-        cards[f"best-{row['topic']}"].append(row["origin"] | {"panel": panel, **vars(finding)})
+        cards[f"best-{row['topic']}"].append(
+            row["origin"] | {"panel": panel, "turn": row["turn"] + row["is_sparse"], **vars(finding)}
+        )
     return cards
 
 
@@ -121,7 +123,7 @@ def _add_series(marks: Marks, series: list[Total], origin: Record) -> None:
     origin = origin | {name: setup.get(name) for name in ("instruction", "input_type")}
     origin |= {"gpu": setup["gpu_name"], "order": (first.model, words)}
     for total in series:
-        mark = origin | {"value": (total.time_us or 0) / 1e3, "error": total.error}
+        mark = origin | {"value": (total.time_us or 0) / 1e3, "error": total.error, "tokens": total.tokens}
         bar = {
             "panel": f"{total.model}, {counted(total.tokens, 'token')}\n{words}",
             "text": _time(total, predicted),
@@ -135,7 +137,8 @@ def _add_series(marks: Marks, series: list[Total], origin: Record) -> None:
     rest += f", and {_time(last, predicted)} for {last.tokens:,}." if series[1:] else "."
     name, verb = f"{first.model}, {kernel} {words}", "is predicted to spend" if predicted else "spends"
     finding = Finding(setup["gpu_name"], predicted, None, name, verb, _time(first, predicted), rest)
-    marks["best-models"].append(origin | {"panel": f"{device}\n{name}", **vars(finding)})
+    figures = {"tokens": first.tokens, "value": (first.time_us or 0) / 1e3}
+    marks["best-models"].append(origin | {"panel": f"{device}\n{name}", **figures, **vars(finding)})
 
 
 def _time(total: Total, predicted: bool) -> str:

@@ -14,11 +14,13 @@ const { blocks, rows, where, drawings } = await new Response(unzipped).json();
 const form = one("#filters");
 const MENUS = ["gpu", "workload", "instruction", "input_type"];
 const FILTERS = ["run", ...MENUS, "find"];
+const ALIASES = { e4m3: "fp8", e5m2: "fp8", e2m1: "fp4", f16: "fp16", f64: "fp64", s8: "int8" };
 let state; // the filters, the block or question `at` which the reader is, and how each block is shown
 
 // A mark of many rows, such as a total, has the filters' columns itself.
 const rowOf = (mark) => rows[mark.row_id] ?? Object.fromEntries([...MENUS, "run_id"].map((name) => [name, mark[name]]));
-const searchable = (...texts) => texts.join(" ").toLowerCase().replaceAll("×", "x");
+const searchable = (...texts) =>
+  texts.join(" ").toLowerCase().replaceAll("×", "x").replace(/m(\d+)n(\d+)k(\d+)/g, "$1x$2x$3");
 const digits = (value) => (value >= 100 ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 3 });
 const shown = (value) => (typeof value === "number" ? value.toLocaleString("en", digits(value)) : `${value ?? ""}`);
 
@@ -29,22 +31,37 @@ function panelsOf(block) {
   const words = searchable(state.get("find")).match(/\S+/g) ?? [];
   const passes = (mark, row) =>
     menus.every((name) => state.has(name, row[name] ?? "")) &&
-    words.every((word) => searchable(mark.panel, mark.label, mark.reason, row.point, row.point_id).includes(word));
-  const marks = block.marks.filter((mark) => mark.scope === scope && passes(mark, rowOf(mark)));
+    words.every((word) => searchable(mark.panel, mark.label, mark.reason, row.point, row.point_id, ALIASES[row.input_type]).includes(word));
+  // A card is the best of all its shapes, which is not the best of those that the words find.
+  const marks = block.marks.filter((mark) => mark.scope === scope && !(mark.turn && words.length) && passes(mark, rowOf(mark)));
+  marks.sort((a, b) => (a.turn ? a.predicted - b.predicted || a.turn - b.turn : 0)); // each type before any type's second
   const places = grouped(marks, (mark) => [mark.panel, mark.label, mark.series, mark.x].join("\t"));
-  return grouped(places.map(([first]) => first), (mark) => mark.panel);
+  const panels = grouped(places.map(([first]) => first), (mark) => mark.panel);
+  return block.marks_a_panel ? paged(panels, block.marks_a_panel) : panels;
 }
+
+// Cuts long panels into several. Every panel's first part comes before any panel's second.
+function paged(panels, size) {
+  const parts = panels.flatMap((marks) =>
+    grouped(marks, (_, at) => Math.floor(at / size)).map((part, page) => {
+      const range = marks.length > size ? `, shapes ${page * size + 1} to ${page * size + part.length} of ${marks.length}` : "";
+      return part.map((mark) => ({ ...mark, page, range }));
+    }));
+  return parts.sort(([a], [b]) => a.page - b.page);
+}
+const titlesOf = ([first]) => `${first.panel}${first.range ?? ""}`.split("\n");
 
 // A mark's fields under its block's headings. Its details add what is known of its row.
 const cellsOf = (block, mark) => Object.fromEntries(Object.entries(block.columns).map(([name, head]) => [head, mark[name]]));
 const headingsOf = (lines) => [...new Set(lines.flatMap(Object.keys))].filter((name) => lines.some((line) => line[name] != null));
 function detailsOf(block, mark) {
-  const about = block.spec && { panel: mark.panel.replace("\n", ": "), basis: mark.predicted ? "predicted" : "measured" };
+  const basis = mark.predicted ? "predicted" : "measured";
+  const about = block.spec ? { panel: mark.panel.replace("\n", ": "), basis } : mark.verb && { basis };
   return { ...about, ...cellsOf(block, mark), ...rowOf(mark), ...cellsOf(block, mark) };
 }
 
 function table(block, marks) {
-  const lines = marks.map((mark) => cellsOf(block, mark));
+  const lines = marks.map((mark) => ({ ...cellsOf(block, mark), basis: mark.verb && (mark.predicted ? "predicted" : "measured") }));
   const headings = headingsOf(lines);
   const row = (cell) => element("tr", {}, ...headings.map(cell));
   const body = lines.map((line) => row((name) => element("td", { title: name }, shown(line[name]))));
@@ -70,7 +87,7 @@ function panelSpec(block, marks, width) {
 }
 
 async function figure(block, marks, width, isTable, views) {
-  const [heading, subtitle = ""] = marks[0].panel.split("\n");
+  const [heading, subtitle = ""] = titlesOf(marks);
   const holder = element("div", {}, isTable ? table(block, marks) : "");
   if (!isTable) {
     const fit = { autosize: { type: "fit-x", contains: "padding" }, params: [{ name: "span", value: width - 10 }] };
@@ -96,7 +113,7 @@ async function prepare(node, block, isOpen) {
   const content = isOneTable ? [table(block, drawn.flat())] : await Promise.all(drawn.map(draw));
   const size = node.id === "missing" && panels.flat().reduce((sum, mark) => sum + mark.size, 0);
   const hasMore = drawn.length < panels.length;
-  const notes = [size && `${shown(size)} rows in all.`, hasMore && `${drawn.length} of ${shown(panels.length)} shown.`];
+  const notes = [size && `${shown(size)} rows in all.`, hasMore && `${drawn.length} of ${shown(panels.length)} ${spec ? "panels " : ""}shown.`];
   const offered = { more: hasMore, table: drawing !== "table", csv: true };
   return () => {
     block.views?.forEach((view) => view.finalize());
@@ -132,6 +149,7 @@ async function render(jump) {
   for (const node of all(".block")) node.hidden = !present.includes(node);
   for (const section of all("section")) section.hidden = !one(".block:not([hidden])", section) && section !== anchor;
   for (const link of all("nav a")) link.hidden = document.getElementById(link.dataset.at).hidden;
+  one("#narrowed").hidden = !FILTERS.some((name) => state.has(name));
   one("#nothing").hidden = present.some((node) => blocks[node.id].panels.length);
   updates.forEach((update) => update());
   const target = anchor ? scrollY + anchor.getBoundingClientRect().top - top : scrollY;
@@ -171,14 +189,14 @@ async function saveImage(name, { drawn, panels, ...block }, kind) {
   const wrapped = (text, width) => text.match(new RegExp(`\\S.{0,${Math.floor(width) - 1}}(?=\\s|$)|\\S+`, "g")) ?? "";
   const width = drawings.image_widths[Math.min(drawn.length, 3)];
   const concat = drawn.map((marks) => {
-    const [text, subtitle = ""] = marks[0].panel.split("\n");
+    const [text, subtitle = ""] = titlesOf(marks);
     return { ...panelSpec(block, marks, width), title: { text, subtitle: wrapped(subtitle, width / 6), ...drawings.panel_title } };
   });
   const chosen = FILTERS.flatMap((each) => state.getAll(each)).join(", ");
   const part = drawn.length < panels.length && `The first ${drawn.length} of ${panels.length} panels.`;
   const caption = [block.caption, where && `Only rows where ${where}.`, chosen && `Only ${chosen}.`, part];
   const title = { text: block.title, subtitle: wrapped(caption.filter(Boolean).join(" "), 120) };
-  const { view } = await vegaEmbed(element("div"), { ...drawings.image, title, concat, params: [{ name: "span", value: width }] });
+  const { view } = await vegaEmbed(element("div"), { ...drawings.image, title, concat, params: [{ name: "span", value: width }] }, { mode: "vega-lite" });
   const href = await (kind === "png" ? view.toImageURL("png", 2) : view.toImageURL("svg"));
   view.finalize();
   if (kind !== "pdf") return element("a", { href, download: `${name}.${kind}` }).click();
@@ -202,6 +220,7 @@ document.addEventListener("click", (event) => {
   else (target.value === "csv" ? saveCsv : saveImage)(at, blocks[at], target.value);
 });
 form.addEventListener("input", () => filter(new FormData(form)));
+addEventListener("keydown", ({ key }) => key === "Escape" && all("details", form).forEach((menu) => (menu.open = false)));
 form.addEventListener("submit", (event) => event.preventDefault());
 one("#clear").addEventListener("click", () => filter(new FormData()));
 

@@ -1,7 +1,6 @@
 """The report: findings and charts, saved as one page that needs no network, or chart by chart as images."""
 
 import base64
-import contextlib
 import gzip
 import json
 import mmap
@@ -19,9 +18,9 @@ import yaml
 
 from ...kernels.axes import suggest
 from ...kernels.errors import BadInput, Unavailable
-from ...kernels.toolchain.cache import folder as cache_folder
 from ..lazy import pd
 from ..queries import ask
+from ..store.cache import key_of, recall, remember
 from ..store.fs import expanded, save_output
 from ..store.locations import Store
 from ..store.runs import Runs, StoredRun, select
@@ -96,7 +95,8 @@ class Report:
         for mark in self.charts[name]:
             panels[mark["panel"]].append(mark)
         width = DRAWINGS["image_widths"][min(len(panels), 3)]
-        concat = [_panel(block["spec"], marks, width) for marks in list(panels.values())[:IMAGE_PANELS]]
+        size = block.get("marks_a_panel")
+        concat = [_panel(block["spec"], marks, size, width) for marks in list(panels.values())[:IMAGE_PANELS]]
         caption = block["caption"] + (f" Only rows where {self._where}." if self._where else "")
         caption += f" The first {len(concat)} of {len(panels)} panels." if len(panels) > len(concat) else ""
         whole = {"title": {"text": block["title"], "subtitle": wrap(caption, 120)}, "concat": concat}
@@ -138,17 +138,21 @@ class Report:
         kinds = {(row["predicted"], row["workload"]) for row in rows}
         ran = {one["gpu"] for one in self._selection.counts if (one["predicted"], one["workload"]) in kinds}
         absent = ", ".join(sorted(ran - {row["gpu"] for row in rows}))
-        return block | {"spec": spec, "caption": block["caption"] + (absent and f" No mark for {absent}.")}
+        return block | {
+            "spec": spec,
+            "caption": block["caption"] + (absent and f" No row of {absent} fits here."),
+        }
 
 
-def _panel(spec: Record, marks: list[Record], width: int) -> Record:
+def _panel(spec: Record, marks: list[Record], size: int | None, width: int) -> Record:
     spec, filled = deepcopy(spec), {name for mark in marks for name in _filled(mark)}
     if "color" in spec["encoding"]:
         spec["encoding"]["color"]["legend"]["values"] = sorted({mark["series"] for mark in marks})
     heading, _, subtitle = marks[0]["panel"].partition("\n")
+    subtitle += f", shapes 1 to {size} of {len(marks)}" if size and len(marks) > size else ""
     title = {"text": heading, "subtitle": wrap(subtitle, width // 6) or ""} | DRAWINGS["panel_title"]
     layers = [layer for layer in spec["layer"] if layer["description"] in filled]
-    return spec | {"layer": layers, "title": title, "width": width, "data": {"values": marks}}
+    return spec | {"layer": layers, "title": title, "width": width, "data": {"values": marks[:size]}}
 
 
 def _filled(record: Record) -> Record:
@@ -166,14 +170,12 @@ def _unfiltered(marks: list[Record]) -> list[Record]:
 
 def _vega() -> str | None:
     """The chart library as one script. Bundling it takes longer than all the rest, so it is cached."""
-    path = cache_folder() / f"vega-{vl_convert.__version__}.js"  # pyright: ignore[reportAttributeAccessIssue]
-    with contextlib.suppress(OSError):
-        return path.read_text("utf-8")
+    key = key_of("vega", vl_convert.__version__, files=())  # pyright: ignore[reportAttributeAccessIssue]
+    if script := recall(key):
+        return script
     if not _v8_fits():
         return warnings.warn(f"the page has tables in place of its charts: {_NO_ROOM}", stacklevel=3)
-    script = vl_convert.javascript_bundle()  # pyright: ignore[reportCallIssue]
-    with contextlib.suppress(BadInput, Unavailable):
-        save_output(path, script.encode())
+    remember(key, script := vl_convert.javascript_bundle())  # pyright: ignore[reportCallIssue]
     return script
 
 

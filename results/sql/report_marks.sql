@@ -100,18 +100,14 @@ SELECT origin, titled(device, concat(input_type, if(is_loop, ' instructions, FMA
 FROM pairs WHERE value > 0 QUALIFY case_rank = min(case_rank) OVER (PARTITION BY kind)
 ORDER BY predicted, type_order, NOT is_loop, gpu, label, rank;
 
--- A panel for each implementation and setup, with ten shapes, the largest first. Those that meet a baseline lead.
+-- A panel for each implementation and setup, the largest shapes first. Those that meet a baseline lead.
 CREATE TABLE gemm_marks AS
-WITH paged AS (
-    SELECT *, (dense_rank() OVER (own ORDER BY -m * n * k, m, n) + 9) // 10 AS page,
-        (count(DISTINCT shape) OVER own + 9) // 10 AS pages, if(cases > 0, baseline_tflops, NULL) AS rival
-    FROM shown WHERE topic = 'kernels' AND NOT is_loop AND any_tflops > 0 AND m > 0
-    WINDOW own AS (PARTITION BY kind, setup) QUALIFY rank = min(rank) OVER (PARTITION BY kind, setup, shape))
-SELECT origin, titled(device, concat_ws(' ', implementation, setup_words))
-        || if(pages > 1, format(' ({} of {})', page, pages), '') AS panel,
-    concat_ws(' ', concat_ws('×', m, n, k), label) AS label, any_tflops AS value, rival AS peak,
-    tflops_text || share_of(any_tflops, rival) AS text
-FROM paged ORDER BY page, cases IS NULL, on_zeros, -pages, type_order, -mean_share, panel, -m * n * k, m, n;
+SELECT origin, titled(device, concat_ws(' ', implementation, setup_words)) AS panel,
+    concat_ws(' ', concat_ws('×', m, n, k), label) AS label, any_tflops AS value,
+    if(cases > 0, baseline_tflops, NULL) AS peak, tflops_text || share_of(any_tflops, if(cases > 0, baseline_tflops, NULL)) AS text
+FROM shown WHERE topic = 'kernels' AND NOT is_loop AND any_tflops > 0 AND m > 0
+QUALIFY rank = min(rank) OVER (PARTITION BY kind, setup, shape)
+ORDER BY cases IS NULL, on_zeros, -count(DISTINCT shape) OVER (PARTITION BY kind, setup), type_order, -mean_share, panel, -m * n * k, m, n;
 
 -- A panel for each label, or where a label has several shapes for one M, for each N and K.
 CREATE TABLE layers_marks AS

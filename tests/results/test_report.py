@@ -136,8 +136,8 @@ def test_a_caption_names_only_the_gpus_that_ran_its_workload_in_vain(tmp_path):
     lacking = unmeasured(micro(), "unsupported", "needs sm_80") | {"gpu_name": "T4", "arch": "sm_75"}
     write_run(tmp_path, "a", [*grid(), lacking, gemm("cublas", 64, 9.0, on=card(0, A100))])
     report = build_report(tmp_path)
-    assert "No mark for T4." in report.image("architectures", "svg").decode()
-    assert "No mark" not in report.image("gemm", "svg").decode()
+    assert "No row of T4 fits here." in report.image("architectures", "svg").decode()
+    assert "No row of" not in report.image("gemm", "svg").decode()
 
 
 def test_any_chart_is_saved_as_an_image(report, store, tmp_path, capfd):

@@ -221,7 +221,7 @@ def test_axes_refit_after_filtering(reader):
 
 def test_every_shape_that_is_counted_can_be_reached(reader):
     reader.open("shapes")
-    assert re.fullmatch(r"[13] of 5 shown\.", reader.text("#gemm output"))
+    assert re.fullmatch(r"[13] of 5 panels shown\.", reader.text("#gemm output"))
     while reader.page.is_visible("#gemm [value=more]"):
         reader.click("#gemm [value=more]")
     assert {f"{64 * n}×{64 * n}×{64 * n}" for n in range(1, 46)} <= set(reader.texts("#gemm svg text"))
@@ -231,13 +231,31 @@ def test_a_saved_image_says_what_it_shows_and_gives_no_instructions(reader):
     reader.open("shapes", "find=cublas")
     text = " ".join(re.findall(">([^<]+)<", reader.save("gemm", "svg").read_text("utf-8")))
     assert "GEMM against cuBLAS" in text and re.search(r"Only cublas\. The first [13] of 5 panels", text)
+    assert "2880×2880×2880" in text and "shapes 1 to 10 of 45" in text
     assert not re.search("filter|--where|show more|hover|click", text, re.IGNORECASE)
     picture = reader.save("gemm", "png").read_bytes()
-    assert picture.startswith(b"\x89PNG") and int.from_bytes(picture[20:24]) < 1500
+    assert picture.startswith(b"\x89PNG") and 700 < int.from_bytes(picture[20:24]) < 1500
     reader.page.evaluate("window.print = () => (document.title = 'printed')")
     reader.page.click("#gemm [value=pdf]")
     reader.page.wait_for_function("document.title === 'printed'")
     assert reader.page.pdf().count(b"/Type /Page\n") == 1
+
+
+def test_the_text_box_offers_no_best_of_other_shapes_and_packs_the_panels_again(reader):
+    reader.open("shapes")
+    assert reader.texts("#best-kernels .card") and not reader.text("#narrowed")
+    reader.find("m2880n2880k2880")
+    assert not reader.texts("#best-kernels .card") and "before the filters" in reader.text("header")
+    assert reader.text("#gemm output") == "" and "shapes" not in reader.text("#gemm figure p")
+    assert "2880×2880×2880" in reader.texts("#gemm svg text")
+
+
+def test_escape_closes_a_menu(reader):
+    reader.open("mixed")
+    reader.page.click("summary:has([data-menu=gpu])")
+    assert reader.texts("#filters label")
+    reader.page.keyboard.press("Escape")
+    assert not reader.texts("#filters label")
 
 
 def test_the_terms_are_explained_where_they_are_used(reader):
@@ -264,6 +282,7 @@ def test_the_data_set_is_short_has_contents_and_accounts_for_every_row(reader):
     assert width == reader.page.viewport_size["width"] and height < 9_500
     assert reader.top("#best-loops .card strong >> nth=0") < reader.page.viewport_size["height"]
     assert "in a burst" in reader.texts("#best-loops .card p")[0]
+    assert "bf16" in reader.text("#best-kernels .card code")  # and not only the first type
     assert reader.texts("#saturation figure p")[0] == reader.texts("#best-loops .card code")[0]
     [[lacking]] = query(
         "SELECT count(*) FROM results WHERE status NOT IN ('ok', 'predicted')", "builtin"
