@@ -38,7 +38,7 @@ class Interrupted(KeyboardInterrupt):
 def require(*modules: str, extra: str = "cuda13") -> None:
     """Refuses to go on without libraries that the plain install leaves out, and names the extra."""
     if missing := [name for name in modules if not find_spec(name)]:
-        others = " (cuda12 for a driver before 580, or cluster without a GPU)" if extra == "cuda13" else ""
+        others = " (cuda12 for a driver before 580)" if extra == "cuda13" else ""
         raise Unavailable(f'this needs {" and ".join(missing)}: pip install "tcsweep[{extra}]"{others}')
 
 

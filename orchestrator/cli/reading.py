@@ -104,4 +104,5 @@ def delete(
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Delete whole runs, for good. It refuses one that is still running."""
-    print_summary(f"Deleted {', '.join(results.delete(runs, store))}.")
+    deleted = results.delete(runs, store)
+    print_summary(f"Deleted {counted(len(deleted), 'run')}: {', '.join(deleted)}.")

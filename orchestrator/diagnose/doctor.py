@@ -38,7 +38,7 @@ SM_COUNT, MAJOR, MINOR = 16, 75, 76  # of CUdevice_attribute
 _SECRET_NAME = re.compile("TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL|KEY", re.IGNORECASE)
 _GET_A_GPU = (
     "Install NVIDIA's driver 525 or later, or start the container with --gpus all, until nvidia-smi works. "
-    "Meanwhile `tcsweep run quickstart --predict h100` and `--store builtin` need no GPU"
+    "`--store builtin` needs no GPU, and with the extra cuda13 nor does `run quickstart --predict h100`"
 )
 _GET_VOLTA_DISASSEMBLER = "Put one of CUDA 12 on PATH, such as conda-forge's cuda-nvdisasm=12"
 _GET_NVML = "Rows get no power or temperature. A container needs `utility` in NVIDIA_DRIVER_CAPABILITIES"
@@ -86,7 +86,7 @@ def examine(store: Store = "runs", address: str | None = None) -> Iterator[Check
     yield from _check("NVML", nvml, _GET_NVML, miss="warning")
     yield from _check("cache", kernel_cache, "Name another with TCSWEEP_CACHE_DIR", miss="warning")
     remedy = "Check the address" if resolve_address(address) else "Run: pip install --force-reinstall ray"
-    yield from _check("Ray", lambda: try_a_task(address), remedy if find_spec("ray") else install)
+    yield from _check("Ray", lambda: try_a_task(address), remedy if find_spec("ray") else "Install the extra")
     yield from _check("store", lambda: _store(store), "Name another with --store")
     if not (found and reads):
         yield Check("points", "skipped", "they need the driver, the compiler and the disassembler")

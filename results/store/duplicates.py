@@ -17,6 +17,7 @@ from .part import Part, StoreWarning, warn
 from .schema import schema_of
 
 _AS_WRITTEN = re.compile(r"part-\d+(-[0-9a-f]+)?\.parquet$")  # with the driver's own suffix
+_REMEDY = "plain readers count them twice, until you remove the copy or `tcsweep upgrade` merges it away"
 
 
 class CopiedRows(StoreWarning):
@@ -59,7 +60,7 @@ def deduplicate(parts: Sequence[Part], placement: str | None) -> list[Part]:
         rows, names = sum((~masks[part]).sum() for part in copies), [part.entry.name for part in copies]
         where = shorten(", ".join(names), 200, placeholder=" and more parts")
         repeats = f"{folder} repeats {rows:,} of the rows of run {copies[0].run_id}, in {where}"
-        warn(f"{repeats}; tcsweep counts each row once, but a plain reader does not", CopiedRows)
+        warn(f"{repeats}; {_REMEDY}", CopiedRows)
     return [replace(part, is_counted=masks.get(part)) for part in parts]
 
 

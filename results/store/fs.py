@@ -145,7 +145,9 @@ def tree(root: Folder, depth: int = 0) -> dict[Folder, list[Entry]]:
 
 
 def is_merge_link(path: Path) -> bool:
-    return path.is_symlink() and path.readlink().parts[0] == MERGE_NAME
+    return (
+        path.is_symlink() and path.readlink().parts[0] == MERGE_NAME and path.with_name(MERGE_NAME).exists()
+    )
 
 
 def _scan(folder: Path) -> list[Entry | None]:

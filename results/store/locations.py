@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ...kernels.errors import BadInput
-from .fs import BucketPath, Entry, Folder, entries, expanded, io_errors, tree
+from .fs import MERGE_NAME, BucketPath, Entry, Folder, entries, expanded, io_errors, tree
 from .lock import is_record
 from .manifest import MANIFEST_NAME
 from .part import is_part, warn
@@ -49,7 +49,7 @@ def writable(store: Store) -> Folder:
     if not existing.is_dir():
         raise BadInput(f"the store {root} cannot be a folder, because {existing} is a file")
     if not os.access(existing, os.W_OK | os.X_OK):
-        raise BadInput(f"cannot write to the store {root}: permission denied")
+        raise BadInput(f"cannot write to the store {root}: it is read-only, or permission is denied")
     return root
 
 
@@ -74,12 +74,21 @@ def run_folders(root: Folder, beside: Sequence[Folder]) -> dict[Folder, list[Ent
             raise BadInput(f"{root} is one run, not a store; use {store_option(_resolved(root).parent)}")
         if not (top or root.exists()):
             raise BadInput(f"there is no store at {root}; name one with --store, or try --store builtin")
-        remedy = f"use {store_option(nested[0])}" if nested else "make one with `tcsweep run quickstart`"
+        remedy = (
+            f"use {' or '.join(map(store_option, nested[:5]))}"
+            if nested
+            else "make one with `tcsweep run quickstart`"
+        )
         raise BadInput(f"the store {root} holds no runs; {remedy}")
     for one in nested:
         warn(
             f"{one} is a store inside the store {root}, and is left out; to read it, add {store_option(one)}"
         )
+    for folder, inside in runs.items():
+        if folder.name[0] in "._":
+            warn(f"pandas skips the run {folder} for its first character; rename it")
+        if any(entry.name == MERGE_NAME for entry in inside) and not any(map(is_part, inside)):
+            warn(f"{folder} was copied or left halfway through a change; `tcsweep upgrade` finishes that")
     strays = [entry.path for entry in top if is_part(entry)]
     strays += [entry.path for inside in runs.values() for entry in inside if _is_stray(entry)]
     if strays:

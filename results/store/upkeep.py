@@ -21,11 +21,12 @@ from .fs import MERGE_NAME, Folder, entries, io_errors, is_merge_link, put
 from .locations import Store, refuse_builtin, store_option, writable
 from .lock import Busy, WriteLock, is_record, sole_driver, status
 from .manifest import MANIFEST_NAME, Manifest, StoredRun
-from .part import Part, encode, intact_parts, is_part, warn
+from .part import Part, encode, intact_parts, warn
 from .rows import parquet_files
 from .runs import each_folder, select, stored_runs
-from .schema import SCHEMA_VERSION, arrow_schema, check_version
+from .schema import SCHEMA_VERSION, arrow_schema, check_version, schema_of
 
+_OWN_FILES = ("_driver", "_manifest", "_part", "_cancel")  # how a run's other files begin
 _MAX_MERGED_ROWS = 250_000  # they are in memory at once, and so many make the cost of their parts small
 
 
@@ -46,7 +47,7 @@ def upgrade(store: Store = "runs") -> Upgrade:
         parts = intact_parts(run.files)
         done.damaged += [str(file.path) for file in set(run.part_files) - {part.entry for part in parts}]
         is_older = _is_older(run) or any(map(_is_outdated, parts))
-        if is_older or _can_merge(run, parts) or any(file.name == MERGE_NAME for file in run.files):
+        if is_older or _merged(run, parts) or any(file.name == MERGE_NAME for file in run.files):
             untidy.append((run, is_older))
     for run, is_older in untidy:
         try:
@@ -82,7 +83,7 @@ def tidy(run_dir: Folder, held: WriteLock | None = None) -> int:
         run = StoredRun.read(run_dir)
         parts = intact_parts(run.files, quiet=True)
         rewritten = parts
-        if not (_can_merge(run, parts) and _switch(run, _upgraded(parts))):
+        if not ((once := _merged(run, parts)) and _switch(run, _upgraded(once))):
             rewritten = list(filter(_is_outdated, parts))
             for part in rewritten:
                 lock.put(part.path, _upgraded([part]), "_part.tmp")
@@ -100,11 +101,9 @@ def delete(runs: str | Sequence[str], store: Store = "runs") -> list[str]:
     A tag names every run that has it. Of a run's copies, each is deleted only under its own folder's name.
     """
     root, names = writable(store), [runs] if isinstance(runs, str) else list(runs)
-    chosen: dict[Folder, StoredRun] = {}
-    for name in names:
-        for run in select(root, name):
-            run = next((copy for copy in run.copies if copy.id == name), run)
-            chosen[run.path] = run
+    found = [(name, run) for name in names for run in select(root, name)]
+    named = [next((copy for copy in run.copies if copy.id == name), run) for name, run in found]
+    chosen = {run.path: run for run in named}
     for run in chosen.values():
         if (driver := status(run.path)) and driver.is_going:
             raise Busy(run.path)
@@ -113,25 +112,29 @@ def delete(runs: str | Sequence[str], store: Store = "runs") -> list[str]:
     for run in chosen.values():
         with io_errors(f"delete {run.path}"):
             _delete(run.path)
+        for copy in run.copies:
+            if copy.path not in chosen:
+                warn(f"{copy.path} is a copy of {run.id}, and stays until it is deleted by its own name")
     return [run.id for run in chosen.values()]
 
 
 def _delete(run_dir: Folder) -> None:
-    """The records go last, since without them a driver that was cut off could go on writing."""
+    """Removes tcsweep's own files. The records go last, or a driver that was cut off could go on writing."""
     if isinstance(run_dir, Path) and run_dir.is_symlink():
+        warn(f"{run_dir} was a link, and the rows stay in {run_dir.resolve()}")
         return run_dir.unlink()
     with sole_driver(run_dir, upkeep=True):
         _settle(run_dir)
-        _switch(StoredRun.read(run_dir), None)
-        for file in sorted(
-            entries(run_dir), key=lambda file: (not is_part(file), file.name == MANIFEST_NAME)
-        ):
-            if not (file.is_dir or file.name.startswith("_driver")):
-                file.path.unlink(missing_ok=True)
-    for file in sorted(entries(run_dir), key=is_record):
-        if not file.is_dir:
+        run = StoredRun.read(run_dir)
+        _switch(run, None)
+        for file in [*run.part_files, *(file for file in run.files if file.name == MANIFEST_NAME)]:
             file.path.unlink(missing_ok=True)
-    if not entries(run_dir):  # a folder inside it may be another store
+    for file in sorted(entries(run_dir), key=is_record):
+        if file.name.startswith(_OWN_FILES) and not file.is_dir:
+            file.path.unlink(missing_ok=True)
+    if others := entries(run_dir):
+        warn(f"{run_dir} stays, with what tcsweep did not write: {', '.join(file.name for file in others)}")
+    else:
         run_dir.rmdir()
 
 
@@ -144,15 +147,24 @@ def _is_outdated(part: Part) -> bool:
     return lacks_columns or (part.version or SCHEMA_VERSION) < SCHEMA_VERSION
 
 
-def _can_merge(run: StoredRun, parts: Sequence[Part]) -> bool:
-    """Only a disk can swap several files at once. A run with damage, copies or others' rows is left."""
-    return (
-        isinstance(run.path, Path)
-        and len(run.part_files) == len(parts) > 1
-        and sum(part.rows for part in parts) <= _MAX_MERGED_ROWS
-        and all(part.run_id in (None, run.run_id) for part in parts)
-        and all(part.is_counted is None for part in deduplicate(parts, run.placement))
+def _merged(run: StoredRun, parts: Sequence[Part]) -> Sequence[Part]:
+    """The parts with each row once, if they can become one. Only a disk can swap several files at once.
+
+    Nothing may be lost by that: no damaged part, no other run's, and no second measurement of a point.
+    """
+    is_whole = len(run.part_files) == len(parts) > 1 and all(
+        one.run_id in (None, run.run_id) for one in parts
     )
+    if not (is_whole and isinstance(run.path, Path) and sum(one.rows for one in parts) <= _MAX_MERGED_ROWS):
+        return []
+    once = deduplicate(parts, run.placement)
+    is_same = all(one.is_counted is None for one in once) or _measurements(once) == _measurements(parts)
+    return once if is_same else []
+
+
+def _measurements(parts: Sequence[Part]) -> set[tuple]:
+    schema = schema_of(["point_id", "started_at", "gpu_uuid", "time_us"])
+    return {row for part in parts for row in zip(*part.read(schema).to_pydict().values(), strict=True)}
 
 
 def _upgraded(parts: Sequence[Part]) -> bytes:
@@ -195,10 +207,18 @@ def _switch(run: StoredRun, part: bytes | None) -> bool:
 
 def _settle(run_dir: Folder) -> None:
     """Ends a switch, however far it has come: each link gives way to its file, or goes if it has none."""
-    if isinstance(run_dir, Path) and (run_dir / MERGE_NAME).exists():
-        for link in filter(is_merge_link, list(run_dir.iterdir())):
-            if link.exists():
-                link.resolve().replace(link)
-            else:
-                link.unlink()
-        shutil.rmtree(run_dir / MERGE_NAME)
+    if not (isinstance(run_dir, Path) and (merge := run_dir / MERGE_NAME).exists()):
+        return
+    for link in filter(is_merge_link, list(run_dir.iterdir())):
+        if link.exists():
+            link.resolve().replace(link)
+        else:
+            link.unlink()
+    old = {run_dir / f"{file.name}.parquet": file for file in merge.glob("old/*")}
+    if not (merge / "now").is_symlink() and old.keys() >= set(
+        run_dir.glob("part-*")
+    ):  # a copy without its links
+        for path, file in old.items():
+            file.replace(path)
+    shutil.rmtree(merge / "old", ignore_errors=True)  # before `now`, or they would seem to be such a copy's
+    shutil.rmtree(merge)

@@ -76,12 +76,57 @@ def test_without_links_parts_stay_apart_and_a_run_can_be_deleted(store, monkeypa
     assert results.delete("a", store) == ["a"] and not (store / "a").exists()
 
 
-def test_a_run_with_copies_is_not_merged_and_former_parts_beside_the_merged_count_once(store, tmp_path):
-    backup = shutil.copytree(store, tmp_path / "backup")
+def test_a_copy_that_left_out_the_links_of_a_merge_gets_its_rows_back(store, tmp_path, monkeypatch):
+    before, copies, replace = keys(store), [], Path.replace
+
+    def links(folder, names):
+        return [name for name in names if Path(folder, name).is_symlink()]
+
+    def copying(path, target):
+        replace(path, target)
+        if store in path.parents:
+            copies.append(shutil.copytree(store, tmp_path / str(len(copies)), ignore=links))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", copying)
+        results.upgrade(store)
+    emptied = [copy for copy in copies if not parts(copy / "a")]
+    assert emptied and "halfway through" in command("runs", store=emptied[0])[2]
+    for copy in copies:
+        assert command("upgrade", store=copy)[0] == 0 and keys(copy) == before
+
+
+def test_links_whose_rows_were_not_copied_give_no_answer(store):
+    (store / "a" / "part-000009-ab.parquet").symlink_to("_merge/now/part-000009-ab")
+    assert command("query", "FROM results", store=store)[0] == 3
+
+
+def test_former_parts_beside_the_merged_one_are_merged_away(store, tmp_path):
+    before, backup = keys(store), shutil.copytree(store, tmp_path / "backup")
     results.upgrade(store)
     shutil.copytree(store, backup, dirs_exist_ok=True)
     with pytest.warns(CopiedRows):
-        assert results.upgrade(backup).runs == 0 and len(results.load(backup, "a")) == 16
+        assert len(results.load(backup, "a")) == 16 and results.upgrade(backup).runs == 1
+    assert keys(backup) == before
+
+
+def test_a_merge_drops_no_second_measurement_of_a_point(store):
+    driven(store / "a", [ROWS[0] | {"started_at": 1_767_225_600_000_000}])
+    with pytest.warns(CopiedRows):
+        assert results.upgrade(store).runs == 0 and len(pd.read_parquet(store / "a")) == 17
+
+
+def test_delete_names_what_it_leaves(store):
+    shutil.copytree(store / "b", store / "b.bak")
+    (store / "b" / "notes.txt").write_text("mine")
+    code, out, err = command("delete", "night", store=store)
+    assert (code, out) == (0, "Deleted 1 run: b.\n") and "b.bak is a copy" in err and "notes.txt" in err
+    assert [path.name for path in (store / "b").iterdir()] == ["notes.txt"]
+
+
+def test_a_run_that_pandas_would_skip_is_named(store):
+    (store / "a").rename(store / "_old")
+    assert "pandas skips" in command("runs", store=store)[2]
 
 
 def test_rows_are_read_whole_though_their_parts_were_merged_after_the_listing(store):
