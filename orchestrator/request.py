@@ -43,6 +43,7 @@ class GpuRequest:
     text: str  # for a refusal
     wants: Callable[[Card], bool] = lambda _: True
     predict: Sequence[str] = ()
+    expected: int = 0  # GPUs that are worth a wait, though it may begin with `min_gpus`
 
     @classmethod
     def of(cls, gpus: int | None, gpu_model: str | None) -> "GpuRequest":

@@ -38,6 +38,7 @@ class Run:
     times: Times = Times()
     cause: str | None = None  # why rows are pending, in a run that another process drove
     reported: Exit | None = None  # that process's exit code, where the rows cannot tell it
+    lacks_gpus: bool = False  # under `every_gpu`, it found fewer than `--gpus`
     was_followed: bool = False  # another process drove it, so its `times` are not known
 
     @property
@@ -54,7 +55,7 @@ class Run:
         if faults := self.counts.get(Status.REJECTED, 0) + self.counts.get(Status.FAILED, 0):
             flags = read_run(self.path, ["flags"])["flags"].combine_chunks().flatten().to_pylist()
             return Exit.UNAVAILABLE if flags.count(Flag.INTERNAL_ERROR) == faults else Exit.FAILED
-        return Exit.of(failed=False, unjudged=self.idle_models)
+        return Exit.of(failed=self.lacks_gpus, unjudged=self.idle_models)
 
     @cached_property
     def idle_models(self) -> list[str]:

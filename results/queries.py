@@ -11,13 +11,14 @@ from ..kernels.errors import BadInput, Unavailable
 from . import best
 from .db import Connection, Scratch
 from .lazy import duckdb, pa, pd
-from .sql import literal
+from .sql import literal, load
 from .store.cache import keep
 from .store.locations import Store
 from .store.part import encode
 from .store.rows import as_listed, parquet_files
 from .store.runs import Runs, StoredRun, select
 from .store.schema import arrow_schema
+from .verdicts.health import cards_table
 
 T = TypeVar("T")
 
@@ -25,14 +26,15 @@ FEW_ROWS = 20_000
 
 
 def query(sql: str, store: Store = "runs", runs: Runs = None) -> "pd.DataFrame":
-    """The answer to SQL over the views `results`, `best`, `saturation` and `published`."""
+    """The answer to SQL over the views `results`, `best`, `saturation`, `cards` and `published`."""
     return query_table(sql, store, runs).to_pandas()
 
 
 def query_table(sql: str, store: Store = "runs", runs: Runs = None) -> "pa.Table":
     if not sql.strip():
         raise BadInput('the query is empty; try "SELECT * FROM best"')
-    return ask(select(store, runs), partial(_answer, sql), ranks=_needs(sql, "best|saturation"), share=None)
+    chosen = select(store, runs)
+    return ask(chosen, partial(_answer, sql, chosen), ranks=_needs(sql, "best|saturation"), share=None)
 
 
 def ask(
@@ -76,12 +78,15 @@ def _needs(sql: str, views: str) -> bool:
     return bool(re.search(rf"{views}|\b(show|describe)\b|information_schema|duckdb_", sql, re.IGNORECASE))
 
 
-def _answer(sql: str, connection: Connection) -> "pa.Table":
+def _answer(sql: str, runs: Sequence[StoredRun], connection: Connection) -> "pa.Table":
     if _needs(sql, "published"):
         from .published.figures import OWN_COLUMNS, published_rows
 
         schema = pa.schema([*arrow_schema(), *((name, pa.string()) for name in OWN_COLUMNS)])
         connection.from_arrow(pa.Table.from_pylist(published_rows(), schema)).create_view("published")
+    if _needs(sql, r"\bcards\b"):
+        connection.from_arrow(cards_table(runs)).create_view("_cards")
+        connection.execute(load("cards_view"))
     relation = connection.sql(sql)
     # Selecting again gives columns of one name, as a self-join has, distinct names.
     return pa.table({}) if relation is None else relation.select("*").to_arrow_table()

@@ -39,7 +39,7 @@ def preview(sweep: Sweep) -> Preview:
         kernels = grid.count_distinct(compiled, extra)
         seconds = _seconds(sweep, grid.sample(_SAMPLE)) * max(len(grid) / _SAMPLE, 1) * sweep.repeats
         removed = grid.excluded, dict(grid.left_out.most_common()), grid.removed_by_where
-    seconds += _seconds(sweep, extra) * sweep.repeats
+    seconds = max(seconds + _seconds(sweep, extra) * sweep.repeats, sweep.duration_s or 0)
     compiling_s = kernels * COMPILE_CPU_S / usable_cores()
     return Preview(sweep.count(), sweep.expected_rows(), kernels, seconds, compiling_s, *removed)
 

@@ -95,6 +95,7 @@ class Sweep(Section):
     search: Search | None = Field(None, description="Finds each problem's best point without the whole grid.")
     include: Entries = Field([], description="Single points to add.")
     repeats: Annotated[int, whole(1, 1_000_000)] = Field(1, description="How often each point is measured.")
+    duration_s: Annotated[float, decimal(0.001, 1e7)] | None = Field(None, description="A burn-in's length.")
     timeout_s: Annotated[float, decimal(0.001, 86_400)] = Field(60.0, description="The limit for one point.")
     placement: Annotated[str, read_as(PLACEMENT)] = Field("per_model", description=PLACEMENT.description)
     timing: Protocol | None = Field(None, description="A fixed protocol, in place of the timer's choices.")
@@ -214,6 +215,11 @@ class Sweep(Section):
             cause = "a search shares its points among the GPUs of a model, so it cannot run on every GPU"
             raise SpecError(f"{cause}; run its winners as a sweep of their own", "placement")
         expansion = vars(self)["expansion"] = self._expand(**(info.context or {}))
+        modes = (*expansion.values_of("mode"), *(one.get("mode") for one in expansion.include))
+        if self.duration_s and (self.search or "sustained" not in modes):
+            raise SpecError(
+                "a burn-in goes round points with mode: sustained, and has no search", "duration_s"
+            )
         if (section := self.kernel) and (section.problem is not None or section.setup or not section.flops):
             stated = section.model_dump(exclude_none=True)
             problem = axis_checks.problem_axes(section.frozen, stated, expansion)

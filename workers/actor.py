@@ -19,7 +19,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..kernels.errors import NoMeasurement, Unavailable
 from ..kernels.point import Point
@@ -27,7 +27,7 @@ from ..kernels.python import loader
 from ..kernels.row import Flag, Microseconds, Row, Status
 from ..kernels.workloads import WORKLOADS, Workload
 from ..results.store.schema import checked, point_columns
-from .device import Card, Device, DeviceFault, Resting
+from .device import Card, Device, DeviceFault, Monitored, Resting
 from .edited_code import has_edited_code
 from .python.compiler_detection import is_compiling
 from .python.triton_machine_code import import_ahead
@@ -63,6 +63,7 @@ class Batch:
     upcoming: Sequence[Point] = ()  # to compile now, for later batches
     low: int = 0  # report as soon as no more than this many tasks are unfinished
     precompile: bool = False  # only wait for the tasks' kernels, and make no rows
+    reads_health: bool = False  # before the run's first task, and after rows or a failure
 
 
 @dataclass
@@ -73,6 +74,7 @@ class BatchResult:
     measuring_s: float = 0.0
     failure: Failure | None = None  # after which the actor is of no more use
     warning: str | None = None  # of what no row tells
+    health: list[dict[str, Any]] = field(default_factory=list)  # the readings, in order
 
 
 def diagnose(error: BaseException, trace: str | None = None) -> Failure:
@@ -138,10 +140,18 @@ class Actor:
         return self._card()
 
     def _card(self) -> Card:
-        self._columns = self._device.card.columns()
+        self._columns, self._has_read_health = self._device.card.columns(), False
         return self._device.card
 
     def exchange(self, batch: Batch) -> BatchResult:
+        if not (batch.reads_health and isinstance(self._device, Monitored)):
+            return self._exchange(batch)
+        before, self._has_read_health = [] if self._has_read_health else [self._device.health()], True
+        result = self._exchange(batch)
+        result.health = [*before, self._device.health()] if result.rows or result.failure else before
+        return result
+
+    def _exchange(self, batch: Batch) -> BatchResult:
         self._prepare([task.point for task in batch.tasks])
         with self._changed:
             self._queue.extend((task, batch.precompile) for task in batch.tasks)

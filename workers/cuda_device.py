@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from importlib import metadata
 from math import inf
-from typing import cast
+from typing import Any, cast
 
 from ..kernels.analysis import KernelBuilder
 from ..kernels.errors import Failed, Infeasible, NoMeasurement, Unavailable
@@ -92,6 +92,9 @@ class CudaDevice:
             self.context.forget()
         self.context.fastest_us.clear()
         self.context.release()
+
+    def health(self) -> dict[str, Any]:
+        return self._telemetry.health()
 
     def wake(self) -> None:
         self.card = replace(self.card, power_limit_w=self._telemetry.power_limit_w)

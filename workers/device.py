@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Protocol, cast, runtime_checkable
+from typing import Any, Protocol, cast, runtime_checkable
 
 from ..kernels.point import Point
 from ..kernels.row import Flag, Row
@@ -60,6 +60,13 @@ class Device(Protocol):
 
         The caller lays it over `point_columns(point)` and `card.columns()`. One call at a time.
         """
+        ...
+
+
+@runtime_checkable
+class Monitored(Protocol):
+    def health(self) -> dict[str, Any]:
+        """As `Telemetry.health`. Any thread may call it."""
         ...
 
 

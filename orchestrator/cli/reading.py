@@ -33,7 +33,7 @@ def query(
     store: StoreOption = DEFAULT_STORE,
     format: FormatOption = Format.table,
 ) -> None:
-    """Run DuckDB SQL over the views `results`, `best`, `saturation` and `published`."""
+    """Run DuckDB SQL over the views `results`, `best`, `saturation`, `cards` and `published`."""
     from ...results.queries import query_table
 
     answer = query_table(sql, store)

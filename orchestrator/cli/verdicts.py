@@ -1,7 +1,12 @@
 """The commands that judge runs: `compare`, `fleet` and `reproduce`."""
 
+import json
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+from enum import StrEnum, auto
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -11,7 +16,7 @@ from ...results.thresholds import FLEET_THRESHOLD, Thresholds
 from ...results.words import counted, tally
 from . import options
 from .options import DEFAULT_STORE, RUN_HELP, Format, FormatOption, RunArgument, StoreOption
-from .output import print_summary, print_table, reads_store
+from .output import escape_controls, print_note, print_summary, print_table, reads_store
 
 MAX_PAIRS = 5_000  # in a table, which is aligned in memory
 MAX_ASIDE = 20  # figures that are listed though they were not measured
@@ -61,6 +66,13 @@ def compare(
     raise typer.Exit(comparison.exit_code)
 
 
+class FleetFormat(StrEnum):
+    table = auto()
+    csv = auto()
+    json = auto()
+    prometheus = auto()
+
+
 @reads_store()
 def fleet(
     run: RunArgument = "latest",
@@ -68,7 +80,9 @@ def fleet(
         float, typer.Option(help="How far under its model's norm a GPU is slow, as a fraction.")
     ] = FLEET_THRESHOLD,
     store: StoreOption = DEFAULT_STORE,
-    format: FormatOption = Format.table,
+    format: Annotated[
+        FleetFormat, typer.Option("--format", help="How to print the verdicts.")
+    ] = FleetFormat.table,
     baseline: Annotated[
         str | None, typer.Option(metavar="RUN", help="A run of known good GPUs, to compare every GPU with.")
     ] = None,
@@ -76,11 +90,41 @@ def fleet(
 ) -> None:
     """Name the slow, failed or missing GPUs of a run. Exit 0 only if every GPU is `ok`."""
     verdicts = results.fleet(run, store, threshold=threshold, baseline=baseline, store_a=store_a)
-    print_table(verdicts.cards.to_dict("records"), format)
+    lines, plain = verdicts.cards.to_dict("records"), Format.__members__.get(format, Format.csv)
+    if format == FleetFormat.prometheus:
+        print("\n".join(_metrics(lines, verdicts.exit_code)))
+    else:
+        hidden = ("pci_address", "serial", "run_id", "run_time") if plain == Format.table else ()
+        print_table(lines, plain, [name for name in verdicts.cards if name not in hidden])
     if verdicts.baseline:
-        print_summary(f"Baseline: {', '.join(verdicts.baseline)}", format)
-    print_summary(f"{counted(len(verdicts.cards), 'card')}: {tally(verdicts.counts)}.", format)
+        print_summary(f"Baseline: {', '.join(verdicts.baseline)}", plain)
+    print_summary(f"{counted(len(lines), 'GPU')}: {tally(verdicts.counts)}.", plain)
+    for run_id, began in verdicts.runs.items():
+        print_note(f"Run {run_id} began {(datetime.now(UTC) - began).total_seconds() / 3600:,.1f} hours ago.")
     raise typer.Exit(verdicts.exit_code)
+
+
+def _metrics(lines: Sequence[Mapping[Any, Any]], exit_code: int) -> Iterator[str]:
+    """Prometheus's text format. GPUs of which too little is known to tell them apart are counted together."""
+
+    def labels(line: Mapping[Any, Any]) -> str:
+        names = ("host", "gpu_uuid", "gpu_index", "pci_address", "serial", "gpu_name", "verdict")
+        known = {name: str(line[name]) for name in names if isinstance(line[name], str | int)}
+        return ",".join(
+            f"{name}={json.dumps(escape_controls(text), ensure_ascii=False)}" for name, text in known.items()
+        )
+
+    series = {
+        "gpu_verdict": Counter(f"{{{labels(line)}}}" for line in lines),
+        "gpu_relative_rate": {
+            f"{{{labels(one)}}}": one["relative_rate"] for one in lines if (one["relative_rate"] or 0) > 0
+        },
+        "fleet_run_timestamp_seconds": {"": int(lines[0]["run_time"].timestamp())},
+        "fleet_exit_code": {"": int(exit_code)},
+    }
+    for name, values in series.items():
+        yield f"# TYPE tcsweep_{name} gauge"
+        yield from (f"tcsweep_{name}{labelled} {value}" for labelled, value in values.items())
 
 
 @reads_store()

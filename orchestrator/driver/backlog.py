@@ -4,7 +4,7 @@ import math
 from collections import deque
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from ...kernels.point import Point
@@ -19,9 +19,9 @@ def task_key(point_id: str, repeat: int) -> str:
     return f"{point_id}:{repeat}"
 
 
-def tasks_of(sweep: Sweep, stored: Container[str] = ()) -> Iterator[Task]:
+def tasks_of(sweep: Sweep, stored: Container[str] = (), repeats: range | None = None) -> Iterator[Task]:
     """Makes one pass over the sweep for each repeat, so that a point's repeats lie apart in time."""
-    for repeat in range(sweep.repeats):
+    for repeat in repeats or range(sweep.repeats):
         for point in sweep.points():
             if not (stored and task_key(point.id, repeat) in stored):
                 yield Task(point, repeat)
@@ -73,6 +73,10 @@ class Backlog:
         self._position += len(taken)
         self._window.extend(islice(self._tasks, max(LOOK_AHEAD - len(self._window), 0)))
         return taken
+
+    def extend(self, tasks: Iterator[Task], count: int) -> None:
+        self._tasks, self.expected_rows = chain(self._tasks, tasks), self.expected_rows + count
+        self.take(0)
 
     def give_back(self, tasks: Sequence[Task]) -> None:
         self._window.extendleft(reversed(tasks))

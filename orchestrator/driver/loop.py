@@ -14,6 +14,7 @@ from ...results.store.lock import WriteError
 from ...results.store.manifest import Manifest, unopened_card
 from ...results.words import counted
 from ...sweeps import Sweep
+from ...workers.actor import BatchResult, Cause, Failure
 from ...workers.device import Card
 from ..errors import HELD, NODE_LOST, Interrupted, Unfinished, describe_card, inventory, require, warn
 from ..ray import head
@@ -151,16 +152,20 @@ class RunLoop:
             return working < state.max_gpus(group)
         # Alone among its node's GPUs, it would run its sustained points with the rest of that node idle.
         is_straggler = state.manifest.placement == "every_gpu" and slot.node in self._first_nodes
-        return not (state.is_resumed or state.manifest.gpus or is_straggler)
+        return not (state.is_resumed or state.gpu_limit or state.manifest.rounds_s or is_straggler)
 
     def _run_ticks(self, progress: Progress) -> None:
         state, wait_s, idle_since = self._state, self._options.wait_s, None
+        round_began = time.monotonic()
         head.call(self.scheduler.dispatch)  # so that the GPUs work while the first part is written
         state.save()
         while not state.stop.is_set():
             head.call(self._tick, meanwhile=state.save)
+            is_working = not self.scheduler.is_idle
+            if not is_working and self.scheduler.working and state.add_round(time.monotonic() - round_began):
+                is_working, round_began = True, time.monotonic()
             state.save()
-            if not self.scheduler.is_idle:
+            if is_working:
                 idle_since = None
                 progress.update("running")
                 continue
@@ -184,7 +189,7 @@ class RunLoop:
         scheduler.dispatch()
         while not scheduler.is_idle and time.monotonic() < end:
             for slot, reply in self._pool.replies(max(end - time.monotonic(), 0), self._pool.cards):
-                scheduler.on_reply(slot, reply)
+                self._on_reply(slot, reply)
             scheduler.dispatch()
         if scheduler.is_idle and not self.starved_groups():
             return
@@ -193,11 +198,21 @@ class RunLoop:
             self._grow()
             scheduler.dispatch()
 
+    def _on_reply(self, slot: "ActorSlot", reply: BatchResult | Card | Failure) -> None:
+        """Stores what befell the GPU, since a retry that passes leaves no trace in the rows."""
+        if not isinstance(reply, Card):
+            failure, readings = (reply, []) if isinstance(reply, Failure) else (reply.failure, reply.health)
+            # The signal that stops a run may have killed its actors too.
+            is_fault = failure and failure.cause is not Cause.BUG and not self._state.stop.is_set()
+            fault = failure.message if failure and is_fault else None
+            self._state.add_health(self.scheduler.queues[slot].card, readings, fault)
+        self.scheduler.on_reply(slot, reply)
+
     def _grow(self) -> None:
         pool = self._pool
         pool.poll()
         for slot in filter(pool.is_lost, [queue.slot for queue in self.scheduler.working]):
-            self.scheduler.on_reply(slot, NODE_LOST)
+            self._on_reply(slot, NODE_LOST)
         for slot, card in pool.cards.copy().items():
             if slot not in self.scheduler.queues:
                 self.admit(slot, card)

@@ -16,13 +16,14 @@ from typing import TYPE_CHECKING, Any
 
 from ...kernels.errors import Unavailable
 from ...kernels.hardware.gpus import by_key
-from ...kernels.row import Row
+from ...kernels.row import Row, Status
 from ...results.store import Folder
 from ...results.store.fs import io_errors, with_retries
 from ...results.store.lock import WriteError, WriteLock, sole_driver
 from ...results.store.manifest import Manifest
 from ...results.store.schema import SCHEMA_VERSION
 from ...results.store.upkeep import tidy, upgrade_older_runs
+from ...results.verdicts import health
 from ...sweeps import Sweep
 from ...workers.device import Card
 from ..calibration import Calibration
@@ -100,20 +101,28 @@ class RunState:
     def open_groups(self) -> list[str]:
         return sorted(group for group, backlog in self.backlogs.items() if backlog.has_work)
 
+    @property
+    def gpu_limit(self) -> int | None:
+        """What `--gpus` allows. Under `every_gpu` it says how many to expect, and leaves none out."""
+        return None if self.manifest.placement == "every_gpu" else self.manifest.gpus
+
     def max_gpus(self, group: str) -> float:
-        """How many GPUs the group may have at once: under `--gpus`, as many as it began with."""
-        if not self.manifest.gpus:
+        """How many GPUs the group may have at once: under a limit, as many as it began with."""
+        if not self.gpu_limit:
             return math.inf
-        return sum(self.group_of(card) == group for card in self.cards[: self.manifest.gpus])
+        return sum(self.group_of(card) == group for card in self.cards[: self.gpu_limit])
 
     def gpu_request(self) -> GpuRequest:
         """What the run asked for. A resumed run takes any one GPU of a group that has work."""
         manifest, groups = self.manifest, self.open_groups()
         if not self.is_resumed:
-            return replace(GpuRequest.of(manifest.gpus, manifest.gpu_model), predict=manifest.predict or ())
+            asked = replace(GpuRequest.of(manifest.gpus, manifest.gpu_model), predict=manifest.predict or ())
+            return replace(
+                asked, min_gpus=self.gpu_limit or 1, max_gpus=self.gpu_limit, expected=manifest.gpus or 0
+            )
         return GpuRequest(
             min_gpus=1,
-            max_gpus=int(sum(map(self.max_gpus, groups))) if manifest.gpus else None,
+            max_gpus=int(sum(map(self.max_gpus, groups))) if self.gpu_limit else None,
             text=" or ".join(groups),
             wants=lambda card: self.group_of(card) in groups,
             predict=[key for key in manifest.predict or () if by_key(key).name in groups],
@@ -184,6 +193,25 @@ class RunState:
             entries.remove(entry)
             self.manifest = replace(self.manifest, unopened=entries)
 
+    def add_health(self, card: Card, readings: Sequence[dict[str, Any]], fault: str | None) -> None:
+        if card.gpu_uuid and (readings or fault):
+            record = health.updated(self.manifest.health.get(card.gpu_uuid, {}), readings, fault)
+            self.manifest = replace(self.manifest, health=self.manifest.health | {card.gpu_uuid: record})
+
+    def add_round(self, last_s: float) -> bool:
+        """Gives every group one more pass over the sweep, if `duration_s` is not up and there is a load."""
+        rounds_s = [*self.manifest.rounds_s, last_s]
+        if sum(rounds_s) >= (self.sweep.duration_s or 0) or not self.rows_by_status[Status.OK]:
+            return False
+        self.manifest = replace(self.manifest, rounds_s=rounds_s)
+        for backlog in self.backlogs.values():
+            backlog.extend(tasks_of(self.sweep, repeats=self._repeats[-1:]), self.sweep.count())
+        return True
+
+    @property
+    def _repeats(self) -> range:
+        return range(self.sweep.repeats + len(self.manifest.rounds_s))
+
     def add_rows(self, rows: list[Row]) -> None:
         """Takes rows of one GPU."""
         self._calibration.correct(rows)
@@ -212,6 +240,7 @@ class RunState:
     def result(self, **fields: Any) -> Run:
         """The run as far as it is stored."""
         counts = self._recovered + self._writer.stored if self._writer else self._recovered
+        fields["lacks_gpus"] = len(self.manifest.cards) < (self.manifest.gpus or 0)
         return Run(self.manifest.run_id, self.run_dir, dict(counts), self.expected_rows, **fields)
 
     def lock(self) -> WriteLock:
@@ -254,9 +283,10 @@ class RunState:
             from ..search.backlog import SearchBacklog
 
             return SearchBacklog(self.sweep, card, stored_rows, self._warm_start)
-        if len(stored_keys) >= self.sweep.expected_rows():  # which saves a pass over the sweep
+        expected_rows = self.sweep.count() * len(self._repeats)
+        if len(stored_keys) >= expected_rows:  # which saves a pass over the sweep
             return Backlog(iter(()), len(stored_keys))
-        return Backlog(tasks_of(self.sweep, stored_keys), self.sweep.expected_rows())
+        return Backlog(tasks_of(self.sweep, stored_keys, self._repeats), expected_rows)
 
     @cached_property
     def _warm_start(self) -> "WarmStart":

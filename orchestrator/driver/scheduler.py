@@ -3,7 +3,7 @@
 import time
 from collections import Counter, deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import TYPE_CHECKING
 
@@ -61,7 +61,7 @@ class Scheduler:
     """Calls `send`, `restart` and `release` on the slots, and never waits. Replies come to `on_reply`."""
 
     def __init__(self, store: Callable[[list[Row]], None], *, in_lockstep: bool) -> None:
-        """With `in_lockstep`, the GPUs begin each sustained point at the same moment."""
+        """With `in_lockstep`, the GPUs begin each sustained point together, and report their health."""
         self.queues: dict[ActorSlot, GpuQueue] = {}
         self._store, self._in_lockstep = store, in_lockstep
 
@@ -246,7 +246,7 @@ class Scheduler:
 
     def _send(self, queue: GpuQueue, batch: Batch) -> None:
         queue.state = QueueState.BUSY
-        queue.slot.send(batch)
+        queue.slot.send(replace(batch, reads_health=self._in_lockstep))
 
 
 def _low_water_mark(queue: GpuQueue) -> int:

@@ -147,6 +147,7 @@ def _outcome(found: StoredRun, now: DriverStatus) -> Run:
     counts = Counter(rows["status"].to_pylist())
     cards, expected = tuple(Card(**card) for card in stored.cards), stored.expected_rows or counts.total()
     run = Run(stored.id, found.path, dict(counts), expected, cards, was_followed=True)
+    run = replace(run, lacks_gpus=len(cards) < (stored.gpus or 0))
     if damaged:
         return replace(run, cause=f"it has {counted(len(damaged), 'damaged file')}", reported=Exit.FAILED)
     if not run.pending:

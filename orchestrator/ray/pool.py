@@ -76,7 +76,7 @@ class ActorPool:
         for key in self.request.predict:
             head.call(partial(self._open, idle_actors.take(model=key) or ActorSlot(model=key)))
         while not head.call(lambda: self._try_to_acquire(time.monotonic() - began)):
-            if wait_s and not (self.starting or self.cards):
+            if wait_s and not self.starting and (self._absent() or not self.cards):
                 on_wait()
             if stop.wait(0 if self.starting else 0.1):
                 raise KeyboardInterrupt
@@ -86,6 +86,8 @@ class ActorPool:
             return []
         if len(self.cards) < self.request.min_gpus:
             raise Unavailable(head.call(lambda: self._refusal(found)))
+        if len(self.cards) < self.request.expected:
+            warn(f"expected {self.request.text}, and going on with {len(self.cards)}; see `tcsweep fleet`")
         held = self._untried().elements() if self._room() else ()
         return self.report_failures([self._new_slot(node, failure=HELD) for node in held])
 
@@ -159,6 +161,9 @@ class ActorPool:
             self._ask_autoscaler(0)
             return not self.starting
         untried = self._untried().total()
+        if missing <= 0 and self._absent() and age_s < self._wait_s:
+            self._ask_autoscaler(self._absent())
+            return False
         if missing <= 0:
             return not (self._room() and untried) or age_s > RESERVE_LIMIT_S
         if any(other.cards or other.starting for other in _pools.copy() - {self}):
@@ -167,7 +172,7 @@ class ActorPool:
         if age_s >= self._wait_s and not may_be_freed:
             return True
         self._release(list(self.cards))  # two runs that each held a part would wait for each other
-        self._ask_autoscaler(self.request.min_gpus)
+        self._ask_autoscaler(max(self.request.min_gpus, self._absent()))
         return False
 
     def _grow(self, at_least: int) -> None:
@@ -245,6 +250,10 @@ class ActorPool:
     def _untried(self) -> Counter[str]:
         """By node, the GPUs that this run neither has nor has passed over."""
         return self._gpus() - _count_by_node([*self.cards, *self.starting, *self._passed])
+
+    def _absent(self) -> int:
+        """The expected GPUs that have neither opened nor failed to."""
+        return max(self.request.expected - len(self.cards) - _count_failures(self._passed).total(), 0)
 
     def _room(self) -> int:
         """How many more GPUs the run could take, were they all free."""

@@ -4,7 +4,9 @@ CREATE TABLE IF NOT EXISTS worst_points (gpu_uuid UBIGINT, is_baseline BOOL, poi
     worst STRUCT(level INT, loss DOUBLE, row_id BIGINT, rate DOUBLE, work DOUBLE, clock DOUBLE, sms DOUBLE));
 CREATE TABLE IF NOT EXISTS faults (gpu_uuid UBIGINT, points BIGINT, bad BIGINT, wrong BIGINT, row_id BIGINT);
 CREATE TABLE IF NOT EXISTS left_out (gpu_name UBIGINT, point UBIGINT);  -- the baseline's points that B lacks
-CREATE OR REPLACE VIEW rated AS FROM medians WHERE status = 'ok' AND rate IS NOT NULL;
+-- A brief load is over before the clock settles. So it is judged by the cycle, and only where there is a norm.
+CREATE OR REPLACE VIEW rated AS SELECT * REPLACE (if(is_brief, per_cycle, rate) AS rate) FROM medians
+WHERE status = 'ok' AND rate IS NOT NULL;
 
 INSERT INTO worst_points BY NAME
 -- No fault makes a card fast. So the norm is the median of the fastest cards, down to the first gap of more
@@ -29,7 +31,7 @@ norms AS (
     SELECT side, point, gpu_name, 1 AS cards, rate, work, clock, sms, time_us, noise, 0 AS scatter
     FROM rated ANTI JOIN several USING (side, point, gpu_name) WHERE side = 'a'),
 ratios AS (
-    SELECT one.gpu_uuid, norm.side = 'a' AS is_baseline, norm.side = 'a' OR cards >= $min_cards AS is_enough,
+    SELECT one.gpu_uuid, norm.side = 'a' AS is_baseline, NOT one.is_brief AND (norm.side = 'a' OR cards >= $min_cards) AS is_enough,
         one.rate / norm.rate AS ratio, sqrt(one.noise ** 2 + norm.noise ** 2) AS joint_noise,
         -- Good cards that scatter widen the threshold as noise does. Twice the threshold is always slow.
         greatest(least(uncertainty(joint_noise, one.by_time, norm.time_us), 2 * $threshold),
@@ -45,7 +47,7 @@ SELECT gpu_name, point FROM rated WHERE side = 'a' EXCEPT SELECT gpu_name, point
 
 -- That a point cannot run is a fault only if another card of the model measured it.
 INSERT INTO faults BY NAME
-SELECT gpu_uuid, count(DISTINCT point) FILTER (status = 'ok') AS points, count(*) FILTER (is_fault) AS bad,
+SELECT gpu_uuid, count(DISTINCT point) FILTER (status = 'ok' AND NOT is_brief) AS points, count(*) FILTER (is_fault) AS bad,
     count(*) FILTER (is_fault AND NOT verified) AS wrong, min(row_id) FILTER (is_fault) AS row_id
 FROM (
     SELECT *, status IN ('rejected', 'failed')

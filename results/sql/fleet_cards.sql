@@ -1,6 +1,9 @@
 -- A line for each card of side B that has rows: their counts, its first fault, and its worst point by each norm.
 WITH counts AS (
     SELECT gpu_uuid, any_value(host) AS host, any_value(gpu_name) AS gpu_name, count(*) AS rows,
+        count(*) FILTER (status = 'ok') AS measured, arg_min(reason, row_id) FILTER (NOT verified) AS first_wrong,
+        max({temperature_c: temperature_c, reasons: throttle_reasons})
+            FILTER (list_has_any(throttle_reasons, ['hw_slowdown', 'hw_thermal', 'hw_power_brake'])) AS slowdown,
         count(*) FILTER (status = 'ok' AND verified IS NOT TRUE) AS unverified,
         arg_min(coalesce(reason, ''), row_id) FILTER (is_bug) AS bug,
         arg_min(status || ': ' || coalesce(reason, ''), row_id) FILTER (status <> 'ok') AS first_lacking

@@ -47,6 +47,8 @@ class Manifest:
     # Each `unopened_card` that the run wanted and did not get.
     unopened: list[dict[str, Any]] = field(default_factory=list)
     gpu_model: str | None = None  # as asked with `--gpu-model`
+    health: dict[str, dict[str, Any]] = field(default_factory=dict)  # by UUID; see verdicts/health.py
+    rounds_s: list[float] = field(default_factory=list)  # under `duration_s`, each round before the latest
 
     @classmethod
     def read(cls, run_dir: Folder, files: Sequence[Entry] = ()) -> Self:
@@ -88,6 +90,8 @@ class StoredRun:
     expected_rows: int | None = None
     cards: Sequence[dict[str, Any]] = ()
     unopened: Sequence[dict[str, Any]] = ()
+    gpus: int | None = None
+    health: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)
     spec: dict[str, Any] = field(default_factory=dict, repr=False)
     predict: list[str] | None = None
     schema_version: int | None = None

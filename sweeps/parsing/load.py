@@ -60,14 +60,15 @@ class SpecFile:
         return cls(data | {"name": data.get("name") or path.stem}, path, document)
 
     def override(self, options: Sequence[str]) -> None:
-        """Replaces or adds axes, each given as `AXIS=VALUES`."""
+        """Replaces or adds axes, or `duration_s`, each given as `AXIS=VALUES`."""
         for option in options:
             name, equals, text = (part.strip() for part in option.partition("="))
             if not name or not equals:
                 raise BadInput(f"--set {option}: write AXIS=VALUES, such as ilp=1,2,4")
             if name in self.overrides:
                 raise BadInput(f"--set {option}: {name} is set twice; give its values once, with commas")
-            if self.data.get("include") and not (self.data.get("axes") or self.data.get("cases")):
+            has_grid = self.data.get("axes") or self.data.get("cases") or not self.data.get("include")
+            if not has_grid and name != "duration_s":
                 raise BadInput(f"--set {option}: this sweep has only single points, and no axes to change")
             try:
                 values = Document().read(f"[{text}]")
@@ -76,13 +77,15 @@ class SpecFile:
                 raise BadInput(f"--set {option}: {error}; {forms}") from None
             self.overrides[name] = option
             axes = self.data.get("axes") or {}
-            if isinstance(axes, Mapping):  # otherwise validation reports it
+            if name == "duration_s":
+                self.data = {**self.data, name: text}
+            elif isinstance(axes, Mapping):  # otherwise validation reports it
                 self.data = {**self.data, "axes": {**axes, name: values}}
 
     def locate(self, error: SpecError) -> str:
         """The error's message, after the file and line or the option that it is about."""
         match error.keys:
-            case ("axes", str(name), *_) if name in self.overrides:
+            case ("axes", str(name), *_) | ("duration_s" as name,) if name in self.overrides:
                 return f"--set {self.overrides[name]}: {error.cause}"
         return f"{self.path}:{self.document.line_of(error.keys)}: {error}" if self.document else str(error)
 

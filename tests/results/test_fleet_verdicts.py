@@ -1,12 +1,17 @@
 import json
 import random
+import re
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
 from statistics import NormalDist
 
 import pytest
-from synthetic import A100, card, command, counted_gemm, gemm, micro, unmeasured, write_run
+from synthetic import A100, MAIN, card, command, counted_gemm, gemm, micro, unmeasured, write_run
 from tcsweep.kernels.errors import BadInput
-from tcsweep.results import fleet
-from tcsweep.results.verdicts import medians
+from tcsweep.results import fleet, query
+from tcsweep.results.verdicts import health, medians
 
 NOISE = "noise; run it again with more `repeats`"
 
@@ -95,7 +100,7 @@ def test_wrong_answers_faults_and_missing_cards_fail(judged):
     broken[0] = unmeasured(broken[0], "failed", "ECC error\nmore")
     rows = cards(range(3)) + wrong + broken + card_rows(5)[:1]
     assert named(judged(rows, cards=[card(n) for n in range(7)], expected_rows=28)) == {
-        "h100-03": ("failed", "wrong answers in 1 of 4 rows"),
+        "h100-03": ("failed", "wrong answers in 1 of 4 rows: wrong"),
         "h100-04": ("failed", "failed in 1 of 4 rows: ECC error"),
         "h100-05": ("failed", "missing 3 of 4 rows"),
         "h100-06": ("failed", "missing 4 of 4 rows"),
@@ -109,7 +114,7 @@ def test_the_command_prints_a_line_a_card(tmp_path):
     assert (code, len(lines)) == (1, 9)
     assert (lines[0]["gpu_uuid"], lines[0]["host"], lines[0]["verdict"]) == ("GPU-h100-08", "node1", "slow")
     code, out, _ = command("fleet", "run", "--threshold", "0.15", store=tmp_path)
-    assert code == 0 and "9 cards: 9 ok." in out
+    assert code == 0 and "9 GPUs: 9 ok." in out
 
 
 def test_cards_that_were_not_opened_fail(tmp_path):
@@ -126,7 +131,7 @@ def test_cards_that_were_not_opened_fail(tmp_path):
             tmp_path, sweep, cards(range(3)), tag="t", sweep=sweep, placement="every_gpu", unopened=unopened
         )
     code, out, _ = command("fleet", "t", store=tmp_path)
-    assert code == 1 and "6 cards: 3 failed, 3 ok." in out
+    assert code == 1 and "6 GPUs: 3 failed, 3 ok." in out
     assert out.count("not opened: CUDA_ERROR_ECC_UNCORRECTABLE\n") == 2 and "another job holds it" in out
 
 
@@ -202,9 +207,9 @@ def test_no_card_is_blamed_for_a_bug_in_tcsweep(judged):
     rows += [unmeasured(row, "failed", "KeyError: x\nTraceback", **bug) for row in card_rows(4)]
     verdicts = judged(rows, unopened=[{**card(5), "reason": "TypeError", **bug}])
     assert verdicts.exit_code == 4 and named(verdicts) == {
-        "h100-00": ("too_few", "a bug in tcsweep, not in the card: KeyError"),
-        "h100-04": ("too_few", "a bug in tcsweep, not in the card: KeyError: x"),
-        "h100-05": ("too_few", "a bug in tcsweep, not in the card: TypeError"),
+        "h100-00": ("too_few", "a bug in tcsweep, not in the GPU: KeyError"),
+        "h100-04": ("too_few", "a bug in tcsweep, not in the GPU: KeyError: x"),
+        "h100-05": ("too_few", "a bug in tcsweep, not in the GPU: TypeError"),
     }
 
 
@@ -309,3 +314,117 @@ def test_a_baseline_of_the_same_fleet_names_the_cards_that_are_gone(tmp_path):
     }
     write_run(tmp_path, "elsewhere", cards(range(32, 35)), placement="every_gpu")
     assert fleet("elsewhere", tmp_path, baseline="good").passed
+
+
+def test_a_hardware_slowdown_is_not_ok_at_any_rate(judged):
+    hot = {"throttle_reasons": ["hw_slowdown", "hw_thermal"], "temperature_c": 92.0}
+    capped = {"throttle_reasons": ["sw_power_cap"], "temperature_c": 70.0}
+    rows = cards(range(3), columns=capped) + card_rows(3)[:3] + card_rows(3, columns=hot)[3:]
+    assert named(judged(rows)) == {
+        "h100-03": ("slow", "a hardware slowdown at 92 °C (hw_slowdown, hw_thermal)")
+    }
+
+
+SOUND = {"gpu_index": 2, "pci_address": "00000000:18:00.0", "serial": "0165", "xids": [], "pcie_width": 16}
+SOUND |= {"ecc_corrected": 5, "ecc_uncorrected": 1, "remap_pending": 0, "remap_failed": 0}
+
+
+def with_health(after, fault=None, before=SOUND):
+    return {"GPU-h100-02": health.updated(health.updated({}, [before], None), [after], fault)}
+
+
+@pytest.mark.parametrize(
+    ("after", "cause"),
+    [
+        ({"ecc_corrected": 9}, None),
+        ({"ecc_uncorrected": None, "pcie_width": None, "xids": None}, None),
+        ({"ecc_uncorrected": 3, "xids": [48, 48, 63]}, "Xid 48, 63; 2 uncorrected ECC errors"),
+        ({"remap_pending": 1}, "a row of its memory waits for a reset to be remapped"),
+        ({"remap_failed": 1}, "a row of its memory could not be remapped"),
+        ({"pcie_width": 8}, "its PCIe link fell from x16 to x8"),
+    ],
+)
+def test_the_health_counters_can_fail_a_gpu_whose_rows_are_good(judged, after, cause):
+    verdicts = judged(cards(range(3)), health=with_health(SOUND | after))
+    assert named(verdicts) == ({"h100-02": ("failed", cause)} if cause else {})
+
+
+def test_a_baseline_names_the_gpu_that_did_not_open_and_the_link_that_was_wider(tmp_path):
+    narrow, nameless = SOUND | {"pcie_width": 8}, {"host": "node0", "reason": "no context", "gpu_uuid": None}
+    write_run(tmp_path, "good", cards(range(4)), placement="every_gpu", health=with_health(SOUND))
+    write_run(
+        tmp_path, "narrow", cards(range(4)), placement="every_gpu", health=with_health(narrow, None, narrow)
+    )
+    write_run(tmp_path, "dead", cards([0, 1, 3]), placement="every_gpu", unopened=[nameless], gpus=4)
+    assert fleet("narrow", tmp_path).passed and not fleet("narrow", tmp_path, baseline="good").passed
+    verdicts = fleet("dead", tmp_path, baseline="good")
+    assert named(verdicts) == {"h100-02": ("failed", "not opened: no context")}
+    assert (verdicts.cards["serial"][0], len(verdicts.cards)) == ("0165", 4)
+
+
+@pytest.mark.parametrize(("gpus", "hosts"), [(16, ["node1"]), (24, ["node1", *["unknown"] * 8]), (15, [])])
+def test_without_a_baseline_a_missing_gpu_is_named_by_its_host(judged, gpus, hosts):
+    lines = judged(cards(range(15)), gpus=gpus).cards
+    assert sorted(lines[lines.verdict == "failed"].host.fillna("unknown")) == hosts
+
+
+def test_an_unfinished_run_fails_no_gpu_for_that(judged):
+    verdicts = judged(cards(range(3)) + card_rows(3, clock=0.8), expected_rows=32)
+    assert (verdicts.counts["inconclusive"], verdicts.counts["slow"]) == (3, 1)
+
+
+def test_a_gpu_that_slows_at_the_end_of_a_burn_in_is_slow(judged):
+    rows = [
+        micro(card(n), clock=0.9 if (n, repeat) == (3, 19) else 1) | {"repeat": repeat}
+        for n in range(4)
+        for repeat in range(20)
+    ]
+    assert named(judged(rows, spec={"duration_s": 1200})) == {"h100-03": ("slow", "clock")}
+
+
+def test_a_brief_load_is_judged_by_the_cycle_and_needs_no_baseline(tmp_path):
+    def brief(number, **losses):
+        return micro(card(number), ilp=8, columns={"flags": ["brief"]}, **losses)
+
+    rows = [*cards(range(4)), brief(0), brief(1), brief(2, clock=0.9), brief(3, work=0.9)]
+    write_run(tmp_path, "good", card_rows(99), placement="every_gpu")
+    write_run(tmp_path, "run", rows, placement="every_gpu")
+    assert named(fleet("run", tmp_path, baseline="good")) == {"h100-03": ("slow", "work per cycle")}
+
+
+def test_the_output_says_which_run_and_where_each_gpu_is(tmp_path):
+    odd = {"host": 'a "b"\\\n', "reason": "no context", "gpu_uuid": None}
+    record = with_health({"denied": ["everything: GPU is lost"]}, "the worker process died")
+    write_run(tmp_path, "run", cards(range(3)), placement="every_gpu", health=record, unopened=[odd, odd])
+    _, out, err = command("fleet", "--format", "json", store=tmp_path)
+    line = json.loads(out)[2]
+    assert [line[name] for name in ("run_id", *health.IDENTITY)] == ["run", 2, "00000000:18:00.0", "0165"]
+    assert line["run_time"].startswith("2030-") and re.search("Run run began .* hours ago", err)
+
+    code, out, _ = command("fleet", "--format", "prometheus", store=tmp_path)
+    samples = dict(line.rsplit(" ", 1) for line in out.splitlines() if not line.startswith("#"))
+    assert samples[r'tcsweep_gpu_verdict{host="a \"b\"\\\n",verdict="failed"}'] == "2"
+    assert (code, samples["tcsweep_fleet_exit_code"], len(samples)) == (1, "1", 4 + 3 + 2)
+    assert 'gpu_uuid="GPU-h100-02",gpu_index="2",pci_address="00000000:18:00.0",serial="0165"' in out
+
+    [seen] = query("FROM cards WHERE len(faults) > 0", tmp_path).to_dict("records")
+    assert (seen["ok_rows"], seen["ecc_corrected_before"], seen["serial"]) == (4, 5, "0165")
+    assert list(seen["denied"]) == ["everything: GPU is lost"]
+    assert query("SELECT count(unopened) AS n FROM cards", tmp_path).n[0] == 2
+
+
+@pytest.mark.skipif(not shutil.which("jq"), reason="needs jq")
+@pytest.mark.parametrize("has_begun", [True, False])
+def test_the_guides_nightly_recipe_drains_tonights_bad_hosts_only(tmp_path, has_begun):
+    guide = (Path(__file__).parents[2] / "docs/check-a-fleet.md").read_text()
+    rows = cards(range(8)) + card_rows(8, clock=0.8)
+    write_run(tmp_path / "runs", "good", cards(range(9)), tag="before", placement="every_gpu")
+    write_run(
+        tmp_path / "runs", "last", rows, tag="night-2" if has_begun else "night-1", placement="every_gpu"
+    )
+    mocks = f"""date() {{ echo 2; }}; scontrol() {{ printf '%s|' "$@"; }}; TEXTFILE_DIR=.
+        tcsweep() {{ [ "$1" = run ] || {shlex.join(MAIN)} "$@"; }}\n"""
+    script = mocks + guide.split("```bash\n")[1].partition("```")[0]
+    drained = subprocess.run(["bash", "-c", script], cwd=tmp_path, capture_output=True, text=True).stdout
+    assert drained == ("update|NodeName=node1|State=DRAIN|Reason=tcsweep: clock|" if has_begun else "")
+    assert ("tcsweep_fleet_exit_code 1" in (tmp_path / "gpus.prom").read_text()) == has_begun

@@ -7,6 +7,7 @@ import pytest
 from measuring import card, point, row, rows, spoil, troubles
 from tcsweep.kernels.hardware import NARROW
 from tcsweep.kernels.instructions import INSTRUCTIONS
+from tcsweep.results.verdicts.health import COUNTERS, IDENTITY
 from tcsweep.workers.timing import protocol
 
 pytestmark = pytest.mark.gpu
@@ -156,3 +157,10 @@ def test_checking_keeps_the_power_and_the_rate(hold):
 def test_chains_of_loads_are_right_after_any_number_of_steps():
     found = rows(card(), [point("ldmatrix", ilp=ilp) for ilp in (3, 5, 8)])
     assert troubles(found) == []
+
+
+def test_nvml_tells_each_part_of_the_health_or_why_not():
+    for _ in range(2):
+        began, found = time.monotonic(), card().health()
+        print(found, f"in {time.monotonic() - began:.4f} s")
+    assert all(name in found or name in str(found["denied"]) for name in (*IDENTITY, *COUNTERS, "xids"))

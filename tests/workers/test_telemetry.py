@@ -50,3 +50,45 @@ def test_an_old_driver_is_asked_by_the_old_names():
     }
     with fake_nvml(), mock.patch.multiple(pynvml, create=True, **old_driver):
         assert read("GPU-x-0").latest() == TelemetrySample(100.0, 50.0, ["hw_slowdown"], False)
+
+
+def test_health_goes_through_the_real_bindings_and_says_what_is_denied():
+    xids = [79, 48]
+
+    def next_event(_, data, timeout_ms):
+        data._obj.eventData = xids.pop() if xids else 0
+        return 0 if data._obj.eventData else pynvml.NVML_ERROR_TIMEOUT
+
+    def answer(*values):
+        def call(*arguments):
+            for place, value in zip(arguments[-len(values) :], values, strict=True):
+                place._obj.value = value
+            return 0
+
+        return call
+
+    library = {
+        "nvmlDeviceGetIndex": answer(3),
+        "nvmlDeviceGetPciInfo_v3": lambda _, info: setattr(info._obj, "busId", "00000000:18:00.0") or 0,
+        "nvmlDeviceGetTotalEccErrors": lambda _, kind, since, to: answer(7 - kind.value + since.value)(to),
+        "nvmlDeviceGetRemappedRows": answer(1, 2, 1, 0),
+        "nvmlDeviceGetCurrPcieLinkWidth": answer(16),
+        "nvmlEventSetCreate": lambda _: 0,
+        "nvmlDeviceRegisterEvents": lambda *_: 0,
+        "nvmlEventSetWait_v2": next_event,
+    }
+
+    def function(name):
+        return library.get(name, lambda *_: pynvml.NVML_ERROR_NO_PERMISSION)
+
+    with fake_nvml(), mock.patch.object(pynvml, "_nvmlGetFunctionPointer", function):
+        telemetry = read("GPU-x-0")
+        first, second = telemetry.health(), telemetry.health()
+    assert second == first | {"xids": []}
+    assert first == {
+        **{"gpu_index": 3, "pci_address": "00000000:18:00.0", "ecc_corrected": 7, "ecc_uncorrected": 6},
+        **{"remapped_rows": 3, "remap_pending": 1, "remap_failed": 0, "pcie_width": 16, "xids": [48, 79]},
+        "denied": [
+            f"{one}: Insufficient Permissions" for one in ("serial", "pcie_generation", "pcie_replays")
+        ],
+    }

@@ -1,4 +1,4 @@
-"""This machine's GPUs, and the power, temperature and throttle reasons of one. What is unknown is None."""
+"""This machine's GPUs, and the power, temperature, throttling and health of one. What is unknown is None."""
 
 import ctypes
 import os
@@ -31,6 +31,26 @@ THROTTLE_REASONS = {
     0x100: "display_clocks",
 }
 
+_HEALTH_QUERIES: dict[tuple[str, ...], Callable[[Any], Any]] = {
+    ("gpu_index",): lambda gpu: [pynvml.nvmlDeviceGetIndex(gpu)],
+    ("pci_address",): lambda gpu: [pynvml.nvmlDeviceGetPciInfo(gpu).busId],
+    ("serial",): lambda gpu: [pynvml.nvmlDeviceGetSerial(gpu)],
+    ("ecc_corrected", "ecc_uncorrected"): lambda gpu: [
+        pynvml.nvmlDeviceGetTotalEccErrors(gpu, kind, pynvml.NVML_VOLATILE_ECC)
+        for kind in (pynvml.NVML_MEMORY_ERROR_TYPE_CORRECTED, pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED)
+    ],
+    ("remapped_rows", "remap_pending", "remap_failed"): lambda gpu: _remapping(
+        *pynvml.nvmlDeviceGetRemappedRows(gpu)
+    ),
+    ("pcie_generation",): lambda gpu: [pynvml.nvmlDeviceGetCurrPcieLinkGeneration(gpu)],
+    ("pcie_width",): lambda gpu: [pynvml.nvmlDeviceGetCurrPcieLinkWidth(gpu)],
+    ("pcie_replays",): lambda gpu: [pynvml.nvmlDeviceGetPcieReplayCounter(gpu)],
+}
+
+
+def _remapping(correctable: int, uncorrectable: int, pending: int, failed: int) -> list[int]:
+    return [correctable + uncorrectable, pending, failed]
+
 
 @dataclass(frozen=True)
 class TelemetrySample:
@@ -51,7 +71,7 @@ class Telemetry:
 
     def __init__(self, uuid: str, sm: int = 90) -> None:
         self._watts: deque[float] = deque(maxlen=round(1 / SAMPLE_INTERVAL_S) if sm <= LAST_INSTANT_SM else 1)
-        self._handle = self._slice = None
+        self._handle = self._slice = self._xid_events = None
         self.driver_version: str | None = None
         try:
             pynvml.nvmlInit()
@@ -60,8 +80,8 @@ class Telemetry:
             if uuid.startswith("MIG-"):
                 self._slice = self._handle
                 self._handle = pynvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(self._slice)
-        except pynvml.NVMLError:
-            pass
+        except pynvml.NVMLError as error:
+            self._why_closed = str(error)
         self.sample()
         self._closed = threading.Event()
         if self._handle is not None:
@@ -95,6 +115,33 @@ class Telemetry:
             throttle_reasons=None if bits is None else [n for b, n in THROTTLE_REASONS.items() if bits & b],
             other_processes=len(processes) > 1 if processes else None,
         )
+
+    def health(self) -> dict[str, Any]:
+        """The GPU's place and error counts. What NVML refuses is left out, and `denied` says why."""
+        if self._handle is None:
+            return {"denied": [f"everything: {self._why_closed}"]}
+        found: dict[str, Any] = {"denied": []}
+        for names, query in (*_HEALTH_QUERIES.items(), (("xids",), self._new_xids)):
+            try:
+                found |= zip(names, query(self._handle), strict=True)
+            except pynvml.NVMLError as error:
+                found["denied"].append(f"{', '.join(names)}: {error}")
+        return found
+
+    def _new_xids(self, gpu: Any) -> list[list[int]]:
+        """Those since the last call. The first call starts to listen."""
+        if self._xid_events is None:
+            events = pynvml.nvmlEventSetCreate()
+            pynvml.nvmlDeviceRegisterEvents(self._slice or gpu, pynvml.nvmlEventTypeXidCriticalError, events)
+            self._xid_events = events
+        xids = []
+        try:
+            while True:
+                xids.append(pynvml.nvmlEventSetWait_v2(self._xid_events, 0).eventData)
+        except pynvml.NVMLError as error:
+            if not xids and error != pynvml.NVMLError(pynvml.NVML_ERROR_TIMEOUT):
+                raise
+        return [xids]
 
     def close(self) -> None:
         self._closed.set()
