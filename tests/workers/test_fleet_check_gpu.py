@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 import pytest
-from measuring import card, point, row, rows, spoil, troubles
+from measuring import card, own_points, point, row, rows, spoil, troubles
 from tcsweep.kernels.hardware import NARROW
 from tcsweep.kernels.instructions import INSTRUCTIONS
 from tcsweep.results.verdicts.health import COUNTERS, IDENTITY
@@ -164,3 +164,16 @@ def test_nvml_tells_each_part_of_the_health_or_why_not():
         began, found = time.monotonic(), card().health()
         print(found, f"in {time.monotonic() - began:.4f} s")
     assert all(name in found or name in str(found["denied"]) for name in (*IDENTITY, *COUNTERS, "xids"))
+
+
+@pytest.mark.parametrize("wrong_launch", [-1, 700, 1500])
+def test_every_launch_of_an_operators_own_kernel_is_checked(hold, wrong_launch):
+    source = f"""__device__ int launches;
+    __global__ void k(const int* x, int* y) {{
+      const int i = blockIdx.x * blockDim.x + threadIdx.x;
+      y[i] = 3 * x[i] ^ (i == 77 && launches++ == {wrong_launch});
+    }}"""
+    x, y = ({"name": name, "type": "s32", "shape": [64, 128], "output": name == "y"} for name in "xy")
+    points = own_points(source, [x, y], "3 * x", {"mode": "sustained"}, tolerance=0, grid=64, block=128)
+    show(found := rows(card(), points))
+    assert found[0]["status"] == ("ok" if wrong_launch < 0 else "rejected")

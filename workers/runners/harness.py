@@ -182,7 +182,10 @@ class EventHarness:
         if self._is_unbroken:
             return self._queue_unbroken(counts, span)
         chosen = random.randrange(len(counts))  # sustained load gets one check in a sample
-        needs_lead_in = not self._is_cold and self._launch_us < SAMPLE_US["burst"]
+        # A kernel that must be exact under load is there to test the GPU, so each of its launches is checked.
+        kernel = self._analysis.point.kernel
+        is_test = self._mode == "sustained" and kernel and kernel.tolerance == 0
+        needs_lead_in = not (self._is_cold or is_test) and self._launch_us < SAMPLE_US["burst"]
         marks, is_disturbed = [], True
         for index, count in enumerate(counts):
             if is_disturbed and needs_lead_in:  # an untimed launch leaves the L2 as the kernel leaves it
@@ -192,7 +195,7 @@ class EventHarness:
             if self._is_cold:
                 self._context.helpers.evict()
             marks.append(span(self._buffers.series[count].launch))
-            if is_disturbed := self._mode == "burst" or index == chosen:
+            if is_disturbed := self._mode == "burst" or is_test or index == chosen:
                 self._buffers.compare(count)
         return marks
 
