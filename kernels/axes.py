@@ -75,6 +75,7 @@ class Axis(ABC):
     default: Value | None = None  # None: required, chosen by the planner, or derived from other axes
     required: bool = False
     is_quiet: bool = False  # at its default, it is left out of a row's `params`
+    all_values: tuple[Value, ...] = ()  # what `all` stands for, where the kind of axis does not tell
 
     @abstractmethod
     def parse(self, text: str) -> Value:
@@ -83,7 +84,7 @@ class Axis(ABC):
     @property
     def every(self) -> tuple[Value, ...]:
         """What `all` stands for. Empty where the axis has no fixed set of values."""
-        return ()
+        return self.all_values
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,7 +132,7 @@ class Choice(Axis):
 
     @property
     def every(self) -> tuple[Value, ...]:
-        return self.choices
+        return self.all_values or self.choices
 
     @property
     def spellings(self) -> list[str]:

@@ -27,7 +27,7 @@ from ..kernels.python import loader
 from ..kernels.row import Flag, Microseconds, Row, Status
 from ..kernels.workloads import WORKLOADS, Workload
 from ..results.store.schema import checked, point_columns
-from .device import Card, Device, DeviceFault, Monitored, Resting
+from .device import Card, Device, DeviceFault, Resting
 from .edited_code import has_edited_code
 from .python.compiler_detection import is_compiling
 from .python.triton_machine_code import import_ahead
@@ -144,11 +144,12 @@ class Actor:
         return self._device.card
 
     def exchange(self, batch: Batch) -> BatchResult:
-        if not (batch.reads_health and isinstance(self._device, Monitored)):
+        health = getattr(self._device, "health", None)
+        if not (batch.reads_health and health):
             return self._exchange(batch)
-        before, self._has_read_health = [] if self._has_read_health else [self._device.health()], True
+        before, self._has_read_health = [] if self._has_read_health else [health()], True
         result = self._exchange(batch)
-        result.health = [*before, self._device.health()] if result.rows or result.failure else before
+        result.health = [*before, health()] if result.rows or result.failure else before
         return result
 
     def _exchange(self, batch: Batch) -> BatchResult:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from importlib import metadata
 from math import inf
-from typing import Any, cast
+from typing import cast
 
 from ..kernels.analysis import KernelBuilder
 from ..kernels.errors import Failed, Infeasible, NoMeasurement, Unavailable
@@ -47,7 +47,7 @@ class CudaDevice:
         except CUDA_ERRORS as error:
             raise Unavailable(f"CUDA cannot open the card: {error}") from error
         self._telemetry, self._precompiler = Telemetry(uuid, gpu.sm), Precompiler(gpu)
-        self._highest_mhz = highest_clock_mhz(gpu)
+        self.health, self._highest_mhz = self._telemetry.health, highest_clock_mhz(gpu)
         # Hopper is at its full clock for as long as a process holds a context.
         self._warm_up = (
             None if gpu.sm == 90 else ClockWarmUp(partial(busy_mhz, self.context), rated_clock_mhz())
@@ -92,9 +92,6 @@ class CudaDevice:
             self.context.forget()
         self.context.fastest_us.clear()
         self.context.release()
-
-    def health(self) -> dict[str, Any]:
-        return self._telemetry.health()
 
     def wake(self) -> None:
         self.card = replace(self.card, power_limit_w=self._telemetry.power_limit_w)

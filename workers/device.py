@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, Protocol, cast, runtime_checkable
+from typing import Protocol, cast, runtime_checkable
 
 from ..kernels.point import Point
 from ..kernels.row import Flag, Row
@@ -45,6 +45,8 @@ class DeviceFault(Exception):
 
 
 class Device(Protocol):
+    """It may also have `health`, like `Telemetry.health`, which any thread may call."""
+
     card: Card
 
     def prepare(self, points: Sequence[Point]) -> None:
@@ -60,13 +62,6 @@ class Device(Protocol):
 
         The caller lays it over `point_columns(point)` and `card.columns()`. One call at a time.
         """
-        ...
-
-
-@runtime_checkable
-class Monitored(Protocol):
-    def health(self) -> dict[str, Any]:
-        """As `Telemetry.health`. Any thread may call it."""
         ...
 
 

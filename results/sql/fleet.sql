@@ -2,7 +2,7 @@
 -- side A, the baseline. Adds each card's worst point and its faults to tables.
 CREATE TABLE IF NOT EXISTS worst_points (gpu_uuid UBIGINT, is_baseline BOOL, points BIGINT,
     worst STRUCT(level INT, loss DOUBLE, row_id BIGINT, rate DOUBLE, work DOUBLE, clock DOUBLE, sms DOUBLE));
-CREATE TABLE IF NOT EXISTS faults (gpu_uuid UBIGINT, points BIGINT, bad BIGINT, wrong BIGINT, row_id BIGINT);
+CREATE TABLE IF NOT EXISTS faults (gpu_uuid UBIGINT, points BIGINT, bad BIGINT, row_id BIGINT);
 CREATE TABLE IF NOT EXISTS left_out (gpu_name UBIGINT, point UBIGINT);  -- the baseline's points that B lacks
 -- A brief load is over before the clock settles. So it is judged by the cycle, and only where there is a norm.
 CREATE OR REPLACE VIEW rated AS SELECT * REPLACE (if(is_brief, per_cycle, rate) AS rate) FROM medians
@@ -48,7 +48,7 @@ SELECT gpu_name, point FROM rated WHERE side = 'a' EXCEPT SELECT gpu_name, point
 -- That a point cannot run is a fault only if another card of the model measured it.
 INSERT INTO faults BY NAME
 SELECT gpu_uuid, count(DISTINCT point) FILTER (status = 'ok' AND NOT is_brief) AS points, count(*) FILTER (is_fault) AS bad,
-    count(*) FILTER (is_fault AND NOT verified) AS wrong, min(row_id) FILTER (is_fault) AS row_id
+    min(row_id) FILTER (is_fault) AS row_id
 FROM (
     SELECT *, status IN ('rejected', 'failed')
         OR status <> 'ok' AND (point, gpu_name) IN (SELECT point, gpu_name FROM rated) AS is_fault

@@ -8,8 +8,8 @@ from ..store.schema import Record
 from ..words import counted
 
 IDENTITY = ("gpu_index", "pci_address", "serial")
-COUNTERS = ("ecc_corrected", "ecc_uncorrected", "remapped_rows", "remap_pending", "remap_failed")
-COUNTERS += ("pcie_generation", "pcie_width", "pcie_replays")
+COUNTERS = ("ecc_corrected", "ecc_uncorrected", "remapped_corrected", "remapped_uncorrected")
+COUNTERS += ("remap_pending", "remap_failed", "pcie_generation", "pcie_width", "pcie_replays")
 
 
 def updated(record: Record, readings: Sequence[Record], fault: str | None) -> Record:
@@ -25,40 +25,41 @@ def updated(record: Record, readings: Sequence[Record], fault: str | None) -> Re
     return record
 
 
-def troubles(record: Record) -> Iterator[str]:
+def gpus(run: StoredRun) -> list[Record]:
+    """A record for each GPU that a run had or could not open."""
+    about = {"run_id": run.run_id, "created_at": run.created_at, "tag": run.tag, "sweep": run.sweep}
+    cards = [about | card | {"unopened": None} for card in run.cards]
+    cards += [about | card | {"unopened": card["reason"] or "no reason was given"} for card in run.unopened]
+    return [] if run.is_prediction else [card | run.health.get(card["gpu_uuid"], {}) for card in cards]
+
+
+def troubles(record: Record, baseline_width: int | None) -> Iterator[str]:
     """Why a GPU with this record has failed, whatever its rows say. Corrected errors are only counted."""
-
-    def rise(name: str) -> int:
-        before, after = record.get(f"{name}_before"), record.get(f"{name}_after")
-        return 0 if before is None or after is None else after - before
-
+    if record["unopened"]:
+        yield f"not opened: {record['unopened']}"
     if faults := record.get("faults"):
-        yield f"{counted(len(faults), 'fault')}: {faults[0].splitlines()[0]}"
+        yield f"{counted(len(faults), 'fault')}: {faults[0]}"
     if xids := record.get("xids"):
         yield f"Xid {', '.join(map(str, dict.fromkeys(xids)))}"
-    if rise("ecc_uncorrected") > 0:
-        yield counted(rise("ecc_uncorrected"), "uncorrected ECC error")
+    before, after = record.get("ecc_uncorrected_before"), record.get("ecc_uncorrected_after")
+    if before is not None and after and after > before:
+        yield counted(after - before, "uncorrected ECC error")
     if record.get("remap_failed_after"):
         yield "a row of its memory could not be remapped"
     if record.get("remap_pending_after"):
         yield "a row of its memory waits for a reset to be remapped"
-    if rise("pcie_width") < 0:
-        yield f"its PCIe link fell from x{record['pcie_width_before']} to x{record['pcie_width_after']}"
+    # A link that has been narrow since the host booted shows only beside the baseline's.
+    before = max(record.get("pcie_width_before") or 0, baseline_width or 0)
+    after = record.get("pcie_width_after")
+    if after and after < before:
+        yield f"its PCIe link fell from x{before} to x{after}"
 
 
 def cards_table(runs: Sequence[StoredRun]) -> "pa.Table":
-    """A row for each GPU that a run had or could not open. sql/cards_view.sql adds what its rows say."""
+    """The records of all GPUs. sql/cards_view.sql adds what their rows say."""
     texts = ("run_id", "tag", "sweep", "host", "gpu_uuid", "gpu_name", "pci_address", "serial", "unopened")
     numbers = ("gpu_index", *(f"{name}_{when}" for name in COUNTERS for when in ("before", "after")))
     types = {"created_at": pa.timestamp("us", tz="UTC")} | dict.fromkeys(texts, pa.string())
     types |= dict.fromkeys(numbers, pa.int64()) | dict.fromkeys(("faults", "denied"), pa.list_(pa.string()))
-    records = [
-        {"run_id": run.run_id, "created_at": run.created_at, "tag": run.tag, "sweep": run.sweep}
-        | card
-        | {"unopened": card.get("reason")}
-        | run.health.get(card.get("gpu_uuid", ""), {})
-        for run in runs
-        for card in (*run.cards, *run.unopened)
-        if not run.is_prediction
-    ]
+    records = [record for run in runs for record in gpus(run)]
     return pa.Table.from_pylist(records, pa.schema(types | {"xids": pa.list_(pa.int64())}))

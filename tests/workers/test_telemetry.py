@@ -87,7 +87,14 @@ def test_health_goes_through_the_real_bindings_and_says_what_is_denied():
     assert second == first | {"xids": []}
     assert first == {
         **{"gpu_index": 3, "pci_address": "00000000:18:00.0", "ecc_corrected": 7, "ecc_uncorrected": 6},
-        **{"remapped_rows": 3, "remap_pending": 1, "remap_failed": 0, "pcie_width": 16, "xids": [48, 79]},
+        **{
+            "remapped_corrected": 1,
+            "remapped_uncorrected": 2,
+            "remap_pending": 1,
+            "remap_failed": 0,
+            "pcie_width": 16,
+            "xids": [48, 79],
+        },
         "denied": [
             f"{one}: Insufficient Permissions" for one in ("serial", "pcie_generation", "pcie_replays")
         ],

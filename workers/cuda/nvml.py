@@ -39,17 +39,13 @@ _HEALTH_QUERIES: dict[tuple[str, ...], Callable[[Any], Any]] = {
         pynvml.nvmlDeviceGetTotalEccErrors(gpu, kind, pynvml.NVML_VOLATILE_ECC)
         for kind in (pynvml.NVML_MEMORY_ERROR_TYPE_CORRECTED, pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED)
     ],
-    ("remapped_rows", "remap_pending", "remap_failed"): lambda gpu: _remapping(
-        *pynvml.nvmlDeviceGetRemappedRows(gpu)
+    ("remapped_corrected", "remapped_uncorrected", "remap_pending", "remap_failed"): (
+        pynvml.nvmlDeviceGetRemappedRows
     ),
     ("pcie_generation",): lambda gpu: [pynvml.nvmlDeviceGetCurrPcieLinkGeneration(gpu)],
     ("pcie_width",): lambda gpu: [pynvml.nvmlDeviceGetCurrPcieLinkWidth(gpu)],
     ("pcie_replays",): lambda gpu: [pynvml.nvmlDeviceGetPcieReplayCounter(gpu)],
 }
-
-
-def _remapping(correctable: int, uncorrectable: int, pending: int, failed: int) -> list[int]:
-    return [correctable + uncorrectable, pending, failed]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """The runners of the workloads that time one instruction in a loop."""
 
-from functools import partial
-
 import numpy as np
 
 from ...kernels.plan import CHECKED_TRIPS, Analysis
@@ -10,8 +8,8 @@ from ...kernels.workloads.ldmatrix import TILES, LoadChainsPlan, loop_data
 from ...kernels.workloads.microbench import inputs as chain_inputs
 from ...kernels.workloads.microbench.chains import ChainsPlan
 from ..cuda.run_context import RunContext
-from ..timing.checked_load import CheckedLoad, exact_inputs
-from ..timing.in_kernel import LoopHarness, inputs
+from ..timing.checked_load import CheckedLoad
+from ..timing.in_kernel import LoopHarness, LoopInputs, inputs, send
 
 
 def microbench(context: RunContext, analysis: Analysis, row: Row) -> LoopHarness:
@@ -25,8 +23,12 @@ def microbench(context: RunContext, analysis: Analysis, row: Row) -> LoopHarness
     if "load_s" not in analysis.settings:
         timed = inputs(context, chain_inputs.timed, plan.chains, fill)
         return LoopHarness(context, analysis, row, checked, timed, ceiling)
-    draw = partial(chain_inputs.exact, plan.chains, fill, plan.steps, np.random.default_rng())
-    loop = context, analysis, row, checked, exact_inputs(draw()), ceiling
+    rng = np.random.default_rng()
+
+    def draw() -> LoopInputs:
+        return send(chain_inputs.exact(plan.chains, fill, plan.steps, rng), is_exact=True)
+
+    loop = context, analysis, row, checked, draw(), ceiling
     return CheckedLoad(*loop, draw=draw, memory_percent=analysis.settings.get("memory_percent"))
 
 

@@ -9,25 +9,15 @@ from typing import Any
 import cupy
 import numpy as np
 
-from ...kernels.hardware.dtypes import to_bytes
-from ...kernels.plan import LoopData
 from ...kernels.workloads.microbench.chains import ChainsPlan
 from ...results.words import counted
 from ..checks import Evidence
 from ..cuda.context import runtime, set_bytes, upload
-from ..cuda.helper_kernels import ExpectedValues
 from ..cuda.run_context import RunContext
 from .events import Marks
 from .in_kernel import STARTS_BYTES, LoopHarness, LoopInputs
 
 REDRAW_S = 0.02  # at least between two sets of operands, so that drawing them never leaves the GPU idle
-
-
-def exact_inputs(data: LoopData) -> LoopInputs:
-    assert data.answer is not None
-    answer = ExpectedValues(upload(to_bytes(data.answer, data.out_type)), data.out_type)
-    operands, initial, metadata = map(upload, (data.operands, data.initial, data.metadata))
-    return LoopInputs(object(), data, operands, initial, metadata, answer)
 
 
 class MemoryCheck:
@@ -50,7 +40,7 @@ class MemoryCheck:
 
 
 class CheckedLoad(LoopHarness):
-    def __init__(self, *loop: Any, draw: Callable[[], LoopData], memory_percent: int | None) -> None:
+    def __init__(self, *loop: Any, draw: Callable[[], LoopInputs], memory_percent: int | None) -> None:
         super().__init__(*loop)
         self._draw, self._drawn_at, self._launches = draw, time.monotonic(), 0
         self._wrong_by_sm = self._context.scratch("wrong words", STARTS_BYTES)
@@ -90,7 +80,7 @@ class CheckedLoad(LoopHarness):
         if self._memory:
             self._memory.queue_pass()
         if time.monotonic() - self._drawn_at > REDRAW_S:  # while the GPU works
-            self._timed, self._drawn_at = exact_inputs(self._draw()), time.monotonic()
+            self._timed, self._drawn_at = self._draw(), time.monotonic()
         return marks
 
     def _objection(self) -> str | None:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...kernels.hardware import ceil_div
+from ...kernels.hardware.dtypes import to_bytes
 from ...kernels.plan import CHECKED_TRIPS, Analysis, LoopData, LoopPlan
 from ...kernels.row import Flag, Row
 from .. import checks
@@ -46,18 +47,20 @@ class LoopInputs:
     answer: ExpectedValues
 
 
-def inputs(context: RunContext, make: Callable[..., LoopData], *arguments: Hashable) -> LoopInputs:
-    def send() -> LoopInputs:
-        data = make(*arguments)
-        answer = ExpectedValues(None, tolerance=Tolerance(floor=np.finfo(float).max))  # any finite value
-        if data.answer is not None:
-            limits = Tolerance.uniform(data.out_type, data.tolerance, float(abs(data.answer).max()))
-            answer = ExpectedValues(upload(data.answer), tolerance=limits)
-        operands, initial, metadata = map(upload, (data.operands, data.initial, data.metadata))
-        return LoopInputs(key, data, operands, initial, metadata, answer)
+def send(data: LoopData, is_exact: bool = False) -> LoopInputs:
+    """Uploads the data. An answer that `is_exact` gets the output's type, to be compared bit for bit."""
+    answer = ExpectedValues(None, tolerance=Tolerance(floor=np.finfo(float).max))  # any finite value
+    if data.answer is not None and is_exact:
+        answer = ExpectedValues(upload(to_bytes(data.answer, data.out_type)), data.out_type)
+    elif data.answer is not None:
+        limits = Tolerance.uniform(data.out_type, data.tolerance, float(abs(data.answer).max()))
+        answer = ExpectedValues(upload(data.answer), tolerance=limits)
+    operands, initial, metadata = map(upload, (data.operands, data.initial, data.metadata))
+    return LoopInputs(object(), data, operands, initial, metadata, answer)
 
-    key = (make, *arguments)
-    return context.keep(key, send)
+
+def inputs(context: RunContext, make: Callable[..., LoopData], *arguments: Hashable) -> LoopInputs:
+    return context.keep((make, *arguments), lambda: send(make(*arguments)))
 
 
 class LoopSample(NamedTuple):

@@ -1,6 +1,7 @@
 """The `microbench` workload: chains of one tensor instruction in a loop."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ... import instructions
@@ -19,40 +20,22 @@ from . import advice, chains, prediction
 _SOURCE_WORDS = {"registers": "registers", "global": "global memory", "tensor_memory": "tensor memory"}
 
 
-class ClusterAxis(Integer):
-    @property
-    def every(self) -> tuple[Value, ...]:
-        return (1, 2)
-
-
-class TensorChoice(Choice):
-    """Its last choice is for the CUDA cores, and no part of `all`."""
-
-    @property
-    def every(self) -> tuple[Value, ...]:
-        return self.choices[:-1]
-
-
 def _nearest_variants(variants: Sequence[Instruction], settings: Settings) -> str:
     """The fewest changes of scaling and cluster that lead to a form, in words."""
-    changes = [
-        [
-            f"{name}: {getattr(op, name)}"
-            for name in ("scaling", "cluster")
-            if getattr(op, name) != settings[name]
-        ]
-        for op in variants
-    ]
+    asked = f"scaling: {settings['scaling']}", f"cluster: {settings['cluster']}"
+    forms = [(f"scaling: {op.scaling}", f"cluster: {op.cluster}") for op in variants]
+    changes = [[word for word in form if word not in asked] for form in forms]
     return ", or ".join(" and ".join(change) for change in changes if len(change) == min(map(len, changes)))
 
 
 class Microbench(Workload):
     name = "microbench"
     axes = (
-        TensorChoice(
+        Choice(
             "instruction",
             "The PTX instruction. fma makes an m16n8k8 product of f32 or f64 on the CUDA cores.",
             choices=(*FAMILIES, "fma"),
+            all_values=FAMILIES,
             aliases=FAMILY_ALIASES,
             required=True,
         ),
@@ -62,13 +45,7 @@ class Microbench(Workload):
             shapes=tuple(sorted({row.shape for row in INSTRUCTIONS})),
             required=True,
         ),
-        TensorChoice(
-            INPUT_TYPE.name,
-            INPUT_TYPE.description,
-            choices=(*INPUT_TYPE.choices, "f32"),
-            aliases=INPUT_TYPE.aliases,
-            default=INPUT_TYPE.default,
-        ),
+        replace(INPUT_TYPE, choices=(*INPUT_TYPE.choices, "f32"), all_values=INPUT_TYPE.choices),
         ACCUMULATE_TYPE,
         Choice(
             "scaling",
@@ -77,10 +54,11 @@ class Microbench(Workload):
             default="none",
             is_quiet=True,
         ),
-        ClusterAxis(
+        Integer(
             "cluster",
             "2 for a pair of blocks that make one tcgen05 (`cta_group::2`). The shape is the pair's.",
             maximum=2,
+            all_values=(1, 2),
             default=1,
             is_quiet=True,
         ),
