@@ -10,8 +10,8 @@ from ..workers.device import Card
 from .driver.loop import drive
 from .driver.progress import say
 from .errors import Interrupted, Unfinished  # noqa: F401
+from .jobs.detached import start_driver
 from .jobs.follow import cancel, wait  # noqa: F401
-from .jobs.submit import start_driver
 from .ray.session import cluster, connect, is_job_server, redact, resolve_address  # noqa: F401
 from .request import GpuRequest, RunOptions, Spec, load, new_manifest
 from .result import Run

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from ..kernels import instructions
+from ..kernels.errors import Unavailable
 from ..kernels.workloads import DEFAULT, WORKLOADS
 from ..results import best as ranking
 from ..results import descriptions as words
@@ -17,8 +18,9 @@ from ..results.store.schema import Record
 from ..results.words import by_status, counted, tally
 from ..sweeps import Sweep
 from ..workers.device import TRIED_ARCHITECTURES
+from .cli.output import WARNING, print_note, print_summary, print_table
 from .errors import describe_card
-from .model_table import model_table
+from .model_table import HEADING, model_table
 from .result import Run
 from .search import winner_summary
 
@@ -57,6 +59,19 @@ class Summary:
     best: list[Record]
     notes: list[str]
     models: list[Record] = field(default_factory=list)  # their time in GEMMs
+
+
+def print_run(run: Run) -> None:
+    """Prints the summary if it can. A store that is out of reach must not hide how the run ended."""
+    try:
+        summary = summarise(run)
+    except Unavailable as error:
+        return print_note(str(error), WARNING)
+    for heading, table in ((summary.heading, summary.best), (f"\n{HEADING}", summary.models)):
+        if table:
+            print(f"{heading}\n")
+            print_table(table)
+    print_summary("\n".join(summary.notes))
 
 
 def summarise(run: Run) -> Summary:

@@ -18,13 +18,13 @@ from .db import fetch
 from .queries import ask
 from .store.locations import Store
 from .store.part import noting_damage
+from .store.rows import status_counts
 from .store.runs import StoredRun, newest
 from .store.schema import TUNING_COLUMNS, Record
 
 _WINNERS = f"""SELECT gpu_name, coalesce(problem_id, point_id) AS id, coalesce(config, '{{}}') AS config,
     params, verified, {", ".join(TUNING_COLUMNS)}, row_number() OVER (ORDER BY {PLACE}) AS place
     FROM _winners WHERE status = 'ok'"""
-_COUNTS = "SELECT count(*) AS rows, count(*) FILTER (status IN ('rejected', 'failed')) AS faults FROM results"
 _UNVERIFIED = "no answer was checked; see `reference` and `check` in the manual", Exit.UNJUDGED
 
 
@@ -120,16 +120,12 @@ def _read(runs: Sequence[StoredRun]) -> list[_Problem]:
     if run.is_prediction or not run.spec:
         raise BadInput(f"the run {run.id} has no winners: it is a prediction, or has lost its manifest")
     with noting_damage() as damaged:
-        rows, [counts] = ask(runs, lambda db: (fetch(db, _WINNERS), fetch(db, _COUNTS)))
-    if counts["rows"] < (run.expected_rows or 1):
-        raise NoWinner(
-            f"the run {run.id} is not finished, so a faster point may follow; resume it",
-            Exit.of(failed=damaged, unjudged=True),
-        )
-    no_row = (
-        "none of its points is ok; see the column `reason`",
-        Exit.of(failed=counts["faults"], unjudged=True),
-    )
+        rows, [counts] = ask(runs, lambda db: fetch(db, _WINNERS)), status_counts(runs)
+    if counts.total() < (run.expected_rows or 1):
+        cause = f"the run {run.id} is not finished, so a faster point may follow; resume it"
+        raise NoWinner(cause, Exit.of(failed=damaged, unjudged=True))
+    has_faults = counts["rejected"] or counts["failed"]
+    no_row = "none of its points is ok; see the column `reason`", Exit.of(failed=has_faults, unjudged=True)
 
     sweep = Sweep.from_data(run.spec)
     workload = sweep.expansion.workload
@@ -165,8 +161,7 @@ def _points(sweep: Sweep, winners: Sequence[Record]) -> Iterator[tuple[Settings,
     for row in winners:
         by_id.setdefault(row["id"], []).append(row)
     if sweep.problems:
-        for key, problem in sweep.problems.by_id.items():
-            yield problem.axes, by_id.get(key, [])
+        yield from ((problem.axes, by_id.get(key, [])) for key, problem in sweep.problems.by_id.items())
         return
     # An id takes long where it covers a kernel's text, so only points with a winner's own axes get one.
     own = sweep.expansion.own

@@ -8,10 +8,10 @@ from typing import Annotated, NoReturn
 import typer
 
 from ... import orchestrator
-from ...kernels.errors import Exit, Unavailable
+from ...kernels.errors import Exit
 from . import options
 from .options import DEFAULT_STORE, RunArgument, StoreOption, TagOption
-from .output import WARNING, print_note, print_summary, print_table
+from .output import print_note, print_summary
 
 PREDICT_HELP = "Compile and predict for these GPUs, as in a100,h100; measure nothing."
 WAIT_HELP = "Wait this long for GPUs, at the start and whenever none is left."
@@ -84,27 +84,13 @@ def cancel(run: RunArgument, store: StoreOption = DEFAULT_STORE, address: Server
     """Stop a run, or the runs of a tag, and keep their rows."""
     from ..jobs.follow import follow
 
-    for done in follow(run, store, address, stop=True):
+    for done in follow(run, store, address, stop=True, progress=True):
         print_summary(done.ending())
 
 
-def print_run(run: "orchestrator.Run") -> None:
-    """Prints the summary if it can. A store that is out of reach must not hide how the run ended."""
-    from ..model_table import HEADING
-    from ..summary import summarise
-
-    try:
-        summary = summarise(run)
-    except Unavailable as error:
-        return print_note(str(error), WARNING)
-    for heading, table in ((summary.heading, summary.best), (f"\n{HEADING}", summary.models)):
-        if table:
-            print(f"{heading}\n")
-            print_table(table)
-    print_summary("\n".join(summary.notes))
-
-
 def _finish(work: Callable[[], "orchestrator.Run"]) -> NoReturn:
+    from ..summary import print_run
+
     try:
         done = work()
     except orchestrator.Unfinished as error:

@@ -1,19 +1,17 @@
 """`wait` and `cancel`: a run whose driver is another process, reached through its store or its job server."""
 
-import json
 import shlex
 import time
-from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, partial
-from typing import Any
+from functools import partial
 
 from ...kernels.errors import BadInput, Exit, Unavailable
-from ...results.store import Store, StoredRun, locate, read_table, select
+from ...results.store import Store, StoredRun, locate, select
 from ...results.store.fs import io_errors, listing, with_retries
 from ...results.store.lock import DriverStatus, status
 from ...results.store.part import noting_damage
+from ...results.store.rows import status_counts
 from ...results.words import counted
 from ...workers.device import Card
 from ..driver.progress import LOG_INTERVAL_S, say
@@ -21,10 +19,9 @@ from ..driver.signals import CANCEL_NAME
 from ..ray.jobs import RayJob
 from ..ray.session import is_job_server, redact, resolve_address
 from ..result import Run
+from .detached import events
 
-_EVENT_MARK = "tcsweep-job "
 _POLL_S = 0.5
-_QUIET_S = 5.0  # after which `cancel` says what it waits for
 _SEVERITY = (Exit.PASSED, Exit.UNJUDGED, Exit.INTERRUPTED, Exit.UNAVAILABLE, Exit.FAILED)
 _LOST = "the run's driver is lost: it was killed, or its machine or the Ray head went down"
 
@@ -55,22 +52,8 @@ def follow(
     for one in found:
         if stop and _status(one).exit_code is None:  # a driver that seems lost may be asleep
             _request_stop(one)
-    ended = [_outcome(one, _stop(one) if stop else _watch(one, progress)) for one in found]
+    ended = [_outcome(one, _await_end(one, stop, progress)) for one in found]
     return sorted(ended, key=lambda one: _SEVERITY.index(one.exit_code))
-
-
-def emit_event(**event: Any) -> None:
-    """Prints a line of a detached driver's log, for `events` to find."""
-    print(f"\n{_EVENT_MARK}{json.dumps(event)}", flush=True)
-
-
-def events(log: str) -> dict[str, Any]:
-    """What a detached driver has told: `began`, a run's id, with its `store`; and `ended`, how it did."""
-    told = {}
-    for line in log.splitlines(keepends=True):
-        if line.startswith(_EVENT_MARK) and line.endswith("}\n"):
-            told |= json.loads(line.removeprefix(_EVENT_MARK))
-    return told
 
 
 def _status(run: StoredRun) -> DriverStatus:
@@ -84,34 +67,24 @@ def _request_stop(run: StoredRun) -> None:
         with_retries(partial((run.path / CANCEL_NAME).write_bytes, b""))
 
 
-def _watch(run: StoredRun, progress: bool) -> DriverStatus:
+def _await_end(run: StoredRun, stop: bool, progress: bool) -> DriverStatus:
+    """With `stop` it repeats the request, which a new driver removes, and gives up on a silent driver."""
     said_at, state = 0.0, None
+    first_seen: dict[float, float] = {}  # each heartbeat
     while (now := _status(run)).is_going:
         if now.state != state or time.monotonic() - said_at > LOG_INTERVAL_S:
             said_at, state = time.monotonic(), now.state
-            left = f"about {now.eta_s:,.0f} s left" if now.eta_s is not None else None
+            left = f"about {now.eta_s:,.0f} s left" if now.eta_s is not None and not stop else None
             say(f"run {run.id} is {'; '.join(filter(None, [now.state, now.message, left]))}", progress)
+        if stop:
+            _request_stop(run)
+            if time.monotonic() - first_seen.setdefault(now.renewed_at, time.monotonic()) > now.lease_s:
+                raise Unavailable(
+                    f"the driver of {run.id} (process {now.pid} on {now.host}) has been silent for "
+                    f"{now.lease_s:g} s, and may be suspended; it stops when it wakes, or you can kill it"
+                )
         time.sleep(_POLL_S)
-    return now
-
-
-def _stop(run: StoredRun) -> DriverStatus:
-    """Repeats the request, which a driver that has just begun removes. It gives up on a silent driver."""
-    began = time.monotonic()
-    first_seen: dict[float, float] = {}  # each heartbeat
-    say_once = cache(say)
-    while (now := _status(run)).is_going:
-        _request_stop(run)
-        driver = f"the driver of {run.id} (process {now.pid} on {now.host})"
-        if time.monotonic() - began > _QUIET_S:
-            say_once(f"waiting for {driver} to stop")
-        if time.monotonic() - first_seen.setdefault(now.renewed_at, time.monotonic()) > now.lease_s:
-            raise Unavailable(
-                f"{driver} has been silent for {now.lease_s:g} s, and may be suspended; "
-                "it stops when it wakes, or you can kill it"
-            )
-        time.sleep(_POLL_S)
-    if now.exit_code is not None:
+    if stop and now.exit_code is not None:
         with suppress(OSError):
             (run.path / CANCEL_NAME).unlink(missing_ok=True)
     return now
@@ -139,12 +112,11 @@ def _find(run: str, store: Store, address: str | None) -> list[StoredRun] | RayJ
 def _outcome(found: StoredRun, now: DriverStatus) -> Run:
     with noting_damage() as damaged:
         stored = replace(with_retries(partial(StoredRun.read, found.path)), copies=found.copies)
-        rows = with_retries(partial(read_table, [stored], ["status"]))
+        [counts] = with_retries(partial(status_counts, [stored]))
     if stored.expected_rows is None and now.state != "finished":
         if not listing(found.path):
             raise Unavailable(f"the run's folder {found.path} was moved or deleted")
         raise Unavailable(f"run {stored.id} is {now.state}, and has no manifest to resume from")
-    counts = Counter(rows["status"].to_pylist())
     cards, expected = tuple(Card(**card) for card in stored.cards), stored.expected_rows or counts.total()
     run = Run(stored.id, found.path, dict(counts), expected, cards, was_followed=True)
     run = replace(run, lacks_gpus=len(cards) < (stored.gpus or 0))

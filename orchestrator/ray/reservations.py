@@ -56,10 +56,7 @@ class Demand:
         """Updates the pending group; call it often. `avoid` are nodes whose free GPUs are of no use."""
         if self._group and (self._stated != (gpus, avoid) or _answer(self._group)):
             remove_placement_group(self._group)
-            self._group, self._quiet_until = (
-                None,
-                time.monotonic() + GRANT_LIMIT_S,
-            )  # so that the run gets them
+            self._group, self._quiet_until = None, time.monotonic() + GRANT_LIMIT_S  # the run may take them
         if gpus and not self._group and time.monotonic() > self._quiet_until:
             elsewhere = {_NODE_LABEL: f"!in({','.join(avoid)})"} if avoid else {}
             self._group = placement_group([{"GPU": 1}] * gpus, bundle_label_selector=[elsewhere] * gpus)

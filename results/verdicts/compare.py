@@ -192,9 +192,8 @@ def compare(
             is_modelled=bool(predicted),
         )
         count = sum(stored.values())
-        for number in slices(
-            scratch, connection, "FROM pairable", count, _MEASURES, *_FACTS, max_dip=limits.clock
-        ):
+        parts = slices(scratch, connection, "FROM pairable", count, _MEASURES, *_FACTS, max_dip=limits.clock)
+        for number in parts:
             connection.execute(judging)
             scratch.write(connection, "FROM judged_pairs", f"pairs-{number}.parquet")
         files, shifts = PairFiles(scratch, "pairs-*.parquet"), []

@@ -44,13 +44,11 @@ def matches(pairs: Counterparts) -> Iterator[dict[str, Any]]:
             sides = [dict(_settings(sweep)) for sweep in sweeps]
             ignored = searched | _added_axes(*sides) | _added_axes(*reversed(sides))
             for side, run, sweep, points in zip("ab", runs, sweeps, sides, strict=True):
-                context = [number, sweep.workload, run.spec.get("timing")]
+                context, run_id = [number, sweep.workload, run.spec.get("timing")], run.run_id or run.id
                 for id, settings in points.items():
                     kept = {name: value for name, value in settings.items() if name not in ignored}
                     key = json.dumps([context, kept], sort_keys=True)
-                    yield dict(
-                        side=side, run_id=run.run_id or run.id, id=id, key=key, by_winner=bool(searched)
-                    )
+                    yield {"side": side, "run_id": run_id, "id": id, "key": key, "by_winner": bool(searched)}
 
 
 def _settings(sweep: Sweep) -> Iterator[tuple[str, Settings]]:

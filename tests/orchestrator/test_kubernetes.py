@@ -10,7 +10,7 @@ import yaml
 from ray.scripts.scripts import start
 from tcsweep.kernels.errors import BadInput
 from tcsweep.orchestrator import submit as submit_run
-from tcsweep.orchestrator.jobs import main, submit
+from tcsweep.orchestrator.jobs import detached
 
 HERE = Path(__file__).parent
 CLUSTER = yaml.safe_load((HERE.parents[1] / "examples/kuberay.yaml").read_text())
@@ -42,7 +42,7 @@ MOUNTS = r"""1 0 0:1 / / rw - overlay overlay rw
 @pytest.fixture
 def pod(tmp_path, monkeypatch):
     (tmp_path / "mountinfo").write_text(MOUNTS)
-    monkeypatch.setattr(submit, "_MOUNTS", tmp_path / "mountinfo")
+    monkeypatch.setattr(detached, "_MOUNTS", tmp_path / "mountinfo")
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.chdir(tmp_path)
 
@@ -50,14 +50,14 @@ def pod(tmp_path, monkeypatch):
 @pytest.mark.parametrize("store", ["/home/ray/runs", "/scratch/runs", "/dev/shm/runs", "/scratch/claimed"])
 def test_a_pods_own_disk_is_refused(pod, monkeypatch, store):
     with pytest.raises(BadInput, match=r"pod's own disk.*s3://"):
-        submit.require_lasting(Path(store))
+        detached.require_lasting(Path(store))
     monkeypatch.delenv("KUBERNETES_SERVICE_HOST")
-    submit.require_lasting(Path(store))
+    detached.require_lasting(Path(store))
 
 
 @pytest.mark.parametrize("store", ["/scratch/claim", "/scratch/claim/runs", "/team share/runs"])
 def test_a_volume_is_taken(pod, store):
-    assert submit.require_lasting(Path(store)) is None
+    assert detached.require_lasting(Path(store)) is None
 
 
 def test_submit_inside_a_pod_refuses_the_default_store(pod):
@@ -66,9 +66,9 @@ def test_submit_inside_a_pod_refuses_the_default_store(pod):
 
 
 def test_the_head_refuses_its_own_disk_before_a_run_begins(pod, tmp_path, monkeypatch, capsys):
-    class OnThisHead(submit.RayJob):
+    class OnThisHead(detached.RayJob):
         def start(self, module, folder):
-            main.main(folder)
+            detached.main(folder)
 
         def has_ended(self):
             return True
@@ -76,7 +76,7 @@ def test_the_head_refuses_its_own_disk_before_a_run_begins(pod, tmp_path, monkey
         def log(self):
             return capsys.readouterr().out
 
-    monkeypatch.setattr(submit, "RayJob", OnThisHead)
+    monkeypatch.setattr(detached, "RayJob", OnThisHead)
     with pytest.raises(BadInput, match="pod's own disk"):
         submit_run("quickstart", store=tmp_path / "runs", address="http://127.0.0.1:1")
     assert not (tmp_path / "runs").exists()

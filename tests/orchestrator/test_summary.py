@@ -2,8 +2,8 @@
 
 import pytest
 from stand_in import card_of
-from tcsweep.orchestrator.cli.running import print_run
 from tcsweep.orchestrator.result import Run, Times
+from tcsweep.orchestrator.summary import print_run
 from tcsweep.results.store.manifest import Manifest
 from tcsweep.results.store.writer import Writer
 
