@@ -9,7 +9,7 @@ from typing import Any
 from ..kernels.row import Row
 from ..kernels.user_kernel import NOT_IDENTITY
 from ..kernels.workloads import WORKLOADS, Workload
-from ..sweeps.search.problems import ROUNDS
+from ..sweeps.search import ROUNDS
 from . import sql
 from .db import Connection
 from .sql import literal, one_of

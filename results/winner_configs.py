@@ -12,7 +12,7 @@ from ..kernels.hardware.gpus import is_model
 from ..kernels.user_kernel import UNSET
 from ..sweeps import Sweep
 from ..sweeps.cases.case import dimension_axes, with_dimensions
-from ..sweeps.search.problems import spelled
+from ..sweeps.search import spelled
 from .best import PLACE
 from .db import fetch
 from .queries import ask

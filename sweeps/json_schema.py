@@ -1,6 +1,7 @@
 """The spec's JSON Schema, with which editors complete keys and mark mistakes."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema
@@ -9,7 +10,6 @@ from ..kernels.axes import Axis, Choice, Integer, ShapeAxis, Switch
 from ..kernels.workloads import DEFAULT, WORKLOADS, Workload
 from .cases.case import LABEL, case_axes, dimension_axes
 from .cases.sources import ModelCases
-from .parsing.fields import AxisReader
 from .parsing.values import RANGE_KEYS, Constant, Real
 from .spec import Sweep
 
@@ -30,7 +30,7 @@ class _AsWritten(GenerateJsonSchema):
 
     def function_before_schema(self, schema: Any) -> Schema:
         read = schema["function"]["function"]
-        return _one(read.axis) if isinstance(read, AxisReader) else super().function_before_schema(schema)
+        return _one(read.args[0]) if isinstance(read, partial) else super().function_before_schema(schema)
 
     def list_schema(self, schema: Any) -> Schema:
         return _entries(self.generate_inner(schema["items_schema"]))
@@ -43,7 +43,7 @@ def json_schema() -> Schema:
     schema = Sweep.model_json_schema(schema_generator=_AsWritten)
     del schema["properties"]["name"]["default"]
     schema["properties"]["workload"]["enum"] = list(WORKLOADS)
-    for name in ("Source", "Function", "Autotune", "SystemFolder"):  # a path or a name stands for each
+    for name in ("File", "Autotune", "SystemFolder"):  # a path or a name stands for each
         schema["$defs"][name]["type"] = ["string", "object"]
     schema["$defs"] |= {"Range": _RANGE, "Model": ModelCases.model_json_schema(schema_generator=_AsWritten)}
     return schema | {
@@ -57,13 +57,11 @@ def json_schema() -> Schema:
 def _for_workload(workload: Workload) -> Schema:
     """The rule that gives the sections their axes where a spec names this workload."""
 
-    def pairs(axes: Iterable[Axis], form: Callable[[Axis], Schema]) -> Schema:
-        def described(axis: Axis) -> Schema:
-            default = {} if axis.default is None else {"default": axis.default}
-            return {"description": axis.description, **default, **form(axis)}
-
-        own = workload.has_kernel_section and described(_OWN_AXIS)
-        keys = {axis.name: described(axis) for axis in axes}
+    def pairs(axes: Sequence[Axis], form: Callable[[Axis], Schema]) -> Schema:
+        own = workload.has_kernel_section and {"description": _OWN_AXIS.description, **form(_OWN_AXIS)}
+        keys = {axis.name: {"description": axis.description, **form(axis)} for axis in axes}
+        for axis in (axis for axis in axes if axis.default is not None):
+            keys[axis.name]["default"] = axis.default
         return {"type": ["object", "null"], "properties": keys, "additionalProperties": own}
 
     axes = (*workload.axes, *dimension_axes(workload))

@@ -7,7 +7,7 @@ from math import prod
 
 from ..kernels.axes import Settings
 from ..kernels.hardware.host import usable_cores
-from .kernel.axis_checks import compiled_axes
+from .kernel.axis_checks import AxisChecks
 from .search import Problems
 from .spec import Sweep
 
@@ -30,7 +30,7 @@ class Preview:
 
 def preview(sweep: Sweep) -> Preview:
     expansion, grid, extra = sweep.expansion, sweep.expansion.grid, sweep.expansion.extra_points
-    own = compiled_axes(sweep.kernel.frozen, expansion) if sweep.kernel else []
+    own = AxisChecks(sweep.kernel.frozen, expansion).compiled if sweep.kernel else []
     compiled = [*own, *expansion.workload.compiled]
     if sweep.problems:
         kernels, seconds = _search_costs(sweep, sweep.problems, compiled)

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, ValidationError, field_serializer, model_validator
+from pydantic import BeforeValidator, Field, field_serializer, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from ..kernels.axes import Choice
@@ -19,19 +19,16 @@ from ..kernels.workloads import DEFAULT, WORKLOADS
 from .cases.case import DIMENSIONS
 from .cases.sources import as_served, read_cases
 from .expansion import Expansion
-from .kernel import KernelSection, axis_checks
-from .parsing.errors import SpecError
+from .kernel import KernelSection
+from .kernel.axis_checks import AxisChecks, names_used
+from .parsing.errors import SpecError, under
 from .parsing.fields import ENTRIES, PAIRS, Section, as_list, decimal, read_as, whole
 from .parsing.load import SpecFile
 from .parsing.number_commas import resolve_commas
-from .parsing.values import compact, text_of
+from .parsing.values import compact, parse, text_of
 from .search import Problems, Search
 
 PLACEMENT = Choice("", "Whether a point runs on each GPU model or GPU.", choices=("per_model", "every_gpu"))
-
-
-def _workload(raw: object) -> str:
-    return Choice("", "", choices=tuple(WORKLOADS)).parse(text_of(raw))
 
 
 def _one_line(raw: object) -> str:
@@ -42,14 +39,13 @@ def _one_line(raw: object) -> str:
 
 
 def _condition(raw: object) -> str:
-    try:
-        text = _one_line(raw)
-    except ValueError as error:
-        raise ValueError(f"{error}; write a condition, such as ilp * warps_per_block <= 32") from None
-    return resolve_commas(text)
+    if raw is None or isinstance(raw, Mapping | list):
+        raise ValueError("expected text; write a condition, such as ilp * warps_per_block <= 32")
+    return resolve_commas(_one_line(raw))
 
 
 Line = Annotated[str, BeforeValidator(_one_line)]
+WorkloadName = Annotated[str, BeforeValidator(lambda raw: parse(Choice("", "", choices=(*WORKLOADS,)), raw))]
 Entries = Annotated[list[dict[str, Any]], Field(fail_fast=True), ENTRIES]
 Conditions = Annotated[list[Annotated[str, BeforeValidator(_condition)]], Field(max_length=200), ENTRIES]
 
@@ -87,7 +83,7 @@ class Sweep(Section):
 
     name: Line = Field("sweep", description="The `sweep` column of the rows. By default the file's stem.")
     description: Line | None = Field(None, description="One line on what the sweep is for.")
-    workload: Annotated[str, BeforeValidator(_workload)] = Field(DEFAULT.name, description="What to measure.")
+    workload: WorkloadName = Field(DEFAULT.name, description="What to measure.")
     axes: Annotated[dict[str, Any], PAIRS] = Field({}, description="The values to cross.")
     cases: Any = Field(None, description="Combinations to cross with axes: a list, a CSV file or a model.")
     exclude: Entries = Field([], description="Combinations to leave out.")
@@ -118,12 +114,13 @@ class Sweep(Section):
         file.override(overrides)
         context = {"folder": file.path.parent, "overridden": file.overrides}
         try:
-            sweep = cls.model_validate(file.data, context=context)
-        except ValidationError as error:
-            raise BadInput(file.locate(SpecError.first_of(error))) from None
+            with under():
+                sweep = cls.model_validate(file.data, context=context)
+        except SpecError as error:
+            raise BadInput(file.locate(error)) from None
         # A rule that an override has made idle is not the spec's mistake.
         if file.document and not overrides:
-            unused = axis_checks.unused_axes(sweep.kernel.frozen, sweep.expansion) if sweep.kernel else ()
+            unused = AxisChecks(sweep.kernel.frozen, sweep.expansion).unused_axes() if sweep.kernel else ()
             stated_rules = len(as_list(file.data.get("exclude")))
             for warning in (*sweep.expansion.idle_rules(stated_rules), *unused):
                 warnings.warn(file.locate(warning), stacklevel=3)
@@ -178,7 +175,7 @@ class Sweep(Section):
 
     def _expand(self, overridden: Sequence[str] = (), folder: Path = Path()) -> Expansion:
         workload, kernel = WORKLOADS[self.workload], self.kernel and self.kernel.frozen
-        own = [*self.axes, *axis_checks.names_used(kernel)] if kernel else ()
+        own = [*self.axes, *names_used(kernel)] if kernel else ()
         cases = read_cases(self.cases, workload, folder, own, self.axes)
         autotune = self.kernel and self.kernel.autotune
         pairs, searched = [case.pairs for case in cases], self.search.over if self.search else ()
@@ -194,9 +191,7 @@ class Sweep(Section):
             if autotune:
                 autotune.require_known(expansion)
             if kernel:
-                axis_checks.check_names(kernel, expansion)
-            if kernel and not self.stored_format:
-                axis_checks.check_received(kernel, expansion)
+                AxisChecks(kernel, expansion).check(is_stored=bool(self.stored_format))
         except SpecError as error:
             match error.keys:
                 case ("cases", int(index), *inner):
@@ -222,7 +217,7 @@ class Sweep(Section):
             )
         if (section := self.kernel) and (section.problem is not None or section.setup or not section.flops):
             stated = section.model_dump(exclude_none=True)
-            problem = axis_checks.problem_axes(section.frozen, stated, expansion)
+            problem = AxisChecks(section.frozen, expansion).problem_axes(stated)
             vars(self)["kernel"] = section.model_copy(update={"problem": problem})
         vars(self).update(
             problems=self.problems,

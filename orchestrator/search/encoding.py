@@ -7,7 +7,7 @@ from itertools import combinations
 import numpy as np
 
 from ...kernels.axes import Shape, Value
-from ...sweeps.search import Config
+from ...sweeps.search.space import Config
 
 _MAX_WORDS = 16  # of an axis, that get a feature each
 _MAX_PRODUCTS = 28

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...sweeps.search import Config, Space
+from ...sweeps.search.space import Config, Space
 from .encoding import Encoding, as_numbers
 from .surrogates import Forest
 

@@ -11,7 +11,7 @@ from itertools import chain, count
 import numpy as np
 from scipy.stats import rankdata
 
-from ...sweeps.search import Config, Space
+from ...sweeps.search.space import Config, Space
 from .encoding import Encoding
 from .priors import Priors, Speeds
 from .surrogates import Array, Surrogate, expected_improvement, gaussian_process, trees

@@ -17,8 +17,8 @@ from ...kernels.point import Point
 from ...kernels.row import Row, Status
 from ...results.best import MIN_GAP, speed_of
 from ...sweeps import Sweep
-from ...sweeps.search import Config, Problem
-from ...sweeps.search.problems import EXTRA_ROUNDS, ROUNDS
+from ...sweeps.search import EXTRA_ROUNDS, ROUNDS, Problem
+from ...sweeps.search.space import Config
 from ...workers.actor import Task
 from .encoding import Encoding
 from .priors import Prior, Priors, planner_prior

@@ -15,7 +15,7 @@ from ...results.best import SPEED_COLUMNS, speed_of
 from ...results.store import Folder, StoredRun, read_table, stored_runs
 from ...results.store.schema import AXIS_COLUMNS, Record
 from ...sweeps import Sweep
-from ...sweeps.search import Config
+from ...sweeps.search.space import Config
 from .encoding import Encoding
 from .priors import Prior, Priors, similarity
 

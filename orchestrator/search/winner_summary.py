@@ -6,8 +6,7 @@ from ...results import best
 from ...results.db import Connection, fetch
 from ...results.descriptions import counted, describe
 from ...results.store.schema import Record
-from ...sweeps.search import Problems
-from ...sweeps.search.problems import spelled
+from ...sweeps.search import Problems, spelled
 
 MAX_LINES = 60
 _TIES_NAMED = 2

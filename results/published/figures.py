@@ -10,8 +10,6 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from ...kernels import instructions
 from ...kernels.axes import Axis, Choice, suggest
 from ...kernels.errors import BadInput
@@ -19,7 +17,7 @@ from ...kernels.hardware import gpus
 from ...kernels.hardware.dtypes import natural_accumulator
 from ...kernels.point import Point
 from ...kernels.workloads import DEFAULT, WORKLOADS
-from ...sweeps.parsing.errors import SpecError
+from ...sweeps.parsing.errors import under
 from ...sweeps.parsing.load import read_text
 from ...sweeps.parsing.values import Real
 from ...sweeps.spec import Protocol
@@ -118,8 +116,7 @@ def _read(path: Path) -> list[Figure]:
             if figures.setdefault(figure.id, figure) is not figure:
                 raise ValueError(f"the id {figure.id!r} is used twice")
     except (ValueError, csv.Error) as error:
-        cause = SpecError.first_of(error) if isinstance(error, ValidationError) else error
-        raise BadInput(f"{path}:{reader.line_num}: {cause}") from None
+        raise BadInput(f"{path}:{reader.line_num}: {error}") from None
     if not figures:
         raise BadInput(f"{path} holds no figures; it needs a line of column names and one for each figure")
     return list(figures.values())
@@ -148,7 +145,8 @@ def _figure(cells: dict[str, str], citations: dict[str, str]) -> Figure:
         raise ValueError(f"{workload.name} needs {lacking[0]}")
     if reason := workload.why_not(workload.settings(axes)):
         raise ValueError(reason)
-    timing = Protocol.model_validate({name: cells[name] for name in Protocol.model_fields if name in cells})
+    with under():
+        timing = Protocol.model_validate({key: cells[key] for key in Protocol.model_fields if key in cells})
     citation = citations[cells["source"]] = cells.get("citation") or citations.get(cells["source"], "")
     citation = f"{citation} ({cells['table']})".strip() if "table" in cells else citation
     gpu = _gpu_by_key(cells["gpu"]) if "gpu" in cells else None

@@ -9,7 +9,7 @@ from ...kernels.hardware import GPUS
 from ...kernels.hardware.dtypes import DTYPES
 from ...kernels.instructions import INSTRUCTIONS
 from ...kernels.workloads import WORKLOADS
-from ...sweeps.search.problems import spelled
+from ...sweeps.search import spelled
 from .. import sql
 from ..best import LOOP_RATES, PLACE, filled
 from ..db import Connection, fetch

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from ...kernels.errors import BadInput, Exit
-from ...sweeps.search.problems import ROUNDS
+from ...sweeps.search import ROUNDS
 from .. import sql
 from ..db import Connection, Scratch, fetch
 from ..descriptions import POINT_COLUMNS, describe

@@ -72,9 +72,7 @@ class Case:
 
     @property
     def changes_shape(self) -> bool:
-        return bool(self.rows_per_token or self.expert_parallel) or not self.axes.keys().isdisjoint(
-            DIMENSIONS
-        )
+        return bool(self.rows_per_token or self.expert_parallel or self.axes.keys() & DIMENSIONS)
 
     def as_written(self, shape: str) -> Shape:
         """One of its shapes as the spec wrote it, where M counts tokens."""

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator
 from difflib import get_close_matches
+from warnings import warn
 
 from ...kernels.errors import BadInput
 from ..parsing.errors import unknown
@@ -29,8 +30,8 @@ _SIZES = r"(^|_)[mnk](_|$)|token|rows|cols|seq|dim|size|features"
 _NO_SLIPS = ("model", "layer", "title")  # words that people mean, near `mode`, `layers` and `tile`
 
 
-def as_axes(columns: list[Column], axes: Collection[str], kind: str) -> tuple[list[Column], list[str]]:
-    """The columns under the names of axes, which may repeat, and the names of those left out."""
+def as_axes(columns: list[Column], axes: Collection[str], kind: str, place: str) -> list[Column]:
+    """The columns under the names of axes, which may repeat. One warning names those left out."""
     is_cutlass = any(name.lower() == "cta_m" for name, _ in columns)
     has_shape = any(set(names) <= dict(columns).keys() for names in ("mnk", ["shape"]))
     kept, left_out, refused = [], [], []
@@ -43,15 +44,17 @@ def as_axes(columns: list[Column], axes: Collection[str], kind: str) -> tuple[li
         elif meant and (has_types or meant == ["batch"]):
             kept.append((meant[0], cells))
         elif not is_cutlass and plain not in _NO_SLIPS and get_close_matches(plain, axes, cutoff=0.8):
-            raise BadInput(unknown(name, axes, f"column for {kind}"))
+            raise BadInput(f"{place}: {unknown(name, axes, f'column for {kind}')}")
         elif has_types or _could_change(plain, values) or (not has_shape and re.search(_SIZES, plain)):
             refused.append(name)
         else:
             left_out.append(name)
     if refused:
-        cause = f"{', '.join(refused)} could change the product: name each as its axis, or delete it"
+        cause = f"{place}: {', '.join(refused)} could change the product: name each as its axis, or delete it"
         raise BadInput(f"{cause} ({unknown(refused[0], axes, f'column for {kind}')})")
-    return kept, left_out
+    if left_out:
+        warn(f"{place}: these columns are no axes, and are left out: {', '.join(left_out)}", stacklevel=2)
+    return kept
 
 
 def _could_change(name: str, values: set[str]) -> bool:

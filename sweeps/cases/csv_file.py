@@ -2,7 +2,6 @@
 
 import csv
 import re
-import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
@@ -52,30 +51,18 @@ def read_table(path: Path, axes: Mapping[str, Axis], kind: str | None) -> dict[i
 
     # Files that were joined repeat their header.
     rows = [(line, cells) for line, cells in rows if cells != header and not _is_comment(cells)]
-    rows = (
-        _without_totals(path, rows, names)
-        if re.search(r"(?i)total|\bsum\b", " ".join(lines[start + 1 :]))
-        else rows
-    )
+    if re.search(r"(?i)total|\bsum\b", " ".join(lines[start + 1 :])):
+        rows = _without_totals(path, rows, names)
     if not rows:
         raise BadInput(f"{place}: no case follows this header")
     columns = [(name, [cells[at] for _, cells in rows]) for at, name in enumerate(names)]
     has_index = all(cell.isdigit() for cell in columns[0][1])  # as pandas and R write one
-    for line, cells in rows:
-        for cell in (
-            cell for at, cell in enumerate(cells) if cell and not names[at] and (at or not has_index)
-        ):
-            hint = f"name its column, or put quotes around a cell that has {separator!r}"
-            raise BadInput(f"{path}:{line}: the cell {cell[:80]!r} has no column in the header; {hint}")
-    columns, left_out = [column for column in columns if column[0]], []
-    try:
-        columns, left_out = as_axes(columns, axes, kind) if kind else (columns, [])
-    except BadInput as error:
-        raise BadInput(f"{place}: {error}") from None
-    if left_out:
-        warnings.warn(
-            f"{place}: these columns are no axes, and are left out: {', '.join(left_out)}", stacklevel=2
-        )
+    unnamed = [at for at, name in enumerate(names) if not name and (at or not has_index)]
+    for line, cell in ((line, cells[at]) for line, cells in rows for at in unnamed if cells[at]):
+        hint = f"name its column, or put quotes around a cell that has {separator!r}"
+        raise BadInput(f"{path}:{line}: the cell {cell[:80]!r} has no column in the header; {hint}")
+    columns = [column for column in columns if column[0]]
+    columns = as_axes(columns, axes, kind, place) if kind else columns
 
     # A trace repeats few shapes many times. Equal layers of a model each count.
     first_lines: dict[object, tuple[int, tuple[str, ...]]] = {}
@@ -146,9 +133,7 @@ def _rows(path: Path, lines: list[str], first: int, separator: str) -> Iterator[
     # People pad cells with spaces, and the reader would refuse one after a closing quote.
     padding = re.compile(rf'(?<=") +(?={re.escape(separator)}|$)')
     texts = (" ".join(line.split()) if separator == " " else padding.sub("", line) for line in lines)
-    reader = csv.reader(
-        (f"{text}\n" for text in texts), delimiter=separator, skipinitialspace=True, strict=True
-    )
+    reader = csv.reader(map("{}\n".format, texts), delimiter=separator, skipinitialspace=True, strict=True)
     number = first
     try:
         for row in reader:

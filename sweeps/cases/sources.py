@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 from typing import Annotated, Any
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from ...kernels.errors import BadInput
 from ...kernels.hardware import FP8
 from ...kernels.workloads import Workload
-from ..parsing.errors import Keys, SpecError
+from ..parsing.errors import Keys, SpecError, under
 from ..parsing.fields import Section, as_list, read_as, whole
 from ..parsing.load import read_text, resolve_path
 from ..parsing.values import Constant
@@ -55,7 +55,7 @@ def read_cases(
     cases: list[RawCase] = []
     for index, entry in enumerate(entries):
         keys = ("cases", index) if isinstance(raw, list | tuple) else ("cases",)
-        try:
+        with under(*keys):
             if isinstance(entry, str | PurePath):
                 found = _read_csv(resolve_path(folder, str(entry)), workload, own)
             elif not isinstance(entry, Mapping) or not all(isinstance(key, str) for key in entry):
@@ -64,10 +64,6 @@ def read_cases(
                 found = _read_model(entry, workload, folder, axes, is_alone=len(entries) == 1)
             else:
                 found = [RawCase(entry)]
-        except SpecError as error:
-            raise SpecError(error.cause, *keys, *error.keys) from None
-        except BadInput as error:
-            raise SpecError(str(error), *keys) from None
         # Two models of one name would be added up as one.
         model = found[0].is_layer and found[0].pairs.get("layer_of")
         if model and any(case.pairs.get("layer_of") == model for case in cases):
@@ -81,9 +77,8 @@ def read_cases(
 def as_served(cases: list[RawCase], axes: Mapping[str, Any]) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     """An axis and a rule by which a model's fp8 layers add up in f32 where they can, as in servers."""
     types = str([axes.get("input_type"), *(case.pairs.get("input_type") for case in cases)]).lower()
-    if "fast_accumulate" in axes or not (
-        any(case.is_layer for case in cases) and re.search("e4m3|e5m2|all", types)
-    ):
+    has_fp8_layers = any(case.is_layer for case in cases) and re.search("e4m3|e5m2|all", types)
+    if "fast_accumulate" in axes or not has_fp8_layers:
         return {}, []
     can = {"input_type": list(FP8), "accumulate_type": "f32", "instruction": ["cublas", "wgmma"]}
     return {"fast_accumulate": [True, False]}, [{"fast_accumulate": True, **can}]
@@ -100,10 +95,7 @@ def _read_csv(path: Path, workload: Workload, own: Collection[str]) -> list[RawC
 def _read_model(
     raw: Mapping[str, Any], workload: Workload, folder: Path, axes: Collection[str], is_alone: bool
 ) -> list[RawCase]:
-    try:
-        asked = ModelCases.model_validate(raw)
-    except ValidationError as error:
-        raise SpecError.first_of(error) from None
+    asked = ModelCases.model_validate(raw)
     if isinstance(asked.model, Mapping):
         config, name, source = asked.model, "model", "model"
     elif isinstance(asked.model, str | PurePath):
@@ -112,22 +104,15 @@ def _read_model(
         config, source = _read_config(path), str(path)
         name = path.absolute().parent.name if path.stem == "config" else path.stem
         beside = path.with_name(path.name.replace("config.json", "hf_quant_config.json"))  # ModelOpt's
-        if (
-            beside != path
-            and beside.exists()
-            and isinstance(scheme := _read_config(beside), dict)
-            and isinstance(config, dict)
-        ):
+        scheme = _read_config(beside) if beside != path and beside.exists() else None
+        if isinstance(scheme, dict) and isinstance(config, dict):
             config.setdefault("quantization_config", scheme.get("quantization"))
     else:
         raise SpecError("expected the path of a config.json", "model")
     has_own_types = "input_type" not in axes
-    try:
-        layers = workload.layers(
-            config, asked.tensor_parallel, expert_parallel=asked.expert_parallel, with_types=has_own_types
-        )
-    except BadInput as error:
-        raise SpecError(f"{source}: {error}") from None
+    with under(about=f"{source}: "):
+        options = {"expert_parallel": asked.expert_parallel, "with_types": has_own_types}
+        layers = workload.layers(config, asked.tensor_parallel, **options)
     if not has_own_types and "'quantization_config': {" in str(config):
         warnings.warn(f"{source}: input_type under axes replaces its quantization_config", stacklevel=2)
     degrees = {"tp": asked.tensor_parallel, "ep": asked.expert_parallel}

@@ -47,7 +47,10 @@ class Grid:
         self._codes: dict[str, dict[Value | None, int]] = {}
         # A rule may also name a label or a dimension, which follow from the slot.
         self._derived = {name for rule in exclude for name in rule if name not in names}
-        derived = {name: self._derived_values(name) for name in self._derived}
+        shapes = list(map(Shape.parse, self._values[slot])) if self._derived - {LABEL.name} else []
+        derived = {name: [getattr(shape, name) for shape in shapes] for name in self._derived - {LABEL.name}}
+        if LABEL.name in self._derived:
+            derived[LABEL.name] = [cases[0].label for cases in self._cases_at]
         self._product = product = Product(self._values, derived, slot, exclude, where)
 
         parts, first_slot, count = [np.zeros(0, product.dtype)], 0, 0
@@ -83,11 +86,6 @@ class Grid:
         others = [settings.get(name) for subgrid in coupled for _, settings in subgrid.existing]
         listed = self._axes.get(name, ())
         return list(dict.fromkeys([*listed, *others])) if others else listed or [None]
-
-    def _derived_values(self, name: str) -> Sequence[Value | None]:
-        if name == LABEL.name:
-            return [cases[0].label for cases in self._cases_at]
-        return [getattr(Shape.parse(shape), name) for shape in self._values[self._slot]]
 
     def _factors(self, subgrid: Subgrid, first_slot: int) -> list[Factor]:
         """A factor for the coupled axes and the defaults, and one for each free axis."""
@@ -208,6 +206,4 @@ def _find(keys: np.ndarray, key: int) -> slice:
 
 def _is_first(keys: np.ndarray) -> np.ndarray:
     """Marks the first of each run of equal keys."""
-    is_first = np.ones(len(keys), bool)
-    is_first[1:] = keys[1:] != keys[:-1]
-    return is_first
+    return np.append(True, keys[1:] != keys[:-1])[: len(keys)]

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from functools import reduce
 from itertools import takewhile
 from math import prod
+from operator import and_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,8 +71,8 @@ class Product:
         filters = self._filters
         filters.work_left = _MAX_WORK
         for rules in filters.rules:
-            named = (self._decode(one, one.numbers, rules.axes) for one in factors if one.axes & rules.axes)
-            matched = reduce(int.__and__, (int(np.bitwise_or.reduce(rules.matching(one))) for one in named))
+            parts = ({name: self.codes(one, name) for name in axes & rules.axes} for axes, one in factors)
+            matched = reduce(and_, (int(np.bitwise_or.reduce(rules.matching(one))) for one in parts if one))
             self.idle_rules -= {index for bit, index in enumerate(rules.indices) if matched >> bit & 1}
         factors = self._restrict(factors, filters.rules, is_last=not filters.conditions)
         if _size(factors):
@@ -80,8 +81,7 @@ class Product:
         factors = self._restrict(factors, filters.conditions, is_last=True)
         if _size(factors) > MAX_POINTS:
             raise SpecError(TOO_MANY, "axes")
-        parts = sorted((factor.numbers for factor in factors), key=len)
-        return np.sort(reduce(np.add.outer, parts), axis=None)
+        return np.sort(reduce(np.add.outer, sorted((one.numbers for one in factors), key=len)), axis=None)
 
     def _restrict(self, factors: list[Factor], filters: Sequence[Any], is_last: bool) -> list[Factor]:
         """Applies filters in order, so that each sees only what those before it leave."""
@@ -103,7 +103,7 @@ class Product:
         for block in _blocks([factor.numbers for factor in factors]):
             parts, codes = np.ix_(*block), dict(self._constants)
             for factor, part in zip(factors, parts, strict=True):
-                codes |= self._decode(factor, part, names)
+                codes |= {name: self.codes(part, name) for name in factor.axes & names}
             kept = np.ones([len(part) for part in block], bool)
             for one in filters:
                 if kept.any():
@@ -114,9 +114,6 @@ class Product:
             if limit < 0:
                 raise SpecError(TOO_MANY, "axes")
         return np.concatenate(chunks)
-
-    def _decode(self, factor: Factor, numbers: np.ndarray, names: set[str]) -> dict[str, np.ndarray]:
-        return {name: self.codes(numbers, name) for name in factor.axes & names}
 
 
 def _size(factors: list[Factor]) -> int:

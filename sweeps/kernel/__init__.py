@@ -17,20 +17,21 @@ from ...kernels.toolchain.compiler import digest
 from ...kernels.toolchain.user_compilation import folder_hash, is_host_function
 from ...kernels.user_kernel import NOT_IDENTITY, ArgumentSpec, UserKernel
 from ..parsing.errors import SpecError
-from ..parsing.fields import ENTRIES, PAIRS, Section, as_list, decimal, read_as
+from ..parsing.fields import ENTRIES, PAIRS, Section, as_list, read_as
 from ..parsing.load import read_text, resolve_path
 from ..parsing.values import IDENTIFIER, text_of
-from .arguments import Argument, Expression, Identifier
+from .arguments import Argument, Expression, Fraction, Identifier
 from .autotune import Autotune
 from .headers import gather
 from .live_functions import as_file
 from .python_files import gather_modules, read_file
-from .sources import Function, Source, SystemFolder
+from .sources import File, SystemFolder
 
 MAX_ARGUMENTS = 256
 COMPILER = Choice("compiler", "nvcc takes a file that holds host code.", choices=("nvrtc", "nvcc"))
 ARRAYS = Choice("arrays", "What the user's functions are handed.", choices=("numpy", "cupy", "torch"))
 FUNCTIONS = ("setup", "reference", "check")
+_ENTRY = rf"(::)?{IDENTIFIER}(::{IDENTIFIER})* *(<[^;{{}}#\"]*>)? *(\([^;{{}}#\"()]*\))?"
 _ONLY_LAUNCHED = ("grid", "block", "cluster", "smem_bytes")
 _ONLY_CUDA = ("compiler", "options", "defines", "system_include", *_ONLY_LAUNCHED)
 # What an option may not do, since it is done for each point, or would bring in a file that is not hashed.
@@ -43,10 +44,8 @@ _RESERVED = {
 
 
 def _entry(raw: object) -> str:
-    if not re.fullmatch(
-        rf"(::)?{IDENTIFIER}(::{IDENTIFIER})* *(<[^;{{}}#\"]*>)? *(\([^;{{}}#\"()]*\))?",
-        text := " ".join(text_of(raw).split()),
-    ):
+    text = " ".join(text_of(raw).split())
+    if not re.fullmatch(_ENTRY, text):
         raise ValueError(f"{text!r} is not a C identifier, nor a name such as tiles::gemm<BM, 64>")
     return text
 
@@ -66,74 +65,56 @@ def _dimensions(raw: object) -> object:
     return dimensions
 
 
-def _folder(name: object, info: ValidationInfo, index: int) -> Path:
-    folder = _spec_path(str(name), info)
+def _folder(name: object, info: ValidationInfo) -> Path:
+    folder = _spec_path(text_of(name), info)
     if not os.path.isdir(folder):  # noqa: PTH112 (False for a name that the system refuses)
-        raise SpecError(f"there is no folder {folder}", index)
+        raise ValueError(f"there is no folder {folder}")
     return folder
 
 
-def _system_folders(raw: object, info: ValidationInfo) -> list[Any]:
-    entries = as_list(raw)
-    for index, entry in enumerate(entries):
-        if isinstance(entry, str | PurePath):
-            folder = _folder(entry, info, index).absolute()
-            entries[index] = {"path": str(folder), "hash": folder_hash(folder)}
-    return entries
+def _system_folder(raw: object, info: ValidationInfo) -> object:
+    if not isinstance(raw, str | PurePath):
+        return raw
+    folder = _folder(raw, info).absolute()
+    return {"path": str(folder), "hash": folder_hash(folder)}
 
 
 Dimensions = Annotated[list[Expression], BeforeValidator(_dimensions)]
+Entry = Annotated[str, BeforeValidator(_entry)]
+Options = Annotated[list[str], BeforeValidator(_options)]
+Names = Annotated[list[Identifier], ENTRIES]
+Paths = Annotated[list[Path], ENTRIES, Field(exclude=True)]
+Folders = Annotated[list[Annotated[Path, BeforeValidator(_folder)]], ENTRIES, Field(exclude=True)]
+Libraries = Annotated[list[Annotated[SystemFolder, BeforeValidator(_system_folder)]], ENTRIES]
+Arguments = Annotated[list[Argument], ENTRIES, Field(max_length=MAX_ARGUMENTS)]
+Counts = Annotated[dict[str, Expression], PAIRS, Field(max_length=MAX_ARGUMENTS)]
 
 
 class KernelSection(Section):
     # These three come before `source`, whose reader needs them. Then the paths are of no more use.
-    include: Annotated[list[Path], BeforeValidator(as_list)] = Field(
-        [], exclude=True, description="Folders of headers or modules, besides the source's own."
-    )
-    files: Annotated[list[Path], BeforeValidator(as_list)] = Field(
-        [], exclude=True, description="What else a function is built from, where its code does not name it."
-    )
-    entry: Annotated[str, BeforeValidator(_entry)] = Field(
-        description="A kernel in it, as in gemm<BM, 64>, or a function."
-    )
-    source: Source = Field(description="A .cu or .py file, relative to the spec.")
-    system_include: Annotated[list[SystemFolder], BeforeValidator(_system_folders)] | None = Field(
-        None, description="Folders of large libraries, which every node has. They are hashed, and not stored."
-    )
+    include: Folders = Field([], description="Folders of headers or modules, besides the source's own.")
+    files: Paths = Field([], description="What else it is built from, where its code does not name that.")
+    entry: Entry = Field(description="A kernel in it, as in gemm<BM, 64>, or a function.")
+    source: File = Field(description="A .cu or .py file, relative to the spec.")
+    system_include: Libraries | None = Field(None, description="Large libraries' folders, on every node.")
     compiler: Annotated[str, read_as(COMPILER)] | None = Field(None, description=COMPILER.description)
-    options: Annotated[list[str], BeforeValidator(_options)] | None = Field(
-        None, description="For the compiler."
-    )
-    defines: Annotated[list[Identifier], BeforeValidator(as_list)] | None = Field(
-        None, description="The axes that become macros. By default all of the kernel's own."
-    )
-    arguments: Annotated[list[Argument], ENTRIES] = Field(
-        [], max_length=MAX_ARGUMENTS, description="The entry's parameters, in order."
-    )
+    options: Options | None = Field(None, description="For the compiler.")
+    defines: Names | None = Field(None, description="The axes that become macros. By default all its own.")
+    arguments: Arguments = Field([], description="The entry's parameters, in order.")
     grid: Dimensions = Field(["sm_count * blocks_per_sm"], description="Blocks, in up to 3 dimensions.")
     block: Dimensions = Field(["32 * warps_per_block"], description="Threads, in up to 3 dimensions.")
     cluster: Dimensions | None = Field(None, description="Blocks in a cluster, in up to 3 dimensions.")
     smem_bytes: Expression = Field("0", description="Dynamic shared memory for one block.")
-    flops: Expression | None = Field(
-        None, description="The work of one launch. Without it a row has no rate."
-    )
+    flops: Expression | None = Field(None, description="One launch's work. Without it a row has no rate.")
     bytes: Expression | None = Field(None, description="Its least traffic. By default the buffers' sizes.")
-    setup: Function | None = Field(None, description="FILE.py or FILE.py:FUNCTION, which makes the inputs.")
-    reference: Function | None = Field(None, description="FILE.py or FILE.py:FUNCTION, the right answer.")
-    check: Function | None = Field(None, description="FILE.py or FILE.py:FUNCTION, a test of the outputs.")
-    autotune: Autotune | None = Field(
-        None, description="A Triton kernel whose configurations are the points."
-    )
-    problem: Annotated[list[Identifier], BeforeValidator(as_list)] | None = Field(
-        None, description="The axes that state the problem. The kernel's other own axes only tune it."
-    )
+    setup: File | None = Field(None, description="FILE.py or FILE.py:FUNCTION, which makes the inputs.")
+    reference: File | None = Field(None, description="FILE.py or FILE.py:FUNCTION, the right answer.")
+    check: File | None = Field(None, description="FILE.py or FILE.py:FUNCTION, a test of the outputs.")
+    autotune: Autotune | None = Field(None, description="A Triton kernel whose configurations are points.")
+    problem: Names | None = Field(None, description="The axes that state the problem. The others tune it.")
     arrays: Annotated[str, read_as(ARRAYS)] | None = Field(None, description=ARRAYS.description)
-    tolerance: Annotated[float, decimal(0, 1)] = Field(
-        0.01, description="If stated, it widens the rule for each value, and limits the largest error."
-    )
-    expect: Annotated[dict[str, Expression], PAIRS] = Field(
-        {}, max_length=MAX_ARGUMENTS, description="How often each SASS opcode, by prefix, stands in the loop."
-    )
+    tolerance: Fraction = Field(0.01, description="Widens each value's rule, and limits the largest error.")
+    expect: Counts = Field({}, description="How often each SASS opcode, by prefix, stands in the loop.")
 
     @model_validator(mode="before")
     @classmethod
@@ -147,11 +128,6 @@ class KernelSection(Section):
                 return {**raw, "source": {"text": text, "path": "function.py"}, "entry": name}
         return raw
 
-    @field_validator("include")
-    @classmethod
-    def _folders(cls, folders: list[Path], info: ValidationInfo) -> list[Path]:
-        return [_folder(folder, info, index) for index, folder in enumerate(folders)]
-
     @field_validator("source", mode="before")
     @classmethod
     def _read_source(cls, raw: object, info: ValidationInfo) -> object:
@@ -162,18 +138,15 @@ class KernelSection(Section):
         else:
             return raw
         include = info.data.get("include", [])
-        files = [_spec_path(str(name), info) for name in info.data.get("files", [])]
-        others = {
-            name: text
-            for file in files
-            for name, text in read_file(os.path.relpath(file, path.parent), file).items()
-        }
+        others: dict[str, str] = {}
+        for file in (_spec_path(str(name), info) for name in info.data.get("files", [])):
+            others |= read_file(os.path.relpath(file, path.parent), file)
         if path.suffix.lower() != ".py":
             tree = gather(path, text, include)
             folder = PurePath(tree["path"]).parent
             return tree | {"headers": tree["headers"] | {str(folder / name): others[name] for name in others}}
         modules = gather_modules(text, info.data.get("entry", ""), [path.parent, *include]) | others
-        return {"text": text, "path": path.name, "modules": modules}
+        return {"text": text, "path": path.name, "modules": modules, "headers": {}, "search": []}
 
     @field_validator(*FUNCTIONS, mode="before")
     @classmethod
@@ -197,14 +170,6 @@ class KernelSection(Section):
         source = info.data.get("source")
         return Autotune.read(source, name) if source and isinstance(name, str) else raw
 
-    @field_validator("expect")
-    @classmethod
-    def _opcodes(cls, expect: dict[str, str]) -> dict[str, str]:
-        for opcode in expect:
-            if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_.]{0,79}", opcode):
-                raise SpecError(f"{opcode[:80]!r} is not a SASS opcode, such as HMMA or HMMA.16816", opcode)
-        return expect
-
     @model_validator(mode="after")
     def _fits_its_entry(self) -> Self:
         for index, argument in enumerate(self.arguments):
@@ -214,6 +179,9 @@ class KernelSection(Section):
                 raise SpecError("a function makes its own tensor maps", "arguments", index)
             if argument.symbol and (self.source.is_python or self._is_host_function):
                 raise SpecError("a function fills its own variables", "arguments", index, "symbol")
+        for opcode in (one for one in self.expect if not re.fullmatch(r"[A-Za-z][\w.]{0,79}", one, re.ASCII)):
+            cause = f"{opcode[:80]!r} is not a SASS opcode, such as HMMA or HMMA.16816"
+            raise SpecError(cause, "expect", opcode)
         refused = _ONLY_CUDA if self.source.is_python else _ONLY_LAUNCHED if self._is_host_function else ()
         for key in self.model_dump(include=set(refused), exclude_defaults=True):
             raise SpecError("only a CUDA kernel has this; a function makes its own launches", key)
@@ -234,15 +202,13 @@ class KernelSection(Section):
         for key, own in texts.items():
             alike = [other.modules or {} for other in texts.values() if other.text == own.text]
             if len(alike) > 1:
-                modules = dict(sorted(ChainMap(*alike).items()))
-                vars(self)[key] = own.model_copy(
-                    update={"modules": modules if key == "source" else modules or None}
-                )
+                modules = dict(sorted(ChainMap(*alike).items())) or own.modules
+                vars(self)[key] = own.model_copy(update={"modules": modules})
 
     @cached_property
     def _is_host_function(self) -> bool:
         source = self.source
-        return not source.is_python and is_host_function(self.entry, (source.text, *source.headers.values()))
+        return not source.is_python and is_host_function(self.entry, (source.text, *source.others.values()))
 
     @cached_property
     def frozen(self) -> UserKernel:
@@ -252,33 +218,32 @@ class KernelSection(Section):
             del settings["tolerance"]
         if self.autotune:
             settings |= {"autotune": self.autotune.kernel, "tuned_axes": self.autotune.axes}
-        python = [self.source if self.source.is_python else None, self.setup, self.reference, self.check]
+        files = {key: file for key in FUNCTIONS if (file := getattr(self, key))}
         return UserKernel(
-            identity=self._identity(),
+            identity=self._identity(files),
             source=self.source.code(self.entry),
             arguments=[ArgumentSpec(**argument.stated()) for argument in self.arguments],
-            imports=frozenset(name for text in python if text for name in text.imports),
+            imports=frozenset(name for file in (self.source, *files.values()) for name in file.imports),
             is_host_function=self._is_host_function,
             system_include={folder.path: folder.hash for folder in self.system_include or ()},
-            **{key: getattr(self, key).code() for key in FUNCTIONS if getattr(self, key)},
+            **{key: file.code(file.function) for key, file in files.items()},
             **settings,
         )
 
-    def _identity(self) -> dict[str, Any]:
+    def _identity(self, functions: Mapping[str, File]) -> dict[str, Any]:
         """What goes into `point_id`. Stores hold such ids, so this form can only grow."""
-        source = self.source
-        identity = {"reference": None} | self.model_dump(exclude=NOT_IDENTITY, exclude_none=True)
+        source, identity = self.source, self.model_dump(exclude=NOT_IDENTITY, exclude_none=True)
+        identity["reference"] = None
         identity |= {"source": source.text, "arguments": [argument.stated() for argument in self.arguments]}
         if source.is_python:
             identity["language"] = "python"
         if source.others:
-            identity["headers"] = digest(repr((source.others, source.search)))
+            identity["headers"] = digest(repr((source.others, source.search or [])))
         if self.system_include:
             identity["system_include"] = [folder.hash for folder in self.system_include]
-        for key in FUNCTIONS:
-            if function := getattr(self, key):
-                named = function.model_dump(exclude={"text", "path"}, exclude_none=True)
-                identity[key] = {"source": function.text, **named}
+        for key, file in functions.items():
+            identity[key] = {"source": file.text, "function": file.function}
+            identity[key] |= {} if file.modules is None else {"modules": file.modules}
         return identity
 
 

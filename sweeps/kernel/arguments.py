@@ -15,12 +15,8 @@ from ..parsing.fields import Section, as_list, decimal, read_as
 from ..parsing.number_commas import resolve_commas
 from ..parsing.values import IDENTIFIER, text_of
 
-SWIZZLE = Choice(
-    "swizzle",
-    "The bytes that a tensor map's swizzle spans.",
-    choices=("0", "32", "64", "128"),
-    aliases={"none": "0", "32b": "32", "64b": "64", "128b": "128"},
-)
+_SWIZZLES = {"none": "0", "32b": "32", "64b": "64", "128b": "128"}
+SWIZZLE = Choice("", "The bytes that a swizzle spans.", choices=(*_SWIZZLES.values(),), aliases=_SWIZZLES)
 # The keys that each kind of argument may have, beside its name.
 _KEYS = {
     "buffer": ("type", "size", "shape", "fill", "output", "tolerance", "passed", "symbol"),
@@ -54,6 +50,7 @@ def _expression(raw: object) -> str:
 Identifier = Annotated[str, BeforeValidator(_identifier)]
 Expression = Annotated[str, BeforeValidator(_expression)]
 Extents = Annotated[list[Expression], BeforeValidator(as_list), Field(min_length=1, max_length=32)]
+Fraction = Annotated[float, decimal(0, 1)]
 YesOrNo = Annotated[bool, read_as(Switch("", ""))]
 
 
@@ -63,10 +60,8 @@ class Argument(Section):
     size: Expression | None = Field(None, description="Makes it a buffer of this many elements.")
     shape: Extents | None = Field(None, description="Makes it a row-major buffer, or is a tensor map's view.")
     fill: Annotated[str, read_as(FILL)] | None = Field(None, description="A buffer's seeded values.")
-    output: YesOrNo = Field(
-        False, description="The kernel writes this buffer. Without a fill, it is poisoned before each launch."
-    )
-    tolerance: Annotated[float, decimal(0, 1)] | None = Field(None, description="This output's own.")
+    output: YesOrNo = Field(False, description="The kernel writes it. Without a fill, it starts poisoned.")
+    tolerance: Fraction | None = Field(None, description="This output's own.")
     passed: YesOrNo | None = Field(None, description="False for a buffer that only a tensor map leads to.")
     symbol: YesOrNo | None = Field(None, description="It is the source's variable of that name.")
     value: Expression | None = Field(None, description="Makes it a scalar with this value.")
@@ -96,9 +91,7 @@ class Argument(Section):
         return self
 
     def size_error(self, *keys: str | int) -> SpecError:
-        return SpecError(
-            f"{self.name} needs either a size (a buffer) or a value (a scalar), or a shape", *keys
-        )
+        return SpecError(f"{self.name} needs either a size or shape (a buffer) or a value (a scalar)", *keys)
 
     def stated(self) -> dict[str, Any]:
         given = self.model_dump(exclude_defaults=True)

@@ -9,7 +9,7 @@ from ...kernels.python.autotune import as_axis_value, configurations
 from ..expansion import Expansion
 from ..parsing.errors import SpecError
 from ..parsing.fields import Section
-from .sources import Source
+from .sources import File
 
 
 class Autotune(Section):
@@ -20,17 +20,13 @@ class Autotune(Section):
     configs: list[dict[str, str]] = Field([], exclude=True)
 
     @classmethod
-    def read(cls, source: Source, kernel: str) -> "Autotune":
+    def read(cls, source: File, kernel: str) -> "Autotune":
         if not source.is_python:
             raise ValueError("this names a Triton kernel, and the source is no Python file")
         source.require_function(kernel.partition(".")[0])
         found = configurations(source.code(kernel), kernel)
-        words = {
-            as_axis_value(value): value
-            for one in found
-            for value in one.values()
-            if type(value) not in (int, float)
-        }
+        values = [value for one in found for value in one.values()]
+        words = {as_axis_value(value): value for value in values if type(value) not in (int, float)}
         configs = [{name: as_axis_value(value) for name, value in one.items()} for one in found]
         return cls(kernel=kernel, axes=list(found[0]), originals=words, configs=configs)
 
@@ -43,9 +39,8 @@ class Autotune(Section):
                     raise SpecError(f"{cause}; they have {', '.join(known)}", "axes", name)
 
     def values(self) -> dict[str, list[str]]:
-        return {
-            name: list(dict.fromkeys(one[name] for one in self.configs)) for name in self.axes if self.configs
-        }
+        names = self.axes if self.configs else ()
+        return {name: list(dict.fromkeys(one[name] for one in self.configs)) for name in names}
 
     def rules(self) -> list[dict[str, Any]]:
         """What leaves only the configurations: after each run of leading values, those that never follow."""

@@ -71,10 +71,9 @@ def _without_secrets(name: str, binding: str) -> str:
         pieces = [one for one in re.split(r"[\s,;:@/=&?]", text) if len(one) >= MIN_PIECE and text[0] != "/"]
         is_cut_out = any(repr(piece) in binding for piece in pieces)
         if (is_whole or is_within or is_cut_out) and not os.path.exists(text):  # noqa: PTH110 (a path is no secret)
-            raise SpecError(
-                f"the function uses {name}, which holds the value of the environment variable {variable} "
-                f'and would be stored with the run; read os.environ["{variable}"] inside the function'
-            )
+            cause = f"the function uses {name}, which holds the value of the environment variable {variable}"
+            remedy = f'read os.environ["{variable}"] inside the function'
+            raise SpecError(f"{cause} and would be stored with the run; {remedy}")
     return binding
 
 
@@ -90,7 +89,5 @@ def _binding(name: str, value: Any, home: str) -> str:
         pickled = b"" if hasattr(value, "nbytes") else pickle.dumps(value, protocol=4)
         if 0 < len(pickled) < MAX_PICKLED and home.encode() not in pickled:
             return f"{name} = __import__('pickle').loads({pickled!r})"
-    raise SpecError(
-        f"the function uses {name}, which is or holds an array, a class of your own or the like, "
-        "and cannot be written out; put both in a file"
-    )
+    cause = f"the function uses {name}, which is or holds an array, a class of your own or the like"
+    raise SpecError(f"{cause}, and cannot be written out; put both in a file")

@@ -74,10 +74,8 @@ def read_file(name: str, file: Path) -> dict[str, str]:
         return {f"{name}.sha256": hashlib.sha256(file.read_bytes()).hexdigest()}
     tree = gather(file, read_text(file), [])
     texts = {tree["path"]: read_text(file), **tree["headers"]}
-    relative = {
-        os.path.relpath(path, PurePosixPath(tree["path"]).parent): text for path, text in texts.items()
-    }
-    paths = {os.path.normpath(PurePosixPath(name).parent / path): text for path, text in relative.items()}
+    there, here = PurePosixPath(tree["path"]).parent, PurePosixPath(name).parent
+    paths = {os.path.normpath(here / os.path.relpath(path, there)): text for path, text in texts.items()}
     return {path.replace("../", "up/").lstrip("/"): text for path, text in paths.items()}
 
 

@@ -7,7 +7,7 @@ import ast
 import keyword
 import math
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
 from operator import eq, ge, gt, le, lt, ne, not_, pos
@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from ...kernels import expressions
 from ...kernels.axes import TRUTHS, Axis, Integer, Shape, ShapeAxis, Switch, Value, suggest
 from ...kernels.expressions import Step
-from .errors import SpecError
+from .errors import SpecError, under
 from .values import Axes, Constant
 
 _COMPARISONS = {ast.Eq: eq, ast.NotEq: ne, ast.Lt: lt, ast.LtE: le, ast.Gt: gt, ast.GtE: ge}
@@ -81,10 +81,6 @@ def _parse(text: str) -> ast.expr:
     return tree
 
 
-def _any(parts: Iterable[Step]) -> Step:
-    return Step(not_, [Step(all, [Step(not_, [part]) for part in parts])])
-
-
 class ConditionReader:
     def __init__(self, axes: Collection[Axis], values: Axes, overridden: Collection[str]) -> None:
         """`values` are those of a kernel's own axes, and tell what kind each axis is."""
@@ -101,10 +97,8 @@ class ConditionReader:
         self._used: dict[str, Variable] = {}
         self._bare_words: dict[Any, str] = {}
         try:
-            tree = _parse(text)
-            step = self._truth(tree)
-        except ValueError as error:
-            raise SpecError(str(error), "where", index) from None
+            with under("where", index):
+                step = self._truth(tree := _parse(text))
         except RecursionError:
             raise SpecError("this has too many operations in a row", "where", index) from None
         # A bare word is known by its axis's values, which --set may have taken away. Quoted, it reads back.
@@ -117,7 +111,8 @@ class ConditionReader:
         match node:
             case ast.BoolOp(op, parts):
                 steps = list(map(self._truth, parts))
-                return Step(all, steps) if isinstance(op, ast.And) else _any(steps)
+                is_none = Step(all, [Step(not_, [step]) for step in steps])
+                return Step(all, steps) if isinstance(op, ast.And) else Step(not_, [is_none])
             case ast.UnaryOp(ast.Not(), part):
                 return Step(not_, [self._truth(part)])
             case ast.Compare(left, ops, others):

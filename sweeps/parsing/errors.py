@@ -1,7 +1,8 @@
 """What is wrong with a spec, and under which of its keys."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 
 from pydantic import ValidationError
 
@@ -31,16 +32,23 @@ class SpecError(BadInput):
         where = ".".join(key[:80] for key in self.keys if isinstance(key, str) and key.isidentifier())
         return f"{where}: {self.cause}" if where else self.cause
 
-    @classmethod
-    def first_of(cls, error: ValidationError) -> "SpecError":
+
+@contextmanager
+def under(*keys: str | int, about: str = "") -> Iterator[None]:
+    """Makes a `SpecError` of any ValueError, with these keys before its own, and `about` before its cause."""
+    try:
+        yield
+    except ValidationError as error:
         first = error.errors(include_url=False, include_input=False)[0]
-        keys, raised = first["loc"], first.get("ctx", {}).get("error")
-        if isinstance(raised, SpecError):
-            return cls(raised.cause, *keys, *raised.keys)
+        place, context = (*keys, *first["loc"]), first.get("ctx", {})
         if first["type"] == "missing":
-            return cls(f"the key {keys[-1]} is missing", *keys[:-1])
-        known = _WRONG_KIND.get(first["type"], "").format_map(first.get("ctx", {}))
-        return cls(str(raised or known or first["msg"]), *keys)
+            raise SpecError(f"the key {place[-1]} is missing", *place[:-1]) from None
+        cause = context.get("error") or _WRONG_KIND.get(first["type"], "").format_map(context) or first["msg"]
+        raise SpecError(str(getattr(cause, "cause", cause)), *place, *getattr(cause, "keys", ())) from None
+    except SpecError as error:
+        raise SpecError(about + error.cause, *keys, *error.keys) from None
+    except ValueError as error:
+        raise SpecError(about + str(error), *keys) from None
 
 
 def unknown(key: object, valid: Collection[str], kind: str = "key") -> str:

@@ -1,12 +1,12 @@
 """The base of a spec's pydantic models, and the types of its scalars."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
 
-from ...kernels.axes import Axis, Integer, Value
+from ...kernels.axes import Axis, Integer
 from .errors import SpecError, unknown
 from .values import Real, parse
 
@@ -27,17 +27,9 @@ class Section(BaseModel):
         return unknown(key, [name for name, one in cls.model_fields.items() if one.repr])
 
 
-@dataclass(eq=False)
-class AxisReader:
-    axis: Axis
-
-    def __call__(self, raw: object) -> Value:
-        return parse(self.axis, raw)
-
-
 def read_as(axis: Axis) -> BeforeValidator:
     """Gives a field the spellings, the messages and the JSON Schema of an axis."""
-    return BeforeValidator(AxisReader(axis))
+    return BeforeValidator(partial(parse, axis))
 
 
 def whole(minimum: int, maximum: int) -> BeforeValidator:

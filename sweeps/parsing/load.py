@@ -27,16 +27,12 @@ def read_text(path: Path, max_mib: int = 1) -> str:
         raise BadInput(f"cannot read {path}: {error.strerror}") from None
     if len(data) > max_mib * 2**20:
         raise BadInput(f"{path} is over the limit of {max_mib} MiB")
-    return plain_newlines(data.decode(json.detect_encoding(data), errors="replace"))
+    return data.decode(json.detect_encoding(data), errors="replace").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def resolve_path(folder: Path, name: str) -> Path:
     """A path that a spec gives, on any system. pathlib would raise for a `~name` that is no user's."""
     return folder / os.path.expanduser(name.replace("\\", "/"))  # noqa: PTH111
-
-
-def plain_newlines(text: str) -> str:
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 @dataclass

@@ -6,13 +6,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import chain, groupby, pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 from ...kernels.axes import Axis, Integer, ShapeAxis, Value
-from .errors import Keys, SpecError, unknown
+from .errors import Keys, SpecError, under, unknown
 from .number_commas import resolve_commas
 
 Axes = Mapping[str, Sequence[Any]]  # the values of each axis
+# The values of one scalar, range or `all`, and its keys. `all` has none: its values need not be in a point.
+Written = tuple[Sequence[Value], Keys]
 
 MAX_POINTS = 2_000_000
 TOO_MANY = f"the sweep expands past the limit of {MAX_POINTS:,} points; split it, or shorten an axis"
@@ -83,15 +85,8 @@ def one_value(axis: Axis, raw: object, keys: Keys) -> Value:
         raise SpecError(str(error), *keys) from None
 
 
-class Written(NamedTuple):
-    """The values that one scalar, range or `all` stands for."""
-
-    values: Sequence[Value]
-    keys: Keys  # empty for `all`, whose values need not be in any point
-
-
 def distinct(parts: Sequence[Written]) -> tuple[Value, ...]:
-    values = chain.from_iterable(part.values for part in parts)
+    values = chain.from_iterable(some for some, _ in parts)
     return tuple(dict.fromkeys(values) if len(parts) > 1 else values)
 
 
@@ -124,13 +119,13 @@ class ValueReader:
             case [*entries]:
                 return [part for at, one in enumerate(entries) for part in self.read(axis, one, (*keys, at))]
             case {}:
-                return [Written(self._range(axis, raw, keys), keys)]
+                return [(self._range(axis, raw, keys), keys)]
         if str(raw).strip().lower() != "all":
-            return [Written((one_value(axis, raw, keys),), keys)]
+            return [((one_value(axis, raw, keys),), keys)]
         if not axis.every:
             raise SpecError(f"`all` has no meaning here; list the values, such as {_example(axis)}", *keys)
         self._take(len(axis.every), keys)
-        return [Written(axis.every, ())]
+        return [(axis.every, ())]
 
     def _take(self, count: int, keys: Keys) -> None:
         self._room -= count
@@ -164,10 +159,8 @@ def _bounds(axis: Axis, raw: Mapping[str, Any], keys: Keys) -> tuple[float, floa
     for key, text in raw.items():
         if key not in RANGE_KEYS:
             raise SpecError(unknown(key, RANGE_KEYS, "range key"), *keys, key)
-        try:
+        with under(*keys, key):
             bound = number(resolve_commas(text_of(text)))
-        except ValueError as error:
-            raise SpecError(str(error), *keys, key) from None
         bounds[key] = int(bound) if isinstance(axis, Integer) and bound == int(bound) else bound
     first, last, step, times = map(bounds.get, RANGE_KEYS)
     if first is None or last is None:
