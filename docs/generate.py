@@ -6,13 +6,14 @@ A page marks such a table with `<!-- generated: NAME -->` and `<!-- end -->`, an
 import re
 from collections.abc import Iterable, Sequence
 from functools import cache
+from itertools import groupby
 from pathlib import Path
 
 import pandas as pd
 from tcsweep import results
 from tcsweep.kernels.axes import Axis, Choice, Integer, ShapeAxis, Switch
 from tcsweep.kernels.workloads import WORKLOADS
-from tcsweep.results.column_docs import column_reference
+from tcsweep.results.store.schema import COLUMNS
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"(<!-- generated: ([\w-]+) -->\n).*?(?=<!-- end -->)", re.DOTALL)
@@ -73,6 +74,14 @@ def axes() -> str:
         f"\n### {name}\n\n{table(head, map(axis_line, workload.axes), 4)}"
         for name, workload in WORKLOADS.items()
     )
+
+
+def columns() -> str:
+    head, sections = ["Column", "Type", "Unit", "Role", "Meaning"], []
+    for group, some in groupby(COLUMNS, lambda column: column.group):
+        lines = [(f"`{one.name}`", one.type, one.unit, one.role.kind, one.description) for one in some]
+        sections.append(f"\n## {group.capitalize()}\n\n{table(head, lines, 5)}")
+    return "".join(sections)
 
 
 def loops(forms: str) -> Iterable[tuple[str, float, pd.Series]]:
@@ -182,11 +191,11 @@ def loop_model() -> str:
 
 
 def data_set() -> str:
-    columns = ["power_limit_w", "driver_version", "nvrtc_version", "cublas_version"]
+    names = ["power_limit_w", "driver_version", "nvrtc_version", "cublas_version"]
     lines = []
     for name, rows in measured().groupby("gpu_name"):
-        values = rows[columns].astype({"power_limit_w": int})
-        cells = [", ".join(map(str, values[column].dropna().unique())) for column in columns]
+        values = rows[names].astype({"power_limit_w": int})
+        cells = [", ".join(map(str, values[column].dropna().unique())) for column in names]
         lines.append((name, rows["gpu_uuid"].nunique(), f"{len(rows):,}", *cells))
     return table(
         ["Model", "GPUs", "Measurements", "Power limit, W", "NVIDIA driver", "NVRTC", "cuBLAS"], lines
@@ -197,6 +206,7 @@ TABLES = {
     make.__name__.replace("_", "-"): make
     for make in (
         axes,
+        columns,
         headline,
         instructions,
         operands,
@@ -217,7 +227,6 @@ def stale_pages() -> dict[Path, str]:
         path: BLOCK.sub(lambda block: block[1] + TABLES[block[2]]() + "\n", text)
         for path, text in old.items()
     }
-    new[ROOT / "docs/columns.md"] = column_reference()
     return {path: text for path, text in new.items() if text != old[path]}
 
 
