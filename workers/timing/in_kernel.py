@@ -126,8 +126,6 @@ class LoopHarness:
             samples = protocol.collect(self, mode, self._fixed, load_s=self._load_s)
             columns = _times(samples, plan, mode)
             figures, noisy_at = list(map(self.figure, samples)), 10 * self.noise_target
-        if self._load_s and self._load_s < protocol.SETTLE_S + protocol.SUSTAIN_S:
-            checks.flag(self._row, Flag.BRIEF)
         if not protocol.is_steady(figures, noisy_at):
             checks.flag(self._row, Flag.NOISY)
         typical = sorted(samples, key=self.figure)[len(samples) // 2]

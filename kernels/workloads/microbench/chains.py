@@ -12,7 +12,7 @@ from ...instructions.base import Instruction
 from ...plan import LoopPlan, choose_trips
 from ...row import Flag, Row
 from ...toolchain import ExpectedWork, Kernel
-from ..base import SMEM_ROW_BYTES
+from ..base import SETTLE_S, SMEM_ROW_BYTES, SUSTAIN_S
 
 # The axes that name an instruction.
 FORM = ("instruction", "shape", "input_type", "accumulate_type", "scaling", "cluster")
@@ -117,6 +117,7 @@ def plan(settings: Settings, gpu: Gpu, blocks_asked: bool) -> ChainsPlan:
 
     fma_per_step, loaded = op.fma * ilp * issuers // op.cluster, chains.load_bytes_per_step
     variant: Row = {"scaling": op.scaling, "cluster": op.cluster} if uses_tensor_memory else {}
+    flags = {Flag.WARP_BARRIERS: is_spaced, Flag.BRIEF: 0 < settings.get("load_s", 0) < SETTLE_S + SUSTAIN_S}
     return ChainsPlan(
         kernel=kernel(chains, gpu.target),
         expected=ExpectedWork(
@@ -144,7 +145,7 @@ def plan(settings: Settings, gpu: Gpu, blocks_asked: bool) -> ChainsPlan:
         out_bytes_per_block=op.matrix_bytes[2] * ilp * issuers // op.cluster,
         chains=chains,
         columns={
-            "flags": [Flag.WARP_BARRIERS] if is_spaced else [],
+            "flags": [flag for flag, is_set in flags.items() if is_set],
             "grid_blocks": blocks,
             "iterations": steps,
             "smem_padding": chains.smem_padding if operands == "shared" and not op.is_async else None,
