@@ -9,7 +9,7 @@ from pathlib import Path
 from ..kernels.errors import Failed
 from ..kernels.toolchain.compiler import KERNELS_DIR
 from ..kernels.user_kernel import Code
-from ..sweeps.kernel.headers import MAX_MIB
+from ..sweeps.kernel.user_files import MAX_MIB
 from ..sweeps.parsing.load import read_text
 
 _LOADED_AT = time.time()

@@ -7,6 +7,7 @@ In a pair of blocks, each holds half of the rows of A and D, and half of B.
 
 from collections.abc import Iterator
 from itertools import product
+from math import prod
 from typing import ClassVar, Self
 
 import numpy as np
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 
 from ..axes import Shape
 from ..hardware import DTYPES, NARROW, Bytes, Gpu, constant
-from . import ptx, tcgen05_descriptors
+from . import ptx
 from .base import Instruction, TensorOpcode, Words, swizzled
 
 LANES = 128
@@ -22,6 +23,23 @@ _KINDS = {"f16": "f16", "bf16": "f16", "tf32": "tf32", "s8": "i8", "u8": "i8"}
 _UNITS = {"f16": "UTCHMMA", "tf32": "UTCHMMA", "i8": "UTCIMMA", "f8f6f4": "UTCQMMA", "mxf8f6f4": "UTCQMMA"}
 # A and B share the 128-byte rows of one tile, since two tiles would not fit in static shared memory.
 A_OFFSET_BYTES = 64
+# A K-major tile of 128-byte rows under the 128-byte swizzle, less its address. From the top: the swizzle,
+# the version, the stride of 8 rows and the stride along K, both in 16 bytes.
+TILE = 2 << 61 | 1 << 46 | 1024 // 16 << 32 | 1 << 16
+
+# By opcode, the types of A and B in the order of their numbers.
+_INPUTS = {
+    "UTCHMMA": ("f16", "bf16", "tf32"),
+    "UTCQMMA": ("e4m3", "e5m2", None, "e2m3", "e3m2", "e2m1"),
+    "UTCIMMA": ("u8", "s8"),
+    "UTCOMMA": (None, "e2m1"),
+}
+_ACCUMULATORS = ("f16", "f32", "s32")
+_SCALINGS = ("nv", "mx")
+# The lowest bit and the width of each field of the manual's "Instruction descriptor". With block scaling,
+# `accumulator` selects B's scales instead.
+_FIELDS = {"sparse": (2, 1), "accumulator": (4, 2), "a": (7, 3), "b": (10, 3), "n": (17, 6)}
+_FIELDS |= {"scaling": (23, 1), "m": (24, 5), "long_k": (31, 1)}
 
 
 class Tcgen05(Instruction):
@@ -73,7 +91,7 @@ class Tcgen05(Instruction):
         """Reads its descriptor. The operands are A, B, D, the metadata, the descriptor and any scales."""
         unit = opcode.partition(".")[0]
         is_scaled = "tmem[" in operands.partition("idesc[")[2]
-        found = None if descriptor is None else tcgen05_descriptors.decode(unit, descriptor, is_scaled)
+        found = None if descriptor is None else _decode(unit, descriptor, is_scaled)
         if not found:
             fastest = {"UTCHMMA": "f16", "UTCQMMA": "e4m3", "UTCIMMA": "s8", "UTCOMMA": "e2m1"}[unit]
             return TensorOpcode(fastest=(fastest, 2))
@@ -92,7 +110,7 @@ class Tcgen05(Instruction):
 
     @property
     def descriptor(self) -> int:
-        return tcgen05_descriptors.encode(_UNITS.get(self.kind, "UTCOMMA"), self.described("shared"))
+        return _encode(_UNITS.get(self.kind, "UTCOMMA"), self.described("shared"))
 
     @property
     def registers(self) -> ptx.Registers:
@@ -149,7 +167,7 @@ class Tcgen05(Instruction):
         }
         return "tensor_memory_microbench<Op>", [
             *ptx.constants(sizes),
-            f"static constexpr u64 TILE = {tcgen05_descriptors.TILE:#x};",
+            f"static constexpr u64 TILE = {TILE:#x};",
             f"using Element = {'unsigned short' if self.accumulate_type == 'f16' else 'u32'};",
             self.issue(operands),
         ]
@@ -199,3 +217,30 @@ class Tcgen05(Instruction):
             return None
         busy = self.d_columns * LANES * 16 / f16_peak
         return {"issue": warps // self.warps * ilp * max(shortest, busy)}
+
+
+def _encode(unit: str, what: TensorOpcode) -> int:
+    assert what.shape
+    fields = {"m": what.shape.m // 16, "n": what.shape.n // 8, "sparse": what.sparsity == 2}
+    fields["a"] = fields["b"] = _INPUTS[unit].index(what.input_type)
+    if what.scaling == "none":
+        fields["accumulator"] = _ACCUMULATORS.index(what.accumulate_type)
+    else:
+        fields |= {"scaling": _SCALINGS.index(what.scaling), "long_k": what.shape.k == 96}
+    return sum(value << _FIELDS[name][0] for name, value in fields.items())
+
+
+def _decode(unit: str, descriptor: int, is_scaled: bool) -> TensorOpcode | None:
+    """What an instruction descriptor says, or None if it names a type or a size that does not exist."""
+    fields = {name: descriptor >> low & (1 << width) - 1 for name, (low, width) in _FIELDS.items()}
+    a, b = (dict(enumerate(_INPUTS[unit])).get(fields[matrix]) for matrix in "ab")
+    accumulator = "f32" if is_scaled else dict(enumerate(_ACCUMULATORS)).get(fields["accumulator"])
+    if not (a and b and accumulator and fields["m"] and fields["n"]):
+        return None
+    sparsity = 1 + fields["sparse"]
+    k = 256 // (4 if unit == "UTCOMMA" else max(8, DTYPES[a].bits)) * sparsity
+    shape = Shape(16 * fields["m"], 8 * fields["n"], 96 if unit == "UTCOMMA" and fields["long_k"] else k)
+    wider = max(a, b, key=lambda name: DTYPES[name].bits)
+    scaling = _SCALINGS[fields["scaling"]] if is_scaled else "none"
+    found = TensorOpcode(shape, prod(shape), wider, sparsity, accumulator, scaling)
+    return found._replace(other_bits=descriptor ^ _encode(unit, found))

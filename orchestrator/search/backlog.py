@@ -13,10 +13,9 @@ from ...sweeps import Sweep
 from ...workers.actor import Task
 from ...workers.device import Card
 from ..driver.backlog import Backlog
-from .encoding import Encoding
 from .priors import Priors, similarity
 from .study import Study
-from .surrogates import low_overhead
+from .surrogates import Encoding, low_overhead
 from .warm_start import WarmStart
 
 _MANY_GPUS = 6  # from which a fit has to give more points, for the driver to keep up

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...sweeps.search.space import Config, Space
-from .encoding import Encoding, as_numbers
-from .surrogates import Forest
+from .surrogates import Encoding, Forest, as_numbers
 
 Speeds = Mapping[Config, float]  # in any one unit. 0 is a point that gave no number
 

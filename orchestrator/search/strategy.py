@@ -12,9 +12,8 @@ import numpy as np
 from scipy.stats import rankdata
 
 from ...sweeps.search.space import Config, Space
-from .encoding import Encoding
 from .priors import Priors, Speeds
-from .surrogates import Array, Surrogate, expected_improvement, gaussian_process, trees
+from .surrogates import Array, Encoding, Surrogate, expected_improvement, gaussian_process, trees
 
 _INITIAL_DESIGN = 12  # points that are spread over the space
 _STRONG_WEIGHT = 0.25  # the priors' weight, from which they replace those

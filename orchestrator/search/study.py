@@ -20,9 +20,9 @@ from ...sweeps import Sweep
 from ...sweeps.search import EXTRA_ROUNDS, ROUNDS, Problem
 from ...sweeps.search.space import Config
 from ...workers.actor import Task
-from .encoding import Encoding
 from .priors import Prior, Priors, planner_prior
 from .strategy import Strategy
+from .surrogates import Encoding
 
 _FREE = (Status.UNSUPPORTED, Status.INFEASIBLE)  # these cost no budget
 _MAX_FREE_PER_BUDGET = 20  # after which a search gives up
@@ -42,10 +42,7 @@ class Trial:
     speeds: dict[int, float] = field(default_factory=dict)
     sent: set[int] = field(default_factory=set)
     step: int | None = None
-
-    @property
-    def is_valid(self) -> bool:
-        return bool(self.speeds) and all(self.speeds.values())
+    is_valid: bool = False  # it has rows, and each gave a speed
 
     def samples(self, repeats: range) -> list[float]:
         return [speed for repeat, speed in self.speeds.items() if repeat in repeats]
@@ -143,6 +140,7 @@ class Study:
             taken = {other.step for other in self._trials.values()}  # lost rows leave gaps
             trial.step = trial.step or next(step for step in count(1) if step not in taken)
         trial.speeds[row["repeat"]] = speed_of(row)
+        trial.is_valid = all(trial.speeds.values())
         if trial.config is not None:
             self._speeds[trial.config] = median(trial.speeds.values()) if trial.is_valid else 0.0
 
@@ -214,9 +212,8 @@ class Study:
         space, settings = self.problem.space, self._workload.settings(point.axes)
         asked = {name: point.axes[name] for name in space.axes if name in point.axes}
         given = {name: settings[name] for name in space.axes if name in settings}
-        trial = self._trials[point.id] = Trial(
-            point, given, space.config(settings), asked in self.problem.included
-        )
+        trial = Trial(point, given, space.config(settings), asked in self.problem.included)
+        self._trials[point.id] = trial
         self._charged += 0 if trial.is_included else 1
         return trial
 

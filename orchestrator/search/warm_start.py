@@ -16,8 +16,8 @@ from ...results.store import Folder, StoredRun, read_table, stored_runs
 from ...results.store.schema import AXIS_COLUMNS, Record
 from ...sweeps import Sweep
 from ...sweeps.search.space import Config
-from .encoding import Encoding
 from .priors import Prior, Priors, similarity
+from .surrogates import Encoding
 
 MAX_RUNS = 64
 MAX_ROWS = 200_000

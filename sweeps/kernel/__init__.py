@@ -22,10 +22,9 @@ from ..parsing.load import read_text, resolve_path
 from ..parsing.values import IDENTIFIER, text_of
 from .arguments import Argument, Expression, Fraction, Identifier
 from .autotune import Autotune
-from .headers import gather
 from .live_functions import as_file
-from .python_files import gather_modules, read_file
 from .sources import File, SystemFolder
+from .user_files import gather_headers, gather_modules, read_file
 
 MAX_ARGUMENTS = 256
 COMPILER = Choice("compiler", "nvcc takes a file that holds host code.", choices=("nvrtc", "nvcc"))
@@ -142,7 +141,7 @@ class KernelSection(Section):
         for file in (_spec_path(str(name), info) for name in info.data.get("files", [])):
             others |= read_file(os.path.relpath(file, path.parent), file)
         if path.suffix.lower() != ".py":
-            tree = gather(path, text, include)
+            tree = gather_headers(path, text, include)
             folder = PurePath(tree["path"]).parent
             return tree | {"headers": tree["headers"] | {str(folder / name): others[name] for name in others}}
         modules = gather_modules(text, info.data.get("entry", ""), [path.parent, *include]) | others

@@ -10,8 +10,8 @@ from ...kernels.axes import Integer, Value, suggest
 from ...kernels.errors import Failed
 from ...kernels.hardware import DTYPES
 from ...kernels.user_kernel import Code, UserKernel
+from ...kernels.workloads.custom import CACHE_MODES
 from ...kernels.workloads.custom.arguments import ARGUMENT_TYPE, Numbers, TensorMap
-from ...kernels.workloads.custom.planner import CACHE_MODES
 from ..expansion import Expansion
 from ..parsing.errors import Keys, SpecError, under, unknown
 from ..parsing.fields import as_list

@@ -13,7 +13,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from ..parsing.errors import SpecError
-from .python_files import parse
+from .user_files import parse
 
 MAX_PICKLED = 2**16
 MIN_WHOLE_SECRET, MIN_PIECE, MIN_SECRET = 5, 7, 10  # characters; shorter text is in the environment by chance

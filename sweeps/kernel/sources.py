@@ -13,7 +13,7 @@ from ...kernels.user_kernel import Code
 from ..parsing.errors import SpecError
 from ..parsing.fields import Section
 from .arguments import Identifier
-from .python_files import imports, parse
+from .user_files import imports, parse
 
 
 class File(Section):

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from cuda.pathfinder import find_nvidia_header_directory
 from tcsweep.kernels.hardware import DTYPES, NARROW
-from tcsweep.kernels.instructions import INSTRUCTIONS, tcgen05_descriptors
+from tcsweep.kernels.instructions import INSTRUCTIONS, tcgen05
 from tcsweep.kernels.instructions.mma import MmaSm120
 from tcsweep.kernels.instructions.tcgen05 import A_OFFSET_BYTES, Tcgen05
 from tcsweep.kernels.plan import CHECKED_TRIPS
@@ -61,8 +61,8 @@ def test_instruction_descriptors(cute):
 def test_tile_descriptors(cute):
     """On the host every address is 0. A slice is 32 bytes along K."""
     theirs = [int(low) | int(high) << 32 for low, high in cute["tile descriptors"].reshape(4, 2)]
-    assert theirs[0] == tcgen05_descriptors.TILE
-    assert theirs[A_OFFSET_BYTES // 32] == tcgen05_descriptors.TILE + A_OFFSET_BYTES // 16
+    assert theirs[0] == tcgen05.TILE
+    assert theirs[A_OFFSET_BYTES // 32] == tcgen05.TILE + A_OFFSET_BYTES // 16
 
 
 def unpacked(cute, rows, bits, every):

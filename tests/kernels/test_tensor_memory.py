@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from measuring import point
 from tcsweep.kernels.hardware import DTYPES, GPUS
-from tcsweep.kernels.instructions import tcgen05_descriptors
+from tcsweep.kernels.instructions import tcgen05
 from tcsweep.kernels.instructions.tcgen05 import A_OFFSET_BYTES
 from tcsweep.kernels.plan import CHECKED_TRIPS
 from tcsweep.kernels.toolchain.compiler import HEADERS
@@ -85,7 +85,7 @@ def test_operands_are_placed_and_accumulators_read_back(host, number):
         assert (
             ctypes.string_at(ctypes.c_void_p.in_dll(host, "tile"), tile_bytes) == given[:tile_bytes].tobytes()
         )
-        assert b == tcgen05_descriptors.TILE + 1024 // 16
+        assert b == tcgen05.TILE + 1024 // 16
         if chains.operands == "shared":
             assert a == b + A_OFFSET_BYTES // 16
         else:

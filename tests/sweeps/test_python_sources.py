@@ -14,7 +14,7 @@ from measuring import predictor
 from tcsweep.kernels.errors import BadInput
 from tcsweep.kernels.python import loader
 from tcsweep.kernels.user_kernel import Code
-from tcsweep.kernels.workloads.custom.planner import python_values
+from tcsweep.kernels.workloads.custom import python_values
 from tcsweep.sweeps import Sweep
 
 FILES = {

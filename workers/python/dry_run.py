@@ -32,7 +32,7 @@ from ...kernels.python.mock_gpu import mock_torch, mock_triton, on_cpu
 from ...kernels.toolchain import cache
 from ...kernels.user_kernel import UserKernel
 from ...kernels.workloads import WORKLOADS
-from ...kernels.workloads.custom.planner import UserPlan, python_values
+from ...kernels.workloads.custom import UserPlan, python_values
 from .precompile import take
 from .setup_buffers import checked, dtype_name, is_array, map_leaves, strides_of
 from .triton_machine_code import TritonKernel, import_ahead

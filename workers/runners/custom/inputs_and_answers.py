@@ -12,8 +12,8 @@ from ....kernels.axes import suggest
 from ....kernels.errors import Failed, Rejected
 from ....kernels.hardware import DTYPES, SEED, draw
 from ....kernels.plan import Analysis
+from ....kernels.workloads.custom import UserPlan, python_values
 from ....kernels.workloads.custom.arguments import Argument
-from ....kernels.workloads.custom.planner import UserPlan, python_values
 from ...cuda.context import POISON, Buffer, set_bytes, upload
 from ...cuda.helper_kernels import Copies, ExpectedValues
 from ...cuda.run_context import RunContext

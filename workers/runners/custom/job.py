@@ -11,8 +11,8 @@ from ....kernels.errors import Failed
 from ....kernels.hardware import DTYPES, natural_accumulator
 from ....kernels.plan import Analysis
 from ....kernels.row import Row
+from ....kernels.workloads.custom import UserPlan, symbol_of
 from ....kernels.workloads.custom.arguments import Argument, TensorMap
-from ....kernels.workloads.custom.planner import UserPlan, symbol_of
 from ...cuda.context import Buffer, address, runtime, upload
 from ...cuda.launch import Launcher, tensor_map
 from ...cuda.run_context import RunContext

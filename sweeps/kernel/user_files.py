@@ -1,4 +1,4 @@
-"""Finds the user's own files that a Python function needs, so that they can be hashed and sent with it."""
+"""Finds the user's own headers and modules that a source needs, to be hashed and sent along with it."""
 
 import ast
 import glob
@@ -10,17 +10,69 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
 from itertools import product
 from pathlib import Path, PurePosixPath
+from typing import Any
 
+from ...kernels.toolchain.user_compilation import without_comments
 from ..parsing.errors import SpecError
 from ..parsing.load import read_text
-from .headers import gather
 
+MAX_MIB = 64
+_NAMED = r'(?:"([^"\n]+)"|<([^>\n]+)>)'
+# A macro that holds a header's name may be what an `#include` names.
+_MACRO = r'define\s+\w+\s+(?=["<][^">\n]+\.(?:cuh?|h|hh|hpp|hxx|inc|inl)[">])'
+_INCLUDE = re.compile(rf"(?:^\s*#\s*(?:include\s*|{_MACRO})|__has_include\s*\(\s*){_NAMED}", re.MULTILINE)
 _NEVER_TRUE = re.compile(r"(__name__ == '__main__'|'__main__' == __name__|(\w+\.)?TYPE_CHECKING)( and .*)?")
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _SOURCE = re.compile(r"[\w./*-]*\.(cuh?|c|cc|cpp|h|hpp|inl|ptx)")
 _BINARY = re.compile(r"[\w./*-]*\.(so|cubin|fatbin)")
 
 Package = tuple[str, ...]
+
+
+def gather_headers(path: Path, text: str, include: Sequence[Path]) -> dict[str, Any]:
+    """The source's and its headers' texts, and where they stand under the one folder that holds them all.
+
+    An `#include` counts whatever `#if` it is under. One that is not found is left to the compiler.
+    """
+    source, folders = _plain(path), [_plain(folder) for folder in (path.parent, *include)]
+    texts, unread, size = {source: text}, [source], 0
+    passed = {folders[0]}  # an `#include` may leave the tree by `..` and come back
+    reached: dict[Path, Path] = {}
+    while unread:
+        file = unread.pop()
+        for quoted, angled in _INCLUDE.findall(without_comments(texts[file])):
+            name = (quoted or angled).replace("\\", "/")
+            places = [file.parent, *folders, Path.cwd()] if quoted else folders
+            if not (place := next((one for one in places if os.path.isfile(one / name)), None)):  # noqa: PTH113
+                continue
+            header = _plain(place / name)
+            if Path(name).is_absolute():  # it would be read on the node, unhashed
+                place, relative = file.parent, os.path.relpath(header, file.parent)
+                texts[file], name = texts[file].replace(name, relative), relative
+            if place not in (file.parent, *folders):
+                folders.append(place)
+            passed |= {place, *(_plain(place / step) for step in Path(name).parents)}
+            if header not in texts:
+                # `#pragma once` knows a file by whichever link it is reached.
+                if (first := reached.setdefault((place / name).resolve(), header)) != header:
+                    texts[header] = f'#include "{os.path.relpath(first, header.parent)}"\n'
+                    continue
+                texts[header] = read_text(place / name, MAX_MIB)
+                unread.append(header)
+                if (size := size + len(texts[header])) > MAX_MIB * 2**20:
+                    cause = f"the headers that {path.name} includes are over the limit of {MAX_MIB} MiB"
+                    raise ValueError(f"{cause}; name a large library under `system_include`")
+
+    root = Path(os.path.commonpath(passed))
+    main = {"text": texts.pop(source), "path": source.relative_to(root).as_posix()}
+    headers = {file.relative_to(root).as_posix(): texts[file] for file in sorted(texts)}
+    search = [folder.relative_to(root).as_posix() for folder in dict.fromkeys(folders) if folder in passed]
+    return main | {"headers": headers, "search": search}
+
+
+def _plain(path: Path) -> Path:
+    """Without `..`, and with its links as they are."""
+    return Path(os.path.abspath(path))  # noqa: PTH100
 
 
 @lru_cache(64)
@@ -72,8 +124,8 @@ def read_file(name: str, file: Path) -> dict[str, str]:
     """A file by that name, with its headers. Of a binary only the hash is kept."""
     if _BINARY.fullmatch(file.name):
         return {f"{name}.sha256": hashlib.sha256(file.read_bytes()).hexdigest()}
-    tree = gather(file, read_text(file), [])
-    texts = {tree["path"]: read_text(file), **tree["headers"]}
+    tree = gather_headers(file, text := read_text(file), [])
+    texts = {tree["path"]: text, **tree["headers"]}
     there, here = PurePosixPath(tree["path"]).parent, PurePosixPath(name).parent
     paths = {os.path.normpath(here / os.path.relpath(path, there)): text for path, text in texts.items()}
     return {path.replace("../", "up/").lstrip("/"): text for path, text in paths.items()}
