@@ -30,18 +30,16 @@ GROUP BY point_id ORDER BY max(started_at) DESC, point_id LIMIT {}"""
 
 class Calibration:
     def __init__(self, store: Store, models: Iterable[str]) -> None:
-        measured = {key: measured_times(store, key) for key in models}
-        self._learnt = {
-            key: (model_of(key).learn(found), len(found)) for key, found in measured.items() if found
-        }
+        self._measured = {key: found for key in models if (found := measured_times(store, key))}
+        self._learnt = {key: model_of(key).learn(found) for key, found in self._measured.items()}
 
     def correct(self, rows: Sequence[Row]) -> None:
         for row in rows:
             key = row.get("gpu_model") or ""
             if key in self._learnt and row.get("instruction") == "cublas" and row.get("model_time_us"):
-                neighbours, count = self._learnt[key]
-                row |= model_of(key).columns(_settings(row), neighbours)
-                row["reason"] = f"corrected by {counted(count, 'point')} measured on the {row['gpu_name']}"
+                row |= model_of(key).columns(_settings(row), self._learnt[key])
+                points = counted(len(self._measured[key]), "point")
+                row["reason"] = f"corrected by {points} measured on the {row['gpu_name']}"
 
 
 def measured_times(store: Store, model: str) -> list[tuple[Settings, float]]:
@@ -57,7 +55,5 @@ def measured_times(store: Store, model: str) -> list[tuple[Settings, float]]:
 
 
 def _settings(row: Mapping[str, Any]) -> Settings:
-    given = {**row, **json.loads(row.get("params") or "{}")}
-    return _GEMM.settings(
-        {axis.name: given[axis.name] for axis in _GEMM.axes if given.get(axis.name) is not None}
-    )
+    stated = {axis.name: row[axis.name] for axis in _GEMM.axes if row.get(axis.name) is not None}
+    return _GEMM.settings(stated | json.loads(row.get("params") or "{}"))

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 from ..results.descriptions import param_words
@@ -26,9 +27,8 @@ def model_table(totals: Sequence[Total]) -> tuple[list[dict[str, Any]], list[str
     by_gpu = errors and len({one.setup["gpu_name"] for one in totals}) > 1
     lines: dict[tuple[str, str, int], dict[str, float | None]] = defaultdict(dict)
     for one in totals:
-        setup = " ".join(
-            word for name in SETUP if name in named for word in _words(name, one.setup.get(name))
-        )
+        words = (_words(name, one.setup.get(name)) for name in SETUP if name in named)
+        setup = " ".join(chain.from_iterable(words))
         down, across = (setup, one.setup["gpu_name"]) if by_gpu else (one.setup["gpu_name"], setup or "ms")
         lines[down, one.model, one.tokens][across] = one.time_us and round(one.time_us / 1e3, 3)
     columns = sorted({column for line in lines.values() for column, time_ms in line.items() if time_ms})
@@ -42,13 +42,11 @@ def model_table(totals: Sequence[Total]) -> tuple[list[dict[str, Any]], list[str
     if table and (len(lines) > MAX_LINES or len(columns) > MAX_COLUMNS):
         notes.append("Not every total is shown; the rows have each layer's time.")
     if any(lines[key].get(column, 0) is None for key in shown for column in columns):
-        notes.append(
-            f"A total is blank where one of its layers has no {'prediction' if errors else 'measurement'}."
-        )
+        lacking = "prediction" if errors else "measurement"
+        notes.append(f"A total is blank where one of its layers has no {lacking}.")
     if errors:
-        notes.append(
-            f"These totals are predicted. Their `model_error` is {min(errors):.0%} to {max(errors):.0%}."
-        )
+        span = " to ".join(dict.fromkeys(f"{error:.0%}" for error in (min(errors), max(errors))))
+        notes.append(f"These totals are predicted. Their `model_error` is {span}.")
     return table, notes
 
 

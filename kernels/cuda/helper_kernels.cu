@@ -1,10 +1,9 @@
 // What surrounds a measurement: making operands and references, putting buffers back, and checking them.
 // Types are chosen at run time, so that one cubin serves every point.
 
-using u8 = unsigned char;
+#include "timed.cuh"
+
 using u16 = unsigned short;
-using u32 = unsigned int;
-using u64 = unsigned long long;
 
 // Mirrored by TYPES in workers/cuda/helper_kernels.py. The integers come last.
 enum Type { F16, BF16, TF32, F32, F64, E4M3, E5M2, S8, U8, S16, U16, S32, U32, S64, U64 };
@@ -324,12 +323,6 @@ KERNEL(scrub)(u64* found, u64* words, u64 count, u64 seed, u64 pass) {
   }
 }
 
-__device__ __forceinline__ u64 now_ns() {
-  u64 ns;
-  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(ns));
-  return ns;
-}
-
 // Keeps the stream busy while the host queues launches behind it, so that they then run back to back.
 // It ends after `ns`, or as soon as the host has counted `opened` up to the ticket.
 KERNEL(hold)(u64 ns, const volatile u64* opened, u64 ticket) {
@@ -353,8 +346,7 @@ KERNEL(count_gaps)(u64* gaps_ns, u64 ns) {
 // Each SM's cycle counter and the time. Two blocks on one SM write the same 16 bytes, whole.
 KERNEL(read_clocks)(ulonglong2* by_sm) {
   constexpr u32 MAX_SMS = 256;  // mirrored in workers/timing/clock.py
-  u32 sm;
-  asm("mov.u32 %0, %%smid;" : "=r"(sm));
+  const u32 sm = sm_id();
   const u64 ns = now_ns();
   if (sm < MAX_SMS) by_sm[sm] = make_ulonglong2(clock64(), ns);
 }

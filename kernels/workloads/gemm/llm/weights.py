@@ -57,7 +57,7 @@ def built_weights(config: ModelConfig) -> Iterator[Weight]:
                     n, k = k, n
                 is_kv = re.search(r"\.(k|v|kv)_proj$", name) and getattr(module, "out_features", 0) < hidden
                 yield Weight(name, n, k, sum(experts), config.get("num_key_value_heads") if is_kv else 0)
-            elif not isinstance(module, torch.nn.Embedding):
+            elif not (is_linear or isinstance(module, torch.nn.Embedding)):
                 unexplained[name] = weight.numel()
     if unexplained.total() > _MAX_UNEXPLAINED * model.num_parameters():
         [(name, _)] = unexplained.most_common(1)
