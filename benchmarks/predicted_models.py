@@ -4,7 +4,8 @@
     python benchmarks/predicted_models.py STORE --others   # and 40 s of other forms, to fit the model to
     python benchmarks/predicted_models.py STORE --stored   # only the table, from the rows in STORE
 
-The predictions see no row of STORE, and the model was fitted to no layer of these models.
+The predictions see no row of STORE, and the model was fitted to no layer of these models. Its form was
+revised once after their totals had been seen.
 """
 
 import argparse
