@@ -10,7 +10,7 @@ from ..kernels.workloads import DEFAULT, WORKLOADS
 from ..results import best as ranking
 from ..results import descriptions as words
 from ..results.db import Connection, fetch
-from ..results.model_time import totals
+from ..results.model_time import has_layers, totals
 from ..results.queries import ask
 from ..results.sql import one_of
 from ..results.store import StoredRun
@@ -38,6 +38,7 @@ _COLUMNS = (
 )
 _KINDS_OF_PREDICTION = """
 SELECT workload, gpu_name, reason, path, instruction = 'cublas' AS is_cublas, count(*) AS rows,
+    max(groups) > 1 AS has_groups, list_sort(list(DISTINCT concat_ws(' ', instruction, shape)))[:3] AS forms,
     kernel_hash IS NOT NULL AS has_kernel, coalesce(model_fma_per_clk_per_sm, model_tflops) > 0 AS has_rate
 FROM results WHERE status = 'predicted' GROUP BY ALL ORDER BY ALL"""
 _REASONS = """
@@ -50,6 +51,7 @@ _NOTHING = (
     "No point of this sweep can run here. The sweeps `quickstart` and `gemm` have points for every GPU."
 )
 _OF_KERNELS = "A prediction compiles and audits a whole kernel, but only a card can give its time."
+_OF_GROUPS = "cuBLAS makes a call for each expert, so a server's grouped kernel is faster than this."
 _OF_CUBLAS = "A predicted cuBLAS time is what a framework gets; a measurement takes the best of 8 algorithms."
 
 
@@ -79,9 +81,11 @@ def summarise(run: Run) -> Summary:
     if not (run.counts and run.cards):  # it has no rows, or only its job server has told of them
         return Summary("", [], [f"Rows in {run.path}: {tally(by_status(run.counts)) or 'none'}"])
     predicted = any(card.gpu_uuid is None for card in run.cards)
-    has_results = run.counts.get("ok") or run.counts.get("predicted")
-    explained = ["rejected", "failed", *(() if has_results else ("unsupported", "infeasible"))]
     stored = StoredRun.read(run.path)
+    has_gaps = run.idle_models or (
+        predicted and has_layers(stored.spec)
+    )  # in the tables, which need a reason
+    explained = ["rejected", "failed", *(("unsupported", "infeasible") if has_gaps else ())]
     problems = Sweep.from_data(stored.spec).problems if "search" in stored.spec else None
     (winners, left_out, kind), reasons, (models, about_models), unmodelled = ask(
         [stored],
@@ -139,8 +143,9 @@ def _caveats(connection: Connection) -> list[str]:
             notes.append(f"{where}: {row['reason']}.")
         if row["has_rate"]:
             notes.append(_OF_CUBLAS if row["is_cublas"] else "Predicted rates are at the datasheet's clock.")
+            notes += [_OF_GROUPS] if row["is_cublas"] and row["has_groups"] else []
         elif workload is DEFAULT:
-            notes.append(f"The model has no rate for {where}: {cause}.")
+            notes.append(f"The model has no rate for {where} ({', '.join(row['forms'])}): {cause}.")
         elif workload and workload.rate == "tflops":
             notes.append(_OF_KERNELS if row["has_kernel"] else workload.unpredicted)
     return list(dict.fromkeys(notes))

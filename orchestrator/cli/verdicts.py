@@ -21,7 +21,6 @@ from .output import escape_controls, print_note, print_summary, print_table, rea
 MAX_PAIRS = 5_000  # in a table, which is aligned in memory
 MAX_ASIDE = 20  # figures that are listed though they were not measured
 SOURCE_HELP = "Only this source: luo, sun, semianalysis, datasheet, mamf and so on."
-_CHANGES = ("change", "work_change", "clock_change")
 
 BaselineStoreOption = Annotated[
     list[str] | None, typer.Option(metavar="DIR", help="The baseline's store, if it is another.")
@@ -56,10 +55,11 @@ def compare(
         print_table((pair for batch in comparison.files.batches() for pair in batch.to_pylist()), format)
     elif count := sum(comparison.counts.values()) if everything else totals["notable"]:
         lines = comparison.files.worst(MAX_PAIRS, everything)
+        changes = ["change", *(["time_change"] if comparison.predicted else ["work_change", "clock_change"])]
         for line in lines:
-            line |= {name: f"{line[name]:+.1%}" for name in _CHANGES if line[name] is not None}
+            line |= {name: f"{line[name]:+.1%}" for name in changes if line[name] is not None}
         cards = [name for name in ("gpu_name_a", "gpu_name_b", "gpu_uuid_b") if totals[f"several_{name}"]]
-        print_table(lines, format, ["point_id", "verdict", "cause", *_CHANGES, *cards, "point"])
+        print_table(lines, format, ["point_id", "verdict", "cause", *changes, *cards, "point"])
         more = count - len(lines)
         print(f"... and {more:,} more; --all or --format csv has every pair\n" if more else "")
     print_summary("\n".join(comparison.summary()), format)

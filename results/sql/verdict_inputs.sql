@@ -1,5 +1,5 @@
 -- What a verdict needs of each row. Only an `ok` row has measures, and here a prediction counts as one.
-SELECT $columns, nullif(time_us, 0) AS time_us, clock, sms, work,
+SELECT $columns, nullif(if(is_predicted, model_time_us, time_us), 0) AS time_us, clock, sms, work,
     CASE WHEN is_predicted THEN model_tflops WHEN by_time THEN speed ELSE coalesce(tflops, speed * sms * clock, speed) END AS rate,
     if(by_time OR is_predicted, speed / clock, speed * coalesce(sms, 1)) AS per_cycle,
     -- Whether its rate moves with the clock. That of a kernel that waits for memory need not.

@@ -55,7 +55,7 @@ def test_predictions_are_labelled_and_may_lack_a_rate(summary):
     text = "\n".join(summary(rows, gpu_uuid=None))
     assert text.startswith("Predicted by the model, not measured")
     assert "predicted FMA/clk/SM" in text and "1024 50.0%" in text
-    assert "TFLOP/s" not in text and "m16n8k8" not in text
+    assert "TFLOP/s" not in text and text.count("m16n8k8") == 1  # in a note, and not in the table
 
 
 @pytest.mark.parametrize(
@@ -111,7 +111,8 @@ def test_a_card_whose_peak_needs_tcgen05_is_told_so(summary, arch):
 def test_predictions_without_a_rate_are_counted(summary):
     rows = [MMA | {"status": "predicted", "model_fma_per_clk_per_sm": rate} for rate in (512, None, None)]
     assert any(
-        "no rate for 2 rows of the Orin" in line for line in summary(rows, gpu_uuid=None, gpu_name="Orin")
+        "no rate for 2 rows of the Orin (mma m16n8k16)" in line
+        for line in summary(rows, gpu_uuid=None, gpu_name="Orin")
     )
 
 
@@ -124,6 +125,16 @@ def test_a_prediction_claims_no_audit_of_cublas(summary, instruction):
         instruction == "wgmma",
         instruction == "cublas",
     )
+
+
+def test_a_prediction_of_experts_says_that_a_server_is_faster(summary):
+    row = {"status": "predicted", "workload": "gemm", "instruction": "cublas", "shape": "m8n8k8", "groups": 8}
+    assert "a call for each expert" in " ".join(summary([row | {"model_tflops": 1.0}], gpu_uuid=None))
+
+
+def test_a_gpu_without_a_result_gets_its_reason_beside_one_with_results(summary):
+    lacking = MMA | {"status": "unsupported", "reason": "needs sm_80", "gpu_name": "T4"}
+    assert "1 unsupported: needs sm_80" in summary([MMA | {"fma_per_clk_per_sm": 1}, lacking])
 
 
 def test_a_run_without_a_number_says_why(summary):
