@@ -5,7 +5,7 @@ import time
 import numpy as np
 import pytest
 from measuring import card, own_points, point, row, rows, spoil, troubles
-from tcsweep.kernels.hardware import NARROW
+from tcsweep.kernels.hardware import DTYPES, NARROW
 from tcsweep.kernels.instructions import INSTRUCTIONS
 from tcsweep.results.verdicts.health import COUNTERS, IDENTITY
 from tcsweep.workers.timing import protocol
@@ -60,6 +60,28 @@ def hold(monkeypatch):
 
     set_seconds(0)
     return set_seconds
+
+
+@pytest.fixture(autouse=True)
+def show_wrong_values(monkeypatch):
+    """Prints how the latest launch of a rejected point differs from its answer."""
+    from tcsweep.workers.timing.checked_load import CheckedLoad
+
+    objection = CheckedLoad._objection
+
+    def shown(self):
+        if words := objection(self):
+            data = self._given.data
+            found = self._out.get().view(DTYPES[data.out_type].numpy).reshape(-1, data.answer.size)
+            issuers, places = (found != data.answer).nonzero()
+            pairs = [
+                (found[i, at].item(), data.answer[at].item())
+                for i, at in zip(issuers[:4], places, strict=False)
+            ]
+            print(f"{words}; in the latest {len(places)} of {found.size}, as (found, answer) {pairs}")
+        return words
+
+    monkeypatch.setattr(CheckedLoad, "_objection", shown)
 
 
 def show(found):

@@ -13,6 +13,7 @@ from typing import Any
 import pynvml
 
 SAMPLE_INTERVAL_S = 0.1
+MAX_XIDS = 100  # in one reading, since a failing GPU may report them without end
 LAST_INSTANT_SM = 80  # up to GA100 NVML's power is that of an instant; later it is the last second's mean
 
 # CUDA 14 removes the second of each pair, and the oldest drivers of CUDA 12 lack the first.
@@ -132,7 +133,7 @@ class Telemetry:
             self._xid_events = events
         xids = []
         try:
-            while True:
+            while len(xids) < MAX_XIDS:
                 xids.append(pynvml.nvmlEventSetWait_v2(self._xid_events, 0).eventData)
         except pynvml.NVMLError as error:
             if not xids and error != pynvml.NVMLError(pynvml.NVML_ERROR_TIMEOUT):

@@ -205,7 +205,7 @@ def _unroll(op: Instruction, sm: int, operands: str, ilp: int, steps: int | None
     """The steps in an iteration: enough to hide the branch, and few enough for the instruction cache."""
     if operands == "global":
         most = 4  # the steps whose operands are held in registers at once
-    elif op.is_lowered_on(sm):
+    elif op.is_lowered_on(sm) or op.family == "fma":
         most = max(1, 8 // ilp)
     else:
         most = max(1, (32 if op.is_async else 64) // ilp)
