@@ -8,32 +8,15 @@ from measuring import card, own_points, point, row, rows, spoil, troubles
 from tcsweep.kernels.hardware import DTYPES, NARROW
 from tcsweep.kernels.instructions import INSTRUCTIONS
 from tcsweep.results.verdicts.health import COUNTERS, IDENTITY
+from tcsweep.sweeps import Sweep
 from tcsweep.workers.timing import protocol
 
 pytestmark = pytest.mark.gpu
 
 SM = 5
-MMA = {"instruction": "mma", "ilp": 4, "warps_per_block": 8}
-WGMMA = {"instruction": "wgmma", "operands": "shared", "warps_per_block": 8}
-FMA = {"instruction": "fma", "shape": "m16n8k8", "ilp": 2, "warps_per_block": 16}
-WMMA = {"instruction": "wmma", "shape": "m16n16k16", "warps_per_block": 8}
-UNITS = [
-    WMMA,
-    WMMA | {"operands": "global", "warps_per_block": 16},
-    MMA | {"shape": "m16n8k8"},
-    MMA | {"shape": "m16n8k16", "input_type": "bf16"},
-    MMA | {"shape": "m16n8k8", "input_type": "tf32"},
-    MMA | {"shape": "m8n8k4", "input_type": "f64"},
-    MMA | {"shape": "m16n8k32", "input_type": "s8"},
-    MMA | {"shape": "m8n8k16", "input_type": "u8"},
-    MMA | {"shape": "m8n8k32", "input_type": "s4"},
-    MMA | {"shape": "m8n8k128", "input_type": "b1"},
-    *(MMA | {"shape": "m16n8k32", "input_type": name} for name in ("e4m3", "e5m2")),
-    *(WGMMA | {"shape": "m64n256k16", "input_type": name} for name in ("f16", "bf16")),
-    WGMMA | {"shape": "m64n256k8", "input_type": "tf32"},
-    *(WGMMA | {"shape": "m64n256k32", "input_type": name} for name in ("e4m3", "e5m2", "s8")),
-    *(FMA | {"input_type": name} for name in ("f32", "f64")),
-]
+FLEET_CHECK = list(Sweep.load("fleet-check").points())
+[MEMORY] = [one for one in FLEET_CHECK if "memory_percent" in one.axes]
+UNITS = [one for one in FLEET_CHECK if one is not MEMORY]
 # Flips one bit of one accumulator before the loop of the third long launch, so it has to outlast every step.
 FLIP = """
 __device__ u32 launches_seen;
@@ -47,7 +30,7 @@ __device__ __forceinline__ void flip(Acc& value, const Arguments& args, u64 mask
 
 
 def loaded(**axes):
-    return point(**{"mode": "sustained", "load_s": 50} | axes)
+    return point(mode="sustained", **axes)
 
 
 @pytest.fixture
@@ -103,7 +86,7 @@ def flipping(monkeypatch):
 
 def test_a_sound_gpu_gives_every_units_exact_answer(hold):
     hold(0.03)
-    found = rows(card(), [loaded(**axes) for axes in UNITS])
+    found = rows(card(), UNITS)
     show(found)
     assert troubles(found, ("ok", "unsupported")) == []
     assert all(
@@ -135,10 +118,9 @@ def test_every_form_gives_its_exact_answer(hold, monkeypatch):
 @pytest.mark.parametrize("is_narrow", [False, True])
 def test_one_flipped_bit_is_found_and_its_sm_named(hold, monkeypatch, is_narrow):
     flipping(monkeypatch)(2**10 if is_narrow else 1)
-    chosen = [axes for axes in UNITS if (axes.get("input_type") in NARROW) == is_narrow]
-    found = [
-        each for each in rows(card(), [loaded(**axes) for axes in chosen]) if each["status"] != "unsupported"
-    ]
+    chosen = [one for one in UNITS if (one.axes.get("input_type") in NARROW) == is_narrow]
+    found = rows(card(), [one for one in chosen if one.axes["instruction"] != "tcgen05"])
+    found = [each for each in found if each["status"] != "unsupported"]
     show(found)
     for each in found:
         assert f"1 wrong word from {each['instruction']} {each['input_type']} on SM {SM}," in each["reason"]
@@ -158,22 +140,12 @@ def test_one_flipped_bit_of_memory_is_found_and_its_place_named(hold, monkeypatc
 
     monkeypatch.setattr(helpers, "scrub", flip_after)
     began = time.monotonic()
-    show([found := row(card(), loaded(**WMMA, memory_percent=90))])
+    show([found := row(card(), MEMORY)])
     print(f"all in {time.monotonic() - began:.3f} s")
     assert found["status"] == ("rejected" if is_flipped else "ok")
     assert (
         not is_flipped or f"1 wrong word in memory, with bits 0x1 at byte {8 * word:,} of" in found["reason"]
     )
-
-
-def test_checking_keeps_the_power_and_the_rate(hold):
-    """Prints both beside those of the same loop with unchanging random operands, and beside cuBLAS's."""
-    hold(0.8)
-    pairs = [WGMMA | {"shape": "m64n256k16"}, MMA | {"shape": "m16n8k8"}]
-    points = [one for axes in pairs for one in (point(**axes, mode="sustained"), loaded(**axes))]
-    cublas = point("gemm", instruction="cublas", shape="m8192n8192k8192", input_type="bf16", mode="sustained")
-    show(found := rows(card(), [cublas, *points]))
-    assert troubles(found, ("ok", "unsupported")) == []
 
 
 def test_chains_of_loads_are_right_after_any_number_of_steps():

@@ -20,7 +20,7 @@ def microbench(context: RunContext, analysis: Analysis, row: Row) -> LoopHarness
     op, fill = plan.chains.op, analysis.settings["fill"]
     ceiling = op.ceiling(gpu) or gpu.ceiling(analysis.audit.tensor_type)
     ceiling = ceiling and ceiling * op.sparsity
-    if "load_s" not in analysis.settings:
+    if analysis.settings["mode"] == "burst" or plan.fixed_grid:
         timed = inputs(context, chain_inputs.timed, plan.chains, fill)
         return LoopHarness(context, analysis, row, checked, timed, ceiling)
     rng = np.random.default_rng()
