@@ -139,7 +139,7 @@ def test_the_cuda_cores_loop_passes_its_audit(type_name, model):
 @pytest.mark.parametrize("is_matrix", [False, True])
 @pytest.mark.parametrize("transpose", [False, True])
 def test_chains_of_loads_repeat_after_a_few(is_matrix, transpose):
-    loads, period = ldmatrix.LoadChains(is_matrix, 2, transpose, 144, 3), ldmatrix.TILES
+    loads, period = ldmatrix.LoadChains(is_matrix, 2, transpose, 144, 3, 10, 1152), ldmatrix.TILES
     for steps in range(period, 2 * period):
         assert (
             ldmatrix.loop_data(loads, steps).answer == ldmatrix.loop_data(loads, steps + period).answer

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from ray import cloudpickle
 from stand_in import StandIn, StandInDevice, sweep_of
-from tcsweep.orchestrator import Interrupted, cancel, cluster, resume, run
+from tcsweep.orchestrator import Interrupted, Unfinished, cancel, cluster, resume, run
 from tcsweep.orchestrator.errors import CardWarning
 from tcsweep.orchestrator.ray import actors
 from tcsweep.orchestrator.ray.private_api import driver_settings
@@ -104,6 +104,14 @@ class TestThreeGpus:
             done = run(sweep, store=tmp_path, gpus=4, wait_s=1, device=Fleet())
         assert (done.counts, done.exit_code) == ({"ok": 6}, 1) and done.times.startup_s > 1
         assert list(causes(fleet(done.id, tmp_path)).values()) == ["missing: --gpus was 4, and 3 were found"]
+
+    def test_a_gpu_that_dies_in_a_burn_in_leaves_the_others_to_finish(self, tmp_path):
+        sweep, device = sweep_of(2, duration_s=1, **SUSTAINED), Fleet(point_s=0.1, broken=("GPU-h0-1",))
+        with pytest.warns(CardWarning, match="retired"), pytest.raises(Unfinished, match="GPU-h0-1"):
+            run(sweep, store=tmp_path, device=device)
+        lines = fleet("latest", tmp_path).cards
+        assert lines.verdict.tolist() == ["failed", "too_few", "too_few"]
+        assert lines.cause[0] == "4 faults: uncorrectable ECC error"
 
     def test_a_burn_in_goes_round_and_an_interrupted_one_blames_nobody(self, tmp_path):
         def interrupt():
