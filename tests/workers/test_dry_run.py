@@ -26,7 +26,10 @@ def sweep(kernel, **sections):
 
 
 def predicted(kernel, **sections):
-    return rows(predictor("h100"), sweep(kernel, **sections).points())
+    points = list(sweep(kernel, **sections).points())
+    for point in points:  # as an actor does
+        predictor("h100").ready(point)
+    return rows(predictor("h100"), points)
 
 
 @pytest.mark.parametrize(
