@@ -63,7 +63,7 @@ class Progress:
         if not self._history or now - self._history[-1][0] >= 1:
             self._history.append((now, done.copy()))
         since, done_then = self._history[0]
-        slowest_s = 0.0
+        slowest_s = max((self._state.sweep.duration_s or 0) - sum(self._state.manifest.rounds_s), 0.0)
         for group, backlog in self._state.backlogs.items():
             left, made = backlog.expected_rows - done[group], done[group] - done_then[group]
             if left and not made:
