@@ -6,7 +6,7 @@ from pathlib import Path
 from uuid import uuid4
 
 import pytest
-from measuring import mma, predictor, row, rows, troubles
+from measuring import mma, point, predictor, row, rows, troubles
 from tcsweep.kernels.errors import Unavailable
 from tcsweep.kernels.toolchain import compiler
 from tcsweep.kernels.toolchain.compiler import Kernel
@@ -66,8 +66,10 @@ def test_an_old_nvdisasm_on_the_path_is_passed_over(old_nvdisasm):
 def test_with_only_an_old_nvdisasm_the_machine_is_blamed(old_nvdisasm, monkeypatch):
     compiler._nvdisasm.cache_clear()
     monkeypatch.setattr("cuda.pathfinder.find_nvidia_binary_utility", lambda name: None)
-    with pytest.raises(Unavailable, match=f"{old_nvdisasm} is older than NVRTC"):
-        predictor.__wrapped__("h100")
+    device, cause = predictor.__wrapped__("h100"), f"{old_nvdisasm} is older than NVRTC"
+    assert f"not audited: {cause}" in row(device, mma())["reason"]
+    with pytest.raises(Unavailable, match=cause):
+        device.measure(point("ldmatrix"))  # which has no model
 
 
 def measure_afresh(spec):

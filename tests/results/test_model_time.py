@@ -104,4 +104,4 @@ def test_predicted_totals_stand_side_by_side(tmp_path):
     found = summarise(Run("r", folder, {"predicted": len(rows)}, len(rows), tuple(cards)))
     line = {"setup": "cublas e4m3", "model": "model ep8", "Stand-in A": 9, "Stand-in B": 18}
     assert found.models == [line | {"M": 1}, line | {"M": 4}]
-    assert "10% to 10%" in found.notes[0]
+    assert "`model_error` is 10%." in found.notes[0]
