@@ -52,7 +52,7 @@ class Precompiler:
         return found if isinstance(found, NoMeasurement) else None
 
     def _outcome(self, point: Point) -> NoMeasurement | str | None:
-        """A prediction waits for the point's turn. A measurement takes the claim, and so compiles it itself."""
+        """A prediction waits for the point to be tried. A measurement takes the claim if it is free."""
         if self._finds_faults:
             self.prepare([point])
             while not self._claim(point).exists() and self._started[0].poll() is None:
