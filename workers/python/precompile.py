@@ -40,7 +40,12 @@ class Precompiler:
                 )
 
     def ready(self, point: Point) -> str | None:
-        """Waits for the point. The first time that one could not be compiled ahead, it says why."""
+        """Waits for the point's compilation if it is under way. If it is not, a measurement calls it off.
+
+        The first time that a point could not be compiled ahead, it says why.
+        """
+        if self._finds_faults:
+            self.fault(point)
         if self._is_tried(point) and isinstance(cause := self._outcome(point), str) and not self._has_warned:
             self._has_warned = True
             effect = "are not compiled" if self._finds_faults else "compile one at a time"
@@ -48,15 +53,14 @@ class Precompiler:
 
     def fault(self, point: Point) -> NoMeasurement | None:
         """Waits until the point has been tried, and says what is wrong with its Python, if anything."""
-        found = self._is_tried(point) and self._outcome(point)
-        return found if isinstance(found, NoMeasurement) else None
+        if not self._is_tried(point):
+            return None
+        self.prepare([point])
+        while not self._claim(point).exists() and self._started[0].poll() is None:
+            time.sleep(_POLL_S)
+        return found if isinstance(found := self._outcome(point), NoMeasurement) else None
 
     def _outcome(self, point: Point) -> NoMeasurement | str | None:
-        """A prediction waits for the point to be tried. A measurement takes the claim if it is free."""
-        if self._finds_faults:
-            self.prepare([point])
-            while not self._claim(point).exists() and self._started[0].poll() is None:
-                time.sleep(_POLL_S)
         with take(claim := self._claim(point)):
             found = claim.read_bytes()
         return pickle.loads(found) if found else None  # it is empty if the process crashed or hung
