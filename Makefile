@@ -65,7 +65,8 @@ test-recipes: install
 # What uses torch, Triton or transformers without a GPU. The libraries stay out of the other tests' way.
 test-triton: install
 	$(BIN)/python -m pip install --quiet --no-compile --upgrade --target .venv-triton torch==2.13.0 triton transformers
-	PYTHONPATH=$(CURDIR)/.venv-triton $(BIN)/pytest $(TORCH_TESTS)
+	PYTHONPATH=$(CURDIR)/.venv-triton $(BIN)/pytest $(TORCH_TESTS) \
+		"tests/test_manual.py::test_a_page_runs_and_prints_what_it_shows[docs/tune-with-triton.md]"
 
 # CUDA 13 dropped Volta, so its kernels are audited under the cuda12 extra, with a CUDA 12 nvdisasm on PATH.
 test-sm70:

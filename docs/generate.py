@@ -100,10 +100,10 @@ def of_peak(row: pd.Series) -> str:
 
 def headline() -> str:
     lines = [(name, f"{row['tflops']:,.0f}") for name, _, row in loops(HEADLINE_FORMS)]
-    for name, instruction in (("our GEMM", "wgmma"), ("cuBLAS", "cublas")):
+    for name, instruction in (("tcsweep's own GEMM", "wgmma"), ("cuBLAS", "cublas")):
         row = only(h100("gemm", instruction=instruction, shape="m8192n8192k8192", input_type="bf16"))
         lines.append((f"{name} at 8192³, bf16", f"{row['tflops']:,.0f}"))
-    return table(["On its H100 SXM: bursts on random data, into f32", "TFLOP/s"], lines)
+    return table(["H100 SXM: short runs on random data, f32 accumulator", "TFLOP/s"], lines)
 
 
 def instructions() -> str:

@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -36,13 +37,14 @@ FOLDERS = ("kernels", "sweeps", "results", "workers", "orchestrator")
 NOTES = [path for folder in FOLDERS for path in sorted((ROOT / folder).rglob("README.md"))]
 MANUAL = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 PAGES = [*MANUAL, *NOTES]
-GUIDES = ["tutorial", "tune-a-kernel", "time-a-model", "five-questions", "check-a-fleet"]
+GUIDES = ["tutorial", "tune-a-kernel", "tune-with-triton", "time-a-model", "five-questions", "check-a-fleet"]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 NEEDS = re.compile(r"# Needs (.*)\.\n")  # the first line of a block that cannot run everywhere
 FROM = re.compile(r"<!-- from: (\w+) -->\n.*\n.*\n((?:\|.*\n)+)")  # a table's lines, without its heading
 NUMBER = re.compile(r"(?<![\w.])\d+(?:\.\d+)?(?![\w.])")
 MADE_UP = {"status": "ok", "verified": True, "time_us": 100.0, "tflops": 900.0}
 MADE_UP |= {"fma_per_clk_per_sm": 1900.0, "sm_clock_mhz": 1800.0, "sms_used": 132}
+REAL_RUN = api.run
 COMMANDS = typer.main.get_command(app).commands
 
 
@@ -69,10 +71,9 @@ def run_on_a_made_up_card(spec, *, store, overrides, tag, **_):
 @pytest.fixture(scope="module")
 def no_gpu():
     """Predictions run as they are, on one Ray node. A run that would measure gets the made-up card."""
-    run = api.run
 
     def either(spec, **options):
-        return (run if options["predict"] else run_on_a_made_up_card)(spec, **options)
+        return (REAL_RUN if options["predict"] else run_on_a_made_up_card)(spec, **options)
 
     with orchestrator.cluster(), pytest.MonkeyPatch.context() as patch:
         patch.setattr(api, "run", either)
@@ -116,6 +117,10 @@ def agrees(shown, printed):
 
 def follow(page, can_meet, capsys):
     """Saves the page's files, runs each block whose needs can be met, and compares the output it shows."""
+    if page.stem in ("tune-with-triton", "python-kernels") and not (
+        find_spec("torch") and find_spec("triton")
+    ):
+        pytest.skip("needs torch and Triton; `make test-triton` runs it")
     Path("examples").symlink_to(ROOT / "examples")
     printed = None
     for language, text in FENCE.findall(text_of(page)):
@@ -125,7 +130,7 @@ def follow(page, can_meet, capsys):
                     printed = type_in(words, capsys)
         elif language == "text":
             assert agrees(text, printed), printed
-        elif language == "json" or (language == "yaml" and text.startswith("# ")):
+        elif language == "json" or re.match(r"# \w+\.(yaml|py)\n", text):
             Path("config.json" if language == "json" else text.split()[1]).write_text(text)
 
 
@@ -137,11 +142,18 @@ def test_a_page_runs_and_prints_what_it_shows(page, no_gpu, tmp_path, monkeypatc
 
 
 @pytest.mark.gpu
-@each([page for page in PAGES if "# Needs a GPU." in text_of(page)])
+@each(
+    [
+        page
+        for page in PAGES
+        if re.search("sh\n# Needs a GPU[.,]", text_of(page)) and page.stem != "check-a-fleet"
+    ]
+)
 def test_a_page_runs_on_a_gpu(page, tmp_path, monkeypatch, capsys):
+    """The fleet's guide begins with a run on a cluster."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(api, "run", orchestrator.run)
-    follow(page, lambda needs: needs == "a GPU", capsys)
+    monkeypatch.setattr(api, "run", REAL_RUN)  # `no_gpu` may still be in place
+    follow(page, lambda needs: needs.startswith("a GPU"), capsys)
 
 
 @each(PAGES)
