@@ -33,23 +33,11 @@ class Shape(NamedTuple):
         return f"m{self.m}n{self.n}k{self.k}"
 
 
-# Other tools' words, which by their letters alone are nearest to something else.
-_MEANT = {
-    **dict.fromkeys(("name", "layer", "layer_name", "op"), "label"),
-    **dict.fromkeys(("dtype", "type", "precision"), "input_type"),
-    **dict.fromkeys(("experts", "num_experts"), "groups"),
-    **dict.fromkeys(("fp8", "float8"), "e4m3"),
-    **{"tokens": "m", "scale": "scaling", "f32": "tf32", "bsz": "batch", "num_layers": "layers"},
-}
-
-
 def near(text: str, options: Iterable[str]) -> str | None:
-    """The option that `text` is a slip for, or a part of, or another tool's word for. None if none is."""
+    """The option that `text` is a slip for or a part of, as `accum` of accumulate_type. None if none is."""
     word, spellings = text.lower(), {option.lower(): option for option in options}
-    if _MEANT.get(word) in spellings and word not in spellings:
-        return spellings[_MEANT[word]]
-    akin = [one for one in spellings if sorted(one) == sorted(word) or _is_part(word, one)]
-    alike = get_close_matches(word, spellings, cutoff=0.75) or get_close_matches(word, akin, cutoff=0.3)
+    akin = [one for one in spellings if sorted(one) == sorted(word) or (word[2:] and f"_{word}" in f"_{one}")]
+    alike = get_close_matches(word, spellings, cutoff=0.75) or akin
     return spellings[alike[0]] if alike else None
 
 
@@ -59,12 +47,6 @@ def suggest(text: str, options: Iterable[str], kind: str = "") -> str:
     if guess := near(text, options):
         return f"; the nearest {kind} is {guess}" if kind else f"; the nearest is {guess}"
     return f"; use one of {', '.join(options)}" if options else ""
-
-
-def _is_part(one: str, other: str) -> bool:
-    """Whether either begins a word of the other, as `accum` of accumulate_type and `stages` of num_stages."""
-    part, whole = sorted((one, other), key=len)
-    return len(part) > 2 and f"_{part}" in f"_{whole}"
 
 
 @dataclass(frozen=True)
@@ -96,24 +78,16 @@ class Integer(Axis):
     def parse(self, text: str) -> int:
         digits = text.strip()
         if not re.fullmatch(r"[+-]?[0-9]+(_[0-9]+)*(\.0*)?", digits) or len(digits) > 30:
-            raise ValueError(f"{text!r} is not a whole number; {self._remedy(digits)}")
+            cause = f"{text!r} is not a whole number from {self.minimum} to {self.maximum}"
+            raise ValueError(f"{cause}; under axes, a range is written {{from: 1, to: 8}}")
         value = int(digits.partition(".")[0])
-        if value != self._closest(value):
+        rounded = (value + self.multiple_of // 2) // self.multiple_of * self.multiple_of
+        closest = min(max(rounded, self.minimum), self.maximum)
+        if value != closest:
             step = f" and a multiple of {self.multiple_of}" if self.multiple_of > 1 else ""
             cause = f"{value} must be from {self.minimum} to {self.maximum}{step}"
-            raise ValueError(f"{cause}; the nearest valid value is {self._closest(value)}")
+            raise ValueError(f"{cause}; the nearest valid value is {closest}")
         return value
-
-    def _remedy(self, text: str) -> str:
-        if span := re.fullmatch(r"([0-9]+)\s*(?::|-|–|\.\.)\s*([0-9]+)", text):
-            return f"write a range as {{from: {span[1]}, to: {span[2]}}}"
-        if re.fullmatch(r"[0-9]{1,15}\.[0-9]+", text):
-            return f"the nearest valid value is {self._closest(round(float(text)))}"
-        return f"use one from {self.minimum} to {self.maximum}, such as {self.default or self.minimum}"
-
-    def _closest(self, value: int) -> int:
-        rounded = (value + self.multiple_of // 2) // self.multiple_of * self.multiple_of
-        return min(max(rounded, self.minimum), self.maximum)
 
 
 @dataclass(frozen=True, kw_only=True)

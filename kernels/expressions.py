@@ -72,7 +72,24 @@ def canonical(text: str) -> str:
 
 def evaluate(text: str, variables: Mapping[str, Any]) -> Number:
     """An expression's value, or a ValueError with the cause. `/` gives an int where it is exact."""
-    return value_of(_parse(text)[1], variables, text)
+
+    def value(term: Any) -> Number:
+        if isinstance(term, Step):
+            return bounded(term.function(*map(value, term.operands)))
+        if not isinstance(term, str):
+            return term
+        if term not in variables:
+            raise ValueError(f"{term!r} is not defined{suggest(term, variables, 'name')}")
+        if not isinstance(variables[term], int | float):
+            raise ValueError(f"{term} is {variables[term]!r}, not a number")
+        return bounded(variables[term])
+
+    try:
+        return value(_parse(text)[1])
+    except ZeroDivisionError:
+        raise ValueError(f"{text!r} divides by zero") from None
+    except OverflowError:
+        raise ValueError(f"{text!r} is too large: a step of it passes 2**{MAX_BITS}") from None
 
 
 def syntax_tree(text: str, quote: Callable[[str], str] = str) -> ast.expr | None:
@@ -118,35 +135,9 @@ def term_of(node: ast.expr, found: set[str], depth: int = 0) -> Step | str | Num
             if len(operands) != wanted and (wanted or len(operands) < 2):
                 count = {1: "one argument", 2: "two arguments", None: "two or more arguments"}[wanted]
                 raise ValueError(f"{name} takes {count}, not {len(operands)}")
-        case ast.BinOp(op=ast.BitXor()):
-            raise ValueError("^ is not an operator here; write a power as **")
         case _:
             raise ValueError(f"only plain arithmetic is allowed; {_ALLOWED}")
     return Step(function, [term_of(operand, found, depth + 1) for operand in operands])
-
-
-def value_of(term: Any, variables: Mapping[str, Any], text: str) -> Number:
-    """The value of a part of the expression `text`, or a ValueError with the cause."""
-
-    def value(term: Any) -> Number:
-        if isinstance(term, Step):
-            return bounded(term.function(*map(value, term.operands)))
-        if not isinstance(term, str):
-            return term
-        if term not in variables:
-            raise ValueError(f"{term!r} is not defined{suggest(term, variables, 'name')}")
-        if not isinstance(variables[term], int | float):
-            raise ValueError(f"{term} is {variables[term]!r}, not a number")
-        return bounded(variables[term])
-
-    try:
-        return value(term)
-    except ZeroDivisionError:
-        raise ValueError(f"{text!r} divides by zero") from None
-    except OverflowError:
-        raise ValueError(f"{text!r} is too large: a step of it passes 2**{MAX_BITS}") from None
-    except ValueError as error:
-        raise ValueError(f"{text!r} has no value: {error}") from None
 
 
 def bounded(value: Number) -> Number:

@@ -56,7 +56,7 @@ class Role(NamedTuple):
 
 PROBLEM = "problem"  # states what is computed. A row that is older than the column had the `usual` value.
 CONDITION = "condition"  # moves the time, and is no choice of the kernel's
-TUNING = "tuning"  # is one way to compute the problem
+TUNING = "tuning"  # is one way to compute the problem, as the spec asked or as the planner chose
 ENVIRONMENT = "environment"  # may explain a difference between two runs, so `compare` lists its changes
 
 
@@ -76,32 +76,18 @@ class PointColumns(TypedDict, total=False):
     shape: Column[str, "The instruction's or the problem's shape, as `m16n8k16`.", Role(PROBLEM)]
     input_type: Column[str, "The type of A and B.", Role(PROBLEM)]
     accumulate_type: Column[str, "The accumulator's type.", Role(PROBLEM)]
-    warps_per_block: Column[int, "As asked, or as the planner chose.", "warps", Role(TUNING)]
-    blocks_per_sm: Column[int, "As asked, or as the planner chose.", "blocks", Role(TUNING)]
+    warps_per_block: Column[int, "Warps in a block.", "warps", Role(TUNING)]
+    blocks_per_sm: Column[int, "Blocks that an SM holds at once.", "blocks", Role(TUNING)]
     ilp: Column[int, "Independent accumulators a warp.", Role(TUNING, rank=1)]
-    operands: Column[
-        str, "`registers`, `shared`, `global` or `tensor_memory`.", Role(TUNING, usual="registers", rank=2)
-    ]
+    operands: Column[str, "Where a loop takes A and B from.", Role(TUNING, usual="registers", rank=2)]
     fill: Column[str, "`normal`, `uniform` or `zeros`.", Role(CONDITION, usual="normal")]
     mode: Column[str, "`burst` or `sustained`.", Role(CONDITION, usual="burst")]
-    grid_blocks: Column[int, "The launch's blocks, as asked or as chosen.", "blocks", Role(TUNING)]
-    iterations: Column[
-        int, "Steps of `ilp` instructions in a launch, asked or chosen.", "steps", Role(TUNING)
-    ]
-    smem_padding: Column[
-        int | None,
-        "Padding after each 128-byte row of shared memory.",
-        "bytes",
-        Role(TUNING, usual=16, rank=3),
-    ]
+    grid_blocks: Column[int, "The launch's blocks.", "blocks", Role(TUNING)]
+    iterations: Column[int, "Steps of `ilp` instructions in a launch.", "steps", Role(TUNING)]
+    smem_padding: Column[int | None, "After each 128-byte row.", "bytes", Role(TUNING, usual=16, rank=3)]
     tile: Column[str, "A GEMM block's tile, as `m128n256k64`.", Role(TUNING, rank=4)]
     stages: Column[int, "A GEMM's pipeline depth.", Role(TUNING, rank=6)]
-    cluster: Column[
-        int,
-        "A GEMM's thread-block cluster, or the blocks of a `tcgen05`.",
-        "blocks",
-        Role(TUNING, usual=1, rank=8),
-    ]
+    cluster: Column[int, "Of a GEMM, or of one `tcgen05`.", "blocks", Role(TUNING, usual=1, rank=8)]
     cache: Column[str, "`cold` or `warm`.", Role(CONDITION, rank=1)]
     output_type: Column[str, "The type of a GEMM's result.", Role(PROBLEM)]
     m: Column[int, "M of `shape`."]
@@ -114,37 +100,17 @@ class PointColumns(TypedDict, total=False):
     groups: Column[int, "The B matrices among which a GEMM's M rows are shared out.", Role(PROBLEM, usual=1)]
     routing: Column[str, "Their shares: `even`, `random` or `skewed`.", Role(PROBLEM, usual="even")]
     scaling: Column[str, "The scale factors of A and B, or `none`.", Role(PROBLEM, usual="none")]
-    split_k: Column[
-        int, "Blocks that share one tile's K, as asked or as chosen.", "blocks", Role(TUNING, usual=1)
-    ]
-    split_in: Column[
-        str | None, "Where a split K is added up, `l2` or `cluster`, as asked or as chosen.", Role(TUNING)
-    ]
-    swap: Column[
-        bool,
-        "A GEMM's B is the instruction's first operand, as asked or as chosen.",
-        Role(TUNING, usual=False, rank=5),
-    ]
-    multicast: Column[
-        str | None, "The operands that a GEMM's cluster shares: `a`, `b` or `both`.", Role(TUNING, rank=9)
-    ]
-    prefetch: Column[
-        int,
-        "A GEMM's stages that get their B before the launch ahead has ended.",
-        Role(TUNING, usual=0, rank=7),
-    ]
-    overlap: Column[
-        bool,
-        "A GEMM's launch may start before the one ahead has ended. No other kernel's does.",
-        Role(CONDITION, usual=False),
-    ]
+    split_k: Column[int, "Blocks that share one tile's K.", "blocks", Role(TUNING, usual=1)]
+    split_in: Column[str | None, "Where a split K is added up: `l2` or `cluster`.", Role(TUNING)]
+    swap: Column[bool, "A GEMM's B is the instruction's first operand.", Role(TUNING, usual=False, rank=5)]
+    multicast: Column[str | None, "What a GEMM's cluster shares: `a`, `b` or `both`.", Role(TUNING, rank=9)]
+    prefetch: Column[int, "Stages that get their B during the launch ahead.", Role(TUNING, usual=0, rank=7)]
+    overlap: Column[bool, "A GEMM may start before the launch ahead has ended.", Role(CONDITION, usual=False)]
 
 
 class MachineColumns(TypedDict, total=False):
     gpu_uuid: Column[str | None, "The card. Null on predicted rows.", Role(ENVIRONMENT, rank=8)]
-    gpu_name: Column[
-        str, "The driver's name for the card, or the table's for a prediction.", Role(ENVIRONMENT, rank=1)
-    ]
+    gpu_name: Column[str, "The driver's name, or for a prediction the table's.", Role(ENVIRONMENT, rank=1)]
     gpu_model: Column[str | None, "Its key in `tcsweep list gpus`. Null if it is not tabled."]
     arch: Column[str, "The architecture, as `sm_90`."]
     sm_count: Column[int, "The card's multiprocessors.", "SMs"]

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from functools import cache
 
 from .base import Instruction, TensorOpcode
-from .fma import Fma
-from .mma import Mma, MmaSm120
+from .mma import Fma, Mma, MmaSm120
 from .tcgen05 import Tcgen05
 from .wgmma import Wgmma
 from .wmma import Wmma

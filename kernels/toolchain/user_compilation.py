@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -22,7 +22,8 @@ _KERNEL = re.compile(r"__global__\b[^;{]*?\b(?!__|void\b)(\w+)\s*\(")
 _NOT_FOUND = re.compile("open source file|No such file or directory")
 _HOST_HEADERS = "algorithm|chrono|iostream|memory|random|stdexcept|string|vector|(cublas|cudnn|thrust)[^>]*"
 _HOST_CODE = re.compile(rf"<<<|\bmain\s*\(|\bcuda[A-Z]\w*\s*\(|<({_HOST_HEADERS})>")
-_DECLARATION = r"(?:template\s*<[^;{{}}]*>\s*)?(?:\w+\s+)*__global__\b[^;{{]*?\b{}\s*\([^;{{]*"
+_IN_ENTRY = re.compile(r"(__nv_name_map|entry)\(")  # the files in which the two compilers meet the entry
+_ENTRY_FORMS = "write an instance as k<64>, an overload as k(int), or a host function with a cudaStream_t"
 # A library takes the CUDA runtime from the process. Hidden symbols keep each point's statics its own.
 _SHARED = ["-shared", "-cudart=none", "-cudadevrt=none"]
 _SHARED += ["-Xcompiler=-fPIC,-fvisibility=hidden,-fno-gnu-unique"]
@@ -74,38 +75,29 @@ class UserSource(Kernel):
         return compiler.digest(repr((self, tool, compiler.common_inputs())))
 
     @property
-    def _defines(self) -> str:
-        return "".join(f"#define {name} {value}\n" for name, value in self.macros)
-
-    @property
     def _expression(self) -> str:
         """The entry's address in C++. Parameters' types, as in `k(float*, int)`, pick an overload."""
         if overload := re.fullmatch(r"(.*?[\w>]) *(\([^()]*\))", self.entry):
             return f"(void (*){overload[2]})&{overload[1]}"
-        return self.entry and f"&{self.entry}"
+        return f"&{self.entry}"
 
     def compile(self) -> Compiled:
-        try:
-            return self._compile()
-        except Failed as failure:
-            raise Failed(self._diagnose(str(failure))) from None
-
-    def _compile(self) -> Compiled:
         with tempfile.TemporaryDirectory() as root:
             for folder in self.search:
                 Path(root, folder).mkdir(parents=True, exist_ok=True)
             _write_files(root, {**self.headers, self.path: self.source})
             options = [f"-I{Path(root, folder)}" for folder in self.search] + list(self.options)
             options += [f"-I{_unchanged(*library)}" for library in self.system_include]
+            defines = "".join(f"#define {name} {value}\n" for name, value in self.macros)
             run = self._by_nvcc if self.compiler == "nvcc" else self._by_nvrtc
             try:
-                return run(Path(root, self.path), options)
+                return run(Path(root, self.path), defines, options)
             except Failed as failure:
-                raise Failed(str(failure).replace(f"{root}/", "")) from None
+                raise Failed(self._diagnose(str(failure).replace(f"{root}/", ""))) from None
 
-    def _by_nvrtc(self, file: Path, options: list[str]) -> Compiled:
+    def _by_nvrtc(self, file: Path, defines: str, options: list[str]) -> Compiled:
         # `#line` keeps the compiler's messages on the lines of the user's file.
-        whole = Kernel(f"{self._defines}#line 1\n{self.source}\n", self.entry, self.target)
+        whole = Kernel(f"{defines}#line 1\n{self.source}\n", self.entry, self.target)
         options = [one for one in options if not re.fullmatch(r"-O\d", one)]  # nvcc's, for host code
         # Under nvcc, uint32_t and its like need no header. A file for NVRTC may define its own.
         if not any(map(_OWN_INTEGER.search, (self.source, *self.headers.values()))):
@@ -116,7 +108,7 @@ class UserSource(Kernel):
             _write_files(folder, _STANDARD_HEADERS)
             return compiler.run_nvrtc(whole, str(file), [*options, f"-I{folder}"], self._expression)
 
-    def _by_nvcc(self, file: Path, options: list[str]) -> Compiled:
+    def _by_nvcc(self, file: Path, defines: str, options: list[str]) -> Compiled:
         """A kernel becomes a cubin. A host function, which launches its own, becomes a shared library."""
         names_host_compiler = re.search("ccbin|compiler-bindir", f"{options} {os.environ.keys()}", re.I)
         if not (names_host_compiler or shutil.which("g++")):
@@ -129,7 +121,7 @@ class UserSource(Kernel):
             entry = f"#define TCSWEEP_ENTRY {self._expression}\n#define TCSWEEP_SIZES {sizes}\n"
             entry += '#include "host_function.cuh"\n'
         whole, output = file.with_name("tcsweep_entry.cu"), file.with_name("tcsweep.out")
-        whole.write_text(f'{self._defines}#include "{file.name}"\n{self.entry and entry}', encoding="utf-8")
+        whole.write_text(f'{defines}#include "{file.name}"\n{entry}', encoding="utf-8")
         # With a real architecture alone, nvcc would compile a library's device code a second time, to PTX.
         options, virtual = [f"-code={self.target}", *kind, *options], self.target.replace("sm", "compute")
         command = [_nvcc()[0], *compiler.with_defaults(options, virtual), "-o", output, whole]
@@ -142,45 +134,26 @@ class UserSource(Kernel):
             return Compiled(cubin.read_bytes(), done.stdout, "", built)
         return Compiled(built, done.stdout, Cubin(built).pointed_at(_POINTER) or self.entry)
 
-    def _errors(self) -> str:
-        try:
-            self._compile()
-        except Failed as failure:
-            return str(failure)
-        return ""
-
     def _diagnose(self, log: str) -> str:
-        """The log with its cause first, as a summary shows only the start. Compiling with less finds it."""
+        """The log from its first error on. A summary shows only the first line, so remedies go there."""
         log = log.removeprefix("compile error: ")
         first = _ERROR.search(log)
         error, log = (first[0], log[first.start() :]) if first else (log, log)
-        place = error.partition(":")[0]
-        for name, value in self.macros:
-            # nvcc shows the line with the macro's value in it.
-            is_suspect = "expected" in error and re.search(rf"\b({name}|{re.escape(value)})\b", error)
-            others = tuple(one for one in self.macros if one[0] != name)
-            if is_suspect and f"{place}: error" not in replace(self, macros=others)._errors():
-                cause = f"the axis {name} becomes the macro `#define {name} {value}`, which breaks {place}"
-                remedy = "list only the axes that are to be macros under `defines`, which may be []"
-                return f"{cause}; {remedy}. compile error: {log}"
+        head, newline, rest = log.partition("\n")
         text = "\n".join(map(without_comments, (self.source, *self.headers.values())))
-        if replace(self, entry="")._errors():
-            head, newline, rest = log.partition("\n")
-            if _NOT_FOUND.search(error):
-                head += "; if it is yours, name its folder under `include`"
-            if self.compiler != "nvcc" and _HOST_CODE.search(text):
-                head += "; a file with host code needs `compiler: nvcc`"
-            return f"compile error: {head}{newline}{rest}"
-        name, names = kernel_name(self.entry), dict.fromkeys(_KERNEL.findall(text))
-        if name not in names and self.host_parameter_bytes is None:
-            cause = f"{self.path} has no kernel {self.entry}; its kernels are: {', '.join(names) or 'none'}"
-            hint = "A host function needs a cudaStream_t as its last parameter"
-            return f"{cause}. {hint}" if re.search(rf"\b{name}\s*\(", text) else cause
-        if name in names and "cannot determine which instance" in error:
-            heads = "; ".join(" ".join(head.split()) for head in re.findall(_DECLARATION.format(name), text))
-            lack = "parameter types, as in k(float*, int)" if "overloaded" in error else "template arguments"
-            log = f"it needs the right {lack}. The source has: {heads}"
-        return f"the entry {self.entry} does not compile: {log}"
+        if _IN_ENTRY.match(head):
+            cause = f"{self.path} has no kernel {self.entry} ({head.partition('error: ')[2]})"
+            kernels = ", ".join(dict.fromkeys(_KERNEL.findall(text))) or "none"
+            return f"{cause}; {_ENTRY_FORMS}; its kernels are: {kernels}"
+        words = re.findall(r"[\w.]+", error.removeprefix(head))  # nvcc shows a macro's value in its place
+        for name, value in self.macros:
+            if "expected" in head and (name in words or value in words):
+                head += f"; the axis {name} becomes a macro, unless `defines` leaves it out"
+        if _NOT_FOUND.search(error):
+            head += "; if it is yours, name its folder under `include`"
+        if self.compiler != "nvcc" and _HOST_CODE.search(text):
+            head += "; a file with host code needs `compiler: nvcc`"
+        return f"compile error: {head}{newline}{rest}"
 
 
 def folder_hash(folder: Path) -> str:

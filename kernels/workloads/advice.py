@@ -63,9 +63,7 @@ def advise(analysis: Analysis, gpu: Gpu, row: Record) -> Iterator[str]:
             yield f"It draws {roof.memory_us / time_us:.0%} of the memory's bandwidth: {remedy}."
     elif wave := last_wave((row.get("grid_blocks") or 0) / gpu.sm_count):
         yield f"With a block on each SM, {wave}: try another grid."
-    if roof.is_lower_in_memory or not (
-        row.get("sass_hash") or analysis.audit
-    ):  # a library's code is not seen
+    if roof.is_lower_in_memory or not (row.get("sass_hash") or analysis.audit):  # a library's is not seen
         return
     opcodes = " ".join(analysis.audit.tensor_counts) if analysis.audit else row["tensor_opcode"]
     if not opcodes:

@@ -143,10 +143,8 @@ class Workload(ABC):
     def estimate_s(self, point: Point) -> float:
         settings = self.settings(point.axes)
         idle_s = (point.timing and point.timing.idle_s) or 0.0
-        sustained_s = (
-            settings.get("load_s", SETTLE_S + SUSTAIN_S) if settings.get("mode") == "sustained" else 0.0
-        )
-        return self.burst_s(settings) + idle_s + sustained_s
+        load_s = settings.get("load_s", SETTLE_S + SUSTAIN_S) if settings.get("mode") == "sustained" else 0.0
+        return self.burst_s(settings) + idle_s + load_s
 
     @abstractmethod
     def plan(self, point: Point, gpu: Gpu) -> Plan:

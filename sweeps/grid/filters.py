@@ -87,14 +87,13 @@ class Filters:
                 return reduce(lambda true, part: truth(part, true), step.operands, reached)
             if step.function is operator.not_:
                 return reached ^ truth(step.operands[0], reached)
-            true, failures = self._compare(one, step, codes, exact=False)
-            if any((reached & failed).any() for _, failed in failures):
+            true, failed = self._compare(one, step, codes, exact=False)
+            if (reached & failed).any():
                 self.spend(true.size, _PYTHON_WORK // 5)
-                true, failures = self._compare(one, step, codes, exact=True)
-                for term, failed in failures:
-                    if strict and (reached & failed).any():
-                        raise SpecError(self._cause(one, term, codes, reached & failed), "where", one.index)
-                    valid[reached & failed] = False
+                true, failed = self._compare(one, step, codes, exact=True)
+                if strict and (reached & failed).any():
+                    raise SpecError(self._cause(one, codes, reached & failed), "where", one.index)
+                valid[reached & failed] = False
             return reached & true
 
         with np.errstate(all="ignore"):
@@ -109,8 +108,8 @@ class Filters:
                 raise SpecError(f"{cause}, or put the strictest condition first", "where")
             raise SpecError(cause, "exclude")
 
-    def _compare(self, condition: Condition, step: Step, codes: Codes, exact: bool) -> tuple[Any, list[Any]]:
-        """Where a comparison is true; and each of its terms that lacks a value somewhere, with where."""
+    def _compare(self, condition: Condition, step: Step, codes: Codes, exact: bool) -> tuple[Any, Any]:
+        """Where a comparison is true, and where one of its terms lacks a value."""
         failures = []
 
         def value(term: Any) -> Any:
@@ -127,10 +126,10 @@ class Filters:
             self.spend(result.size, _PYTHON_WORK if exact else work)
             is_sure = result == result if exact else np.abs(result) < _EXACT_BELOW
             if not is_sure.all():
-                failures.append((term, ~is_sure))
+                failures.append(~is_sure)
             return result
 
-        return step.function(*map(value, step.operands)), failures
+        return step.function(*map(value, step.operands)), reduce(np.logical_or, failures, np.False_)
 
     def _column(self, variable: Variable, codes: Codes, exact: bool) -> np.ndarray:
         name = variable.axis.name
@@ -140,21 +139,16 @@ class Filters:
             self._columns[key] = np.array(operands, object if exact else float)
         return self._columns[key][codes[name]]
 
-    def _cause(self, condition: Condition, term: Any, codes: Codes, failed: np.ndarray) -> str:
-        """Says why a term has no value at the first combination where it failed."""
-        if isinstance(term, str):
-            cause = f"the spec leaves {condition.variables[term].axis.name} to the planner"
-            return f"{cause}, so a condition cannot use {term}; give it under axes"
-        point = {}
+    def _cause(self, condition: Condition, codes: Codes, failed: np.ndarray) -> str:
+        """Says why a condition has no value, at the first combination where it failed."""
+        point = []
         for name, variable in condition.variables.items():
             value = np.broadcast_to(self._column(variable, codes, exact=True), failed.shape)[failed][0]
-            point[name] = getattr(value, "text", value)
-        at = ", ".join(f"{name} = {value}" for name, value in point.items() if value == value)
-        try:
-            expressions.value_of(term, point, condition.text)
-        except ValueError as error:
-            return f"at {at}, {error}" if at else str(error)
-        raise AssertionError("the term has no value here")
+            if value != value:
+                return f"the spec leaves {variable.axis.name} to the planner; give it under axes to use it"
+            point.append(f"{name} = {getattr(value, 'text', value)}")
+        causes = "divides by zero, is too large, or calculates with a word"
+        return f"at {', '.join(point) or 'every point'}, {condition.text!r} {causes}"
 
 
 def holds_at(condition: Condition, settings: Settings) -> bool:

@@ -24,7 +24,6 @@ KEYS = [
         ("accumulator_type", "accumulate_type"),
         ("accum", "accumulate_type"),
         ("num_stages", "stages"),
-        ("dtype", "input_type"),
     ],
 )
 def test_a_slip_or_a_part_is_near(text, meant):

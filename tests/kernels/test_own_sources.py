@@ -106,13 +106,13 @@ def test_a_header_of_the_working_folder_is_hashed_too(load, tmp_path, monkeypatc
     [
         ({"src/scale.cuh": '\n#include "gone.h"\n'}, {}, ["src/scale.cuh", "2", "gone.h", "`include`"]),
         ({"common/util/two.h": "\n\nint broken(;\n"}, {}, ["common/util/two.h(3)"]),
-        ({}, {"entry": "ops::k<float, F>"}, ["the entry ops::k<float, 3> does not compile"]),
+        ({}, {"entry": "ops::k<float, F>"}, ["no kernel ops::k<float, 3>", "instance of function template"]),
         (
             {},
             {"entry": "ops::kk<F, float>"},
-            ["src/k.cu has no kernel ops::kk<3, float>; its kernels are: k"],
+            ["src/k.cu has no kernel ops::kk<3, float>", "its kernels are: k"],
         ),
-        ({}, {"defines": None}, ["the axis F becomes the macro", "src/scale.cuh(3)", "`defines`"]),
+        ({}, {"defines": None}, ["the axis F becomes a macro", "src/scale.cuh(3)", "`defines`"]),
     ],
     ids=["header", "syntax", "template", "name", "macro"],
 )
@@ -122,7 +122,7 @@ def test_a_mistake_is_named_first_with_the_users_file_and_line(load, compiler, f
     assert "/tmp" not in reason
 
 
-def test_a_macro_is_not_blamed_for_another_mistake(load):
+def test_the_compilers_words_come_before_a_guess(load):
     source = "constexpr int f = F;\n__global__ void k(float* y) { *y = F F; }"
     assert first(load({"src/k.cu": source}, entry="k", defines=None))["reason"].startswith("compile error")
 
@@ -186,8 +186,8 @@ def test_descriptors_are_held_against_the_cubin_and_the_card(load):
 
     hidden = Y | {"passed": False}
     assert planned(hidden, MAP)["status"] == "predicted"
-    assert planned(Y, MAP)["reason"].endswith("needs `passed: false`")
-    assert planned(hidden, MAP | {"pointer": True})["reason"].endswith("map should have 128: see `pointer`")
+    assert "have [128] bytes, and the spec's arguments [8, 128]" in planned(Y, MAP)["reason"]
+    assert "arguments [8]; see" in planned(hidden, MAP | {"pointer": True})["reason"]
     assert planned(hidden, MAP, model="a100")["status"] == "unsupported"
     assert planned(hidden, MAP | {"box": [4, "F"]}, axes={"F": [64, 32]})["status"] == "infeasible"
     assert "must tile the grid" in planned(hidden, MAP, cluster=2)["reason"]
@@ -230,4 +230,4 @@ def test_parameter_types_pick_an_overload(load, compiler):
         for entry in ("k(float*)", "k")
     )
     assert chosen["status"] == "predicted"
-    assert "parameter types" in open_ended["reason"] and "k(int n)" in open_ended["reason"]
+    assert "overloaded" in open_ended["reason"] and "an overload as k(int)" in open_ended["reason"]

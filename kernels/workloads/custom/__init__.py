@@ -40,20 +40,12 @@ class UserPlan(Plan):
         taken, passed = list(binary.parameter_bytes), [one.parameter_bytes for one in self.parameters]
         if taken != passed:
             sizes = f"the kernel's parameters have {taken} bytes, and the spec's arguments {passed}"
-            raise Failed(f"{sizes}; {self._what_to_mend(taken)}")
+            remedy = "see the arguments' order and types, and with tensor maps `pointer` and `passed: false`"
+            raise Failed(f"{sizes}; {remedy}")
         for one in self.arguments:
             if one.symbol:
                 symbol_of(one, binary)
         check_labels(*self.labels, self.arguments, audit)
-
-    def _what_to_mend(self, taken: list[int]) -> str:
-        for one, size in zip(self.parameters, taken, strict=False):
-            if len(taken) == len(self.parameters) and one.parameter_bytes != size:
-                see = "see `pointer`" if isinstance(one, TensorMap) else "see its type, and their order"
-                return f"{one.name} should have {size}: {see}"
-        if len(taken) < len(self.parameters) and any(isinstance(one, TensorMap) for one in self.parameters):
-            return "a buffer that only a tensor map leads to needs `passed: false`"
-        return f"it takes {len(taken)}"
 
 
 class Custom(Workload):
@@ -171,9 +163,8 @@ def _source(kernel: UserKernel, settings: Settings, gpu: Gpu) -> UserSource:
 
     def value(word: re.Match[str]) -> str:
         found = settings.get(word[2], word[2])
-        return (
-            word[0] if word[1] and not isinstance(found, str) else f"{word[1]}{found}"
-        )  # no number after ::
+        is_member = word[1] and not isinstance(found, str)  # since no number can follow ::
+        return word[0] if is_member else f"{word[1]}{found}"
 
     return UserSource(
         code.text,

@@ -82,10 +82,8 @@ class TensorMap:
         if row_bytes % 16:
             return f"a row of its box has {row_bytes} bytes, and must have a multiple of 16"
         if 0 < self.swizzle < row_bytes:
-            fitting = f"a last extent of {self.swizzle // element_bytes} would fit"
-            return (
-                f"a row of its box has {row_bytes} bytes, more than the swizzle's {self.swizzle}; {fitting}"
-            )
+            cause = f"a row of its box has {row_bytes} bytes, more than the swizzle's {self.swizzle}"
+            return f"{cause}; a last extent of {self.swizzle // element_bytes} would fit"
         if self.strides[-1] != 1 or any(stride * element_bytes % 16 for stride in self.strides[:-1]):
             return f"its strides {list(self.strides)} must be multiples of 16 bytes, and the last must be 1"
         reach = 1 + sum((extent - 1) * step for extent, step in zip(self.shape, self.strides, strict=True))
