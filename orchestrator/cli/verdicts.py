@@ -80,9 +80,7 @@ def fleet(
         float, typer.Option(help="How far under its model's norm a GPU is slow, as a fraction.")
     ] = FLEET_THRESHOLD,
     store: StoreOption = DEFAULT_STORE,
-    format: Annotated[
-        FleetFormat, typer.Option("--format", help="How to print the verdicts.")
-    ] = FleetFormat.table,
+    format: Annotated[FleetFormat, typer.Option(help="How to print the verdicts.")] = FleetFormat.table,
     baseline: Annotated[
         str | None, typer.Option(metavar="RUN", help="A run of known good GPUs, to compare every GPU with.")
     ] = None,
@@ -106,22 +104,16 @@ def fleet(
 
 def _metrics(lines: Sequence[Mapping[Any, Any]], exit_code: int) -> Iterator[str]:
     """Prometheus's text format. GPUs of which too little is known to tell them apart are counted together."""
-
-    def labels(line: Mapping[Any, Any]) -> str:
-        names = ("host", "gpu_uuid", "gpu_index", "pci_address", "serial", "gpu_name", "verdict")
-        known = {name: str(line[name]) for name in names if isinstance(line[name], str | int)}
-        return ",".join(
-            f"{name}={json.dumps(escape_controls(text), ensure_ascii=False)}" for name, text in known.items()
-        )
-
-    series = {
-        "gpu_verdict": Counter(f"{{{labels(line)}}}" for line in lines),
-        "gpu_relative_rate": {
-            f"{{{labels(one)}}}": one["relative_rate"] for one in lines if (one["relative_rate"] or 0) > 0
-        },
-        "fleet_run_timestamp_seconds": {"": int(lines[0]["run_time"].timestamp())},
-        "fleet_exit_code": {"": int(exit_code)},
-    }
+    names = ("host", "gpu_uuid", "gpu_index", "pci_address", "serial", "gpu_name", "verdict")
+    gpus, rates = Counter[str](), {}
+    for line in lines:
+        known = {key: escape_controls(str(line[key])) for key in names if isinstance(line[key], str | int)}
+        labels = ",".join(f"{name}={json.dumps(text, ensure_ascii=False)}" for name, text in known.items())
+        gpus[f"{{{labels}}}"] += 1
+        if (line["relative_rate"] or 0) > 0:
+            rates[f"{{{labels}}}"] = line["relative_rate"]
+    series = {"gpu_verdict": gpus, "gpu_relative_rate": rates, "fleet_exit_code": {"": int(exit_code)}}
+    series["fleet_run_timestamp_seconds"] = {"": int(lines[0]["run_time"].timestamp())}
     for name, values in series.items():
         yield f"# TYPE tcsweep_{name} gauge"
         yield from (f"tcsweep_{name}{labelled} {value}" for labelled, value in values.items())

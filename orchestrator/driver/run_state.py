@@ -12,6 +12,7 @@ from dataclasses import asdict, replace
 from functools import cached_property, partial
 from importlib import import_module
 from importlib.metadata import version
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from ...kernels.errors import Unavailable
@@ -114,15 +115,13 @@ class RunState:
 
     def gpu_request(self) -> GpuRequest:
         """What the run asked for. A resumed run takes any one GPU of a group that has work."""
-        manifest, groups = self.manifest, self.open_groups()
+        manifest, groups, limit = self.manifest, self.open_groups(), self.gpu_limit
         if not self.is_resumed:
             asked = replace(GpuRequest.of(manifest.gpus, manifest.gpu_model), predict=manifest.predict or ())
-            return replace(
-                asked, min_gpus=self.gpu_limit or 1, max_gpus=self.gpu_limit, expected=manifest.gpus or 0
-            )
+            return replace(asked, min_gpus=limit or 1, max_gpus=limit, expected=manifest.gpus or 0)
         return GpuRequest(
             min_gpus=1,
-            max_gpus=int(sum(map(self.max_gpus, groups))) if self.gpu_limit else None,
+            max_gpus=int(sum(map(self.max_gpus, groups))) if limit else None,
             text=" or ".join(groups),
             wants=lambda card: self.group_of(card) in groups,
             predict=[key for key in manifest.predict or () if by_key(key).name in groups],
@@ -154,15 +153,12 @@ class RunState:
         from ...results.store.writer import Writer
 
         for card in cards:
+            if self.is_resumed and (mismatch := self.mismatch(card)):
+                cause = f"cannot resume {self.manifest.run_id}: {mismatch} on {card.host}"
+                raise Unavailable(f"{cause}, which can change a number; restore it, or begin a new run")
             if not self.is_resumed:
                 self.add_card(card)
-            elif mismatch := self.mismatch(card):
-                raise Unavailable(
-                    f"cannot resume {self.manifest.run_id}: {mismatch} on {card.host}, "
-                    "which can change a number; restore it, or begin a new run"
-                )
-        if not self.is_resumed:
-            self.add_unopened(unopened)
+        self.add_unopened([] if self.is_resumed else unopened)
         baseline = self.sweep.expansion.workload.baseline
         self._uses_cublas |= bool(baseline and baseline[0] in self.sweep.expansion.values_of("instruction"))
         self.save()
@@ -176,9 +172,7 @@ class RunState:
     def add_card(self, card: Card) -> Backlog:
         """Returns the backlog of the GPU's group. A new group brings the whole sweep."""
         group = self.group_of(card)
-        if not any(
-            (other.gpu_uuid, other.gpu_name) == (card.gpu_uuid, card.gpu_name) for other in self.cards
-        ):
+        if (card.gpu_uuid, card.gpu_name) not in map(itemgetter("gpu_uuid", "gpu_name"), self.manifest.cards):
             self.manifest = replace(self.manifest, cards=[*self.manifest.cards, asdict(card)])
         if group not in self.backlogs:
             self.backlogs[group] = self._new_backlog(card, set(), [])

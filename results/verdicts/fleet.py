@@ -200,7 +200,7 @@ def _verdict(
     unjudged = counted(card["points"] - (norm["points"] if norm else 0), "point")
     if has_baseline:
         return "too_few", f"the baseline lacks {unjudged} on this GPU model; give one that has them", None
-    remedy = "give a --baseline, or run more GPUs with placement: every_gpu"
+    remedy = "give a --baseline, or run it on more GPUs, each with every point (every_gpu)"
     return "too_few", f"{unjudged} ran on fewer than {MIN_CARDS} GPUs of this model; {remedy}", None
 
 

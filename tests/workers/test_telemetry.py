@@ -18,7 +18,7 @@ def read(uuid):
 def test_readings_come_from_the_card_with_that_uuid():
     with fake_nvml():
         telemetry = read("GPU-x-3")
-        assert telemetry.latest() == telemetry.read() == TelemetrySample(103.0, 40.0, ["sw_power_cap"], False)
+        assert telemetry.latest() == TelemetrySample(103.0, 40.0, ["sw_power_cap"], False)
         assert (telemetry.driver_version, telemetry.power_limit_w) == ("580.1", 700)
 
 
@@ -30,7 +30,7 @@ def test_a_second_process_on_the_card_is_noticed():
 def test_without_nvml_everything_is_null():
     with mock.patch.object(pynvml, "nvmlInit", refusing(pynvml.NVML_ERROR_LIBRARY_NOT_FOUND)):
         telemetry = read("GPU-x-0")
-        assert telemetry.latest() == telemetry.read() == TelemetrySample(None, None, None, None)
+        assert telemetry.latest() == TelemetrySample(None, None, None, None)
         assert (telemetry.driver_version, telemetry.power_limit_w) == (None, None)
 
 

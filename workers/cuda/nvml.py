@@ -7,7 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import pynvml
@@ -94,20 +94,15 @@ class Telemetry:
 
     def sample(self) -> None:
         """Takes a reading as the latest, with the last second's mean power on every card."""
-        reading = self.read()
-        if reading.power_w is not None:
-            self._watts.append(reading.power_w)
-            reading = replace(reading, power_w=statistics.fmean(self._watts))
-        self._latest = reading
-
-    def read(self) -> TelemetrySample:
+        watts = None if self._slice else _from_milli(self._ask(pynvml.nvmlDeviceGetPowerUsage))
+        self._watts.extend([] if watts is None else [watts])
         temperature = self._ask_first(_TEMPERATURE_QUERIES, pynvml.NVML_TEMPERATURE_GPU)
         bits = self._ask_first(_THROTTLE_QUERIES)
         # Counted, not matched by id: inside a container NVML reports the host's process ids.
         # A list without even this process shows that NVML hides them.
         processes = self._ask(pynvml.nvmlDeviceGetComputeRunningProcesses, of=self._slice)
-        return TelemetrySample(
-            power_w=None if self._slice else _from_milli(self._ask(pynvml.nvmlDeviceGetPowerUsage)),
+        self._latest = TelemetrySample(
+            power_w=None if watts is None else statistics.fmean(self._watts),
             temperature_c=None if temperature is None else float(temperature),
             throttle_reasons=None if bits is None else [n for b, n in THROTTLE_REASONS.items() if bits & b],
             other_processes=len(processes) > 1 if processes else None,
