@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain, combinations
 from typing import Any
 
-from ..kernels.axes import Axis, Integer, Settings, Shape, Value
+from ..kernels.axes import Axis, Integer, Settings, Shape, Value, suggest
 from ..kernels.workloads import Workload
 from .cases.case import DIMENSIONS, LABEL, Case, case_axes, dimension_axes, with_dimensions
 from .grid import Grid
@@ -18,6 +18,7 @@ from .parsing.values import IDENTIFIER, MAX_POINTS, TOO_MANY, Constant, ValueRea
 MAX_OWN_AXES = 64
 MAX_RULES = 2_000
 MAX_EXCLUDED_VALUES = 100_000
+_RULED_OUT = "exclude removes every such combination, or `autotune` has no such configuration"
 
 Raw = Mapping[str, Any]
 Known = Mapping[str, Axis]
@@ -29,7 +30,6 @@ class Expansion:
     `axes` and `cases` keep only what exists and what the rules leave, so they read back as the same points.
     With `searched` axes, the grid stands for a search's problems, and `Problems` makes points of it.
     The `implied` axes are not the user's words, so it is no mistake if some of their values have no point.
-    `ruled_out` is the cause to give where the rules remove too much.
     """
 
     def __init__(
@@ -43,7 +43,6 @@ class Expansion:
         overridden: Collection[str],
         searched: Collection[str],
         implied: Collection[str],
-        ruled_out: str,
     ) -> None:
         self.workload, self.searched, self._overridden = workload, searched, overridden
         has_grid = bool(axes or cases or not include)
@@ -78,7 +77,7 @@ class Expansion:
             raise SpecError(TOO_MANY, "include")
         if has_grid:
             self._drop_unsupported_cases()
-            self._drop_unused_values(written, implied, ruled_out)
+            self._drop_unused_values(written, implied)
 
     def __iter__(self) -> Iterator[Mapping[str, Value]]:
         return chain(self.grid, self.extra_points)
@@ -114,11 +113,9 @@ class Expansion:
         return [SpecError("this rule matches no point of the grid", "exclude", index) for index in idle]
 
     def _axis(self, name: str, keys: Keys, known: Known) -> Axis:
-        if name in known:
-            return known[name]
-        if name == LABEL.name:
-            raise SpecError("a label is not an axis; give one to each entry of `cases`", *keys, name)
-        raise SpecError(unknown(name, known, f"{self.workload.name} axis"), *keys, name)
+        if name not in known:
+            raise SpecError(unknown(name, known, f"{self.workload.name} axis"), *keys, name)
+        return known[name]
 
     def _read_values(self, reader: ValueReader, raw: Raw, keys: Keys, known: Known) -> Raw:
         return {name: reader.read(self._axis(name, keys, known), raw[name], (*keys, name)) for name in raw}
@@ -161,10 +158,9 @@ class Expansion:
                 raise SpecError(f"{name} states the problem, so it cannot be searched", "search", "over")
             if any(name in case.axes for case in self.cases):
                 raise SpecError(f"a case gives {name}, so it cannot be searched", "search", "over")
-            if name not in known:
-                raise SpecError(unknown(name, self.axes or known, "axis"), "search", "over")
             if name not in self.axes:
-                raise SpecError(f"{name} has no values to search; list them under axes", "search", "over")
+                cause = f"{name} has no values to search under axes{suggest(name, self.axes, 'valid one')}"
+                raise SpecError(cause, "search", "over")
         always_set = {name for name, axis in known.items() if axis.required or axis.default is not None}
         return set(self.searched) - always_set.intersection(workload.coupled)
 
@@ -251,13 +247,13 @@ class Expansion:
         for name in self._hidden_axes():
             del self.axes[name]
 
-    def _drop_unused_values(self, written: Raw, implied: Collection[str], ruled_out: str) -> None:
+    def _drop_unused_values(self, written: Raw, implied: Collection[str]) -> None:
         """Refuses a value that is in no point, unless `all` brought it or --set took its partners away."""
         grid, overridden = self.grid, self._overridden
         if not grid:
             blamed = [("axes", name) for name in self._known if name in overridden]
             keys = blamed[0] if blamed else ("exclude",) if grid.excluded and not implied else ("axes",)
-            raise SpecError(f"no point is left: {grid.unsupported_reason({}) or ruled_out}", *keys)
+            raise SpecError(f"no point is left: {grid.unsupported_reason({}) or _RULED_OUT}", *keys)
         included = list(map(self.workload.settings, self.include))
         included += map(with_dimensions, included.copy()) if self._dimensions else ()
         for name in (name for name in written if name in self.axes and name not in self._sampled):
@@ -267,7 +263,7 @@ class Expansion:
             is_mistake = name in overridden or not (overridden or name in implied)
             for values, keys in written[name] if is_mistake else ():
                 for value in filter(unused.__contains__, values) if keys else ():
-                    cause = grid.unsupported_reason({name: [value]}) or ruled_out
+                    cause = grid.unsupported_reason({name: [value]}) or _RULED_OUT
                     raise SpecError(f"{value} is in no point: {cause}", *keys)
             self.axes[name] = tuple(value for value in self.axes[name] if value not in unused)
 

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, field_serializer, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_serializer, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from ..kernels.axes import Choice
@@ -38,16 +38,11 @@ def _one_line(raw: object) -> str:
     return text
 
 
-def _condition(raw: object) -> str:
-    if raw is None or isinstance(raw, Mapping | list):
-        raise ValueError("expected text; write a condition, such as ilp * warps_per_block <= 32")
-    return resolve_commas(_one_line(raw))
-
-
 Line = Annotated[str, BeforeValidator(_one_line)]
 WorkloadName = Annotated[str, BeforeValidator(lambda raw: parse(Choice("", "", choices=(*WORKLOADS,)), raw))]
 Entries = Annotated[list[dict[str, Any]], Field(fail_fast=True), ENTRIES]
-Conditions = Annotated[list[Annotated[str, BeforeValidator(_condition)]], Field(max_length=200), ENTRIES]
+Condition = Annotated[Line, AfterValidator(resolve_commas)]
+Conditions = Annotated[list[Condition], Field(max_length=200), ENTRIES]
 
 
 def _complete(point: Mapping[str, Any], axes: Mapping[str, Any]) -> dict[str, Any]:
@@ -182,12 +177,9 @@ class Sweep(Section):
         given = self.axes.keys() | (set.intersection(*map(set, pairs)) if pairs else set())
         tuned, rules = (autotune.values(), autotune.rules()) if autotune else as_served(cases, self.axes)
         implied = {name: tuned[name] for name in tuned if name not in given}
-        ruled_out = "exclude removes every such combination"
-        if autotune and not self.exclude:
-            ruled_out = f"no configuration of {autotune.kernel} has these values"
         sections = self.axes | implied, pairs, self.exclude + rules, self.where or (), self.include
         try:
-            expansion = Expansion(workload, *sections, overridden, searched, implied, ruled_out)
+            expansion = Expansion(workload, *sections, overridden, searched, implied)
             if autotune:
                 autotune.require_known(expansion)
             if kernel:
@@ -212,9 +204,7 @@ class Sweep(Section):
         expansion = vars(self)["expansion"] = self._expand(**(info.context or {}))
         modes = (*expansion.values_of("mode"), *(one.get("mode") for one in expansion.include))
         if self.duration_s and (self.search or "sustained" not in modes):
-            raise SpecError(
-                "a burn-in goes round points with mode: sustained, and has no search", "duration_s"
-            )
+            raise SpecError("a burn-in needs points with mode: sustained, and no search", "duration_s")
         if (section := self.kernel) and (section.problem is not None or section.setup or not section.flops):
             stated = section.model_dump(exclude_none=True)
             problem = AxisChecks(section.frozen, expansion).problem_axes(stated)

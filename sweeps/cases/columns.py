@@ -50,8 +50,8 @@ def as_axes(columns: list[Column], axes: Collection[str], kind: str, place: str)
         else:
             left_out.append(name)
     if refused:
-        cause = f"{place}: {', '.join(refused)} could change the product: name each as its axis, or delete it"
-        raise BadInput(f"{cause} ({unknown(refused[0], axes, f'column for {kind}')})")
+        remedy = f"delete each, or name it as one of {', '.join(axes)}; transposes go in `layout`"
+        raise BadInput(f"{place}: {', '.join(refused)} could change the product; {remedy}")
     if left_out:
         warn(f"{place}: these columns are no axes, and are left out: {', '.join(left_out)}", stacklevel=2)
     return kept

@@ -13,15 +13,8 @@ from ..parsing.load import read_text
 from ..parsing.values import Constant
 from .columns import as_axes
 
-MAX_COLUMNS, MAX_MIB = 256, 128
-_FORMAT = "a file of cases is a CSV table, with a header of axes such as label,m,n,k and a case a row"
-_OTHER_FILES = {
-    r".*\]\[cublasLt\]\[": "a cuBLASLt log",
-    r"Validator,|\w+TunableOp_": "a file of PyTorch's TunableOp",
-    r'[\[{].*"(traceEvents|ph)"': "a profiler's trace",
-    r'{.*"model_type"': "a model's config, which goes in as {{model: {}}}",
-    r'[\[{][\s\[{]*"': "JSON",
-}
+MAX_COLUMNS, MAX_MIB, _MAX_TITLE_LINES = 256, 128, 1000
+_FORMAT = "a file of cases is a CSV table with a header such as label,m,n,k, or an LLM's {model: FILE}"
 _SEPARATORS = "\t;,| "  # the first that the header has is the file's
 _GROUPED = r"[1-9][0-9]{0,2}([ ,.'\u2019\u202f])[0-9]{3}(\1[0-9]{3})*"
 _TOTAL = r"(?i)(grand |sub-?)?totals?:?"
@@ -35,17 +28,14 @@ def read_table(path: Path, axes: Mapping[str, Axis], kind: str | None) -> dict[i
     `kind` is the workload whose axes the columns should be. Without one, any other column is a new axis.
     """
     text = re.sub("[\u200b\ufeff]", "", read_text(path, MAX_MIB).replace("\xa0", " "))
-    for pattern, what in _OTHER_FILES.items():
-        if re.match(pattern, text[:100_000].lstrip(), re.DOTALL):
-            raise BadInput(f"{path} is {what.format(path.name)}; {_FORMAT}")
     lines = text.split("\n")
-    start, separator = _find_header(path, lines, axes)
+    named, start, separator = _find_header(path, lines[:_MAX_TITLE_LINES], axes)
+    if kind and not named:
+        raise BadInput(f"{path}:{start + 1}: it has only unknown columns for {kind}; {_FORMAT}")
     ragged = dict(_rows(path, lines[start:], start + 1, separator))
     width = max(map(len, ragged.values()))
     (_, header), *rows = [(line, cells + [""] * (width - len(cells))) for line, cells in ragged.items()]
     names, place = [_name(cell, axes) for cell in header], f"{path}:{start + 1}"
-    if kind and axes.keys().isdisjoint(names):
-        raise BadInput(f"{place}: it has only unknown columns for {kind}; {_FORMAT}")
     if twice := [name for name in names if name and names.count(name) > 1 and (name in axes or not kind)]:
         raise BadInput(f"{place}: two columns are named {twice[0]}; keep one")
 
@@ -104,8 +94,8 @@ def _without_totals(path: Path, rows: list[tuple[int, Cells]], names: Cells) -> 
     return kept
 
 
-def _find_header(path: Path, lines: list[str], axes: Mapping[str, Axis]) -> tuple[int, str]:
-    """The line that names the most axes, of those before any numbers. What stands above it is a title."""
+def _find_header(path: Path, lines: list[str], axes: Mapping[str, Axis]) -> tuple[int, int, str]:
+    """The most axes that a line before any numbers names, and that line's index and separator."""
     found: list[tuple[int, int, str]] = []
     for index, line in enumerate(lines):
         text = line.strip(" ")
@@ -118,11 +108,10 @@ def _find_header(path: Path, lines: list[str], axes: Mapping[str, Axis]) -> tupl
             continue
         if any(cell.isdigit() for cell in cells) and any(count for count, _, _ in found):
             break
-        found.append((named, -index, separator))
+        found.append((named, index, separator))
     if not found:
         raise BadInput(f"{path}:1: the file is empty; {_FORMAT}")
-    _, index, separator = max(found)
-    return -index, separator
+    return max(found, key=lambda one: one[0])
 
 
 def _rows(path: Path, lines: list[str], first: int, separator: str) -> Iterator[tuple[int, Cells]]:
@@ -145,7 +134,7 @@ def _rows(path: Path, lines: list[str], first: int, separator: str) -> Iterator[
             number = first + reader.line_num
     except csv.Error:
         cause = 'a quoted cell does not end where it should; write a " inside one as ""'
-        raise BadInput(f"{path}:{number}: {cause}") from None
+        raise BadInput(f"{path}:{number}: {cause}; {_FORMAT}") from None
 
 
 def _name(cell: str, axes: Mapping[str, Axis]) -> str:

@@ -57,13 +57,6 @@ def _options(raw: object) -> list[str]:
     return options
 
 
-def _dimensions(raw: object) -> object:
-    dimensions = as_list(raw)
-    if not 1 <= len(dimensions) <= 3:
-        raise ValueError(f"a launch has 1 to 3 dimensions, not {len(dimensions)}")
-    return dimensions
-
-
 def _folder(name: object, info: ValidationInfo) -> Path:
     folder = _spec_path(text_of(name), info)
     if not os.path.isdir(folder):  # noqa: PTH112 (False for a name that the system refuses)
@@ -78,7 +71,7 @@ def _system_folder(raw: object, info: ValidationInfo) -> object:
     return {"path": str(folder), "hash": folder_hash(folder)}
 
 
-Dimensions = Annotated[list[Expression], BeforeValidator(_dimensions)]
+Dimensions = Annotated[list[Expression], Field(min_length=1, max_length=3), ENTRIES]
 Entry = Annotated[str, BeforeValidator(_entry)]
 Options = Annotated[list[str], BeforeValidator(_options)]
 Names = Annotated[list[Identifier], ENTRIES]

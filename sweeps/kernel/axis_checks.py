@@ -44,8 +44,8 @@ class AxisChecks:
 
     def check(self, is_stored: bool) -> None:
         """Raises a `SpecError` for the first thing wrong. A name in an expression must be a number."""
-        kernel, axes = self._kernel, self._axes
-        for name, keys in self._expansion.own.items():
+        kernel, expansion, axes = self._kernel, self._expansion, self._axes
+        for name, keys in expansion.own.items():
             if name == "sm_count":
                 raise SpecError("sm_count is the GPU's own; give the axis another name", *keys)
             typo = get_close_matches(name.lower(), self._built_in, n=1, cutoff=0.8)
@@ -55,16 +55,13 @@ class AxisChecks:
             if name not in axes:
                 raise SpecError(unknown(name, axes, "axis"), "kernel", "defines", index)
         taken = self._check_arguments()
-        numeric = {"sm_count", *filter(self._is_numeric, axes)}
+        numeric = {"sm_count", *(one.name for one in expansion.workload.axes if isinstance(one, Integer))}
+        numeric |= {name for name in expansion.own if str not in map(type, self._values(name))}
         for keys, names in self._expressions:
             earlier = kernel.arguments[: int(keys[1])] if keys[0] == "arguments" else kernel.arguments
             numbers = numeric | {one.name for one in earlier if one.value}
             for name in sorted(names - numbers):
-                cause = f"unknown name {name!r}{suggest(name, sorted(numbers), 'valid one')}"
-                if name in axes:
-                    cause = f"the axis {name} is not a number at every point"
-                elif name in taken:
-                    cause = f"{name} is not a scalar argument that comes before this"
+                cause = f"{name} is no numeric axis or earlier scalar{suggest(name, sorted(numbers))}"
                 raise SpecError(cause, "kernel", *keys)
         self._check_functions(taken)
         self._check_maps()
@@ -184,14 +181,6 @@ class AxisChecks:
         texts += [*(code.text for code in kernel.functions.values()), *(one.type for one in kernel.arguments)]
         is_named = name in self._compared or any(name in names for _, names in self._expressions)
         return is_named or any(name in text and re.search(rf"\b{name}\b", text) for text in texts)
-
-    def _is_numeric(self, name: str) -> bool:
-        expansion = self._expansion
-        if name in expansion.own:
-            return not any(isinstance(value, str) for value in self._values(name))
-        axis, cases = expansion.point_axes[name], [case.axes for case in expansion.cases] or [{}]
-        asked = [*expansion.include, *(cases if expansion.grid and name not in expansion.axes else ())]
-        return isinstance(axis, Integer) and (axis.default is not None or all(name in one for one in asked))
 
 
 def _read_by(code: Code | None, names: Collection[str]) -> set[str]:

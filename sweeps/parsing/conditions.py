@@ -24,19 +24,7 @@ _COMPARISONS = {ast.Eq: eq, ast.NotEq: ne, ast.Lt: lt, ast.LtE: le, ast.Gt: gt, 
 _KEYWORDS = sorted(set(keyword.kwlist) - {"and", "or", "not", "in", "is", "if", "else", "True", "False"})
 _SHAPE = "[0-9]+ ?[xX] ?[0-9]+ ?[xX] ?[0-9]+"
 _NO_NAME = re.compile(rf"""('[^']*'|"[^"]*")|\b(?:{_SHAPE}|{"|".join(_KEYWORDS)})\b""")
-_MISTAKES = {
-    "&": "write `and` for &&",
-    r"\|": "write `or` for ||",
-    "!(?!=)": "write `not` for !",
-    "=[<>]": "write <= or >=",
-    "(?<![=!<>])=(?!=)": "write == to compare",
-    r"\([^)]*$": "it lacks a `)`, so inside [ ] put quotes around a condition that has a comma",
-}
 _ALLOWED = "use arithmetic, == != < <= > >=, in [...], and, or, not"
-_UNUSABLE = {
-    "sm_count": "a condition cannot use sm_count, since a spec has the same points on every GPU",
-    "label": "a condition cannot use a label; remove a case with exclude: {label: NAME}",
-}
 
 
 @dataclass(frozen=True)
@@ -76,8 +64,7 @@ class Condition:
 def _parse(text: str) -> ast.expr:
     tree = expressions.syntax_tree(text, partial(_NO_NAME.sub, lambda found: found[1] or repr(found[0])))
     if not tree or re.search("[&|]", text):
-        remedy = next((_MISTAKES[pattern] for pattern in _MISTAKES if re.search(pattern, text)), _ALLOWED)
-        raise ValueError(f"{text!r} is not a condition; {remedy}")
+        raise ValueError(f"{text!r} is not a condition; {_ALLOWED}; inside [ ], quote one that has a comma")
     return tree
 
 
@@ -121,19 +108,15 @@ class ConditionReader:
                 return Step(ne, [truth in (True, "true"), 0])
             case ast.Name(name) if isinstance(self._use(name).axis, Switch):
                 return Step(ne, [name, 0])
-            case ast.Tuple():
-                raise ValueError("a comma does not join conditions; write `and`, or one on each line")
-        raise ValueError(f"{ast.unparse(node)!r} is neither true nor false; compare it with something")
+        raise ValueError(f"{ast.unparse(node)!r} is neither true nor false; {_ALLOWED}")
 
     def _comparison(self, left: ast.expr, op: ast.cmpop, right: ast.expr) -> Step:
         match op, right:
             case ast.In() | ast.NotIn(), ast.List(items) | ast.Tuple(items) | ast.Set(items) if items:
                 is_absent = Step(all, [self._comparison(left, ast.NotEq(), item) for item in items])
                 return Step(not_, [is_absent]) if isinstance(op, ast.In) else is_absent
-            case ast.In() | ast.NotIn(), _:
-                raise ValueError("`in` takes a list of values, as in ilp in [1, 2, 4]")
-            case ast.Is() | ast.IsNot(), _:
-                raise ValueError("write == or != to compare")
+            case ast.In() | ast.NotIn() | ast.Is() | ast.IsNot(), _:
+                raise ValueError("write == or != to compare, or `in` and a list, as in ilp in [1, 2, 4]")
             case ast.Eq() | ast.NotEq(), _:
                 for one, other in ((left, right), (right, left)):
                     name = getattr(one, "id", "")
@@ -175,13 +158,10 @@ class ConditionReader:
         for name in sorted(names):
             axis = self._use(name).axis
             if self._has_words(name) and not isinstance(axis, Constant):
-                parts = [key for key, one in self._variables.items() if one.dimension and one.axis is axis]
-                instead = f", or use {', '.join(parts)}" if parts else ""
-                raise ValueError(f"{name} is not a number; compare it with ==, != or in{instead}")
+                raise ValueError(f"{name} is not a number; compare it with ==, != or in")
         return term if isinstance(term, Step) else Step(pos, [term])  # which fails on a word
 
     def _use(self, name: str) -> Variable:
         if name not in self._variables:
-            unknown = f"unknown name {name!r}{suggest(name, self._variables, 'valid one')}"
-            raise ValueError(_UNUSABLE.get(name, unknown))
+            raise ValueError(f"unknown name {name!r}{suggest(name, self._variables, 'valid one')}")
         return self._used.setdefault(name, self._variables[name])

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ...kernels.axes import near
+from ...kernels.axes import suggest
 from ...kernels.errors import BadInput
 from .errors import SpecError
 from .yaml_document import Document
@@ -87,15 +87,10 @@ class SpecFile:
 
 
 def _find(spec: str) -> Path:
-    path, sweeps = Path(spec), bundled()
     # The os.path tests answer False for a name that the system refuses, where pathlib's raise.
-    exists, is_folder = os.path.exists(spec), os.path.isdir(spec)  # noqa: PTH110, PTH112
+    sweeps, exists, is_folder = bundled(), os.path.exists(spec), os.path.isdir(spec)  # noqa: PTH110, PTH112
     if spec in sweeps and (is_folder or not exists):
         return sweeps[spec]
-    if exists:
-        return path
-    neighbours = path.parent.glob("*.y*ml") if os.path.isdir(path.parent) else ()  # noqa: PTH112
-    options = {name: name for name in sweeps} | {file.stem: str(file) for file in neighbours}
-    guess = near(path.stem[:200], options)
-    hint = f"the nearest is {options[guess]}" if guess else "`tcsweep list sweeps` has the bundled ones"
-    raise BadInput(f"{spec}: no such file or bundled sweep; {hint}")
+    if not exists:
+        raise BadInput(f"{spec}: no such file or bundled sweep{suggest(spec[:200], sweeps, 'bundled one')}")
+    return Path(spec)

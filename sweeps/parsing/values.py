@@ -8,7 +8,7 @@ from decimal import Decimal
 from itertools import chain, groupby, pairwise
 from typing import Any
 
-from ...kernels.axes import Axis, Integer, ShapeAxis, Value
+from ...kernels.axes import Axis, Integer, Value
 from .errors import Keys, SpecError, under, unknown
 from .number_commas import resolve_commas
 
@@ -113,7 +113,7 @@ class ValueReader:
     def read(self, axis: Axis, raw: Any, keys: Keys) -> list[Written]:
         match raw:
             case None | str("") | []:
-                raise SpecError(f"no values here; give one, such as {_example(axis)}, or remove this", *keys)
+                raise SpecError("no values here; give one, or remove this", *keys)
             case range():
                 return self.read(axis, {"from": raw[0], "to": raw[-1], "step": raw.step}, keys)
             case [*entries]:
@@ -123,7 +123,7 @@ class ValueReader:
         if str(raw).strip().lower() != "all":
             return [((one_value(axis, raw, keys),), keys)]
         if not axis.every:
-            raise SpecError(f"`all` has no meaning here; list the values, such as {_example(axis)}", *keys)
+            raise SpecError("`all` has no meaning here; list the values", *keys)
         self._take(len(axis.every), keys)
         return [(axis.every, ())]
 
@@ -134,7 +134,7 @@ class ValueReader:
 
     def _range(self, axis: Axis, raw: Mapping[str, Any], keys: Keys) -> Sequence[Value]:
         if not isinstance(axis, Integer | Constant):
-            raise SpecError(f"only numbers have ranges; list the values, such as {_example(axis)}", *keys)
+            raise SpecError("only numbers have ranges; list the values", *keys)
         first, last, step, times = _bounds(axis, raw, keys)
         if not times and isinstance(first, int) and isinstance(last, int) and isinstance(step, int):
             self._take((last - first) // step + 1, keys)
@@ -172,8 +172,3 @@ def _bounds(axis: Axis, raw: Mapping[str, Any], keys: Keys) -> tuple[float, floa
     if times is not None and (times <= 1 or first <= 0):
         raise SpecError("times must be above 1 and from above 0, as in {from: 1, to: 8, times: 2}", *keys)
     return first, last, step or getattr(axis, "multiple_of", 1), times
-
-
-def _example(axis: Axis) -> Value:
-    usual = "128x128x64" if isinstance(axis, ShapeAxis) else getattr(axis, "minimum", 1)
-    return next(value for value in (axis.default, *axis.every, usual) if value is not None)

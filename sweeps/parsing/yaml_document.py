@@ -60,8 +60,6 @@ class Document:
         self.line = min(error.problem_mark.line + 1 if error.problem_mark else 1, len(lines))
         if "\t" in lines[self.line - 1]:
             return "YAML allows no tab here; use spaces"
-        if lines[self.line - 1].startswith("```"):
-            return "this is a Markdown fence, not YAML; remove the line"
         start = error.context_mark and min(error.context_mark.line + 1, len(lines))
         context = f" {error.context} that starts on line {start}" if error.context and start else ""
         return f"not valid YAML: {error.problem}{context}"

@@ -153,24 +153,24 @@ def test_an_axis_that_nothing_uses_is_a_warning(load):
         ("entry:", "entyr:", 4, "nearest valid one is entry"),
         ("half", "s4", 6, "is not one of"),
         ("size: 256", "fill: zeros", 6, "either a size"),
-        ("size: 256", "size: steps", 6, "steps is not a scalar argument that comes before"),
+        ("size: 256", "size: steps", 6, "steps is no numeric axis or earlier scalar"),
         ("size: 256", "size: min(1, ILP)", 6, "put quotes around"),
         ("size: 256", "size: 9**9**9", 6, "too large"),
         ("name: out", "name: a", 7, "the name a is taken"),
-        ("*ILP,", "*ilp,", 7, "unknown name 'ilp'; the nearest valid one is ILP"),
+        ("*ILP,", "*ilp,", 7, "ilp is no numeric axis or earlier scalar; the nearest is ILP"),
         ("value: 1000", "value: 1, output: yes", 8, "only a buffer has output"),
         ("4096", "exec(ILP)", 9, "no function 'exec'"),
-        ("4096", "mode", 9, "the axis mode is not a number"),
+        ("4096", "mode", 9, "mode is no numeric axis"),
         (", output: true", "", 10, "output: true"),
         ("py:reference", "py:refrence", 10, "nearest is reference"),
         ("chain.py", "chain.cu", 10, "not valid Python"),
-        ("8 * ILP", "8 * IPL", 11, "nearest valid one is ILP"),
-        ("expect: {HMMA: 8 * ILP}", "grid: [1, 2, 3, 4]", 11, "1 to 3 dimensions"),
-        ("expect: {HMMA: 8 * ILP}", "block:\n  - 32\n  - wraps", 13, "unknown name 'wraps'"),
+        ("8 * ILP", "8 * IPL", 11, "nearest is ILP"),
+        ("expect: {HMMA: 8 * ILP}", "grid: [1, 2, 3, 4]", 11, "at most 3 entries"),
+        ("expect: {HMMA: 8 * ILP}", "block:\n  - 32\n  - wraps", 13, "wraps is no numeric axis"),
         ("warps_per_block: [", "warps_per_blok: [", 13, "nearest built-in axis is warps_per_block"),
         ("warps_per_block: [", "TILE-M: [", 13, "C identifier"),
         ("warps_per_block: [", "sm_count: [", 13, "the GPU's own"),
-        ("[1, 2, 4]", "[1, four]", 7, "the axis ILP is not a number"),
+        ("[1, 2, 4]", "[1, four]", 7, "ILP is no numeric axis"),
         ("[1, 2, 4]", r'"1\n#include <x>"', 14, "not an integer, a decimal or a C identifier"),
         ("[1, 2, 4]", "[1, 2]\ninclude: [{warps_per_block: 2}]", 15, "ILP is missing"),
     ],
@@ -186,5 +186,5 @@ def test_an_override_that_no_autotune_configuration_has_says_so():
     configs = [{"A": "1", "B": "1"}, {"A": "2", "B": "2"}]
     kernel = {"source": {"text": "def k(A, B): pass", "path": "k.py"}, "entry": "k"}
     kernel["autotune"] = {"kernel": "tuned", "axes": ["A", "B"], "configs": configs}
-    with pytest.raises(BadInput, match="--set A=1: no point is left: no configuration of tuned has these"):
+    with pytest.raises(BadInput, match=r"--set A=1: no point is left: .*`autotune` has no such"):
         Sweep.from_data({"workload": "custom", "kernel": kernel}, ["A=1", "B=2"])

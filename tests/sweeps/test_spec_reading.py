@@ -159,10 +159,9 @@ def test_name_defaults_to_the_stem(load):
     assert load(CLEAN.replace("name: clean", "description: >\n  Two\n  lines")).name == "spec"
 
 
-def test_a_missing_file_names_its_neighbour(load, tmp_path):
-    load(CLEAN)
-    with pytest.raises(BadInput, match=r"nearest is .*spec\.yaml"):
-        Sweep.load(tmp_path / "sepc.yaml")
+def test_a_missing_file_names_the_nearest_bundled_sweep():
+    with pytest.raises(BadInput, match=r"no such file.*nearest bundled one is quickstart"):
+        Sweep.load("quikstart")
 
 
 def test_a_folder_does_not_hide_a_bundled_sweep(tmp_path, monkeypatch):
