@@ -47,7 +47,7 @@ def measured_times(store: Store, model: str) -> list[tuple[Settings, float]]:
     runs = [
         run
         for run in stored_runs(store)
-        if run.spec.get("workload") == _GEMM.name and (run.schema_version or 0) <= SCHEMA_VERSION
+        if run.spec.get("workload") == _GEMM.name and run.schema_version <= SCHEMA_VERSION
         if any(card["gpu_uuid"] and card["gpu_model"] == model for card in run.cards)
     ]
     question = partial(fetch, sql=_POINTS.format(literal(model), MAX_POINTS))

@@ -48,7 +48,7 @@ def score(connection: Connection, runs: Sequence[StoredRun], where: str | None, 
     for number, run in enumerate(runs):
         identity = run.kernel and repr(run.spec["kernel"] | dict.fromkeys(NOT_IDENTITY))
         version = identity and first_runs.setdefault(identity, run.id)
-        values.append(one_of([run.run_id or run.id, number, names.get(run.kernel), version]))
+        values.append(one_of([run.run_id, number, names.get(run.kernel), version]))
     connection.execute("CREATE TABLE _runs (run_id TEXT, run_number INT, kernel TEXT, kernel_version TEXT)")
     connection.execute(f"INSERT INTO _runs VALUES {', '.join(values)}")
 

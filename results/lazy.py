@@ -1,4 +1,4 @@
-"""Libraries that are slow to import, each loaded on first use. Most commands need only some of them."""
+"""What is slow to import, loaded on first use. Most commands need only some of it."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -49,7 +49,7 @@ class _Problem:
 
 def best_configs(run: str, store: Store, keys: Sequence[str], gpu_model: str | None = None) -> dict[str, Any]:
     """The winners, nested by the text of their problems' values for `keys`. Raises unless all have one."""
-    problems = _problems(run, store, keys, {"gpu_model": gpu_model} if gpu_model else {}, "add it with --key")
+    problems = _problems(run, store, keys, {"gpu_model": gpu_model} if gpu_model else {}, "add that to --key")
     _require_winners(problems, keys)
     if not keys:
         return problems[0].config
@@ -74,7 +74,7 @@ def best_config(run: str = "latest", store: Store = "runs", **problem: Any) -> d
     def distance(measured: _Problem) -> float:
         return sum(abs(measured.axes[name] - value) / (abs(value) or 1) for name, value in numbers.items())
 
-    problems = _problems(run, store, list(problem), words, "give its value too")
+    problems = _problems(run, store, list(problem), words, "give that too")
     for name in numbers:
         if not all(isinstance(one.axes.get(name), int | float) for one in problems):
             raise BadInput(f"{name} is not a number in every problem; give one of its values as text")
@@ -96,13 +96,10 @@ def _problems(run: str, store: Store, keys: Sequence[str], fixed: Settings, reme
         if not problems:
             raise BadInput(f"no problem of the run has {name} {value}; there is {', '.join(values)}")
     seen: dict[tuple[Any, ...], _Problem] = {}
-    for one in problems:
-        other = seen.setdefault(tuple(map(one.axes.get, keys)), one)
-        for name in names:
-            if one.axes.get(name) != other.axes.get(name):
-                values = f"{other.axes.get(name)} and {one.axes.get(name)}"
-                how = "choose a GPU model" if name == "gpu_model" else remedy
-                raise BadInput(f"the run's problems also differ in {name}, as {values}; {how}")
+    pairs = [(one.axes, seen.setdefault(tuple(map(one.axes.get, keys)), one).axes) for one in problems]
+    if loose := [name for name in names if any(one.get(name) != other.get(name) for one, other in pairs)]:
+        how = "choose a GPU model" if "gpu_model" in loose else remedy
+        raise BadInput(f"the run's problems also differ in {', '.join(loose)}; {how}")
     return problems
 
 
@@ -118,7 +115,8 @@ def _read(runs: Sequence[StoredRun]) -> list[_Problem]:
     if others:
         raise BadInput(f"these are runs of several sweeps: {', '.join(run.id for run in runs)}; name one")
     if run.is_prediction or not run.spec:
-        raise BadInput(f"the run {run.id} has no winners: it is a prediction, or has lost its manifest")
+        cause = "it is a prediction, and only a measurement can win" if run.spec else "its manifest is lost"
+        raise BadInput(f"the run {run.id} has no winners: {cause}")
     with noting_damage() as damaged:
         rows, [counts] = ask(runs, lambda db: fetch(db, _WINNERS)), status_counts(runs)
     if counts.total() < (run.expected_rows or 1):

@@ -37,7 +37,7 @@ NO_DEVICE = 100  # CUDA_ERROR_NO_DEVICE
 SM_COUNT, MAJOR, MINOR = 16, 75, 76  # of CUdevice_attribute
 _SECRET_NAME = re.compile("TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL|KEY", re.IGNORECASE)
 _GET_A_GPU = (
-    "Install NVIDIA's driver 525 or later, or start the container with --gpus all, until nvidia-smi works. "
+    "Install NVIDIA's driver 580 (525 for cuda12), or give the container --gpus all, until nvidia-smi works. "
     "`--store builtin` needs no GPU, and with the extra cuda13 nor does `run quickstart --predict h100`"
 )
 _GET_VOLTA_DISASSEMBLER = "Put one of CUDA 12 on PATH, such as conda-forge's cuda-nvdisasm=12"

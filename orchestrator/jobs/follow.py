@@ -113,7 +113,7 @@ def _outcome(found: StoredRun, now: DriverStatus) -> Run:
     with noting_damage() as damaged:
         stored = replace(with_retries(partial(StoredRun.read, found.path)), copies=found.copies)
         [counts] = with_retries(partial(status_counts, [stored]))
-    if stored.expected_rows is None and now.state != "finished":
+    if not stored.placement and now.state != "finished":
         if not listing(found.path):
             raise Unavailable(f"the run's folder {found.path} was moved or deleted")
         raise Unavailable(f"run {stored.id} is {now.state}, and has no manifest to resume from")

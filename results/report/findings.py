@@ -107,7 +107,7 @@ def model_marks(runs: Sequence[StoredRun], where: str | None, members: Sequence[
         for total in ask([run], lambda db, spec=run.spec: totals(db, spec), where=where):
             if total.time_us:
                 series[total.model, str(sorted(total.setup.items()))].append(total)
-        for scope in (0, *(scope for run_id, scope in members if run_id == (run.run_id or run.id))):
+        for scope in (0, *(scope for run_id, scope in members if run_id == run.run_id)):
             origin = {"scope": scope, "run_id": run.id, "workload": "gemm", "predicted": run.is_prediction}
             for own in series.values():
                 _add_series(marks, own, origin)

@@ -102,11 +102,11 @@ def _scopes(runs: Sequence[StoredRun]) -> tuple[list[Record], list[tuple[str, in
     for run in reversed(runs):
         named["Tag", run.tag].append(run)
         named["Run", run.id].append(run)
-    scopes = {frozenset(run.run_id or run.id for run in runs): 0}
+    scopes = {frozenset(run.run_id for run in runs): 0}
     choices, room = [], MAX_SCOPED_ROWS
     for (group, name), members in named.items():
-        key = frozenset(run.run_id or run.id for run in members)
-        size = sum(max(run.expected_rows or 0, 400) for run in members)  # so that there are few scopes
+        key = frozenset(run.run_id for run in members)
+        size = sum(max(run.expected_rows, 400) for run in members)  # so that there are few scopes
         if name and key not in scopes and size <= room:
             scopes[key], room = len(scopes), room - size
         if name and key in scopes:

@@ -11,7 +11,6 @@ from dataclasses import replace
 from textwrap import shorten
 
 from ..lazy import np
-from .fs import Folder
 from .manifest import StoredRun
 from .part import Part, StoreWarning, warn
 from .schema import schema_of
@@ -24,31 +23,24 @@ class CopiedRows(StoreWarning):
     """Rows are stored more than once. tcsweep counts them once, and a plain reader does not."""
 
 
-def by_run(runs: Sequence[StoredRun], parts: Sequence[Part]) -> list[list[Part]]:
-    """The parts that count for each of the runs. A part counts for the run that its rows name."""
-    holders = {copy.path: run for run in runs for copy in (run, *run.copies)}
-    named = {run.run_id: run for run in runs}
-    counted: dict[Folder, list[Part]] = {run.path: [] for run in runs}
-    for part in sorted(parts, key=lambda part: part.run_id != holders[part.entry.folder].run_id):
-        if run := named.get(part.run_id) if part.run_id else holders[part.entry.folder]:
-            counted[run.path].append(part)
-        else:
+def deduplicate(run: StoredRun, intact: Sequence[Part]) -> list[Part]:
+    """The run's own parts among these, with the rows that count marked. Of several copies, the first does."""
+    folders, parts = {one.path for one in (run, *run.copies)}, []
+    for part in intact:
+        if part.entry.folder in folders and part.run_id in (None, run.run_id):
+            parts.append(part)
+        elif part.entry.folder in folders:
             warn(f"{part.path} has rows of another run, {part.run_id}, and is left out; move it to that run")
-    return [deduplicate(counted[run.path], run.placement) for run in runs]
-
-
-def deduplicate(parts: Sequence[Part], placement: str | None) -> list[Part]:
-    """One run's parts, with the rows that count marked where some are repeated. The first copy counts."""
     # The names that a driver gave come first, so that the copy is the one to be named.
     filled = sorted(
         (part for part in parts if part.rows), key=lambda part: not _AS_WRITTEN.match(part.entry.name)
     )
     origins, sizes = _origins(filled), [part.rows for part in filled]
     if len(set(origins)) < 2:
-        return list(parts)
+        return parts
     # 64 bits stand for each row's key, as many as `point_id` has. The keys themselves would take gigabytes.
     key = schema_of(
-        ["point_id", "repeat", "gpu_name", "gpu_name" if placement == "per_model" else "gpu_uuid"]
+        ["point_id", "repeat", "gpu_name", "gpu_name" if run.placement == "per_model" else "gpu_uuid"]
     )
     keys = (hash(row) for part in filled for row in zip(*part.read(key).to_pydict().values(), strict=True))
     _, firsts, places = np.unique(np.fromiter(keys, np.int64), return_index=True, return_inverse=True)
@@ -59,7 +51,7 @@ def deduplicate(parts: Sequence[Part], placement: str | None) -> list[Part]:
         copies = [part for part in masks if part.entry.folder == folder]
         rows, names = sum((~masks[part]).sum() for part in copies), [part.entry.name for part in copies]
         where = shorten(", ".join(names), 200, placeholder=" and more parts")
-        repeats = f"{folder} repeats {rows:,} of the rows of run {copies[0].run_id}, in {where}"
+        repeats = f"{folder} repeats {rows:,} of the rows of run {run.run_id}, in {where}"
         warn(f"{repeats}; {_REMEDY}", CopiedRows)
     return [replace(part, is_counted=masks.get(part)) for part in parts]
 

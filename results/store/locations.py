@@ -97,7 +97,7 @@ def run_folders(root: Folder, beside: Sequence[Folder]) -> dict[Folder, list[Ent
     return runs
 
 
-def is_run(inside: list[Entry]) -> bool:
+def is_run(inside: Sequence[Entry]) -> bool:
     return any(entry.name == MANIFEST_NAME or is_part(entry) or is_record(entry) for entry in inside)
 
 

@@ -15,6 +15,7 @@ from .part import intact_parts, is_part, warn_damaged
 from .schema import SCHEMA_VERSION, NewerSchema, check_version, schema_of
 
 MANIFEST_NAME = "_manifest.json"
+_TOLD_BY_ROWS = ("run_id", "tag", "sweep", "started_at", "schema_version")
 
 
 def new_run_id(now: datetime) -> str:
@@ -76,25 +77,13 @@ class Manifest:
         write(run_dir / MANIFEST_NAME, json.dumps(asdict(self), indent=2).encode(), f"{MANIFEST_NAME}.tmp")
 
 
-@dataclass(frozen=True)
-class StoredRun:
-    """A run's folder, and what its manifest says. A run that lost its manifest still has its rows."""
+@dataclass(frozen=True, kw_only=True)
+class StoredRun(Manifest):
+    """A run's folder with its manifest. If that is lost, it has what its rows tell, and no `placement`."""
 
-    path: Folder
-    files: Sequence[Entry] = field(repr=False)  # as they were listed
-    created_at: datetime
-    run_id: str | None = None  # the id that it was made with, which a copy or a renamed folder keeps
-    tag: str | None = None
-    sweep: str | None = None
-    placement: str | None = None
-    expected_rows: int | None = None
-    cards: Sequence[dict[str, Any]] = ()
-    unopened: Sequence[dict[str, Any]] = ()
-    gpus: int | None = None
-    health: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)
-    spec: dict[str, Any] = field(default_factory=dict, repr=False)
-    predict: list[str] | None = None
-    schema_version: int | None = None
+    path: Folder  # a copy or a renamed folder keeps its `run_id`
+    files: Sequence[Entry]  # as they were listed
+    began: datetime
     copies: tuple["StoredRun", ...] = ()  # in other folders
 
     @property
@@ -108,14 +97,13 @@ class StoredRun:
     @property
     def kernel(self) -> str | None:
         """The custom kernel that it measured. Runs that agree in this measured versions of one kernel."""
-        section = self.spec.get("kernel")
-        if not section:
+        if not (section := self.spec.get("kernel")):
             return None
         path = PurePath(section.get("source", {}).get("path", ""))
         return f"{self.sweep} {path.name}:{section.get('entry', '').partition('<')[0].strip()}"
 
     @property
-    def subject(self) -> str | None:
+    def subject(self) -> str:
         """What it measured. Two specs may have one name and unrelated kernels."""
         return self.kernel or self.sweep
 
@@ -127,25 +115,23 @@ class StoredRun:
         return replace(self, files=listing(self.path), copies=tuple(map(StoredRun.relisted, self.copies)))
 
     @classmethod
-    def read(cls, path: Folder, files: Sequence[Entry] | None = None) -> Self:
-        files = listing(path) if files is None else files
-        written = datetime.fromtimestamp(min((file.modified for file in files), default=0), UTC)
+    def read(cls, run_dir: Folder, files: Sequence[Entry] = ()) -> Self:
+        files, row = files or listing(run_dir), {}
         try:
-            manifest = vars(Manifest.read(path, files))
-            created_at = datetime.fromisoformat(manifest.pop("created_at")).astimezone(UTC)
-            shared = manifest.keys() & cls.__annotations__.keys()
-            return cls(path, files, created_at, **{name: manifest[name] for name in shared})
+            manifest = Manifest.read(run_dir, files)
+            began = datetime.fromisoformat(manifest.created_at).astimezone(UTC)
+            return cls(**vars(manifest), path=run_dir, files=files, began=began)
         except NewerSchema as error:
-            return cls(path, files, written, schema_version=error.version)
+            row["schema_version"] = error.version
         except (ValueError, TypeError) as error:
             if not isinstance(error.__cause__, FileNotFoundError):
-                warn_damaged(path / MANIFEST_NAME, error.__cause__ or error)
-
-        # Without a manifest, the first row tells what it can.
-        part = next((part for part in intact_parts(files, quiet=True) if part.run_id), None)
-        schema = schema_of(["run_id", "tag", "sweep", "started_at", "schema_version"])
-        row = part.read(schema)[:1].to_pylist()[0] if part else {}
-        return cls(path, files, row.pop("started_at", None) or written, **row)
+                warn_damaged(run_dir / MANIFEST_NAME, error.__cause__ or error)
+            if part := next((part for part in intact_parts(files, quiet=True) if part.run_id), None):
+                [row] = part.read(schema_of(_TOLD_BY_ROWS))[:1].to_pylist()
+        written = datetime.fromtimestamp(min((file.modified for file in files), default=0), UTC)
+        lost = Manifest(run_dir.name, None, "", "", {}, "", None, [], 0)
+        began, told = row.pop("started_at", None) or written, {key: one for key, one in row.items() if one}
+        return cls(**vars(lost) | told, path=run_dir, files=files, began=began)
 
 
 def refuse_newer(run_dir: Folder) -> None:

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 from ...kernels.errors import Unavailable
 from ..lazy import pa, pq
 from . import cache
-from .duplicates import by_run
+from .duplicates import deduplicate
 from .fs import Folder, io_errors, thread_map
 from .locations import store_option
 from .manifest import StoredRun
@@ -28,10 +28,6 @@ _GROUP_RUNS = 64  # on average
 _FEW_PARTS = 4  # are read where they lie, and so is a part of
 _MANY_ROWS = 2_000
 _PACK_ROWS = 50_000
-
-
-class _Misplaced(Exception):
-    """A part lies in another run's folder, so no group can be read without the others."""
 
 
 def parquet_files(runs: Sequence[StoredRun], columns: Sequence[str] | None = None) -> dict[str, int]:
@@ -89,24 +85,17 @@ def _by_group(
         if known := cache.recall(key):
             return known
         parts = intact_parts(files)
-        run_ids = {copy.path: run.run_id for run in group for copy in (run, *run.copies)}
-        are_in_place = all(part.run_id in (None, run_ids[part.entry.folder]) for part in parts)
-        if not are_in_place and len(group) < len(runs):
-            raise _Misplaced
-        counted = by_run(group, parts)
+        counted = [deduplicate(run, parts) for run in group]
         versions = list({(str(part.entry.folder.parent), part.version) for part in parts if part.version})
         value: Any = work(counted)
-        has_copies = any(part.is_counted is not None for own in counted for part in own)
-        if are_in_place and len(parts) == len(files) and not has_copies:  # else the warnings must come again
+        whole = sum(part.is_counted is None for own in counted for part in own)
+        if whole == len(files):  # else the warnings must come again
             cache.remember(key, [value, versions], value if are_files else ())
         return value, versions
 
     for run in runs:
         check_version(run.schema_version, run.path)
-    try:
-        answers = thread_map(answer, _groups(runs), 2)
-    except _Misplaced:
-        answers = [answer(runs)]
+    answers = thread_map(answer, _groups(runs), 2)
     formats = Counter(root for root, _ in {tuple(one) for _, versions in answers for one in versions})
     for root in [root for root, count in formats.items() if count > 1]:
         warn(

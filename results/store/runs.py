@@ -12,7 +12,7 @@ from ...kernels.errors import BadInput, Unavailable
 from ...kernels.row import Status
 from ..lazy import pd
 from .fs import Folder, thread_map, threads_for
-from .locations import Store, folders, named, run_folders
+from .locations import Store, folders, is_run, named, run_folders
 from .lock import DriverStatus, status
 from .manifest import StoredRun
 from .rows import read_table, status_counts
@@ -70,7 +70,7 @@ def list_runs(store: Store = "runs") -> list[dict[str, Any]]:
 
 def _listed(run: StoredRun, counts: Counter[str], driver: DriverStatus | None) -> dict[str, Any]:
     driver = driver or DriverStatus("stopped")
-    if driver.state == "finished" and counts.total() < (run.expected_rows or 0):  # it ended after the listing
+    if driver.state == "finished" and counts.total() < run.expected_rows:  # it ended after the listing
         counts = max(counts, *status_counts([run.relisted()]), key=Counter.total)
     state, rows = driver.state, counts.total()
     # Once no driver is at work, the rows have the last word: parts may have been added or lost since.
@@ -80,11 +80,11 @@ def _listed(run: StoredRun, counts: Counter[str], driver: DriverStatus | None) -
     return {
         "run_id": run.id,
         "tag": run.tag,
-        "sweep": run.sweep,
-        "created_at": run.created_at.replace(microsecond=0),
+        "sweep": run.sweep or None,
+        "created_at": run.began.replace(microsecond=0),
         "gpus": [name if count == 1 else f"{count} × {name}" for name, count in models.items()],
         "rows": rows,
-        "expected_rows": run.expected_rows,
+        "expected_rows": run.expected_rows or None,
         # Rounded down, so that only a finished run reads 100%.
         "progress": f"{100 * rows // run.expected_rows}%" if run.expected_rows else None,
         **{one.value: counts[one] for one in Status},
@@ -102,15 +102,15 @@ def _with_ids(store: Store, names: Sequence[str]) -> list[StoredRun]:
     for folder in [root / name for root in folders(store) for name in names]:
         with suppress(Unavailable):  # the listing of the store will name the cause
             found.append(StoredRun.read(folder))
-    found = [run for run in found if run.run_id == run.id]
+    found = [run for run in found if run.run_id == run.id and is_run(run.files)]
     return _each_once(found) if {run.id for run in found} == set(names) else []
 
 
 def _each_once(runs: Iterable[StoredRun]) -> list[StoredRun]:
     copies: dict[str, list[StoredRun]] = defaultdict(list)
     for run in runs:
-        copies[run.run_id or run.id].append(run)
-    return sorted(map(_original, copies.values()), key=lambda run: (run.created_at, run.id))
+        copies[run.run_id].append(run)
+    return sorted(map(_original, copies.values()), key=lambda run: (run.began, run.id))
 
 
 def _original(copies: list[StoredRun]) -> StoredRun:
@@ -118,12 +118,12 @@ def _original(copies: list[StoredRun]) -> StoredRun:
 
     def precedence(run: StoredRun) -> tuple[float, ...]:
         said = status(run.path, run.files) or DriverStatus("stopped")
-        return not said.is_going, run.placement is None, run.id != run.run_id, -said.renewed_at, len(run.id)
+        return not said.is_going, not run.placement, run.id != run.run_id, -said.renewed_at, len(run.id)
 
     if len(copies) == 1:
         return copies[0]
     first, *rest = sorted(copies, key=precedence)
-    newest_version = max(run.schema_version or 0 for run in copies) or None
+    newest_version = max(run.schema_version for run in copies)
     return replace(first, schema_version=newest_version, copies=tuple(rest))
 
 
@@ -153,7 +153,7 @@ def _previous(stored: list[StoredRun]) -> StoredRun:
     *earlier, last = stored
     for run in reversed(earlier):
         is_alike = (run.subject, run.is_prediction) == (last.subject, last.is_prediction)
-        if is_alike and status_counts([run])[0].total() >= (run.expected_rows or 0):
+        if is_alike and status_counts([run])[0].total() >= run.expected_rows:
             return run
     raise BadInput(
         f"there is no previous run: {last.path.parent} has no finished run of {last.subject!r} "

@@ -46,7 +46,7 @@ def upgrade(store: Store = "runs") -> Upgrade:
         check_version(run.schema_version, run.path)
         parts = intact_parts(run.files)
         done.damaged += [str(file.path) for file in set(run.part_files) - {part.entry for part in parts}]
-        is_older = _is_older(run) or any(map(_is_outdated, parts))
+        is_older = run.schema_version < SCHEMA_VERSION or any(map(_is_outdated, parts))
         if is_older or _merged(run, parts) or any(file.name == MERGE_NAME for file in run.files):
             untidy.append((run, is_older))
     for run, is_older in untidy:
@@ -64,7 +64,7 @@ def upgrade_older_runs(run_dir: Folder, own_lock: WriteLock, stop: threading.Eve
     """Readies a run's store for today's rows, since plain readers take the columns from one part."""
     root, older = run_dir.parent, []
     with warnings.catch_warnings(action="ignore"), suppress(TcsweepError):  # others cannot keep a run out
-        older = list(filter(_is_older, each_folder(root)))
+        older = [run for run in each_folder(root) if run.schema_version < SCHEMA_VERSION]
     if older:
         warn(f"upgrading the older runs of {root} to schema version {SCHEMA_VERSION}: {len(older):,} in all")
     for run in takewhile(lambda _: not stop.is_set(), older):
@@ -90,7 +90,9 @@ def tidy(run_dir: Folder, held: WriteLock | None = None) -> int:
             for part in parts if any(part.rows for part in parts) else ():
                 if not part.rows:
                     part.path.unlink()
-        if _is_older(run) and run.placement:  # last, so that a run is known to be older until it is not
+        if (
+            run.schema_version < SCHEMA_VERSION and run.placement
+        ):  # last, so that a run is known to be older until it is not
             replace(Manifest.read(run_dir), schema_version=SCHEMA_VERSION).write(run_dir, lock)
     return len(rewritten)
 
@@ -138,10 +140,6 @@ def _delete(run_dir: Folder) -> None:
         run_dir.rmdir()
 
 
-def _is_older(run: StoredRun) -> bool:
-    return (run.schema_version or SCHEMA_VERSION) < SCHEMA_VERSION
-
-
 def _is_outdated(part: Part) -> bool:
     lacks_columns = not set(part.schema.names).issuperset(arrow_schema().names)
     return lacks_columns or (part.version or SCHEMA_VERSION) < SCHEMA_VERSION
@@ -152,14 +150,11 @@ def _merged(run: StoredRun, parts: Sequence[Part]) -> Sequence[Part]:
 
     Nothing may be lost by that: no damaged part, no other run's, and no second measurement of a point.
     """
-    is_whole = len(run.part_files) == len(parts) > 1 and all(
-        one.run_id in (None, run.run_id) for one in parts
-    )
-    if not (is_whole and isinstance(run.path, Path) and sum(one.rows for one in parts) <= _MAX_MERGED_ROWS):
+    if not (isinstance(run.path, Path) and sum(one.rows for one in parts) <= _MAX_MERGED_ROWS):
         return []
-    once = deduplicate(parts, run.placement)
+    once = deduplicate(run, parts)
     is_same = all(one.is_counted is None for one in once) or _measurements(once) == _measurements(parts)
-    return once if is_same else []
+    return once if is_same and len(once) == len(run.part_files) > 1 else []
 
 
 def _measurements(parts: Sequence[Part]) -> set[tuple]:

@@ -34,7 +34,7 @@ def recover(run_dir: Folder) -> Iterator[pa.Table]:
         with io_errors(f"set {file.path} aside"):
             aside = run_dir / f"_{file.name.removesuffix('.parquet')}.damaged"
             with_retries(partial(file.path.replace, aside))  # pyright: ignore[reportArgumentType]
-    for part in deduplicate([part for part in intact if part.run_id in (None, run.run_id)], run.placement):
+    for part in deduplicate(run, intact):
         yield part.read(arrow_schema())
 
 

@@ -23,7 +23,7 @@ class Verdict:
 def note_lost_manifests(runs: Sequence[StoredRun]) -> None:
     """Counts a missing manifest as a damaged file, since only it tells which rows and cards a run lacks."""
     for run in runs:
-        if run.placement is None:
+        if not run.placement:
             warn_damaged(run.path / MANIFEST_NAME, FileNotFoundError("a verdict needs it; restore it"))
 
 

@@ -165,7 +165,7 @@ def compare(
     with noting_damage() as damaged:
         sides = {"a": newest(store_a or store, a), "b": newest(store, b)}
         stored = copy_rows(scratch, sides, {"a": _COLUMNS, "b": _COLUMNS})
-    pending = {side: sum(run.expected_rows or 0 for run in sides[side]) - stored[side] for side in sides}
+    pending = {side: sum(run.expected_rows for run in sides[side]) - stored[side] for side in sides}
     if [run.path for run in sides["a"]] == [run.path for run in sides["b"]] and (a != b or strict):
         raise BadInput(f"{a!r} and {b!r} are the same run; `previous` names the one before `latest`")
     if pending["a"] > 0 and not damaged:

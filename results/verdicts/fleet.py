@@ -89,7 +89,7 @@ def fleet(
     everyone += _missing_from_count(everyone, max(run.gpus or 0 for run in runs))
     # While no GPU has all its rows, the run was cut short or goes on, and none is to blame for that.
     lacks_rows = (card["rows"] < card["expected_rows"] for card in everyone if card["rows"])
-    state, began = (any_measured, any_measured and all(lacks_rows)), {run.id: run.created_at for run in runs}
+    state, began = (any_measured, any_measured and all(lacks_rows)), {run.id: run.began for run in runs}
     lines = [_line(card, *_verdict(card, *state, bool(good_runs))) for card in everyone]
     lines.sort(key=lambda line: (VERDICTS.index(line["verdict"]), line["host"] or "", line["gpu_uuid"] or ""))
     table = pd.DataFrame(lines).astype({"gpu_index": "Int64"})
@@ -130,7 +130,7 @@ def _roster(runs: Sequence[StoredRun], good_runs: Sequence[StoredRun]) -> dict[o
                 continue
             card["troubles"] += tuple(health.troubles(gpu, widths.get(gpu["gpu_uuid"])))
             if run.placement == "every_gpu" and not gpu["unopened"]:
-                card["expected_rows"] += (run.expected_rows or 0) // len(run.cards)
+                card["expected_rows"] += run.expected_rows // len(run.cards)
     return cards
 
 

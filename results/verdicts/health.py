@@ -27,7 +27,7 @@ def updated(record: Record, readings: Sequence[Record], fault: str | None) -> Re
 
 def gpus(run: StoredRun) -> list[Record]:
     """A record for each GPU that a run had or could not open."""
-    about = {"run_id": run.run_id, "created_at": run.created_at, "tag": run.tag, "sweep": run.sweep}
+    about = {"run_id": run.run_id, "created_at": run.began, "tag": run.tag, "sweep": run.sweep}
     cards: list[Record] = [about | card | {"unopened": None} for card in run.cards]
     cards += [about | card | {"unopened": card["reason"] or "no reason was given"} for card in run.unopened]
     return [] if run.is_prediction else [card | run.health.get(card["gpu_uuid"], {}) for card in cards]

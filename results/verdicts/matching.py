@@ -44,7 +44,7 @@ def matches(pairs: Counterparts) -> Iterator[dict[str, Any]]:
             sides = [dict(_settings(sweep)) for sweep in sweeps]
             ignored = searched | _added_axes(*sides) | _added_axes(*reversed(sides))
             for side, run, sweep, points in zip("ab", runs, sweeps, sides, strict=True):
-                context, run_id = [number, sweep.workload, run.spec.get("timing")], run.run_id or run.id
+                context, run_id = [number, sweep.workload, run.spec.get("timing")], run.run_id
                 for id, settings in points.items():
                     kept = {name: value for name, value in settings.items() if name not in ignored}
                     key = json.dumps([context, kept], sort_keys=True)

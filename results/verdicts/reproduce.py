@@ -53,7 +53,7 @@ def judge_run(
     chosen = load_figures(figures, sources)
     runs = newest(store, run)
     last = runs[-1]
-    if last.tag and last.tag != run and (last.sweep or "").startswith(SWEEP_PREFIX):
+    if last.tag and last.tag != run and last.sweep.startswith(SWEEP_PREFIX):
         runs = list({other.sweep: other for other in [*newest(store, last.tag), last]}.values())
     return judge(chosen, runs, needs_all=figures is not None)
 
@@ -81,7 +81,7 @@ def judge(
         for model in dict.fromkeys([*models, *((one["gpu_name"], one["gpu_model"]) for one in rows or cards)])
         for figure in figures
     ]
-    needs_all |= len(stored) < sum(run.expected_rows or 0 for run in runs)
+    needs_all |= len(stored) < sum(run.expected_rows for run in runs)
     asked = [line for line in lines if line["applies"] and (needs_all or line["reason"] != NOT_MEASURED)]
     unjudged = sum(line["verdict"] == "not_comparable" for line in asked)
     return Reproduction([run.id for run in runs], lines, unjudged, frozenset(damaged))

@@ -56,22 +56,16 @@ def test_a_copied_part_counts_once(run, name):
     assert copy.name in str(told[0].message) and part.name not in str(told[0].message)
 
 
-def test_a_part_copied_into_another_run_counts_for_its_own(run):
+@pytest.mark.parametrize(("bring", "left"), [(shutil.copy, 10), (shutil.move, 5)])
+def test_a_part_in_another_runs_folder_is_named_and_left_out(run, bring, left):
     other = driven(run.with_name("another"), ROWS[:3])
-    shutil.copy(parts(run)[1], other)
-    with pytest.warns(CopiedRows):
-        assert {one["run_id"]: one["rows"] for one in results.list_runs(run.parent)} == {
-            "run": 10,
-            "another": 3,
-        }
-
-
-def test_a_misplaced_part_adds_nothing_to_the_run_that_holds_it(run):
-    other = driven(run.with_name("another"), ROWS[:3])
-    shutil.move(parts(run)[1], other)
-    assert [one["rows"] for one in results.list_runs(run.parent)] == [10, 3]
-    with pytest.warns(StoreWarning, match="has rows of another run, run, and is left out"):
+    bring(parts(run)[1], other)
+    for _ in range(2):
+        with pytest.warns(StoreWarning, match="has rows of another run, run, and is left out"):
+            assert [one["rows"] for one in results.list_runs(run.parent)] == [left, 3]
+    with pytest.warns(StoreWarning):
         assert len(results.load(run.parent, "another")) == 3 == sum(map(len, recover(other)))
+        assert results.upgrade(run.parent) and len(parts(other)) == 3
 
 
 @pytest.mark.parametrize("merged", [True, False])
