@@ -115,14 +115,12 @@ class Choice(Axis):
 
 @dataclass(frozen=True, kw_only=True)
 class Switch(Axis):
+    all_values: tuple[Value, ...] = (False, True)
+
     def parse(self, text: str) -> bool:
         if text.strip().lower() not in TRUTHS:
             raise ValueError(f"{text!r} is neither true nor false")
         return TRUTHS[text.strip().lower()]
-
-    @property
-    def every(self) -> tuple[Value, ...]:
-        return (False, True)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -33,8 +33,8 @@ def preview(sweep: Sweep) -> Preview:
     kernels, searched = grid.count_distinct(compiled, extra), sweep.problems.axes if sweep.problems else {}
     removed = grid.excluded, dict(grid.left_out.most_common()), grid.removed_by_where
     if searched:
-        each = prod(len(values) for name, values in searched.items() if name in compiled)
-        kernels = min(kernels * (each + 1), sweep.count())  # with the default's
+        each = 1 + prod(len(values) for name, values in searched.items() if name in compiled)  # and a default
+        kernels = min(grid.count_distinct(compiled, ()) * each + len(extra), sweep.count())
         removed = 0, {}, 0  # its grid has seen only some of the filters
 
     def estimate_s(asked: Settings) -> float:

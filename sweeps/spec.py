@@ -22,23 +22,14 @@ from .expansion import Expansion
 from .kernel import KernelSection
 from .kernel.axis_checks import AxisChecks, names_used
 from .parsing.errors import SpecError, under
-from .parsing.fields import ENTRIES, PAIRS, Section, as_list, decimal, read_as, whole
+from .parsing.fields import ENTRIES, PAIRS, Section, as_list, decimal, matching, read_as, whole
 from .parsing.load import SpecFile
-from .parsing.number_commas import resolve_commas
-from .parsing.values import compact, parse, text_of
+from .parsing.values import compact, parse, resolve_commas
 from .search import Problems, Search
 
 PLACEMENT = Choice("", "Whether a point runs on each GPU model or GPU.", choices=("per_model", "every_gpu"))
 
-
-def _one_line(raw: object) -> str:
-    text = " ".join(text_of(raw).split())
-    if not text:
-        raise ValueError("a value is missing")
-    return text
-
-
-Line = Annotated[str, BeforeValidator(_one_line)]
+Line = Annotated[str, matching(".+", "a line of text; write one, or remove this")]
 WorkloadName = Annotated[str, BeforeValidator(lambda raw: parse(Choice("", "", choices=(*WORKLOADS,)), raw))]
 Entries = Annotated[list[dict[str, Any]], Field(fail_fast=True), ENTRIES]
 Condition = Annotated[Line, AfterValidator(resolve_commas)]
@@ -123,8 +114,7 @@ class Sweep(Section):
 
     def to_data(self) -> dict[str, Any]:
         """JSON data that needs no file, and that `from_data` turns into the same points."""
-        unstated = {"kernel": {"tolerance"}} if self.kernel and self.kernel.frozen.tolerance is None else None
-        return self.model_dump(mode="json", exclude_none=True, exclude=unstated)
+        return self.model_dump(mode="json", exclude_none=True)
 
     def stored_files(self) -> list[str]:
         """The user's files whose text goes into the store with a run."""

@@ -96,10 +96,8 @@ class Mma(Instruction):
 
     def lay_out(self, operands: str, a_rows: Bytes, b_rows: Bytes) -> list[Bytes]:
         """Vectors of up to 16 bytes, lane by lane. All four products of a quad pair get the same operands."""
-        held = (
-            rows[_QUAD_PAIR_ROW] if self.is_quad_pair else by_lane(rows, self.registers.word_bytes)
-            for rows in (a_rows, b_rows)
-        )
+        size = self.registers.word_bytes
+        held = (one[_QUAD_PAIR_ROW] if self.is_quad_pair else by_lane(one, size) for one in (a_rows, b_rows))
         return [lanes.reshape(32, -1, min(16, lanes.shape[1])).transpose(1, 0, 2) for lanes in held]
 
     def lay_out_scales(self, a_words: Words, b_words: Words) -> Words:

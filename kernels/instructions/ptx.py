@@ -42,10 +42,8 @@ class Asm:
 
 def constants(values: Mapping[str, int | str]) -> list[str]:
     """Their declarations in a struct. A text is the name of a C++ constant."""
-    return [
-        f"static constexpr int {name} = {value if isinstance(value, str) else int(value)};"
-        for name, value in values.items()
-    ]
+    spelled = {name: value if isinstance(value, str) else int(value) for name, value in values.items()}
+    return [f"static constexpr int {name} = {value};" for name, value in spelled.items()]
 
 
 def struct(members: Iterable[str]) -> str:

@@ -51,11 +51,10 @@ def on_cpu() -> Iterator[None]:
 def mock_triton(gpu: Gpu) -> None:
     """Makes Triton compile for this GPU."""
     target = import_module("triton.backends.compiler").GPUTarget("cuda", gpu.sm, 32)
-    import_module("triton").runtime.driver.set_active(
-        SimpleNamespace(
-            get_current_target=lambda: target,
-            get_current_device=lambda: 0,
-            get_current_stream=lambda device: 0,
-            get_active_torch_device=lambda: import_module("torch").device("cuda", 0),
-        )
+    driver = SimpleNamespace(
+        get_current_target=lambda: target,
+        get_current_device=lambda: 0,
+        get_current_stream=lambda device: 0,
+        get_active_torch_device=lambda: import_module("torch").device("cuda", 0),
     )
+    import_module("triton").runtime.driver.set_active(driver)

@@ -17,9 +17,7 @@ from ..parsing.values import MAX_POINTS, TOO_MANY, Axes
 
 DIMENSIONS = Shape._fields
 _MAX_DIMENSION = 2**31 - 1
-_DIMENSION_AXES = tuple(
-    Integer(name, f"{name.upper()} of `shape`, in its place.", maximum=_MAX_DIMENSION) for name in DIMENSIONS
-)
+_DIMENSION_AXES = tuple(Integer(one, f"{one.upper()} of `shape`.", maximum=_MAX_DIMENSION) for one in "mnk")
 
 
 @dataclass(frozen=True)

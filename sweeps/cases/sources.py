@@ -131,7 +131,5 @@ def _read_config(path: Path) -> object:
         raise BadInput(f"there is no file {path}; tcsweep downloads nothing, so save the model's config.json")
     try:
         return json.loads(read_text(path))
-    except json.JSONDecodeError as error:
-        raise BadInput(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from None
-    except RecursionError:
-        raise BadInput(f"{path} is nested too deeply to be a config") from None
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise BadInput(f"{path} is not valid JSON: {error}") from None

@@ -17,7 +17,7 @@ from ...kernels.toolchain.compiler import digest
 from ...kernels.toolchain.user_compilation import folder_hash, is_host_function
 from ...kernels.user_kernel import NOT_IDENTITY, ArgumentSpec, UserKernel
 from ..parsing.errors import SpecError
-from ..parsing.fields import ENTRIES, PAIRS, Section, as_list, read_as
+from ..parsing.fields import ENTRIES, PAIRS, Section, as_list, matching, read_as
 from ..parsing.load import read_text, resolve_path
 from ..parsing.values import IDENTIFIER, text_of
 from .arguments import Argument, Expression, Fraction, Identifier
@@ -40,13 +40,6 @@ _RESERVED = {
     "--?(arch|gpu-architecture|gencode|generate-code|code)": "each card gets its own architecture",
     "-o$|-c$|--?ptx$|--?cubin": "a cubin is made, and kept in the kernel cache",
 }
-
-
-def _entry(raw: object) -> str:
-    text = " ".join(text_of(raw).split())
-    if not re.fullmatch(_ENTRY, text):
-        raise ValueError(f"{text!r} is not a C identifier, nor a name such as tiles::gemm<BM, 64>")
-    return text
 
 
 def _options(raw: object) -> list[str]:
@@ -72,14 +65,15 @@ def _system_folder(raw: object, info: ValidationInfo) -> object:
 
 
 Dimensions = Annotated[list[Expression], Field(min_length=1, max_length=3), ENTRIES]
-Entry = Annotated[str, BeforeValidator(_entry)]
+Entry = Annotated[str, matching(_ENTRY, "a C identifier, nor a name such as tiles::gemm<BM, 64>")]
+Opcode = Annotated[str, matching(r"[A-Za-z][A-Za-z0-9_.]{0,79}", "a SASS opcode, such as HMMA or HMMA.16816")]
 Options = Annotated[list[str], BeforeValidator(_options)]
 Names = Annotated[list[Identifier], ENTRIES]
 Paths = Annotated[list[Path], ENTRIES, Field(exclude=True)]
 Folders = Annotated[list[Annotated[Path, BeforeValidator(_folder)]], ENTRIES, Field(exclude=True)]
 Libraries = Annotated[list[Annotated[SystemFolder, BeforeValidator(_system_folder)]], ENTRIES]
 Arguments = Annotated[list[Argument], ENTRIES, Field(max_length=MAX_ARGUMENTS)]
-Counts = Annotated[dict[str, Expression], PAIRS, Field(max_length=MAX_ARGUMENTS)]
+Counts = Annotated[dict[Opcode, Expression], PAIRS, Field(max_length=MAX_ARGUMENTS)]
 
 
 class KernelSection(Section):
@@ -105,7 +99,7 @@ class KernelSection(Section):
     autotune: Autotune | None = Field(None, description="A Triton kernel whose configurations are points.")
     problem: Names | None = Field(None, description="The axes that state the problem. The others tune it.")
     arrays: Annotated[str, read_as(ARRAYS)] | None = Field(None, description=ARRAYS.description)
-    tolerance: Fraction = Field(0.01, description="Widens each value's rule, and limits the largest error.")
+    tolerance: Fraction | None = Field(None, description="The largest error, over the largest value.")
     expect: Counts = Field({}, description="How often each SASS opcode, by prefix, stands in the loop.")
 
     @model_validator(mode="before")
@@ -171,9 +165,6 @@ class KernelSection(Section):
                 raise SpecError("a function makes its own tensor maps", "arguments", index)
             if argument.symbol and (self.source.is_python or self._is_host_function):
                 raise SpecError("a function fills its own variables", "arguments", index, "symbol")
-        for opcode in (one for one in self.expect if not re.fullmatch(r"[A-Za-z][\w.]{0,79}", one, re.ASCII)):
-            cause = f"{opcode[:80]!r} is not a SASS opcode, such as HMMA or HMMA.16816"
-            raise SpecError(cause, "expect", opcode)
         refused = _ONLY_CUDA if self.source.is_python else _ONLY_LAUNCHED if self._is_host_function else ()
         for key in self.model_dump(include=set(refused), exclude_defaults=True):
             raise SpecError("only a CUDA kernel has this; a function makes its own launches", key)
@@ -206,8 +197,6 @@ class KernelSection(Section):
     def frozen(self) -> UserKernel:
         read_apart = {"source", "entry", "arguments", "autotune", "problem", "system_include", *FUNCTIONS}
         settings = self.model_dump(exclude=read_apart, exclude_none=True)
-        if "tolerance" not in self.model_fields_set:
-            del settings["tolerance"]
         if self.autotune:
             settings |= {"autotune": self.autotune.kernel, "tuned_axes": self.autotune.axes}
         files = {key: file for key in FUNCTIONS if (file := getattr(self, key))}
@@ -225,7 +214,7 @@ class KernelSection(Section):
     def _identity(self, functions: Mapping[str, File]) -> dict[str, Any]:
         """What goes into `point_id`. Stores hold such ids, so this form can only grow."""
         source, identity = self.source, self.model_dump(exclude=NOT_IDENTITY, exclude_none=True)
-        identity["reference"] = None
+        identity |= {"reference": None, "tolerance": identity.get("tolerance", 0.01)}
         identity |= {"source": source.text, "arguments": [argument.stated() for argument in self.arguments]}
         if source.is_python:
             identity["language"] = "python"

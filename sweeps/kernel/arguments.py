@@ -11,9 +11,8 @@ from ...kernels.hardware import DTYPES
 from ...kernels.workloads.base import FILL
 from ...kernels.workloads.custom.arguments import ARGUMENT_TYPE
 from ..parsing.errors import SpecError
-from ..parsing.fields import Section, as_list, decimal, read_as
-from ..parsing.number_commas import resolve_commas
-from ..parsing.values import IDENTIFIER, text_of
+from ..parsing.fields import Section, as_list, decimal, matching, read_as
+from ..parsing.values import IDENTIFIER, resolve_commas, text_of
 
 _SWIZZLES = {"none": "0", "32b": "32", "64b": "64", "128b": "128"}
 SWIZZLE = Choice("", "The bytes that a swizzle spans.", choices=(*_SWIZZLES.values(),), aliases=_SWIZZLES)
@@ -23,12 +22,6 @@ _KEYS = {
     "tensor map": ("tensor_map", "box", "swizzle", "pointer", "shape", "strides"),
     "scalar": ("type", "value"),
 }
-
-
-def _identifier(raw: object) -> str:
-    if not re.fullmatch(IDENTIFIER, text := text_of(raw)):
-        raise ValueError(f"{text!r} is not a C identifier")
-    return text
 
 
 def _type(raw: object) -> str:
@@ -47,7 +40,7 @@ def _expression(raw: object) -> str:
     return expressions.canonical(text)
 
 
-Identifier = Annotated[str, BeforeValidator(_identifier)]
+Identifier = Annotated[str, matching(IDENTIFIER, "a C identifier")]
 Expression = Annotated[str, BeforeValidator(_expression)]
 Extents = Annotated[list[Expression], BeforeValidator(as_list), Field(min_length=1, max_length=32)]
 Fraction = Annotated[float, decimal(0, 1)]

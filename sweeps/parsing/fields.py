@@ -1,5 +1,6 @@
 """The base of a spec's pydantic models, and the types of its scalars."""
 
+import re
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -8,7 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
 
 from ...kernels.axes import Axis, Integer
 from .errors import SpecError, unknown
-from .values import Real, parse
+from .values import Real, parse, text_of
 
 
 class Section(BaseModel):
@@ -38,6 +39,17 @@ def whole(minimum: int, maximum: int) -> BeforeValidator:
 
 def decimal(minimum: float, maximum: float) -> BeforeValidator:
     return read_as(Real("", "", minimum, maximum))
+
+
+def matching(pattern: str, what: str) -> BeforeValidator:
+    """Reads a field as one line of text that has this pattern."""
+
+    def read(raw: object) -> str:
+        if not re.fullmatch(pattern, text := " ".join(text_of(raw).split())):
+            raise ValueError(f"{text!r} is not {what}")
+        return text
+
+    return BeforeValidator(read)
 
 
 def as_list(raw: object) -> list[Any]:

@@ -6,11 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import chain, groupby, pairwise
+from math import gcd
 from typing import Any
 
 from ...kernels.axes import Axis, Integer, Value
 from .errors import Keys, SpecError, under, unknown
-from .number_commas import resolve_commas
 
 Axes = Mapping[str, Sequence[Any]]  # the values of each axis
 # The values of one scalar, range or `all`, and its keys. `all` has none: its values need not be in a point.
@@ -23,6 +23,12 @@ RANGE_KEYS = ("from", "to", "step", "times")
 MAX_CHARACTERS = 500
 _LONG_RUN = 100
 _WORKED_OUT_COST = 20  # of a value that is worked out, against one in a plain range of integers
+
+DOUBTFUL = "\ue000"  # stands for a comma that may be part of a number, so that YAML does not split there
+_TIGHT = r"(?<![\w.])[0-9]+,[0-9][0-9,]*(?<!,)(?!\w|\.(?![0-9]))"  # digits with bare commas between them
+_RUN = re.compile(rf"(?P<whole>[\[({{]\s*{_TIGHT}\s*[\])}}])|{_TIGHT}")
+_PLAIN = re.compile("0|[1-9][0-9]{0,30}")
+_GROUPED = re.compile(r"(?<![0-9])[1-9][0-9]{0,2}(?:,[0-9]{3})+(?![0-9])")
 
 
 def text_of(raw: object) -> str:
@@ -43,6 +49,47 @@ def number(text: str) -> int | float:
     if re.fullmatch(r"[+-]?([0-9]{1,20}(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,2})?", text):
         return float(text)
     raise ValueError(f"{text!r} is not a number")
+
+
+def mark_doubtful(text: str) -> str:
+    """Hides the commas that may be a number's, as in 4,096, from YAML."""
+
+    def marked(run: re.Match[str]) -> str:
+        return run[0] if _is_series(run) else run[0].replace(",", DOUBTFUL)
+
+    return _RUN.sub(marked, text) if "," in text else text
+
+
+def resolve_commas(text: str) -> str:
+    """Joins each number that has separators, and puts a space after the other commas between integers.
+
+    A group with a leading zero is a number's. Any other could be either, and raises a ValueError, unless
+    it is part of a whole list that is plainly a series.
+    """
+
+    def as_number(found: re.Match[str]) -> str:
+        joined, apart = found[0].replace(",", ""), found[0].replace(",", ", ")
+        if ",0" in found[0]:
+            return joined
+        raise ValueError(f"{found[0]} may be one number or several; write {joined} or {apart}")
+
+    def resolved(run: re.Match[str]) -> str:
+        return (run[0] if _is_series(run) else _GROUPED.sub(as_number, run[0])).replace(",", ", ")
+
+    return _RUN.sub(resolved, text) if "," in text else text
+
+
+def _is_series(run: re.Match[str]) -> bool:
+    """A whole list of powers of two; or of values in order that cannot be one number, or are 3 round ones."""
+    text = run[0][1:-1].strip()
+    groups = text.split(",")
+    if not (run["whole"] and all(map(_PLAIN.fullmatch, set(groups)))):
+        return False
+    if all(int(digits).bit_count() == 1 for digits in set(groups)):
+        return True
+    values = list(map(int, groups))
+    is_ordered = len({first < second for first, second in pairwise(values)}) == 1
+    return is_ordered and (not _GROUPED.fullmatch(text) or (len(values) > 2 and gcd(*values) >= 10))
 
 
 @dataclass(frozen=True)
@@ -163,10 +210,8 @@ def _bounds(axis: Axis, raw: Mapping[str, Any], keys: Keys) -> tuple[float, floa
             bound = number(resolve_commas(text_of(text)))
         bounds[key] = int(bound) if isinstance(axis, Integer) and bound == int(bound) else bound
     first, last, step, times = map(bounds.get, RANGE_KEYS)
-    if first is None or last is None:
-        raise SpecError("a range needs both from and to, as in {from: 1, to: 8}", *keys)
-    if first > last:
-        raise SpecError(f"this range is empty; write {{from: {last}, to: {first}}}", *keys)
+    if first is None or last is None or first > last:
+        raise SpecError("a range needs both from and to, in rising order, as in {from: 1, to: 8}", *keys)
     if step is not None and (step <= 0 or times is not None):
         raise SpecError("a range has either a step above 0, such as 1, or times", *keys, "step")
     if times is not None and (times <= 1 or first <= 0):

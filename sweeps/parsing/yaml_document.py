@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from .errors import Keys
-from .number_commas import DOUBTFUL, mark_doubtful, resolve_commas
+from .values import DOUBTFUL, mark_doubtful, resolve_commas
 
 MAX_DEPTH = 16
 MAX_SIZE = 100_000  # keys and values once aliases are written out; a long scalar counts as several

@@ -134,7 +134,7 @@ def test_a_spec_keeps_the_layers_and_experts_get_a_row_for_each_visit(tmp_path):
     )
     data = json.loads(json.dumps(Sweep.load(spec).to_data()))
     (tmp_path / "config.json").write_text('{\n"a": 1,,\n}')
-    with pytest.raises(BadInput, match=r"s\.yaml:3: cases: .*config\.json:2: not valid JSON"):
+    with pytest.raises(BadInput, match=r"s\.yaml:3: cases: .*config\.json is not valid JSON.*line 2"):
         Sweep.load(spec)
     found = [
         (p.label, p.axes["shape"], p.axes.get("groups"), p.axes.get("routing"))

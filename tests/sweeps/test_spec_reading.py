@@ -93,7 +93,7 @@ def test_spellings(load, old, new):
         ("[1, 2]", "1, 2", 6, "write a list as [1, 2]"),
         ("[1, 2]", "all", 6, "`all` has no meaning"),
         ("[1, 2]", "\n  - 1\n  - 0", 8, "nearest valid value is 1"),
-        ("[1, 2]", "{from: 4, to: 1}", 6, "{from: 1, to: 4}"),
+        ("[1, 2]", "{from: 4, to: 1}", 6, "in rising order"),
         ("[1, 2]", "{from:1, to:4}", 6, "space after the colon"),
         ("[1, 2]", "{from: 1}", 6, "both from and to"),
         ("[1, 2]", "{from: 1, to: 4, step: 0}", 6, "above 0"),
