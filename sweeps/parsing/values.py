@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
-from itertools import chain, groupby, pairwise
+from itertools import chain, pairwise
 from math import gcd
 from typing import Any
 
@@ -137,18 +137,12 @@ def distinct(parts: Sequence[Written]) -> tuple[Value, ...]:
     return tuple(dict.fromkeys(values) if len(parts) > 1 else values)
 
 
-def compact(values: Sequence[Value]) -> list[Any]:
-    """The values with each long, even run of integers as a range, which keeps a manifest small."""
-    steps = (b - a if type(a) is int and type(b) is int else 0 for a, b in pairwise(values))
-    parts: list[Any] = []
-    done = end = 0
-    for step, run in groupby(steps):
-        start, end = end, end + sum(1 for _ in run)
-        if step > 0 and end - start > _LONG_RUN:
-            first = max(start, done)
-            parts += [*values[done:first], {"from": values[first], "to": values[end], "step": step}]
-            done = end + 1
-    return [*parts, *values[done:]]
+def compact(values: list[Any]) -> list[Any]:
+    """The values, or their range if they are a long one of integers, which keeps a manifest small."""
+    is_long = len(values) > _LONG_RUN and all(type(value) is int for value in values)
+    steps = {after - before for before, after in pairwise(values)} if is_long else ()
+    is_range = len(steps) == 1 and min(steps) > 0
+    return [{"from": values[0], "to": values[-1], "step": min(steps)}] if is_range else values
 
 
 class ValueReader:

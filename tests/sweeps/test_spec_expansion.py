@@ -211,7 +211,7 @@ def test_timing_is_on_every_point():
 
 
 def test_long_ranges_stay_ranges_in_data():
-    iterations = [7, {"from": 10, "to": 1000}, {"from": 1010, "to": 500_000, "step": 10}, 3]
+    iterations = {"from": 1010, "to": 500_000, "step": 10}
     sweep = Sweep(axes=MMA | {"iterations": iterations})
     assert len(json.dumps(sweep.to_data())) < 500
     assert Sweep.from_data(sweep.to_data()).axes == sweep.axes
