@@ -92,6 +92,8 @@ class Function:
         if is_timed:
             _entered.add(code.entry)
         self.code, self._function = code, getattr(load(code), code.entry)
+        if type(self._function).__module__.startswith("triton.runtime"):
+            raise Failed(f"{code.entry} is a Triton kernel; name the Python function that launches it")
         owner: Any = getattr(self._function, "__self__", None)
         if hasattr(owner, "setup_context"):
             self._function = _by_name(self._function, owner.forward)
@@ -108,7 +110,8 @@ class Function:
 
     def require(self, known: Collection[str]) -> None:
         for name in (name for name in self.required if name not in known):
-            raise Failed(f"{self.code.entry} takes {name}, which is no argument, axis or value of setup's")
+            cause = f"{self.code.entry} takes {name}, which is no argument, axis or value of setup's"
+            raise Failed(f"{cause}; there are {', '.join(known)}")
 
     def __call__(self, given: Mapping[str, Any]) -> Any:
         self.require(given)

@@ -130,6 +130,17 @@ def test_an_autotuners_configurations_are_the_points_and_are_stored():
         sweep(kernel, axes={"N": 128, "BLOCK": 512})
 
 
+@needs_triton
+@pytest.mark.parametrize(("entry", "words"), [("kernel", "is a Triton kernel"), ("mute", "returns no array")])
+def test_an_entry_launches_its_kernel_and_returns_its_output(entry, words, tmp_path):
+    (source := tmp_path / "slips.py").write_text(
+        "import torch, triton\n@triton.jit\ndef kernel(x): pass\ndef mute(x): x.neg()\n"
+        "def setup(N): return {'x': torch.ones(N, device='cuda')}\ndef reference(x): return -x\n"
+    )
+    (found,) = predicted({"source": source, "entry": entry, "setup": source, "reference": source})
+    assert found["status"] == "failed" and words in found["reason"]
+
+
 def test_a_kernel_with_a_wrapper_of_its_name_is_still_a_kernel():
     wrapper = "\n#if 0\nnamespace api { void k(const int* x, int* y, cudaStream_t stream); }\n#endif"
     (found,) = predicted(COPY | {"source": {"text": COPY["source"]["text"] + wrapper}, "grid": 1})

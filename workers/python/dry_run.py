@@ -34,7 +34,7 @@ from ...kernels.user_kernel import UserKernel
 from ...kernels.workloads import WORKLOADS
 from ...kernels.workloads.custom import UserPlan, python_values
 from .precompile import take
-from .setup_buffers import checked, dtype_name, is_array, map_leaves, strides_of
+from .setup_buffers import NO_OUTPUT, checked, dtype_name, is_array, map_leaves, strides_of
 from .triton_machine_code import TritonKernel, import_ahead
 
 PYTHON_LIMIT_S, CPU_SETUP_LIMIT_S, COMPILER_LIMIT_S = 10, 30, 600
@@ -86,7 +86,8 @@ def dry_run(gpu: Gpu, point: Point, finds_faults: bool) -> None:
         tuned = kernel.autotune and stack.enter_context(
             autotune.pinned(kernel.source, kernel.autotune, settings)
         )
-        entry(given)
+        if entry(given) is None and kernel.functions.keys() > {"setup"} and not kernel.is_declared:
+            raise Failed(NO_OUTPUT)
         if tuned == []:
             raise Failed(f"{kernel.source.entry} never launches {kernel.autotune}")
 
@@ -131,7 +132,7 @@ def fault_of(gpu: Gpu, point: Point) -> NoMeasurement | str | None:
         is_mistake = isinstance(error, _MISTAKES) and is_own and not _MOCKED.search(str(error))
         is_triton_error = any(kind.__name__ == "CompilationError" for kind in type(error).__mro__)
         if is_mistake or is_triton_error or isinstance(error, ModuleNotFoundError):
-            return Failed(f"its Python failed without a GPU: {loader.described(error)}")
+            return Failed(f"its Python failed in a dry run: {loader.described(error)}")
         return _obstacle(point, error)
     return None
 

@@ -18,6 +18,7 @@ from ...kernels.hardware import DTYPES
 from ...kernels.workloads.custom.arguments import Argument
 
 FROM_SETUP = "setup"  # as an argument's `fill`
+NO_OUTPUT = "the function returns no array, so nothing can be checked; return what it writes"
 ALIGNMENT = 16  # that an array keeps, since compilers specialise on it
 MAX_ADDRESSES = 2**20  # in a table
 TYPE_NAMES = {dtype.numpy: name for name, dtype in DTYPES.items() if dtype.bits >= 8 and name != "tf32"}

@@ -24,7 +24,7 @@ from ...cuda.graphs import KernelLaunch
 from ...cuda.run_context import RunContext
 from ...edited_code import require_unchanged
 from ...python import global_state, triton_machine_code
-from ...python.setup_buffers import TYPE_NAMES, Layout, dtype_name, is_array, leaves
+from ...python.setup_buffers import NO_OUTPUT, TYPE_NAMES, Layout, dtype_name, is_array, leaves
 from ..job import Buffers
 from .captured_calls import CapturedJob
 from .inputs_and_answers import UserInputs
@@ -74,7 +74,7 @@ class FunctionJob(CapturedJob):
                     f"{name} is a {type(array).__name__} of arrays; return them in one flat tuple or dict"
                 )
         if self._kernel.functions.keys() > {"setup"} and not inputs.outputs:
-            raise Failed("the function returns no array, so nothing can be checked; return what it writes")
+            raise Failed(NO_OUTPUT)
         if inputs.check and not any(map(inputs.check.takes, inputs.outputs)):
             raise Failed(f"the check takes none of the outputs, which are {', '.join(inputs.outputs)}")
 
