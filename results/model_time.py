@@ -57,6 +57,11 @@ def totals(connection: Connection, spec: Mapping[str, Any]) -> list[Total]:
             model += f" without {', '.join(lacking)}"
         # Where layers have types of their own, the total is named for that of most of the weights.
         most = max((layer for layer, _ in layers), key=lambda one: prod(one.get(key, 1) for key in _WEIGHTS))
+        if others := {layer.get("input_type") for layer, own in layers if own} - {
+            most.get("input_type"),
+            None,
+        }:
+            model += f", partly {' and '.join(sorted(map(str, others)))}"
         sums = _added([own for _, own in layers if own])
         for setup, (time_us, error_us) in sorted(sums.items(), key=lambda one: sorted(map(str, one[0]))):
             settings = {"input_type": most.get("input_type"), **dict(setup)}

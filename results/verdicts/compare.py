@@ -48,6 +48,7 @@ _NOTES = {
     "unconfirmed": ("problem", "A search has no winner yet in {}; see `tcsweep resume`."),
     "missing_cards": ("GPU", "B lacks {} that A has; see `tcsweep fleet`."),
 }
+_OF_PREDICTIONS = {"inconclusive": ("pair", "{} cannot be judged from a prediction: measure both sides.")}
 
 
 class PairFiles:
@@ -131,7 +132,7 @@ class Comparison(Verdict):
         yield from (f"{side} is predicted, not measured." for side in self.predicted)
         yield f"{counted(sum(self.counts.values()), 'pair')}: {tally(self.counts)}."
         yield from self.shifts
-        for name, (noun, note) in _NOTES.items():
+        for name, (noun, note) in (_NOTES | _OF_PREDICTIONS if self.predicted else _NOTES).items():
             if count := (totals | vars(self))[name]:
                 yield note.format(counted(count, noun))
         if self.runs_a == self.runs_b:

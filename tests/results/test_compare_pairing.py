@@ -183,6 +183,7 @@ def test_a_prediction_is_compared_within_its_error_and_named(compared, tmp_path,
     assert set(comparison.pairs["status_a"]) == {"predicted"} and comparison.pairs["tflops_a"].isna().all()
     out = command("compare", "b", "a", store=tmp_path)[1]
     assert "B is predicted, not measured." in out and "verified" not in out
+    assert ("measure both sides" in out) == (error is None) and "repeats" not in out
 
 
 def test_a_baseline_whose_only_part_is_damaged_fails(tmp_path):

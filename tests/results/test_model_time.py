@@ -35,8 +35,8 @@ def test_each_layer_counts_as_often_as_the_model_has_it(tmp_path):
     found = summary(tmp_path, time_us, {"routing": ["even", "skewed"]})
     dense = 10 + 10 + 2 + 1
     assert [list(line.values())[1:] for line in found.models] == [
-        ["toy", 1, dense + 3 * 4, dense + 3 * 8],
-        ["toy", 4, 4 * dense + 3 * 16, None],
+        ["toy, partly f16", 1, dense + 3 * 4, dense + 3 * 8],
+        ["toy, partly f16", 4, 4 * dense + 3 * 16, None],
     ]
     assert list(found.models[0])[3:] == ["cublas bf16 even", "cublas bf16 skewed"]
     assert "no measurement" in found.notes[0]
@@ -102,6 +102,6 @@ def test_predicted_totals_stand_side_by_side(tmp_path):
     ]
     folder = write_run(tmp_path, "r", rows, spec=sweep.to_data())
     found = summarise(Run("r", folder, {"predicted": len(rows)}, len(rows), tuple(cards)))
-    line = {"setup": "cublas e4m3", "model": "model ep8", "Stand-in A": 9, "Stand-in B": 18}
+    line = {"setup": "cublas e4m3", "model": "model ep8, partly bf16", "Stand-in A": 9, "Stand-in B": 18}
     assert found.models == [line | {"M": 1}, line | {"M": 4}]
     assert "`model_error` is 10%." in found.notes[0]
