@@ -45,6 +45,7 @@ class Expansion:
         implied: Collection[str],
     ) -> None:
         self.workload, self.searched, self._overridden = workload, searched, overridden
+        self.implied = implied
         has_grid = bool(axes or cases or not include)
         self.own = _own_axes(workload, axes, cases, () if has_grid else include)
         self.point_axes: dict[str, Axis] = {name: Constant(name, "", required=True) for name in self.own}

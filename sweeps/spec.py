@@ -104,10 +104,10 @@ class Sweep(Section):
                 sweep = cls.model_validate(file.data, context=context)
         except SpecError as error:
             raise BadInput(file.locate(error)) from None
-        # A rule that an override has made idle is not the spec's mistake.
-        if file.document and not overrides:
+        if file.document:
             unused = AxisChecks(sweep.kernel.frozen, sweep.expansion).unused_axes() if sweep.kernel else ()
-            stated_rules = len(as_list(file.data.get("exclude")))
+            # A rule that an override has made idle is not the spec's mistake.
+            stated_rules = 0 if overrides else len(as_list(file.data.get("exclude")))
             for warning in (*sweep.expansion.idle_rules(stated_rules), *unused):
                 warnings.warn(file.locate(warning), stacklevel=3)
         return sweep

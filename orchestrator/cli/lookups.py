@@ -80,16 +80,17 @@ def _in_words(sweep: "Sweep", row: dict[str, Any], counts: "Preview") -> Iterato
     yield "rows", f"about {rows}, with the re-measurements" if sweep.search else rows
     more = ", and more where the planner picks the tile" if sweep.expansion.workload.plans_own_tiles else ""
     yield "kernels", f"{counts.kernels:,} for each architecture{more}"
-    if counts.excluded and not (sweep.kernel and sweep.kernel.autotune):  # whose rules are not the user's
-        yield "excluded", f"{counts.excluded:,}"
     if sweep.where and not sweep.search:
         yield "where", f"removes {counts.removed_by_where:,}"
-    if counts.left_out:
-        yield "left out", f"{row['left_out']:,}, which no GPU has"
-    for reason, count in list(counts.left_out.items())[:REASONS_SHOWN]:
-        yield "", f"{count:,}: {reason}"
-    if len(counts.left_out) > REASONS_SHOWN:
-        yield "", f"and {len(counts.left_out) - REASONS_SHOWN:,} more, which --format json lists"
+    if not sweep.expansion.implied:  # or these would count values that the user never wrote
+        if counts.excluded:
+            yield "excluded", f"{counts.excluded:,}"
+        if counts.left_out:
+            yield "left out", f"{row['left_out']:,}, which no GPU has"
+        for reason, count in list(counts.left_out.items())[:REASONS_SHOWN]:
+            yield "", f"{count:,}: {reason}"
+        if len(counts.left_out) > REASONS_SHOWN:
+            yield "", f"and {len(counts.left_out) - REASONS_SHOWN:,} more, which --format json lists"
     if files := sweep.stored_files():
         yield "stores", ", ".join(files)
     cold, warm = _duration(row["estimated_cold_s"]), _duration(row["estimated_warm_s"])

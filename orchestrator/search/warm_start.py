@@ -1,7 +1,7 @@
 """The store's earlier rows as priors: those of one GPU model and one problem make one."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from heapq import nlargest
@@ -12,7 +12,7 @@ from ...kernels.axes import Settings
 from ...kernels.errors import TcsweepError
 from ...kernels.row import Status
 from ...results.best import SPEED_COLUMNS, speed_of
-from ...results.store import Folder, read_table, stored_runs
+from ...results.store import Folder, StoredRun, read_table, stored_runs
 from ...results.store.schema import AXIS_COLUMNS, Record
 from ...sweeps import Sweep
 from ...sweeps.search.space import Config
@@ -31,8 +31,9 @@ class WarmStart:
         self._sweep, workload = sweep, sweep.expansion.workload
         problems, space = sweep.problems.by_id.values(), next(iter(sweep.problems.by_id.values())).space
         # A column of any other axis holds what the planner chose, which differs from point to point.
-        always_set = {name for problem in problems for name in workload.settings(problem.axes)}
-        stated = always_set & {*workload.problem, *workload.conditions}
+        stated = {*workload.problem, *workload.conditions}.intersection(
+            {name for problem in problems for name in workload.settings(problem.axes)}
+        )
         self._names = sorted(stated.union(*(problem.axes for problem in problems)) - set(space.axes))
         columns = [axis.name for axis in workload.axes if axis.name in AXIS_COLUMNS]
         found: dict[tuple[Any, ...], dict[Config, list[float]]] = defaultdict(lambda: defaultdict(list))
@@ -64,15 +65,24 @@ class WarmStart:
 
 
 def earlier_rows(run_dir: Folder, sweep: Sweep) -> Iterator[Record]:
-    """The rows of the store's newest runs, this sweep's first. A run that cannot be read gives none."""
+    """The rows of the store's other runs, the most telling first. A run that cannot be read gives none."""
     columns, room = sorted({*AXIS_COLUMNS, *SPEED_COLUMNS, "gpu_name", "arch", "sweep", "config"}), MAX_ROWS
-    runs = []
-    with suppress(TcsweepError):
-        runs = [run for run in stored_runs(run_dir.parent) if run.id != run_dir.name]
-    measured = (run for run in reversed(runs) if not run.is_prediction)
-    runs = [run for run in measured if run.spec.get("workload", sweep.workload) == sweep.workload]
-    for run in sorted(runs, key=lambda run: run.sweep != sweep.name)[:MAX_RUNS]:
+    for run in _sources(run_dir, sweep):
         with suppress(TcsweepError):
             for batch in read_table([run], columns)[:room].to_batches(10_000) if room else ():
                 yield from batch.to_pylist()
                 room -= len(batch)
+
+
+def _sources(run_dir: Folder, sweep: Sweep) -> list[StoredRun]:
+    """Each spec's newest run comes before any spec's second, so that nightly runs crowd no other out."""
+    runs, seen, ranked = [], Counter[str](), []
+    with suppress(TcsweepError):
+        runs = stored_runs(run_dir.parent)
+    for run in reversed(runs):
+        has_workload = run.spec.get("workload", sweep.workload) == sweep.workload
+        if run.id != run_dir.name and has_workload and not run.is_prediction:
+            kind = repr((run.spec, {card["gpu_name"] for card in run.cards}))
+            seen[kind] += 1
+            ranked.append((seen[kind], run.sweep != sweep.name, len(ranked), run))
+    return [run for *_, run in sorted(ranked)[:MAX_RUNS]]

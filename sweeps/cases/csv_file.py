@@ -3,45 +3,30 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from decimal import Decimal
-from difflib import get_close_matches
 from pathlib import Path
-from warnings import warn
 
 from ...kernels.axes import Axis, Integer
 from ...kernels.errors import BadInput
-from ..parsing.errors import unknown
 from ..parsing.load import read_text
 from ..parsing.values import Constant
+from .columns import as_axes
 
-MAX_COLUMNS, MAX_MIB, _MAX_TITLE_LINES = 256, 128, 1000
-_FORMAT = "a file of cases is a CSV table with a header such as label,m,n,k, or an LLM's {model: FILE}"
+MAX_COLUMNS, MAX_MIB = 256, 128
+_FORMAT = "a file of cases is a CSV table, with a header of axes such as label,m,n,k and a case a row"
+_OTHER_FILES = {
+    r".*\]\[cublasLt\]\[": "a cuBLASLt log",
+    r"Validator,|\w+TunableOp_": "a file of PyTorch's TunableOp",
+    r'[\[{].*"(traceEvents|ph)"': "a profiler's trace",
+    r'{.*"model_type"': "a model's config, which goes in as {{model: {}}}",
+    r'[\[{][\s\[{]*"': "JSON",
+}
 _SEPARATORS = "\t;,| "  # the first that the header has is the file's
 _GROUPED = r"[1-9][0-9]{0,2}([ ,.'\u2019\u202f])[0-9]{3}(\1[0-9]{3})*"
 _TOTAL = r"(?i)(grand |sub-?)?totals?:?"
 
-_TYPE = r"(torch\.|c10::|cuda_)?(r_)?((b?f|b?float|u?int|[isu]|tf|[nvmx]*fp)(4|8|16|32|64)\w*|\d+b?f"
-_TYPE += r"|e\dm\d\w*|w\da\d+|half|float|double)|"
-_OTHER_NAMES = {
-    "input_type": r"((in|input|[abxw])_?)?(d|data_?)?type(_?[ab])?|precision",
-    "output_type": r"(out|output|d)_?(d|data_?)?type|dtype_?out",
-    "accumulate_type": r"(acc|accum[a-z]*|compute)(_?d?type)?",
-    "batch": r"batch_?count|(num_)?batches",
-}
-# The names of what could change a product, each with the cells that would not.
-_CHANGES = {
-    r"trans(?!f)|(^|_)(op|t)_?[ab]$|^[ab]_?t$|layout|major|^([abcd]_?)?order|stride|^ld[abcd]$": "",
-    r"dtype|precision|bits|(^|_)(compute|math)_?(type|mode)|elem.*(size|bytes)|bytes_per": "",
-    r"batch|^[belg]$|^bsz?$|group|expert|top_?k|^[te]p$|parallel|heads|matrices|problem_?count|layers": "1|",
-    r"^beta$|spars|quant|scal(e|ing)|(^|_)(b?fp?|u?int|tf)(4|8|16|32)$": r"0(\.0)?|none|false|no|",
-    r"^(gemm_|operation)kind$": "universal|gemm|",
-}
-_SIZES = r"(^|_)[mnk](_|$)|token|rows|cols|seq|dim|size|features"
-_NO_SLIPS = ("model", "layer", "title")  # words that people mean, near `mode`, `layers` and `tile`
-
 Cells = list[str]
-Column = tuple[str, Cells]  # with its name
 
 
 def read_table(path: Path, axes: Mapping[str, Axis], kind: str | None) -> dict[int, dict[str, str]]:
@@ -50,14 +35,17 @@ def read_table(path: Path, axes: Mapping[str, Axis], kind: str | None) -> dict[i
     `kind` is the workload whose axes the columns should be. Without one, any other column is a new axis.
     """
     text = re.sub("[\u200b\ufeff]", "", read_text(path, MAX_MIB).replace("\xa0", " "))
+    for pattern, what in _OTHER_FILES.items():
+        if re.match(pattern, text[:100_000].lstrip(), re.DOTALL):
+            raise BadInput(f"{path} is {what.format(path.name)}; {_FORMAT}")
     lines = text.split("\n")
-    named, start, separator = _find_header(path, lines[:_MAX_TITLE_LINES], axes)
-    if kind and not named:
-        raise BadInput(f"{path}:{start + 1}: it has only unknown columns for {kind}; {_FORMAT}")
+    start, separator = _find_header(path, lines, axes)
     ragged = dict(_rows(path, lines[start:], start + 1, separator))
     width = max(map(len, ragged.values()))
     (_, header), *rows = [(line, cells + [""] * (width - len(cells))) for line, cells in ragged.items()]
     names, place = [_name(cell, axes) for cell in header], f"{path}:{start + 1}"
+    if kind and axes.keys().isdisjoint(names):
+        raise BadInput(f"{place}: it has only unknown columns for {kind}; {_FORMAT}")
     if twice := [name for name in names if name and names.count(name) > 1 and (name in axes or not kind)]:
         raise BadInput(f"{place}: two columns are named {twice[0]}; keep one")
 
@@ -74,7 +62,7 @@ def read_table(path: Path, axes: Mapping[str, Axis], kind: str | None) -> dict[i
         hint = f"name its column, or put quotes around a cell that has {separator!r}"
         raise BadInput(f"{path}:{line}: the cell {cell[:80]!r} has no column in the header; {hint}")
     columns = [column for column in columns if column[0]]
-    columns = _as_axes(columns, axes, kind, place) if kind else columns
+    columns = as_axes(columns, axes, kind, place) if kind else columns
 
     # A trace repeats few shapes many times. Equal layers of a model each count.
     first_lines: dict[object, tuple[int, tuple[str, ...]]] = {}
@@ -116,8 +104,8 @@ def _without_totals(path: Path, rows: list[tuple[int, Cells]], names: Cells) -> 
     return kept
 
 
-def _find_header(path: Path, lines: list[str], axes: Mapping[str, Axis]) -> tuple[int, int, str]:
-    """The most axes that a line before any numbers names, and that line's index and separator."""
+def _find_header(path: Path, lines: list[str], axes: Mapping[str, Axis]) -> tuple[int, str]:
+    """The line that names the most axes, of those before any numbers. What stands above it is a title."""
     found: list[tuple[int, int, str]] = []
     for index, line in enumerate(lines):
         text = line.strip(" ")
@@ -130,10 +118,11 @@ def _find_header(path: Path, lines: list[str], axes: Mapping[str, Axis]) -> tupl
             continue
         if any(cell.isdigit() for cell in cells) and any(count for count, _, _ in found):
             break
-        found.append((named, index, separator))
+        found.append((named, -index, separator))
     if not found:
         raise BadInput(f"{path}:1: the file is empty; {_FORMAT}")
-    return max(found, key=lambda one: one[0])
+    _, index, separator = max(found)
+    return -index, separator
 
 
 def _rows(path: Path, lines: list[str], first: int, separator: str) -> Iterator[tuple[int, Cells]]:
@@ -156,7 +145,7 @@ def _rows(path: Path, lines: list[str], first: int, separator: str) -> Iterator[
             number = first + reader.line_num
     except csv.Error:
         cause = 'a quoted cell does not end where it should; write a " inside one as ""'
-        raise BadInput(f"{path}:{number}: {cause}; {_FORMAT}") from None
+        raise BadInput(f"{path}:{number}: {cause}") from None
 
 
 def _name(cell: str, axes: Mapping[str, Axis]) -> str:
@@ -169,52 +158,6 @@ def _is_comment(cells: Cells) -> bool:
     """Whether a row is a comment, or the line of dashes under a header."""
     is_remark = cells[0].startswith(("#", "```")) and not any(cell.isdigit() for cell in cells[1:])
     return is_remark or all(re.fullmatch(":?-{2,}:?|", cell) for cell in cells)
-
-
-def _as_axes(columns: list[Column], axes: Collection[str], kind: str, place: str) -> list[Column]:
-    """The columns under the names of axes, which may repeat. Others are refused or left out."""
-    is_cutlass = any(name.lower() == "cta_m" for name, _ in columns)
-    has_shape = any(set(names) <= dict(columns).keys() for names in ("mnk", ["shape"]))
-    kept, left_out, refused = [], [], []
-    for name, cells in _from_cutlass(columns) if is_cutlass else columns:
-        plain, values = re.sub(r"[\s-]+", "_", name).lower(), {cell.lower() for cell in set(cells)}
-        has_types = any(values) and all(re.fullmatch(_TYPE, value) for value in values)
-        meant = [axis for axis, other in _OTHER_NAMES.items() if axis in axes and re.fullmatch(other, plain)]
-        if name in axes:
-            kept.append((name, cells))
-        elif meant and (has_types or meant == ["batch"]):
-            kept.append((meant[0], cells))
-        elif not is_cutlass and plain not in _NO_SLIPS and get_close_matches(plain, axes, cutoff=0.8):
-            raise BadInput(f"{place}: {unknown(name, axes, f'column for {kind}')}")
-        elif has_types or _could_change(plain, values) or (not has_shape and re.search(_SIZES, plain)):
-            refused.append(name)
-        else:
-            left_out.append(name)
-    if refused:
-        remedy = f"delete each, or name it as one of {', '.join(axes)}; transposes go in `layout`"
-        raise BadInput(f"{place}: {', '.join(refused)} could change the product; {remedy}")
-    if left_out:
-        warn(f"{place}: these columns are no axes, and are left out: {', '.join(left_out)}", stacklevel=2)
-    return kept
-
-
-def _could_change(name: str, values: set[str]) -> bool:
-    harmless = [pattern for names, pattern in _CHANGES.items() if re.search(names, name)]
-    is_layout = any(values) and values <= {"nn", "nt", "tn", "tt", ""}
-    return is_layout or not all(re.fullmatch(pattern, value) for pattern in harmless for value in values)
-
-
-def _from_cutlass(columns: list[Column]) -> Iterator[Column]:
-    """CUTLASS's profiler writes an operand as `bf16:row`. Its `stages` and C are not the problem's."""
-    operands = {name.upper(): [cell.partition(":") for cell in cells] for name, cells in columns}
-    for name, cells in columns:
-        if name.upper() in ("A", "B", "D"):
-            yield f"{name}_type", [kind for kind, _, _ in operands[name.upper()]]
-        elif name.upper() != "C":
-            yield ("Stages" if name == "stages" else name), cells
-    letters = [["t" if major == "row" else "n" for _, _, major in operands.get(name, ())] for name in "AB"]
-    if all(letters):
-        yield "layout", list(map("".join, zip(*letters, strict=True)))
 
 
 def _plain(cell: str, axis: Axis | None, separator: str) -> str:

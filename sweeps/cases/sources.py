@@ -85,6 +85,8 @@ def as_served(cases: list[RawCase], axes: Mapping[str, Any]) -> tuple[dict[str, 
 
 
 def _read_csv(path: Path, workload: Workload, own: Collection[str]) -> list[RawCase]:
+    if path.suffix.lower() in (".xls", ".xlsx", ".ods", ".numbers"):
+        raise BadInput(f"{path} is a spreadsheet; save it as CSV")
     axes = {name: Constant(name, "") for name in own} | {axis.name: axis for axis in case_axes(workload)}
     rows = read_table(path, axes, None if workload.has_kernel_section else workload.name)
     return [RawCase(pairs, f"{path}:{line}") for line, pairs in rows.items()]

@@ -1,5 +1,6 @@
 """What is wrong with a spec, and under which of its keys."""
 
+import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
@@ -17,6 +18,7 @@ _WRONG_KIND = {
     "too_short": "this needs at least one entry",
     "too_long": "this may have at most {max_length} entries",
 }
+_TRANSPOSE = r"(trans|transposed?|op|t)[ _]?[ab]|[ab][ _]?(trans|transposed?|t)"
 
 
 class SpecError(BadInput):
@@ -54,7 +56,14 @@ def unknown(key: object, valid: Collection[str], kind: str = "key") -> str:
     """The cause to give for a key that is not among the valid ones."""
     text = str(key)[:80]
     if ":" in text:
-        return f"unknown {kind} {text!r}; put a space after the colon"
-    if text.count(")") > text.count("("):
-        return f"unknown {kind} {text!r}; inside braces, put quotes around an expression that has a comma"
-    return f"unknown {kind} {text!r}{suggest(text, valid, 'valid one')}"
+        hint = "put a space after the colon"
+    elif text.count(")") > text.count("("):
+        hint = "inside braces, put quotes around an expression that has a comma"
+    elif "layout" in valid and re.fullmatch(_TRANSPOSE, text.lower()):
+        # Row-major and column-major libraries mean opposite things by a transpose, so it is not guessed.
+        hint = "give A's and B's letters as one `layout`, such as tn, where K is contiguous in both"
+    elif "groups" in valid and text.lower() in ("tensor_parallel", "tp"):
+        hint = "it goes beside the model, as in cases: {model: config.json, tensor_parallel: 8}"
+    else:
+        return f"unknown {kind} {text!r}{suggest(text, valid, 'valid one')}"
+    return f"unknown {kind} {text!r}; {hint}"

@@ -142,6 +142,8 @@ def test_a_workload_registered_later_may_have_a_kernel_section(load, monkeypatch
 def test_an_axis_that_nothing_uses_is_a_warning(load):
     with pytest.warns(UserWarning, match=r"spec.yaml:15: .*uses UNROLL"):
         assert load(SPEC + "  UNROLL: [1, 2]\n").count() == 12
+    with pytest.warns(UserWarning, match=r"--set ilp=2: .*uses ilp"):
+        load(SPEC, "ilp=2")
 
 
 @pytest.mark.parametrize(
