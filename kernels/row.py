@@ -67,7 +67,7 @@ class IdentityColumns(TypedDict, total=False):
     sweep: Column[str, "The spec's name."]
     point_id: Column[str, "A hash of what the spec asked for. It joins across runs and GPUs."]
     repeat: Column[int, "Which repeat of the point this is, from 0."]
-    started_at: Column[Microseconds, "When the card began the point.", "UTC"]
+    started_at: Column[Microseconds, "When the GPU began the point.", "UTC"]
 
 
 class PointColumns(TypedDict, total=False):
@@ -78,7 +78,7 @@ class PointColumns(TypedDict, total=False):
     accumulate_type: Column[str, "The accumulator's type.", Role(PROBLEM)]
     warps_per_block: Column[int, "Warps in a block.", "warps", Role(TUNING)]
     blocks_per_sm: Column[int, "Blocks that an SM holds at once.", "blocks", Role(TUNING)]
-    ilp: Column[int, "Independent accumulators a warp.", Role(TUNING, rank=1)]
+    ilp: Column[int, "Independent accumulators in each warp.", Role(TUNING, rank=1)]
     operands: Column[str, "Where a loop takes A and B from.", Role(TUNING, usual="registers", rank=2)]
     fill: Column[str, "`normal`, `uniform` or `zeros`.", Role(CONDITION, usual="normal")]
     mode: Column[str, "`burst` or `sustained`.", Role(CONDITION, usual="burst")]
@@ -109,11 +109,11 @@ class PointColumns(TypedDict, total=False):
 
 
 class MachineColumns(TypedDict, total=False):
-    gpu_uuid: Column[str | None, "The card. Null on predicted rows.", Role(ENVIRONMENT, rank=8)]
+    gpu_uuid: Column[str | None, "The GPU. Null on predicted rows.", Role(ENVIRONMENT, rank=8)]
     gpu_name: Column[str, "The driver's name, or for a prediction the table's.", Role(ENVIRONMENT, rank=1)]
-    gpu_model: Column[str | None, "Its key in `tcsweep list gpus`. Null if it is not tabled."]
+    gpu_model: Column[str | None, "Its key in `tcsweep list gpus`. Null if it is not listed."]
     arch: Column[str, "The architecture, as `sm_90`."]
-    sm_count: Column[int, "The card's multiprocessors.", "SMs"]
+    sm_count: Column[int, "The GPU's multiprocessors.", "SMs"]
     host: Column[str, "The node's host name.", Role(ENVIRONMENT, rank=7)]
     power_limit_w: Column[float | None, "The enforced power limit.", "W", Role(ENVIRONMENT, rank=6)]
     driver_version: Column[str | None, "The NVIDIA driver.", Role(ENVIRONMENT, rank=2)]
@@ -128,7 +128,7 @@ class OutcomeColumns(TypedDict, total=False):
     status: Column[Status, "`ok`, `predicted`, `unsupported`, `infeasible`, `rejected` or `failed`."]
     reason: Column[str, "Why there is no measurement, and what would work."]
     flags: Column[list[Flag], "Conditions to know of when reading the measurement."]
-    audited: Column[bool, "The timed loop's machine code holds the counted work."]
+    audited: Column[bool, "The timed loop's SASS contains the counted work."]
     verified: Column[bool | None, "The checked launches gave the reference answer."]
     bounded: Column[bool, "The rate is physically possible."]
     resident: Column[bool, "`blocks_per_sm` blocks were seen resident together."]
@@ -153,20 +153,20 @@ class KernelColumns(TypedDict, total=False):
 
 
 class ModelColumns(TypedDict, total=False):
-    peak_fma_per_clk_per_sm: Column[float | None, "The tabled peak, doubled when sparse.", "FMA/clk/SM"]
+    peak_fma_per_clk_per_sm: Column[float | None, "The GPU table's peak, doubled when sparse.", "FMA/clk/SM"]
     model_fma_per_clk_per_sm: Column[float, "What the model expects. Never measured.", "FMA/clk/SM"]
     bound: Column[str, "What limits the model's rate; or a whole kernel's `compute`, `memory` or `latency`."]
     roof_tflops: Column[float | None, "A whole kernel's compute roof, at the datasheet's clock.", "TFLOP/s"]
-    roof_gb_per_s: Column[float | None, "A whole kernel's memory roof: the card's bandwidth.", "GB/s"]
+    roof_gb_per_s: Column[float | None, "A whole kernel's memory roof: the GPU's bandwidth.", "GB/s"]
     model_time_us: Column[float, "A prediction's time for one launch. Never measured.", "µs"]
     model_tflops: Column[float | None, "A prediction's rate, counted as `tflops` is.", "TFLOP/s"]
     model_error: Column[float | None, "Nine in ten such predictions are within this error.", "fraction"]
 
 
 class MeasuredColumns(TypedDict, total=False):
-    tflops: Column[float | None, "Whole card; TOP/s for integers, dense-equivalent if sparse.", "TFLOP/s"]
-    fma_per_clk_per_sm: Column[float, "Work per cycle of the SMs that ran.", "FMA/clk/SM"]
-    fraction_of_peak: Column[float | None, "`fma_per_clk_per_sm` over the tabled peak.", "fraction"]
+    tflops: Column[float | None, "Whole GPU; TOP/s for integers, dense-equivalent if sparse.", "TFLOP/s"]
+    fma_per_clk_per_sm: Column[float, "Per-clock throughput of the SMs that ran.", "FMA/clk/SM"]
+    fraction_of_peak: Column[float | None, "`fma_per_clk_per_sm` over the peak.", "fraction"]
     sm_clock_mhz: Column[float | None, "Cycles over time, read in a loop or around timed launches.", "MHz"]
     time_us: Column[float, "The median of `samples_us`; in sustained mode their mean.", "µs"]
     event_time_us: Column[float, "The same launches by CUDA events; a loop's with their overhead.", "µs"]
@@ -178,9 +178,9 @@ class MeasuredColumns(TypedDict, total=False):
     bytes_per_clk_per_sm: Column[float, "Operand bytes loaded per cycle.", "bytes/clk/SM"]
     cycles_per_instruction: Column[float, "As one warp sees it; the latency at ilp 1.", "cycles"]
     power_w: Column[float | None, "The mean of the last second, in sustained mode only.", "W"]
-    pj_per_flop: Column[float, "The whole card's energy, in sustained mode.", "pJ/FLOP"]
+    pj_per_flop: Column[float, "The whole GPU's energy, in sustained mode.", "pJ/FLOP"]
     temperature_c: Column[float | None, "The GPU's temperature.", "°C"]
-    throttle_reasons: Column[list[str] | None, "Why the driver held the clock down."]
+    throttle_reasons: Column[list[str] | None, "Why the GPU lowered its clock."]
     gb_per_s: Column[float | None, "The least memory traffic over the time.", "GB/s"]
     fraction_of_roof: Column[float | None, "The least time by compute or memory, over the time.", "fraction"]
 

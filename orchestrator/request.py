@@ -73,7 +73,7 @@ def new_manifest(
     """The manifest of a run that has no GPU yet. `address` is stored, so it must hold no password."""
     models = _models(predict)
     if models and (gpus is not None or gpu_model is not None):
-        raise BadInput("--predict uses no card, so it does not go with --gpus or --gpu-model")
+        raise BadInput("--predict uses no GPU, so it does not go with --gpus or --gpu-model")
     if tag is not None and (not tag.strip() or not tag.isprintable() or tag in ("latest", "previous")):
         raise BadInput(f"{tag!r} cannot be a tag: it must be printable text, and not `latest` or `previous`")
     GpuRequest.of(gpus, gpu_model)

@@ -50,7 +50,7 @@ _NO_RATE = {"cuda_cores": "they run on the CUDA cores", "emulated": "other tenso
 _NOTHING = (
     "No point of this sweep can run here. The sweeps `quickstart` and `gemm` have points for every GPU."
 )
-_OF_KERNELS = "A prediction compiles and audits a whole kernel, but only a card can give its time."
+_OF_KERNELS = "A prediction compiles and audits a whole kernel, but only a GPU can give its time."
 _OF_GROUPS = "cuBLAS makes a call for each expert, so a server's grouped kernel is faster than this."
 _OF_CUBLAS = "A predicted cuBLAS time is what a framework gets; a measurement takes the best of 8 algorithms."
 

@@ -49,7 +49,7 @@ def json_schema() -> Schema:
     return schema | {
         "$schema": _AsWritten.schema_dialect,
         "title": "tcsweep spec",
-        "description": "A sweep: the axes to cross, and how to run their points.",
+        "description": "A sweep: the axes to combine, and how to run their points.",
         "allOf": list(map(_for_workload, WORKLOADS.values())),
     }
 

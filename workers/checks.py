@@ -146,7 +146,7 @@ def bound_traffic(row: Row, plan: Plan, gpu: Gpu, written_bytes: float | None) -
             row["bounded"] = False
             raise Rejected(
                 f"bound: {plan.bytes / 1e6:,.1f} MB in {time_us:,.1f} µs need {rate:,.0f} GB/s beyond what "
-                f"the L2 keeps, and the card's memory gives {bandwidth:,.0f}; it cannot have moved them"
+                f"the L2 keeps, and the GPU's memory gives {bandwidth:,.0f}; it cannot have moved them"
             )
     if roof := Roofline.of(plan, gpu, row):
         row |= roof.columns(time_us)
@@ -164,7 +164,7 @@ def residency(row: Row, seen: Placement, plan: Plan, gpu: Gpu) -> None:
         row["resident"] = seen.blocks_per_sm == claimed
     if row.get("resident") is False:
         raise Rejected(
-            f"residency: {claimed} blocks an SM were to run together, "
+            f"residency: {claimed} blocks per SM were to run together, "
             f"and on average {seen.blocks_per_sm:.2f} did, on {seen.sms_used} SMs"
         )
 

@@ -45,7 +45,7 @@ class CudaDevice:
             self.builder = KernelBuilder(gpu)
             self.context = RunContext(self.builder)
         except CUDA_ERRORS as error:
-            raise Unavailable(f"CUDA cannot open the card: {error}") from error
+            raise Unavailable(f"CUDA cannot open the GPU: {error}") from error
         self._telemetry, self._precompiler = Telemetry(uuid, gpu.sm), Precompiler(gpu)
         self.health, self._highest_mhz = self._telemetry.health, highest_clock_mhz(gpu)
         # Hopper is at its full clock for as long as a process holds a context.
@@ -117,7 +117,7 @@ class CudaDevice:
         # Earlier points' buffers must not decide whether this one fits.
         self.context.release()
         if is_retry:
-            raise Infeasible(f"its buffers do not fit in the card's free memory: {shortage}")
+            raise Infeasible(f"its buffers do not fit in the GPU's free memory: {shortage}")
         self._run(analysis, row, is_retry=True)
 
     def _reading(self, analysis: Analysis) -> TelemetrySample:

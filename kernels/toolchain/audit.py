@@ -140,9 +140,9 @@ def _mismatch(loop: list[Line], counts: Counter[str], work: Work, expected: Expe
         if len(work) == 1:
             [((opcode, _), count)] = work.items()
             return f"expected {expected.fma * count / fma:g} {opcode} in the timed loop, found {count}"
-        return f"expected {expected.fma} multiply-adds in a trip of the timed loop, found {fma}"
+        return f"expected {expected.fma} multiply-adds in one iteration of the timed loop, found {fma}"
     loaded = expected.load_bytes and sass.load_bytes(counts, expected.space)
     if loaded != expected.load_bytes:
         loads = f"loads of {expected.load_bytes} bytes from {expected.space} memory"
-        return f"expected {loads} in a trip of the timed loop, found {loaded}"
+        return f"expected {loads} in one iteration of the timed loop, found {loaded}"
     return None

@@ -21,7 +21,7 @@ def advise_launch(roof: Roofline, row: Record) -> Iterator[str]:
         remedy = "batch it, or fuse it with its neighbours"
         yield f"{count} about {LAUNCH_US:g} µs, of {time_us:.1f} in all: {remedy}."
     if time_us and row.get("cache") == "warm" and roof.is_lower_in_memory:
-        yield "With a warm cache the L2 may serve these bytes: `cache: cold` holds it against the memory."
+        yield "With a warm cache the L2 may serve these bytes: `cache: cold` measures it against the memory."
 
 
 def is_at_memory_roof(roof: Roofline, row: Record) -> bool:
@@ -71,4 +71,4 @@ def advise(analysis: Analysis, gpu: Gpu, row: Record) -> Iterator[str]:
     elif gpu.sm == 90 and "GMMA" not in opcodes:
         yield "On Hopper only wgmma reaches the peak; mma and wmma stop at two thirds of it."
     if (row.get("warps_per_sm") or 0) % PARTITIONS:
-        yield f"An SM has {PARTITIONS} partitions, which {row['warps_per_sm']} warps do not fill evenly."
+        yield f"An SM has {PARTITIONS} sub-partitions, which {row['warps_per_sm']} warps do not fill evenly."

@@ -91,7 +91,7 @@ class Workload(ABC):
     # Where tuning can change a launch's flops, rows that differ in them are different problems.
     tuning_changes_flops: bool = True
     # What a prediction cannot tell of a point that has neither a model nor a kernel, for a run's summary.
-    unpredicted = "Only a card can time a library's call."
+    unpredicted = "Only a GPU can time a library's call."
 
     def __init_subclass__(cls) -> None:
         """Refuses a misspelt name, which would let different problems compete, or match nothing."""

@@ -167,7 +167,7 @@ def _print_figures(lines: list[dict], everything: bool) -> None:
     from ...results.verdicts.reproduce import NOT_MEASURED
 
     aside = {
-        "for other cards": [line for line in lines if not line["applies"]],
+        "for other GPUs": [line for line in lines if not line["applies"]],
         "not in this run": [line for line in lines if line["reason"] == NOT_MEASURED],
     }
     folded = {why: some for why, some in aside.items() if len(some) > MAX_ASIDE and not everything}

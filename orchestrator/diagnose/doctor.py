@@ -60,7 +60,7 @@ class CudaDriver(NamedTuple):
 
     def __str__(self) -> str:
         names = Counter(
-            f"{gpu.name} ({gpu.arch}, {gpu.sm_count} SMs{'' if gpu.rate_class else ', no tabled peak'})"
+            f"{gpu.name} ({gpu.arch}, {gpu.sm_count} SMs{'' if gpu.rate_class else ', not in the GPU table'})"
             for gpu in self.cards
         )
         counted = (f"{count} × {name}" for name, count in names.items())
@@ -167,7 +167,7 @@ def verified(point: Point) -> str:
     row = open_card().measure(point)
     if not row.get("verified") or row["status"] != "ok":
         raise OSError(f"{point.axes['shape']} is {row['status']}: {row.get('reason')}")
-    words = {"tflops": "{:.1f} TFLOP/s", "fraction_of_peak": "{:.0%} of the peak for each cycle"}
+    words = {"tflops": "{:.1f} TFLOP/s", "fraction_of_peak": "{:.0%} of the peak per clock"}
     figures = [text.format(row[name]) for name, text in words.items() if row.get(name)]
     return ", ".join([f"{point.axes['shape']} verified", *figures, *row.get("flags", ())])
 

@@ -79,13 +79,13 @@ def _loop(analysis: Analysis, row: Record, full: bool) -> Iterator[str]:
     if not analysis.binary:
         yield f"Tensor instructions: {row['tensor_opcode'] or 'none'}"
         if row["audited"] is not None:
-            yield f"Audit, as stored: {'holds' if row['audited'] else 'does not hold'} the counted work{path}"
+            yield f"Audit, as stored: {'contains' if row['audited'] else 'lacks'} the counted work{path}"
         return
     yield from map(str, audit.loop) if full else _folded(audit.loop)
     yield ""
-    yield "A trip: " + ", ".join(f"{count} {opcode}" for opcode, count in audit.counts.most_common())
+    yield "One iteration: " + ", ".join(f"{count} {opcode}" for opcode, count in audit.counts.most_common())
     if analysis.plan.expected:
-        yield f"Audit: {audit.mismatch or 'holds the counted work'}{path}"
+        yield f"Audit: {audit.mismatch or 'contains the counted work'}{path}"
 
 
 def _folded(loop: list[sass.Line]) -> list[str]:
@@ -124,7 +124,7 @@ def _occupancy(analysis: Analysis, gpu: Gpu, row: Record) -> Iterator[str]:
     if warps := row["warps_per_sm"]:
         yield f"As launched: {warps} of {gpu.limits.warps_per_sm} warps ({row['occupancy']:.0%})"
         shares = (str(len(range(partition, warps, PARTITIONS))) for partition in range(PARTITIONS))
-        yield f"Warps per partition: {', '.join(shares)}"
+        yield f"Warps per sub-partition: {', '.join(shares)}"
 
 
 def _rate(analysis: Analysis, gpu: Gpu, row: Record) -> Iterator[str]:

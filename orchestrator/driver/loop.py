@@ -176,10 +176,10 @@ class RunLoop:
                 idle_since = time.monotonic()
                 state.save(flush=True)
                 if wait_s:
-                    say(f"waiting up to {wait_s:g} s for a card for {starved}", self._options.progress)
+                    say(f"waiting up to {wait_s:g} s for a GPU for {starved}", self._options.progress)
             if time.monotonic() - idle_since >= wait_s and not self._pool.starting:
                 waited = f" after {wait_s:g} s of waiting" if wait_s else ""
-                raise Unavailable(f"no card is left for the points of {starved}{waited}")
+                raise Unavailable(f"no GPU is left for the points of {starved}{waited}")
             progress.update("waiting")
             state.stop.wait(TICK_S)
 

@@ -301,6 +301,6 @@ def check_agreement(cards: Sequence[Card]) -> None:
             raise Unavailable(f"the nodes have different builds of tcsweep {ours}: kernels_hash is {found}")
         if card.gpu_uuid and (first := holders.setdefault(card.gpu_uuid, card)) is not card:
             raise Unavailable(
-                f"two actors hold the card {card.gpu_uuid}, one on {first.host} and one on {card.host}; "
+                f"two actors have the GPU {card.gpu_uuid}, one on {first.host} and one on {card.host}; "
                 "give each Ray node its own GPUs, and no more than it has"
             )

@@ -79,11 +79,11 @@ class Figure:
         if self.gpu and self.metric.holds_for_class:
             if card and card.rate_class == self.gpu.rate_class:
                 return None
-            return f"holds for cards of class {self.gpu.rate_class}, like the {self.gpu.name}"
+            return f"applies to GPUs of class {self.gpu.rate_class}, like the {self.gpu.name}"
         named = re.search(rf"\b{re.escape(self.driver_name)}\b", gpu_name, re.IGNORECASE)
         if (self.gpu is None or self.gpu is card) and (named or not self.driver_name):
             return None
-        return f"holds only for the {' '.join(filter(None, (self.gpu and self.gpu.name, self.driver_name)))}"
+        return f"applies only to the {' '.join(filter(None, (self.gpu and self.gpu.name, self.driver_name)))}"
 
 
 def load_figures(path: str | Path | None = None, sources: Sequence[str] = ()) -> list[Figure]:
@@ -132,7 +132,7 @@ def _figure(cells: dict[str, str], citations: dict[str, str]) -> Figure:
     if lacking := [name for name in ("id", "source", "metric", "value") if name not in cells]:
         raise ValueError(f"it has no {lacking[0]}; the first line names the columns, separated by commas")
     if not ("gpu" in cells or "driver_name" in cells):
-        raise ValueError("the figure names no card; give gpu or driver_name")
+        raise ValueError("the figure names no GPU; give gpu or driver_name")
     # A kernel section has a source text, which no cell can hold.
     names = tuple(name for name, workload in WORKLOADS.items() if not workload.has_kernel_section)
     workload = WORKLOADS[take(Choice("workload", "", choices=names), DEFAULT.name)]

@@ -1,5 +1,5 @@
 name: accumulate
-description: What does an f16 accumulator gain over f32? GeForce cards halve the f32 rate.
+description: What does an f16 accumulator gain over f32? GeForce GPUs halve the f32 rate.
 axes:
   instruction: [wmma, mma, wgmma]
   shape: [m16n16k16, m16n8k8, m16n8k16, m16n8k32, m64n256k16, m64n256k32]

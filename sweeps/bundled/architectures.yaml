@@ -1,5 +1,5 @@
 name: architectures
-description: What is each architecture's best dense rate for 16, 8 and 4 bits? A card lacks about half of these points.
+description: What is each architecture's best dense rate for 16, 8 and 4 bits? A GPU lacks about half of these points.
 axes:
   # What `saturation` asks of the older families.
   instruction: tcgen05

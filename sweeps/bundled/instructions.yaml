@@ -1,5 +1,5 @@
 name: instructions
-description: Which instruction is fastest on this card, and which use the tensor cores at all?
+description: Which instruction is fastest on this GPU, and which use the tensor cores at all?
 axes:
   instruction: all
   shape:

@@ -1,5 +1,5 @@
 name: occupancy
-description: Does it matter how the warps of an SM are cut into blocks, and what limits them?
+description: Does it matter how the warps of an SM are grouped into blocks, and what limits them?
 axes:
   instruction: [wmma, mma]
   shape: [m16n16k16, m16n8k8]

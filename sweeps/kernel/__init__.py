@@ -37,7 +37,7 @@ _ONLY_CUDA = ("compiler", "options", "defines", "system_include", *_ONLY_LAUNCHE
 _RESERVED = {
     "-I|--include-path|-isystem": "name the folder under `include`",
     "--?(pre-)?include|-optf|--options-file": "`#include` the file in the source",
-    "--?(arch|gpu-architecture|gencode|generate-code|code)": "each card gets its own architecture",
+    "--?(arch|gpu-architecture|gencode|generate-code|code)": "each GPU gets its own architecture",
     "-o$|-c$|--?ptx$|--?cubin": "a cubin is made, and kept in the kernel cache",
 }
 

@@ -70,7 +70,7 @@ class Problems:
             if key not in found:
                 found[key] = self._problem(key, asked)
             if len(found) > MAX_PROBLEMS:
-                cause = f"the other axes cross to more than {MAX_PROBLEMS:,} problems"
+                cause = f"the other axes combine to more than {MAX_PROBLEMS:,} problems"
                 raise SpecError(f"{cause}; search more of them, or split the sweep", "search", "over")
         for space in islice(self._spaces.values(), _CHECKED_SPACES):
             space.check()

@@ -44,7 +44,7 @@ def test_at_the_peak_nothing_is_proposed():
 def test_the_smallest_change_that_saturates_is_proposed():
     assert advice("h100", mma()) == [
         "With ilp 4, the model expects 1360 FMA/clk/SM.",
-        "With 16 warps an SM, the model expects 1360 FMA/clk/SM.",
+        "With 16 warps per SM, the model expects 1360 FMA/clk/SM.",
     ]
 
 

@@ -160,7 +160,7 @@ def test_a_dead_or_frozen_process_fails_only_its_own_point(head, tmp_path, monke
 def test_a_broken_card_is_retired_and_blames_no_point(head, tmp_path):
     with (
         pytest.warns(CardWarning, match="retired Stand-in Beta GPU-head-1 on head: uncorrectable ECC"),
-        pytest.raises(Unfinished, match="no card is left for the points of Stand-in Beta") as stopped,
+        pytest.raises(Unfinished, match="no GPU is left for the points of Stand-in Beta") as stopped,
     ):
         run(sweep_of(10), store=tmp_path, device=StandIn(broken=("GPU-head-1",)))
     assert (stopped.value.run.counts, stopped.value.run.pending) == ({"ok": 10}, 10)
@@ -202,7 +202,7 @@ def test_a_second_node_cannot_hide_a_card_or_share_one(head, join, tmp_path):
     assert unopened_of(done) == [(HOST, "the worker process died")]  # the head's other card is no Gamma
 
     twins = StandIn(card={"gpu_uuid": "GPU-twin-0"})
-    with pytest.raises(Unavailable, match="two actors hold the card GPU-twin-0"):
+    with pytest.raises(Unavailable, match="two actors have the GPU GPU-twin-0"):
         cards(device=twins)
 
 

@@ -16,9 +16,14 @@ def explain(text):
 def test_explain_shows_the_loop_the_partitions_and_a_remedy():
     code, out, _ = explain(mma(ilp=4, warps_per_block=6).id[:10])
     assert code == 0
-    for words in ("64 HMMA.16816.F32", "Warps per partition: 2, 2, 1, 1", "measured", "partition_imbalance"):
+    for words in (
+        "64 HMMA.16816.F32",
+        "Warps per sub-partition: 2, 2, 1, 1",
+        "measured",
+        "partition_imbalance",
+    ):
         assert words in out
-    assert "With 8 warps an SM, the model expects 1365" in out
+    assert "With 8 warps per SM, the model expects 1365" in out
 
 
 @pytest.mark.parametrize(
@@ -72,8 +77,8 @@ def test_explain_without_a_compiler_lacks_only_the_machine_code(asked, monkeypat
     _, whole, _ = explain(asked.id)
     monkeypatch.setattr(cache, "build", no_nvrtc)
     code, out, _ = explain(asked.id)
-    assert code == 0 and "left out: install the CUDA extra" in out and "A trip:" not in out
-    assert "Audit, as stored: holds the counted work" in out
+    assert code == 0 and "left out: install the CUDA extra" in out and "One iteration:" not in out
+    assert "Audit, as stored: contains the counted work" in out
     assert "An SM holds" in out and all(from_the_launch(out))
     assert from_the_launch(out) == from_the_launch(whole)
 

@@ -73,7 +73,7 @@ def test_a_sound_machine_gets_a_point_for_each_family(examined):
     code, checks = examined()
     assert code == 0 and checks["driver"]["found"] == "CUDA 13.0; 2 × Tesla T4 (sm_75, 40 SMs)"
     assert list(checks)[-3:] == ["wmma", "mma", "cublas"]
-    assert checks["mma"]["found"] == "m16n8k8 verified, 61.2 TFLOP/s, 99% of the peak for each cycle"
+    assert checks["mma"]["found"] == "m16n8k8 verified, 61.2 TFLOP/s, 99% of the peak per clock"
 
 
 @pytest.mark.parametrize(

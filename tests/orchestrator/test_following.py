@@ -103,10 +103,10 @@ def test_a_damaged_page_of_any_column_fails_wait(run):
 
 def test_neither_command_claims_what_it_does_not_know(run):
     with pytest.raises(Unavailable), sole_driver(run):
-        raise Unavailable("no card is left")
+        raise Unavailable("no GPU is left")
     code, out, _ = command("wait", "latest", store=run.parent)
     assert code == 3 and "5 rows" in out and "Nothing was left" not in out
-    assert "has ended: no card is left; 11 of 16" in command("cancel", "latest", store=run.parent)[1]
+    assert "has ended: no GPU is left; 11 of 16" in command("cancel", "latest", store=run.parent)[1]
 
 
 def test_a_tag_s_runs_are_all_followed_and_the_worst_decides(run):

@@ -149,7 +149,7 @@ def test_the_command_judges_the_runs_of_a_tag_on_each_model(figures, tmp_path):
     assert judged["mamf-h200-sxm-bf16", "NVIDIA H200"]["verdict"] == "differs"
     assert (LATENCY, A100["gpu_name"]) not in judged
     code, out, _ = command("reproduce", "--run", "t", "--source", "Sun", store=tmp_path)
-    assert code == 0 and "1 reproduced" in out and "for other cards" in out
+    assert code == 0 and "1 reproduced" in out and "for other GPUs" in out
     assert "class sm_80" in command("reproduce", "--run", "t", "--source", "sun", "--all", store=tmp_path)[1]
     assert command("reproduce", "--run", "t", "--source", "lou", store=tmp_path)[0] == 2
     assert command("reproduce", "--run", "t", "--gpus", "1", store=tmp_path)[0] == 2
@@ -167,7 +167,7 @@ def test_own_figures_read_the_same_however_they_were_saved(tmp_path):
     ("old", "new", "words"),
     [
         ("h100", "h1000", ":2: no GPU model .* nearest is h100"),
-        ("h100", "", ":2: .*names no card"),
+        ("h100", "", ":2: .*names no GPU"),
         ("latency", "speed", ":2: metric: 'speed' is not one of"),
         (",24,", ",nan,", ":2: value: 'nan' is not a number"),
         (",24,", ",24,5,", ":2: .*more cells"),

@@ -120,7 +120,7 @@ def test_calls_that_may_run_side_by_side_are_not_said_to_leave_sms_idle():
     ("asked", "time_us"), [(gemm("m16n4096k4096"), 9.0), (own(2**20, bytes="8 * 2 ** 24"), 30.0)]
 )
 def test_a_cold_row_that_beats_the_memory_is_rejected(asked, time_us):
-    with pytest.raises(Rejected, match="the card's memory gives 3,350"):
+    with pytest.raises(Rejected, match="the GPU's memory gives 3,350"):
         timed(asked, time_us)
 
 

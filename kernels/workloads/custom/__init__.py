@@ -59,7 +59,7 @@ class Custom(Workload):
         MODE,
     )
     problem = ("input_type", "accumulate_type")
-    unpredicted = "A prediction tries a Python function on tensors without values; only a card can check it."
+    unpredicted = "A prediction tries a Python function on tensors without values; only a GPU can check it."
 
     def problem_axes(self, spec: Mapping[str, Any]) -> set[str]:
         """Those that `problem` lists, or else those of `flops` and of a random input's size and type."""
@@ -218,7 +218,7 @@ def _require_possible(given: Sequence[Argument | TensorMap], gpu: Gpu) -> None:
             raise Infeasible(f"the tensor map {one.name} cannot be made: {one.error}")
     needed, there = sum(one.bytes for one in given if isinstance(one, Argument)), gpu.memory_bytes
     if there and needed > there:
-        raise Infeasible(f"the buffers need {needed / 2**30:.1f} GiB, and the card has {there / 2**30:.1f}")
+        raise Infeasible(f"the buffers need {needed / 2**30:.1f} GiB, and the GPU has {there / 2**30:.1f}")
 
 
 def _as_product(variables: Mapping[str, Any], flops: float | None) -> Row:

@@ -172,7 +172,7 @@ class Gemm(Workload):
             cause = "`groups` shares out the rows of one A whose K is contiguous"
             raise Unsupported(f"{cause}: batch 1, layout tn or tt")
         if gpu.memory_bytes and layout.total_bytes > gpu.memory_bytes:
-            sizes = f"{layout.total_bytes / 2**30:.1f} GiB, and the card has {gpu.memory_bytes / 2**30:.1f}"
+            sizes = f"{layout.total_bytes / 2**30:.1f} GiB, and the GPU has {gpu.memory_bytes / 2**30:.1f}"
             raise Infeasible(f"the matrices and their f64 reference need {sizes}; a smaller shape would fit")
         if settings["instruction"] != "cublas":
             return _PLANNERS[settings["instruction"]](layout, settings, gpu)

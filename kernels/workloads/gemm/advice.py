@@ -87,7 +87,7 @@ def _for_compute(roof: Roofline, plan: GemmPlan, gpu: Gpu, row: Record, idle: st
 def _what_is_left(share: float, plan: GemmPlan, gpu: Gpu, row: Record) -> str:
     clock, rated = row.get("sm_clock_mhz"), gpu.datasheet_clock_mhz
     if clock and rated and clock < NEARLY_ALL * rated:
-        return f"The card ran at {clock:,.0f} MHz, and its peak is for {rated:,.0f}: see its power limit."
+        return f"The GPU ran at {clock:,.0f} MHz, and its peak is for {rated:,.0f}: see its power limit."
     if share >= AT_PEAK:
         has_narrower = plan.layout.element_bytes > 1 and gpu.sm >= 75
         narrower = ": a narrower input_type has a higher one" if has_narrower else ""

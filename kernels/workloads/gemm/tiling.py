@@ -77,7 +77,7 @@ def smem_for(gpu: Gpu, blocks_per_sm: int) -> int:
 
 def shortage(stages: int, stage_bytes: int, room: int, blocks_per_sm: int, purpose: str = "") -> str:
     """Why the stages do not fit in `room`."""
-    sharing = f" with {blocks_per_sm} blocks an SM" if blocks_per_sm > 1 else ""
+    sharing = f" with {blocks_per_sm} blocks per SM" if blocks_per_sm > 1 else ""
     needed = f"{stages * stage_bytes / 1024:g} KiB of shared memory{purpose}"
     return f"{stages} stages need {needed}, and {room // 1024} are free{sharing}"
 

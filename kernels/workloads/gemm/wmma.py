@@ -20,7 +20,7 @@ def plan(layout: Layout, settings: Settings, gpu: Gpu) -> GemmPlan:
     tile = tiling.asked_tile(settings) or Shape(16 * down, 16 * warps // down, op.shape.k)
     warps = tile.m * tile.n // 256
     if tile.m % 16 or tile.n % 16 or tile.k != op.shape.k or warps > MAX_WARPS_PER_BLOCK:
-        cause = f"a wmma tile is at most {MAX_WARPS_PER_BLOCK} fragments of {op.shape}, one a warp"
+        cause = f"a wmma tile is at most {MAX_WARPS_PER_BLOCK} fragments of {op.shape}, one for each warp"
         raise Infeasible(f"{cause}, and {tile} is not; tile m64n64k{op.shape.k} would fit")
     if settings.get("warps_per_block", warps) != warps:
         raise Infeasible(f"each warp makes 16×16 of the tile {tile}; warps_per_block {warps} would fit")

@@ -53,7 +53,7 @@ class Ldmatrix(Workload):
         ),
         Switch("transpose", "Whether ldmatrix transposes.", default=False),
         SMEM_PADDING,
-        Integer("ilp", "Independent chains of loads a warp.", maximum=32, default=1),
+        Integer("ilp", "Independent chains of loads in each warp.", maximum=32, default=1),
         WARPS,
         BLOCKS,
         MODE,

@@ -74,7 +74,7 @@ class Microbench(Workload):
         SMEM_PADDING,
         Integer(
             "ilp",
-            "Independent accumulators a warp, or a group of four. A step is one MMA on each.",
+            "Independent accumulators in each warp, or group of four warps. A step is one MMA on each.",
             maximum=64,
             default=1,
         ),

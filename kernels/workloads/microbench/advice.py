@@ -60,7 +60,7 @@ def _gains(chains: Chains, gpu: Gpu, audit: Audit, warps: int, now: float) -> It
     for rates in (
         {"smem_padding 16": rate(smem_padding=16)},
         {f"ilp {ilp}": rate(ilp=ilp) for ilp in ilps},
-        {f"{more} warps an SM": rate(more) for more in more_warps},
+        {f"{more} warps per SM": rate(more) for more in more_warps},
         {f"operands: {source}": rate(operands=source)},
         {"no steps_per_commit": rate(steps_per_commit=None)},
     ):

@@ -135,7 +135,9 @@ class CapturedJob(UserJob):
                 self.audit = found
         elif expected:
             name = row.get("kernel_name")
-            raise Failed(f"`expect` audits your own kernels, and the longest kernel, {name}, is a library's")
+            raise Failed(
+                f"`expect` audits kernels that you compile, and the longest kernel, {name}, is a library's"
+            )
 
     def _capture(self, work: Callable[[], object]) -> Graph:
         threads = set(threading.enumerate())

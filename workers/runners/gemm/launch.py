@@ -73,7 +73,7 @@ class HopperLaunch(GemmLaunch):
         fitting = checked(bindings.cuOccupancyMaxActiveClusters(self._launcher.handle, launch))
         slots = min(config.slots(context.gpu), fitting * cluster) // config.cluster
         if parts > slots:
-            raise Infeasible(f"this card runs {slots} such clusters at once; split_k {slots} would fit")
+            raise Infeasible(f"this GPU runs {slots} such clusters at once; split_k {slots} would fit")
         schedule = Schedule.of(tiles_of(layout, config.cluster_tile), slots, parts, in_cluster)
         self.blocks = launch.gridDimX = schedule.workers * config.cluster
         self.columns = {"grid_blocks": self.blocks, "waves": schedule.units / slots}

@@ -55,7 +55,7 @@ def _why_no_split(layout: Layout, gpu: Gpu, tuning: Tuning) -> str:
     if parts > steps and steps <= clusters:
         return f"each part of a split K takes at least a step of {tile_k(layout)}, and this K has {steps}"
     if tuning.split_in != "cluster":
-        return f"the parts of a split K run at once, and with these settings this card holds {clusters}"
+        return f"the parts of a split K run at once, and with these settings this GPU fits {clusters}"
     if blocks > PORTABLE_CLUSTER:
         return f"a cluster has at most {PORTABLE_CLUSTER} blocks, and these {parts} parts take {blocks}"
     return f"the sums of {parts} parts need more stages, or a smaller tile, to fit in one block"
