@@ -201,7 +201,8 @@ def save_output(path: Path, data: bytes) -> None:
 
 def thread_map(work: Callable[[T], R], items: Iterable[T], threads: int = _THREADS) -> list[R]:
     """Maps in threads: by default many, since requests to a bucket mostly wait."""
-    if threads == 1 or has_address_limit():
+    items = list(items)
+    if min(threads, len(items)) <= 1 or has_address_limit():
         return list(map(work, items))
     with ThreadPoolExecutor(threads) as pool:
         futures = [pool.submit(copy_context().run, work, item) for item in items]

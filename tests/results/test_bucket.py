@@ -275,7 +275,7 @@ def test_delete_takes_whole_runs_and_none_if_one_has_a_driver(store):
         code, _, err = command("delete", "a", "b", store=store)
     assert code == 3 and "driver is alive" in err
     assert command("delete", "a", "nothing", store=store)[0] == 2 and len(plain(store)) == 48
-    assert command("delete", "a", "latest", store=store)[:2] == (0, "Deleted a, c.\n")
+    assert command("delete", "a", "latest", store=store)[:2] == (0, "Deleted 2 runs: a, c.\n")
     assert [entry.name for entry in entries(store)] == ["b"]
     assert set(plain(store).run_id) == set(results.query("FROM results", store).run_id) == {"b"}
 
