@@ -31,9 +31,9 @@ def linear(x: Any, weight: Any, bias: Any = None, *, static_weight: bool = False
     `static_weight` promises that no running kernel writes `weight`, which may then be read early.
     """
     tensors = (x, weight) if bias is None else (x, weight, bias)
-    is_inference = not (torch.is_grad_enabled() and any(one.requires_grad for one in tensors))
     is_plain = all(type(one) in _PLAIN and one.is_cuda and one.layout == torch.strided for one in tensors)
-    if is_plain and is_inference and not x.is_nested and not torch.is_autocast_enabled():
+    wants_gradient = is_plain and torch.is_grad_enabled() and any(one.requires_grad for one in tensors)
+    if is_plain and not wants_gradient and not x.is_nested and not torch.is_autocast_enabled():
         return _operator(x, weight, bias, static_weight)
     return torch.nn.functional.linear(x, weight, bias)
 

@@ -127,13 +127,11 @@ def test_cublas_is_held_to_the_same(monkeypatch, step):
     from tcsweep.workers.cuda import cublas
 
     if step == "bound":
-        monkeypatch.setattr(Layout, "flops", 1e15)
+        monkeypatch.setattr(Layout, "flops", property(lambda _: 1e15, lambda *_: None), raising=False)
     else:
         make = cublas.Matmul
         short = lambda layout: replace(layout, shape=layout.shape._replace(k=layout.shape.k - 16))  # noqa: E731
-        monkeypatch.setattr(
-            cublas, "Matmul", lambda handle, layout, *rest: make(handle, short(layout), *rest)
-        )
+        monkeypatch.setattr(cublas, "Matmul", lambda layout, *rest: make(short(layout), *rest))
     shape = f"m{len(step) * 16}n16k400000"  # one for each case, since the card keeps its algorithm
     assert_caught_by(
         step, row(card(), point("gemm", instruction="cublas", shape=shape, accumulate_type="f16"))
