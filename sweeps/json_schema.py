@@ -49,7 +49,7 @@ def json_schema() -> Schema:
     return schema | {
         "$schema": _AsWritten.schema_dialect,
         "title": "tcsweep spec",
-        "description": "A sweep: the axes to combine, and how to run their points.",
+        "description": "A sweep: the axes to cross, and how to run their points.",
         "allOf": list(map(_for_workload, WORKLOADS.values())),
     }
 
@@ -72,9 +72,18 @@ def _for_workload(workload: Workload) -> Schema:
         "exclude": _entries(pairs((*axes, LABEL), _values)),
         "include": _entries(pairs((*axes, LABEL), lambda axis: {"anyOf": [_one(axis), {"type": "null"}]})),
     }
+    # Every required axis is there, unless dimensions, cases or single points stand in.
+    required = [axis.name for axis in workload.axes if axis.required]
+    complete = {"anyOf": [{"required": required}, {"required": ["m"]}, {"maxProperties": 0}]}
     named, kernel = {"properties": {"workload": {"const": workload.name}}}, {"required": ["kernel"]}
-    then = {"properties": sections} | (kernel if workload.has_kernel_section else {"not": kernel})
-    return {"if": named if workload is DEFAULT else named | {"required": ["workload"]}, "then": then}
+    return {
+        "if": named if workload is DEFAULT else named | {"required": ["workload"]},
+        "then": {
+            "properties": sections,
+            "anyOf": [{"required": ["cases"]}, {"properties": {"axes": complete}}],
+            **(kernel if workload.has_kernel_section else {"not": kernel}),
+        },
+    }
 
 
 def _entries(entry: Schema) -> Schema:
