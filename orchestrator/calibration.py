@@ -13,11 +13,11 @@ from ..kernels.row import Row
 from ..kernels.workloads import WORKLOADS
 from ..kernels.workloads.gemm.time_model import model_of
 from ..results.db import fetch
-from ..results.descriptions import counted
 from ..results.queries import ask
 from ..results.sql import literal
 from ..results.store import Store, stored_runs
 from ..results.store.schema import SCHEMA_VERSION
+from ..results.words import counted
 
 MAX_POINTS = 2_000  # the newest
 _GEMM = WORKLOADS["gemm"]

@@ -82,9 +82,7 @@ def summarise(run: Run) -> Summary:
         return Summary("", [], [f"Rows in {run.path}: {tally(by_status(run.counts)) or 'none'}"])
     predicted = any(card.gpu_uuid is None for card in run.cards)
     stored = StoredRun.read(run.path)
-    has_gaps = run.idle_models or (
-        predicted and has_layers(stored.spec)
-    )  # in the tables, which need a reason
+    has_gaps = run.idle_models or (predicted and has_layers(stored.spec))  # a table's, which need a reason
     explained = ["rejected", "failed", *(("unsupported", "infeasible") if has_gaps else ())]
     problems = Sweep.from_data(stored.spec).problems if "search" in stored.spec else None
     (winners, left_out, kind), reasons, (models, about_models), unmodelled = ask(

@@ -43,9 +43,8 @@ def totals(connection: Connection, spec: Mapping[str, Any]) -> list[Total]:
         return []
     # A layer stands once for each `m` that it is listed with. Equal ones with the same `m` are several.
     models: dict[str, Counter[Setup]] = defaultdict(Counter)
-    for listed, count in Counter(
-        frozenset(case.items()) for case in spec["cases"] if "layers" in case
-    ).items():
+    cases = Counter(frozenset(case.items()) for case in spec["cases"] if "layers" in case)
+    for listed, count in cases.items():
         layer = frozenset(item for item in listed if item[0] != "m")
         models[dict(layer).get("layer_of") or spec["name"]] |= Counter({layer: count})
     columns = [name for name in SETUP if name not in spec.get("search", {}).get("over", ())]
@@ -57,10 +56,8 @@ def totals(connection: Connection, spec: Mapping[str, Any]) -> list[Total]:
             model += f" without {', '.join(lacking)}"
         # Where layers have types of their own, the total is named for that of most of the weights.
         most = max((layer for layer, _ in layers), key=lambda one: prod(one.get(key, 1) for key in _WEIGHTS))
-        if others := {layer.get("input_type") for layer, own in layers if own} - {
-            most.get("input_type"),
-            None,
-        }:
+        types = {layer.get("input_type") for layer, own in layers if own}
+        if others := types - {most.get("input_type"), None}:
             model += f", partly {' and '.join(sorted(map(str, others)))}"
         sums = _added([own for _, own in layers if own])
         for setup, (time_us, error_us) in sorted(sums.items(), key=lambda one: sorted(map(str, one[0]))):

@@ -15,7 +15,7 @@ from .sql import literal, load
 from .store.cache import keep
 from .store.locations import Store
 from .store.part import encode
-from .store.rows import as_listed, parquet_files
+from .store.reader import as_listed, parquet_files
 from .store.runs import Runs, StoredRun, select
 from .store.schema import arrow_schema
 from .verdicts.health import cards_table

@@ -18,7 +18,7 @@ from .db import fetch
 from .queries import ask
 from .store.locations import Store
 from .store.part import noting_damage
-from .store.rows import status_counts
+from .store.reader import status_counts
 from .store.runs import StoredRun, newest
 from .store.schema import TUNING_COLUMNS, Record
 

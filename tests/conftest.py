@@ -3,13 +3,8 @@ import os
 
 import pytest
 
-START_RAY = (
-    "test_frozen",
-    "test_reproduce",
-    "test_manual",
-    "test_mig",
-    "test_new_workload",
-)  # beside those in orchestrator/
+# Beside those in orchestrator/.
+START_RAY = ("test_frozen", "test_reproduce", "test_manual", "test_mig", "test_new_workload")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -6,10 +6,10 @@ import typer
 from typer.core import TyperGroup
 
 from .diagnose import doctor, explain, profile
-from .lookups import list_, plan, schema
 from .output import plain_warnings
-from .reading import delete, export, query, report, runs, upgrade
 from .running import cancel, resume, run, submit, wait
+from .specs import list_, plan, schema
+from .stores import delete, export, query, report, runs, upgrade
 from .verdicts import compare, fleet, reproduce
 
 GROUPS = {

@@ -1,1 +1,1 @@
-"""A run's driver. `loop.drive` holds the order of a run, and `state.RunState` its manifest and rows."""
+"""A run's driver. `loop.drive` holds the order of a run, and `RunState` its manifest and rows."""

@@ -11,7 +11,7 @@ from ...results.store import Store, StoredRun, locate, select
 from ...results.store.fs import io_errors, listing, with_retries
 from ...results.store.lock import DriverStatus, status
 from ...results.store.part import noting_damage
-from ...results.store.rows import status_counts
+from ...results.store.reader import status_counts
 from ...results.words import counted
 from ...workers.device import Card
 from ..driver.progress import LOG_INTERVAL_S, say

@@ -4,8 +4,9 @@ import json
 
 from ...results import best
 from ...results.db import Connection, fetch
-from ...results.descriptions import counted, describe
+from ...results.descriptions import describe
 from ...results.store.schema import Record
+from ...results.words import counted
 from ...sweeps.search import Problems, spelled
 
 MAX_LINES = 60

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 from ...kernels.workloads import traits
 from ..best import SATURATED
-from ..descriptions import counted, number, param_words, share_words, unusual
+from ..descriptions import number, param_words, share_words, unusual
 from ..model_time import Total, has_layers, totals
 from ..queries import ask
 from ..store.runs import StoredRun
 from ..store.schema import CONDITION_COLUMNS, PLAIN_PROBLEM, Record
+from ..words import counted
 
 MAX_MODEL_RUNS = 12
 

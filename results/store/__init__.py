@@ -6,5 +6,5 @@ from .fs import BucketPath, Folder
 from .locations import Store, locate, named, writable
 from .manifest import StoredRun
 from .part import DamagedFile, parts
-from .rows import read_run, read_table
+from .reader import read_run, read_table
 from .runs import find_run, select, stored_runs

@@ -15,7 +15,7 @@ from .fs import Folder, thread_map, threads_for
 from .locations import Store, folders, is_run, named, run_folders
 from .lock import DriverStatus, status
 from .manifest import StoredRun
-from .rows import read_table, status_counts
+from .reader import read_table, status_counts
 from .schema import check_version
 
 Runs = str | Iterable[str] | None  # ids, prefixes, tags, `latest` or `previous`; None is the whole store

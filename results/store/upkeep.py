@@ -22,7 +22,7 @@ from .locations import Store, refuse_builtin, store_option, writable
 from .lock import Busy, WriteLock, is_record, sole_driver, status
 from .manifest import MANIFEST_NAME, Manifest, StoredRun
 from .part import Part, encode, intact_parts, warn
-from .rows import parquet_files
+from .reader import parquet_files
 from .runs import each_folder, select, stored_runs
 from .schema import SCHEMA_VERSION, arrow_schema, check_version, schema_of
 
@@ -90,9 +90,8 @@ def tidy(run_dir: Folder, held: WriteLock | None = None) -> int:
             for part in parts if any(part.rows for part in parts) else ():
                 if not part.rows:
                     part.path.unlink()
-        if (
-            run.schema_version < SCHEMA_VERSION and run.placement
-        ):  # last, so that a run is known to be older until it is not
+        # The manifest goes last, so that the run is known to be older until all its parts are new.
+        if run.schema_version < SCHEMA_VERSION and run.placement:
             replace(Manifest.read(run_dir), schema_version=SCHEMA_VERSION).write(run_dir, lock)
     return len(rewritten)
 
@@ -210,9 +209,8 @@ def _settle(run_dir: Folder) -> None:
         else:
             link.unlink()
     old = {run_dir / f"{file.name}.parquet": file for file in merge.glob("old/*")}
-    if not (merge / "now").is_symlink() and old.keys() >= set(
-        run_dir.glob("part-*")
-    ):  # a copy without its links
+    is_copy_without_links = not (merge / "now").is_symlink() and old.keys() >= set(run_dir.glob("part-*"))
+    if is_copy_without_links:
         for path, file in old.items():
             file.replace(path)
     shutil.rmtree(merge / "old", ignore_errors=True)  # before `now`, or they would seem to be such a copy's

@@ -12,7 +12,7 @@ from ..lazy import pd
 from ..published.figures import Figure, load_figures
 from ..store.locations import Store
 from ..store.part import noting_damage
-from ..store.rows import read_table
+from ..store.reader import read_table
 from ..store.runs import StoredRun, newest
 from ..store.schema import Record
 from . import Verdict, no_measurements, note_lost_manifests
