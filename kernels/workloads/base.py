@@ -153,7 +153,7 @@ class Workload(ABC):
     def arguments(self, settings: Settings, plan: Plan, rng: np.random.Generator) -> dict[str, Any]:
         """The kernel's parameters in order: NumPy arrays and scalars, and an `Output` for each result.
 
-        It is called twice, and should draw its inputs from `rng`. Built-in workloads have runners instead.
+        It is called twice, and should draw its inputs from `rng`. One with a runner needs none.
         """
         raise Failed(f"the workload {self.name} has no `arguments`, so nothing can be launched and checked")
 

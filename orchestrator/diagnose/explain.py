@@ -30,7 +30,8 @@ def explain(point: str, store: Store = "runs", run: str | None = None, full: boo
 
 def _lines(point: Point, row: Record, full: bool) -> Iterator[str]:
     yield f"{row['point_id']} on {row['gpu_name']}, run {row['run_id']}: {row['status']}"
-    yield "  " + labelled(row, ", ".join(f"{name} {value}" for name, value in point.axes.items()))
+    axes = ", ".join(f"{name} {value}" for name, value in point.axes.items())
+    yield "  " + labelled(row, axes or f"{point.workload}, with every axis at its default")
     if row["tile"] and "tile" not in point.axes:
         yield f"  As planned: {conditions(row)}"
     yield from (f"  {text}" for text in (row["reason"], ", ".join(row["flags"] or ())) if text)
