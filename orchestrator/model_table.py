@@ -41,9 +41,9 @@ def model_table(totals: Sequence[Total]) -> tuple[list[dict[str, Any]], list[str
     notes = []
     if table and (len(lines) > MAX_LINES or len(columns) > MAX_COLUMNS):
         notes.append("Not every total is shown; the rows have each layer's time.")
-    if any(lines[key].get(column, 0) is None for key in shown for column in columns):
+    if not all(one.time_us for one in totals):
         lacking = "prediction" if errors else "measurement"
-        notes.append(f"A total is blank where one of its layers has no {lacking}.")
+        notes.append(f"There is no total where one of its layers has no {lacking}.")
     if errors:
         span = " to ".join(dict.fromkeys(f"{error:.0%}" for error in (min(errors), max(errors))))
         notes.append(f"These totals are predicted. Their `model_error` is {span}.")

@@ -110,6 +110,8 @@ def summarise(run: Run) -> Summary:
     report = shlex.join(["tcsweep", "report", run.id, "--store", str(run.path.parent), "-o", "report.html"])
     archs = {card.arch for card in run.cards}.difference(TRIED_ARCHITECTURES)
     notes = [*about_models, *left_out, *unmodelled]
+    if has_layers(stored.spec) and not (models or about_models or run.pending):
+        notes.append("There is no total, since the layers have no M and setup in common.")
     loops = {row["instruction"] for row in winners if row["workload"] == DEFAULT.name}
     largest = (instructions.largest(int(card.arch.removeprefix("sm_")), "f16", "f32") for card in run.cards)
     if loops and loops <= {"wmma", "mma", "mma.sp"} and any(op and op.family == "tcgen05" for op in largest):

@@ -49,11 +49,13 @@ def totals(connection: Connection, spec: Mapping[str, Any]) -> list[Total]:
         models[dict(layer).get("layer_of") or spec["name"]] |= Counter({layer: count})
     columns = [name for name in SETUP if name not in spec.get("search", {}).get("over", ())]
     rows = fetch(connection, _ROWS.format(", ".join([*columns, "m", "label"])))
-    found = []
+    found, uncounted = [], [case for case in spec["cases"] if "layers" not in case]
     for model, counts in models.items():
         layers = [(dict(one), _times(dict(one), rows, columns)) for one in counts.elements()]
-        if lacking := [layer.get("label", "a layer") for layer, own in layers if not own]:
-            model += f" without {', '.join(lacking)}"
+        lacking = [layer for layer, own in layers if not own]
+        lacking += [one for one in uncounted if (one.get("layer_of") or spec["name"]) == model]
+        if lacking:
+            model += f" without {', '.join(dict.fromkeys(one.get('label', 'a case') for one in lacking))}"
         # Where layers have types of their own, the total is named for that of most of the weights.
         most = max((layer for layer, _ in layers), key=lambda one: prod(one.get(key, 1) for key in _WEIGHTS))
         types = {layer.get("input_type") for layer, own in layers if own}

@@ -10,8 +10,10 @@ from ..parsing.errors import unknown
 
 Column = tuple[str, list[str]]  # its name, and its cells
 
-_TYPE = r"(torch\.|c10::|cuda_)?(r_)?((b?f|b?float|u?int|[isu]|tf|[nvmx]*fp)(4|8|16|32|64)\w*|\d+b?f"
-_TYPE += r"|e\dm\d\w*|w\da\d+|half|float|double)|"
+_TYPE = r"(torch\.|c10::)?((b?f|b?float|u?int|[isu]|[ct]f|[nvmx]*fp)(4|8|16|32|64)\w*|\d+b?f"
+_TYPE += r"|(cuda_|hip_)?[rc]_\d+\w+|[fu]?e\dm\d\w*|w\da\d+|half|float|double)"
+_OPERAND = r"[ABab]=\w+:(row|column)"  # in the output of CUTLASS's profiler
+_VAGUE = ("type", "precision", "acc", "compute")  # which name a type only if a cell is one
 _OTHER_NAMES = {
     "input_type": r"((in|input|[abxw])_?)?(d|data_?)?type(_?[ab])?|precision",
     "output_type": r"(out|output|d)_?(d|data_?)?type|dtype_?out",
@@ -32,16 +34,17 @@ _NO_SLIPS = ("model", "layer", "title")  # words that people mean, near `mode`, 
 
 def as_axes(columns: list[Column], axes: Collection[str], kind: str, place: str) -> list[Column]:
     """The columns under the names of axes, which may repeat. One warning names those left out."""
-    is_cutlass = any(name.lower() == "cta_m" for name, _ in columns)
+    is_cutlass = any(re.fullmatch(_OPERAND, f"{name}={cells[0]}") for name, cells in columns)
     has_shape = any(set(names) <= dict(columns).keys() for names in ("mnk", ["shape"]))
     kept, left_out, refused = [], [], []
     for name, cells in _from_cutlass(columns) if is_cutlass else columns:
         plain, values = re.sub(r"[\s-]+", "_", name).lower(), {cell.lower() for cell in set(cells)}
-        has_types = any(values) and all(re.fullmatch(_TYPE, value) for value in values)
+        are_types = [bool(re.fullmatch(_TYPE, value)) for value in values if value]
+        has_types = 2 * sum(are_types) > len(are_types)
         meant = [axis for axis, other in _OTHER_NAMES.items() if axis in axes and re.fullmatch(other, plain)]
         if name in axes:
             kept.append((name, cells))
-        elif meant and (has_types or meant == ["batch"]):
+        elif meant and (any(are_types) or plain not in _VAGUE):
             kept.append((meant[0], cells))
         elif not is_cutlass and plain not in _NO_SLIPS and get_close_matches(plain, axes, cutoff=0.8):
             raise BadInput(f"{place}: {unknown(name, axes, f'column for {kind}')}")
@@ -68,9 +71,9 @@ def _from_cutlass(columns: list[Column]) -> Iterator[Column]:
     operands = {name.upper(): [cell.partition(":") for cell in cells] for name, cells in columns}
     for name, cells in columns:
         if name.upper() in ("A", "B", "D"):
-            yield f"{name}_type", [kind for kind, _, _ in operands[name.upper()]]
+            yield f"{name}_type", [re.sub("^fe", "e", kind) for kind, _, _ in operands[name.upper()]]
         elif name.upper() != "C":
             yield ("Stages" if name == "stages" else name), cells
-    letters = [["t" if major == "row" else "n" for _, _, major in operands.get(name, ())] for name in "AB"]
-    if all(letters):
-        yield "layout", list(map("".join, zip(*letters, strict=True)))
+    absent = {"A": [("", "", "row")] * len(columns[0][1]), "B": [("", "", "column")] * len(columns[0][1])}
+    a, b = (["t" if major == "row" else "n" for *_, major in (absent | operands)[name]] for name in "AB")
+    yield "layout", list(map("".join, zip(a, b, strict=True)))

@@ -16,6 +16,8 @@ from .columns import as_axes
 MAX_COLUMNS, MAX_MIB = 256, 128
 _FORMAT = "a file of cases is a CSV table, with a header of axes such as label,m,n,k and a case a row"
 _OTHER_FILES = {
+    "PK\x03\x04": "a spreadsheet or a zip archive",
+    "PAR1|\x1f\ufffd": "Parquet or gzip",
     r".*\]\[cublasLt\]\[": "a cuBLASLt log",
     r"Validator,|\w+TunableOp_": "a file of PyTorch's TunableOp",
     r'[\[{].*"(traceEvents|ph)"': "a profiler's trace",
@@ -36,7 +38,7 @@ def read_table(path: Path, axes: Mapping[str, Axis], kind: str | None) -> dict[i
     """
     text = re.sub("[\u200b\ufeff]", "", read_text(path, MAX_MIB).replace("\xa0", " "))
     for pattern, what in _OTHER_FILES.items():
-        if re.match(pattern, text[:100_000].lstrip(), re.DOTALL):
+        if re.match(pattern, text[:100_000].lstrip(" \t\n"), re.DOTALL):
             raise BadInput(f"{path} is {what.format(path.name)}; {_FORMAT}")
     lines = text.split("\n")
     start, separator = _find_header(path, lines, axes)

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import warnings
+from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
@@ -71,7 +72,18 @@ def read_cases(
         cases += [replace(case, keys=keys) for case in found]
         if len(cases) > MAX_CASES:
             raise SpecError(f"more than {MAX_CASES:,} cases; split the sweep", "cases")
+    _warn_of_alternatives([case.pairs for case in cases if case.origin and "layer_of" not in case.pairs])
     return cases
+
+
+def _warn_of_alternatives(rows: list[Mapping[str, Any]]) -> None:
+    """Files' layers make one total, even where they are two models', or one model's in two types."""
+    keys = ("label", "m", "n", "k", "input_type")
+    layers = {tuple(map(row.get, keys)) for row in rows if "layers" in row and "label" in row}
+    for (label, _), count in Counter(layer[:2] for layer in layers).most_common(1):
+        if count > 1:
+            cause = f"{count} different layers are labelled {label}, and all count in one total"
+            warnings.warn(f"{cause}; if they are of several models, name those in `layer_of`", stacklevel=2)
 
 
 def as_served(cases: list[RawCase], axes: Mapping[str, Any]) -> tuple[dict[str, Any], list[dict[str, Any]]]:

@@ -244,9 +244,27 @@ def test_layers_are_exempt_one_by_one_and_axes_may_say_otherwise(tmp_path):
         {"quant_method": "fp8", "weight_block_size": [1, 32]},
         {"quant_method": "modelopt", "quant_algo": "NVFP4"},
         COMPRESSED | {"config_groups": {"a": {"weights": W8}}},
+        {"quant_method": "fp8", "fmt": "e5m2"},
+        {"quant_method": "fp8", "sparsity_config": {"sparsity_structure": "2:4"}},
         "fp8",
     ],
 )
 def test_a_scheme_that_cannot_be_timed_is_refused(scheme):
     with pytest.raises(BadInput, match=r"quantization_config has .*`input_type: bf16`"):
         points(LLAMA | {"quantization_config": scheme})
+
+
+def test_a_dtype_that_is_not_known_is_refused():
+    with pytest.raises(BadInput, match="dtype has float8_e4m3fn"):
+        layers(LLAMA | {"dtype": "float8_e4m3fn"}, 1)
+
+
+def test_a_fused_projection_keeps_a_whole_kv_head_on_each_gpu():
+    pytest.importorskip("torch"), pytest.importorskip("transformers")
+    starcoder = {"model_type": "gpt_bigcode", "n_embd": 6144, "n_head": 48, "n_layer": 2, "multi_query": True}
+    assert sizes(starcoder, 4)["qkv"] == (6144 // 4 + 2 * 128, 6144, 2)
+
+
+def test_a_token_that_visits_a_zero_expert_makes_no_row():
+    config = ModelConfig(LLAMA | {"moe_topk": [12, 12], "zero_expert_num": 256})
+    assert config.experts_per_token(512) == 8

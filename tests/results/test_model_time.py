@@ -105,3 +105,14 @@ def test_predicted_totals_stand_side_by_side(tmp_path):
     line = {"setup": "cublas e4m3", "model": "model ep8, partly bf16", "Stand-in A": 9, "Stand-in B": 18}
     assert found.models == [line | {"M": 1}, line | {"M": 4}]
     assert "`model_error` is 10%." in found.notes[0]
+
+
+def test_a_case_that_does_not_count_is_named_and_so_is_a_lack_of_any_total(tmp_path):
+    def found(run_id, head):
+        cases = [{"label": "q", "m": 4, "n": 64, **DENSE}, {"label": "head", "n": 512, "k": 64, **head}]
+        sweep = Sweep(name="toy", workload="gemm", cases=cases, axes={"instruction": "cublas"})
+        folder = gemm_run(tmp_path, run_id, sweep, lambda row: 1000.0)
+        return summarise(Run(run_id, folder, {"ok": 2}, 2, (card_of(),)))
+
+    assert [line["model"] for line in found("a", {"m": 4}).models] == ["toy without head"]
+    assert "no M and setup in common" in found("b", {"m": 1, "layers": 1}).notes[0]

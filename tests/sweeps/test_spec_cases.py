@@ -219,6 +219,11 @@ def test_csv_as_people_save_it(tmp_path, data):
         ("m,n,k,transa\n1,2,3,False", "transa could change the product"),
         ("m,n,k,bsz,E,use_fp8,elem_size\n1,2,3,4,8,1,1", "bsz, E, use_fp8, elem_size could change"),
         ("m,n,k,dtype\n1,2,3,float", "the nearest valid value is tf32"),
+        ("m,n,k,a_type\n1,2,3,CUDA_R_8F_E4M3", "c.csv:2: input_type: 'CUDA_R_8F_E4M3' is not one of"),
+        ("m,n,k,dtype\n1,2,3,bf16\n1,2,3,n/a", "c.csv:3: input_type: 'n/a' is not one of"),
+        ("m,n,k,A\n1,2,3,b1:row", "c.csv:2: input_type: 'b1' is not one of"),
+        (b"PK\x03\x04\x14\x00\xe9", "is a spreadsheet"),
+        (b"\x1f\x8b\x08\x00", "is Parquet or gzip"),
         ("tokens,n,k\n1,2,3", "tokens could change the product"),
         ("m,n,k,a_dtype,b_dtype\n1,2,3,bf16,int8", "c.csv:2: input_type: two columns give it"),
         (
@@ -256,3 +261,13 @@ def test_the_output_of_cutlass_gives_its_problems(tmp_path):
     with pytest.warns(match="Provider"):
         sweep = from_csv(tmp_path, header + row.format(1, 128) + row.format(1, 256) + row.format(4, 128))
     assert settings_of(sweep, "layout", "batch", "output_type") == [("nt", 1, "f32"), ("nt", 4, "f32")]
+
+
+def test_a_few_columns_of_cutlass_keep_their_types(tmp_path):
+    sweep = from_csv(tmp_path, "m,n,k,A,B\n8,16,32,fe4m3:row,fe4m3:column\n8,16,32,bf16:column,bf16:column")
+    assert set(settings_of(sweep, "input_type", "layout")) == {("e4m3", "tn"), ("bf16", "nn")}
+
+
+def test_layers_that_may_be_alternatives_are_pointed_out(tmp_path):
+    with pytest.warns(match="2 different layers are labelled qkv.*`layer_of`"):
+        from_csv(tmp_path, "label,m,n,k,dtype,layers\nqkv,1,16,32,bf16,4\nqkv,1,16,32,e4m3,4")

@@ -30,6 +30,8 @@ _ROLES = (
     (r"per_layer_model_projection", "layer_inputs", None),
     (r"per_layer_input_gate", "layer_input_gate", None),
     (r"per_layer_projection", "layer_input_down", None),
+    (r"in_proj|dt_proj|o_a_proj|[fg]_b_proj|[qkv]|wi(_\d)?|fc1|c_fc|dense_h_to_4h", "", "n"),
+    (r"x_proj|w?o", "", "k"),
     (r"\w+_(a|latent)_proj", "", None),
     (r"lm_head", "head", "n"),
 )

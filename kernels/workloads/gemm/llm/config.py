@@ -67,7 +67,10 @@ class ModelConfig:
 
     def get(self, key: str) -> int:
         """A size, or 0 if it is left out or null. A config written out in a spec has its numbers as text."""
-        text = "0" if self.values.get(key) is None else str(self.values[key])
+        value = self.values.get(key)
+        if isinstance(value, list) and len(set(map(str, value))) == 1:  # the same for each layer
+            value = value[0]
+        text = "0" if value is None else str(value)
         if not re.fullmatch(r"[0-9]{1,8}(\.0)?", text) or float(text) > MAX_SIZE:
             raise BadInput(f"{key} is {text[:80]!r}, and must be a whole number up to {MAX_SIZE:,}")
         return int(float(text))
@@ -91,7 +94,7 @@ class ModelConfig:
         key = next(filter(self.values.get, _EXPERTS_PER_TOKEN.split()), "num_experts_per_tok")
         if self[key] > experts:
             raise BadInput(f"{key} is {self[key]}, and there are only {experts} experts")
-        return self[key]
+        return max(1, round(self[key] * experts / (experts + self.get("zero_expert_num"))))  # which skip work
 
 
 def require_divisible(key: str, degree: int, what: str, size: int) -> None:

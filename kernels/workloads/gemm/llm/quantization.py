@@ -7,11 +7,12 @@ from typing import Any
 
 from ....axes import Value
 from ....errors import BadInput
+from ....hardware import TYPE_ALIASES
 from .config import ModelConfig
 
 Form = dict[str, Value]
 
-_OWN = {"bfloat16": "bf16", "float16": "f16", "float32": "tf32"}
+_OWN = {"bf16": "bf16", "f16": "f16", "f32": "tf32"}
 # A scheme's `scaling`, by its `quant_method` or `quant_algo`, or by the `strategy` of its weights.
 _SCALING = {"fp8": "none", "tensor": "none", "fbgemm_fp8": "row", "fp8_per_channel_per_token": "row"}
 _SCALING |= {"channel": "row", "block": "block", "fp8_pb_wo": "block"}
@@ -29,11 +30,18 @@ _SCHEME_KEYS = ("quantization_config", "compression_config", "quantization")
 class Types:
     def __init__(self, config: ModelConfig) -> None:
         keys = {key: value for part in (config.outer, config.given) for key, value in part.items() if value}
-        own = _OWN.get(str(keys.get("dtype") or keys.get("torch_dtype")))
+        dtype = str(keys.get("dtype") or keys.get("torch_dtype") or "auto")
+        own = _OWN.get(TYPE_ALIASES.get(dtype, dtype))
+        if not own and dtype != "auto":
+            raise _refusal(dtype[:80], key="dtype")
         self._own: Form = {"input_type": own} if own else {}
         scheme = next(filter(None, map(keys.get, _SCHEME_KEYS)), {})
         try:
             self._exempt = _pattern(["lm_head", *(name for key in _EXEMPT for name in scheme.get(key) or ())])
+            if (scheme.get("sparsity_config") or {}).get("sparsity_structure") == "2:4":
+                raise _refusal("2:4 sparsity")
+            if scheme.get("fmt") not in (None, "e4m3"):
+                raise _refusal(f"the format {scheme['fmt']}"[:80])
             groups = (scheme.get("config_groups") or {}).values()
             self._forms = [(_pattern(one.get("targets") or ["Linear"]), _form_of(one)) for one in groups]
             if not groups and scheme and scheme.get("quant_method") != "compressed-tensors":
@@ -77,6 +85,6 @@ def _fp8(name: str, block: Iterable[int] | None) -> Form:
     return {"input_type": "e4m3", "scaling": "block" if block else _SCALING[name.lower()]}
 
 
-def _refusal(scheme: str) -> BadInput:
+def _refusal(scheme: str, key: str = "quantization_config") -> BadInput:
     remedy = "to time its layers in a type of your choice, put that under axes, as in `input_type: bf16`"
-    return BadInput(f"quantization_config has {scheme}, which tcsweep cannot follow; {remedy}")
+    return BadInput(f"{key} has {scheme}, which tcsweep cannot follow; {remedy}")

@@ -41,8 +41,10 @@ def built_weights(config: ModelConfig) -> Iterator[Weight]:
             model = maker.from_config(built)
         vocabulary, hidden = model.get_input_embeddings().weight.shape
     except Exception as error:
-        raise BadInput(f"transformers cannot build it: {' '.join(str(error).split())[:300]}") from None
-    config.values |= built.to_dict() | {"hidden_size": hidden}
+        cause = " ".join(str(error).split()).partition(" Model type should be")[0][:300]
+        raise BadInput(f"transformers cannot build it ({cause}); list its layers as cases") from None
+    heads = getattr(built, "num_attention_heads", 0)  # whatever this model calls them
+    config.values |= built.to_dict() | {"hidden_size": hidden, "num_attention_heads": heads}
     unexplained: Counter[str] = Counter()
     for path, module in model.base_model.named_modules(remove_duplicate=False):
         for name, weight in module.named_parameters(path, recurse=False):
@@ -55,14 +57,26 @@ def built_weights(config: ModelConfig) -> Iterator[Weight]:
                 is_across = experts and n != k and hidden == (k if "down" in name else n)
                 if is_conv1d or is_across:
                     n, k = k, n
-                is_kv = re.search(r"\.(k|v|kv)_proj$", name) and getattr(module, "out_features", 0) < hidden
-                yield Weight(name, n, k, sum(experts), config.get("num_key_value_heads") if is_kv else 0)
+                yield from _with_kv_heads(Weight(name, n, k, sum(experts)), config)
             elif not (is_linear or isinstance(module, torch.nn.Embedding)):
                 unexplained[name] = weight.numel()
     if unexplained.total() > _MAX_UNEXPLAINED * model.num_parameters():
         [(name, _)] = unexplained.most_common(1)
         raise BadInput(f"many weights, such as {name}, are in no known layer; list its layers as cases")
     yield Weight("lm_head", vocabulary, hidden)
+
+
+def _with_kv_heads(weight: Weight, config: ModelConfig) -> list[Weight]:
+    """Marks what makes keys and values, since GPUs may share a KV head. Fused queries are set apart."""
+    heads, hidden = config.get("num_attention_heads"), config["hidden_size"]
+    if re.search(r"\.(k|v|kv)_proj$", weight.name) and weight.n < hidden:
+        return [weight._replace(kv_heads=config.get("num_key_value_heads"))]
+    if heads and re.search(r"\.(query_key_value|c_attn|qkv_proj)$", weight.name):
+        head_dim = config.get("head_dim") or hidden // heads
+        kv = weight.n - heads * head_dim
+        if kv > 0 and kv % (2 * head_dim) == 0:
+            return [weight._replace(n=weight.n - kv), weight._replace(n=kv, kv_heads=kv // (2 * head_dim))]
+    return [weight]
 
 
 def _as_float(pairs: dict[str, str]) -> object:
