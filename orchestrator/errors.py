@@ -3,9 +3,10 @@
 import warnings
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 from importlib.util import find_spec
 
-from ..kernels.errors import Unavailable
+from ..kernels.errors import Exit, Unavailable
 from ..workers.actor import Cause, Failure
 from ..workers.device import Card
 from .result import Run
@@ -32,7 +33,7 @@ class Interrupted(KeyboardInterrupt):
 
     def __init__(self, run: Run) -> None:
         super().__init__(f"interrupted; {run.how_to_finish()}")
-        self.run = run
+        self.run = replace(run, reported=Exit.INTERRUPTED)
 
 
 def require(*modules: str, extra: str = "cuda13") -> None:

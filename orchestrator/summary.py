@@ -15,6 +15,7 @@ from ..results.queries import ask
 from ..results.sql import one_of
 from ..results.store import StoredRun
 from ..results.store.schema import Record
+from ..results.verdicts import health
 from ..results.words import by_status, counted, tally
 from ..sweeps import Sweep
 from ..workers.device import TRIED_ARCHITECTURES
@@ -120,12 +121,14 @@ def summarise(run: Run) -> Summary:
         untried = " or ".join(sorted(archs, key=lambda arch: (len(arch), arch)))
         notes.append(f"tcsweep has never been run on {untried}, so those rows have the flag `untried`.")
     statuses = tally(by_status(run.counts))
+    troubled = [gpu for gpu in health.gpus(stored) if not gpu["unopened"] and any(health.troubles(gpu, None))]
     notes += [
         "",
         f"{counted(sum(run.counts.values()), 'row')}: {statuses or 'none'}",
         *reasons,
         *([_NOTHING] if not run.pending and run.counts.keys() <= {"unsupported", "infeasible"} else []),
         *(f"Retired: {describe_card(card)}" for card in run.retired),
+        *([f"{counted(len(troubled), 'GPU')} had a fault; see `tcsweep fleet`"] if troubled else []),
         *([] if run.was_followed else [_time_spent(run, predicted)]),
         f"Rows are in {run.path}",
         f"Charts: {report}",

@@ -104,14 +104,14 @@ def fleet(
 
 def _metrics(lines: Sequence[Mapping[Any, Any]], exit_code: int) -> Iterator[str]:
     """Prometheus's text format. GPUs of which too little is known to tell them apart are counted together."""
-    names = ("host", "gpu_uuid", "gpu_index", "pci_address", "serial", "gpu_name", "verdict")
+    names = ("host", "gpu_uuid", "gpu_index", "pci_address", "serial", "gpu_name")
     gpus, rates = Counter[str](), {}
     for line in lines:
         known = {key: escape_controls(str(line[key])) for key in names if isinstance(line[key], str | int)}
-        labels = ",".join(f"{name}={json.dumps(text, ensure_ascii=False)}" for name, text in known.items())
-        gpus[f"{{{labels}}}"] += 1
+        labels = [f"{name}={json.dumps(text, ensure_ascii=False)}" for name, text in known.items()]
+        gpus["{" + ",".join([*labels, f'verdict="{line["verdict"]}"']) + "}"] += 1
         if (line["relative_rate"] or 0) > 0:
-            rates[f"{{{labels}}}"] = line["relative_rate"]
+            rates["{" + ",".join(labels) + "}"] = line["relative_rate"]
     series = {"gpu_verdict": gpus, "gpu_relative_rate": rates, "fleet_exit_code": {"": int(exit_code)}}
     series["fleet_run_timestamp_seconds"] = {"": int(lines[0]["run_time"].timestamp())}
     for name, values in series.items():

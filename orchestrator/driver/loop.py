@@ -162,7 +162,8 @@ class RunLoop:
         while not state.stop.is_set():
             head.call(self._tick, meanwhile=state.save)
             is_working = not self.scheduler.is_idle
-            if not is_working and self.scheduler.working and state.add_round(time.monotonic() - round_began):
+            is_round_over = self.scheduler.working and self.scheduler.has_finished_round
+            if is_round_over and state.add_round(time.monotonic() - round_began):
                 is_working, round_began = True, time.monotonic()
             state.save()
             if is_working:

@@ -115,7 +115,8 @@ class RunState:
 
     def gpu_request(self) -> GpuRequest:
         """What the run asked for. A resumed run takes any one GPU of a group that has work."""
-        manifest, groups, limit = self.manifest, self.open_groups(), self.gpu_limit
+        manifest, limit = self.manifest, self.gpu_limit
+        groups = sorted(self.backlogs) if self.sweep.duration_s else self.open_groups()  # rounds may follow
         if not self.is_resumed:
             asked = replace(GpuRequest.of(manifest.gpus, manifest.gpu_model), predict=manifest.predict or ())
             return replace(asked, min_gpus=limit or 1, max_gpus=limit, expected=manifest.gpus or 0)

@@ -51,7 +51,7 @@ class GpuQueue:
     compiles_ahead: bool = False
     compiled_to: int = 0  # how far into the backlog it has been told to compile
     rows: int = 0
-    failures: int = 0  # on points that then succeeded
+    failures: int = 0  # on points that succeeded later, or elsewhere
     restarts: int = 0  # since its last failure
     compiling_s: float = 0.0
     measuring_s: float = 0.0
@@ -64,6 +64,7 @@ class Scheduler:
         """With `in_lockstep`, the GPUs begin each sustained point together, and report their health."""
         self.queues: dict[ActorSlot, GpuQueue] = {}
         self._store, self._in_lockstep = store, in_lockstep
+        self._sound: set[str] = set()  # in lockstep, the sustained points that some GPU has measured
 
     def add(self, slot: "ActorSlot", card: Card, backlog: Backlog) -> None:
         self.queues[slot] = GpuQueue(slot, card, backlog)
@@ -86,11 +87,20 @@ class Scheduler:
         for queue in self.queues.values():
             if queue.state is QueueState.IDLE and (batch := self._next_batch(queue)):
                 self._send(queue, batch)
-        under_way = (QueueState.BUSY, QueueState.RESTARTING)
-        if self._in_lockstep and not any(queue.state in under_way for queue in self.queues.values()):
-            for queue in self.working:
-                if queue.state is QueueState.STAGED:
-                    self._send(queue, Batch(list(queue.held)))
+        in_step = self._in_step() if self._in_lockstep else set()
+        are_ready = not any(queue.state in (QueueState.BUSY, QueueState.RESTARTING) for queue in in_step)
+        for queue in self.queues.values():
+            if queue.state is QueueState.STAGED and (are_ready or queue not in in_step):
+                self._send(queue, Batch(list(queue.held)))
+
+    @property
+    def has_finished_round(self) -> bool:
+        """Whether, after a `dispatch`, the GPUs that set the pace have measured all their tasks."""
+        return {queue.state for queue in self._in_step()} == {QueueState.IDLE} or self.is_idle
+
+    def _in_step(self) -> set[GpuQueue]:
+        """The GPUs that wait for one another. One that has failed may hang again, so it goes on alone."""
+        return {queue for queue in self.working if not queue.last_failure} or set(self.working)
 
     def on_reply(self, slot: "ActorSlot", reply: BatchResult | Card | Failure) -> None:
         """`send` is answered by a `BatchResult` and `restart` by a `Card`. A `Failure` may come unasked."""
@@ -170,6 +180,8 @@ class Scheduler:
         queue.depth = max(int(QUEUE_S / point_s), 1)
         queue.backlog.learn(result.rows)
         self._store(result.rows)
+        if self._in_lockstep:
+            self._sound.update(row["point_id"] for row in result.rows if row.get("mode") == "sustained")
         if queue.retry:  # the point is sound, so its earlier failures were the GPUs'
             for slot in queue.retry.failed_on:
                 self.queues[slot].failures += 1
@@ -209,6 +221,7 @@ class Scheduler:
             if len(retry.failed_on) < MAX_TRIES:
                 queue.backlog.retries.append(retry)
             else:
+                queue.failures += MAX_TRIES if retry.task.point.id in self._sound else 0
                 reason = f"{queue.last_failure} ({MAX_TRIES} tries)"
                 self._store_failed(queue, retry.task, {"status": Status.FAILED, "reason": reason})
         queue.state = QueueState.IDLE

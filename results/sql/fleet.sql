@@ -26,6 +26,8 @@ norms AS (
         if(min(median(rate)) FILTER (side = 'b') OVER (PARTITION BY point, gpu_name) < (1 - $threshold) * median(rate),
             0, 1.4826 * mad(rate) / median(rate)) AS scatter
     FROM rated JOIN floors USING (side, point, gpu_name) WHERE rate >= floor GROUP BY side, point, gpu_name, cards
+    -- One card that is ahead of all others is no norm for them, where the baseline has one.
+    HAVING side = 'a' OR count(*) > 1 OR cards = 2 OR (point, gpu_name) NOT IN (SELECT point, gpu_name FROM rated WHERE side = 'a')
     -- A baseline's only card is its own norm.
     UNION ALL BY NAME
     SELECT side, point, gpu_name, 1 AS cards, rate, work, clock, sms, time_us, noise, 0 AS scatter

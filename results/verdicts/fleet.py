@@ -12,6 +12,7 @@ from ..db import Scratch, fetch
 from ..descriptions import POINT_COLUMNS, describe
 from ..lazy import pd
 from ..store.locations import Store
+from ..store.lock import status
 from ..store.part import noting_damage
 from ..store.runs import StoredRun, newest
 from ..store.schema import Record
@@ -87,9 +88,10 @@ def fleet(
     everyone = list(cards.values())
     everyone += _missing_from_baseline(everyone, good_runs)
     everyone += _missing_from_count(everyone, max(run.gpus or 0 for run in runs))
-    # While no GPU has all its rows, the run was cut short or goes on, and none is to blame for that.
-    lacks_rows = (card["rows"] < card["expected_rows"] for card in everyone if card["rows"])
-    state, began = (any_measured, any_measured and all(lacks_rows)), {run.id: run.began for run in runs}
+    # No GPU is to blame for the rows of a run that goes on or was cut short.
+    lacks_rows = [card["rows"] < card["expected_rows"] for card in everyone if card["rows"]]
+    is_cut_short = all(lacks_rows) or (any(lacks_rows) and any(map(_has_not_run_out, runs)))
+    state, began = (any_measured, any_measured and is_cut_short), {run.id: run.began for run in runs}
     lines = [_line(card, *_verdict(card, *state, bool(good_runs))) for card in everyone]
     lines.sort(key=lambda line: (VERDICTS.index(line["verdict"]), line["host"] or "", line["gpu_uuid"] or ""))
     table = pd.DataFrame(lines).astype({"gpu_index": "Int64"})
@@ -97,6 +99,12 @@ def fleet(
     is_used = {"baseline_rate": bool(good_runs), "unverified": any(table["unverified"])}
     table = table.drop(columns=[name for name, used in is_used.items() if not used])
     return Fleet(table, began, tuple(one.id for one in good_runs), frozenset(damaged))
+
+
+def _has_not_run_out(run: StoredRun) -> bool:
+    """Whether its driver is at work, or was stopped before it had tried everything."""
+    driver = status(run.path, run.files)
+    return bool(driver and driver.exit_code in (None, Exit.INTERRUPTED))
 
 
 def _survey(runs: Sequence[StoredRun], good_runs: Sequence[StoredRun], threshold: float) -> list[Record]:

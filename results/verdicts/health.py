@@ -1,6 +1,7 @@
 """What happened to each GPU besides its rows: the manifest's `health`, its rule, and the view `cards`."""
 
 from collections.abc import Iterator, Sequence
+from operator import itemgetter
 
 from ..lazy import pa
 from ..store import StoredRun
@@ -10,6 +11,10 @@ from ..words import counted
 IDENTITY = ("gpu_index", "pci_address", "serial")
 COUNTERS = ("ecc_corrected", "ecc_uncorrected", "remapped_corrected", "remapped_uncorrected")
 COUNTERS += ("remap_pending", "remap_failed", "pcie_generation", "pcie_width", "pcie_replays")
+_UNCORRECTED = {
+    "ecc_uncorrected": "uncorrected ECC error",
+    "remapped_uncorrected": "uncorrectable memory row",
+}
 
 
 def updated(record: Record, readings: Sequence[Record], fault: str | None) -> Record:
@@ -18,11 +23,18 @@ def updated(record: Record, readings: Sequence[Record], fault: str | None) -> Re
     for reading in readings:
         first = {name: reading.get(name) for name in IDENTITY}
         first |= {f"{name}_before": reading.get(name) for name in COUNTERS}
-        record = first | record | {f"{name}_after": reading.get(name) for name in COUNTERS}
+        record = first | record | {f"{name}_after": _worst(name, record, reading) for name in COUNTERS}
         record["denied"] = reading.get("denied", [])
         if reading.get("xids") is not None:
             record["xids"] = [*record.get("xids", ()), *reading["xids"]]
     return record
+
+
+def _worst(name: str, record: Record, reading: Record) -> int | None:
+    """A reset clears the counts, and a lost GPU has none. A link's generation falls whenever it idles."""
+    known = [int(one) for one in (reading.get(name), record.get(f"{name}_after")) if one is not None]
+    worst = {"pcie_width": min, "pcie_generation": itemgetter(0)}.get(name, max)
+    return worst(known) if known else None
 
 
 def gpus(run: StoredRun) -> list[Record]:
@@ -41,9 +53,10 @@ def troubles(record: Record, baseline_width: int | None) -> Iterator[str]:
         yield f"{counted(len(faults), 'fault')}: {faults[0]}"
     if xids := record.get("xids"):
         yield f"Xid {', '.join(map(str, dict.fromkeys(xids)))}"
-    before, after = record.get("ecc_uncorrected_before"), record.get("ecc_uncorrected_after")
-    if before is not None and after and after > before:
-        yield counted(after - before, "uncorrected ECC error")
+    for name, noun in _UNCORRECTED.items():
+        before, after = record.get(f"{name}_before"), record.get(f"{name}_after")
+        if before is not None and after and after > before:
+            yield counted(after - before, noun)
     if record.get("remap_failed_after"):
         yield "a row of its memory could not be remapped"
     if record.get("remap_pending_after"):

@@ -128,6 +128,7 @@ class TestThreeGpus:
             )
         other.join()
         assert fleet("latest", tmp_path).counts["failed"] == 0 and stopped.value.run.counts["ok"] > 12
+        assert stopped.value.run.exit_code == 130
         done = resume(store=tmp_path, device=Fleet(point_s=0.1))
         rounds_s, rows = Manifest.read(done.path).rounds_s, done.to_pandas()
         assert sum(rounds_s) < 4 and len(rows) == 12 * (len(rounds_s) + 1) > stopped.value.run.counts["ok"]

@@ -62,6 +62,15 @@ def test_a_new_group_brings_the_whole_sweep(start, tmp_path, placement, model, r
     assert (manifest.expected_rows, len(manifest.cards)) == (rows, 2)
 
 
+def test_a_resumed_burn_in_wants_the_gpus_that_have_finished_their_round_too(tmp_path, held):
+    sweep = sweep_of(2, placement="every_gpu", duration_s=60, axes={"mode": "sustained"})
+    state, cards = RunState(tmp_path, held, {}, new_manifest(sweep), sweep), [card_of("a"), card_of("b")]
+    state.begin(cards, [])
+    state.backlogs[cards[0].gpu_uuid].take(2)
+    state.is_resumed = True
+    assert len(state.open_groups()) == 1 and all(map(state.gpu_request().wants, cards))
+
+
 def test_under_every_gpu_a_card_does_not_join_after_the_rest_of_its_node(start):
     assert not start("every_gpu").admits("a", 1)
 

@@ -228,6 +228,15 @@ def test_every_gpu_begins_each_sustained_point_together():
         assert max(starts) - min(starts) < 0.01
 
 
+@pytest.mark.parametrize("passes_control", [True, False])
+def test_nobody_waits_for_a_gpu_that_has_failed_and_it_is_given_up(passes_control):
+    sweep = sweep_of(20, placement="every_gpu", axes={"mode": "sustained"})
+    done = Simulation(sweep, PAIR, lambda card, point: Cause.FAULT if card else 0.5, lambda _: passes_control)
+    ends = [row["ended"] for row in done.rows if row["host"] == "a"]
+    assert len(ends) == 20 and ends[-1] < 20 * 0.5 + 0.5
+    assert done.released == [1] and len(done.failed()) <= 3
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_under_random_breakdowns_no_task_is_lost_or_doubled(seed):
     chance = random.Random(seed)

@@ -11,6 +11,7 @@ import pytest
 from synthetic import A100, MAIN, card, command, counted_gemm, gemm, micro, unmeasured, write_run
 from tcsweep.kernels.errors import BadInput
 from tcsweep.results import fleet, query
+from tcsweep.results.store.lock import sole_driver
 from tcsweep.results.verdicts import health, medians
 
 NOISE = "noise; run it again with more `repeats`"
@@ -327,6 +328,7 @@ def test_a_hardware_slowdown_is_not_ok_at_any_rate(judged):
 
 SOUND = {"gpu_index": 2, "pci_address": "00000000:18:00.0", "serial": "0165", "xids": [], "pcie_width": 16}
 SOUND |= {"ecc_corrected": 5, "ecc_uncorrected": 1, "remap_pending": 0, "remap_failed": 0}
+SOUND |= {"remapped_uncorrected": 0}
 
 
 def with_health(after, fault=None, before=SOUND):
@@ -341,6 +343,7 @@ def with_health(after, fault=None, before=SOUND):
         ({"ecc_uncorrected": 3, "xids": [48, 48, 63]}, "Xid 48, 63; 2 uncorrected ECC errors"),
         ({"remap_pending": 1}, "a row of its memory waits for a reset to be remapped"),
         ({"remap_failed": 1}, "a row of its memory could not be remapped"),
+        ({"remapped_uncorrected": 1}, "1 uncorrectable memory row"),
         ({"pcie_width": 8}, "its PCIe link fell from x16 to x8"),
     ],
 )
@@ -426,5 +429,31 @@ def test_the_guides_nightly_recipe_drains_tonights_bad_hosts_only(tmp_path, has_
         tcsweep() {{ [ "$1" = run ] || {shlex.join(MAIN)} "$@"; }}\n"""
     script = mocks + guide.split("```bash\n")[1].partition("```")[0]
     drained = subprocess.run(["bash", "-c", script], cwd=tmp_path, capture_output=True, text=True).stdout
-    assert drained == ("update|NodeName=node1|State=DRAIN|Reason=tcsweep: clock|" if has_begun else "")
+    assert drained == (
+        "update|NodeName=node1|State=DRAIN|Reason=tcsweep: GPU ? slow: clock|" if has_begun else ""
+    )
     assert ("tcsweep_fleet_exit_code 1" in (tmp_path / "gpus.prom").read_text()) == has_begun
+
+
+@pytest.mark.parametrize("later", [SOUND | {"ecc_uncorrected": 0}, {"denied": ["everything: GPU is lost"]}])
+def test_a_reset_or_a_lost_gpu_erases_no_bad_reading(judged, later):
+    [(uuid, record)] = with_health(SOUND | {"ecc_uncorrected": 4, "pcie_width": 4}).items()
+    verdicts = judged(cards(range(3)), health={uuid: health.updated(record, [later], None)})
+    cause = "3 uncorrected ECC errors; its PCIe link fell from x16 to x4"
+    assert named(verdicts) == {"h100-02": ("failed", cause)}
+
+
+@pytest.mark.parametrize(("code", "verdict"), [(None, "inconclusive"), (130, "inconclusive"), (3, "failed")])
+def test_the_last_gpu_to_finish_fails_only_once_the_driver_has_given_it_up(tmp_path, code, verdict):
+    folder = write_run(tmp_path, "run", cards(range(4))[:-1], placement="every_gpu", expected_rows=16)
+    with sole_driver(folder) as lock:
+        live = fleet("run", tmp_path)
+        lock.publish(exit_code=code)
+    assert named(fleet("run", tmp_path) if code else live)["h100-03"][0] == verdict
+
+
+def test_one_fast_gpu_does_not_fail_those_that_equal_the_baseline(tmp_path):
+    write_run(tmp_path, "good", cards(range(6)), placement="every_gpu")
+    rows = cards(range(4)) + card_rows(4, clock=1.07) + card_rows(5, clock=0.9)
+    write_run(tmp_path, "run", rows, placement="every_gpu")
+    assert list(named(fleet("run", tmp_path, baseline="good"))) == ["h100-05"]
