@@ -28,6 +28,7 @@ class Total:
     model: str  # with the layers that the run left out
     tokens: int
     setup: Mapping[str, Any]
+    weights: int  # how many its layers have, which tells two models of one name apart
     time_us: float | None  # measured or predicted. None where a layer has neither
     error: float | None = None  # of a prediction
 
@@ -57,7 +58,8 @@ def totals(connection: Connection, spec: Mapping[str, Any]) -> list[Total]:
         if lacking:
             model += f" without {', '.join(dict.fromkeys(one.get('label', 'a case') for one in lacking))}"
         # Where layers have types of their own, the total is named for that of most of the weights.
-        most = max((layer for layer, _ in layers), key=lambda one: prod(one.get(key, 1) for key in _WEIGHTS))
+        weights = [prod(layer.get(key, 1) for key in _WEIGHTS) for layer, _ in layers]
+        most = layers[weights.index(max(weights))][0]
         types = {layer.get("input_type") for layer, own in layers if own}
         if others := types - {most.get("input_type"), None}:
             model += f", partly {' and '.join(sorted(map(str, others)))}"
@@ -65,7 +67,7 @@ def totals(connection: Connection, spec: Mapping[str, Any]) -> list[Total]:
         for setup, (time_us, error_us) in sorted(sums.items(), key=lambda one: sorted(map(str, one[0]))):
             settings = {"input_type": most.get("input_type"), **dict(setup)}
             known = (time_us, error_us / time_us or None) if time_us < inf else (None, None)
-            found.append(Total(model, settings.pop("tokens"), settings, *known))
+            found.append(Total(model, settings.pop("tokens"), settings, sum(weights), *known))
     order = list(dict.fromkeys(total.model for total in found))
     return sorted(found, key=lambda one: (one.setup["gpu_name"], order.index(one.model), one.tokens))
 

@@ -45,25 +45,27 @@ def write_mixed(folder):
     return folder
 
 
-def write_model(folder):
-    """A model that takes 12 ms for each token."""
+def toy_model():
     cases = [
         {"label": "q", "n": 64, "k": 64, "layers": 10},
         {"label": "head", "n": 512, "k": 64, "layers": 2},
     ]
-    sweep = Sweep(name="toy", workload="gemm", cases=cases, axes={"m": [1, 4], "instruction": "cublas"})
-    gemm_run(folder, "toy", sweep, lambda row: 1000.0 * row["m"])
+    return Sweep(name="toy", workload="gemm", cases=cases, axes={"m": [1, 4], "instruction": "cublas"})
+
+
+def write_model(folder):
+    """A model that takes 12 ms for each token."""
+    gemm_run(folder, "toy", toy_model(), lambda row: 1000.0 * row["m"])
     return folder
 
 
 def write_predicted_model(folder, times_us):
-    """A model of ten layers, each of which is predicted to take this long for a token on each GPU."""
-    cases = [{"label": "q", "n": 64, "k": 64, "layers": 10}]
-    sweep = Sweep(name="toy", workload="gemm", cases=cases, axes={"m": [1, 4], "instruction": "cublas"})
+    """That model, predicted to take ten times this long for a token on each GPU."""
+    sweep = toy_model()
     rows = [
         row
         | {"gpu_name": gpu, "status": "predicted", "model_error": 0.1, "model_tflops": 1.0}
-        | {"model_time_us": time_us * row["m"]}
+        | {"model_time_us": time_us * row["m"] * 10 / 12}
         for gpu, time_us in times_us.items()
         for row in map(point_columns, sweep.points())
     ]

@@ -20,7 +20,8 @@ blocks:
     title: Best rate of each instruction and type
     caption: FMA/clk/SM is the multiply-adds that one SM does in a clock cycle; unlike TFLOP/s, it does not follow the clock.
       Loops are ranked by it. ilp is the independent accumulators of each warp, and "least within 95%" the fewest warps × ilp
-      that reach 95% of the best. A burst ends before the power limit lowers the clock. Sparse rates count the skipped zeros.
+      that reach 95% of the best. A burst is a short run, whose clock is higher than under sustained load. A point that was
+      measured again counts by its median. Sparse rates count the skipped zeros.
     drawing: cards
     columns: {gpu_name: gpu, subject: subject, rate: result, tokens: tokens (M), value: ms}
   saturation:
@@ -60,17 +61,18 @@ blocks:
   best-models:
     <<: *cards
     title: Total of each model
-    caption: One forward pass, with each layer's best time as often as the model has that layer. A GEMM's M is the tokens in the pass.
-      Overlapped launches start before the last has ended.
-      Nine in ten predictions are within their ±.
+    caption: The linear layers of one forward pass on one GPU, each at its best time. Attention, norms and communication come on top.
+      tp2 and ep2 mean one GPU's share of a model whose layers, or experts, are split over two. A GEMM's M is the tokens in the pass.
+      cuBLAS makes a call for each expert, which is slower than a server's grouped kernel. Overlapped launches start before the last
+      has ended. Where a time has a ±, it is predicted, and nine in ten such are within it.
   model:
     title: Time in GEMMs, side by side
-    caption: One forward pass of this many tokens (M); shorter is faster. Hollow bars are predicted, not measured.
+    caption: One GPU's linear layers in a forward pass of this many tokens (M); tp2 is half of a model. Shorter is faster. Hollow bars are predicted, not measured.
     drawing: bars
     columns: {label: GPU and kernel, tokens: tokens (M), value: ms, error: relative error}
   tokens:
     title: Time in GEMMs against tokens
-    caption: One forward pass. Dashed lines and hollow dots are predicted, not measured.
+    caption: One GPU's linear layers in a forward pass; tp2 is half of a model. Dashed lines and hollow dots are predicted, not measured.
     drawing: lines
     columns: {x: tokens (M), series: GPU and kernel, value: ms}
     encoding: {x: *rows, y: *log, color: {title: null, legend: {columns: 1}}}
@@ -93,18 +95,19 @@ blocks:
   best-kernels:
     <<: *cards
     title: Best rate of each kernel and type
-    caption: A burst ends before the power limit lowers the clock. Nine in ten predictions are within their ±.
+    caption: A burst is a short run, whose clock is higher than under sustained load. The GEMMs wmma, mma and wgmma are tcsweep's own,
+      named for the instruction that they use. Where a rate has a ±, it is predicted, and nine in ten such are within it.
   gemm:
-    title: GEMM against cuBLAS
-    caption: Each implementation's best rate by M×N×K (TOP/s for integers), and its share of cuBLAS's, the tick. Hollow bars are predicted.
+    title: GEMMs by shape
+    caption: Each implementation's best rate by M×N×K (TOP/s for integers), and where cuBLAS ran too, its share of that, the tick. Hollow bars are predicted.
       With overlap a launch starts before the last has ended; cuBLAS's never do, so no share is given.
     drawing: bars
     marks_a_panel: 10
     columns: {label: M×N×K, value: TFLOP/s, peak: cuBLAS}
   layers:
     title: Time against M
-    caption: Each layer's best time, over the least that compute and memory bandwidth allow (dashed). In a model M is the tokens,
-      and for experts those routed to all of them. Hollow dots are predicted.
+    caption: Each layer's best time. Hollow dots are predicted. Under filled dots, the dashed line is the least that compute and memory
+      bandwidth allow. In a model M is the tokens, and for experts those routed to all of them; groups is the number of experts.
     drawing: lines
     columns: {x: M, series: kernel, value: µs, guide: least by the roofs}
     encoding: {x: *rows, y: *log, color: *named}

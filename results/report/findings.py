@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...kernels.workloads import traits
 from ..best import SATURATED
@@ -103,9 +103,12 @@ def setup_words(row: Record) -> str:
 def model_marks(runs: Sequence[StoredRun], where: str | None, members: Sequence[tuple[str, int]]) -> Marks:
     """The cards and charts of the totals that the newest runs of language models printed."""
     marks: Marks = defaultdict(list)
+    weights: dict[str, int] = {}  # of the newest model of each name
     for run in [run for run in reversed(runs) if has_layers(run.spec)][:MAX_MODEL_RUNS]:
         series: dict[tuple[str, ...], list[Total]] = defaultdict(list)
         for total in ask([run], lambda db, spec=run.spec: totals(db, spec), where=where):
+            if weights.setdefault(total.model, total.weights) != total.weights:
+                total = replace(total, model=f"{total.model} of {run.tag or run.id}")
             if total.time_us:
                 series[total.model, str(sorted(total.setup.items()))].append(total)
         for scope in (0, *(scope for run_id, scope in members if run_id == run.run_id)):

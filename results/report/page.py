@@ -140,7 +140,7 @@ class Report:
         absent = ", ".join(sorted(ran - {row["gpu"] for row in rows}))
         return block | {
             "spec": spec,
-            "caption": block["caption"] + (absent and f" No row of {absent} fits here."),
+            "caption": block["caption"] + (absent and f" {absent} has no result for this chart."),
         }
 
 

@@ -60,9 +60,8 @@ class Selection:
             connection, f"SELECT DISTINCT ON (words_key) words_key, {', '.join(_POINT)} FROM sample"
         )
         self.counts = fetch(connection, "FROM counts WHERE scope = 0")
-        if not points:
-            return
-        _create(connection, "words", list(map(_words, points)), words_key="UBIGINT")
+        nothing = dict.fromkeys(("words_key", *_POINT)) | {"workload": ""}  # a table needs a row
+        _create(connection, "words", list(map(_words, points or [nothing])), words_key="UBIGINT")
         has_loops = any(one["rate_column"] == LOOP_RATES[0] for one in points)
         _create(connection, "figures", _figures(has_loops), published="DOUBLE")
         by_warp_groups = one_of({form.family for form in INSTRUCTIONS if form.is_async})

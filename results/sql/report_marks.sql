@@ -135,7 +135,7 @@ WITH readings AS (
     SELECT *, unnest(['SM clock, MHz', 'Sustained power, W']) AS quantity,
         unnest([sm_clock_mhz, if(mode = 'sustained', power_w, NULL)]) AS value
     FROM shown WHERE is_dot AND tflops > 0)
-SELECT origin, titled(device, concat_ws(', ', quantity, input_type || ' inputs')) AS panel, gpu_uuid AS label,
+SELECT origin, titled(device, concat_ws(', ', quantity, input_type || ' inputs', if(is_sparse, 'sparse', NULL))) AS panel, gpu_uuid AS label,
     tflops AS x, coalesce(mode, 'burst') || if(on_zeros, ', zeros', '') AS series, value
 FROM readings WHERE value > 0 ORDER BY type_order, panel, rank;
 

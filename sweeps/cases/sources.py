@@ -128,8 +128,9 @@ def _read_model(
     if not has_own_types and "'quantization_config': {" in str(config):
         warnings.warn(f"{source}: input_type under axes replaces its quantization_config", stacklevel=2)
     degrees = {"tp": asked.tensor_parallel, "ep": asked.expert_parallel}
-    name = asked.label or " ".join([name, *(f"{key}{size}" for key, size in degrees.items() if size > 1)])
-    prefix = "" if is_alone and not asked.label else f"{name} "
+    split = [f"{key}{size}" for key, size in degrees.items() if size > 1]
+    name = " ".join([asked.label or name, *split])
+    prefix = "" if is_alone and not asked.label else f"{asked.label or name} "
     cases = []
     for layer in layers:
         # An axis replaces what the model chose, in the layers to which it applies.

@@ -9,11 +9,12 @@ from pathlib import Path
 
 import pytest
 from report_stores import H100_NAME, HOSTILE, write_mixed, write_model, write_predicted_model
-from synthetic import A100, card, command, gemm, grid, micro, predicted, unmeasured, write_run
+from synthetic import A100, card, command, gemm, gemm_run, grid, micro, predicted, unmeasured, write_run
 from tcsweep.kernels.errors import BadInput
 from tcsweep.results import build_report, query
 from tcsweep.results.report import rows as report_rows
 from tcsweep.results.report.page import CHART_NAMES
+from tcsweep.sweeps import Sweep
 
 
 @pytest.fixture(scope="module")
@@ -136,7 +137,7 @@ def test_a_caption_names_only_the_gpus_that_ran_its_workload_in_vain(tmp_path):
     lacking = unmeasured(micro(), "unsupported", "needs sm_80") | {"gpu_name": "T4", "arch": "sm_75"}
     write_run(tmp_path, "a", [*grid(), lacking, gemm("cublas", 64, 9.0, on=card(0, A100))])
     report = build_report(tmp_path)
-    assert "No row of T4 fits here." in report.image("architectures", "svg").decode()
+    assert "T4 has no result for this chart." in report.image("architectures", "svg").decode()
     assert "No row of" not in report.image("gemm", "svg").decode()
 
 
@@ -206,3 +207,19 @@ def test_the_page_keeps_users_text_as_text(store):
 def test_the_manual_has_every_chart():
     text = (Path(__file__).parents[2] / "docs" / "report.md").read_text(encoding="utf-8")
     assert re.findall(r"^\| `(\w[\w-]+)` \|", text, re.MULTILINE) == CHART_NAMES
+
+
+def test_predictions_without_a_rate_give_a_page_that_says_so(tmp_path):
+    row = {name: value for name, value in predicted(micro()).items() if not name.startswith("model_")}
+    write_run(tmp_path, "compiled", [row | {"workload": "custom"}], predict=["a100"])
+    page = build_report(tmp_path).html()
+    assert "only a GPU can give their time" in page and "Where do the rows come from?" in page
+
+
+def test_two_models_of_one_name_do_not_share_a_panel(tmp_path):
+    for run_id, n in (("whole", 128), ("half", 64), ("again", 64)):
+        cases = [{"label": "q", "n": n, "k": 64, "layers": 2, "layer_of": "toy"}]
+        sweep = Sweep(workload="gemm", cases=cases, axes={"m": 1, "instruction": "cublas"})
+        gemm_run(tmp_path, run_id, sweep, lambda row: 10.0 * row["n"])
+    bars = {(bar["panel"].partition(",")[0], bar["value"]) for bar in build_report(tmp_path).charts["model"]}
+    assert bars == {("toy", 1.28), ("toy of whole", 2.56)}

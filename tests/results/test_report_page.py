@@ -230,7 +230,7 @@ def test_every_shape_that_is_counted_can_be_reached(reader):
 def test_a_saved_image_says_what_it_shows_and_gives_no_instructions(reader):
     reader.open("shapes", "find=cublas")
     text = " ".join(re.findall(">([^<]+)<", reader.save("gemm", "svg").read_text("utf-8")))
-    assert "GEMM against cuBLAS" in text and re.search(r"Only cublas\. The first [13] of 5 panels", text)
+    assert "GEMMs by shape" in text and re.search(r"Only cublas\. The first [13] of 5 panels", text)
     assert "2880×2880×2880" in text and "shapes 1 to 10 of 45" in text
     assert not re.search("filter|--where|show more|hover|click", text, re.IGNORECASE)
     picture = reader.save("gemm", "png").read_bytes()
