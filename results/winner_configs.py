@@ -3,7 +3,8 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from math import inf
+from math import inf, isfinite
+from numbers import Real
 from typing import Any
 
 from ..kernels.axes import Settings, suggest
@@ -16,10 +17,11 @@ from ..sweeps.search import spelled
 from .best import PLACE
 from .db import fetch
 from .queries import ask
+from .sql import literal
 from .store.locations import Store
 from .store.part import noting_damage
 from .store.reader import status_counts
-from .store.runs import StoredRun, newest
+from .store.runs import StoredRun, newest, stored_runs
 from .store.schema import TUNING_COLUMNS, Record
 
 _WINNERS = f"""SELECT gpu_name, coalesce(problem_id, point_id) AS id, coalesce(config, '{{}}') AS config,
@@ -75,7 +77,9 @@ def best_config(run: str = "latest", store: Store = "runs", **problem: Any) -> d
         return sum(abs(measured.axes[name] - value) / (abs(value) or 1) for name, value in numbers.items())
 
     problems = _problems(run, store, list(problem), words, "give that too")
-    for name in numbers:
+    for name, value in numbers.items():
+        if not (isinstance(value, Real) and isfinite(value)):
+            raise BadInput(f"{name} is {value!r}; give a number or text")
         if not all(isinstance(one.axes.get(name), int | float) for one in problems):
             raise BadInput(f"{name} is not a number in every problem; give one of its values as text")
     nearest = min(problems, key=distance)
@@ -85,7 +89,7 @@ def best_config(run: str = "latest", store: Store = "runs", **problem: Any) -> d
 
 def _problems(run: str, store: Store, keys: Sequence[str], fixed: Settings, remedy: str) -> list[_Problem]:
     """The run's problems that have the `fixed` values. The keys must tell them apart."""
-    problems = _read(newest(store, run))
+    problems = _read(newest(store, run), store)
     names = list(dict.fromkeys(name for one in problems for name in one.axes))
     for key in keys:
         if key not in names:
@@ -110,7 +114,7 @@ def _require_winners(problems: Sequence[_Problem], keys: Sequence[str]) -> None:
         raise NoWinner(f"no verified winner for {named}", min(code for *_, code in lacking))
 
 
-def _read(runs: Sequence[StoredRun]) -> list[_Problem]:
+def _read(runs: Sequence[StoredRun], store: Store) -> list[_Problem]:
     run, *others = runs
     if others:
         raise BadInput(f"these are runs of several sweeps: {', '.join(run.id for run in runs)}; name one")
@@ -118,12 +122,16 @@ def _read(runs: Sequence[StoredRun]) -> list[_Problem]:
         cause = "it is a prediction, and only a measurement can win" if run.spec else "its manifest is lost"
         raise BadInput(f"the run {run.id} has no winners: {cause}")
     with noting_damage() as damaged:
-        rows, [counts] = ask(runs, lambda db: fetch(db, _WINNERS)), status_counts(runs)
+        [counts], own = status_counts(runs), f"run_id = {literal(run.run_id)}"
+        rows = ask([*_with_rejections(store, run), run], lambda db: fetch(db, _WINNERS), where=own)
     if counts.total() < (run.expected_rows or 1):
         cause = f"the run {run.id} is not finished, so a faster point may follow; resume it"
         raise NoWinner(cause, Exit.of(failed=damaged, unjudged=True))
     has_faults = counts["rejected"] or counts["failed"]
-    no_row = "none of its points is ok; see the column `reason`", Exit.of(failed=has_faults, unjudged=True)
+    no_row = (
+        "none of its points is ok in every run",
+        Exit.of(failed=has_faults, unjudged=True),
+    )
 
     sweep = Sweep.from_data(run.spec)
     workload = sweep.expansion.workload
@@ -151,6 +159,17 @@ def _read(runs: Sequence[StoredRun]) -> list[_Problem]:
                     problem.config, problem.place = config(axes, row), row["place"]
                     problem.lack = None if row["verified"] else _UNVERIFIED
     return list(problems.values())
+
+
+def _with_rejections(store: Store, run: StoredRun) -> list[StoredRun]:
+    """The store's other runs that may have seen one of this run's points give a wrong answer."""
+    alike = [
+        other
+        for other in stored_runs(store)
+        if all(other.spec.get(key) == run.spec.get(key) for key in ("workload", "kernel"))
+        if other.run_id != run.run_id and not other.is_prediction
+    ]
+    return [other for other, counts in zip(alike, status_counts(alike), strict=True) if counts["rejected"]]
 
 
 def _points(sweep: Sweep, winners: Sequence[Record]) -> Iterator[tuple[Settings, list[Record]]]:

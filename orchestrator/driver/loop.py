@@ -41,6 +41,7 @@ def drive(
     with ExitStack() as ray_session, ExitStack() as held:
         state = RunState(run_dir, held, options.job, manifest, sweep)
         if state.is_resumed and not state.open_groups():
+            state.set_damage_aside()
             state.save()  # a search's count was an estimate
             options.on_begin()
             return _conclude(state, state.result(cards=state.cards), None, options)

@@ -19,7 +19,7 @@ from ...kernels.errors import Unavailable
 from ...kernels.hardware.gpus import by_key
 from ...kernels.row import Row, Status
 from ...results.store import Folder
-from ...results.store.fs import io_errors, with_retries
+from ...results.store.fs import Entry, io_errors, with_retries
 from ...results.store.lock import WriteError, WriteLock, sole_driver
 from ...results.store.manifest import Manifest
 from ...results.store.schema import SCHEMA_VERSION
@@ -77,6 +77,7 @@ class RunState:
         self._unsaved: deque[list[Row]] = deque()
         self._writer: Writer | None = None
         self._uses_cublas = False
+        self._damaged: set[Entry] = set()  # parts
         if self.is_resumed:
             self._recover()
         self._recovered = self.rows_by_status.copy()
@@ -162,6 +163,7 @@ class RunState:
         self.add_unopened([] if self.is_resumed else unopened)
         baseline = self.sweep.expansion.workload.baseline
         self._uses_cublas |= bool(baseline and baseline[0] in self.sweep.expansion.values_of("instruction"))
+        self.set_damage_aside()
         self.save()
         upgrade_older_runs(self.run_dir, self.lock(), self.stop)
         if self.manifest.schema_version < SCHEMA_VERSION:  # or the next save would undo its upgrade
@@ -169,6 +171,12 @@ class RunState:
         predicted = self.manifest.predict if self._uses_cublas else None  # else the store need not be read
         self._calibration = Calibration(self.run_dir.parent, predicted or ())
         self._writer = Writer(self.run_dir, self.manifest, self.lock())
+
+    def set_damage_aside(self) -> None:
+        from ...results.store.writer import set_aside
+
+        while self._damaged:
+            set_aside(self._damaged.pop())
 
     def add_card(self, card: Card) -> Backlog:
         """Returns the backlog of the GPU's group. A new group brings the whole sweep."""
@@ -258,7 +266,8 @@ class RunState:
 
         keys: dict[str, set[str]] = defaultdict(set)
         rows: dict[str, list[Row]] = defaultdict(list)  # only a search needs them whole
-        for table in recover(self.run_dir):
+        tables, self._damaged = recover(self.run_dir)
+        for table in tables:
             self._uses_cublas |= table["cublas_version"].null_count < len(table)
             groups, ids, repeats = (
                 table[name].to_pylist() for name in (self._group_column, "point_id", "repeat")

@@ -16,7 +16,6 @@ from .part import Part, StoreWarning, warn
 from .schema import schema_of
 
 _AS_WRITTEN = re.compile(r"part-\d+(-[0-9a-f]+)?\.parquet$")  # with the driver's own suffix
-_REMEDY = "plain readers count them twice, until you remove the copy or `tcsweep upgrade` merges it away"
 
 
 class CopiedRows(StoreWarning):
@@ -52,7 +51,8 @@ def deduplicate(run: StoredRun, intact: Sequence[Part]) -> list[Part]:
         rows, names = sum((~masks[part]).sum() for part in copies), [part.entry.name for part in copies]
         where = shorten(", ".join(names), 200, placeholder=" and more parts")
         repeats = f"{folder} repeats {rows:,} of the rows of run {run.run_id}, in {where}"
-        warn(f"{repeats}; {_REMEDY}", CopiedRows)
+        remedy = " or `tcsweep upgrade` merges it away" if not run.copies else ""
+        warn(f"{repeats}; plain readers count them twice, until you remove the copy{remedy}", CopiedRows)
     return [replace(part, is_counted=masks.get(part)) for part in parts]
 
 

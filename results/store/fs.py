@@ -13,7 +13,7 @@ from contextvars import copy_context
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path, PurePosixPath
-from stat import S_ISDIR
+from stat import S_IMODE, S_ISDIR, S_ISREG
 from typing import Any, NamedTuple, TypeVar
 
 from ...kernels.errors import BadInput, Unavailable
@@ -173,12 +173,14 @@ def _objects(root: BucketPath, *, recursive: bool) -> dict[Folder, list[Entry]]:
     return found
 
 
-def put(path: Folder, data: bytes, draft: str, *, is_durable: bool = True) -> None:
+def put(path: Folder, data: bytes, draft: str, *, is_durable: bool = True, mode: int | None = None) -> None:
     """Writes a file atomically. A bucket does that itself, and a disk needs a draft beside the file."""
     if isinstance(path, BucketPath):
         return path.write_bytes(data)
     try:
         with path.with_name(draft).open("wb") as file:
+            if mode:
+                os.fchmod(file.fileno(), S_IMODE(mode))
             file.write(data)
             file.flush()
             if is_durable:
@@ -190,10 +192,14 @@ def put(path: Folder, data: bytes, draft: str, *, is_durable: bool = True) -> No
 
 
 def save_output(path: Path, data: bytes) -> None:
-    """Writes a file that the user named, atomically and through any link."""
+    """Writes a file that the user named, atomically and through any link. A pipe or a device stays one."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        put(path.resolve(), data, f".{path.name}.{os.getpid()}.tmp")
+        mode = path.stat().st_mode if path.exists() else None
+        if mode and not S_ISREG(mode):
+            path.write_bytes(data)
+        else:
+            put(path.resolve(), data, f".{path.name}.{os.getpid()}.tmp", mode=mode)
     except OSError as error:
         is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
         raise (Unavailable if is_full else BadInput)(f"cannot write {path}: {error.strerror}") from None

@@ -23,7 +23,7 @@ from typing import IO, Any, Literal
 
 import psutil
 
-from ...kernels.errors import Unavailable
+from ...kernels.errors import BadInput, Unavailable
 from .cache import local_copy
 from .fs import BucketPath, Entry, Folder, entries, io_errors, put, with_retries
 from .manifest import refuse_newer
@@ -77,7 +77,9 @@ class WriteLock:
 
     def __init__(self, run_dir: Folder, name: str) -> None:
         self._run_dir, self._name = run_dir, name
-        lease_s = float(os.environ.get("TCSWEEP_LEASE_S", LEASE_S))
+        text = os.environ.get("TCSWEEP_LEASE_S") or str(LEASE_S)
+        if not (re.fullmatch(r"[0-9]*\.?[0-9]+", text) and (lease_s := float(text))):
+            raise BadInput(f"TCSWEEP_LEASE_S is {text!r}; give a number of seconds, such as {LEASE_S:g}")
         self._status = DriverStatus(
             host=socket.gethostname(), pid=os.getpid(), pid_space=_pid_space(), lease_s=lease_s
         )

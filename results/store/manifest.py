@@ -3,6 +3,7 @@
 import json
 import secrets
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import PurePath
@@ -15,12 +16,13 @@ from .part import intact_parts, is_part, warn_damaged
 from .schema import SCHEMA_VERSION, NewerSchema, check_version, schema_of
 
 MANIFEST_NAME = "_manifest.json"
+_ID_TIME = "%Y%m%d-%H%M%S"
 _TOLD_BY_ROWS = ("run_id", "tag", "sweep", "started_at", "schema_version")
 
 
 def new_run_id(now: datetime) -> str:
     """An id that sorts by time, and differs between two runs that begin in the same second."""
-    return f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+    return f"{now:{_ID_TIME}}-{secrets.token_hex(3)}"
 
 
 def unopened_card(
@@ -131,6 +133,8 @@ class StoredRun(Manifest):
         written = datetime.fromtimestamp(min((file.modified for file in files), default=0), UTC)
         lost = Manifest(run_dir.name, None, "", "", {}, "", None, [], 0)
         began, told = row.pop("started_at", None) or written, {key: one for key, one in row.items() if one}
+        with suppress(ValueError):  # the id tells when the run was made, which may be long before its rows
+            began = datetime.strptime(told.get("run_id", run_dir.name)[:15], _ID_TIME).replace(tzinfo=UTC)
         return cls(**vars(lost) | told, path=run_dir, files=files, began=began)
 
 

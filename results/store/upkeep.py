@@ -4,6 +4,7 @@ Each step leaves every row there once, also for a plain reader. So any of this m
 """
 
 import os
+import re
 import secrets
 import shutil
 import threading
@@ -26,7 +27,7 @@ from .reader import parquet_files
 from .runs import each_folder, select, stored_runs
 from .schema import SCHEMA_VERSION, arrow_schema, check_version, schema_of
 
-_OWN_FILES = ("_driver", "_manifest", "_part", "_cancel")  # how a run's other files begin
+_OWN_FILE = re.compile(r"_cancel|_driver\.lock|_driver-\d{6}-.*|_(driver|manifest|part).*\.(tmp|damaged)")
 _MAX_MERGED_ROWS = 250_000  # they are in memory at once, and so many make the cost of their parts small
 
 
@@ -99,13 +100,15 @@ def tidy(run_dir: Folder, held: WriteLock | None = None) -> int:
 def delete(runs: str | Sequence[str], store: Store = "runs") -> list[str]:
     """Deletes whole runs, and returns their ids. If one cannot be named or has a driver, none is deleted.
 
-    A tag names every run that has it. Of a run's copies, each is deleted only under its own folder's name.
+    A tag names every run that has it. A copied or renamed folder is deleted only under its own name.
     """
     root, names = writable(store), [runs] if isinstance(runs, str) else list(runs)
     found = [(name, run) for name in names for run in select(root, name)]
     named = [next((copy for copy in run.copies if copy.id == name), run) for name, run in found]
     chosen = {run.path: run for run in named}
     for run in chosen.values():
+        if run.id not in (run.run_id, *names):
+            raise BadInput(f"{run.path} may be a backup of the run {run.run_id}; delete it as {run.id!r}")
         if (driver := status(run.path)) and driver.is_going:
             raise Busy(run.path)
         for other in {part.run_id for part in intact_parts(run.files, quiet=True)} - {None, run.run_id}:
@@ -131,7 +134,7 @@ def _delete(run_dir: Folder) -> None:
         for file in [*run.part_files, *(file for file in run.files if file.name == MANIFEST_NAME)]:
             file.path.unlink(missing_ok=True)
     for file in sorted(entries(run_dir), key=is_record):
-        if file.name.startswith(_OWN_FILES) and not file.is_dir:
+        if _OWN_FILE.fullmatch(file.name) and not file.is_dir:
             file.path.unlink(missing_ok=True)
     if others := entries(run_dir):
         warn(f"{run_dir} stays, with what tcsweep did not write: {', '.join(file.name for file in others)}")

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from ...kernels.row import Row
 from .duplicates import deduplicate
-from .fs import Folder, io_errors, put, with_retries
+from .fs import Entry, Folder, io_errors, put, with_retries
 from .lock import WriteError, WriteLock
 from .manifest import Manifest, StoredRun
 from .part import encode, intact_parts, parts
@@ -26,16 +26,19 @@ def flush_interval_s(age_s: float) -> float:
     return min(max(age_s / 20, 1.0), 60.0)
 
 
-def recover(run_dir: Folder) -> Iterator[pa.Table]:
-    """The run's own rows, each once. A damaged part is set aside, to be measured again."""
+def recover(run_dir: Folder) -> tuple[Iterator[pa.Table], set[Entry]]:
+    """The run's own rows, each once, and its damaged parts."""
     run = with_retries(partial(StoredRun.read, run_dir))
-    intact = with_retries(partial(intact_parts, run.files))  # refuses a newer schema before anything is moved
-    for file in set(run.part_files) - {part.entry for part in intact}:
-        with io_errors(f"set {file.path} aside"):
-            aside = run_dir / f"_{file.name.removesuffix('.parquet')}.damaged"
-            with_retries(partial(file.path.replace, aside))  # pyright: ignore[reportArgumentType]
-    for part in deduplicate(run, intact):
-        yield part.read(arrow_schema())
+    intact = with_retries(partial(intact_parts, run.files))
+    tables = (part.read(arrow_schema()) for part in deduplicate(run, intact))
+    return tables, set(run.part_files) - {part.entry for part in intact}
+
+
+def set_aside(damaged: Entry) -> None:
+    """Hides a part whose rows are about to be measured again. Until then, every answer says that it lacks."""
+    with io_errors(f"set {damaged.path} aside"):
+        aside = damaged.folder / f"_{damaged.name.removesuffix('.parquet')}.damaged"
+        with_retries(partial(damaged.path.replace, aside))  # pyright: ignore[reportArgumentType]
 
 
 class Writer:

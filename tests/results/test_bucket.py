@@ -21,7 +21,7 @@ from tcsweep.kernels.errors import BadInput, Unavailable
 from tcsweep.results.store import BucketPath, CopiedRows, DamagedFile, locate, lock, parts, writable
 from tcsweep.results.store.fs import entries, with_retries
 from tcsweep.results.store.lock import Replaced, sole_driver, status
-from tcsweep.results.store.writer import Writer, recover
+from tcsweep.results.store.writer import Writer, recover, set_aside
 
 ROWS = grid()
 
@@ -113,7 +113,9 @@ def test_a_corrupt_part_is_set_aside(store):
     victim = parts(driven(store / "run", ROWS[:6], ROWS[6:]))[1]
     victim.write_bytes(victim.read_bytes()[:500])
     with pytest.warns(DamagedFile, match=victim.name):
-        assert sum(map(len, recover(victim.parent))) == len(plain(store)) == 10
+        tables, [damaged] = recover(victim.parent)
+    set_aside(damaged)
+    assert sum(map(len, tables)) == len(plain(store)) == 10
 
 
 @pytest.mark.parametrize(
@@ -129,7 +131,7 @@ def test_a_part_that_cannot_be_read_is_not_called_damaged(tmp_path, monkeypatch,
         return read_bytes(path)
 
     monkeypatch.setattr(Path, "read_bytes", failing)
-    for read in (lambda: list(recover(run)), lambda: results.query("FROM results", tmp_path)):
+    for read in (lambda: list(recover(run)[0]), lambda: results.query("FROM results", tmp_path)):
         with pytest.raises(Unavailable, match=error.strerror):
             read()
     assert parts(run) == before

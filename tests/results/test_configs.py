@@ -1,6 +1,8 @@
 """`export` and `best_config`: the verified winners' tuning axes."""
 
 import json
+import os
+import stat
 
 import pytest
 from synthetic import A100, H100, card, command, write_run
@@ -13,7 +15,7 @@ TEXT = """def layer(x, BLOCK, SPLIT, warps_per_block): pass
 def setup(seed, M, E, DTYPE): pass"""
 
 
-def store_run(store, outcome=lambda **_: {}, models=(H100,), lost=0, **axes):
+def store_run(store, outcome=lambda **_: {}, models=(H100,), lost=0, name="run", **axes):
     """The fastest BLOCK is the one nearest to M, and the fastest warps_per_block 8."""
     axes = {
         "M": [256, 1, 16],
@@ -38,7 +40,7 @@ def store_run(store, outcome=lambda **_: {}, models=(H100,), lost=0, **axes):
             time_us = 10 + abs(point.axes["BLOCK"] - point.axes["M"]) - point.axes.get("warps_per_block", 4)
             measured = {"status": "ok", "verified": True, "time_us": time_us, "warps_per_block": 12}
             rows.append(point_columns(point) | card(model=model) | measured | outcome(**point.axes))
-    return write_run(store, "run", rows[lost:], spec=sweep.to_data(), expected_rows=len(rows))
+    return write_run(store, name, rows[lost:], spec=sweep.to_data(), expected_rows=len(rows))
 
 
 def config(block):
@@ -117,3 +119,32 @@ def test_runs_without_flops_are_compared_and_reported(tmp_path):
     store_run(tmp_path / "b", lambda **_: {"time_us": 1000.0})
     assert command("compare", "run", "run", "--store-a", tmp_path / "a", store=tmp_path / "b")[0] == 1
     assert results.build_report(tmp_path / "a").row_count == 12
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_point_that_another_run_rejected_is_not_exported(tmp_path, order):
+    def wrong(BLOCK, **_):
+        return {"status": "rejected", "time_us": None} if BLOCK == 16 else {}
+
+    for name, outcome in [("lucky", lambda **_: {}), ("caught", wrong)][::order]:
+        store_run(tmp_path, outcome, name=name)
+    assert results.best_config("lucky", tmp_path, M=1) == config(64)
+
+
+@pytest.mark.parametrize("size", [None, float("nan")])
+def test_a_size_must_be_a_number(tmp_path, size):
+    store_run(tmp_path)
+    with pytest.raises(BadInput, match="give a number"):
+        results.best_config("run", tmp_path, M=size)
+
+
+def test_a_pipe_stays_a_pipe_and_a_private_file_private(tmp_path):
+    store_run(tmp_path / "s")
+    pipe, private = tmp_path / "pipe", tmp_path / "private.json"
+    os.mkfifo(pipe)
+    private.touch(0o600)
+    with os.fdopen(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        for path in (pipe, private):
+            assert command("export", "run", "--key", "M", "-o", path, store=tmp_path / "s")[0] == 0
+        assert reader.read() == private.read_bytes()
+    assert pipe.is_fifo() and stat.S_IMODE(private.stat().st_mode) == 0o600

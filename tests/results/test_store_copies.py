@@ -52,7 +52,7 @@ def test_a_copied_part_counts_once(run, name):
     part = parts(run)[1]
     copy = shutil.copy(part, run / name.format(part.stem, session=part.stem.split("-")[-1]))
     with pytest.warns(CopiedRows) as told:
-        assert counts(run.parent) == {10} == {sum(map(len, recover(run)))}
+        assert counts(run.parent) == {10} == {sum(map(len, recover(run)[0]))}
     assert copy.name in str(told[0].message) and part.name not in str(told[0].message)
 
 
@@ -64,7 +64,7 @@ def test_a_part_in_another_runs_folder_is_named_and_left_out(run, bring, left):
         with pytest.warns(StoreWarning, match="has rows of another run, run, and is left out"):
             assert [one["rows"] for one in results.list_runs(run.parent)] == [left, 3]
     with pytest.warns(StoreWarning):
-        assert len(results.load(run.parent, "another")) == 3 == sum(map(len, recover(other)))
+        assert len(results.load(run.parent, "another")) == 3 == sum(map(len, recover(other)[0]))
         assert results.upgrade(run.parent) and len(parts(other)) == 3
 
 
@@ -154,7 +154,7 @@ def test_a_folder_may_have_any_name(tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
     run = driven(locate(name) / "run", ROWS)
     with warnings.catch_warnings(action="error"):
-        assert counts(name) == {16} == {sum(map(len, recover(run)))}
+        assert counts(name) == {16} == {sum(map(len, recover(run)[0]))}
 
 
 @pytest.mark.parametrize("name", ["gs://bucket/runs", "s3://", "s3://user:key@host/runs", "s3://b/../c"])

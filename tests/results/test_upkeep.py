@@ -189,3 +189,20 @@ def test_a_damaged_or_unwritable_cache_changes_no_answer(store, tmp_path, monkey
         assert command("query", "FROM results", store=store) == expected
     monkeypatch.setenv("TCSWEEP_CACHE_DIR", "/dev/null/cache")
     assert command("query", "FROM results", store=store) == expected
+
+
+def test_a_repeated_delete_spares_the_backup_and_files_named_like_ours(store):
+    shutil.copytree(store / "b", store / "backup")
+    shutil.copy(store / "b" / "_manifest.json", store / "b" / "_manifest.json.bak")
+    assert command("delete", "night", store=store)[0] == 0
+    assert [file.name for file in (store / "b").iterdir()] == ["_manifest.json.bak"]
+    with pytest.raises(BadInput, match="delete it as 'backup'"):
+        results.delete("night", store)
+    assert results.delete("backup", store) == ["backup"]
+
+
+def test_a_run_without_its_manifest_keeps_its_place_by_its_id(tmp_path):
+    for run_id in ("20290101-000000-aaaaaa", "20400101-000000-bbbbbb"):
+        write_run(tmp_path, run_id, [row | {"started_at": 0} for row in ROWS])
+    (tmp_path / run_id / "_manifest.json").unlink()
+    assert results.delete("latest", tmp_path) == [run_id]

@@ -6,7 +6,7 @@ from tcsweep.results.store import DamagedFile, parts
 from tcsweep.results.store.lock import WriteError, sole_driver
 from tcsweep.results.store.manifest import MANIFEST_NAME, Manifest
 from tcsweep.results.store.schema import COLUMNS
-from tcsweep.results.store.writer import Writer, flush_interval_s, recover
+from tcsweep.results.store.writer import Writer, flush_interval_s, recover, set_aside
 
 MANIFEST = Manifest("r1", "night", "demo", "2026-01-01T00:00:00+00:00", {}, "per_model", None, [], 3)
 
@@ -77,7 +77,9 @@ def test_a_damaged_part_is_named_and_set_aside(run_dir):
     victim = parts(run_dir)[1]
     victim.write_bytes(victim.read_bytes()[:500])
     with pytest.warns(DamagedFile, match=victim.name):
-        assert sum(map(len, recover(run_dir))) == 1
+        tables, [damaged] = recover(run_dir)
+    assert sum(map(len, tables)) == 1 and victim.exists()
+    set_aside(damaged)
     assert plain_ids(run_dir.parent) == ["b"]
     assert len(list(run_dir.glob("_*.damaged"))) == 1
 
