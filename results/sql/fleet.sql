@@ -10,15 +10,16 @@ WHERE status = 'ok' AND rate IS NOT NULL;
 
 INSERT INTO worst_points BY NAME
 -- No fault makes a card fast. So the norm is the median of the fastest cards, down to the first gap of more
--- than the threshold, and no further than twice that.
-WITH several AS MATERIALIZED (SELECT side, point, gpu_name FROM rated GROUP BY ALL HAVING count(*) > 1),
+-- than the threshold, and no further than twice that. A card that had a fault does not lead them, since it
+-- may have caught up while the others were idle.
+WITH several AS MATERIALIZED (SELECT side, point, gpu_name, count(*) AS cards FROM rated GROUP BY ALL HAVING cards > 1),
 floors AS (
-    SELECT side, point, gpu_name, count(*) AS cards,
+    SELECT side, point, gpu_name, cards,
         greatest(max(rate) FILTER (next_rate < (1 - $threshold) * rate), (1 - 2 * $threshold) * max(rate)) AS floor
     FROM (
-        SELECT side, point, gpu_name, rate,
+        SELECT side, point, gpu_name, cards, rate,
             lead(rate, 1, 0) OVER (PARTITION BY side, point, gpu_name ORDER BY rate DESC) AS next_rate
-        FROM rated SEMI JOIN several USING (side, point, gpu_name))
+        FROM rated JOIN several USING (side, point, gpu_name) WHERE side = 'a' OR gpu_uuid NOT IN ($troubled))
     GROUP BY ALL),
 norms AS (
     SELECT side, point, gpu_name, cards, median(COLUMNS(['rate', 'work', 'clock', 'sms', 'time_us', 'noise'])),

@@ -18,6 +18,7 @@ from .schema import NewerSchema, arrow_schema, check_version, workloads_filling
 ALWAYS_OVERLAPPED = "wgmma"
 # This and a CRC-32 of the rest of the file stand before the footer, where no other reader looks.
 CHECKSUM_MARK = b"tcsweep.crc32"
+SET_ASIDE = ".damaged"  # ends the name of a part whose rows were measured again
 _OPEN_BYTES = 16 * 2**20  # so many stay in memory, where they need not be read and parsed again
 _damage_notes: ContextVar[tuple[set[str], ...]] = ContextVar("damage_notes", default=())
 

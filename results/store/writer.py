@@ -14,7 +14,7 @@ from .duplicates import deduplicate
 from .fs import Entry, Folder, io_errors, put, with_retries
 from .lock import WriteError, WriteLock
 from .manifest import Manifest, StoredRun
-from .part import encode, intact_parts, parts
+from .part import SET_ASIDE, encode, intact_parts, parts
 from .schema import SCHEMA_VERSION, arrow_schema
 
 _CONVERT_ROWS = 1024  # as dictionaries rows take ten times the memory, and a large batch stalls the driver
@@ -37,7 +37,7 @@ def recover(run_dir: Folder) -> tuple[Iterator[pa.Table], set[Entry]]:
 def set_aside(damaged: Entry) -> None:
     """Hides a part whose rows are about to be measured again. Until then, every answer says that it lacks."""
     with io_errors(f"set {damaged.path} aside"):
-        aside = damaged.folder / f"_{damaged.name.removesuffix('.parquet')}.damaged"
+        aside = damaged.folder / f"_{damaged.name.removesuffix('.parquet')}{SET_ASIDE}"
         with_retries(partial(damaged.path.replace, aside))  # pyright: ignore[reportArgumentType]
 
 

@@ -13,7 +13,7 @@ from ..descriptions import POINT_COLUMNS, describe
 from ..lazy import pd
 from ..store.locations import Store
 from ..store.lock import status
-from ..store.part import noting_damage
+from ..store.part import SET_ASIDE, noting_damage
 from ..store.runs import StoredRun, newest
 from ..store.schema import Record
 from ..thresholds import FLEET_THRESHOLD, require_fraction
@@ -72,8 +72,9 @@ def fleet(
         good_runs = [] if baseline is None else newest(store_a or store, baseline)
         if [one.path for one in good_runs] == [one.path for one in runs]:
             raise BadInput(f"the baseline {baseline!r} is the run {run!r} itself; name an earlier, good run")
-        survey = _survey(runs, good_runs, threshold)
-    cards = _roster(runs, good_runs)
+        cards = _roster(runs, good_runs)
+        troubled = [card["gpu_uuid"] for card in cards.values() if card["troubles"] and card["gpu_uuid"]]
+        survey = _survey(runs, good_runs, threshold, troubled)
     for found in survey:
         card = cards.setdefault(found["gpu_uuid"], dict(_BLANK))
         card |= found | {"bug": card["bug"] or found["bug"]}
@@ -88,10 +89,14 @@ def fleet(
     everyone = list(cards.values())
     everyone += _missing_from_baseline(everyone, good_runs)
     everyone += _missing_from_count(everyone, max(run.gpus or 0 for run in runs))
-    # No GPU is to blame for the rows of a run that goes on or was cut short.
-    lacks_rows = [card["rows"] < card["expected_rows"] for card in everyone if card["rows"]]
-    is_cut_short = all(lacks_rows) or (any(lacks_rows) and any(map(_has_not_run_out, runs)))
-    state, began = (any_measured, any_measured and is_cut_short), {run.id: run.began for run in runs}
+    # No GPU is to blame for the rows of a run that goes on, was cut short or has a damaged file.
+    is_unfinished = sum(card["rows"] for card in everyone) < sum(run.expected_rows for run in runs)
+    all_lack_rows = all(card["rows"] < card["expected_rows"] for card in everyone if card["rows"])
+    is_open = is_unfinished and bool(damaged or any(map(_has_not_run_out, runs)))
+    has_lost_rows = any(file.name.endswith(SET_ASIDE) for run in runs for file in run.files)
+    doubt = "the run is unfinished" if is_open or (any_measured and all_lack_rows) else None
+    doubt = doubt or ("a damaged file may have held a wrong answer" if has_lost_rows else None)
+    state, began = (any_measured, doubt), {run.id: run.began for run in runs}
     lines = [_line(card, *_verdict(card, *state, bool(good_runs))) for card in everyone]
     lines.sort(key=lambda line: (VERDICTS.index(line["verdict"]), line["host"] or "", line["gpu_uuid"] or ""))
     table = pd.DataFrame(lines).astype({"gpu_index": "Int64"})
@@ -107,7 +112,9 @@ def _has_not_run_out(run: StoredRun) -> bool:
     return bool(driver and driver.exit_code in (None, Exit.INTERRUPTED))
 
 
-def _survey(runs: Sequence[StoredRun], good_runs: Sequence[StoredRun], threshold: float) -> list[Record]:
+def _survey(
+    runs: Sequence[StoredRun], good_runs: Sequence[StoredRun], threshold: float, troubled: Sequence[str]
+) -> list[Record]:
     scratch, sides = Scratch(), {"a": good_runs, "b": runs} if good_runs else {"b": runs}
     described = (*POINT_COLUMNS, "host", "reason", *_FLAGGED, "throttle_reasons", "temperature_c")
     counts = copy_rows(scratch, sides, {"a": _FLAGGED, "b": described})
@@ -117,7 +124,10 @@ def _survey(runs: Sequence[StoredRun], good_runs: Sequence[StoredRun], threshold
             raise no_measurements(sides[one["side"]], has_predictions=True)
         rows = "SELECT *, point_id AS point FROM rows WHERE NOT is_bug "
         rows += _SLOWEST_ROUNDS if any(run.spec.get("duration_s") for run in runs) else ""
-        judging = sql.load("fleet", threshold=f"{float(threshold)}::DOUBLE", min_cards=MIN_CARDS)
+        limits = {"threshold": f"{float(threshold)}::DOUBLE", "min_cards": MIN_CARDS}
+        judging = sql.load(
+            "fleet", troubled=[f"hash({sql.literal(one)})" for one in ("", *troubled)], **limits
+        )
         count, more = sum(counts.values()), ("per_cycle", "is_brief")
         for _ in slices(scratch, connection, rows, count, MEASURES, *more, max_dip=2 * threshold):
             connection.execute(judging)
@@ -175,16 +185,16 @@ def _missing_from_count(cards: Sequence[Record], expected: int) -> list[Record]:
 
 
 def _verdict(
-    card: Record, any_measured: bool, is_cut_short: bool, has_baseline: bool
+    card: Record, any_measured: bool, doubt: str | None, has_baseline: bool
 ) -> tuple[str, str | None, Record | None]:
-    """The verdict, its cause, and the point that decided it."""
+    """The verdict, its cause, and the point that decided it. `doubt` is why the run's rows are not all."""
     rows, expected = card["rows"], card["expected_rows"]
     if faults := dict.fromkeys(one.partition("\n")[0] for one in (card["fault"], *card["troubles"]) if one):
         return "failed", "; ".join(faults), None
-    if rows < expected and not is_cut_short:
+    if rows < expected and not doubt:
         return "failed", f"missing {expected - rows} of {counted(expected, 'row')}", None
     # Where points are shared out, a good GPU may get none that can run.
-    if not card["measured"] and card["bug"] is None and (expected or not any_measured):
+    if not (card["measured"] or doubt) and card["bug"] is None and (expected or not any_measured):
         return "failed", ", ".join(filter(None, ("measured nothing", card["first_lacking"]))), None
     by_level = {worst["level"]: worst for worst in (card["baseline"], card["peers"]) if worst}
     if worst := by_level.get(2):
@@ -193,8 +203,8 @@ def _verdict(
         return "slow", card["slowdown"], None
     if worst := by_level.get(1):
         return "inconclusive", worst["cause"], worst
-    if is_cut_short:
-        return "inconclusive", f"the run is unfinished, with no fault in {counted(rows, 'row')}", None
+    if doubt:
+        return "inconclusive", f"{doubt}, with no fault in {counted(rows, 'row')}", None
     if card["bug"] is not None:
         return "too_few", f"a bug in tcsweep, not in the GPU: {card['bug']}", None
     if card["unverified"]:

@@ -457,3 +457,21 @@ def test_one_fast_gpu_does_not_fail_those_that_equal_the_baseline(tmp_path):
     rows = cards(range(4)) + card_rows(4, clock=1.07) + card_rows(5, clock=0.9)
     write_run(tmp_path, "run", rows, placement="every_gpu")
     assert list(named(fleet("run", tmp_path, baseline="good"))) == ["h100-05"]
+
+
+@pytest.mark.parametrize("finished", [0, 3])
+def test_a_gpu_in_its_first_point_has_not_failed(tmp_path, finished):
+    manifest = {"placement": "every_gpu", "cards": [card(n) for n in range(4)], "expected_rows": 16}
+    with sole_driver(write_run(tmp_path, "run", cards(range(finished)), **manifest)):
+        assert fleet("run", tmp_path).counts["inconclusive"] == 4
+
+
+def test_a_gpu_that_faulted_and_caught_up_alone_is_no_norm(judged):
+    faults = {card(4)["gpu_uuid"]: {"faults": ["illegal address"]}}
+    assert list(named(judged(cards(range(4)) + card_rows(4, clock=1.08), health=faults))) == ["h100-04"]
+
+
+def test_rows_that_were_measured_again_after_damage_clear_no_gpu(tmp_path):
+    (write_run(tmp_path, "run", cards(range(4)), placement="every_gpu") / "_part-00007.damaged").touch()
+    verdicts = fleet("run", tmp_path)
+    assert verdicts.exit_code == 4 and verdicts.cards["cause"][0].startswith("a damaged file may have held")
