@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..kernels.toolchain.compiler import KERNELS_DIR, digest
 
-_ONLY_WORDS = {"advice.py", "refusal_advice.py"}
+_LEFT_OUT = {"advice.py", "refusal_advice.py", "llm"}  # a run stores a model's layers, and not its config
 _WRITES_PTX = "instructions"  # the folder in which no text in quotes is prose
 # Text in quotes is matched whole, so that a comment's sign inside it is left alone.
 _TRIPLE = r'"""(?s:.*?)"""'
@@ -28,7 +28,7 @@ def kernels_hash(folders: tuple[Path, ...] = (KERNELS_DIR, Path(__file__).parent
         _code(path)
         for folder in folders
         for path in sorted(folder.rglob("*"))
-        if path.suffix in _TOKENS and _ONLY_WORDS.isdisjoint(path.relative_to(folder).parts)
+        if path.suffix in _TOKENS and _LEFT_OUT.isdisjoint(path.relative_to(folder).parts)
     ]
     return digest("\n".join(line.rstrip() for text in texts for line in text.splitlines() if line.strip()))
 

@@ -10,7 +10,7 @@ from ..parsing.errors import unknown
 
 Column = tuple[str, list[str]]  # its name, and its cells
 
-_TYPE = r"(torch\.|c10::)?((b?f|b?float|u?int|[isu]|[ct]f|[nvmx]*fp)(4|8|16|32|64)\w*|\d+b?f"
+_TYPE = r"(torch[._-]|c10::)?((b?f|b?float|u?int|[isu]|[ct]f|[nvmx]*fp)(4|8|16|32|64)\w*|\d+b?f"
 _TYPE += r"|(cuda_|hip_)?[rc]_\d+\w+|[fu]?e\dm\d\w*|w\da\d+|half|float|double)"
 _OPERAND = r"[ABab]=\w+:(row|column)"  # in the output of CUTLASS's profiler
 _VAGUE = ("type", "precision", "acc", "compute")  # which name a type only if a cell is one
@@ -20,14 +20,19 @@ _OTHER_NAMES = {
     "accumulate_type": r"(acc|accum[a-z]*|compute)(_?d?type)?",
     "batch": r"batch_?count|(num_)?batches",
 }
+_OFF = r"0(\.0)?|none|false|no|"
 # The names of what could change a product, each with the cells that would not.
 _CHANGES = {
     r"trans(?!f)|(^|_)(op|t)_?[ab]$|^[ab]_?t$|layout|major|^([abcd]_?)?order|stride|^ld[abcd]$": "",
-    r"dtype|precision|bits|(^|_)(compute|math)_?(type|mode)|elem.*(size|bytes)|bytes_per": "",
-    r"batch|^[belg]$|^bsz?$|group|expert|top_?k|^[te]p$|parallel|heads|matrices|problem_?count|layers": "1|",
-    r"^beta$|spars|quant|scal(e|ing)|(^|_)(b?fp?|u?int|tf)(4|8|16|32)$": r"0(\.0)?|none|false|no|",
+    r"dtype|precision|(^|_)(compute|math)_?(type|mode)": _OFF,
+    r"bit(s|_?width)|(elem|item).*(size|bytes)|bytes_per": "",
+    r"batch|^[beghl]$|^b(h|sz?)$|group(?!(_size)?_m$)|expert|top_?k|^[te]p$|parallel": f"1|{_OFF}",
+    r"matrices|(num|n)_?(gemms|problems|head)|(gemm|problem)_?count|heads|layers": "1|",
+    r"^beta$|^acc$|accum|spars|(^|_)((b?fp?|u?int|tf)(4|8|16|32)|w\d+a\d+)(_|$)": _OFF,
+    r"quant|scal(e|ing)|recipe|granular|block_?shape|per_(act|channel|token|tensor)|(row|block)_?wise": _OFF,
     r"^(gemm_|operation)kind$": "universal|gemm|",
 }
+_FACTORS = "^beta$|spars"  # of those, all that may be a fraction. Any other column of fractions is a result
 _SIZES = r"(^|_)[mnk](_|$)|token|rows|cols|seq|dim|size|features"
 _NO_SLIPS = ("model", "layer", "title")  # words that people mean, near `mode`, `layers` and `tile`
 
@@ -54,13 +59,16 @@ def as_axes(columns: list[Column], axes: Collection[str], kind: str, place: str)
             left_out.append(name)
     if refused:
         cause = f"{place}: {', '.join(refused)} could change the product: name each as its axis, or delete it"
-        raise BadInput(f"{cause} ({unknown(refused[0], axes, f'column for {kind}')})")
+        raise BadInput(f"{cause} ({unknown(refused[0], axes, f'column for {kind}', may_be_slip=False)})")
     if left_out:
         warn(f"{place}: these columns are no axes, and are left out: {', '.join(left_out)}", stacklevel=2)
     return kept
 
 
 def _could_change(name: str, values: set[str]) -> bool:
+    is_result = any(re.fullmatch(r"\d*\.\d*[1-9]\d*(e[+-]?\d+)?", value) for value in values)
+    if is_result and not re.search(_FACTORS, name):
+        return False
     harmless = [pattern for names, pattern in _CHANGES.items() if re.search(names, name)]
     is_layout = any(values) and values <= {"nn", "nt", "tn", "tt", ""}
     return is_layout or not all(re.fullmatch(pattern, value) for pattern in harmless for value in values)

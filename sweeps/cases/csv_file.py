@@ -114,7 +114,9 @@ def _find_header(path: Path, lines: list[str], axes: Mapping[str, Axis]) -> tupl
         separator = next((one for one in _SEPARATORS if one in text), ",")
         cells = [cell.strip().strip('"') for cell in text.split(separator)]
         named = sum(_name(cell, axes) in axes for cell in cells)
-        if separator == " " and named < len(text.split()):  # a sentence, or one column's name
+        words, below = len(text.split()), "".join(lines[index + 1 : index + 2]).split()
+        is_table = named == words or (named >= 3 and len(below) >= words and any(map(str.isdigit, below)))
+        if separator == " " and not is_table:  # a sentence, or one column's name
             separator, cells, named = ",", [text], int(_name(text, axes) in axes)
         if not any(cells):
             continue

@@ -52,7 +52,7 @@ def under(*keys: str | int, about: str = "") -> Iterator[None]:
         raise SpecError(about + str(error), *keys) from None
 
 
-def unknown(key: object, valid: Collection[str], kind: str = "key") -> str:
+def unknown(key: object, valid: Collection[str], kind: str = "key", *, may_be_slip: bool = True) -> str:
     """The cause to give for a key that is not among the valid ones."""
     text = str(key)[:80]
     if ":" in text:
@@ -64,6 +64,8 @@ def unknown(key: object, valid: Collection[str], kind: str = "key") -> str:
         hint = "give A's and B's letters as one `layout`, such as tn, where K is contiguous in both"
     elif "groups" in valid and text.lower() in ("tensor_parallel", "tp"):
         hint = "it goes beside the model, as in cases: {model: config.json, tensor_parallel: 8}"
+    elif not may_be_slip:
+        hint = f"use one of {', '.join(valid)}"
     else:
         return f"unknown {kind} {text!r}{suggest(text, valid, 'valid one')}"
     return f"unknown {kind} {text!r}; {hint}"

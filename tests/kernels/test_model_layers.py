@@ -115,7 +115,7 @@ def test_a_text_config_leaves_out_the_defaults_of_its_class():
         (
             LLAMA,
             3,
-            "tensor_parallel 3 does not divide num_attention_heads, 32; up to 16, these do: 1, 2, 4, 8, 16",
+            "tensor_parallel 3 does not divide num_attention_heads, 32; its divisors .* 1, 2, 4, 8, 16",
         ),
         (MODELS["mistralai/Mixtral-8x22B-v0.1"]["config"], 12, "does not divide num_key_value_heads"),
     ],
@@ -268,3 +268,19 @@ def test_a_fused_projection_keeps_a_whole_kv_head_on_each_gpu():
 def test_a_token_that_visits_a_zero_expert_makes_no_row():
     config = ModelConfig(LLAMA | {"moe_topk": [12, 12], "zero_expert_num": 256})
     assert config.experts_per_token(512) == 8
+
+
+def test_a_built_model_has_no_tower_and_none_that_loops_is_counted_once():
+    pytest.importorskip("torch"), pytest.importorskip("transformers")
+    assert set(sizes({"model_type": "phi4_multimodal"})) == {"qkv", "output", "gate_up", "down", "head"}
+    with pytest.raises(BadInput, match="n_loops is 2, so some layers run several times"):
+        layers({"model_type": "falcon", "n_loops": 2}, 1)
+
+
+@pytest.mark.parametrize(
+    ("scheme", "input_type"),
+    [({"quant_method": "fp8", "fmt": "float8_e4m3fn"}, "e4m3"), ({"quant_algo": None}, "bf16")],
+)
+def test_a_format_under_torchs_name_and_a_scheme_for_the_kv_cache_alone(scheme, input_type):
+    config = LLAMA | {"dtype": "bfloat16", "quantization_config": scheme}
+    assert layers(config, 1)[0]["input_type"] == input_type

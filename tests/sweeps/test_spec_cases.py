@@ -218,6 +218,10 @@ def test_csv_as_people_save_it(tmp_path, data):
         ("m,n,k,format\n1,2,3,fp8", "format could change the product"),
         ("m,n,k,transa\n1,2,3,False", "transa could change the product"),
         ("m,n,k,bsz,E,use_fp8,elem_size\n1,2,3,4,8,1,1", "bsz, E, use_fp8, elem_size could change"),
+        ("m,n,k,use_fp8_w8a8,recipe\n1,2,3,True,rowwise", "use_fp8_w8a8, recipe could change"),
+        ("m,n,k,num_gemms,H,acc,provider\n1,2,3,4,8,1,torch-fp8", "num_gemms, H, acc, provider could"),
+        ("m,n,k,sparsity\n1,2,3,0.5", "sparsity could change"),
+        ("m,n,k,scale\n1,2,3,row", "'scale'; use one of .*scaling"),
         ("m,n,k,dtype\n1,2,3,float", "the nearest valid value is tf32"),
         ("m,n,k,a_type\n1,2,3,CUDA_R_8F_E4M3", "c.csv:2: input_type: 'CUDA_R_8F_E4M3' is not one of"),
         ("m,n,k,dtype\n1,2,3,bf16\n1,2,3,n/a", "c.csv:3: input_type: 'n/a' is not one of"),
@@ -253,6 +257,13 @@ def test_columns_that_are_no_axis_are_listed_once_and_repeats_are_read(tmp_path)
         sweep = from_csv(tmp_path, "\n".join(["Name,M,N,K,dtype,out_dtype,batch_size,time", *rows]))
     assert len(caught) == 1
     assert settings_of(sweep, "m", "input_type", "output_type") == [(1, "bf16", "f32"), (2, "bf16", "f32")]
+
+
+def test_results_and_switches_that_are_off_change_no_product(tmp_path):
+    table = "M N K FP8 batch_time_ms GROUP_SIZE_M grouped_gemm use_dtype_test\n1 2 3 41.5 0.02 8 0 false"
+    with pytest.warns(match="left out: FP8, batch_time_ms, GROUP_SIZE_M, grouped_gemm, use_dtype_test$"):
+        sweep = from_csv(tmp_path, f"The m n k of a model\n{table}")
+    assert settings_of(sweep, "m", "n", "k") == [(1, 2, 3)]
 
 
 def test_the_output_of_cutlass_gives_its_problems(tmp_path):

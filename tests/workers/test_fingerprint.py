@@ -22,6 +22,7 @@ ARGUMENTS = '\n    "How many warps a block has.",\n    maximum=1024,\n    defaul
         ("workers/timing/protocol.py", "The timing protocols", "Other\nwords", False),
         ("kernels/cuda/timed.cuh", "u32 trips;", "u32 trips;  // don't\n/* or\nthis */", False),
         ("kernels/workloads/microbench/advice.py", "1.05", "1.5", False),
+        ("kernels/workloads/gemm/llm/config.py", "2**24", "2**25", False),
         ("kernels/workloads/gemm/hopper/cost_model.py", "0.0163", "0.0164", True),
         ("kernels/workloads/gemm/hopper/choice.py", '!= "l2"', '!= "cluster"', True),
         ("kernels/workloads/gemm/tiling.py", "const __grid_constant__", "const", True),

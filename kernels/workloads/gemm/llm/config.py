@@ -100,4 +100,4 @@ class ModelConfig:
 def require_divisible(key: str, degree: int, what: str, size: int) -> None:
     if size % degree:
         degrees = ", ".join(str(one) for one in range(1, 17) if size % one == 0)
-        raise BadInput(f"{key} {degree} does not divide {what}, {size}; up to 16, these do: {degrees}")
+        raise BadInput(f"{key} {degree} does not divide {what}, {size}; its divisors up to 16 are {degrees}")

@@ -40,11 +40,14 @@ class Types:
             self._exempt = _pattern(["lm_head", *(name for key in _EXEMPT for name in scheme.get(key) or ())])
             if (scheme.get("sparsity_config") or {}).get("sparsity_structure") == "2:4":
                 raise _refusal("2:4 sparsity")
-            if scheme.get("fmt") not in (None, "e4m3"):
-                raise _refusal(f"the format {scheme['fmt']}"[:80])
+            if TYPE_ALIASES.get(fmt := scheme.get("fmt") or "e4m3", fmt) != "e4m3":
+                raise _refusal(f"the format {fmt}"[:80])
             groups = (scheme.get("config_groups") or {}).values()
             self._forms = [(_pattern(one.get("targets") or ["Linear"]), _form_of(one)) for one in groups]
-            if not groups and scheme and scheme.get("quant_method") != "compressed-tensors":
+            is_kv_only = scheme.get("quant_method") == "compressed-tensors" or not scheme.get(
+                "quant_algo", True
+            )
+            if scheme and not (groups or is_kv_only):
                 name = keys.get("expert_dtype") or scheme.get("quant_algo") or scheme.get("quant_method")
                 self._forms = [
                     (_pattern(["Linear"]), _fp8(str(name or scheme), scheme.get("weight_block_size")))

@@ -1,4 +1,4 @@
-"""A language model's weight matrices, without routers and embeddings.
+"""A language model's weight matrices, without routers, embeddings, adapters and the towers of other media.
 
 transformers can build any model that it knows. The common families follow from their keys, which needs no
 extra and takes no time. benchmarks/model_layers.py compares the two.
@@ -14,6 +14,8 @@ from ....errors import BadInput
 from .config import ModelConfig, Weight
 
 _NO_LAYER = r"(^|\.)(lm_head|gate|\w*router|shared_expert_gate)(\.|$)"  # routers; the head comes last
+_APART = "vision|visual|image|audio|adapter"
+_LOOPS = r"(^|_)(loops?|cycles|passes|recurrences?|ut_steps)$"  # keys by which layers run more than once
 _MAX_UNEXPLAINED = 0.05  # of the weights: norms, biases, routers and short convolutions
 
 
@@ -40,13 +42,18 @@ def built_weights(config: ModelConfig) -> Iterator[Weight]:
         with torch.device("meta"):
             model = maker.from_config(built)
         vocabulary, hidden = model.get_input_embeddings().weight.shape
+        heads = getattr(built, "num_attention_heads", 0)  # whatever this model calls them
     except Exception as error:
         cause = " ".join(str(error).split()).partition(" Model type should be")[0][:300]
         raise BadInput(f"transformers cannot build it ({cause}); list its layers as cases") from None
-    heads = getattr(built, "num_attention_heads", 0)  # whatever this model calls them
     config.values |= built.to_dict() | {"hidden_size": hidden, "num_attention_heads": heads}
+    for key, value in config.values.items():
+        if re.search(_LOOPS, key) and isinstance(value, int) and value > 1:
+            raise BadInput(f"{key} is {value}, so some layers run several times; list its layers as cases")
     unexplained: Counter[str] = Counter()
     for path, module in model.base_model.named_modules(remove_duplicate=False):
+        if re.search(_APART, path):
+            continue
         for name, weight in module.named_parameters(path, recurse=False):
             name, is_conv1d = name.removesuffix(".weight"), isinstance(module, transformers.Conv1D)
             is_linear = weight.ndim == 2 and (is_conv1d or isinstance(module, torch.nn.Linear))
@@ -57,6 +64,8 @@ def built_weights(config: ModelConfig) -> Iterator[Weight]:
                 is_across = experts and n != k and hidden == (k if "down" in name else n)
                 if is_conv1d or is_across:
                     n, k = k, n
+                if experts and "shared" in name:  # which all run, as one wide one
+                    n, k, experts = (n, k * experts[0], []) if "down" in name else (n * experts[0], k, [])
                 yield from _with_kv_heads(Weight(name, n, k, sum(experts)), config)
             elif not (is_linear or isinstance(module, torch.nn.Embedding)):
                 unexplained[name] = weight.numel()
