@@ -123,7 +123,8 @@ def _occupancy(analysis: Analysis, gpu: Gpu, row: Record) -> Iterator[str]:
         yield f"It allocates {block.tensor_memory_columns} columns of tensor memory"
     yield f"An SM holds {fitting} blocks, limited by {limiter} (each limit allows: {allowed})"
     if warps := row["warps_per_sm"]:
-        yield f"As launched: {warps} of {gpu.limits.warps_per_sm} warps ({row['occupancy']:.0%})"
+        most = gpu.limits.warps_per_sm
+        yield f"As launched: {warps} of {most} warps ({warps / most:.0%})"
         shares = (str(len(range(partition, warps, PARTITIONS))) for partition in range(PARTITIONS))
         yield f"Warps per sub-partition: {', '.join(shares)}"
 

@@ -118,8 +118,8 @@ class Study:
             trials = list(islice(self._proposals(priors), min(room, _MAX_BATCH)))
             self._is_exploring = bool(trials)
             groups += self._tasks(trials, repeats)
-        if not (self._in_flight or self._trials) and self._first_refused is not None:
-            trial = self._new_trial(self._first_refused)  # nothing else would say why there is no winner
+        if not (self._in_flight or self._speeds) and self._first_refused is not None:
+            trial = self._new_trial(self._first_refused)  # nothing else would say why no listed value ran
             groups += self._tasks([trial] if trial else [], range(1))
         if not self._in_flight:
             self._is_exploring = False

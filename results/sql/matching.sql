@@ -11,13 +11,15 @@ FROM rows LEFT JOIN matches
 -- Two searches share few points, so each problem is represented by its winner. So is a grid's that meets one.
 CREATE TABLE won AS
 SELECT DISTINCT ON (side, gpu_name, point) side, gpu_name, point, point_id AS winner, min(gpu_uuid) AS card,
-    count(turn) AS turns, bool_and(problem_id IS NOT NULL) AND turns < $turns AS unconfirmed
+    count(turn) AS turns, bool_and(problem_id IS NOT NULL AND NOT is_predicted) AND turns < $turns AS unconfirmed
 FROM matched WHERE by_winner GROUP BY side, gpu_name, point, point_id HAVING bool_and(status = 'ok')
 ORDER BY bool_and(verified IS TRUE) DESC, unconfirmed,
     coalesce(quantile_disc(speed, 0.5) FILTER (turn > 0), quantile_disc(speed, 0.5)) DESC, point_id;
 
 -- A winner's rows make one median, on however many cards they were. An unconfirmed one may be a lucky sample.
+-- A faulty point of B stands beside its problem's winner. A prediction takes the name of its model's real cards.
 CREATE VIEW pairable AS
-SELECT matched.* REPLACE (coalesce(card, gpu_uuid) AS gpu_uuid, if(unconfirmed, NULL, rate) AS rate)
+SELECT matched.* REPLACE (coalesce(card, gpu_uuid) AS gpu_uuid, if(unconfirmed, NULL, rate) AS rate,
+    if(point_id <> winner, point || point_id, point) AS point, CASE gpu_name WHEN NULL THEN NULL $real_names ELSE gpu_name END AS gpu_name)
 FROM matched LEFT JOIN won USING (side, gpu_name, point)
-WHERE winner IS NULL OR point_id = winner AND (turn > 0 OR turns = 0);
+WHERE winner IS NULL OR point_id = winner AND (turn > 0 OR turns = 0) OR side = 'b' AND status IN ('rejected', 'failed');

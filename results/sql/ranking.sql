@@ -2,7 +2,7 @@
 
 -- A wrong answer bars a point for good, and a failure bars it in that run.
 CREATE TABLE _barred AS
-SELECT DISTINCT if(status = 'rejected', point_key, hash(run_id, gpu_name, point_id)) AS key
+SELECT DISTINCT if(status = 'rejected', code_key, hash(run_id, gpu_name, point_id)) AS key
 FROM _scored WHERE status IN ('rejected', 'failed');
 -- Only a kernel's newest version competes: that of a custom kernel as a whole, or of any other point.
 INSERT INTO _barred
@@ -10,13 +10,13 @@ SELECT hash(lineage, version) FROM _scored WHERE $has_versions AND is_chosen AND
 GROUP BY lineage, version QUALIFY max(run_number) < max(max(run_number)) OVER (PARTITION BY lineage);
 
 CREATE VIEW _competing AS
-FROM _scored WHERE is_chosen AND speed IS NOT NULL AND point_key NOT IN (FROM _barred)
+FROM _scored WHERE is_chosen AND speed IS NOT NULL AND code_key NOT IN (FROM _barred)
     AND hash(run_id, gpu_name, point_id) NOT IN (FROM _barred)
     AND NOT ($has_versions AND hash(lineage, version) IN (FROM _barred));
 
 -- Zeros hide faults, so they do not stand in where random operands gave nothing else.
 INSERT INTO _barred
-SELECT point_key FROM _scored WHERE on_zeros AND hash(task) IN (
+SELECT code_key FROM _scored WHERE on_zeros AND hash(task) IN (
     SELECT hash(task) FROM _scored WHERE is_chosen AND fill <> 'zeros' AND status IN ('rejected', 'failed')
     EXCEPT SELECT hash(task) FROM _competing WHERE fill <> 'zeros');
 

@@ -17,7 +17,8 @@ SELECT *,
     (gpu_name, gpu_uuid IS NULL, workload, kernel, CASE $problem_axes ELSE [point_id] END) AS task,
     if(by_time, CASE $conditions ELSE [] END, []) AS conditions,
     coalesce(kernel_version, kernel_hash, cublas_version) AS version,
-    hash(gpu_name, gpu_uuid IS NULL, workload, point_id, version) AS point_key,
+    -- Kernels of two names may share a point. It has a median in each, and a wrong answer bars it in both.
+    hash(gpu_name, gpu_uuid IS NULL, workload, point_id, version) AS code_key, hash(code_key, kernel) AS point_key,
     hash(gpu_name, gpu_uuid IS NULL, coalesce(kernel, point_id)) AS lineage,
     ($chosen
     ) IS TRUE AS is_chosen

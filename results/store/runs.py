@@ -155,7 +155,8 @@ def _previous(stored: list[StoredRun]) -> StoredRun:
         is_alike = (run.subject, run.is_prediction) == (last.subject, last.is_prediction)
         if is_alike and status_counts([run])[0].total() >= run.expected_rows:
             return run
+    kind = "prediction" if last.is_prediction else "measured run"
     raise BadInput(
-        f"there is no previous run: {last.path.parent} has no finished run of {last.subject!r} "
+        f"there is no previous run: {last.path.parent} has no finished {kind} of {last.subject!r} "
         f"before the latest, {last.id}"
     )

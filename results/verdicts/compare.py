@@ -15,7 +15,7 @@ from ..descriptions import POINT_COLUMNS, describe
 from ..lazy import pa, pd
 from ..store.locations import Store
 from ..store.part import noting_damage
-from ..store.runs import newest
+from ..store.runs import StoredRun, newest
 from ..store.schema import ENVIRONMENT_COLUMNS, Record
 from ..thresholds import Thresholds
 from ..words import counted, tally
@@ -181,8 +181,11 @@ def compare(
         environment = _environment(machines, related)
         with (scratch.folder / "matches.json").open("w") as file:
             file.writelines(f"{json.dumps(match)}\n" for match in matches(related))
-        connection.execute(sql.load("matching", matches=scratch.pattern("matches.json"), turns=ROUNDS))
-        models_a, models_b = environment["gpu_name"]
+        names = _real_names([*sides["a"], *sides["b"]])
+        whens = " ".join(f"WHEN {sql.literal(one)} THEN {sql.literal(names[one])}" for one in names)
+        source = scratch.pattern("matches.json")
+        connection.execute(sql.load("matching", matches=source, turns=ROUNDS, real_names=whens))
+        models_a, models_b = ([names.get(one, one) for one in side] for side in environment["gpu_name"])
         judging = sql.load(
             "compare",
             **{name: float(limit) for name, limit in vars(limits).items()},
@@ -224,6 +227,14 @@ def compare(
         damaged=frozenset(damaged),
         files=files,
     )
+
+
+def _real_names(runs: Sequence[StoredRun]) -> dict[str, str]:
+    """For the name of each predicted GPU model, what the driver calls the measured ones of that model."""
+    cards = [card for run in runs for card in run.cards if card.get("gpu_model")]
+    real = {card["gpu_model"]: card["gpu_name"] for card in cards if card["gpu_uuid"]}
+    predicted = [card for card in cards if not card["gpu_uuid"] and card["gpu_model"] in real]
+    return {card["gpu_name"]: real[card["gpu_model"]] for card in predicted}
 
 
 def _with_shifts(

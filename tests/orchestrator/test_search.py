@@ -145,6 +145,13 @@ def test_a_problem_that_the_planner_refuses_whole_gets_one_row_that_says_so():
     assert [row["label"] for row in rows] == ["up", "down"]
 
 
+def test_a_search_in_which_only_the_default_can_run_says_why():
+    axes = {"instruction": "wgmma", "shape": "4096x4096x4096", "tile": "128x256x64", "stages": [20, 30]}
+    sweep = Sweep.from_data({"workload": "gemm", "axes": axes, "search": {"over": "stages", "budget": 2}})
+    rows = replay(sweep, lambda point: timed(1), card_named(model="h100"))
+    assert {row.get("stages") for row in rows} & {20, 30}
+
+
 def test_a_finished_search_measures_its_lost_rows_again():
     sweep = own_search(AXES, AXES, budget=14)
     whole = [dict.fromkeys(("problem_id", "turn")) | row for row in replay(sweep, bowl)]

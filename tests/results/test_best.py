@@ -242,3 +242,10 @@ def test_a_search_gets_the_speed_by_which_stored_rows_are_ranked():
     rows = ask(select("builtin"), lambda connection: fetch(connection, "FROM _scored"), ranks=False)
     assert {row["by_time"] for row in rows} == {True, False}
     assert [speed_of(row) for row in rows] == [row["speed"] or 0 for row in rows]
+
+
+def test_two_sweeps_that_share_a_kernels_points_each_have_their_winners(tmp_path):
+    own_run(tmp_path, "a", {"N": [8, 16]}, lambda N, **_: N, name="first")
+    own_run(tmp_path, "b", {"N": [8, 16]}, lambda N, **_: N + 1, name="second")
+    best = query("SELECT sweep, time_us FROM best ORDER BY ALL", tmp_path).values.tolist()
+    assert best == [["first", 8], ["first", 16], ["second", 9], ["second", 17]]

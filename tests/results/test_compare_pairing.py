@@ -198,3 +198,14 @@ def test_a_fleet_with_fewer_points_than_its_baseline_does_not_pass(tmp_path):
     write_run(tmp_path, "b", grid()[:3], placement="every_gpu")
     code, out, _ = command("fleet", "b", "--baseline", "a", store=tmp_path)
     assert code == 4 and "lacks 13 points of the baseline" in out
+
+
+def test_a_measured_gpu_meets_only_the_prediction_of_its_own_model(compared):
+    def models(on, work):
+        columns = {"model_error": 0.1, "gpu_name": f"the table's {on['gpu_model']}"}
+        return [predicted(row) | columns | {"model_fma_per_clk_per_sm": work} for row in grid(on)[-1:]]
+
+    [measured] = grid()[-1:]
+    rate = measured["fma_per_clk_per_sm"]
+    comparison = compared(models(card(), rate) + models(card(0, H200), 2 * rate), [measured])
+    assert sorted(comparison.pairs["verdict"]) == ["missing", "same"] and comparison.passed

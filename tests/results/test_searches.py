@@ -66,10 +66,12 @@ def test_compare_holds_winner_against_winner(tmp_path):
     ]
     write_run(tmp_path, "grid", rows, sweep=grid.name, spec=grid.to_data())
 
-    assert list(results.compare("a", "moved", tmp_path, strict=True).pairs["verdict"]) == ["same", "same"]
-    assert sorted(results.compare("grid", "a", tmp_path).pairs["verdict"]) == ["same", "slower"]
+    moved = results.compare("a", "moved", tmp_path, strict=True)
+    assert sorted(moved.pairs["verdict"]) == ["missing", "same", "same"]
+    assert (list(moved.pairs.query("fails")["cause"]), moved.exit_code) == (["rejected in B"], 1)
+    assert sorted(results.compare("grid", "a", tmp_path).pairs["verdict"]) == ["missing", "same", "slower"]
     code, out, _ = command("compare", "a", "slow", store=tmp_path)
-    assert code == 1 and "2 pairs: 2 slower" in out and "met by their axes" not in out
+    assert code == 1 and "3 pairs: 2 slower" in out and "met by their axes" not in out
 
 
 def by_a(store, run_id, times, problems=(1,), version="", most=None):
