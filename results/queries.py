@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from ..kernels.errors import BadInput, Unavailable
 from . import best
-from .db import Connection, Scratch
+from .db import Connection, connect
 from .lazy import duckdb, pa, pd
 from .sql import literal, load
 from .store.cache import keep
@@ -49,12 +49,12 @@ def ask(
     """Puts a question to the views of these runs, whose damaged parts are left out.
 
     If it `ranks`, which takes some passes over the rows, that is among those that meet `where`.
-    `share` is that of `Scratch.connect`. `source` makes the view `results` of the stored rows, `_stored`.
+    `share` is that of `db.connect`. `source` makes the view `results` of the stored rows, `_stored`.
     """
 
     def attempt(runs: Sequence[StoredRun]) -> T:
         files = parquet_files(runs)
-        with Scratch().connect(share) as connection:
+        with connect(share) as connection:
             try:
                 connection.execute(f"CREATE VIEW _stored AS {_scan(files)}; CREATE VIEW results AS {source}")
                 best.score(connection, runs, where, ranks and sum(files.values()) <= FEW_ROWS)

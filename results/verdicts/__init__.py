@@ -1,6 +1,7 @@
 """Verdicts on stored runs: `compare`, `fleet` and `reproduce`."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from ...kernels.errors import BadInput, Exit
 from ..store import StoredRun
@@ -8,12 +9,12 @@ from ..store.manifest import MANIFEST_NAME
 from ..store.part import warn_damaged
 
 
+@dataclass(frozen=True)
 class Verdict:
     """What each of the three returns."""
 
-    @property
-    def exit_code(self) -> Exit:
-        raise NotImplementedError
+    counts: dict[str, int]  # by verdict
+    exit_code: Exit
 
     @property
     def passed(self) -> bool:

@@ -1,6 +1,7 @@
 """Whether one run is slower than another, point by point, and why. The rules are in sql/compare.sql."""
 
 import json
+import secrets
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from typing import Any
 from ...kernels.errors import BadInput, Exit
 from ...sweeps.search import ROUNDS
 from .. import sql
-from ..db import Connection, Scratch, fetch
+from ..db import Connection, fetch
 from ..descriptions import POINT_COLUMNS, describe
 from ..lazy import pa, pd
 from ..store.locations import Store
@@ -21,7 +22,7 @@ from ..thresholds import Thresholds
 from ..words import counted, tally
 from . import Verdict
 from .matching import Counterparts, counterparts, matches
-from .medians import MEASURES, copy_rows, pooled, rows_view, slices
+from .medians import MEASURES, Sides, pooled
 
 VERDICTS = ("same", "faster", "slower", "inconclusive", "missing")
 MIN_SHIFT_PAIRS = 3
@@ -34,7 +35,7 @@ _COLUMNS += ("speed", "tflops", "model_error", "sass_hash")
 _MEASURES = (*MEASURES, "per_cycle", "tflops")
 _FACTS = ("sm_count", "by_winner", "hash(workload, instruction, sweep) AS kind", "hash(point_id) AS point_id")
 _FACTS += ("if(sass_hash IS NULL, NULL, hash(sass_hash)) AS sass_hash", "is_predicted", "model_error")
-_PREDICTED = "SELECT DISTINCT upper(side) AS side FROM rows WHERE is_predicted ORDER BY 1"
+_MACHINES = f"SELECT DISTINCT side, is_predicted, {', '.join(ENVIRONMENT_COLUMNS)} FROM rows"
 _SHARED_POINT = "SELECT point FROM pairable GROUP BY ALL HAVING min(side) < max(side) LIMIT 1"
 # What the summary says of each count that is not 0.
 _NOTES = {
@@ -51,12 +52,12 @@ _NOTES = {
 _OF_PREDICTIONS = {"inconclusive": ("pair", "{} cannot be judged from a prediction: measure both sides.")}
 
 
+@dataclass(frozen=True)
 class PairFiles:
     """The judged pairs. They may be millions, so they stay on disk, with hashes for texts, until read."""
 
-    def __init__(self, scratch: Scratch, pattern: str) -> None:
-        self._scratch = scratch
-        self.source = scratch.read(pattern)
+    sides: Sides
+    source: str  # SQL that reads them
 
     def batches(self) -> Iterator["pa.Table"]:
         """Every pair, with the points in the order of A's rows and then of B's."""
@@ -78,16 +79,15 @@ class PairFiles:
 
     def _read(self, chosen: str) -> Iterator["pa.RecordBatch"]:
         """The chosen pairs, each with the columns of its `point`."""
-        own = Scratch()
+        file = f"ordered-{secrets.token_hex(4)}"  # several listings may be under way
         fragments = {
-            "ordered": own.read("ordered.parquet"),
+            "ordered": self.sides.read(file),
             "changed": [f"if(a.{name} <> b.{name}, '{name}', NULL)" for name in ENVIRONMENT_COLUMNS],
             "point": [f"{name} := if(b.row_id IS NULL, a.{name}, b.{name})" for name in POINT_COLUMNS],
         }
-        with own.connect() as connection:
-            connection.execute(rows_view(self._scratch))
+        with self.sides.connect() as connection:
             ordered = f"FROM ({chosen}) ORDER BY sort_key, is_pooled, row_id_a, row_id_b"
-            count = own.write(connection, ordered, "ordered.parquet")
+            count = self.sides.write(connection, ordered, file)
             for first in range(0, count, JOINED_PAIRS):
                 lines = sql.load("pair_listing", first=first, last=first + JOINED_PAIRS - 1, **fragments)
                 yield from connection.sql(lines).to_arrow_reader(BATCH_PAIRS)
@@ -97,14 +97,10 @@ class PairFiles:
 class Comparison(Verdict):
     runs_a: list[str]
     runs_b: list[str]
-    totals: dict[str, int]  # how many pairs are of each kind in sql/verdict_counts.sql
+    totals: dict[str, int]  # those of sql/verdict_counts.sql, and what B lacks
     shifts: list[str]  # the losses that many pairs share, in words
     environment: dict[str, tuple[list[Any], list[Any]]]  # what differs, with A's values and B's
-    pending: int  # rows that B asked for and does not hold
-    missing_cards: int  # GPU models that B lacks; where it ran on every GPU, the GPUs
     predicted: list[str]  # the sides, "A" and "B", that are predictions
-    unconfirmed: int  # searches' problems whose winner has not been measured again
-    damaged: frozenset[str]  # files that were left out
     files: PairFiles
 
     @cached_property
@@ -114,17 +110,6 @@ class Comparison(Verdict):
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"pairs": self.pairs, "files": None}  # a copy may outlive the files
 
-    @property
-    def counts(self) -> dict[str, int]:
-        return {verdict: self.totals[verdict] for verdict in VERDICTS}
-
-    @property
-    def exit_code(self) -> Exit:
-        totals = self.totals
-        undecided = totals["inconclusive"] or totals["without_baseline"] or not totals["measured"]
-        failed = totals["fails"] or self.missing_cards or self.damaged
-        return Exit.of(failed=failed, unjudged=undecided or self.pending)
-
     def summary(self) -> Iterator[str]:
         """The outcome in words, with what would settle each doubt, and what differs between the runs."""
         totals = self.totals
@@ -133,7 +118,7 @@ class Comparison(Verdict):
         yield f"{counted(sum(self.counts.values()), 'pair')}: {tally(self.counts)}."
         yield from self.shifts
         for name, (noun, note) in (_NOTES | _OF_PREDICTIONS if self.predicted else _NOTES).items():
-            if count := (totals | vars(self))[name]:
+            if count := totals[name]:
                 yield note.format(counted(count, noun))
         if self.runs_a == self.runs_b:
             yield "A and B are the same run."
@@ -162,28 +147,27 @@ def compare(
 
     With `strict`, a point of `a` fails too if `b` never asked for it.
     """
-    scratch, limits = Scratch(), (thresholds or Thresholds()).in_order()
+    limits = (thresholds or Thresholds()).in_order()
     with noting_damage() as damaged:
-        sides = {"a": newest(store_a or store, a), "b": newest(store, b)}
-        stored = copy_rows(scratch, sides, {"a": _COLUMNS, "b": _COLUMNS})
-    pending = {side: sum(run.expected_rows for run in sides[side]) - stored[side] for side in sides}
-    if [run.path for run in sides["a"]] == [run.path for run in sides["b"]] and (a != b or strict):
+        runs_a, runs_b = newest(store_a or store, a), newest(store, b)
+        sides = Sides({"a": runs_a, "b": runs_b}, {"a": _COLUMNS, "b": _COLUMNS})
+    if [run.path for run in runs_a] == [run.path for run in runs_b] and (a != b or strict):
         raise BadInput(f"{a!r} and {b!r} are the same run; `previous` names the one before `latest`")
-    if pending["a"] > 0 and not damaged:
+    if sides.counts["a"] < sum(run.expected_rows for run in runs_a) and not damaged:
         raise BadInput(f"the run {a!r} is unfinished, so it is no baseline; resume it, or name another")
-    on_every_gpu = [run for run in sides["b"] if run.placement == "every_gpu" and not run.is_prediction]
-    related = counterparts(sides["a"], sides["b"])
+    pending = max(sum(run.expected_rows for run in runs_b) - sides.counts["b"], 0)
+    on_every_gpu = [run for run in runs_b if run.placement == "every_gpu" and not run.is_prediction]
+    related = counterparts(runs_a, runs_b)
 
-    with scratch.connect() as connection:
-        connection.execute(rows_view(scratch))
-        machines = fetch(connection, f"SELECT DISTINCT side, {', '.join(ENVIRONMENT_COLUMNS)} FROM rows")
-        predicted = [one["side"] for one in fetch(connection, _PREDICTED)]
+    with sides.connect() as connection:
+        machines = fetch(connection, _MACHINES)
+        predicted = sorted({one["side"].upper() for one in machines if one["is_predicted"]})
         environment = _environment(machines, related)
-        with (scratch.folder / "matches.json").open("w") as file:
+        with (sides.folder / "matches").open("w") as file:
             file.writelines(f"{json.dumps(match)}\n" for match in matches(related))
-        names = _real_names([*sides["a"], *sides["b"]])
+        names = _real_names([*runs_a, *runs_b])
         whens = " ".join(f"WHEN {sql.literal(one)} THEN {sql.literal(names[one])}" for one in names)
-        source = scratch.pattern("matches.json")
+        source = sides.pattern("matches")
         connection.execute(sql.load("matching", matches=source, turns=ROUNDS, real_names=whens))
         models_a, models_b = ([names.get(one, one) for one in side] for side in environment["gpu_name"])
         judging = sql.load(
@@ -195,36 +179,34 @@ def compare(
             strict=bool(strict),
             is_modelled=bool(predicted),
         )
-        count = sum(stored.values())
-        parts = slices(scratch, connection, "FROM pairable", count, _MEASURES, *_FACTS, max_dip=limits.clock)
-        for number in parts:
-            connection.execute(judging)
-            scratch.write(connection, "FROM judged_pairs", f"pairs-{number}.parquet")
-        files, shifts = PairFiles(scratch, "pairs-*.parquet"), []
-        if not predicted:  # a model's errors are alike from point to point
-            files, shifts = _with_shifts(scratch, connection, limits, files)
+        for number in sides.slices(connection, "FROM pairable", _MEASURES, _FACTS, limits.clock):
+            sides.write(connection.execute(judging), "FROM judged_pairs", f"pairs-{number}")
+        # A model's errors are alike from point to point, so a prediction has no shifts.
+        shifts = [] if predicted else _shifts(sides, connection, limits)
+        files = PairFiles(sides, sides.read("shifted" if shifts else "pairs-*"))
         verdicts = [f"count(*) FILTER (verdict = '{verdict}') AS {verdict}" for verdict in VERDICTS]
         [totals] = fetch(connection, sql.load("verdict_counts", verdicts=verdicts, pairs=files.source))
-        totals["unverified"] = 0 if "B" in predicted else totals["unverified"]
         is_shared = totals["measured"] or fetch(connection, _SHARED_POINT)
-        unconfirmed = len(fetch(connection, "SELECT DISTINCT gpu_name, point FROM won WHERE unconfirmed"))
 
-    if stored["b"] and not (is_shared or damaged or pending["b"] > 0):
-        subjects = " and ".join(dict.fromkeys(repr(run.subject) for runs in sides.values() for run in runs))
+    if sides.counts["b"] and not (is_shared or damaged or pending):
+        subjects = " and ".join(dict.fromkeys(repr(run.subject) for run in runs_a + runs_b))
         raise BadInput(f"the runs {a!r} and {b!r}, of {subjects}, share no point; compare runs of one sweep")
-    unopened = sum(len(run.unopened) for run in on_every_gpu)
-    has_all_gpus = not predicted and (on_every_gpu or pending["b"] <= 0)  # else more may come
+    missing_cards = sum(len(run.unopened) for run in on_every_gpu)
+    if not predicted and (on_every_gpu or not pending):  # else more may come
+        missing_cards = max(missing_cards, _cards_short(machines, bool(on_every_gpu)))
+    totals |= {"pending": pending, "missing_cards": missing_cards}
+    if "B" in predicted:
+        totals["unverified"] = 0
+    undecided = totals["inconclusive"] or totals["without_baseline"] or not totals["measured"] or pending
     return Comparison(
-        runs_a=[run.id for run in sides["a"]],
-        runs_b=[run.id for run in sides["b"]],
+        counts={verdict: totals[verdict] for verdict in VERDICTS},
+        exit_code=Exit.of(failed=totals["fails"] or missing_cards or damaged, unjudged=undecided),
+        runs_a=[run.id for run in runs_a],
+        runs_b=[run.id for run in runs_b],
         totals=totals,
         shifts=shifts,
         environment={name: values for name, values in environment.items() if values[0] != values[1]},
-        pending=max(pending["b"], 0),
-        missing_cards=max(unopened, _cards_short(machines, bool(on_every_gpu)) if has_all_gpus else 0),
         predicted=predicted,
-        unconfirmed=unconfirmed,
-        damaged=frozenset(damaged),
         files=files,
     )
 
@@ -237,17 +219,15 @@ def _real_names(runs: Sequence[StoredRun]) -> dict[str, str]:
     return {card["gpu_name"]: real[card["gpu_model"]] for card in predicted}
 
 
-def _with_shifts(
-    scratch: Scratch, connection: Connection, limits: Thresholds, files: PairFiles
-) -> tuple[PairFiles, list[str]]:
-    """Fails the pairs that share a loss, and words each such finding."""
-    shifts = sql.load("shared_shifts", pairs=files.source, time=float(limits.time), min_pairs=MIN_SHIFT_PAIRS)
-    if not connection.execute(shifts).execute("FROM shifts LIMIT 1").fetchall():
-        return files, []
-    scratch.write(connection, "FROM shifted", "shifted.parquet")
-    files = PairFiles(scratch, "shifted.parquet")
-    connection.execute(f"CREATE OR REPLACE VIEW shifted AS FROM {files.source}")
-    return files, list(map(_shift_words, fetch(connection, "FROM largest_shifts")))
+def _shifts(sides: Sides, connection: Connection, limits: Thresholds) -> list[str]:
+    """The losses that many pairs share, in words. If there are any, the file `shifted` fails those pairs."""
+    pairs, time = sides.read("pairs-*"), float(limits.time)
+    connection.execute(sql.load("shared_shifts", pairs=pairs, time=time, min_pairs=MIN_SHIFT_PAIRS))
+    if not fetch(connection, "FROM shifts LIMIT 1"):
+        return []
+    sides.write(connection, "FROM shifted", "shifted")
+    connection.execute(f"CREATE OR REPLACE VIEW shifted AS FROM {sides.read('shifted')}")
+    return list(map(_shift_words, fetch(connection, "FROM largest_shifts")))
 
 
 def _shift_words(shift: Record) -> str:

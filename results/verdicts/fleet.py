@@ -8,7 +8,7 @@ from datetime import datetime
 from ...kernels.errors import BadInput, Exit
 from ...kernels.row import Flag
 from .. import sql
-from ..db import Scratch, fetch
+from ..db import fetch
 from ..descriptions import POINT_COLUMNS, describe
 from ..lazy import pd
 from ..store.locations import Store
@@ -19,7 +19,7 @@ from ..store.schema import Record
 from ..thresholds import FLEET_THRESHOLD, require_fraction
 from ..words import counted
 from . import Verdict, health, no_measurements
-from .medians import MEASURES, copy_rows, rows_view, slices
+from .medians import MEASURES, Sides
 
 MIN_CARDS = 3  # two that agree may both be slow
 VERDICTS = ("failed", "slow", "inconclusive", "too_few", "ok")
@@ -28,10 +28,11 @@ _FLAGGED = [f"list_contains(flags, '{Flag.INTERNAL_ERROR}') IS TRUE AS is_bug"]
 _FLAGGED += [f"list_contains(flags, '{Flag.BRIEF}') IS TRUE AS is_brief"]
 # A median over a burn-in would hide a GPU that slows late.
 _SLOWEST_ROUNDS = "QUALIFY rate IS NULL OR rate = min(rate) OVER (PARTITION BY side, point_id, gpu_uuid)"
+_IDENTITY = ("gpu_uuid", "host", *health.IDENTITY, "gpu_name")
 # A GPU of which nothing is known. Its record in the manifest and its line of sql/fleet_cards.sql go on top.
-_BLANK: Record = dict.fromkeys(("gpu_uuid", "host", "gpu_name", *health.IDENTITY, "peers", "baseline"))
-_BLANK |= dict.fromkeys(("bug", "fault", "first_lacking", "slowdown")) | {"troubles": ()}
+_BLANK: Record = dict.fromkeys((*_IDENTITY, "peers", "baseline", "bug", "fault", "first_lacking", "slowdown"))
 _BLANK |= dict.fromkeys(("rows", "expected_rows", "measured", "points", "unverified", "left_out"), 0)
+_BLANK |= {"troubles": ()}
 
 
 @dataclass(frozen=True)
@@ -39,17 +40,6 @@ class Fleet(Verdict):
     cards: "pd.DataFrame"  # one line a card, the worst first
     runs: dict[str, datetime]  # that were judged, and when each began
     baseline: tuple[str, ...]  # its runs
-    damaged: frozenset[str]  # files that were left out
-
-    @property
-    def counts(self) -> dict[str, int]:
-        return {verdict: self.cards["verdict"].tolist().count(verdict) for verdict in VERDICTS}
-
-    @property
-    def exit_code(self) -> Exit:
-        counts = self.counts
-        failed = counts["slow"] or counts["failed"] or self.damaged
-        return Exit.of(failed=failed, unjudged=counts["ok"] < len(self.cards))
 
 
 def fleet(
@@ -103,7 +93,10 @@ def fleet(
     table = table.assign(run_id=", ".join(began), run_time=min(began.values()))
     is_used = {"baseline_rate": bool(good_runs), "unverified": any(table["unverified"])}
     table = table.drop(columns=[name for name, used in is_used.items() if not used])
-    return Fleet(table, began, tuple(one.id for one in good_runs), frozenset(damaged))
+    counts = {verdict: sum(line["verdict"] == verdict for line in lines) for verdict in VERDICTS}
+    failed = counts["slow"] or counts["failed"] or damaged
+    exit_code = Exit.of(failed=failed, unjudged=counts["ok"] < len(lines))
+    return Fleet(counts, exit_code, table, began, tuple(one.id for one in good_runs))
 
 
 def _has_not_run_out(run: StoredRun) -> bool:
@@ -115,21 +108,18 @@ def _has_not_run_out(run: StoredRun) -> bool:
 def _survey(
     runs: Sequence[StoredRun], good_runs: Sequence[StoredRun], threshold: float, troubled: Sequence[str]
 ) -> list[Record]:
-    scratch, sides = Scratch(), {"a": good_runs, "b": runs} if good_runs else {"b": runs}
+    by_side = {"a": good_runs, "b": runs} if good_runs else {"b": runs}
     described = (*POINT_COLUMNS, "host", "reason", *_FLAGGED, "throttle_reasons", "temperature_c")
-    counts = copy_rows(scratch, sides, {"a": _FLAGGED, "b": described})
-    with scratch.connect() as connection:
-        connection.execute(rows_view(scratch, sides))
+    sides = Sides(by_side, {"a": _FLAGGED, "b": described})
+    with sides.connect() as connection:
         for one in fetch(connection, "SELECT side FROM rows WHERE is_predicted LIMIT 1"):
-            raise no_measurements(sides[one["side"]], has_predictions=True)
+            raise no_measurements(by_side[one["side"]], has_predictions=True)
         rows = "SELECT *, point_id AS point FROM rows WHERE NOT is_bug "
         rows += _SLOWEST_ROUNDS if any(run.spec.get("duration_s") for run in runs) else ""
-        limits = {"threshold": f"{float(threshold)}::DOUBLE", "min_cards": MIN_CARDS}
-        judging = sql.load(
-            "fleet", troubled=[f"hash({sql.literal(one)})" for one in ("", *troubled)], **limits
-        )
-        count, more = sum(counts.values()), ("per_cycle", "is_brief")
-        for _ in slices(scratch, connection, rows, count, MEASURES, *more, max_dip=2 * threshold):
+        hashes = [f"hash({sql.literal(one)})" for one in ("", *troubled)]
+        limit = f"{float(threshold)}::DOUBLE"
+        judging = sql.load("fleet", troubled=hashes, threshold=limit, min_cards=MIN_CARDS)
+        for _ in sides.slices(connection, rows, MEASURES, ("per_cycle", "is_brief"), 2 * threshold):
             connection.execute(judging)
         return fetch(connection, sql.load("fleet_cards", point_columns=POINT_COLUMNS))
 
@@ -164,9 +154,7 @@ def _missing_from_baseline(cards: Sequence[Record], good_runs: Sequence[StoredRu
         return []
     missing, strangers = [], [card for card in cards if card["gpu_uuid"] not in known]
     for uuid in sorted(known.keys() - {card["gpu_uuid"] for card in cards}):
-        identity = {
-            name: known[uuid].get(name) for name in ("gpu_uuid", "host", "gpu_name", *health.IDENTITY)
-        }
+        identity = {name: known[uuid].get(name) for name in _IDENTITY}
         if card := next((one for one in strangers if one["host"] == identity["host"]), None):
             strangers.remove(card)
             card |= {} if card["gpu_uuid"] else identity
@@ -225,7 +213,7 @@ def _verdict(
 def _line(card: Record, verdict: str, cause: str | None, decisive: Record | None) -> Record:
     peers, baseline = card["peers"], card["baseline"]
     return {
-        **{name: card[name] for name in ("gpu_uuid", "host", *health.IDENTITY, "gpu_name")},
+        **{name: card[name] for name in _IDENTITY},
         "verdict": verdict,
         **{f"relative_{name}": peers and peers[name] for name in ("rate", "work", "clock")},
         "baseline_rate": baseline and baseline["rate"],

@@ -29,21 +29,10 @@ class Reproduction(Verdict):
     runs: list[str]
     lines: list[Record]  # one for each figure and GPU model
     unjudged: int  # figures that were asked for, hold for these GPUs, and are not comparable
-    damaged: frozenset[str]  # files that were left out
 
     @cached_property
     def figures(self) -> "pd.DataFrame":
         return pd.DataFrame(self.lines)
-
-    @property
-    def counts(self) -> dict[str, int]:
-        return {verdict: sum(line["verdict"] == verdict for line in self.lines) for verdict in VERDICTS}
-
-    @property
-    def exit_code(self) -> Exit:
-        counts = self.counts
-        failed = counts["differs"] or self.damaged
-        return Exit.of(failed=failed, unjudged=self.unjudged or not counts["reproduced"])
 
 
 def judge_run(
@@ -84,7 +73,9 @@ def judge(
     needs_all |= len(stored) < sum(run.expected_rows for run in runs)
     asked = [line for line in lines if line["applies"] and (needs_all or line["reason"] != NOT_MEASURED)]
     unjudged = sum(line["verdict"] == "not_comparable" for line in asked)
-    return Reproduction([run.id for run in runs], lines, unjudged, frozenset(damaged))
+    counts = {verdict: sum(line["verdict"] == verdict for line in lines) for verdict in VERDICTS}
+    exit_code = Exit.of(failed=counts["differs"] or damaged, unjudged=unjudged or not counts["reproduced"])
+    return Reproduction(counts, exit_code, [run.id for run in runs], lines, unjudged)
 
 
 def _line(figure: Figure, model: Model, rows: Sequence[Record]) -> Record:
