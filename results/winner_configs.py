@@ -128,10 +128,7 @@ def _read(runs: Sequence[StoredRun], store: Store) -> list[_Problem]:
         cause = f"the run {run.id} is not finished, so a faster point may follow; resume it"
         raise NoWinner(cause, Exit.of(failed=damaged, unjudged=True))
     has_faults = counts["rejected"] or counts["failed"]
-    no_row = (
-        "none of its points is ok in every run",
-        Exit.of(failed=has_faults, unjudged=True),
-    )
+    no_row = "none of its points is ok in every run", Exit.of(failed=has_faults, unjudged=True)
 
     sweep = Sweep.from_data(run.spec)
     workload = sweep.expansion.workload

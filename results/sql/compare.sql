@@ -15,7 +15,7 @@ CREATE OR REPLACE VIEW alike AS FROM others WHERE NOT (side = 'b' AND $on_every_
 $pool_models
 CREATE OR REPLACE VIEW sides AS
 SELECT *, false AS is_pooled, gpu_uuid AS meets FROM medians ANTI JOIN lone USING (point, gpu_uuid)
-UNION ALL SELECT *, true, if(gpu_name IN ($shared_models), gpu_name, 0)
+UNION ALL SELECT *, true, if(gpu_name IN (FROM shared_models), gpu_name, 0)
 FROM (FROM models UNION ALL FROM others WHERE side = 'b' AND $on_every_gpu);
 
 -- How B did beside A by one threshold after another. With `rate` and `clock` inverted, how A did beside B.

@@ -16,10 +16,16 @@ FROM matched WHERE by_winner GROUP BY side, gpu_name, point, point_id HAVING boo
 ORDER BY bool_and(verified IS TRUE) DESC, unconfirmed,
     coalesce(quantile_disc(speed, 0.5) FILTER (turn > 0), quantile_disc(speed, 0.5)) DESC, point_id;
 
+-- A prediction lacks the driver's name for its GPU, so beside one a GPU model is known by its key.
+CREATE TABLE machines AS SELECT DISTINCT side, is_predicted, gpu_model, $machine FROM rows;
+CREATE MACRO model_of(key, name) AS if((SELECT bool_or(is_predicted) FROM machines), coalesce(key, name), name);
+CREATE TABLE shared_models AS
+SELECT hash(model_of(gpu_model, gpu_name)) FROM machines GROUP BY ALL HAVING min(side) < max(side);
+
 -- A winner's rows make one median, on however many cards they were. An unconfirmed one may be a lucky sample.
--- A faulty point of B stands beside its problem's winner. A prediction takes the name of its model's real cards.
+-- A faulty point of B stands beside its problem's winner.
 CREATE VIEW pairable AS
 SELECT matched.* REPLACE (coalesce(card, gpu_uuid) AS gpu_uuid, if(unconfirmed, NULL, rate) AS rate,
-    if(point_id <> winner, point || point_id, point) AS point, CASE gpu_name WHEN NULL THEN NULL $real_names ELSE gpu_name END AS gpu_name)
+    if(point_id <> winner, point || point_id, point) AS point, model_of(gpu_model, gpu_name) AS gpu_name)
 FROM matched LEFT JOIN won USING (side, gpu_name, point)
 WHERE winner IS NULL OR point_id = winner AND (turn > 0 OR turns = 0) OR side = 'b' AND status IN ('rejected', 'failed');

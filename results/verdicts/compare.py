@@ -16,7 +16,7 @@ from ..descriptions import POINT_COLUMNS, describe
 from ..lazy import pa, pd
 from ..store.locations import Store
 from ..store.part import noting_damage
-from ..store.runs import StoredRun, newest
+from ..store.runs import newest
 from ..store.schema import ENVIRONMENT_COLUMNS, Record
 from ..thresholds import Thresholds
 from ..words import counted, tally
@@ -31,11 +31,10 @@ JOINED_PAIRS = 100_000  # with their rows at a time, which must fit in memory
 BATCH_PAIRS = 20_000
 
 _COLUMNS = (*POINT_COLUMNS, *ENVIRONMENT_COLUMNS, "run_id", "problem_id", "turn")
-_COLUMNS += ("speed", "tflops", "model_error", "sass_hash")
+_COLUMNS += ("speed", "tflops", "model_error", "sass_hash", "gpu_model")
 _MEASURES = (*MEASURES, "per_cycle", "tflops")
 _FACTS = ("sm_count", "by_winner", "hash(workload, instruction, sweep) AS kind", "hash(point_id) AS point_id")
 _FACTS += ("if(sass_hash IS NULL, NULL, hash(sass_hash)) AS sass_hash", "is_predicted", "model_error")
-_MACHINES = f"SELECT DISTINCT side, is_predicted, {', '.join(ENVIRONMENT_COLUMNS)} FROM rows"
 _SHARED_POINT = "SELECT point FROM pairable GROUP BY ALL HAVING min(side) < max(side) LIMIT 1"
 # What the summary says of each count that is not 0.
 _NOTES = {
@@ -160,21 +159,16 @@ def compare(
     related = counterparts(runs_a, runs_b)
 
     with sides.connect() as connection:
-        machines = fetch(connection, _MACHINES)
-        predicted = sorted({one["side"].upper() for one in machines if one["is_predicted"]})
-        environment = _environment(machines, related)
         with (sides.folder / "matches").open("w") as file:
             file.writelines(f"{json.dumps(match)}\n" for match in matches(related))
-        names = _real_names([*runs_a, *runs_b])
-        whens = " ".join(f"WHEN {sql.literal(one)} THEN {sql.literal(names[one])}" for one in names)
         source = sides.pattern("matches")
-        connection.execute(sql.load("matching", matches=source, turns=ROUNDS, real_names=whens))
-        models_a, models_b = ([names.get(one, one) for one in side] for side in environment["gpu_name"])
+        connection.execute(sql.load("matching", matches=source, turns=ROUNDS, machine=ENVIRONMENT_COLUMNS))
+        machines = fetch(connection, "FROM machines")
+        predicted = sorted({one["side"].upper() for one in machines if one["is_predicted"]})
         judging = sql.load(
             "compare",
             **{name: float(limit) for name, limit in vars(limits).items()},
             pool_models=pooled("models", "alike", "side, point, gpu_name", _MEASURES, limits.clock),
-            shared_models=["NULL", *(f"hash({sql.literal(name)})" for name in models_a if name in models_b)],
             on_every_gpu=bool(on_every_gpu),
             strict=bool(strict),
             is_modelled=bool(predicted),
@@ -205,18 +199,10 @@ def compare(
         runs_b=[run.id for run in runs_b],
         totals=totals,
         shifts=shifts,
-        environment={name: values for name, values in environment.items() if values[0] != values[1]},
+        environment=_changes(machines, related),
         predicted=predicted,
         files=files,
     )
-
-
-def _real_names(runs: Sequence[StoredRun]) -> dict[str, str]:
-    """For the name of each predicted GPU model, what the driver calls the measured ones of that model."""
-    cards = [card for run in runs for card in run.cards if card.get("gpu_model")]
-    real = {card["gpu_model"]: card["gpu_name"] for card in cards if card["gpu_uuid"]}
-    predicted = [card for card in cards if not card["gpu_uuid"] and card["gpu_model"] in real]
-    return {card["gpu_name"]: real[card["gpu_model"]] for card in predicted}
 
 
 def _shifts(sides: Sides, connection: Connection, limits: Thresholds) -> list[str]:
@@ -253,13 +239,12 @@ def _cards_short(machines: Sequence[Record], counts_each: bool) -> int:
     return max((a - b).total() - of_new_models, 0)
 
 
-def _environment(machines: Sequence[Record], related: Counterparts) -> dict[str, tuple[list[Any], list[Any]]]:
+def _changes(machines: Sequence[Record], related: Counterparts) -> dict[str, tuple[list[Any], list[Any]]]:
     def values(name: str, side: str) -> list[Any]:
         return sorted({machine[name] for machine in machines if machine["side"] == side} - {None})
 
     found = {name: (values(name, "a"), values(name, "b")) for name in ENVIRONMENT_COLUMNS}
     kernels = [(a.spec["kernel"], b.spec["kernel"]) for a, b in related if a.kernel and b.kernel]
-    return found | {
-        key: ([a.get(key) for a, _ in kernels], [b.get(key) for _, b in kernels])
-        for key in ("entry", "flops")
-    }
+    for key in ("entry", "flops"):
+        found[key] = [a.get(key) for a, _ in kernels], [b.get(key) for _, b in kernels]
+    return {name: (before, after) for name, (before, after) in found.items() if before != after}
