@@ -3,11 +3,11 @@
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 from ..kernels import instructions
 from ..kernels.errors import Unavailable
 from ..kernels.workloads import DEFAULT, WORKLOADS
-from ..results import best as ranking
 from ..results import descriptions as words
 from ..results.db import Connection, fetch
 from ..results.model_time import has_layers, totals
@@ -21,22 +21,12 @@ from ..sweeps import Sweep
 from ..workers.device import TRIED_ARCHITECTURES
 from .cli.output import WARNING, print_note, print_summary, print_table
 from .errors import describe_card
-from .model_table import HEADING, model_table
 from .result import Run
-from .search import winner_summary
+from .summary_tables import best_table, model_table, search_table
 
-MAX_LINES = 20
 MAX_REASONS = 5
 REASON_CHARS = 240
-# A line for each problem, or else for each of the first of these that makes the table short enough.
-_FORM = ("instruction", "input_type", "accumulate_type")
-_KINDS = (("instruction", "shape", *_FORM[1:]), _FORM, _FORM[:2], _FORM[:1])
-_COLUMNS = (
-    *words.POINT_COLUMNS,
-    *("tflops", "fma_per_clk_per_sm", "bytes_per_clk_per_sm", "model_fma_per_clk_per_sm", "time_us"),
-    *("gpu_name", "path", "fraction_of_peak", "peak_fma_per_clk_per_sm", "by_time", "unverified"),
-    *("fraction_of_roof", "bound", "model_time_us", "model_tflops", "model_error", "sm_count", "waves"),
-)
+_MODELS_HEADING = "Time in GEMMs for one pass of M tokens, in ms, from each layer's best time"
 _KINDS_OF_PREDICTION = """
 SELECT workload, gpu_name, reason, path, instruction = 'cublas' AS is_cublas, count(*) AS rows,
     max(groups) > 1 AS has_groups, list_sort(list(DISTINCT concat_ws(' ', instruction, shape)))[:3] AS forms,
@@ -47,6 +37,8 @@ SELECT status, reason, count(*) AS rows, count(*) OVER () AS reasons,
     arg_min(struct_pack({point}), point_id) AS example
 FROM results WHERE status IN {statuses} GROUP BY status, reason
 ORDER BY rows DESC, status, reason LIMIT {limit}"""
+_LOOPS = f"SELECT DISTINCT instruction FROM _winners WHERE workload = '{DEFAULT.name}'"
+_NOT_RUN = {"unsupported", "infeasible"}
 _NO_RATE = {"cuda_cores": "they run on the CUDA cores", "emulated": "other tensor instructions emulate them"}
 _NOTHING = (
     "No point of this sweep can run here. The sweeps `quickstart` and `gemm` have points for every GPU."
@@ -70,7 +62,7 @@ def print_run(run: Run) -> None:
         summary = summarise(run)
     except Unavailable as error:
         return print_note(str(error), WARNING)
-    for heading, table in ((summary.heading, summary.best), (f"\n{HEADING}", summary.models)):
+    for heading, table in ((summary.heading, summary.best), (f"\n{_MODELS_HEADING}", summary.models)):
         if table:
             print(f"{heading}\n")
             print_table(table)
@@ -81,59 +73,55 @@ def summarise(run: Run) -> Summary:
     """Sums a run up. DuckDB reduces the rows, so that a long run needs little memory."""
     if not (run.counts and run.cards):  # it has no rows, or only its job server has told of them
         return Summary("", [], [f"Rows in {run.path}: {tally(by_status(run.counts)) or 'none'}"])
-    predicted = any(card.gpu_uuid is None for card in run.cards)
     stored = StoredRun.read(run.path)
-    has_gaps = run.idle_models or (predicted and has_layers(stored.spec))  # a table's, which need a reason
-    explained = ["rejected", "failed", *(("unsupported", "infeasible") if has_gaps else ())]
-    problems = Sweep.from_data(stored.spec).problems if "search" in stored.spec else None
-    (winners, left_out, kind), reasons, (models, about_models), unmodelled = ask(
-        [stored],
-        lambda connection: (
-            (*winner_summary.winners(connection, problems), ()) if problems else _winners(connection),
-            list(_reason_lines(connection, explained)),
-            model_table(totals(connection, stored.spec)),
-            _caveats(connection) if predicted else [],
-        ),
-    )
+    return ask([stored], partial(_summary, run, stored))
 
-    if predicted and models and kind:  # the fastest of many layers says nothing
-        winners, left_out = [], []
-    all_unverified = bool(winners) and all(row["unverified"] for row in winners)
-    best = [_line(row, predicted, all_unverified) for row in winners]
-    filled = [name for name in (best[0] if best else ()) if any(line[name] is not None for line in best)]
+
+def _summary(run: Run, stored: StoredRun, connection: Connection) -> Summary:
+    predicted = any(card.gpu_uuid is None for card in run.cards)
     heading = "Predicted by the model, not measured: the best settings" if predicted else "The best settings"
-    if problems:
+    models, about_models = model_table(totals(connection, stored.spec))
+    if "search" in stored.spec and (problems := Sweep.from_data(stored.spec).problems):
+        best, left_out = search_table(connection, problems, predicted)
         heading += " that the search found"
-    if kind:
-        heading += f" for each {', '.join(kind)}"
-    if all_unverified:
+    else:
+        best, left_out, kind = best_table(connection, predicted)
+        heading += f" for each {', '.join(kind)}" if kind else ""
+        if predicted and models and kind:  # the fastest of many layers says nothing
+            best, left_out = [], []
+    filled = [name for name in (best[0] if best else ()) if any(line.get(name) is not None for line in best)]
+    if best and all(line["proof"] for line in best):
         heading += " (all unverified: no answer was checked)"
-    report = shlex.join(["tcsweep", "report", run.id, "--store", str(run.path.parent), "-o", "report.html"])
-    archs = {card.arch for card in run.cards}.difference(TRIED_ARCHITECTURES)
-    notes = [*about_models, *left_out, *unmodelled]
+        filled.remove("proof")
+
+    notes = [*about_models, *left_out, *(_caveats(connection) if predicted else ())]
     if has_layers(stored.spec) and not (models or about_models or run.pending):
         notes.append("There is no total, since the layers have no M and setup in common.")
-    loops = {row["instruction"] for row in winners if row["workload"] == DEFAULT.name}
-    largest = (instructions.largest(int(card.arch.removeprefix("sm_")), "f16", "f32") for card in run.cards)
-    if loops and loops <= {"wmma", "mma", "mma.sp"} and any(op and op.family == "tcgen05" for op in largest):
-        notes.append("On sm_100, 103 and 110 only tcgen05 reaches the peak: the sweep `blackwell` has it.")
-    if archs:
-        untried = " or ".join(sorted(archs, key=lambda arch: (len(arch), arch)))
-        notes.append(f"tcsweep has never been run on {untried}, so those rows have the flag `untried`.")
-    statuses = tally(by_status(run.counts))
+    notes += _about_architectures(connection, {card.arch for card in run.cards})
+    notes += ["", f"{counted(sum(run.counts.values()), 'row')}: {tally(by_status(run.counts))}"]
+    has_gaps = run.idle_models or (predicted and has_layers(stored.spec))  # a table's, which need a reason
+    notes += _reason_lines(connection, ["rejected", "failed", *(_NOT_RUN if has_gaps else ())])
+    if not run.pending and run.counts.keys() <= _NOT_RUN:
+        notes.append(_NOTHING)
+    notes += [f"Retired: {describe_card(card)}" for card in run.retired]
     troubled = [gpu for gpu in health.gpus(stored) if not gpu["unopened"] and any(health.troubles(gpu, None))]
-    notes += [
-        "",
-        f"{counted(sum(run.counts.values()), 'row')}: {statuses or 'none'}",
-        *reasons,
-        *([_NOTHING] if not run.pending and run.counts.keys() <= {"unsupported", "infeasible"} else []),
-        *(f"Retired: {describe_card(card)}" for card in run.retired),
-        *([f"{counted(len(troubled), 'GPU')} had a fault; see `tcsweep fleet`"] if troubled else []),
-        *([] if run.was_followed else [_time_spent(run, predicted)]),
-        f"Rows are in {run.path}",
-        f"Charts: {report}",
-    ]
-    return Summary(heading, [{name: line[name] for name in filled} for line in best], notes, models)
+    if troubled:
+        notes.append(f"{counted(len(troubled), 'GPU')} had a fault; see `tcsweep fleet`")
+    if not run.was_followed:
+        notes.append(_time_spent(run, predicted))
+    report = shlex.join(["tcsweep", "report", run.id, "--store", str(run.path.parent), "-o", "report.html"])
+    notes += [f"Rows are in {run.path}", f"Charts: {report}"]
+    return Summary(heading, [{name: line.get(name) for name in filled} for line in best], notes, models)
+
+
+def _about_architectures(connection: Connection, archs: set[str]) -> Iterator[str]:
+    largest = (instructions.largest(int(arch.removeprefix("sm_")), "f16", "f32") for arch in archs)
+    if any(op and op.family == "tcgen05" for op in largest):
+        loops = {row["instruction"] for row in fetch(connection, _LOOPS)}
+        if loops and loops <= {"wmma", "mma", "mma.sp"}:
+            yield "On sm_100, 103 and 110 only tcgen05 reaches the peak: the sweep `blackwell` has it."
+    if untried := sorted(archs.difference(TRIED_ARCHITECTURES), key=lambda arch: (len(arch), arch)):
+        yield f"tcsweep has never been run on {' or '.join(untried)}, so those rows have the flag `untried`."
 
 
 def _caveats(connection: Connection) -> list[str]:
@@ -152,47 +140,6 @@ def _caveats(connection: Connection) -> list[str]:
         elif workload and workload.rate == "tflops":
             notes.append(_OF_KERNELS if row["has_kernel"] else workload.unpredicted)
     return list(dict.fromkeys(notes))
-
-
-def _winners(connection: Connection) -> tuple[list[Record], list[str], tuple[str, ...]]:
-    """The table's rows, notes of what is left, and the kind that each row stands for if not one problem."""
-    columns = ", ".join(dict.fromkeys([*_COLUMNS, "problem"]))
-    connection.execute(f"CREATE TABLE winners AS SELECT {columns}, {ranking.PLACE} AS place FROM _winners")
-    kind, lines, count = (), "", 0
-    for kind in ((), *_KINDS):
-        keys = ", ".join(["gpu_name", "by_time", *(kind or ["problem"])])
-        lines = f"FROM (SELECT unnest(arg_min(one, place)) FROM winners one GROUP BY {keys})"
-        [(count,)] = connection.sql(f"SELECT count(*) {lines}").fetchall()
-        if count <= MAX_LINES:
-            break
-    order = "gpu_name, instruction, len(shape), shape, input_type, accumulate_type, by_time, problem"
-    shown = fetch(connection, f"SELECT {', '.join(_COLUMNS)} {lines} ORDER BY {order} LIMIT {MAX_LINES}")
-    return shown, [f"... and {count - MAX_LINES} more"] if count > MAX_LINES else [], kind
-
-
-def _line(row: Record, predicted: bool, all_unverified: bool) -> Record:
-    """A winner's cells. A search's winner brings its own words. A column that no line fills is dropped."""
-    path = f" ({row['path']})" if row["path"] not in (None, "native") else ""
-    what = {"instruction": words.subject(row) + path, "settings": words.conditions(row)}
-    line = dict(row.get("words") or {"GPU": row["gpu_name"], "label": row["label"], **what})
-    if predicted:
-        rate, peak = row["model_fma_per_clk_per_sm"], row["peak_fma_per_clk_per_sm"]
-        grid = row["grid_blocks"] if row["waves"] not in (None, 1) else None
-        line["predicted µs"] = row["model_time_us"] if grid or not rate else None
-        line |= {"predicted TFLOP/s": row["model_tflops"], "predicted FMA/clk/SM": rate}
-        line["of peak"] = peak and rate and words.share_words(rate / peak)
-        line |= {"error": row["model_error"] and f"{row['model_error']:.0%}", "bound": row["bound"]}
-        line["SMs"] = grid and f"{min(grid, row['sm_count'])} of {row['sm_count']}"
-    else:
-        line |= {"µs": row["time_us"] if row["by_time"] else None, "TFLOP/s": row["tflops"]}
-        line["FMA/clk/SM"] = row["fma_per_clk_per_sm"]
-        line["bytes/clk/SM"] = row["bytes_per_clk_per_sm"] if row["tflops"] is None else None
-        for name, share in (("of peak", row["fraction_of_peak"]), ("of roof", row["fraction_of_roof"])):
-            line[name] = share and words.share_words(share)
-        line["bound"] = line["of roof"] and row["bound"]
-    line |= row.get("last_words", {})
-    line["proof"] = "unverified" if row["unverified"] and not all_unverified else None
-    return {name: round(cell, 1) if isinstance(cell, float) else cell for name, cell in line.items()}
 
 
 def _reason_lines(connection: Connection, statuses: list[str]) -> Iterator[str]:
