@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
-from enum import StrEnum, auto
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,9 +19,9 @@ from .options import DEFAULT_STORE, RUN_HELP, Format, FormatOption, RunArgument,
 from .output import escape_controls, print_note, print_summary, print_table, reads_store
 
 MAX_PAIRS = 5_000  # in a table, which is aligned in memory
-MAX_ASIDE = 20  # figures that are listed though they were not measured
 SOURCE_HELP = "Only this source: luo, sun, semianalysis, datasheet, mamf and so on."
 
+FleetFormat = StrEnum("FleetFormat", ["table", "csv", "json", "prometheus"])
 BaselineStoreOption = Annotated[
     list[str] | None, typer.Option(metavar="DIR", help="The baseline's store, if it is another.")
 ]
@@ -64,13 +64,6 @@ def compare(
         print(f"... and {more:,} more; --all or --format csv has every pair\n" if more else "")
     print_summary("\n".join(comparison.summary()), format)
     raise typer.Exit(comparison.exit_code)
-
-
-class FleetFormat(StrEnum):
-    table = auto()
-    csv = auto()
-    json = auto()
-    prometheus = auto()
 
 
 @reads_store()
@@ -163,26 +156,21 @@ def reproduce(
 
 
 def _print_figures(lines: list[dict], everything: bool) -> None:
-    """Most figures are of other cards. Where they would bury the rest, they are only counted."""
+    """Most figures are of other GPUs. They would bury the rest, so they are only counted."""
     from ...results.verdicts.reproduce import NOT_MEASURED
 
-    aside = {
-        "for other GPUs": [line for line in lines if not line["applies"]],
-        "not in this run": [line for line in lines if line["reason"] == NOT_MEASURED],
-    }
-    folded = {why: some for why, some in aside.items() if len(some) > MAX_ASIDE and not everything}
-    hidden = {id(line) for some in folded.values() for line in some}
-    shown = [
-        line | {"ratio": line["ratio"] and f"{line['ratio']:.3f}", "tolerance": f"{line['tolerance']:.1%}"}
-        for line in lines
-        if id(line) not in hidden
-    ]
+    shown, aside = [], Counter[str]()
+    for line in lines:
+        if everything or (line["applies"] and line["reason"] != NOT_MEASURED):
+            ratio = line["ratio"] and f"{line['ratio']:.3f}"
+            shown.append(line | {"ratio": ratio, "tolerance": f"{line['tolerance']:.1%}"})
+        else:
+            aside["not in this run" if line["applies"] else "for other GPUs"] += 1
     if shown:
         idle = {name for name in ("at_datasheet_clock", "reason") if not any(line[name] for line in shown)}
         idle |= {"gpu_name"} if len({line["gpu_name"] for line in lines}) == 1 else set()
         names = "id source gpu_name published measured at_datasheet_clock unit ratio tolerance verdict reason"
         print_table(shown, columns=[name for name in names.split() if name not in idle])
         print()
-    if folded:
-        counts = tally({why: len(some) for why, some in folded.items()})
-        print_summary(f"Not listed: {counts}. --all lists them, each with its reason.")
+    if aside:
+        print_summary(f"Not listed: {tally(aside)}. --all lists them, each with its reason.")
