@@ -64,7 +64,7 @@ def resume(
     run_id = start_driver(run, None, store, RunOptions(address, wait_s or 0, device))
     done = wait(run_id, store=store, address=address, progress=progress)
     if done.pending:
-        raise Unfinished(done.cause or "the run stopped", done)
+        raise Unfinished(done)
     return done
 
 

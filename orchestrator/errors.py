@@ -3,10 +3,9 @@
 import warnings
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import replace
 from importlib.util import find_spec
 
-from ..kernels.errors import Exit, Unavailable
+from ..kernels.errors import Unavailable
 from ..workers.actor import Cause, Failure
 from ..workers.device import Card
 from .result import Run
@@ -23,8 +22,8 @@ class CardWarning(UserWarning):
 class Unfinished(Unavailable):
     """Points are still pending. `run` holds what was stored, and `resume` does the rest."""
 
-    def __init__(self, cause: str, run: Run) -> None:
-        super().__init__(f"{cause}; {run.how_to_finish()}")
+    def __init__(self, run: Run) -> None:
+        super().__init__(run.how_to_finish())
         self.run = run
 
 
@@ -32,8 +31,8 @@ class Interrupted(KeyboardInterrupt):
     """Ctrl-C, SIGTERM, SIGHUP or `cancel` came during a run, and the finished rows were stored."""
 
     def __init__(self, run: Run) -> None:
-        super().__init__(f"interrupted; {run.how_to_finish()}")
-        self.run = replace(run, reported=Exit.INTERRUPTED)
+        super().__init__(run.how_to_finish())
+        self.run = run
 
 
 def require(*modules: str, extra: str = "cuda13") -> None:

@@ -1,11 +1,9 @@
 """What `run`, `resume`, `wait` and `cancel` return."""
 
-import re
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
 
 from ..kernels.errors import Exit
 from ..kernels.row import Flag, Status
@@ -36,8 +34,8 @@ class Run:
     cards: tuple[Card, ...] = ()
     retired: tuple[Card, ...] = ()
     times: Times = Times()
-    cause: str | None = None  # why rows are pending, in a run that another process drove
-    reported: Exit | None = None  # that process's exit code, where the rows cannot tell it
+    cause: str | None = None  # why rows are pending
+    reported: Exit | None = None  # the exit code, where the rows cannot tell it
     lacks_gpus: bool = False  # under `every_gpu`, it found fewer than `--gpus`
     was_followed: bool = False  # another process drove it, so its `times` are not known
 
@@ -66,21 +64,15 @@ class Run:
         served = {row["gpu_name"] for row in rows.to_pylist() if row["status"] in _WITH_RESULT}
         return sorted(set(rows["gpu_name"].to_pylist()) - served)
 
-    def stopped(self, exit_code: int, message: str | None) -> Self:
-        """The run with the cause of its end. `message` is the driver's last, with any `how_to_finish`."""
-        cause = re.sub(r"; [\d,]+ of [\d,]+ rows are pending\..*", "", message or "stopped", flags=re.DOTALL)
-        reported = Exit.INTERRUPTED if exit_code == Exit.INTERRUPTED else None
-        return replace(self, cause=cause, reported=reported)
-
     def ending(self) -> str:
         if not self.pending:
             return f"Run {self.id} has finished: {tally(by_status(self.counts))}."
-        how = "is stopped:" if self.exit_code == Exit.INTERRUPTED else f"has ended: {self.cause};"
-        return f"Run {self.id} {how} {self.how_to_finish()}"
+        return f"Run {self.id} has ended: {self.how_to_finish()}"
 
     def to_pandas(self) -> "pd.DataFrame":
         return read_run(self.path).to_pandas()
 
     def how_to_finish(self) -> str:
         command = shlex.join(["tcsweep", "resume", self.id, "--store", str(self.path.parent)])
-        return f"{self.pending:,} of {self.expected_rows:,} rows are pending. Finish with: {command}"
+        pending = f"{self.pending:,} of {self.expected_rows:,} rows are pending"
+        return f"{self.cause}; {pending}. Finish with: {command}"

@@ -98,7 +98,7 @@ def _finish(work: Callable[[], "orchestrator.Run"]) -> NoReturn:
         raise
     print_run(done)
     if done.cause:
-        print_note(f"{done.cause}; {done.how_to_finish()}")
+        print_note(done.how_to_finish())
     elif done.exit_code == Exit.UNJUDGED and done.cards:
         print_note(f"No point has a result on the {', '.join(done.idle_models)}; see `reason`.")
     raise typer.Exit(done.exit_code)

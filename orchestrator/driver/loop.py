@@ -3,11 +3,12 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cache, partial
 from statistics import fmean
 from typing import TYPE_CHECKING
 
-from ...kernels.errors import Unavailable
+from ...kernels.errors import Exit, Unavailable
 from ...kernels.workloads import WORKLOADS
 from ...results.store import Folder
 from ...results.store.lock import WriteError
@@ -73,13 +74,15 @@ def drive(
 
 def _conclude(state: RunState, run: Run, cause: BaseException | None, options: RunOptions) -> Run:
     """Returns a finished run. For any other, raises an error that says how to resume it."""
-    if not run.pending:
-        state.lock().publish(exit_code=run.exit_code, message=None)
-        return run
-    if state.stop.is_set() and not isinstance(cause, WriteError):
-        say(str(Interrupted(run)), options.progress)  # now, and not only once Ray has been left
-        raise Interrupted(run)
-    raise Unfinished(str(cause or "the run stopped"), run)
+    if run.pending and state.stop.is_set() and not isinstance(cause, WriteError):
+        run = replace(run, cause="interrupted", reported=Exit.INTERRUPTED)
+        say(run.how_to_finish(), options.progress)  # now, and not only once Ray has been left
+    elif run.pending:
+        run = replace(run, cause=str(cause or "the run stopped"))
+    state.lock().publish(exit_code=run.exit_code, message=run.cause)
+    if run.pending:
+        raise Interrupted(run) if run.exit_code == Exit.INTERRUPTED else Unfinished(run)
+    return run
 
 
 class RunLoop:

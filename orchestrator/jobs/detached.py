@@ -163,7 +163,7 @@ def main(folder: Path) -> int:
         traceback.print_exc()
         message, code = f"tcsweep itself broke: {error!r}", Exit.UNAVAILABLE
     rows = run and {"path": str(run.path), "counts": run.counts, "expected": run.expected_rows}
-    _tell(ended={"code": code, "message": message, "run": rows})
+    _tell(ended={"code": code, "message": message, "run": rows, "cause": run and run.cause})
     if run and not message:
         print_run(run)
     return code

@@ -124,10 +124,10 @@ def _outcome(found: StoredRun, now: DriverStatus) -> Run:
         return replace(run, cause=f"it has {counted(len(damaged), 'damaged file')}", reported=Exit.FAILED)
     if not run.pending:
         return run
-    if now.exit_code is not None:
-        return run.stopped(now.exit_code, now.message)
-    log = f" (its log: {now.job['log']})" if "log" in now.job else ""
-    return run.stopped(Exit.UNAVAILABLE, _LOST + log)
+    if now.exit_code is None:
+        return replace(run, cause=f"{_LOST} (its log: {now.job['log']})" if "log" in now.job else _LOST)
+    reported = Exit.INTERRUPTED if now.exit_code == Exit.INTERRUPTED else None
+    return replace(run, cause=now.message or "stopped", reported=reported)
 
 
 def _follow_job(job: RayJob, stop: bool) -> Run:
@@ -146,6 +146,4 @@ def _follow_job(job: RayJob, stop: bool) -> Run:
         raise Unavailable(f"{end['message'] if end else _LOST}. Finish with: {resume}")
     rows = end["run"]
     run = Run(run_id, locate(rows["path"]), rows["counts"], rows["expected"], was_followed=True)
-    if run.pending:
-        return run.stopped(end["code"], end["message"])
-    return replace(run, reported=Exit(end["code"]))
+    return replace(run, cause=end["cause"], reported=Exit(end["code"]))

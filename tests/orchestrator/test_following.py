@@ -5,14 +5,15 @@ import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from unittest.mock import Mock
 
 import pytest
 from stand_in import card_of
 from synthetic import MAIN, command, driven, grid, write_run
-from tcsweep.kernels.errors import Unavailable
-from tcsweep.orchestrator import api, cancel, wait
+from tcsweep.kernels.errors import Exit, Unavailable
+from tcsweep.orchestrator import Interrupted, Run, Unfinished, api, cancel, wait
 from tcsweep.orchestrator.driver.run_state import RunState
-from tcsweep.orchestrator.jobs import follow
+from tcsweep.orchestrator.jobs import detached, follow
 from tcsweep.orchestrator.ray.session import split_credentials
 from tcsweep.orchestrator.request import new_manifest
 from tcsweep.results import list_runs
@@ -129,6 +130,21 @@ def test_cancel_gives_up_on_a_frozen_driver_and_its_request_stays(run, monkeypat
 def test_the_request_stays_for_a_driver_that_only_seems_lost(run):
     (run / "_driver-000009-ab.json").write_text('{"state": "running"}')
     assert "lost" in cancel(store=run.parent).cause and (run / "_cancel").exists()
+
+
+@pytest.mark.parametrize(("cause", "code"), [("no GPU is left", 3), ("interrupted", 130)])
+def test_a_job_tells_why_its_rows_are_pending(tmp_path, monkeypatch, capsys, cause, code):
+    def stop(_):
+        run = Run("r", tmp_path / "r", {"ok": 5}, 16, cause=cause, reported=Exit(code))
+        raise Interrupted(run) if code == 130 else Unfinished(run)
+
+    monkeypatch.setattr(detached, "_carry_out", stop)
+    detached._tell(began="r", store=str(tmp_path))
+    assert detached.main(tmp_path) == code
+    job = Mock(follow.RayJob, log=Mock(return_value=capsys.readouterr().out))
+    monkeypatch.setattr(follow.RayJob, "all", lambda _: [job])
+    done = wait("r", store=tmp_path, address="http://127.0.0.1:1")
+    assert (done.path, done.pending, done.cause, done.exit_code) == (tmp_path / "r", 11, cause, code)
 
 
 def test_a_password_in_an_address_is_neither_stored_nor_printed(tmp_path, monkeypatch):
