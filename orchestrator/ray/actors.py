@@ -58,14 +58,13 @@ class ActorSlot:
     if_late: Failure = SILENT  # the reply that stands for one that does not come by then
     is_reused: bool = False  # its actor is from an earlier run, and may turn this one down
     tries: int = 0  # to open it with a new actor, in this run
-    _is_resting: bool = False
-    _packed_factory: bytes = b""  # that made the actor's device
+    _rests_with: bytes | None = None  # the pickled factory of a resting actor's device
 
     def open(self, factory: DeviceFactory, timeout_s: float, folder: Path | None) -> None:
         """Wakes a resting actor that holds the same device, or else starts a new one."""
         self._factory, self._timeout_s, self._folder = factory, timeout_s, folder
-        self.is_reused = self._is_resting and self._packed_factory == dumps(factory)
-        self._is_resting = False
+        self.is_reused = self._rests_with == dumps(factory)
+        self._rests_with = None
         if self.is_reused:
             self._ask_to_open(self.actor.reopen, REOPEN_LIMIT_S, timeout_s)
         else:
@@ -99,7 +98,7 @@ class ActorSlot:
         if not is_reusable:
             self._replace_actor()
             self.actor.open_ahead.remote(self._factory)
-        self._is_resting, self.card, self.call, self.tries = True, None, None, 0
+        self._rests_with, self.card, self.call, self.tries = dumps(self._factory), None, None, 0
 
     def release(self) -> None:
         if self.actor:
@@ -119,7 +118,6 @@ class ActorSlot:
             ray.kill(self.actor)
         place = PlacementGroupSchedulingStrategy(self.reservation) if self.reservation else None
         self.actor = _RemoteActor.options(num_gpus=1 if place else 0, scheduling_strategy=place).remote()
-        self._packed_factory = dumps(self._factory)
 
     def _failure_of(self, error: RayError) -> Failure:
         lacks_tcsweep = "No module named 'tcsweep" in str(error) and not isinstance(error, Unavailable)
