@@ -30,11 +30,9 @@ def advise(chains: Chains, gpu: Gpu, audit: Audit, warps: int) -> Iterator[str]:
     elif now.bound == "shared_memory":
         yield "Shared memory delivers all that it can."
 
-    largest = _largest(chains.op, gpu)
+    largest = _largest(chains.op, chains.op.input_type, gpu)
     if largest and largest.fma > chains.op.fma // chains.op.cluster:
-        rate = _saturated_rate(largest, gpu)
-        if not (now and rate) or rate > WORTH_A_CHANGE * now.fma_per_clk_per_sm:
-            yield _proposal(largest, rate)
+        yield from _propose(largest, gpu, now.fma_per_clk_per_sm if now else 0)
 
 
 def _for_lowered(op: Instruction, gpu: Gpu, audit: Audit) -> Iterator[str]:
@@ -42,9 +40,8 @@ def _for_lowered(op: Instruction, gpu: Gpu, audit: Audit) -> Iterator[str]:
         yield f"This runs as {audit.tensor_type} here, and converting the operands is part of its time."
     else:
         yield "This does not use the tensor cores here."
-    native = _largest(op, gpu) or _largest(replace(op, input_type=audit.tensor_type or op.input_type), gpu)
-    if native:
-        yield _proposal(native, _saturated_rate(native, gpu))
+    if native := _largest(op, op.input_type, gpu) or _largest(op, audit.tensor_type or op.input_type, gpu):
+        yield from _propose(native, gpu, 0)
 
 
 def _gains(chains: Chains, gpu: Gpu, audit: Audit, warps: int, now: float) -> Iterator[str]:
@@ -67,26 +64,22 @@ def _gains(chains: Chains, gpu: Gpu, audit: Audit, warps: int, now: float) -> It
         best = max(rates.values(), default=0)
         if best > WORTH_A_CHANGE * now:
             change = next(name for name, found in rates.items() if found >= 0.99 * best)
-            yield _expectation(change, rates[change])
+            yield f"With {change}, the model expects {rates[change]:.0f} FMA/clk/SM."
 
 
 def _nearest_source(op: Instruction) -> str:
     return "registers" if "registers" in op.sources else "tensor_memory"
 
 
-def _largest(like: Instruction, gpu: Gpu) -> Instruction | None:
-    return instructions.largest(gpu.sm, like.input_type, like.accumulate_type, like.is_sparse, like.scaling)
+def _largest(like: Instruction, input_type: str, gpu: Gpu) -> Instruction | None:
+    return instructions.largest(gpu.sm, input_type, like.accumulate_type, like.is_sparse, like.scaling)
 
 
-def _saturated_rate(op: Instruction, gpu: Gpu) -> float | None:
+def _propose(op: Instruction, gpu: Gpu, now: float) -> Iterator[str]:
+    """Proposes the instruction, unless the model finds it no faster when it is saturated."""
     chains = Chains(op, _nearest_source(op), 16, ilp=1 if op.is_async else 4, unroll=1, sm=gpu.sm)
     found = prediction.estimate_native(chains, gpu, op.shape, 2 * PARTITIONS)
-    return found and found.fma_per_clk_per_sm
-
-
-def _proposal(op: Instruction, rate: float | None) -> str:
-    return _expectation(str(op), rate) if rate else f"Try {op}, the largest that is native here."
-
-
-def _expectation(change: str, rate: float) -> str:
-    return f"With {change}, the model expects {rate:.0f} FMA/clk/SM."
+    if not found:
+        yield f"Try {op}, the largest that is native here."
+    elif found.fma_per_clk_per_sm > WORTH_A_CHANGE * now:
+        yield f"With {op}, the model expects {found.fma_per_clk_per_sm:.0f} FMA/clk/SM."
