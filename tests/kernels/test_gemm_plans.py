@@ -52,7 +52,7 @@ def test_few_rows_fill_the_card_by_swapping_or_splitting():
 
 def test_the_skinny_kernel_takes_few_rows_unless_the_pipeline_is_tuned():
     def is_skinny(shape, **axes):
-        return isinstance(plan("wgmma", shape, **axes), hopper.skinny.SkinnyPlan)
+        return "gemm_skinny<Op>" in plan("wgmma", shape, **axes).kernel.source
 
     assert is_skinny("m1n4096k4096") and is_skinny("m64n64k4096") and not is_skinny("m64n4096k4096")
     assert not is_skinny("m1n4096k4096", stages=4) and not is_skinny("m1n4096k4096", output_type="f32")

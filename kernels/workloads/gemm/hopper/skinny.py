@@ -1,7 +1,6 @@
 """Plans the GEMM of gemm_skinny.cuh, which is quicker than a pipeline where A has few rows."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
@@ -29,11 +28,6 @@ class Config(NamedTuple):
     parts: int  # of K, each a block of one cluster
 
 
-@dataclass(frozen=True, kw_only=True)
-class SkinnyPlan(GemmPlan):
-    config: Config
-
-
 @lru_cache(4096)
 def choose(layout: Layout, gpu: Gpu, tuning: Tuning) -> Config | None:
     return min(candidates(layout, tuning), key=lambda one: skinny_us(layout, gpu, *one), default=None)
@@ -54,16 +48,12 @@ def candidates(layout: Layout, tuning: Tuning) -> Iterator[Config]:
         is_sensible = layout.shape.m <= _MAX_ROWS and (m == 8 or layout.shape.m > 8)
         is_wanted = tile == tuning.tile if tuning.tile else is_sensible
         fits_grid = max(layout.shape.n / n, layout.shape.m / m) <= _MAX_COLUMNS
-        if (
-            is_wanted
-            and fits_grid
-            and tuning.warps_per_block in (None, warps)
-            and tuning.split_k in (None, parts)
-        ):
+        is_allowed = tuning.warps_per_block in (None, warps) and tuning.split_k in (None, parts)
+        if is_wanted and fits_grid and is_allowed:
             yield Config(tile, warps, parts)
 
 
-def plan_of(layout: Layout, gpu: Gpu, config: Config, starts_early: bool = False) -> SkinnyPlan:
+def plan_of(layout: Layout, gpu: Gpu, config: Config, starts_early: bool = False) -> GemmPlan:
     (tile, warps, parts), (m, n, _) = config, layout.shape
     op = tiling.instruction(Mma, Shape(16, 8, 32 // layout.element_bytes), layout, gpu)
     constants = {"TILE_M": tile.m, "TILE_N": tile.n, "STEPS": tile.k * layout.element_bytes // 128}
@@ -71,7 +61,7 @@ def plan_of(layout: Layout, gpu: Gpu, config: Config, starts_early: bool = False
     blocks, resident = parts * tiles_of(layout, tile), skinny_blocks(layout, tile, warps)
     columns = tiling.tiling_columns(layout, gpu, tile, tile, warps, blocks)
     columns["useful_fraction"] /= 2  # the products of unlike halves are thrown away
-    return SkinnyPlan(
+    return GemmPlan(
         kernel=tiling.kernel("gemm_skinny", op, layout, constants, [op.issue(gpu.sm)], gpu, warps, resident),
         expected=ExpectedWork(2 * tile.m * tile.n * tile.k, op.input_type),
         grid=(parts, ceil_div(n, tile.n), ceil_div(m, tile.m)),
@@ -80,6 +70,5 @@ def plan_of(layout: Layout, gpu: Gpu, config: Config, starts_early: bool = False
         cluster=parts if parts > 1 else 0,
         has_stamps=False,
         expected_us=skinny_us(layout, gpu, *config),
-        config=config,
         columns=columns | {"split_k": parts, "split_in": "cluster" if parts > 1 else None},
     )
