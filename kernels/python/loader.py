@@ -16,6 +16,7 @@ from typing import Any
 
 from ..errors import Failed, Unavailable
 from ..toolchain.compiler import digest
+from ..toolchain.user_compilation import write_files
 from ..user_kernel import Code
 
 FOLDER_PREFIX = "tcsweep-user-"
@@ -43,9 +44,7 @@ def load(code: Code) -> ModuleType:
     _put_first(root, modules)
     if package in sys.modules:
         return sys.modules[package]
-    for name, content in {**modules, path: text}.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text(content, encoding="utf-8")
+    write_files(root, {**modules, path: text})
     importlib.invalidate_caches()
     # As a package, so that `from . import` finds the siblings too.
     spec = spec_from_file_location(package, root / path, submodule_search_locations=[str(root)])

@@ -85,7 +85,7 @@ class UserSource(Kernel):
         with tempfile.TemporaryDirectory() as root:
             for folder in self.search:
                 Path(root, folder).mkdir(parents=True, exist_ok=True)
-            _write_files(root, {**self.headers, self.path: self.source})
+            write_files(root, {**self.headers, self.path: self.source})
             options = [f"-I{Path(root, folder)}" for folder in self.search] + list(self.options)
             options += [f"-I{_unchanged(*library)}" for library in self.system_include]
             defines = "".join(f"#define {name} {value}\n" for name, value in self.macros)
@@ -105,7 +105,7 @@ class UserSource(Kernel):
         # cuda.h, and much that users write, has functions that say neither __host__ nor __device__.
         options.append("-default-device")
         with tempfile.TemporaryDirectory() as folder:
-            _write_files(folder, _STANDARD_HEADERS)
+            write_files(folder, _STANDARD_HEADERS)
             return compiler.run_nvrtc(whole, str(file), [*options, f"-I{folder}"], self._expression)
 
     def _by_nvcc(self, file: Path, defines: str, options: list[str]) -> Compiled:
@@ -172,7 +172,7 @@ def _unchanged(folder: str, expected: str) -> str:
     return folder
 
 
-def _write_files(root: str, texts: Mapping[str, str]) -> None:
+def write_files(root: str | Path, texts: Mapping[str, str]) -> None:
     for path, text in texts.items():
         Path(root, path).parent.mkdir(parents=True, exist_ok=True)
         Path(root, path).write_text(text, encoding="utf-8")
