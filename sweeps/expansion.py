@@ -44,8 +44,7 @@ class Expansion:
         searched: Collection[str],
         implied: Collection[str],
     ) -> None:
-        self.workload, self.searched, self._overridden = workload, searched, overridden
-        self.implied = implied
+        self.workload, self.searched, self.implied, self._overridden = workload, searched, implied, overridden
         has_grid = bool(axes or cases or not include)
         self.own = _own_axes(workload, axes, cases, () if has_grid else include)
         self.point_axes: dict[str, Axis] = {name: Constant(name, "", required=True) for name in self.own}
@@ -70,7 +69,6 @@ class Expansion:
         self.grid = self._make_grid((self.cases or [Case({})]) if has_grid else [])
 
         self.singles = [self._read_single(raw, ("include", index)) for index, raw in enumerate(include)]
-        self.include = [dict(single.axes) for single in self.singles]
         self._singles_of: dict[object, list[Case]] = defaultdict(list)  # the labelled ones, by their axes
         self.extra_points = self._extra_points()
         self.count = len(self.extra_points) + len(self.grid)
@@ -78,7 +76,7 @@ class Expansion:
             raise SpecError(TOO_MANY, "include")
         if has_grid:
             self._drop_unsupported_cases()
-            self._drop_unused_values(written, implied)
+            self._drop_unused_values(written)
 
     def __iter__(self) -> Iterator[Mapping[str, Value]]:
         return chain(self.grid, self.extra_points)
@@ -87,6 +85,10 @@ class Expansion:
         """The values that `axes` and the cases give an axis."""
         in_cases = (case.axes[name] for case in self.cases if name in case.axes)
         return tuple(dict.fromkeys(chain(self.axes.get(name, ()), in_cases)))
+
+    def all_values_of(self, name: str) -> list[Value]:
+        """Those, and the values that single points give it."""
+        return [*self.values_of(name), *(one.axes[name] for one in self.singles if name in one.axes)]
 
     def with_shape(self, axes: Settings) -> Settings:
         """A point's axes, with `shape` where `m`, `n` and `k` stand in for it."""
@@ -248,14 +250,14 @@ class Expansion:
         for name in self._hidden_axes():
             del self.axes[name]
 
-    def _drop_unused_values(self, written: Raw, implied: Collection[str]) -> None:
+    def _drop_unused_values(self, written: Raw) -> None:
         """Refuses a value that is in no point, unless `all` brought it or --set took its partners away."""
-        grid, overridden = self.grid, self._overridden
+        grid, overridden, implied = self.grid, self._overridden, self.implied
         if not grid:
             blamed = [("axes", name) for name in self._known if name in overridden]
             keys = blamed[0] if blamed else ("exclude",) if grid.excluded and not implied else ("axes",)
             raise SpecError(f"no point is left: {grid.unsupported_reason({}) or _RULED_OUT}", *keys)
-        included = list(map(self.workload.settings, self.include))
+        included = [self.workload.settings(single.axes) for single in self.singles]
         included += map(with_dimensions, included.copy()) if self._dimensions else ()
         for name in (name for name in written if name in self.axes and name not in self._sampled):
             unused = grid.unused(name) - {settings.get(name) for settings in included}

@@ -192,8 +192,7 @@ class Sweep(Section):
             cause = "a search shares its points among the GPUs of a model, so it cannot run on every GPU"
             raise SpecError(f"{cause}; run its winners as a sweep of their own", "placement")
         expansion = vars(self)["expansion"] = self._expand(**(info.context or {}))
-        modes = (*expansion.values_of("mode"), *(one.get("mode") for one in expansion.include))
-        if self.duration_s and (self.search or "sustained" not in modes):
+        if self.duration_s and (self.search or "sustained" not in expansion.all_values_of("mode")):
             raise SpecError("a burn-in needs points with mode: sustained, and no search", "duration_s")
         if (section := self.kernel) and (section.problem is not None or section.setup or not section.flops):
             stated = section.model_dump(exclude_none=True)

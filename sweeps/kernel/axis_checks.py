@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from ...kernels import expressions
-from ...kernels.axes import Integer, Value, suggest
+from ...kernels.axes import Integer, suggest
 from ...kernels.errors import Failed
 from ...kernels.hardware import DTYPES
 from ...kernels.user_kernel import Code, UserKernel
@@ -37,7 +37,7 @@ class AxisChecks:
         self._axes = [*own, *self._built_in]
         self._expressions = list(_expressions(kernel))
         self._compared = {name for condition in expansion.where for name in condition.variables}
-        is_cache_ours = all(str(value).lower() in CACHE_MODES for value in self._values("cache"))
+        is_cache_ours = all(str(value).lower() in CACHE_MODES for value in expansion.all_values_of("cache"))
         self._for_us = {"cache"} if is_cache_ours else set()  # the own axes that need not reach the kernel
         macros = own.keys() - self._for_us if kernel.defines is None else kernel.defines
         self.compiled = [*macros, *re.findall(r"(?<![:\w])\w+", kernel.source.entry)]  # these make a kernel
@@ -56,7 +56,7 @@ class AxisChecks:
                 raise SpecError(unknown(name, axes, "axis"), "kernel", "defines", index)
         taken = self._check_arguments()
         numeric = {"sm_count", *(one.name for one in expansion.workload.axes if isinstance(one, Integer))}
-        numeric |= {name for name in expansion.own if str not in map(type, self._values(name))}
+        numeric |= {name for name in expansion.own if str not in map(type, expansion.all_values_of(name))}
         for keys, names in self._expressions:
             earlier = kernel.arguments[: int(keys[1])] if keys[0] == "arguments" else kernel.arguments
             numbers = numeric | {one.name for one in earlier if one.value}
@@ -80,7 +80,7 @@ class AxisChecks:
                 cause = f"there is no buffer {one.tensor_map} among: {', '.join(buffers)}"
                 raise SpecError(cause, *keys, "tensor_map")
             if not (one.tensor_map or one.type in DTYPES):
-                values = self._values(one.type)
+                values = self._expansion.all_values_of(one.type)
                 with under(*keys, "type", about=f"of the axis {one.type}, " if values else ""):
                     for value in values or [one.type]:
                         ARGUMENT_TYPE.parse(str(value))
@@ -170,10 +170,6 @@ class AxisChecks:
 
     def _read_by_judges(self) -> set[str]:
         return _read_by(self._kernel.reference, self._axes) | _read_by(self._kernel.check, self._axes)
-
-    def _values(self, name: str) -> list[Value]:
-        expansion = self._expansion
-        return [*expansion.values_of(name), *(asked[name] for asked in expansion.include if name in asked)]
 
     def _is_used(self, name: str) -> bool:
         kernel = self._kernel
