@@ -2,13 +2,14 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, combinations
 from typing import Any
 
 from ..kernels.axes import Axis, Integer, Settings, Shape, Value, suggest
 from ..kernels.workloads import Workload
 from .cases.case import DIMENSIONS, LABEL, Case, case_axes, dimension_axes, with_dimensions
+from .cases.sources import RawCase
 from .grid import Grid
 from .grid.filters import holds_at
 from .parsing.conditions import ConditionReader
@@ -36,7 +37,7 @@ class Expansion:
         self,
         workload: Workload,
         axes: Raw,
-        cases: Sequence[Raw],
+        cases: Sequence[RawCase],
         exclude: Sequence[Raw],
         where: Sequence[str],
         include: Sequence[Raw],
@@ -46,7 +47,10 @@ class Expansion:
     ) -> None:
         self.workload, self.searched, self.implied, self._overridden = workload, searched, implied, overridden
         has_grid = bool(axes or cases or not include)
-        self.own = _own_axes(workload, axes, cases, () if has_grid else include)
+        places: list[Keys] = [("axes", name) for name in axes]
+        places += [(*case.keys, name) for case in cases for name in case.pairs if name != LABEL.name]
+        places += [("include", i, name) for i, raw in enumerate(include) for name in raw if not has_grid]
+        self.own = _own_axes(workload, places) if workload.has_kernel_section else {}
         self.point_axes: dict[str, Axis] = {name: Constant(name, "", required=True) for name in self.own}
         self.point_axes |= {axis.name: axis for axis in workload.axes}
         self._dimensions = {axis.name: axis for axis in dimension_axes(workload)}
@@ -57,7 +61,7 @@ class Expansion:
         self.axes = {name: distinct(written[name]) for name in self._known if name in written}
         notes = {one.name: one for one in case_axes(workload) if one is LABEL or one.name not in self._known}
         replaced = {*overridden, *(self._dimensions if "shape" in overridden else ())}
-        self.cases = [self._read_case(raw, ("cases", at), notes, replaced) for at, raw in enumerate(cases)]
+        self.cases = [self._read_case(case.pairs, case.keys, notes, replaced) for case in cases]
         self._override_shape()
         self._sampled = self._sampled_axes()
         self.exclude = self._read_rules(exclude)
@@ -131,7 +135,7 @@ class Expansion:
         self._refuse_two_shapes(given, keys)
         given = with_dimensions(given) if self._dimensions else given
         axes = {name: given[name] for name in given if name not in notes and name not in ignored}
-        return Case(axes, **{name: given[name] for name in notes if name in given})
+        return Case(axes, keys, **{name: given[name] for name in notes if name in given})
 
     def _refuse_two_shapes(self, given: Collection[str], keys: Keys) -> None:
         for name in self._dimensions:
@@ -180,8 +184,8 @@ class Expansion:
         return rules
 
     def _make_grid(self, cases: list[Case]) -> Grid:
-        for index, case in enumerate(self.cases):
-            self._require({*self.axes, *case.axes}, ("cases", index), "in the case or under axes")
+        for case in self.cases:
+            self._require({*self.axes, *case.axes}, case.keys, "in the case or under axes")
         if cases and not self.cases:
             self._require(self.axes, ("axes",))
         for name in self._hidden_axes():
@@ -225,7 +229,7 @@ class Expansion:
                 point = {one: widest[one] for one in self.point_axes if one in widest and one not in dropped}
                 reason = self.workload.why_not(self.workload.settings(point))
                 if not reason:
-                    return Case(point, single.label)
+                    return Case(point, keys, single.label)
         raise SpecError(f"no GPU has this point: {reason}", *keys)
 
     def _extra_points(self) -> list[Mapping[str, Value]]:
@@ -243,9 +247,9 @@ class Expansion:
     def _drop_unsupported_cases(self) -> None:
         """Refuses a case that no GPU has, or drops it if --set took its partners away."""
         reasons = self.grid.unsupported_cases()
-        for index, case in enumerate(self.cases):
+        for case in self.cases:
             if case in reasons and not self._overridden:
-                raise SpecError(f"no GPU has this case: {reasons[case]}", "cases", index)
+                raise SpecError(f"no GPU has this case: {reasons[case]}", *case.keys)
         self.cases = [case for case in self.cases if case not in reasons]
         for name in self._hidden_axes():
             del self.axes[name]
@@ -271,13 +275,8 @@ class Expansion:
             self.axes[name] = tuple(value for value in self.axes[name] if value not in unused)
 
 
-def _own_axes(workload: Workload, axes: Raw, cases: Sequence[Raw], include: Sequence[Raw]) -> dict[str, Keys]:
-    """The axes that a custom kernel adds, with the keys where each first stands."""
-    if not workload.has_kernel_section:
-        return {}
-    places: list[Keys] = [("axes", name) for name in axes]
-    places += [("cases", i, name) for i, raw in enumerate(cases) for name in raw if name != LABEL.name]
-    places += [("include", i, name) for i, raw in enumerate(include) for name in raw]
+def _own_axes(workload: Workload, places: Iterable[Keys]) -> dict[str, Keys]:
+    """Of the axes that are named at these keys, those that a custom kernel adds, with where each is first."""
     built_in, own = {axis.name for axis in workload.axes}, dict[str, Keys]()
     for keys in places:
         name = str(keys[-1])

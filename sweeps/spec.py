@@ -167,18 +167,12 @@ class Sweep(Section):
         given = self.axes.keys() | (set.intersection(*map(set, pairs)) if pairs else set())
         tuned, rules = (autotune.values(), autotune.rules()) if autotune else as_served(cases, self.axes)
         implied = {name: tuned[name] for name in tuned if name not in given}
-        sections = self.axes | implied, pairs, self.exclude + rules, self.where or (), self.include
-        try:
-            expansion = Expansion(workload, *sections, overridden, searched, implied)
-            if autotune:
-                autotune.require_known(expansion)
-            if kernel:
-                AxisChecks(kernel, expansion).check(is_stored=bool(self.stored_format))
-        except SpecError as error:
-            match error.keys:
-                case ("cases", int(index), *inner):
-                    raise cases[index].locate(SpecError(error.cause, *inner)) from None
-            raise
+        sections = self.axes | implied, cases, self.exclude + rules, self.where or (), self.include
+        expansion = Expansion(workload, *sections, overridden, searched, implied)
+        if autotune:
+            autotune.require_known(expansion)
+        if kernel:
+            AxisChecks(kernel, expansion).check(is_stored=bool(self.stored_format))
         return expansion
 
     @model_validator(mode="after")

@@ -12,7 +12,7 @@ from typing import Any
 from ...kernels.axes import Axis, Integer, Shape, ShapeAxis, Value
 from ...kernels.hardware import ceil_div
 from ...kernels.workloads import Workload
-from ..parsing.errors import SpecError
+from ..parsing.errors import Keys, SpecError
 from ..parsing.values import MAX_POINTS, TOO_MANY, Axes
 
 DIMENSIONS = Shape._fields
@@ -57,6 +57,7 @@ def with_dimensions(axes: Mapping[str, Any]) -> dict[str, Any]:
 @dataclass(frozen=True, eq=False)
 class Case:
     axes: Mapping[str, Value]  # with `m`, `n` and `k`, never `shape`, where the workload has those
+    keys: Keys = ()  # where it is written
     label: str | None = None
     layer_of: str | None = None
     layers: int | None = None
@@ -64,9 +65,9 @@ class Case:
     expert_parallel: int | None = None
 
     def to_data(self) -> dict[str, Any]:
-        data = {LABEL.name: self.label, **self.axes}
-        data |= {key.name: getattr(self, key.name) for key in _LAYER_KEYS if getattr(self, key.name)}
-        return {name: value for name, value in data.items() if value is not None}
+        layer = {key.name: getattr(self, key.name) for key in _LAYER_KEYS if getattr(self, key.name)}
+        label = {} if self.label is None else {LABEL.name: self.label}
+        return {**label, **self.axes, **layer}
 
     @property
     def changes_shape(self) -> bool:

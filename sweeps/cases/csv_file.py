@@ -16,7 +16,7 @@ from .columns import as_axes
 MAX_COLUMNS, MAX_MIB = 256, 128
 _FORMAT = "a file of cases is a CSV table, with a header of axes such as label,m,n,k and a case a row"
 _OTHER_FILES = {
-    "PK\x03\x04": "a spreadsheet or a zip archive",
+    "PK\x03\x04|\ufffd+\x11": "a spreadsheet or a zip archive",
     "PAR1|\x1f\ufffd": "Parquet or gzip",
     r".*\]\[cublasLt\]\[": "a cuBLASLt log",
     r"Validator,|\w+TunableOp_": "a file of PyTorch's TunableOp",

@@ -6,16 +6,15 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
 from ...kernels.errors import BadInput
 from ...kernels.hardware import FP8
 from ...kernels.workloads import Workload
-from ..parsing.errors import Keys, SpecError, under
+from ..parsing.errors import Keys, Origin, SpecError, under
 from ..parsing.fields import Section, as_list, read_as, whole
 from ..parsing.load import read_text, resolve_path
 from ..parsing.values import Constant
@@ -32,20 +31,12 @@ class ModelCases(Section):
     label: Annotated[str, read_as(LABEL)] | None = Field(None, description="Before each layer's label.")
 
 
-@dataclass(frozen=True)
-class RawCase:
-    """A case as `key: value` pairs that are not yet read, and where it comes from."""
+class RawCase(NamedTuple):
+    """A case as `key: value` pairs that are not yet read, and where they are written."""
 
     pairs: Mapping[str, Any]
-    origin: str | None = None  # its place outside the spec
-    keys: Keys = ()  # of its entry in the spec
+    keys: Keys = ()
     is_layer: bool = False  # of a model's config
-
-    def locate(self, error: SpecError) -> SpecError:
-        """An error in its pairs, as one in the spec."""
-        if self.origin:
-            return SpecError(f"{self.origin}: {error}", *self.keys)
-        return SpecError(error.cause, *self.keys, *error.keys)
 
 
 def read_cases(
@@ -69,10 +60,11 @@ def read_cases(
         model = found[0].is_layer and found[0].pairs.get("layer_of")
         if model and any(case.pairs.get("layer_of") == model for case in cases):
             raise SpecError(f"two models are named {model}; give each a `label`", *keys)
-        cases += [replace(case, keys=keys) for case in found]
+        cases += [case._replace(keys=(*keys, *case.keys)) for case in found]
         if len(cases) > MAX_CASES:
             raise SpecError(f"more than {MAX_CASES:,} cases; split the sweep", "cases")
-    _warn_of_alternatives([case.pairs for case in cases if case.origin and "layer_of" not in case.pairs])
+    from_files = [case.pairs for case in cases if isinstance(case.keys[-1], Origin)]
+    _warn_of_alternatives([pairs for pairs in from_files if "layer_of" not in pairs])
     return cases
 
 
@@ -97,11 +89,9 @@ def as_served(cases: list[RawCase], axes: Mapping[str, Any]) -> tuple[dict[str, 
 
 
 def _read_csv(path: Path, workload: Workload, own: Collection[str]) -> list[RawCase]:
-    if path.suffix.lower() in (".xls", ".xlsx", ".ods", ".numbers"):
-        raise BadInput(f"{path} is a spreadsheet; save it as CSV")
     axes = {name: Constant(name, "") for name in own} | {axis.name: axis for axis in case_axes(workload)}
     rows = read_table(path, axes, None if workload.has_kernel_section else workload.name)
-    return [RawCase(pairs, f"{path}:{line}") for line, pairs in rows.items()]
+    return [RawCase(pairs, (Origin(f"{path}:{line}"),)) for line, pairs in rows.items()]
 
 
 def _read_model(
@@ -137,7 +127,7 @@ def _read_model(
         applies = {"scaling": layer.get("input_type") in FP8, "routing": "groups" in layer}
         pairs = {key: layer[key] for key in layer if not (key in axes and applies.get(key))}
         pairs |= {"label": f"{prefix}{layer['label']}", "layer_of": name}
-        cases.append(RawCase(pairs, f"the layer {layer['label']} of {source}", is_layer=True))
+        cases.append(RawCase(pairs, (Origin(f"the layer {layer['label']} of {source}"),), is_layer=True))
     return cases
 
 

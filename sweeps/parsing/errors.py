@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from itertools import groupby
 
 from pydantic import ValidationError
 
@@ -18,7 +19,12 @@ _WRONG_KIND = {
     "too_short": "this needs at least one entry",
     "too_long": "this may have at most {max_length} entries",
 }
+_NAME = r"(?!\d)\w{1,80}"
 _TRANSPOSE = r"(trans|transposed?|op|t)[ _]?[ab]|[ab][ _]?(trans|transposed?|t)"
+
+
+class Origin(str):
+    """A key that leads out of the spec, as to a line of a CSV file."""
 
 
 class SpecError(BadInput):
@@ -30,8 +36,9 @@ class SpecError(BadInput):
         self.keys: Keys = keys
 
     def __str__(self) -> str:
-        where = ".".join(key[:80] for key in self.keys if isinstance(key, str) and key.isidentifier())
-        return f"{where}: {self.cause}" if where else self.cause
+        shown = [key for key in self.keys if isinstance(key, Origin) or re.fullmatch(_NAME, str(key))]
+        places = [".".join(map(str, run)) for _, run in groupby(shown, type)]
+        return ": ".join([*places, self.cause])
 
 
 @contextmanager
