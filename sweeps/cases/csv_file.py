@@ -43,6 +43,8 @@ def read_table(path: Path, axes: Mapping[str, Axis], kind: str | None) -> dict[i
     lines = text.split("\n")
     start, separator = _find_header(path, lines, axes)
     ragged = dict(_rows(path, lines[start:], start + 1, separator))
+    if separator == " ":
+        _align(path, ragged, lines)
     width = max(map(len, ragged.values()))
     (_, header), *rows = [(line, cells + [""] * (width - len(cells))) for line, cells in ragged.items()]
     names, place = [_name(cell, axes) for cell in header], f"{path}:{start + 1}"
@@ -81,6 +83,19 @@ def read_table(path: Path, axes: Mapping[str, Axis], kind: str | None) -> dict[i
             except ValueError as error:
                 raise BadInput(f"{path}:{line}: {name}: {error}") from None
     return table
+
+
+def _align(path: Path, rows: dict[int, Cells], lines: list[str]) -> None:
+    """Adds a header's cell for pandas' index, and refuses a short row unless it ends under the right name."""
+    (first, header), *others = rows.items()
+    names = list(re.finditer(r"\S+", lines[first - 1]))
+    if others and all(len(cells) == len(header) + 1 and cells[0].isdigit() for _, cells in others):
+        header.insert(0, "")
+    for line, cells in others:
+        if len(cells) < len(header) and not (_is_comment(cells) or re.fullmatch(_TOTAL, cells[0])):
+            name, end = names[len(cells) - 1], len(lines[line - 1].rstrip())
+            if end <= name.start() or end - len(cells[-1]) >= name.end():
+                raise BadInput(f"{path}:{line}: spaces cannot show which cell is empty; use commas")
 
 
 def _without_totals(path: Path, rows: list[tuple[int, Cells]], names: Cells) -> list[tuple[int, Cells]]:

@@ -220,6 +220,7 @@ def test_csv_as_people_save_it(tmp_path, data):
         ("m,n,k,bsz,E,use_fp8,elem_size\n1,2,3,4,8,1,1", "bsz, E, use_fp8, elem_size could change"),
         ("m,n,k,use_fp8_w8a8,recipe\n1,2,3,True,rowwise", "use_fp8_w8a8, recipe could change"),
         ("m,n,k,num_gemms,H,acc,provider\n1,2,3,4,8,1,torch-fp8", "num_gemms, H, acc, provider could"),
+        ("label m  n  k  batch\na     1  2  3  8\nb        2  3  8", "c.csv:3: spaces cannot show which"),
         ("m,n,k,sparsity\n1,2,3,0.5", "sparsity could change"),
         ("m,n,k,scale\n1,2,3,row", "'scale'; use one of .*scaling"),
         ("m,n,k,dtype\n1,2,3,float", "the nearest valid value is tf32"),
@@ -264,6 +265,11 @@ def test_results_and_switches_that_are_off_change_no_product(tmp_path):
     with pytest.warns(match="left out: FP8, batch_time_ms, GROUP_SIZE_M, grouped_gemm, use_dtype_test$"):
         sweep = from_csv(tmp_path, f"The m n k of a model\n{table}")
     assert settings_of(sweep, "m", "n", "k") == [(1, 2, 3)]
+
+
+def test_a_frame_as_pandas_prints_it(tmp_path):
+    sweep = from_csv(tmp_path, "   m   n   k\n0  1   8  16\n1  2  32  64\n")
+    assert settings_of(sweep, "m", "n", "k") == [(1, 8, 16), (2, 32, 64)]
 
 
 def test_the_output_of_cutlass_gives_its_problems(tmp_path):
