@@ -23,16 +23,22 @@ class Unfinished(Unavailable):
     """Points are still pending. `run` holds what was stored, and `resume` does the rest."""
 
     def __init__(self, run: Run) -> None:
-        super().__init__(run.how_to_finish())
+        super().__init__(run)
         self.run = run
+
+    def __str__(self) -> str:
+        return self.run.how_to_finish()
 
 
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C, SIGTERM, SIGHUP or `cancel` came during a run, and the finished rows were stored."""
 
     def __init__(self, run: Run) -> None:
-        super().__init__(run.how_to_finish())
+        super().__init__(run)
         self.run = run
+
+    def __str__(self) -> str:
+        return self.run.how_to_finish()
 
 
 def require(*modules: str, extra: str = "cuda13") -> None:

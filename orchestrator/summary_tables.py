@@ -119,7 +119,10 @@ def _figures(row: Record, predicted: bool) -> Record:
             line[name] = share and words.share_words(share)
         line["bound"] = line["of roof"] and row["bound"]
     line["proof"] = "unverified" if row["unverified"] else None
-    return {name: round(cell, 1) if isinstance(cell, float) else cell for name, cell in line.items()}
+    return {
+        name: round(cell, 1 if cell >= 1 else 3) if isinstance(cell, float) else cell
+        for name, cell in line.items()
+    }
 
 
 def model_table(totals: Sequence[Total]) -> tuple[list[Record], list[str]]:

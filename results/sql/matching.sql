@@ -4,7 +4,7 @@ CREATE TABLE matches AS FROM read_ndjson($matches, hive_partitioning = false,
     columns = {side: 'TEXT', run_id: 'TEXT', id: 'TEXT', key: 'TEXT', by_winner: 'BOOL'});
 CREATE VIEW matched AS
 SELECT rows.*, coalesce(key, problem_id, point_id) || if(overlap, ' overlapped', '') AS point,
-    by_winner IS TRUE OR problem_id IS NOT NULL AS by_winner
+    by_winner IS TRUE OR problem_id IS NOT NULL AS by_winner, rows.side = 'b' AND status IN ('rejected', 'failed') AS is_fault
 FROM rows LEFT JOIN matches
     ON (matches.side, matches.run_id, matches.id) = (rows.side, rows.run_id, coalesce(problem_id, point_id));
 
@@ -26,6 +26,6 @@ SELECT hash(model_of(gpu_model, gpu_name)) FROM machines GROUP BY ALL HAVING min
 -- A faulty point of B stands beside its problem's winner.
 CREATE VIEW pairable AS
 SELECT matched.* REPLACE (coalesce(card, gpu_uuid) AS gpu_uuid, if(unconfirmed, NULL, rate) AS rate,
-    if(point_id <> winner, point || point_id, point) AS point, model_of(gpu_model, gpu_name) AS gpu_name)
+    if(by_winner AND is_fault, point || point_id, point) AS point, model_of(gpu_model, gpu_name) AS gpu_name)
 FROM matched LEFT JOIN won USING (side, gpu_name, point)
-WHERE winner IS NULL OR point_id = winner AND (turn > 0 OR turns = 0) OR side = 'b' AND status IN ('rejected', 'failed');
+WHERE winner IS NULL OR point_id = winner AND (turn > 0 OR turns = 0) OR is_fault;

@@ -35,7 +35,7 @@ _COLUMNS += ("speed", "tflops", "model_error", "sass_hash", "gpu_model")
 _MEASURES = (*MEASURES, "per_cycle", "tflops")
 _FACTS = ("sm_count", "by_winner", "hash(workload, instruction, sweep) AS kind", "hash(point_id) AS point_id")
 _FACTS += ("if(sass_hash IS NULL, NULL, hash(sass_hash)) AS sass_hash", "is_predicted", "model_error")
-_SHARED_POINT = "SELECT point FROM pairable GROUP BY ALL HAVING min(side) < max(side) LIMIT 1"
+_SHARED_POINT = "SELECT point FROM matched GROUP BY ALL HAVING min(side) < max(side) LIMIT 1"
 # What the summary says of each count that is not 0.
 _NOTES = {
     "unmeasured": ("pair", "B has no measurement in {} that it needs."),

@@ -1,5 +1,6 @@
 """`wait` and `cancel` tell a run's true end, whatever was done to its folder. No Ray is started."""
 
+import pickle
 import shutil
 import socket
 import subprocess
@@ -136,7 +137,8 @@ def test_the_request_stays_for_a_driver_that_only_seems_lost(run):
 def test_a_job_tells_why_its_rows_are_pending(tmp_path, monkeypatch, capsys, cause, code):
     def stop(_):
         run = Run("r", tmp_path / "r", {"ok": 5}, 16, cause=cause, reported=Exit(code))
-        raise Interrupted(run) if code == 130 else Unfinished(run)
+        error = Interrupted(run) if code == 130 else Unfinished(run)
+        raise pickle.loads(pickle.dumps(error))  # as from a pool of processes
 
     monkeypatch.setattr(detached, "_carry_out", stop)
     detached._tell(began="r", store=str(tmp_path))

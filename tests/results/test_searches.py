@@ -74,6 +74,14 @@ def test_compare_holds_winner_against_winner(tmp_path):
     assert code == 1 and "3 pairs: 2 slower" in out and "met by their axes" not in out
 
 
+def test_compare_lists_every_wrong_point_of_a_search_that_has_no_winner(store, tmp_path):
+    sweep = own_search(AXES, ["warps_per_block"], budget=5)
+    rows = replay(sweep, lambda _: {"status": "rejected", "reason": "wrong"})
+    write_run(tmp_path, "b", rows, sweep=sweep.name, spec=sweep.to_data())
+    comparison = results.compare("a", "b", tmp_path, store_a=store)
+    assert sorted(comparison.pairs.query("fails")["point_id"]) == sorted(row["point_id"] for row in rows)
+
+
 def by_a(store, run_id, times, problems=(1,), version="", most=None):
     """`times` has each value of A's, one for each measurement. The last repeats."""
     kernel = {"source": {"text": f"// P A {version}"}, "entry": "k", "flops": 1e6}
