@@ -1,4 +1,4 @@
-// What the kernels that time themselves share: their arguments, some instructions, the common start and the stamps.
+// What the kernels that time themselves share: their arguments, the common start and the stamps.
 #pragma once
 
 using u8 = unsigned char;
@@ -38,19 +38,6 @@ __device__ __forceinline__ u64 now_ns() {
 
 __device__ __forceinline__ u32 shared_address(const void* pointer) {
   return u32(__cvta_generic_to_shared(pointer));
-}
-
-// ldmatrix reads COUNT matrices of 8 rows of 16 bytes. Lane 8 i + r gives the address of row r of matrix i.
-template <int COUNT>
-__device__ __forceinline__ void ldmatrix(u32* words, u32 address) {
-  if constexpr (COUNT == 1)
-    asm volatile("ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%0}, [%1];" : "=r"(words[0]) : "r"(address) : "memory");
-  else if constexpr (COUNT == 2)
-    asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];"
-                 : "=r"(words[0]), "=r"(words[1]) : "r"(address) : "memory");
-  else
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3]) : "r"(address) : "memory");
 }
 
 // True in one lane of a whole warp, always the same. Under any other test, the compiler wraps each of the

@@ -117,18 +117,10 @@ class Ldmatrix(Workload):
 
 @cache
 def kernel(loads: LoadChains, target: str) -> Kernel:
-    if loads.is_matrix:
-        transpose = ".trans" if loads.transpose else ""
-        opcode = f"ldmatrix.sync.aligned.m8n8.x{loads.words}{transpose}.shared.b16"
-    else:  # volatile, or ptxas would narrow a vector of which only the first word is used
-        opcode = f"ld.volatile.shared.v{loads.words}.u32" if loads.words > 1 else "ld.volatile.shared.u32"
-    asm = ptx.Asm()
-    words, address = asm.vector("=", "unsigned", "words", loads.words), asm.scalar("r", "address")
-    load = asm.function("load(u32* words, u32 address)", f"{opcode} {words}, [{address}];", loads.is_matrix)
-    constants = {"WORDS": loads.words, "TABLE_BYTES": TILES * loads.tile_bytes}
-    constants |= {"ILP": loads.ilp, "UNROLL": loads.unroll}
+    constants = {"MATRIX": loads.is_matrix, "WORDS": loads.words, "TRANSPOSE": loads.transpose}
+    constants |= {"TABLE_BYTES": TILES * loads.tile_bytes, "ILP": loads.ilp, "UNROLL": loads.unroll}
     entry = 'extern "C" __global__ void ldmatrix_walk(const Arguments args) { shared_loads<Op>(args); }\n'
-    source = '#include "shared_loads.cuh"\n' + ptx.struct([*ptx.constants(constants), load]) + entry
+    source = '#include "shared_loads.cuh"\n' + ptx.struct(ptx.constants(constants)) + entry
     return Kernel(source, "ldmatrix_walk", target)
 
 

@@ -1,7 +1,20 @@
 // ILP chains of loads from shared memory, in which each load's first word is the next one's address.
 // No arithmetic stands between two loads, so at ILP 1 a step is the latency.
 #pragma once
+#include "ldmatrix.cuh"
 #include "timed.cuh"
+
+// Volatile, or ptxas would narrow a vector of which only the first word is used.
+template <int WORDS>
+__device__ __forceinline__ void load_words(u32* words, u32 address) {
+  if constexpr (WORDS == 1)
+    asm volatile("ld.volatile.shared.u32 %0, [%1];" : "=r"(words[0]) : "r"(address));
+  else if constexpr (WORDS == 2)
+    asm volatile("ld.volatile.shared.v2.u32 {%0, %1}, [%2];" : "=r"(words[0]), "=r"(words[1]) : "r"(address));
+  else
+    asm volatile("ld.volatile.shared.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3]) : "r"(address));
+}
 
 template <class Op>
 __device__ __forceinline__ void shared_loads(const Arguments& args) {
@@ -20,7 +33,8 @@ __device__ __forceinline__ void shared_loads(const Arguments& args) {
 #pragma unroll
     for (int i = 0; i < Op::UNROLL * Op::ILP; i++) {
       u32* chain = words[i % Op::ILP];
-      Op::load(chain, base + chain[0]);
+      if constexpr (Op::MATRIX) ldmatrix<Op::WORDS, bool(Op::TRANSPOSE)>(chain, base + chain[0]);
+      else load_words<Op::WORDS>(chain, base + chain[0]);
     }
   } while (--trips);
   stop(args);

@@ -1,6 +1,7 @@
 // ILP chains of D += A x B in a timed loop. `Op` is generated from a row of the instruction table
 // (kernels/instructions/), whose family also lays the operands out.
 #pragma once
+#include "ldmatrix.cuh"
 #include "timed.cuh"
 #include "wgmma.cuh"
 

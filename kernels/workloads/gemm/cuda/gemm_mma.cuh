@@ -2,6 +2,7 @@
 // fragments while mma works on the present ones, and each warp makes a rectangle of the block's tile.
 #pragma once
 #include "gemm_common.cuh"
+#include "ldmatrix.cuh"
 
 __device__ __forceinline__ void copy_chunk(u32 to, const u8* from) {
   asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
@@ -63,9 +64,7 @@ struct OperandTile<Op, ROWS, true> {
   }
 
   static __device__ __forceinline__ void fetch(u32* words, u32 stage, u32 row, u32 chunk, int i) {
-    const u32 address = stage + place(8 * chunk + row % 8, row / 8 + 2 * i);
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3]) : "r"(address) : "memory");
+    ldmatrix<4, true>(words, stage + place(8 * chunk + row % 8, row / 8 + 2 * i));
   }
 };
 
