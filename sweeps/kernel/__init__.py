@@ -21,8 +21,9 @@ from ..parsing.fields import ENTRIES, PAIRS, Section, as_list, matching, read_as
 from ..parsing.load import read_text, resolve_path
 from ..parsing.values import IDENTIFIER, text_of
 from .arguments import Argument, Expression, Fraction, Identifier
+from .autotune import Autotune
 from .live_functions import as_file
-from .sources import Autotune, File, SystemFolder
+from .sources import File, SystemFolder
 from .user_files import gather_headers, gather_modules, read_file
 
 MAX_ARGUMENTS = 256
