@@ -20,19 +20,21 @@ _OTHER_NAMES = {
     "accumulate_type": r"(acc|accum[a-z]*|compute)(_?d?type)?",
     "batch": r"batch_?count|(num_)?batches",
 }
+_WIDTHS = r"bit(s|_?width)|(elem|item).*(size|bytes)|bytes_per"  # of a value
 _OFF = r"0(\.0)?|none|false|no|"
 # The names of what could change a product, each with the cells that would not.
 _CHANGES = {
     r"trans(?!f)|(^|_)(op|t)_?[ab]$|^[ab]_?t$|layout|major|^([abcd]_?)?order|stride|^ld[abcd]$": "",
     r"dtype|precision|(^|_)(compute|math)_?(type|mode)": _OFF,
-    r"bit(s|_?width)|(elem|item).*(size|bytes)|bytes_per": "",
+    _WIDTHS: "",
     r"batch|^[beghl]$|^b(h|sz?)$|group(?!(_size)?_m$)|expert|top_?k|^[te]p$|parallel": f"1|{_OFF}",
     r"matrices|(num|n)_?(gemms|problems|head)|(gemm|problem)_?count|heads|layers": "1|",
     r"^beta$|^acc$|accum|spars|(^|_)((b?fp?|u?int|tf)(4|8|16|32)|w\d+a\d+)(_|$)": _OFF,
     r"quant|scal(e|ing)|recipe|granular|block_?shape|per_(act|channel|token|tensor)|(row|block)_?wise": _OFF,
     r"^(gemm_|operation)kind$": "universal|gemm|",
 }
-_FACTORS = "^beta$|spars"  # of those, all that may be a fraction. Any other column of fractions is a result
+# Of those, all that may be a fraction. Any other column of fractions is a result.
+_FACTORS = f"^beta$|spars|{_WIDTHS}"
 _SIZES = r"(^|_)[mnk](_|$)|token|rows|cols|seq|dim|size|features"
 _NO_SLIPS = ("model", "layer", "title")  # words that people mean, near `mode`, `layers` and `tile`
 

@@ -245,6 +245,7 @@ def test_layers_are_exempt_one_by_one_and_axes_may_say_otherwise(tmp_path):
         {"quant_method": "modelopt", "quant_algo": "NVFP4"},
         COMPRESSED | {"config_groups": {"a": {"weights": W8}}},
         {"quant_method": "fp8", "fmt": "e5m2"},
+        {"quant_method": "awq", "quant_algo": None},
         {"quant_method": "fp8", "sparsity_config": {"sparsity_structure": "2:4"}},
         "fp8",
     ],

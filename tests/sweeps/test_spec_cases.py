@@ -222,6 +222,7 @@ def test_csv_as_people_save_it(tmp_path, data):
         ("m,n,k,num_gemms,H,acc,provider\n1,2,3,4,8,1,torch-fp8", "num_gemms, H, acc, provider could"),
         ("label m  n  k  batch\na     1  2  3  8\nb        2  3  8", "c.csv:3: spaces cannot show which"),
         ("m,n,k,sparsity\n1,2,3,0.5", "sparsity could change"),
+        ("m,n,k,bytes_per_element,bits\n1,2,3,0.5,4.25", "bytes_per_element, bits could change"),
         ("m,n,k,scale\n1,2,3,row", "'scale'; use one of .*scaling"),
         ("m,n,k,dtype\n1,2,3,float", "the nearest valid value is tf32"),
         ("m,n,k,a_type\n1,2,3,CUDA_R_8F_E4M3", "c.csv:2: input_type: 'CUDA_R_8F_E4M3' is not one of"),

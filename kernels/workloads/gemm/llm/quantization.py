@@ -44,11 +44,11 @@ class Types:
                 raise _refusal(f"the format {fmt}"[:80])
             groups = (scheme.get("config_groups") or {}).values()
             self._forms = [(_pattern(one.get("targets") or ["Linear"]), _form_of(one)) for one in groups]
-            is_kv_only = scheme.get("quant_method") == "compressed-tensors" or not scheme.get(
-                "quant_algo", True
-            )
-            if scheme and not (groups or is_kv_only):
-                name = keys.get("expert_dtype") or scheme.get("quant_algo") or scheme.get("quant_method")
+            # ModelOpt leaves `quant_algo` null if it quantises the KV cache alone.
+            method = scheme.get("quant_method")
+            is_kv_only = method in (None, "modelopt") and not scheme.get("quant_algo", True)
+            if scheme and not (groups or is_kv_only) and method != "compressed-tensors":
+                name = keys.get("expert_dtype") or scheme.get("quant_algo") or method
                 self._forms = [
                     (_pattern(["Linear"]), _fp8(str(name or scheme), scheme.get("weight_block_size")))
                 ]
