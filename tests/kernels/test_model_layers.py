@@ -115,7 +115,8 @@ def test_a_text_config_leaves_out_the_defaults_of_its_class():
         (
             LLAMA,
             3,
-            "tensor_parallel 3 does not divide num_attention_heads, 32; its divisors .* 1, 2, 4, 8, 16",
+            "tensor_parallel 3 does not divide num_attention_heads, 32; "
+            "its divisors up to 16 are 1, 2, 4, 8, 16",
         ),
         (MODELS["mistralai/Mixtral-8x22B-v0.1"]["config"], 12, "does not divide num_key_value_heads"),
     ],

@@ -138,7 +138,7 @@ def test_a_caption_names_only_the_gpus_that_ran_its_workload_in_vain(tmp_path):
     write_run(tmp_path, "a", [*grid(), lacking, gemm("cublas", 64, 9.0, on=card(0, A100))])
     report = build_report(tmp_path)
     assert "T4 has no result for this chart." in report.image("architectures", "svg").decode()
-    assert "No row of" not in report.image("gemm", "svg").decode()
+    assert "has no result for this chart" not in report.image("gemm", "svg").decode()
 
 
 def test_any_chart_is_saved_as_an_image(report, store, tmp_path, capfd):
