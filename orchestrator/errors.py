@@ -19,26 +19,21 @@ class CardWarning(UserWarning):
     """A GPU was left out, was retired, or goes on unchecked."""
 
 
-class Unfinished(Unavailable):
+class _Stopped(BaseException):
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self.run = run
+
+    def __str__(self) -> str:
+        return self.run.how_to_finish()
+
+
+class Unfinished(_Stopped, Unavailable):
     """Points are still pending. `run` holds what was stored, and `resume` does the rest."""
 
-    def __init__(self, run: Run) -> None:
-        super().__init__(run)
-        self.run = run
 
-    def __str__(self) -> str:
-        return self.run.how_to_finish()
-
-
-class Interrupted(KeyboardInterrupt):
+class Interrupted(_Stopped, KeyboardInterrupt):
     """Ctrl-C, SIGTERM, SIGHUP or `cancel` came during a run, and the finished rows were stored."""
-
-    def __init__(self, run: Run) -> None:
-        super().__init__(run)
-        self.run = run
-
-    def __str__(self) -> str:
-        return self.run.how_to_finish()
 
 
 def require(*modules: str, extra: str = "cuda13") -> None:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain, combinations
 from typing import Any
 
@@ -47,10 +47,7 @@ class Expansion:
     ) -> None:
         self.workload, self.searched, self.implied, self._overridden = workload, searched, implied, overridden
         has_grid = bool(axes or cases or not include)
-        places: list[Keys] = [("axes", name) for name in axes]
-        places += [(*case.keys, name) for case in cases for name in case.pairs if name != LABEL.name]
-        places += [("include", i, name) for i, raw in enumerate(include) for name in raw if not has_grid]
-        self.own = _own_axes(workload, places) if workload.has_kernel_section else {}
+        self.own = _own_axes(workload, axes, cases, () if has_grid else include)
         self.point_axes: dict[str, Axis] = {name: Constant(name, "", required=True) for name in self.own}
         self.point_axes |= {axis.name: axis for axis in workload.axes}
         self._dimensions = {axis.name: axis for axis in dimension_axes(workload)}
@@ -275,8 +272,15 @@ class Expansion:
             self.axes[name] = tuple(value for value in self.axes[name] if value not in unused)
 
 
-def _own_axes(workload: Workload, places: Iterable[Keys]) -> dict[str, Keys]:
-    """Of the axes that are named at these keys, those that a custom kernel adds, with where each is first."""
+def _own_axes(
+    workload: Workload, axes: Raw, cases: Sequence[RawCase], include: Sequence[Raw]
+) -> dict[str, Keys]:
+    """The axes that a custom kernel adds, with the keys where each first stands."""
+    if not workload.has_kernel_section:
+        return {}
+    places: list[Keys] = [("axes", name) for name in axes]
+    places += [(*case.keys, name) for case in cases for name in case.pairs if name != LABEL.name]
+    places += [("include", i, name) for i, raw in enumerate(include) for name in raw]
     built_in, own = {axis.name for axis in workload.axes}, dict[str, Keys]()
     for keys in places:
         name = str(keys[-1])

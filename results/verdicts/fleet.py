@@ -79,15 +79,8 @@ def fleet(
     everyone = list(cards.values())
     everyone += _missing_from_baseline(everyone, good_runs)
     everyone += _missing_from_count(everyone, max(run.gpus or 0 for run in runs))
-    # No GPU is to blame for the rows of a run that goes on, was cut short or has a damaged file.
-    is_unfinished = sum(card["rows"] for card in everyone) < sum(run.expected_rows for run in runs)
-    all_lack_rows = all(card["rows"] < card["expected_rows"] for card in everyone if card["rows"])
-    is_open = is_unfinished and bool(damaged or any(map(_has_not_run_out, runs)))
-    has_lost_rows = any(file.name.endswith(SET_ASIDE) for run in runs for file in run.files)
-    doubt = "the run is unfinished" if is_open or (any_measured and all_lack_rows) else None
-    doubt = doubt or ("a damaged file may have held a wrong answer" if has_lost_rows else None)
-    state, began = (any_measured, doubt), {run.id: run.began for run in runs}
-    lines = [_line(card, *_verdict(card, *state, bool(good_runs))) for card in everyone]
+    doubt, began = _doubt(runs, everyone, any_measured, bool(damaged)), {run.id: run.began for run in runs}
+    lines = [_line(card, *_verdict(card, any_measured, doubt, bool(good_runs))) for card in everyone]
     lines.sort(key=lambda line: (VERDICTS.index(line["verdict"]), line["host"] or "", line["gpu_uuid"] or ""))
     table = pd.DataFrame(lines).astype({"gpu_index": "Int64"})
     table = table.assign(run_id=", ".join(began), run_time=min(began.values()))
@@ -97,6 +90,20 @@ def fleet(
     failed = counts["slow"] or counts["failed"] or damaged
     exit_code = Exit.of(failed=failed, unjudged=counts["ok"] < len(lines))
     return Fleet(counts, exit_code, table, began, tuple(one.id for one in good_runs))
+
+
+def _doubt(
+    runs: Sequence[StoredRun], cards: Sequence[Record], any_measured: bool, is_damaged: bool
+) -> str | None:
+    """Why the runs' rows are not all that there should be, if no GPU is to blame for that."""
+    is_unfinished = sum(card["rows"] for card in cards) < sum(run.expected_rows for run in runs)
+    is_open = is_unfinished and (is_damaged or any(map(_has_not_run_out, runs)))
+    all_lack_rows = all(card["rows"] < card["expected_rows"] for card in cards if card["rows"])
+    if is_open or (any_measured and all_lack_rows):
+        return "the run is unfinished"
+    if any(file.name.endswith(SET_ASIDE) for run in runs for file in run.files):
+        return "a damaged file may have held a wrong answer"
+    return None
 
 
 def _has_not_run_out(run: StoredRun) -> bool:
@@ -175,7 +182,7 @@ def _missing_from_count(cards: Sequence[Record], expected: int) -> list[Record]:
 def _verdict(
     card: Record, any_measured: bool, doubt: str | None, has_baseline: bool
 ) -> tuple[str, str | None, Record | None]:
-    """The verdict, its cause, and the point that decided it. `doubt` is why the run's rows are not all."""
+    """The verdict, its cause, and the point that decided it."""
     rows, expected = card["rows"], card["expected_rows"]
     if faults := dict.fromkeys(one.partition("\n")[0] for one in (card["fault"], *card["troubles"]) if one):
         return "failed", "; ".join(faults), None

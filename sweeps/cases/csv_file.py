@@ -129,9 +129,7 @@ def _find_header(path: Path, lines: list[str], axes: Mapping[str, Axis]) -> tupl
         separator = next((one for one in _SEPARATORS if one in text), ",")
         cells = [cell.strip().strip('"') for cell in text.split(separator)]
         named = sum(_name(cell, axes) in axes for cell in cells)
-        words, below = len(text.split()), "".join(lines[index + 1 : index + 2]).split()
-        is_table = named == words or (named >= 3 and len(below) >= words and any(map(str.isdigit, below)))
-        if separator == " " and not is_table:  # a sentence, or one column's name
+        if separator == " " and not _heads_table(text, named, lines[index + 1 : index + 2]):
             separator, cells, named = ",", [text], int(_name(text, axes) in axes)
         if not any(cells):
             continue
@@ -142,6 +140,12 @@ def _find_header(path: Path, lines: list[str], axes: Mapping[str, Axis]) -> tupl
         raise BadInput(f"{path}:1: the file is empty; {_FORMAT}")
     _, index, separator = max(found)
     return -index, separator
+
+
+def _heads_table(text: str, named: int, following: list[str]) -> bool:
+    """Whether words between spaces, of which so many name axes, are no sentence or one column's name."""
+    words, below = len(text.split()), "".join(following).split()
+    return named == words or (named >= 3 and len(below) >= words and any(map(str.isdigit, below)))
 
 
 def _rows(path: Path, lines: list[str], first: int, separator: str) -> Iterator[tuple[int, Cells]]:

@@ -64,7 +64,7 @@ def _gains(chains: Chains, gpu: Gpu, audit: Audit, warps: int, now: float) -> It
         best = max(rates.values(), default=0)
         if best > WORTH_A_CHANGE * now:
             change = next(name for name, found in rates.items() if found >= 0.99 * best)
-            yield f"With {change}, the model expects {rates[change]:.0f} FMA/clk/SM."
+            yield _expectation(change, rates[change])
 
 
 def _nearest_source(op: Instruction) -> str:
@@ -82,4 +82,8 @@ def _propose(op: Instruction, gpu: Gpu, now: float) -> Iterator[str]:
     if not found:
         yield f"Try {op}, the largest that is native here."
     elif found.fma_per_clk_per_sm > WORTH_A_CHANGE * now:
-        yield f"With {op}, the model expects {found.fma_per_clk_per_sm:.0f} FMA/clk/SM."
+        yield _expectation(str(op), found.fma_per_clk_per_sm)
+
+
+def _expectation(change: str, rate: float) -> str:
+    return f"With {change}, the model expects {rate:.0f} FMA/clk/SM."
