@@ -28,6 +28,7 @@ H100 = {"gpu_name": "NVIDIA H100 80GB HBM3", "gpu_model": "h100", "arch": "sm_90
 H200 = {**H100, "gpu_name": "NVIDIA H200", "gpu_model": "h200"}
 A100 = {"gpu_name": "NVIDIA A100-SXM4-80GB", "gpu_model": "a100", "arch": "sm_80", "sm_count": 108}
 
+NOW = datetime(2031, 1, 1, tzinfo=UTC)  # later than every made-up run
 _minutes = itertools.count()
 
 
@@ -166,10 +167,11 @@ def driven(folder, *batches, **manifest):
 
 
 def command(*arguments, store):
-    """The exit code, stdout and stderr of the command line, run in this process."""
+    """The exit code, stdout and stderr of the command line, run in this process at the time `NOW`."""
     out, err = io.StringIO(), io.StringIO()
     argv = ["tcsweep", *map(str, arguments), "--store", str(store)]
-    with patch("sys.argv", argv), redirect_stdout(out), redirect_stderr(err):
+    clock = patch("tcsweep.orchestrator.cli.verdicts.datetime", **{"now.return_value": NOW})
+    with patch("sys.argv", argv), clock, redirect_stdout(out), redirect_stderr(err):
         try:
             main()
         except SystemExit as exit:

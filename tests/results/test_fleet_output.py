@@ -1,15 +1,15 @@
 """What `fleet` prints, and the guide's recipe that reads it."""
 
 import json
-import re
 import shlex
 import shutil
 import subprocess
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import pytest
 from fleets import card_rows, cards, with_health
-from synthetic import MAIN, command, write_run
+from synthetic import MAIN, NOW, command, write_run
 from tcsweep.results import query
 from tcsweep.results.verdicts import health
 
@@ -31,7 +31,8 @@ def test_the_output_says_which_run_and_where_each_gpu_is(tmp_path):
     _, out, err = command("fleet", "--format", "json", store=tmp_path)
     line = json.loads(out)[2]
     assert [line[name] for name in ("run_id", *health.IDENTITY)] == ["run", 2, "00000000:18:00.0", "0165"]
-    assert line["run_time"].startswith("2030-") and re.search("Run run began .* hours ago", err)
+    age = NOW - datetime.fromisoformat(line["run_time"])
+    assert f"Run run began {age / timedelta(hours=1):,.1f} hours ago." in err
 
     code, out, _ = command("fleet", "--format", "prometheus", store=tmp_path)
     samples = dict(line.rsplit(" ", 1) for line in out.splitlines() if not line.startswith("#"))
