@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
     import pyarrow.parquet as pq
+    import pydantic
 else:
-    duckdb, np, pd = map(_Library, ("duckdb", "numpy", "pandas"))
+    duckdb, np, pd, pydantic = map(_Library, ("duckdb", "numpy", "pandas", "pydantic"))
     pa, pq = map(_Library, ("pyarrow", "pyarrow.parquet"))
 pafs = _Library("pyarrow.fs")  # which has no types

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import PurePath
 from typing import Any, Self
 
 from ...kernels.errors import BadInput
+from ..lazy import pydantic
 from .cache import local_copy
 from .fs import Entry, Folder, io_errors, listing, put
 from .part import intact_parts, is_part, warn_damaged
@@ -67,7 +69,7 @@ class Manifest:
                     from ...sweeps.spec import stored_spec
 
                     data["spec"] = stored_spec(data["spec"], version)
-                return cls(**{key: data[key] for key in cls.__annotations__ if key in data})
+                return _validated(data)
             except NewerSchema:
                 raise
             except (FileNotFoundError, ValueError, TypeError) as error:
@@ -77,6 +79,20 @@ class Manifest:
         """Writes it through the driver's `WriteLock`, if there is one."""
         write = lock.put if lock else put
         write(run_dir / MANIFEST_NAME, json.dumps(asdict(self), indent=2).encode(), f"{MANIFEST_NAME}.tmp")
+
+
+_validator = cache(lambda: pydantic.TypeAdapter(Manifest))
+
+
+def _validated(data: dict[str, Any]) -> Any:
+    """The manifest, or a ValueError that names what is wrong with it, as after an edit by hand."""
+    try:
+        manifest = _validator().validate_python(data)
+    except pydantic.ValidationError as error:
+        raise ValueError("{loc[0]}: {msg}".format_map(error.errors()[0])) from None
+    if any({"host", "gpu_uuid", "gpu_name"} - gpu.keys() for gpu in manifest.cards + manifest.unopened):
+        raise ValueError("a GPU lacks its host, gpu_uuid or gpu_name")
+    return manifest
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 import struct
 import subprocess
 import sys
@@ -120,6 +121,24 @@ def test_a_run_with_a_damaged_manifest_keeps_its_rows(store):
     (store / "b-first" / "_manifest.json").write_text("{")
     with pytest.warns(DamagedFile, match="_manifest.json"):
         assert len(results.load(store, "b-first")) == 16
+
+
+@pytest.mark.parametrize(
+    ("edit", "cause"),
+    [
+        ({"tag": 2030}, "tag: .* string"),
+        ({"expected_rows": None}, "expected_rows: .* integer"),
+        ({"spec": "quickstart"}, "spec: .* dictionary"),
+        ({"cards": [{}]}, "a GPU lacks its host"),
+        ({"unopened": [{}]}, "a GPU lacks its host"),
+    ],
+)
+def test_a_manifest_that_was_edited_wrongly_is_named_with_its_key(store, edit, cause):
+    path = store / "b-first" / "_manifest.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | edit))
+    for arguments in (["runs"], ["query", "FROM cards"]):
+        code, _, err = command(*arguments, store=store)
+        assert code == 1 and re.search(f"b-first/_manifest.json is damaged and is left out: {cause}", err)
 
 
 @pytest.mark.filterwarnings("ignore:the store .* mixes schema versions")
