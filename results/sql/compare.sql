@@ -26,7 +26,7 @@ CREATE OR REPLACE MACRO worst(rate, clock, per_cycle, follows_clock, uncertainty
 
 CREATE OR REPLACE VIEW judged_pairs AS
 WITH paired AS (
-    SELECT point, is_pooled, coalesce(b.kind, a.kind) AS kind,
+    SELECT point, is_pooled, coalesce(b.kind, a.kind) AS kind, b.by_winner,
         coalesce(b.point_id, a.point_id) AS point_id, a.point_id AS point_id_a,
         a.row_id AS row_id_a, a.status AS status_a, a.verified AS verified_a, a.tflops AS tflops_a,
         b.row_id AS row_id_b, b.status AS status_b, b.verified AS verified_b, b.tflops AS tflops_b,
@@ -61,7 +61,7 @@ judged AS (
         WHEN status_b IS NULL THEN ('missing', 'no row in B')
         WHEN status_b <> 'ok' THEN ('missing', status_b || if(status_a = status_b, ' in both', ' in B'))
         WHEN status_a IS DISTINCT FROM 'ok' THEN ('missing', coalesce(status_a, 'no row') || ' in A')
-        WHEN rate_ratio IS NULL THEN ('inconclusive', 'no common rate')
+        WHEN rate_ratio IS NULL THEN ('inconclusive', if(by_winner AND NOT $is_modelled, 'no winner yet', 'no common rate'))
         WHEN joint_error IS NULL THEN ('inconclusive', 'the prediction''s error is not known')
         WHEN $is_modelled AND abs(ln(rate_ratio)) <= ln(1 + joint_error) THEN ('same', 'within the prediction''s error')
         WHEN loss = 2 AND rate_ratio < 1 THEN ('slower', NULL)

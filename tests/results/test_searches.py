@@ -114,6 +114,7 @@ def test_a_search_that_stopped_before_its_turns_beats_none_that_had_them(tmp_pat
     assert [row[:2] for row in by_a(tmp_path, "b", {1: [10], 2: [1]}, most=2)] == [["a", 10]]
     comparison = results.compare("b", "a", tmp_path)
     assert (list(comparison.pairs["verdict"]), comparison.totals["unconfirmed"]) == (["inconclusive"], 1)
+    assert list(comparison.pairs["cause"]) == ["no winner yet"]
 
 
 def test_best_has_only_the_newest_version_of_a_searched_kernel(tmp_path):
