@@ -57,7 +57,9 @@ def best_configs(run: str, store: Store, keys: Sequence[str], gpu_model: str | N
         return problems[0].config
     nested: dict[str, Any] = {}
     for problem in sorted(problems, key=lambda one: [_order(one.axes.get(key)) for key in keys]):
-        *outer, last = (str(problem.axes.get(key)) for key in keys)
+        *outer, last = (
+            one if isinstance(one, str) else json.dumps(one) for one in map(problem.axes.get, keys)
+        )
         level = nested
         for value in outer:
             level = level.setdefault(value, {})

@@ -5,7 +5,7 @@ import os
 import stat
 
 import pytest
-from synthetic import A100, H100, card, command, write_run
+from synthetic import A100, H100, card, command, gemm_run, write_run
 from tcsweep import results
 from tcsweep.kernels.errors import BadInput
 from tcsweep.results.store.schema import point_columns
@@ -45,6 +45,14 @@ def store_run(store, outcome=lambda **_: {}, models=(H100,), lost=0, name="run",
 
 def config(block):
     return {"BLOCK": block, "SPLIT": True, "warps_per_block": 8}
+
+
+def test_a_key_that_is_no_text_is_spelt_as_json_spells_it(tmp_path):
+    axes = {"instruction": "cublas", "shape": "m64n64k64", "input_type": "e4m3"}
+    sweep = Sweep.from_data({"workload": "gemm", "axes": axes | {"fast_accumulate": [True, False]}})
+    gemm_run(tmp_path, "run", sweep, lambda _: 10.0)
+    out = command("export", "run", "--key", "fast_accumulate", store=tmp_path)[1]
+    assert list(json.loads(out)) == ["false", "true"]
 
 
 def test_the_file_maps_each_size_in_order_to_the_tuning_axes_as_they_were_asked(tmp_path):
