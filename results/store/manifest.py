@@ -90,8 +90,9 @@ def _validated(data: dict[str, Any]) -> Any:
         manifest = _validator().validate_python(data)
     except pydantic.ValidationError as error:
         raise ValueError("{loc[0]}: {msg}".format_map(error.errors()[0])) from None
-    if any({"host", "gpu_uuid", "gpu_name"} - gpu.keys() for gpu in manifest.cards + manifest.unopened):
-        raise ValueError("a GPU lacks its host, gpu_uuid or gpu_name")
+    for name, keys in (("cards", {"gpu_uuid", "gpu_name"}), ("unopened", {"gpu_uuid", "reason"})):
+        if any(keys - gpu.keys() for gpu in getattr(manifest, name)):
+            raise ValueError(f"{name}: each needs {' and '.join(sorted(keys))}")
     return manifest
 
 

@@ -129,8 +129,8 @@ def test_a_run_with_a_damaged_manifest_keeps_its_rows(store):
         ({"tag": 2030}, "tag: .* string"),
         ({"expected_rows": None}, "expected_rows: .* integer"),
         ({"spec": "quickstart"}, "spec: .* dictionary"),
-        ({"cards": [{}]}, "a GPU lacks its host"),
-        ({"unopened": [{}]}, "a GPU lacks its host"),
+        ({"cards": [{}]}, "cards: each needs gpu_name"),
+        ({"unopened": [{}]}, "unopened: each needs gpu_uuid"),
     ],
 )
 def test_a_manifest_that_was_edited_wrongly_is_named_with_its_key(store, edit, cause):
