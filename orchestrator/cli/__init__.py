@@ -31,7 +31,8 @@ def _interrupt(_: int, frame: FrameType | None) -> None:
 
 
 def main() -> None:
-    atexit.register(gc.freeze)  # or the last collection would walk all of pandas and Ray, for 0.3 s
+    # The last collection would walk all of pandas and Ray, for 0.3 s. Triton reports leaks without it.
+    atexit.register(lambda: "triton" in sys.modules or gc.freeze())
     streams: list[Any] = [ClosableStream(sys.stdout), ClosableStream(sys.stderr)]
     sys.stdout, sys.stderr = streams
     _reserve_few_addresses()
