@@ -13,7 +13,7 @@ from contextvars import copy_context
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path, PurePosixPath
-from stat import S_IMODE, S_ISDIR, S_ISREG
+from stat import S_IMODE, S_ISDIR
 from typing import Any, NamedTuple, TypeVar
 
 from ...kernels.errors import BadInput, Unavailable
@@ -173,14 +173,20 @@ def _objects(root: BucketPath, *, recursive: bool) -> dict[Folder, list[Entry]]:
     return found
 
 
-def put(path: Folder, data: bytes, draft: str, *, is_durable: bool = True, mode: int | None = None) -> None:
-    """Writes a file atomically. A bucket does that itself, and a disk needs a draft beside the file."""
+def put(path: Folder, data: bytes, draft: str, *, is_durable: bool = True, like: Path | None = None) -> None:
+    """Writes a file atomically. A bucket does that itself, and a disk needs a draft beside the file.
+
+    It gets the mode of the file that it replaces, or is `like`, and if it may, its group and owner.
+    """
     if isinstance(path, BucketPath):
         return path.write_bytes(data)
     try:
         with path.with_name(draft).open("wb") as file:
-            if mode:
-                os.fchmod(file.fileno(), S_IMODE(mode))
+            with suppress(OSError):
+                before = (like or path).stat()
+                os.fchmod(file.fileno(), S_IMODE(before.st_mode))
+                os.fchown(file.fileno(), -1, before.st_gid)
+                os.fchown(file.fileno(), before.st_uid, -1)
             file.write(data)
             file.flush()
             if is_durable:
@@ -195,11 +201,10 @@ def save_output(path: Path, data: bytes) -> None:
     """Writes a file that the user named, atomically and through any link. A pipe or a device stays one."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        mode = path.stat().st_mode if path.exists() else None
-        if mode and not S_ISREG(mode):
+        if path.exists() and not path.is_file():
             path.write_bytes(data)
         else:
-            put(path.resolve(), data, f".{path.name}.{os.getpid()}.tmp", mode=mode)
+            put(path.resolve(), data, f".{path.name}.{os.getpid()}.tmp")
     except OSError as error:
         is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
         raise (Unavailable if is_full else BadInput)(f"cannot write {path}: {error.strerror}") from None

@@ -190,7 +190,7 @@ def _switch(run: StoredRun, part: bytes | None) -> bool:
         for path in old:
             os.link(path.resolve(), merge / "old" / path.stem)
         if part:
-            put(merge / "new" / new[0].stem, part, "draft")
+            put(merge / "new" / new[0].stem, part, "draft", like=old[0])
         links = {path: f"{MERGE_NAME}/now/{path.stem}" for path in [*old, *new]}
         for path, target in [(merge / "now", "old"), *links.items(), (merge / "now", "new")]:
             (merge / "link").symlink_to(target)

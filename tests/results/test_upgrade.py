@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import shutil
 import warnings
 from pathlib import Path
@@ -91,6 +92,17 @@ def test_an_upgrade_may_end_before_any_of_its_steps(tmp_path, monkeypatch):
         results.upgrade(store)
         pd.testing.assert_frame_equal(pd.read_parquet(store).drop(columns="schema_version"), before)
     assert last_step > len(parts(OLD_RUN))
+
+
+def test_an_upgrade_keeps_each_files_mode_and_owner(tmp_path):
+    store = shutil.copytree(STORE_V1, tmp_path / "team")
+    owner = (1234, 5678) if os.geteuid() == 0 else (os.geteuid(), os.getegid())
+    for path in store.glob("*/*"):
+        path.chmod(0o646)
+        os.chown(path, *owner)
+    assert results.upgrade(store).runs
+    found = [path.stat() for pattern in ("*/part-*", "*/_manifest.json") for path in store.glob(pattern)]
+    assert {(one.st_mode & 0o777, one.st_uid, one.st_gid) for one in found} == {(0o646, *owner)}
 
 
 def test_an_upgrade_keeps_a_column_that_it_does_not_know(tmp_path):
