@@ -62,7 +62,8 @@ def reads_store() -> Iterator[None]:
             if not damaged:
                 raise
     if damaged:
-        print_note(f"this answer lacks {counted(len(damaged), 'damaged file')}; see `tcsweep resume`", ERROR)
+        remedy = "restore a copy, or see `tcsweep resume` and `tcsweep delete`"
+        print_note(f"this answer lacks {counted(len(damaged), 'damaged file')}; {remedy}", ERROR)
         raise typer.Exit(Exit.FAILED)
 
 

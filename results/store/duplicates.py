@@ -51,8 +51,13 @@ def deduplicate(run: StoredRun, intact: Sequence[Part]) -> list[Part]:
         rows, names = sum((~masks[part]).sum() for part in copies), [part.entry.name for part in copies]
         where = shorten(", ".join(names), 200, placeholder=" and more parts")
         repeats = f"{folder} repeats {rows:,} of the rows of run {run.run_id}, in {where}"
-        remedy = " or `tcsweep upgrade` merges it away" if not run.copies else ""
-        warn(f"{repeats}; plain readers count them twice, until you remove the copy{remedy}", CopiedRows)
+        whole = copies if folder == run.path else [part for part in filled if part.entry.folder == folder]
+        own = sum(masks[part].sum() if part in masks else part.rows for part in whole)
+        remedy = (
+            "until you remove the copy" if run.copies else "and on a disk `tcsweep upgrade` drops equal ones"
+        )
+        caution = f". Do not just delete it: {own:,} rows are only there" if own else ""
+        warn(f"{repeats}; plain readers count them twice, {remedy}{caution}", CopiedRows)
     return [replace(part, is_counted=masks.get(part)) for part in parts]
 
 

@@ -15,6 +15,7 @@ from .fs import Folder, thread_map, threads_for
 from .locations import Store, folders, is_run, named, run_folders
 from .lock import DriverStatus, status
 from .manifest import StoredRun
+from .part import warn
 from .reader import read_table, status_counts
 from .schema import check_version
 
@@ -155,6 +156,8 @@ def _previous(stored: list[StoredRun]) -> StoredRun:
         is_alike = (run.subject, run.is_prediction) == (last.subject, last.is_prediction)
         if is_alike and status_counts([run])[0].total() >= run.expected_rows:
             return run
+        if is_alike:
+            warn(f"`previous` skips the run {run.id}, which is unfinished or has lost rows")
     kind = "prediction" if last.is_prediction else "measured run"
     raise BadInput(
         f"there is no previous run: {last.path.parent} has no finished {kind} of {last.subject!r} "

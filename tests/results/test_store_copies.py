@@ -41,6 +41,13 @@ def test_a_copied_folder_is_the_same_run(run, name):
     assert find_run(run.parent, name) == find_run(run.parent, "latest") == run
 
 
+def test_a_copy_that_has_more_rows_is_not_to_be_deleted(run):
+    shutil.copytree(run, run.with_name("later"))
+    assert "only there" not in command("runs", store=run.parent)[2]
+    parts(run)[-1].unlink()
+    assert "Do not just delete it: 5 rows are only there" in command("runs", store=run.parent)[2]
+
+
 def test_a_copy_without_its_manifest_is_known_by_its_rows(run):
     shutil.copytree(run, run.with_name("a"), ignore=shutil.ignore_patterns("_*"))
     with pytest.warns(CopiedRows):
