@@ -96,7 +96,7 @@ def _summary(run: Run, stored: StoredRun, connection: Connection) -> Summary:
 
     notes = [*about_models, *left_out, *(_caveats(connection) if predicted else ())]
     if has_layers(stored.spec) and not (models or about_models or run.pending):
-        notes.append("There is no total, since the layers have no M and setup in common.")
+        notes.append("There is no total: the layers have no M and setup in common. See `rows_per_token`.")
     notes += _about_architectures(connection, {card.arch for card in run.cards})
     notes += ["", f"{counted(sum(run.counts.values()), 'row')}: {tally(by_status(run.counts))}"]
     has_gaps = run.idle_models or (predicted and has_layers(stored.spec))  # a table's, which need a reason

@@ -1,9 +1,12 @@
 """A model's time in GEMMs: each layer's best time, as often as the model has it, for each count of tokens."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from itertools import product
 from math import inf, prod
+from operator import and_, or_
 from typing import Any
 
 from .db import Connection, fetch
@@ -42,17 +45,11 @@ def totals(connection: Connection, spec: Mapping[str, Any]) -> list[Total]:
     """The totals of one run, whose spec this is. The cases that have `layers` are a model's."""
     if not has_layers(spec):
         return []
-    # A layer stands once for each `m` that it is listed with. Equal ones with the same `m` are several.
-    models: dict[str, Counter[Setup]] = defaultdict(Counter)
-    cases = Counter(frozenset(case.items()) for case in spec["cases"] if "layers" in case)
-    for listed, count in cases.items():
-        layer = frozenset(item for item in listed if item[0] != "m")
-        models[dict(layer).get("layer_of") or spec["name"]] |= Counter({layer: count})
     columns = [name for name in SETUP if name not in spec.get("search", {}).get("over", ())]
     rows = fetch(connection, _ROWS.format(", ".join([*columns, "m", "label"])))
     found, uncounted = [], [case for case in spec["cases"] if "layers" not in case]
-    for model, counts in models.items():
-        layers = [(dict(one), _times(dict(one), rows, columns)) for one in counts.elements()]
+    for model, shared, listed in (one for one in _models(spec) if one[2]):
+        layers = [(layer, _times(layer, rows, columns)) for layer in listed]
         lacking = [layer for layer, own in layers if not own]
         lacking += [one for one in uncounted if (one.get("layer_of") or spec["name"]) == model]
         if lacking:
@@ -63,13 +60,42 @@ def totals(connection: Connection, spec: Mapping[str, Any]) -> list[Total]:
         types = {layer.get("input_type") for layer, own in layers if own}
         if others := types - {most.get("input_type"), None}:
             model += f", partly {' and '.join(sorted(map(str, others)))}"
-        sums = _added([own for _, own in layers if own])
+        sums = dict(_added([own for _, own in layers if own]))
+        asked = {
+            dict(one)["tokens"] for layer, own in layers if "expert_parallel" not in layer for one in own
+        }
+        for setup, tokens in product(list(sums), asked):  # a count that some layer lacks has a gap
+            sums.setdefault(frozenset((dict(setup) | {"tokens": tokens}).items()), (inf, 0))
         for setup, (time_us, error_us) in sorted(sums.items(), key=lambda one: sorted(map(str, one[0]))):
-            settings = {"input_type": most.get("input_type"), **dict(setup)}
+            settings = {"input_type": most.get("input_type"), **dict(shared | setup)}
             known = (time_us, error_us / time_us or None) if time_us < inf else (None, None)
             found.append(Total(model, settings.pop("tokens"), settings, sum(weights), *known))
     order = list(dict.fromkeys(total.model for total in found))
     return sorted(found, key=lambda one: (one.setup["gpu_name"], order.index(one.model), one.tokens))
+
+
+def _models(spec: Mapping[str, Any]) -> Iterator[tuple[str, Setup, list[Record]]]:
+    """Each model's name and layers. If all are listed in each of several setups, those do not add up."""
+    models: dict[str, dict[Setup, Counter[Setup]]] = defaultdict(lambda: defaultdict(Counter))
+    for case in (case for case in spec["cases"] if "layers" in case):
+        layer = frozenset(item for item in case.items() if item[0] in (*_ABOUT, *_WEIGHTS))
+        models[case.get("layer_of") or spec["name"]][frozenset(case.items()) - layer][layer] += 1
+    for model, setups in models.items():
+        first, *others = setups.values()
+        if not (others and all(one == first for one in others)):
+            mixed = {layer | setup: count for setup in setups for layer, count in setups[setup].items()}
+            setups = {frozenset(): Counter(mixed)}
+        yield from ((model, setup, _once(layers, setup)) for setup, layers in setups.items())
+
+
+def _once(listed: Counter[Setup], setup: Setup) -> list[Record]:
+    """The layers without `m`. Equal ones with the same `m` are several."""
+    by_m: dict[Any, Counter[Setup]] = defaultdict(Counter)
+    for layer, count in listed.items():
+        by_m[dict(layer).get("m")][frozenset(item for item in layer | setup if item[0] != "m")] = count
+    stated = [layers.keys() for m, layers in by_m.items() if m]
+    are_tokens = not stated or reduce(and_, stated)  # if so, some layer has each of them
+    return list(map(dict, reduce(or_, by_m.values()).elements())) if are_tokens else []
 
 
 def _added(layers: Sequence[Mapping[Setup, Sum]]) -> Mapping[Setup, Sum]:

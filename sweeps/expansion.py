@@ -8,7 +8,7 @@ from typing import Any
 
 from ..kernels.axes import Axis, Integer, Settings, Shape, Value, suggest
 from ..kernels.workloads import Workload
-from .cases.case import DIMENSIONS, LABEL, Case, case_axes, dimension_axes, with_dimensions
+from .cases.case import DIMENSIONS, LABEL, Case, case_axes, dimension_axes, with_dimensions, without_axes
 from .cases.sources import RawCase
 from .grid import Grid
 from .grid.filters import holds_at
@@ -58,7 +58,7 @@ class Expansion:
         self.axes = {name: distinct(written[name]) for name in self._known if name in written}
         notes = {one.name: one for one in case_axes(workload) if one is LABEL or one.name not in self._known}
         replaced = {*overridden, *(self._dimensions if "shape" in overridden else ())}
-        self.cases = [self._read_case(case.pairs, case.keys, notes, replaced) for case in cases]
+        self.cases = without_axes([self._read_case(one.pairs, one.keys, notes) for one in cases], replaced)
         self._override_shape()
         self._sampled = self._sampled_axes()
         self.exclude = self._read_rules(exclude)
@@ -124,14 +124,14 @@ class Expansion:
     def _read_values(self, reader: ValueReader, raw: Raw, keys: Keys, known: Known) -> Raw:
         return {name: reader.read(self._axis(name, keys, known), raw[name], (*keys, name)) for name in raw}
 
-    def _read_case(self, raw: Raw, keys: Keys, notes: Known, ignored: Collection[str]) -> Case:
+    def _read_case(self, raw: Raw, keys: Keys, notes: Known) -> Case:
         """A case or a single point, with its dimensions in place of a shape. Its `notes` are no axes."""
         known = {**self._known, **notes}
         stated = (name for name in raw if not (raw[name] is None and name in notes))
         given: Raw = {one: one_value(self._axis(one, keys, known), raw[one], (*keys, one)) for one in stated}
         self._refuse_two_shapes(given, keys)
         given = with_dimensions(given) if self._dimensions else given
-        axes = {name: given[name] for name in given if name not in notes and name not in ignored}
+        axes = {name: given[name] for name in given if name not in notes}
         return Case(axes, keys, **{name: given[name] for name in notes if name in given})
 
     def _refuse_two_shapes(self, given: Collection[str], keys: Keys) -> None:
@@ -211,7 +211,7 @@ class Expansion:
     def _read_single(self, raw: Raw, keys: Keys) -> Case:
         """An included point. It takes each axis that has one value and applies to it, unless it says null."""
         stated = {name: raw[name] for name in raw if raw[name] is not None or name not in self._known}
-        single = self._read_case(stated, keys, {} if LABEL.name in self._known else {LABEL.name: LABEL}, ())
+        single = self._read_case(stated, keys, {} if LABEL.name in self._known else {LABEL.name: LABEL})
         shared = {name: values[0] for name, values in self.axes.items() if len(values) == 1}
         needed = {one: shared[one] for one in shared if self._known[one].required or one in self._dimensions}
         given = {**(with_dimensions(needed) if self._dimensions else needed), **single.axes}

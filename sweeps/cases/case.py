@@ -3,8 +3,8 @@
 A spec may give the dimensions `m`, `n` and `k` in place of `shape`. A point has only the shape.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
 from typing import Any
@@ -96,3 +96,15 @@ class Case:
                 raise SpecError(f"{cause}; use a smaller m", "axes")
             shapes |= dict.fromkeys(f"m{m}n{n}k{k}" for m, n, k in product(ms, ns, ks))
         return tuple(shapes)
+
+
+def without_axes(cases: list[Case], names: Collection[str]) -> list[Case]:
+    """The cases after `--set` of these axes. A layer that had several of their values stays once."""
+    firsts: dict[object, object] = {}
+    kept = []
+    for case in cases:
+        rest = replace(case, axes={name: case.axes[name] for name in case.axes if name not in names})
+        layer = frozenset(rest.to_data().items()), case.axes.get("n"), case.axes.get("k")
+        if firsts.setdefault(layer, case.axes) == case.axes:
+            kept.append(rest)
+    return kept

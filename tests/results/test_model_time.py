@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from stand_in import card_of
 from synthetic import gemm, gemm_run, write_run
 from tcsweep import results
@@ -116,3 +117,46 @@ def test_a_case_that_does_not_count_is_named_and_so_is_a_lack_of_any_total(tmp_p
 
     assert [line["model"] for line in found("a", {"m": 4}).models] == ["toy without head"]
     assert "no M and setup in common" in found("b", {"m": 1, "layers": 1}).notes[0]
+
+
+def listed(store, cases, overrides=(), **keys):
+    """The summary of these layers, each of which takes `m` µs."""
+    spec = {"name": "toy", "workload": "gemm", "cases": cases, "axes": {"instruction": "cublas"}} | keys
+    sweep = Sweep.from_data(spec, overrides)
+    folder = gemm_run(store, "r", sweep, lambda row: float(row["m"]))
+    return summarise(Run("r", folder, {"ok": sweep.count()}, sweep.count(), (card_of(),)))
+
+
+@pytest.mark.parametrize(
+    ("overrides", "totals"),
+    [
+        ([], [[1, 2, 2], [4, 8, 8]]),
+        (["m=8"], [[8, 16, 16]]),
+        (["input_type=f16"], [[1, 2], [4, 8]]),
+        (["shape=m8n32k32", "input_type=f16"], [[8, 16]]),
+    ],
+)
+def test_layers_that_are_listed_for_each_m_and_type_count_once(tmp_path, overrides, totals):
+    cases = [
+        {"m": m, "n": n, "k": 64, "layers": 1000, "input_type": name}
+        for m in (1, 4)
+        for n in (64, 128)
+        for name in ("bf16", "e4m3")
+    ]
+    assert [list(line.values())[2:] for line in listed(tmp_path, cases, overrides).models] == totals
+
+
+def test_layers_whose_m_are_not_tokens_have_no_total(tmp_path):
+    cases = [{"m": m, "n": 64, **DENSE} for m in (16, 128)] + [
+        {"m": m, "n": 128, **DENSE} for m in (128, 1024)
+    ]
+    found = listed(tmp_path, cases)
+    assert not found.models and "`rows_per_token`" in found.notes[0]
+
+
+def test_a_count_of_tokens_that_one_layer_lacks_is_a_gap_with_a_reason(tmp_path):
+    cases = [{"label": "q", "n": 64, **DENSE}, {"label": "head", "n": 128, **DENSE}]
+    axes = {"instruction": "cublas", "m": [100, 200]}
+    found = listed(tmp_path, cases, axes=axes, exclude={"label": "head", "m": 200})
+    assert [list(line.values())[2:] for line in found.models] == [[100, 2], [200, None]]
+    assert "one of its layers has no measurement" in found.notes[0]
