@@ -47,6 +47,11 @@ def test_a_built_model_is_divided_as_a_stated_one(monkeypatch):
     assert [sorted(map(str, one)) for one in built] == [sorted(map(str, one)) for one in stated]
 
 
+def test_a_built_models_square_output_is_divided_along_k():
+    pytest.importorskip("torch"), pytest.importorskip("transformers")
+    assert sizes({"model_type": "bert"}, 2)["output"] == (768, 384, 12)
+
+
 def test_a_built_model_whose_weights_are_in_no_known_layer_is_refused():
     pytest.importorskip("torch"), pytest.importorskip("transformers")
     with pytest.raises(BadInput, match=r"such as .*, are in no known layer"):

@@ -24,7 +24,7 @@ _ROLES = (
     (r"in_proj_(b|a|ba)", "linear_ba", "n"),
     (r"linear_attn\.out_proj", "linear_output", "k"),
     (r"(q|k|v|kv|qkv)_proj|query_key_value|c_attn", "qkv", "n"),
-    (r"(o|o_b|out|attn\.c)_proj|\w*(attn|attention)\.dense", "output", "k"),
+    (r"(o|o_b|out|attn\.c)_proj|\w*(attn|attention)\.(output\.)?dense", "output", "k"),
     (r"(?<!attn\.)(gate|up|gate_up)_proj|w[13]|input_linear", "gate_up", "n"),
     (r"(down|c)_proj|w2|fc2|dense_4h_to_h|output_linear", "down", "k"),
     (r"per_layer_model_projection", "layer_inputs", None),
