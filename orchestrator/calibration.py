@@ -39,7 +39,8 @@ class Calibration:
             if key in self._learnt and row.get("instruction") == "cublas" and row.get("model_time_us"):
                 row |= model_of(key).columns(_settings(row), self._learnt[key])
                 points = counted(len(self._measured[key]), "point")
-                row["reason"] = f"corrected by {points} measured on the {row['gpu_name']}"
+                basis = f"corrected by {points} measured on the {row['gpu_name']}"
+                row["reason"] = "; ".join(filter(None, [row.get("reason"), basis]))
 
 
 def measured_times(store: Store, model: str) -> list[tuple[Settings, float]]:

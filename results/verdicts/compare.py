@@ -40,7 +40,10 @@ _SHARED_POINT = "SELECT point FROM matched GROUP BY ALL HAVING min(side) < max(s
 _NOTES = {
     "unmeasured": ("pair", "B has no measurement in {} that it needs."),
     "inconclusive": ("pair", "{} cannot be judged: run both again, with more `repeats`, on an idle GPU."),
-    "without_baseline": ("pair", "A has no measurement for {}: run B's spec as the baseline too."),
+    "without_baseline": (
+        "pair",
+        "A has no measurement for {}: run B's spec as the baseline too.",
+    ),
     "edited": ("pair", "The kernel or its winning settings changed in {}, which met by their axes."),
     "unverified": ("pair", "B is unverified in {}: it may be wrong."),
     "lost_proof": ("pair", "A verified {} among them, so those fail."),
@@ -48,7 +51,11 @@ _NOTES = {
     "unconfirmed": ("problem", "A search has no winner yet in {}; see `tcsweep resume`."),
     "missing_cards": ("GPU", "B lacks {} that A has; see `tcsweep fleet`."),
 }
-_OF_PREDICTIONS = {"inconclusive": ("pair", "{} cannot be judged from a prediction: measure both sides.")}
+_OF_PREDICTIONS = {
+    "inconclusive": ("pair", "{} cannot be judged from a prediction: measure both sides."),
+    "without_baseline": ("pair", "A has no time for {}; `cause` says why."),
+    "same": ("pair", "`same` only means that the prediction's error covers the change in {}; see --all."),
+}
 
 
 @dataclass(frozen=True)

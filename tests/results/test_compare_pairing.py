@@ -154,7 +154,8 @@ def test_previous_is_a_finished_run_of_the_same_kernel(tmp_path):
     next(cut.glob("part-*")).unlink()
     own_run(tmp_path, "other", {"N": 64}, lambda **_: 10, entry="scan")
     own_run(tmp_path, "now", {"N": 64}, lambda **_: 10)
-    assert find_run(tmp_path, "previous").name == "whole"
+    with pytest.warns(match="skips the run cut, which is unfinished"):
+        assert find_run(tmp_path, "previous").name == "whole"
     with pytest.raises(BadInput, match=r"kernel.cu:scan.*share no point"):
         compare("other", "now", tmp_path)
 
@@ -183,6 +184,7 @@ def test_a_prediction_is_compared_within_its_error_and_named(compared, tmp_path,
     assert set(comparison.pairs["status_a"]) == {"predicted"} and comparison.pairs["tflops_a"].isna().all()
     out = command("compare", "b", "a", store=tmp_path)[1]
     assert "B is predicted, not measured." in out and "verified" not in out
+    assert ("the prediction's error covers the change" in out) == (verdict == "same")
     assert ("measure both sides" in out) == (error is None) and "repeats" not in out
 
 

@@ -43,6 +43,12 @@ def test_less_evidence_means_a_larger_error():
     assert "model_time_us" not in row_of(Predictor("b300"), gemm("m64n64k64", input_type="s8"))
 
 
+@pytest.mark.parametrize(("key", "is_cublas"), [("h200", True), ("b200", False), ("l40s", False)])
+def test_scales_that_cublas_has_only_on_hopper_are_named_elsewhere(key, is_cublas):
+    row = row_of(Predictor(key), gemm("m256n4096k4096", input_type="e4m3", scaling="block"))
+    assert row["model_time_us"] and ("stands for another library" in row.get("reason", "")) != is_cublas
+
+
 def test_the_data_sets_rows_are_near_their_prediction():
     rows, predictor = results.load("builtin", "h100-gemm").query("instruction == 'cublas'"), Predictor("h100")
     found = [predictor.measure(gemm(row.shape, input_type=row.input_type)) for row in rows.itertuples()]

@@ -80,6 +80,8 @@ class TimeModel:
             return {}
         plan = GemmPlan(kernel=None, layout=Layout.of(settings))
         row = predicted(plan, self.gpu, {**settings, **peak_column(plan.layout, self.gpu)}, *found[:2])
+        if plan.layout.scaling != "none" and self.gpu.sm != 90:
+            row["reason"] = "cuBLAS 13.1 has such scales only on Hopper, so this stands for another library"
         # The power limit keeps some GPUs so far under their peak that a long GEMM seems bound by latency.
         if row.get("bound", "latency") == "latency" and found.time_us > 100 and plan.layout.groups == 1:
             row["bound"] = "compute"
