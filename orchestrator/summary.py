@@ -43,6 +43,7 @@ _NO_RATE = {"cuda_cores": "they run on the CUDA cores", "emulated": "other tenso
 _NOTHING = (
     "No point of this sweep can run here. The sweeps `quickstart` and `gemm` have points for every GPU."
 )
+_NO_TOTAL = "The layers make no one total: name variants in `layer_of`, and give experts `rows_per_token`."
 _OF_KERNELS = "A prediction compiles and audits a whole kernel, but only a GPU can give its time."
 _OF_GROUPS = "cuBLAS makes a call for each expert, so a server's grouped kernel is faster than this."
 _OF_CUBLAS = "A predicted cuBLAS time is what a framework gets; a measurement takes the best of 8 algorithms."
@@ -96,7 +97,7 @@ def _summary(run: Run, stored: StoredRun, connection: Connection) -> Summary:
 
     notes = [*about_models, *left_out, *(_caveats(connection) if predicted else ())]
     if has_layers(stored.spec) and not (models or about_models or run.pending):
-        notes.append("There is no total: the layers have no M and setup in common. See `rows_per_token`.")
+        notes.append(_NO_TOTAL)
     notes += _about_architectures(connection, {card.arch for card in run.cards})
     notes += ["", f"{counted(sum(run.counts.values()), 'row')}: {tally(by_status(run.counts))}"]
     has_gaps = run.idle_models or (predicted and has_layers(stored.spec))  # a table's, which need a reason

@@ -4,9 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from itertools import product
 from math import inf, prod
-from operator import and_, or_
+from operator import or_
 from typing import Any
 
 from .db import Connection, fetch
@@ -48,54 +47,76 @@ def totals(connection: Connection, spec: Mapping[str, Any]) -> list[Total]:
     columns = [name for name in SETUP if name not in spec.get("search", {}).get("over", ())]
     rows = fetch(connection, _ROWS.format(", ".join([*columns, "m", "label"])))
     found, uncounted = [], [case for case in spec["cases"] if "layers" not in case]
-    for model, shared, listed in (one for one in _models(spec) if one[2]):
+    for model, shared, listed in _models(spec):
         layers = [(layer, _times(layer, rows, columns)) for layer in listed]
-        lacking = [layer for layer, own in layers if not own]
-        lacking += [one for one in uncounted if (one.get("layer_of") or spec["name"]) == model]
-        if lacking:
-            model += f" without {', '.join(dict.fromkeys(one.get('label', 'a case') for one in lacking))}"
-        # Where layers have types of their own, the total is named for that of most of the weights.
-        weights = [prod(layer.get(key, 1) for key in _WEIGHTS) for layer, _ in layers]
-        most = layers[weights.index(max(weights))][0]
-        types = {layer.get("input_type") for layer, own in layers if own}
-        if others := types - {most.get("input_type"), None}:
-            model += f", partly {' and '.join(sorted(map(str, others)))}"
-        sums = dict(_added([own for _, own in layers if own]))
-        asked = {
-            dict(one)["tokens"] for layer, own in layers if "expert_parallel" not in layer for one in own
-        }
-        for setup, tokens in product(list(sums), asked):  # a count that some layer lacks has a gap
-            sums.setdefault(frozenset((dict(setup) | {"tokens": tokens}).items()), (inf, 0))
-        for setup, (time_us, error_us) in sorted(sums.items(), key=lambda one: sorted(map(str, one[0]))):
-            settings = {"input_type": most.get("input_type"), **dict(shared | setup)}
-            known = (time_us, error_us / time_us or None) if time_us < inf else (None, None)
-            found.append(Total(model, settings.pop("tokens"), settings, sum(weights), *known))
+        left_out = [one for one in uncounted if (one.get("layer_of") or spec["name"]) == model]
+        for present, tokens in _passes(layers).items():
+            lacking = [layer for at, layer in enumerate(listed) if at not in present]
+            sums = _added([layers[at][1] for at in present])
+            sums = {setup | shared: sums[setup] for setup in sums if dict(setup)["tokens"] in tokens}
+            found += _named(model, [listed[at] for at in present], lacking, left_out, sums)
     order = list(dict.fromkeys(total.model for total in found))
     return sorted(found, key=lambda one: (one.setup["gpu_name"], order.index(one.model), one.tokens))
 
 
 def _models(spec: Mapping[str, Any]) -> Iterator[tuple[str, Setup, list[Record]]]:
-    """Each model's name and layers. If all are listed in each of several setups, those do not add up."""
-    models: dict[str, dict[Setup, Counter[Setup]]] = defaultdict(lambda: defaultdict(Counter))
+    """Each model's name and layers. If all are listed in each of several setups, each is a model."""
+    models: dict[str | None, dict[Setup, Counter[Setup]]] = defaultdict(lambda: defaultdict(Counter))
     for case in (case for case in spec["cases"] if "layers" in case):
         layer = frozenset(item for item in case.items() if item[0] in (*_ABOUT, *_WEIGHTS))
-        models[case.get("layer_of") or spec["name"]][frozenset(case.items()) - layer][layer] += 1
+        models[case.get("layer_of")][frozenset(case.items()) - layer][layer] += 1
     for model, setups in models.items():
         first, *others = setups.values()
         if not (others and all(one == first for one in others)):
             mixed = {layer | setup: count for setup in setups for layer, count in setups[setup].items()}
-            setups = {frozenset(): Counter(mixed)}
-        yield from ((model, setup, _once(layers, setup)) for setup, layers in setups.items())
+            # Where only some layers have several setups, those may be a model's parts or its variants.
+            is_one = model or len(mixed) == len(set().union(*setups.values()))
+            setups = {frozenset(): Counter(mixed)} if is_one else {}
+        yield from ((model or spec["name"], setup, _once(layers, setup)) for setup, layers in setups.items())
 
 
 def _once(listed: Counter[Setup], setup: Setup) -> list[Record]:
-    """The layers without `m`. Equal ones with the same `m` are several."""
+    """The layers without `m`. Equal ones with the same `m` are several.
+
+    There are none if only experts have some `m`, which then counts their rows, and not tokens.
+    """
     by_m: dict[Any, Counter[Setup]] = defaultdict(Counter)
     for layer, count in listed.items():
         by_m[dict(layer).get("m")][frozenset(item for item in layer | setup if item[0] != "m")] = count
-    stated = [layers.keys() for m, layers in by_m.items() if m]
-    are_tokens = not stated or reduce(and_, stated)  # if so, some layer has each of them
-    return list(map(dict, reduce(or_, by_m.values()).elements())) if are_tokens else []
+    layers = list(map(dict, reduce(or_, by_m.values()).elements()))
+    kinds = {frozenset(dict(one).get("groups", 1) > 1 for one in by_m[m]) for m in by_m if m}
+    return [] if frozenset([True]) in kinds and len(kinds) > 1 else layers
+
+
+def _passes(layers: Sequence[tuple[Record, Mapping[Setup, Sum]]]) -> dict[tuple[int, ...], set[int]]:
+    """The counts of tokens, by the layers that were run for them, where those are at least half."""
+    counts = [{dict(setup)["tokens"] for setup in times} for _, times in layers]
+    exact = [own for own, (layer, _) in zip(counts, layers, strict=True) if "expert_parallel" not in layer]
+    passes = defaultdict(set)
+    for tokens in sorted(set().union(*(exact if any(exact) else counts))):
+        present = tuple(at for at, own in enumerate(counts) if tokens in own)
+        if 2 * len(present) >= sum(map(bool, counts)):
+            passes[present].add(tokens)
+    return passes
+
+
+def _named(
+    model: str, layers: list[Record], lacking: list[Record], left_out: list[Record], sums: Mapping[Setup, Sum]
+) -> Iterator[Total]:
+    """The sums, under a name that tells what they lack. Their type is that of most of the weights."""
+    if labels := dict.fromkeys(one.get("label", "a case") for one in lacking + left_out):
+        model += f" without {', '.join(labels)}"
+    weights = [prod(layer.get(key, 1) for key in _WEIGHTS) for layer in layers + lacking]
+    most = max(zip(layers, weights, strict=False), key=lambda pair: pair[1])[0].get("input_type")
+    if others := {layer.get("input_type") for layer in layers} - {most, None}:
+        model += f", partly {' and '.join(sorted(map(str, others)))}"
+    experts = [layer for layer in layers if layer.get("groups", 1) > 1]
+    for setup, (time_us, error_us) in sorted(sums.items(), key=lambda one: sorted(map(str, one[0]))):
+        settings = {"input_type": most, **dict(setup)}
+        if (settings.get("groups") or 1) == 1:  # only the experts' routing matters
+            settings["routing"] = experts[0].get("routing", settings.get("routing")) if experts else None
+        known = (time_us, error_us / time_us or None) if time_us < inf else (None, None)
+        yield Total(model, settings.pop("tokens"), settings, sum(weights), *known)
 
 
 def _added(layers: Sequence[Mapping[Setup, Sum]]) -> Mapping[Setup, Sum]:

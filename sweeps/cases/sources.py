@@ -69,12 +69,11 @@ def read_cases(
 
 
 def _warn_of_alternatives(rows: list[Mapping[str, Any]]) -> None:
-    """Files' layers make one total, even where they are two models', or only some are in two types."""
-    keys = ("label", "m", "n", "k", "input_type")
-    layers = {tuple(map(row.get, keys)) for row in rows if "layers" in row and "label" in row}
-    shapes, types = {layer[:4] for layer in layers}, {layer[4] for layer in layers}
-    summed = shapes if len(shapes) * len(types) == len(layers) else layers  # or each type has its own total
-    for (label, _), count in Counter(layer[:2] for layer in sorted(summed, key=str)).most_common(1):
+    """Files' layers make one total, even where they are two models'."""
+    layers = {
+        tuple(map(row.get, ("label", *"mnk"))): row for row in rows if row.keys() >= {"layers", "label"}
+    }
+    for (label, _), count in Counter(layer[:2] for layer in layers).most_common(1):
         if count > 1:
             cause = f"{count} different layers are labelled {label}, and all count in one total"
             warnings.warn(f"{cause}; if they are of several models, name those in `layer_of`", stacklevel=2)

@@ -108,7 +108,7 @@ def test_predicted_totals_stand_side_by_side(tmp_path):
     assert "`model_error` is 10%." in found.notes[0]
 
 
-def test_a_case_that_does_not_count_is_named_and_so_is_a_lack_of_any_total(tmp_path):
+def test_a_case_that_does_not_count_is_named(tmp_path):
     def found(run_id, head):
         cases = [{"label": "q", "m": 4, "n": 64, **DENSE}, {"label": "head", "n": 512, "k": 64, **head}]
         sweep = Sweep(name="toy", workload="gemm", cases=cases, axes={"instruction": "cublas"})
@@ -116,7 +116,8 @@ def test_a_case_that_does_not_count_is_named_and_so_is_a_lack_of_any_total(tmp_p
         return summarise(Run(run_id, folder, {"ok": 2}, 2, (card_of(),)))
 
     assert [line["model"] for line in found("a", {"m": 4}).models] == ["toy without head"]
-    assert "no M and setup in common" in found("b", {"m": 1, "layers": 1}).notes[0]
+    apart = found("b", {"m": 1, "layers": 1}).models
+    assert [(line["model"], line["M"]) for line in apart] == [("toy without q", 1), ("toy without head", 4)]
 
 
 def listed(store, cases, overrides=(), **keys):
@@ -146,17 +147,37 @@ def test_layers_that_are_listed_for_each_m_and_type_count_once(tmp_path, overrid
     assert [list(line.values())[2:] for line in listed(tmp_path, cases, overrides).models] == totals
 
 
-def test_layers_whose_m_are_not_tokens_have_no_total(tmp_path):
-    cases = [{"m": m, "n": 64, **DENSE} for m in (16, 128)] + [
-        {"m": m, "n": 128, **DENSE} for m in (128, 1024)
+@pytest.mark.parametrize(
+    "others",
+    [
+        [{"m": m, "n": 128, "k": 64, "groups": 8, "layers": 1} for m in (128, 1024)],
+        [{"m": 16, "n": 64, **DENSE, "input_type": "e4m3"}],
+    ],
+    ids=["rows of experts", "some layers in two types"],
+)
+def test_layers_that_may_not_be_one_pass_have_no_total(tmp_path, others):
+    found = listed(tmp_path, [{"m": m, "n": 64, **DENSE} for m in (16, 128)] + others)
+    assert not found.models and "no one total" in found.notes[0]
+
+
+def test_a_named_model_may_have_equal_halves_in_two_types(tmp_path):
+    cases = [
+        {"n": 64, "input_type": "bf16"},
+        {"n": 64, "input_type": "e4m3"},
+        {"n": 128, "input_type": "bf16"},
     ]
-    found = listed(tmp_path, cases)
-    assert not found.models and "`rows_per_token`" in found.notes[0]
+    [line] = listed(tmp_path, [{"m": 100, "layer_of": "mine", **DENSE, **one} for one in cases]).models
+    assert list(line.values())[1:] == ["mine, partly e4m3", 100, 3]
 
 
-def test_a_count_of_tokens_that_one_layer_lacks_is_a_gap_with_a_reason(tmp_path):
-    cases = [{"label": "q", "n": 64, **DENSE}, {"label": "head", "n": 128, **DENSE}]
-    axes = {"instruction": "cublas", "m": [100, 200]}
-    found = listed(tmp_path, cases, axes=axes, exclude={"label": "head", "m": 200})
-    assert [list(line.values())[2:] for line in found.models] == [[100, 2], [200, None]]
-    assert "one of its layers has no measurement" in found.notes[0]
+def test_a_total_names_the_layer_that_its_count_of_tokens_lacks(tmp_path):
+    cases = [{"label": label, "m": m, "n": 64, **DENSE} for label in "qo" for m in (100, 200)]
+    cases += [{"label": "head", "m": m, "n": 128, **DENSE} for m in (100, 1)]
+    lines = [list(line.values())[1:] for line in listed(tmp_path, cases).models]
+    assert lines == [["toy", 100, 3], ["toy without head", 200, 4]]
+
+
+def test_totals_say_how_their_experts_were_routed_where_that_differs(tmp_path):
+    experts = {"m": 100, "n": 64, "k": 64, "groups": 4, "layers": 10}
+    cases = [experts | {"layer_of": "a"}, experts | {"layer_of": "b", "routing": "random"}]
+    assert list(listed(tmp_path, cases).models[0])[3:] == ["cublas f16 even", "cublas f16 random"]

@@ -2,7 +2,6 @@
 
 import json
 import random
-import warnings
 from itertools import product
 
 import pytest
@@ -288,8 +287,5 @@ def test_a_few_columns_of_cutlass_keep_their_types(tmp_path):
 
 
 def test_layers_that_may_be_alternatives_are_pointed_out(tmp_path):
-    both = "label,m,n,k,dtype,layers\nqkv,1,16,32,bf16,4\nqkv,1,16,32,e4m3,4"
-    with warnings.catch_warnings(action="error"):
-        from_csv(tmp_path, both)
     with pytest.warns(match="2 different layers are labelled qkv.*`layer_of`"):
-        from_csv(tmp_path, f"{both}\nhead,1,64,32,bf16,1")
+        from_csv(tmp_path, "label,m,n,k,layers\nqkv,1,16,32,4\nqkv,1,32,64,8")
