@@ -1,5 +1,6 @@
 """A store in a real bucket, and one driver for each run, there and on a disk."""
 
+import itertools
 import re
 import subprocess
 import sys
@@ -67,8 +68,9 @@ def state(store):
 
 
 @needs_minio
-def test_the_commands_read_a_bucket_as_they_read_a_disk(remote, tmp_path):
+def test_the_commands_read_a_bucket_as_they_read_a_disk(remote, tmp_path, monkeypatch):
     for root in (remote, tmp_path / "local"):
+        monkeypatch.setattr("synthetic._minutes", itertools.count())  # for runs of the same age in both
         driven(root / "a", ROWS[:8], ROWS[8:])
         driven(root / "b", grid(work=0.5))
     for arguments in (["query", "FROM best"], ["compare", "a", "b"], ["fleet", "a"]):
