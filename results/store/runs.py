@@ -150,14 +150,17 @@ def _called(name: str, stored: list[StoredRun], store: Store) -> list[StoredRun]
 
 
 def _previous(stored: list[StoredRun]) -> StoredRun:
-    """The last finished run that measured, or predicted, what the latest one did."""
+    """The last finished run that measured, or predicted, what the latest did: on its GPU models, if any."""
+
+    def models(run: StoredRun) -> set[str]:
+        return {card["gpu_name"] for card in run.cards}
+
     *earlier, last = stored
-    for run in reversed(earlier):
-        is_alike = (run.subject, run.is_prediction) == (last.subject, last.is_prediction)
-        if is_alike and status_counts([run])[0].total() >= run.expected_rows:
+    alike = [run for run in earlier if (run.subject, run.is_prediction) == (last.subject, last.is_prediction)]
+    for run in sorted(reversed(alike), key=lambda run: models(run) != models(last)):
+        if status_counts([run])[0].total() >= run.expected_rows:
             return run
-        if is_alike:
-            warn(f"`previous` skips the run {run.id}, which is unfinished or has lost rows")
+        warn(f"`previous` skips the run {run.id}, which is unfinished or has lost rows")
     kind = "prediction" if last.is_prediction else "measured run"
     raise BadInput(
         f"there is no previous run: {last.path.parent} has no finished {kind} of {last.subject!r} "

@@ -86,6 +86,14 @@ def test_previous_is_the_same_sweeps_run_before_the_latest(tmp_path):
     assert code == 1 and "A: 2\nB: 5" in out
 
 
+def test_previous_prefers_the_same_gpu_model(tmp_path):
+    write_run(tmp_path, "1", grid())
+    write_run(tmp_path, "2", grid(card(model=H200)))
+    assert find_run(tmp_path, "previous").name == "1"
+    write_run(tmp_path, "3", grid())
+    assert find_run(tmp_path, "previous").name == "1"
+
+
 def test_a_stored_tag_named_previous_keeps_its_meaning(tmp_path):
     for run_id, tag in (("1", "previous"), ("2", None), ("3", None)):
         write_run(tmp_path, run_id, [micro()], tag=tag)
