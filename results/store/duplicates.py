@@ -30,9 +30,10 @@ def deduplicate(run: StoredRun, intact: Sequence[Part]) -> list[Part]:
             parts.append(part)
         elif part.entry.folder in folders:
             warn(f"{part.path} has rows of another run, {part.run_id}, and is left out; move it to that run")
-    # The names that a driver gave come first, so that the copy is the one to be named.
-    filled = sorted(
-        (part for part in parts if part.rows), key=lambda part: not _AS_WRITTEN.match(part.entry.name)
+    # The names that a driver gave come first, and large parts, so that the copy is the one to be named.
+    filled = [part for part in parts if part.rows]
+    filled.sort(
+        key=lambda one: (not _AS_WRITTEN.match(one.entry.name), one.entry.folder != run.path, -one.rows)
     )
     origins, sizes = _origins(filled), [part.rows for part in filled]
     if len(set(origins)) < 2:
@@ -53,11 +54,9 @@ def deduplicate(run: StoredRun, intact: Sequence[Part]) -> list[Part]:
         repeats = f"{folder} repeats {rows:,} of the rows of run {run.run_id}, in {where}"
         whole = copies if folder == run.path else [part for part in filled if part.entry.folder == folder]
         own = sum(masks[part].sum() if part in masks else part.rows for part in whole)
-        remedy = (
-            "until you remove the copy" if run.copies else "and on a disk `tcsweep upgrade` drops equal ones"
-        )
-        caution = f". Do not just delete it: {own:,} rows are only there" if own else ""
-        warn(f"{repeats}; plain readers count them twice, {remedy}{caution}", CopiedRows)
+        remedy = "" if run.copies else ". On a disk, `tcsweep upgrade` removes one of the same measurements"
+        remedy += f". Do not just delete it: {own:,} rows are only there" if own else ""
+        warn(f"{repeats}; plain readers count them twice, until you remove the copy{remedy}", CopiedRows)
     return [replace(part, is_counted=masks.get(part)) for part in parts]
 
 

@@ -48,6 +48,14 @@ def test_a_copy_that_has_more_rows_is_not_to_be_deleted(run):
     assert "Do not just delete it: 5 rows are only there" in command("runs", store=run.parent)[2]
 
 
+def test_the_parts_that_a_merge_replaced_are_the_copy(run, tmp_path):
+    early = shutil.copy(parts(run)[1], tmp_path)
+    results.upgrade(run.parent)
+    shutil.copy(early, run / "part-000000-0.parquet")
+    err = command("runs", store=run.parent)[2]
+    assert "in part-000000-0.parquet; " in err and "only there" not in err
+
+
 def test_a_copy_without_its_manifest_is_known_by_its_rows(run):
     shutil.copytree(run, run.with_name("a"), ignore=shutil.ignore_patterns("_*"))
     with pytest.warns(CopiedRows):
