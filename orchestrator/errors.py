@@ -10,7 +10,7 @@ from ..workers.actor import Cause, Failure
 from ..workers.device import Card
 from .result import Run
 
-NO_GPU_HINT = "use --address to join a cluster, or --predict t4,a100,h100 to compile and model without a GPU"
+NO_GPU_HINT = "use --address to join a cluster, or `run --predict t4,a100,h100` to model without a GPU"
 HELD = Failure(Cause.MACHINE, "held by another Ray job")
 NODE_LOST = Failure(Cause.MACHINE, "its node was lost")
 
