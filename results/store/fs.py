@@ -13,7 +13,7 @@ from contextvars import copy_context
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path, PurePosixPath
-from stat import S_IMODE, S_ISDIR
+from stat import S_ISDIR
 from typing import Any, NamedTuple, TypeVar
 
 from ...kernels.errors import BadInput, Unavailable
@@ -176,17 +176,14 @@ def _objects(root: BucketPath, *, recursive: bool) -> dict[Folder, list[Entry]]:
 def put(path: Folder, data: bytes, draft: str, *, is_durable: bool = True, like: Path | None = None) -> None:
     """Writes a file atomically. A bucket does that itself, and a disk needs a draft beside the file.
 
-    It gets the mode of the file that it replaces, or is `like`, and if it may, its group and owner.
+    It inherits from the file that it replaces, or is `like`.
     """
     if isinstance(path, BucketPath):
         return path.write_bytes(data)
     try:
-        with path.with_name(draft).open("wb") as file:
-            with suppress(OSError):
-                before = (like or path).stat()
-                os.fchmod(file.fileno(), S_IMODE(before.st_mode))
-                os.fchown(file.fileno(), -1, before.st_gid)
-                os.fchown(file.fileno(), before.st_uid, -1)
+        path.with_name(draft).unlink(missing_ok=True)  # so that the file is new, and no link to another
+        with path.with_name(draft).open("xb") as file:
+            inherit(file.fileno(), like or path)
             file.write(data)
             file.flush()
             if is_durable:
@@ -195,6 +192,15 @@ def put(path: Folder, data: bytes, draft: str, *, is_durable: bool = True, like:
     finally:
         with suppress(OSError):
             path.with_name(draft).unlink()
+
+
+def inherit(descriptor: int, like: Path, bits: int = 0o777) -> None:
+    """Gives a new file these bits of another's mode, and its group and owner, as far as is allowed."""
+    with suppress(OSError):
+        other = like.stat()
+        os.fchmod(descriptor, other.st_mode & bits)
+        os.fchown(descriptor, -1, other.st_gid)
+        os.fchown(descriptor, other.st_uid, -1)
 
 
 def save_output(path: Path, data: bytes) -> None:

@@ -25,7 +25,7 @@ import psutil
 
 from ...kernels.errors import BadInput, Unavailable
 from .cache import local_copy
-from .fs import BucketPath, Entry, Folder, entries, io_errors, put, with_retries
+from .fs import BucketPath, Entry, Folder, entries, inherit, io_errors, put, with_retries
 from .manifest import refuse_newer
 from .part import warn
 
@@ -183,6 +183,8 @@ def sole_driver(run_dir: Folder, *, upkeep: bool = False) -> Iterator[WriteLock]
             if isinstance(run_dir, Path):
                 if not upkeep:
                     run_dir.mkdir(parents=True, exist_ok=True)
+                with suppress(FileExistsError), (run_dir / _LOCK_NAME).open("xb") as new:
+                    inherit(new.fileno(), run_dir, 0o666)  # whoever may change the run may lock it
                 file = stack.enter_context((run_dir / _LOCK_NAME).open("ab"))
                 _lock(file, run_dir)
                 stack.callback(fcntl.flock, file, fcntl.LOCK_UN)  # a forked child would keep it

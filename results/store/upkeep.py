@@ -109,6 +109,8 @@ def delete(runs: str | Sequence[str], store: Store = "runs") -> list[str]:
     for run in chosen.values():
         if run.id not in (run.run_id, *names):
             raise BadInput(f"{run.path} may be a backup of the run {run.run_id}; delete it as {run.id!r}")
+        if isinstance(run.path, Path) and not (run.path.is_symlink() or os.access(run.path, os.W_OK)):
+            raise BadInput(f"cannot delete {run.path}: permission is denied. Nothing was deleted")
         if (driver := status(run.path)) and driver.is_going:
             raise Busy(run.path)
         for other in {part.run_id for part in intact_parts(run.files, quiet=True)} - {None, run.run_id}:

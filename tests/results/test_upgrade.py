@@ -97,11 +97,11 @@ def test_an_upgrade_may_end_before_any_of_its_steps(tmp_path, monkeypatch):
 def test_an_upgrade_keeps_each_files_mode_and_owner(tmp_path):
     store = shutil.copytree(STORE_V1, tmp_path / "team")
     owner = (1234, 5678) if os.geteuid() == 0 else (os.geteuid(), os.getegid())
-    for path in store.glob("*/*"):
-        path.chmod(0o646)
+    for path in store.rglob("*"):
+        path.chmod(0o757 if path.is_dir() else 0o646)
         os.chown(path, *owner)
     assert results.upgrade(store).runs
-    found = [path.stat() for pattern in ("*/part-*", "*/_manifest.json") for path in store.glob(pattern)]
+    found = [path.stat() for path in store.glob("*/*")]
     assert {(one.st_mode & 0o777, one.st_uid, one.st_gid) for one in found} == {(0o646, *owner)}
 
 

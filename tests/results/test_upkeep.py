@@ -15,6 +15,7 @@ from tcsweep.kernels.errors import BadInput
 from tcsweep.results.store import CopiedRows, DamagedFile, parts
 from tcsweep.results.store import part as part_module
 from tcsweep.results.store.lock import sole_driver
+from tcsweep.results.store.manifest import Manifest
 from tcsweep.results.store.part import StoreWarning
 from tcsweep.results.store.schema import arrow_schema
 from tcsweep.results.store.upkeep import upgrade_older_runs
@@ -156,6 +157,25 @@ def test_delete_takes_only_what_was_named(store, tmp_path):
         assert len(results.load([store, tmp_path / "elsewhere", store / "b" / "inner"])) == 48
     with pytest.raises(BadInput, match="read-only"):
         results.delete("latest", "builtin")
+
+
+def test_nothing_is_deleted_if_one_run_may_not_be(store, monkeypatch):
+    monkeypatch.setattr(os, "access", lambda path, _: path != store / "b")
+    before = keys(store)
+    with pytest.raises(BadInput, match="b: permission is denied"):
+        results.delete(["a", "b"], store)
+    assert keys(store) == before
+
+
+def test_an_upgrade_changes_no_file_that_a_link_in_the_run_leads_to(store, tmp_path):
+    (other := tmp_path / "other").write_text("mine")
+    other.chmod(0o600)
+    for name in ("_driver.lock", "_manifest.json.tmp"):
+        (store / "a" / name).unlink(missing_ok=True)
+        (store / "a" / name).symlink_to(other)
+    results.upgrade(store)
+    Manifest.read(store / "a").write(store / "a")
+    assert (other.read_text(), other.stat().st_mode & 0o777) == ("mine", 0o600)
 
 
 def test_delete_spares_the_rows_of_another_run(store):

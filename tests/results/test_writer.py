@@ -1,3 +1,6 @@
+import errno
+from unittest.mock import patch
+
 import duckdb
 import pandas as pd
 import pytest
@@ -63,9 +66,9 @@ def test_a_later_writer_adds_parts_and_replaces_none(run_dir):
 
 def test_a_full_disk_leaves_the_store_readable_and_the_rows_uncounted(run_dir):
     writer = written(run_dir, rows("a"))
-    (run_dir / "_part.tmp").symlink_to("/dev/full")
     writer.add(rows("b"))
-    with pytest.raises(WriteError, match="No space left"):
+    is_full = patch("os.fsync", side_effect=OSError(errno.ENOSPC, ""))
+    with is_full, pytest.raises(WriteError, match="No space left"):
         writer.flush()
     assert (plain_ids(run_dir.parent), writer.stored) == (["a"], {"ok": 1})
     writer.flush()
