@@ -55,7 +55,7 @@ def deduplicate(run: StoredRun, intact: Sequence[Part]) -> list[Part]:
         whole = copies if folder == run.path else [part for part in filled if part.entry.folder == folder]
         own = sum(masks[part].sum() if part in masks else part.rows for part in whole)
         remedy = "" if run.copies else ". On a disk, `tcsweep upgrade` removes one of the same measurements"
-        remedy += f". Do not just delete it: {own:,} rows are only there" if own else ""
+        remedy += f". Do not just delete it: {own:,} of its rows are no repeats" if own else ""
         warn(f"{repeats}; plain readers count them twice, until you remove the copy{remedy}", CopiedRows)
     return [replace(part, is_counted=masks.get(part)) for part in parts]
 

@@ -198,8 +198,10 @@ def inherit(descriptor: int, like: Path, bits: int = 0o777) -> None:
     """Gives a new file these bits of another's mode, and its group and owner, as far as is allowed."""
     with suppress(OSError):
         other = like.stat()
+        needs_group = other.st_mode & 0o044 == 0o040  # without which that mode would lock its readers out
+        with nullcontext() if needs_group else suppress(OSError):
+            os.fchown(descriptor, -1, other.st_gid)
         os.fchmod(descriptor, other.st_mode & bits)
-        os.fchown(descriptor, -1, other.st_gid)
         os.fchown(descriptor, other.st_uid, -1)
 
 

@@ -33,7 +33,7 @@ State = Literal["waiting", "running", "finished", "stopped", "lost"]
 
 LEASE_S = 45.0  # longer than a bucket's restart, so that one does not make a run look lost
 _BEATS = 15  # in a lease
-_LOCK_NAME = "_driver.lock"
+LOCK_NAME = "_driver.lock"
 _RECORD = re.compile(r"_driver-\d{6}-[0-9a-f]+(-upkeep)?\.json")
 
 
@@ -183,9 +183,9 @@ def sole_driver(run_dir: Folder, *, upkeep: bool = False) -> Iterator[WriteLock]
             if isinstance(run_dir, Path):
                 if not upkeep:
                     run_dir.mkdir(parents=True, exist_ok=True)
-                with suppress(FileExistsError), (run_dir / _LOCK_NAME).open("xb") as new:
+                with suppress(FileExistsError), (run_dir / LOCK_NAME).open("xb") as new:
                     inherit(new.fileno(), run_dir, 0o666)  # whoever may change the run may lock it
-                file = stack.enter_context((run_dir / _LOCK_NAME).open("ab"))
+                file = stack.enter_context((run_dir / LOCK_NAME).open("r+b"))
                 _lock(file, run_dir)
                 stack.callback(fcntl.flock, file, fcntl.LOCK_UN)  # a forked child would keep it
             records = with_retries(lambda: _vacated(run_dir))
@@ -286,7 +286,7 @@ def _lock(file: IO[bytes], run_dir: Path) -> None:
 def _is_locked(run_dir: Path) -> bool:
     """Tests the lock, and writes nothing to a store that is only being read."""
     try:
-        with (run_dir / _LOCK_NAME).open("rb") as file:
+        with (run_dir / LOCK_NAME).open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
         return True

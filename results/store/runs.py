@@ -157,7 +157,7 @@ def _previous(stored: list[StoredRun]) -> StoredRun:
 
     *earlier, last = stored
     alike = [run for run in earlier if (run.subject, run.is_prediction) == (last.subject, last.is_prediction)]
-    for run in sorted(reversed(alike), key=lambda run: models(run) != models(last)):
+    for run in sorted(reversed(alike), key=lambda run: bool(last.cards) and models(run) != models(last)):
         if status_counts([run])[0].total() >= run.expected_rows:
             return run
         warn(f"`previous` skips the run {run.id}, which is unfinished or has lost rows")

@@ -20,7 +20,7 @@ from ..lazy import pa
 from .duplicates import deduplicate
 from .fs import MERGE_NAME, Folder, entries, io_errors, is_merge_link, put
 from .locations import Store, refuse_builtin, store_option, writable
-from .lock import Busy, WriteLock, is_record, sole_driver, status
+from .lock import LOCK_NAME, Busy, WriteLock, is_record, sole_driver, status
 from .manifest import MANIFEST_NAME, Manifest, StoredRun
 from .part import Part, encode, intact_parts, warn
 from .reader import parquet_files
@@ -109,8 +109,10 @@ def delete(runs: str | Sequence[str], store: Store = "runs") -> list[str]:
     for run in chosen.values():
         if run.id not in (run.run_id, *names):
             raise BadInput(f"{run.path} may be a backup of the run {run.run_id}; delete it as {run.id!r}")
-        if isinstance(run.path, Path) and not (run.path.is_symlink() or os.access(run.path, os.W_OK)):
-            raise BadInput(f"cannot delete {run.path}: permission is denied. Nothing was deleted")
+        is_own = isinstance(run.path, Path) and not run.path.is_symlink()
+        for path in map(str, (run.path, run.path / LOCK_NAME) if is_own else ()):
+            if os.access(path, os.F_OK) and not os.access(path, os.W_OK):
+                raise BadInput(f"cannot write to {path}: permission is denied. Nothing was deleted")
         if (driver := status(run.path)) and driver.is_going:
             raise Busy(run.path)
         for other in {part.run_id for part in intact_parts(run.files, quiet=True)} - {None, run.run_id}:

@@ -54,7 +54,7 @@ _NOTES = {
 _OF_PREDICTIONS = {
     "inconclusive": ("pair", "{} cannot be judged from a prediction: measure both sides."),
     "without_baseline": ("pair", "A has no time for {}; `cause` says why."),
-    "same": ("pair", "`same` only means that the prediction's error covers the change in {}; see --all."),
+    "same": ("pair", "A pair is `same` if the prediction's error covers the change; --all shows each."),
 }
 
 

@@ -43,9 +43,9 @@ def test_a_copied_folder_is_the_same_run(run, name):
 
 def test_a_copy_that_has_more_rows_is_not_to_be_deleted(run):
     shutil.copytree(run, run.with_name("later"))
-    assert "only there" not in command("runs", store=run.parent)[2]
+    assert "no repeats" not in command("runs", store=run.parent)[2]
     parts(run)[-1].unlink()
-    assert "Do not just delete it: 5 rows are only there" in command("runs", store=run.parent)[2]
+    assert "Do not just delete it: 5 of its rows are no repeats" in command("runs", store=run.parent)[2]
 
 
 def test_the_parts_that_a_merge_replaced_are_the_copy(run, tmp_path):
@@ -53,7 +53,7 @@ def test_the_parts_that_a_merge_replaced_are_the_copy(run, tmp_path):
     results.upgrade(run.parent)
     shutil.copy(early, run / "part-000000-0.parquet")
     err = command("runs", store=run.parent)[2]
-    assert "in part-000000-0.parquet; " in err and "only there" not in err
+    assert "in part-000000-0.parquet; " in err and "no repeats" not in err
 
 
 def test_a_copy_without_its_manifest_is_known_by_its_rows(run):

@@ -6,6 +6,7 @@ import os
 import shutil
 import warnings
 from pathlib import Path
+from unittest.mock import Mock
 
 import duckdb
 import pandas as pd
@@ -16,6 +17,7 @@ from synthetic import STORE_V1, command, driven, grid, write_run
 from tcsweep import results
 from tcsweep.kernels.errors import BadInput
 from tcsweep.results.store import DamagedFile, parts
+from tcsweep.results.store.fs import put
 from tcsweep.results.store.locations import BUILTIN
 from tcsweep.results.store.lock import sole_driver, status
 from tcsweep.results.store.manifest import MANIFEST_NAME, Manifest
@@ -103,6 +105,16 @@ def test_an_upgrade_keeps_each_files_mode_and_owner(tmp_path):
     assert results.upgrade(store).runs
     found = [path.stat() for path in store.glob("*/*")]
     assert {(one.st_mode & 0o777, one.st_uid, one.st_gid) for one in found} == {(0o646, *owner)}
+
+
+@pytest.mark.parametrize(("mode", "is_kept"), [(0o600, True), (0o666, True), (0o660, False)])
+def test_a_mode_is_kept_without_its_group_unless_readers_need_that(tmp_path, monkeypatch, mode, is_kept):
+    monkeypatch.setattr(os, "fchown", Mock(side_effect=PermissionError))
+    (path := tmp_path / "file").touch()
+    usual = path.stat().st_mode & 0o777
+    path.chmod(mode)
+    put(path, b"new", "draft")
+    assert path.stat().st_mode & 0o777 == (mode if is_kept else usual)
 
 
 def test_an_upgrade_keeps_a_column_that_it_does_not_know(tmp_path):

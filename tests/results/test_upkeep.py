@@ -159,10 +159,12 @@ def test_delete_takes_only_what_was_named(store, tmp_path):
         results.delete("latest", "builtin")
 
 
-def test_nothing_is_deleted_if_one_run_may_not_be(store, monkeypatch):
-    monkeypatch.setattr(os, "access", lambda path, _: path != store / "b")
+@pytest.mark.parametrize("denied", ["b", "b/_driver.lock"])
+def test_nothing_is_deleted_if_one_run_may_not_be(store, monkeypatch, denied):
+    (store / "b/_driver.lock").touch()
+    monkeypatch.setattr(os, "access", lambda path, mode: mode == os.F_OK or Path(path) != store / denied)
     before = keys(store)
-    with pytest.raises(BadInput, match="b: permission is denied"):
+    with pytest.raises(BadInput, match=f"{denied}: permission is denied"):
         results.delete(["a", "b"], store)
     assert keys(store) == before
 
