@@ -8,6 +8,7 @@ from math import inf, prod
 from operator import or_
 from typing import Any
 
+from ..sweeps.cases.case import without
 from .db import Connection, fetch
 from .store.schema import AXIS_COLUMNS, SETUP_COLUMNS, Record
 
@@ -104,19 +105,20 @@ def _named(
     model: str, layers: list[Record], lacking: list[Record], left_out: list[Record], sums: Mapping[Setup, Sum]
 ) -> Iterator[Total]:
     """The sums, under a name that tells what they lack. Their type is that of most of the weights."""
-    if labels := dict.fromkeys(one.get("label", "a case") for one in lacking + left_out):
-        model += f" without {', '.join(labels)}"
+    model = without(model, [one.get("label", "a case") for one in lacking + left_out])
     weights = [prod(layer.get(key, 1) for key in _WEIGHTS) for layer in layers + lacking]
     most = max(zip(layers, weights, strict=False), key=lambda pair: pair[1])[0].get("input_type")
-    if others := {layer.get("input_type") for layer in layers} - {most, None}:
-        model += f", partly {' and '.join(sorted(map(str, others)))}"
     experts = [layer for layer in layers if layer.get("groups", 1) > 1]
     for setup, (time_us, error_us) in sorted(sums.items(), key=lambda one: sorted(map(str, one[0]))):
         settings = {"input_type": most, **dict(setup)}
         if (settings.get("groups") or 1) == 1:  # only the experts' routing matters
             settings["routing"] = experts[0].get("routing", settings.get("routing")) if experts else None
         known = (time_us, error_us / time_us or None) if time_us < inf else (None, None)
-        yield Total(model, settings.pop("tokens"), settings, sum(weights), *known)
+        others = {str(layer["input_type"]) for layer in layers if "input_type" in layer} - {
+            settings["input_type"]
+        }
+        name = f"{model}, partly {' and '.join(sorted(others))}" if others else model
+        yield Total(name, settings.pop("tokens"), settings, sum(weights), *known)
 
 
 def _added(layers: Sequence[Mapping[Setup, Sum]]) -> Mapping[Setup, Sum]:

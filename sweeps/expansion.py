@@ -58,7 +58,8 @@ class Expansion:
         self.axes = {name: distinct(written[name]) for name in self._known if name in written}
         notes = {one.name: one for one in case_axes(workload) if one is LABEL or one.name not in self._known}
         replaced = {*overridden, *(self._dimensions if "shape" in overridden else ())}
-        self.cases = without_axes([self._read_case(one.pairs, one.keys, notes) for one in cases], replaced)
+        read = [(self._read_case(one.pairs, one.keys, notes), replaced.difference(one.kept)) for one in cases]
+        self.cases = without_axes(read)
         self._override_shape()
         self._sampled = self._sampled_axes()
         self.exclude = self._read_rules(exclude)
@@ -247,7 +248,7 @@ class Expansion:
         for case in self.cases:
             if case in reasons and not self._overridden:
                 raise SpecError(f"no GPU has this case: {reasons[case]}", *case.keys)
-        self.cases = [case for case in self.cases if case not in reasons]
+        self.cases = [case.lacking(reasons) for case in self.cases if case not in reasons]
         for name in self._hidden_axes():
             del self.axes[name]
 

@@ -69,6 +69,12 @@ class Case:
         label = {} if self.label is None else {LABEL.name: self.label}
         return {**label, **self.axes, **layer}
 
+    def lacking(self, dropped: Collection["Case"]) -> "Case":
+        """The case, under a model's name that tells which of its layers were dropped."""
+        model = self.layer_of or "layers"
+        lost = [one.label or "a case" for one in dropped if one.layers and one.layer_of == self.layer_of]
+        return replace(self, layer_of=without(model, lost)) if self.layers and lost else self
+
     @property
     def changes_shape(self) -> bool:
         return bool(self.rows_per_token or self.expert_parallel or self.axes.keys() & DIMENSIONS)
@@ -98,11 +104,17 @@ class Case:
         return tuple(shapes)
 
 
-def without_axes(cases: list[Case], names: Collection[str]) -> list[Case]:
-    """The cases after `--set` of these axes. A layer that had several of their values stays once."""
+def without(model: str, labels: Sequence[str]) -> str:
+    """The name of a model that lacks these layers."""
+    lacking = dict.fromkeys(label.removeprefix(f"{model} ") for label in labels)
+    return f"{model} without {', '.join(lacking)}" if labels else model
+
+
+def without_axes(cases: Sequence[tuple[Case, Collection[str]]]) -> list[Case]:
+    """Each case after `--set` of some axes. A layer that had several of their values stays once."""
     firsts: dict[object, object] = {}
     kept = []
-    for case in cases:
+    for case, names in cases:
         rest = replace(case, axes={name: case.axes[name] for name in case.axes if name not in names})
         layer = frozenset(rest.to_data().items()), case.axes.get("n"), case.axes.get("k")
         if firsts.setdefault(layer, case.axes) == case.axes:

@@ -37,6 +37,7 @@ class RawCase(NamedTuple):
     pairs: Mapping[str, Any]
     keys: Keys = ()
     is_layer: bool = False  # of a model's config
+    kept: Collection[str] = ()  # the axes that do not apply to it, so that `--set` leaves them alone
 
 
 def read_cases(
@@ -128,7 +129,8 @@ def _read_model(
         applies = {"scaling": layer.get("input_type") in FP8, "routing": "groups" in layer}
         pairs = {key: layer[key] for key in layer if not (key in axes and applies.get(key))}
         pairs |= {"label": f"{prefix}{layer['label']}", "layer_of": name}
-        cases.append(RawCase(pairs, (Origin(f"the layer {layer['label']} of {source}"),), is_layer=True))
+        origin = Origin(f"the layer {layer['label']} of {source}")
+        cases.append(RawCase(pairs, (origin,), is_layer=True, kept=applies.keys()))
     return cases
 
 

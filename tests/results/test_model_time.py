@@ -181,3 +181,18 @@ def test_totals_say_how_their_experts_were_routed_where_that_differs(tmp_path):
     experts = {"m": 100, "n": 64, "k": 64, "groups": 4, "layers": 10}
     cases = [experts | {"layer_of": "a"}, experts | {"layer_of": "b", "routing": "random"}]
     assert list(listed(tmp_path, cases).models[0])[3:] == ["cublas f16 even", "cublas f16 random"]
+
+
+def test_an_override_replaces_a_models_scaling_as_an_axis_does():
+    model = {"model_type": "llama", "hidden_size": 128, "intermediate_size": 128, "num_attention_heads": 8}
+    model |= {"num_hidden_layers": 2, "vocab_size": 8, "quantization_config": {"quant_method": "fp8"}}
+    spec = {"workload": "gemm", "cases": {"model": model}, "axes": {"m": 1, "instruction": "cublas"}}
+    stated = Sweep.from_data(spec | {"axes": spec["axes"] | {"scaling": ["row", "block"]}})
+    assert Sweep.from_data(spec, ["scaling=row,block"]).to_data() == stated.to_data()
+
+
+def test_a_total_names_a_layer_that_an_override_leaves_no_point(tmp_path):
+    cases = [{"label": "q", "input_type": "e4m3"}, {"label": "head", "input_type": "bf16"}]
+    cases = [{"m": 100, "n": 128, "k": 128, "layers": 10, "layer_of": "mine", **one} for one in cases]
+    [line] = listed(tmp_path, cases, ["scaling=row"]).models
+    assert list(line.values())[1:] == ["mine without head", 100, 1]
