@@ -85,8 +85,12 @@ def _once(listed: Counter[Setup], setup: Setup) -> list[Record]:
     for layer, count in listed.items():
         by_m[dict(layer).get("m")][frozenset(item for item in layer | setup if item[0] != "m")] = count
     layers = list(map(dict, reduce(or_, by_m.values()).elements()))
-    kinds = {frozenset(dict(one).get("groups", 1) > 1 for one in by_m[m]) for m in by_m if m}
-    return [] if frozenset([True]) in kinds and len(kinds) > 1 else layers
+    counts_rows = any(m and all(_is_bare_expert(dict(one)) for one in by_m[m]) for m in by_m)
+    return [] if counts_rows and not all(map(_is_bare_expert, layers)) else layers
+
+
+def _is_bare_expert(layer: Record) -> bool:
+    return layer.get("groups", 1) > 1 and "rows_per_token" not in layer
 
 
 def _passes(layers: Sequence[tuple[Record, Mapping[Setup, Sum]]]) -> dict[tuple[int, ...], set[int]]:
@@ -108,16 +112,15 @@ def _named(
     model = without(model, [one.get("label", "a case") for one in lacking + left_out])
     weights = [prod(layer.get(key, 1) for key in _WEIGHTS) for layer in layers + lacking]
     most = max(zip(layers, weights, strict=False), key=lambda pair: pair[1])[0].get("input_type")
+    types = {layer.get("input_type") for layer in layers}
     experts = [layer for layer in layers if layer.get("groups", 1) > 1]
     for setup, (time_us, error_us) in sorted(sums.items(), key=lambda one: sorted(map(str, one[0]))):
         settings = {"input_type": most, **dict(setup)}
         if (settings.get("groups") or 1) == 1:  # only the experts' routing matters
             settings["routing"] = experts[0].get("routing", settings.get("routing")) if experts else None
         known = (time_us, error_us / time_us or None) if time_us < inf else (None, None)
-        others = {str(layer["input_type"]) for layer in layers if "input_type" in layer} - {
-            settings["input_type"]
-        }
-        name = f"{model}, partly {' and '.join(sorted(others))}" if others else model
+        others = types - {None, settings["input_type"]}
+        name = f"{model}, partly {' and '.join(sorted(map(str, others)))}" if others else model
         yield Total(name, settings.pop("tokens"), settings, sum(weights), *known)
 
 

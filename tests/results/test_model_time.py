@@ -160,6 +160,13 @@ def test_layers_that_may_not_be_one_pass_have_no_total(tmp_path, others):
     assert not found.models and "no one total" in found.notes[0]
 
 
+@pytest.mark.parametrize(("more", "totals"), [({}, []), ({"rows_per_token": 2}, [3])])
+def test_an_experts_own_m_meets_the_axis_only_as_tokens(tmp_path, more, totals):
+    cases = [{"n": 64, **DENSE}, {"m": 100, "n": 128, "k": 64, "groups": 8, "layers": 10, **more}]
+    found = listed(tmp_path, cases, axes={"instruction": "cublas", "m": 100})
+    assert [line["cublas f16"] for line in found.models] == totals
+
+
 def test_a_named_model_may_have_equal_halves_in_two_types(tmp_path):
     cases = [
         {"n": 64, "input_type": "bf16"},
