@@ -109,7 +109,7 @@ def _named(
     model: str, layers: list[Record], lacking: list[Record], left_out: list[Record], sums: Mapping[Setup, Sum]
 ) -> Iterator[Total]:
     """The sums, under a name that tells what they lack. Their type is that of most of the weights."""
-    model = without(model, [one.get("label", "a case") for one in lacking + left_out])
+    model = without(model, [one.get("label") for one in lacking + left_out])
     weights = [prod(layer.get(key, 1) for key in _WEIGHTS) for layer in layers + lacking]
     most = max(zip(layers, weights, strict=False), key=lambda pair: pair[1])[0].get("input_type")
     types = {layer.get("input_type") for layer in layers}

@@ -8,7 +8,16 @@ from typing import Any
 
 from ..kernels.axes import Axis, Integer, Settings, Shape, Value, suggest
 from ..kernels.workloads import Workload
-from .cases.case import DIMENSIONS, LABEL, Case, case_axes, dimension_axes, with_dimensions, without_axes
+from .cases.case import (
+    DIMENSIONS,
+    LABEL,
+    Case,
+    case_axes,
+    dimension_axes,
+    with_dimensions,
+    without_axes,
+    without_cases,
+)
 from .cases.sources import RawCase
 from .grid import Grid
 from .grid.filters import holds_at
@@ -58,7 +67,7 @@ class Expansion:
         self.axes = {name: distinct(written[name]) for name in self._known if name in written}
         notes = {one.name: one for one in case_axes(workload) if one is LABEL or one.name not in self._known}
         replaced = {*overridden, *(self._dimensions if "shape" in overridden else ())}
-        read = [(self._read_case(one.pairs, one.keys, notes), replaced.difference(one.kept)) for one in cases]
+        read = [(self._read_case(one.pairs, one.keys, notes), one.overridden(replaced)) for one in cases]
         self.cases = without_axes(read)
         self._override_shape()
         self._sampled = self._sampled_axes()
@@ -248,7 +257,7 @@ class Expansion:
         for case in self.cases:
             if case in reasons and not self._overridden:
                 raise SpecError(f"no GPU has this case: {reasons[case]}", *case.keys)
-        self.cases = [case.lacking(reasons) for case in self.cases if case not in reasons]
+        self.cases = without_cases(self.cases, reasons)
         for name in self._hidden_axes():
             del self.axes[name]
 

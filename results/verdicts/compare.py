@@ -40,10 +40,7 @@ _SHARED_POINT = "SELECT point FROM matched GROUP BY ALL HAVING min(side) < max(s
 _NOTES = {
     "unmeasured": ("pair", "B has no measurement in {} that it needs."),
     "inconclusive": ("pair", "{} cannot be judged: run both again, with more `repeats`, on an idle GPU."),
-    "without_baseline": (
-        "pair",
-        "A has no measurement for {}: run B's spec as the baseline too.",
-    ),
+    "without_baseline": ("pair", "A has no measurement for {}: run B's spec as the baseline too."),
     "edited": ("pair", "The kernel or its winning settings changed in {}, which met by their axes."),
     "unverified": ("pair", "B is unverified in {}: it may be wrong."),
     "lost_proof": ("pair", "A verified {} among them, so those fail."),

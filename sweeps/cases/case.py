@@ -3,6 +3,7 @@
 A spec may give the dimensions `m`, `n` and `k` in place of `shape`. A point has only the shape.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
@@ -69,12 +70,6 @@ class Case:
         label = {} if self.label is None else {LABEL.name: self.label}
         return {**label, **self.axes, **layer}
 
-    def lacking(self, dropped: Collection["Case"]) -> "Case":
-        """The case, under a model's name that tells which of its layers were dropped."""
-        model = self.layer_of or "layers"
-        lost = [one.label or "a case" for one in dropped if one.layers and one.layer_of == self.layer_of]
-        return replace(self, layer_of=without(model, lost)) if self.layers and lost else self
-
     @property
     def changes_shape(self) -> bool:
         return bool(self.rows_per_token or self.expert_parallel or self.axes.keys() & DIMENSIONS)
@@ -104,10 +99,24 @@ class Case:
         return tuple(shapes)
 
 
-def without(model: str, labels: Sequence[str]) -> str:
-    """The name of a model that lacks these layers."""
-    lacking = dict.fromkeys(label.removeprefix(f"{model} ") for label in labels)
+def without(model: str, labels: Sequence[str | None]) -> str:
+    """The name of a model that lacks the layers with these labels."""
+    lacking = dict.fromkeys((label or "a case").removeprefix(f"{model} ") for label in labels)
     return f"{model} without {', '.join(lacking)}" if labels else model
+
+
+def without_cases(cases: Sequence[Case], dropped: Collection[Case]) -> list[Case]:
+    """The other cases. A model's name tells which of its layers were dropped."""
+    lost: dict[str | None, list[str | None]] = defaultdict(list)
+    for case in dropped:
+        if case.layers:
+            lost[case.layer_of].append(case.label)
+    names = {model: without(model or "layers", labels) for model, labels in lost.items()}
+    return [
+        replace(case, layer_of=names[case.layer_of]) if case.layers and case.layer_of in names else case
+        for case in cases
+        if case not in dropped
+    ]
 
 
 def without_axes(cases: Sequence[tuple[Case, Collection[str]]]) -> list[Case]:

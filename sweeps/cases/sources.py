@@ -37,7 +37,10 @@ class RawCase(NamedTuple):
     pairs: Mapping[str, Any]
     keys: Keys = ()
     is_layer: bool = False  # of a model's config
-    kept: Collection[str] = ()  # the axes that do not apply to it, so that `--set` leaves them alone
+
+    def overridden(self, names: set[str]) -> set[str]:
+        """The axes of `--set` that replace its values. `_read_model` has seen to two of a layer's."""
+        return names - {"scaling", "routing"} if self.is_layer else names
 
 
 def read_cases(
@@ -71,9 +74,8 @@ def read_cases(
 
 def _warn_of_alternatives(rows: list[Mapping[str, Any]]) -> None:
     """Files' layers make one total, even where they are two models'."""
-    layers = {
-        tuple(map(row.get, ("label", *"mnk"))): row for row in rows if row.keys() >= {"layers", "label"}
-    }
+    keys = ("label", "m", "n", "k")
+    layers = dict.fromkeys(tuple(map(row.get, keys)) for row in rows if "layers" in row and "label" in row)
     for (label, _), count in Counter(layer[:2] for layer in layers).most_common(1):
         if count > 1:
             cause = f"{count} different layers are labelled {label}, and all count in one total"
@@ -129,8 +131,7 @@ def _read_model(
         applies = {"scaling": layer.get("input_type") in FP8, "routing": "groups" in layer}
         pairs = {key: layer[key] for key in layer if not (key in axes and applies.get(key))}
         pairs |= {"label": f"{prefix}{layer['label']}", "layer_of": name}
-        origin = Origin(f"the layer {layer['label']} of {source}")
-        cases.append(RawCase(pairs, (origin,), is_layer=True, kept=applies.keys()))
+        cases.append(RawCase(pairs, (Origin(f"the layer {layer['label']} of {source}"),), is_layer=True))
     return cases
 
 
