@@ -8,13 +8,14 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
+from textwrap import shorten
 from typing import Any
 
 from ...kernels.axes import Axis, Integer, Shape, ShapeAxis, Value
 from ...kernels.hardware import ceil_div
 from ...kernels.workloads import Workload
 from ..parsing.errors import Keys, SpecError
-from ..parsing.values import MAX_POINTS, TOO_MANY, Axes
+from ..parsing.values import MAX_CHARACTERS, MAX_POINTS, TOO_MANY, Axes
 
 DIMENSIONS = Shape._fields
 _MAX_DIMENSION = 2**31 - 1
@@ -111,12 +112,13 @@ def without_cases(cases: Sequence[Case], dropped: Collection[Case]) -> list[Case
     for case in dropped:
         if case.layers:
             lost[case.layer_of].append(case.label)
-    names = {model: without(model or "layers", labels) for model, labels in lost.items()}
-    return [
-        replace(case, layer_of=names[case.layer_of]) if case.layers and case.layer_of in names else case
-        for case in cases
-        if case not in dropped
-    ]
+    # A stored spec must read back, so a name stays within the limit of a value.
+    names = {
+        model: shorten(without(model or "layers", labels), MAX_CHARACTERS, placeholder=" and more")
+        for model, labels in lost.items()
+    }
+    kept = [case for case in cases if case not in dropped]
+    return [replace(one, layer_of=names[one.layer_of]) if one.layer_of in names else one for one in kept]
 
 
 def without_axes(cases: Sequence[tuple[Case, Collection[str]]]) -> list[Case]:

@@ -203,3 +203,16 @@ def test_a_total_names_a_layer_that_an_override_leaves_no_point(tmp_path):
     cases = [{"m": 100, "n": 128, "k": 128, "layers": 10, "layer_of": "mine", **one} for one in cases]
     [line] = listed(tmp_path, cases, ["scaling=row"]).models
     assert list(line.values())[1:] == ["mine without head", 100, 1]
+
+
+def test_a_spec_reads_back_however_many_layers_an_override_drops(tmp_path):
+    sizes = {"m": 100, "n": 128, "k": 128}
+    cases = [{"label": f"layer_{number}", "input_type": "bf16", "layers": 1, **sizes} for number in range(80)]
+    cases += [{"label": "q", "input_type": "e4m3", "layers": 10, **sizes}]
+    cases += [{"label": "uncounted", "input_type": "e4m3", **sizes}]
+    spec = {"workload": "gemm", "cases": cases, "axes": {"instruction": "cublas"}}
+    stored = Sweep.from_data(spec, ["scaling=row"]).to_data()
+    assert Sweep.from_data(stored).to_data() == stored
+    [line] = listed(tmp_path, cases, ["scaling=row"]).models
+    assert line["model"].startswith("layers without layer_0, ")
+    assert line["model"].endswith(" and more without uncounted")
