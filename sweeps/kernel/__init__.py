@@ -16,7 +16,7 @@ from ...kernels.axes import Choice
 from ...kernels.toolchain.compiler import digest
 from ...kernels.toolchain.user_compilation import folder_hash, is_host_function
 from ...kernels.user_kernel import NOT_IDENTITY, ArgumentSpec, UserKernel
-from ..parsing.errors import SpecError
+from ..parsing.errors import SpecError, under
 from ..parsing.fields import ENTRIES, PAIRS, Section, as_list, matching, read_as
 from ..parsing.load import read_text, resolve_path
 from ..parsing.values import IDENTIFIER, text_of
@@ -159,8 +159,8 @@ class KernelSection(Section):
     @model_validator(mode="after")
     def _fits_its_entry(self) -> Self:
         for index, argument in enumerate(self.arguments):
-            if argument.kind == "scalar" and not (argument.value or self.setup):
-                raise argument.size_error("arguments", index)
+            with under("arguments", index):
+                argument.require_one_kind(has_setup=bool(self.setup))
             if argument.tensor_map and self.source.is_python:
                 raise SpecError("a function makes its own tensor maps", "arguments", index)
             if argument.symbol and (self.source.is_python or self._is_host_function):

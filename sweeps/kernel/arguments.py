@@ -1,9 +1,9 @@
 """The arguments of a spec's kernel: scalars, buffers, and tensor maps of buffers."""
 
 import re
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field
 
 from ...kernels import expressions
 from ...kernels.axes import Choice, Switch
@@ -68,12 +68,12 @@ class Argument(Section):
     def kind(self) -> str:
         return "tensor map" if self.tensor_map else "buffer" if self.size or self.shape else "scalar"
 
-    @model_validator(mode="after")
-    def _of_one_kind(self) -> Self:
-        is_bare = self.model_dump(exclude_defaults=True).keys() <= {"name", "type"}  # a scalar of `setup`'s
-        if not (self.tensor_map or is_bare) and [self.size, self.shape, self.value].count(None) != 2:
-            raise self.size_error()
-        for key in self.model_dump(exclude_defaults=True):
+    def require_one_kind(self, has_setup: bool) -> None:
+        given = self.model_dump(exclude_defaults=True)
+        is_from_setup = has_setup and given.keys() <= {"name", "type"}  # a scalar whose value `setup` gives
+        if not (self.tensor_map or is_from_setup) and [self.size, self.shape, self.value].count(None) != 2:
+            raise SpecError(f"{self.name} needs either a size or shape (a buffer) or a value (a scalar)")
+        for key in given:
             if key not in ("name", *_KEYS[self.kind]):
                 owner = next(kind for kind, keys in _KEYS.items() if key in keys)
                 raise SpecError(f"{self.name} is a {self.kind}, and only a {owner} has {key}", key)
@@ -81,10 +81,6 @@ class Argument(Section):
             raise SpecError(f"the key {key} is missing")
         if self.tolerance is not None and not self.output:
             raise SpecError(f"{self.name} is no output, so it has no tolerance", "tolerance")
-        return self
-
-    def size_error(self, *keys: str | int) -> SpecError:
-        return SpecError(f"{self.name} needs either a size or shape (a buffer) or a value (a scalar)", *keys)
 
     def stated(self) -> dict[str, Any]:
         given = self.model_dump(exclude_defaults=True)
