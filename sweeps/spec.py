@@ -209,9 +209,3 @@ class Sweep(Section):
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         """Checks and expands the copy, which pydantic would give this sweep's points."""
         return self.from_data(self.to_data() | dict(update or {}))
-
-    @classmethod
-    def _unknown(cls, key: str) -> str:
-        if key in DIMENSIONS or any(axis.name == key for one in WORKLOADS.values() for axis in one.axes):
-            return f"unknown key {key!r}; it is an axis, so indent it under axes"
-        return super()._unknown(key)

@@ -7,8 +7,9 @@ from itertools import groupby
 
 from pydantic import ValidationError
 
-from ...kernels.axes import suggest
+from ...kernels.axes import Shape, suggest
 from ...kernels.errors import BadInput
+from ...kernels.workloads import WORKLOADS
 
 Keys = tuple[str | int, ...]
 
@@ -61,11 +62,13 @@ def under(*keys: str | int, about: str = "") -> Iterator[None]:
 
 def unknown(key: object, valid: Collection[str], kind: str = "key", *, may_be_slip: bool = True) -> str:
     """The cause to give for a key that is not among the valid ones."""
-    text = str(key)[:80]
+    text, axes = str(key)[:80], (axis.name for workload in WORKLOADS.values() for axis in workload.axes)
     if ":" in text:
         hint = "put a space after the colon"
     elif text.count(")") > text.count("("):
         hint = "inside braces, put quotes around an expression that has a comma"
+    elif "workload" in valid and "axes" in valid and text in (*axes, *Shape._fields):
+        hint = "it is an axis, so indent it under axes"
     elif "layout" in valid and re.fullmatch(_TRANSPOSE, text.lower()):
         # Row-major and column-major libraries mean opposite things by a transpose, so it is not guessed.
         hint = "give A's and B's letters as one `layout`, such as tn, where K is contiguous in both"

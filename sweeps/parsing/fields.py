@@ -18,14 +18,11 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _only_known_keys(cls, data: Any) -> Any:
+        fields = cls.model_fields
         for key in data if isinstance(data, Mapping) else ():
-            if key not in cls.model_fields:
-                raise SpecError(cls._unknown(key), key)
+            if key not in fields:
+                raise SpecError(unknown(key, [name for name in fields if fields[name].repr]), key)
         return data
-
-    @classmethod
-    def _unknown(cls, key: str) -> str:
-        return unknown(key, [name for name, one in cls.model_fields.items() if one.repr])
 
 
 def read_as(axis: Axis) -> BeforeValidator:
