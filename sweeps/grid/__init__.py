@@ -121,7 +121,8 @@ class Grid:
         keys = self._numbers - product.numbers(own, slot) + product.numbers(shared[own], slot)
         order = np.argsort(keys, kind="stable")
         self._keys, self._by_key = keys[order], self._numbers[order]
-        self._numbers = self._numbers[np.sort(order[_is_first(self._keys)])]
+        _, firsts = np.unique(self._keys, return_index=True)
+        self._numbers = self._numbers[np.sort(order[firsts])]
 
     def __iter__(self) -> Iterator[dict[str, Value]]:
         return self._points(self._numbers)
@@ -153,10 +154,10 @@ class Grid:
         keys = np.zeros_like(self._keys)
         for name in (name for name in axes if len(self._values[name]) > 1):
             keys += self._product.numbers(self._product.codes(self._keys, name), name)
-        keys.sort()
+        keys, _ = np.unique(keys, return_counts=True)  # without the counts it hashes, which is far slower
         distinct = {tuple(map(one.get, names)): one for one in map(self._workload.settings, others)}
         new = [one for one in distinct.values() if not keys[_find(keys, self._key(one, axes))].size]
-        return int(np.count_nonzero(_is_first(keys))) + len(new)
+        return len(keys) + len(new)
 
     def unused(self, name: str) -> set[Value]:
         """The values of an axis that are in no point, even without the conditions."""
@@ -202,8 +203,3 @@ def _left_out(subgrids: list[Subgrid]) -> Counter[str]:
 def _find(keys: np.ndarray, key: int) -> slice:
     """Where sorted keys have this one."""
     return slice(bisect_left(keys, key, key=int), bisect_right(keys, key, key=int))
-
-
-def _is_first(keys: np.ndarray) -> np.ndarray:
-    """Marks the first of each run of equal keys."""
-    return np.append(True, keys[1:] != keys[:-1])[: len(keys)]
