@@ -77,7 +77,7 @@ class Expansion:
         own_values = {name: self.values_of(name) for name in self.own}
         conditions = ConditionReader(self.point_axes.values(), own_values if where else {}, overridden)
         self.where = [conditions.read(index, text) for index, text in enumerate(where)]
-        self.grid = self._make_grid((self.cases or [Case({})]) if has_grid else [])
+        self.grid = self._make_grid((self.cases or [Case({}, ("axes",))]) if has_grid else [])
 
         self.singles = [self._read_single(raw, ("include", index)) for index, raw in enumerate(include)]
         self._singles_of: dict[object, list[Case]] = defaultdict(list)  # the labelled ones, by their axes
@@ -191,10 +191,9 @@ class Expansion:
         return rules
 
     def _make_grid(self, cases: list[Case]) -> Grid:
-        for case in self.cases:
-            self._require({*self.axes, *case.axes}, case.keys, "in the case or under axes")
-        if cases and not self.cases:
-            self._require(self.axes, ("axes",))
+        place = "in the case or under axes" if self.cases else "here"
+        for case in cases:
+            self._require({*self.axes, *case.axes}, case.keys, place)
         for name in self._hidden_axes():
             raise SpecError(f"every case has its own {name}, so this has no effect", "axes", name)
         axes = {name: values for name, values in self.axes.items() if name not in self._sampled}
