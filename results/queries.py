@@ -12,9 +12,7 @@ from . import best
 from .db import Connection, connect
 from .lazy import duckdb, pa, pd
 from .sql import literal, load
-from .store.cache import keep
 from .store.locations import Store
-from .store.part import encode
 from .store.reader import as_listed, parquet_files
 from .store.runs import Runs, StoredRun, select
 from .store.schema import arrow_schema
@@ -94,6 +92,6 @@ def _answer(sql: str, runs: Sequence[StoredRun], connection: Connection) -> "pa.
 
 def _scan(files: dict[str, int]) -> str:
     """DuckDB would guess the number of rows from the first file, and then plan joins the wrong way round."""
-    names = map(glob.escape, files or [keep(encode(arrow_schema().empty_table()))])
+    names = map(glob.escape, files)
     options = f"hive_partitioning = false, explicit_cardinality = {sum(files.values())}"
     return f"FROM read_parquet([{', '.join(map(literal, names))}], {options})"

@@ -34,7 +34,8 @@ def parquet_files(runs: Sequence[StoredRun], columns: Sequence[str] | None = Non
     """Local files, with their lengths, that have each row once and the columns with today's types."""
     schema = schema_of(columns)
     groups = _by_group(runs, schema.to_string(), partial(_packed, schema), are_files=True)
-    return {name: rows for group in groups for name, rows in group.items()}
+    files = {name: rows for group in groups for name, rows in group.items()}
+    return files or {cache.keep(encode(schema.empty_table())): 0}  # DuckDB needs at least one
 
 
 def status_counts(runs: Sequence[StoredRun]) -> list[Counter[str]]:
@@ -51,8 +52,7 @@ def read_table(runs: Sequence[StoredRun], columns: Sequence[str] | None = None) 
         with io_errors(f"read {name}"), pa.OSFile(os.fsencode(name)) as file:  # never taken for a URI
             return pq.ParquetFile(file).read(schema.names).replace_schema_metadata()
 
-    tables = as_listed(runs, lambda runs: thread_map(read, parquet_files(runs, columns), 4))
-    return pa.concat_tables(tables or [schema.empty_table()])
+    return pa.concat_tables(as_listed(runs, lambda runs: thread_map(read, parquet_files(runs, columns), 4)))
 
 
 def read_run(run_dir: Folder, columns: Sequence[str] | None = None) -> "pa.Table":
