@@ -166,9 +166,8 @@ class WriteLock:
             self._wake.set()
             heart.join()
             if self._status.exit_code is None:
-                self.publish(exit_code=code, message=message, state="stopped" if message else "finished")
-            else:
-                self.publish(state="finished" if self._status.exit_code in (0, 1, 4) else "stopped")
+                self.publish(exit_code=code, message=message)
+            self.publish(state="finished" if self._status.exit_code in (0, 1, 4) else "stopped")
             with suppress(OSError):  # the run then looks lost, which must not hide how it ended
                 with_retries(lambda: self._store(replace(self._status, eta_s=None)), self._status.lease_s)
 
