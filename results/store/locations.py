@@ -89,8 +89,9 @@ def run_folders(root: Folder, beside: Sequence[Folder]) -> dict[Folder, list[Ent
             warn(f"pandas skips the run {folder} for its first character; rename it")
         if any(entry.name == MERGE_NAME for entry in inside) and not any(map(is_part, inside)):
             warn(f"{folder} was copied or left halfway through a change; `tcsweep upgrade` finishes that")
+    visible = [entry for inside in runs.values() for entry in inside if entry.name[0] not in "._"]
     strays = [entry.path for entry in top if is_part(entry)]
-    strays += [entry.path for inside in runs.values() for entry in inside if _is_stray(entry)]
+    strays += [entry.path for entry in visible if entry.name.endswith(".parquet") and not is_part(entry)]
     if strays:
         more = f" (and {len(strays) - 1} more)" if len(strays) > 1 else ""
         warn(f"{strays[0]}{more} is no run's part-*.parquet, and is left out; a plain reader may count it")
@@ -127,7 +128,3 @@ def _folder(name: str | Folder) -> Folder:
 
 def _resolved(root: Folder) -> Folder:
     return root.resolve() if isinstance(root, Path) else root
-
-
-def _is_stray(entry: Entry) -> bool:
-    return entry.name.endswith(".parquet") and entry.name[0] not in "._" and not is_part(entry)

@@ -10,7 +10,7 @@ from ...kernels.errors import BadInput
 from ...kernels.point import Point
 from ...kernels.row import CONDITION, ENVIRONMENT, PROBLEM, TUNING, Flag, Microseconds, Role, Row, Status
 from ...kernels.workloads import WORKLOADS
-from ..lazy import pa
+from ..lazy import pa, pydantic
 
 SCHEMA_VERSION = 3
 
@@ -19,6 +19,7 @@ Record = dict[str, Any]  # a row as it is read back: nulls are None, and a query
 _TYPES = {int: "int64", float: "float64", bool: "bool", str: "string", Status: "string"}
 _TYPES |= {list[str]: "list of strings", list[Flag]: "list of strings", list[float]: "list of float64"}
 _TYPES |= {Microseconds: "timestamp (µs)"}
+_parse_shape = cache(Shape.parse)  # a sweep has many points of each shape
 
 
 class ColumnInfo(NamedTuple):
@@ -86,9 +87,8 @@ def checked(row: Mapping[str, Any]) -> Row:
 
 @cache
 def _validator() -> Any:
-    from pydantic import ConfigDict, TypeAdapter, with_config
-
-    return TypeAdapter(with_config(ConfigDict(extra="forbid", use_enum_values=True))(Row))
+    config = pydantic.ConfigDict(extra="forbid", use_enum_values=True)
+    return pydantic.TypeAdapter(pydantic.with_config(config)(Row))
 
 
 @cache
@@ -129,7 +129,7 @@ def point_columns(point: Point) -> Row:
         if name not in quiet:
             (row if name in own else params)[name] = value
     if "shape" in row:
-        row |= _sizes(row["shape"])
+        row |= _parse_shape(row["shape"])._asdict()
     if point.label:
         row["label"] = point.label
     if point.timing:
@@ -137,8 +137,3 @@ def point_columns(point: Point) -> Row:
     if params:
         row["params"] = json.dumps(params, sort_keys=True)
     return cast(Row, row)
-
-
-@cache
-def _sizes(shape: str) -> Mapping[str, int]:
-    return Shape.parse(shape)._asdict()

@@ -97,19 +97,15 @@ def _doubt(
 ) -> str | None:
     """Why the runs' rows are not all that there should be, if no GPU is to blame for that."""
     is_unfinished = sum(card["rows"] for card in cards) < sum(run.expected_rows for run in runs)
-    is_open = is_unfinished and (is_damaged or any(map(_has_not_run_out, runs)))
+    # Without an exit code a driver is at work. An interrupted one had not tried everything.
+    codes = (driver.exit_code for run in runs if (driver := status(run.path, run.files)))
+    is_open = is_unfinished and (is_damaged or any(code in (None, Exit.INTERRUPTED) for code in codes))
     all_lack_rows = all(card["rows"] < card["expected_rows"] for card in cards if card["rows"])
     if is_open or (any_measured and all_lack_rows):
         return "the run is unfinished"
     if any(file.name.endswith(SET_ASIDE) for run in runs for file in run.files):
         return "a damaged file may have held a wrong answer"
     return None
-
-
-def _has_not_run_out(run: StoredRun) -> bool:
-    """Whether its driver is at work, or was stopped before it had tried everything."""
-    driver = status(run.path, run.files)
-    return bool(driver and driver.exit_code in (None, Exit.INTERRUPTED))
 
 
 def _survey(
