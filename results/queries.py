@@ -12,9 +12,8 @@ from . import best
 from .db import Connection, connect
 from .lazy import duckdb, pa, pd
 from .sql import literal, load
-from .store.locations import Store
+from .store import Runs, Store, StoredRun, select
 from .store.reader import as_listed, parquet_files
-from .store.runs import Runs, StoredRun, select
 from .store.schema import arrow_schema
 from .verdicts.health import cards_table
 

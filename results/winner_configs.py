@@ -18,10 +18,7 @@ from .best import PLACE
 from .db import fetch
 from .queries import ask
 from .sql import literal
-from .store.locations import Store
-from .store.part import noting_damage
-from .store.reader import status_counts
-from .store.runs import StoredRun, newest, stored_runs
+from .store import Store, StoredRun, newest, noting_damage, status_counts, stored_runs
 from .store.schema import TUNING_COLUMNS, Record
 
 _WINNERS = f"""SELECT gpu_name, coalesce(problem_id, point_id) AS id, coalesce(config, '{{}}') AS config,

@@ -9,7 +9,7 @@ from ..best import SATURATED
 from ..descriptions import number, param_words, share_words, unusual
 from ..model_time import Total, has_layers, totals
 from ..queries import ask
-from ..store.runs import StoredRun
+from ..store import StoredRun
 from ..store.schema import CONDITION_COLUMNS, PLAIN_PROBLEM, Record
 from ..words import counted
 

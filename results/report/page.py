@@ -20,10 +20,9 @@ from ...kernels.axes import suggest
 from ...kernels.errors import BadInput, Unavailable
 from ..lazy import pd
 from ..queries import ask
+from ..store import Runs, Store, StoredRun, select
 from ..store.cache import key_of, recall, remember
 from ..store.fs import expanded, save_output
-from ..store.locations import Store
-from ..store.runs import Runs, StoredRun, select
 from ..store.schema import Record, arrow_schema
 from ..words import by_status
 from .findings import Finding

@@ -17,7 +17,7 @@ from ..descriptions import POINT_COLUMNS, conditions, describe, param_words, rat
 from ..published.figures import published_rows
 from ..queries import ask
 from ..sql import literal, one_of
-from ..store.runs import StoredRun
+from ..store import StoredRun
 from ..store.schema import PLAIN_PROBLEM, SETUP_COLUMNS, Record
 from .findings import model_marks, row_findings, setup_words
 

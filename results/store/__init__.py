@@ -5,6 +5,6 @@ from .duplicates import CopiedRows
 from .fs import BucketPath, Folder
 from .locations import Store, locate, named, writable
 from .manifest import StoredRun
-from .part import DamagedFile, parts
-from .reader import read_run, read_table
-from .runs import find_run, select, stored_runs
+from .part import DamagedFile, noting_damage, parts
+from .reader import read_run, read_table, status_counts
+from .runs import Runs, find_run, newest, select, stored_runs

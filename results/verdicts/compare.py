@@ -14,9 +14,7 @@ from .. import sql
 from ..db import Connection, fetch
 from ..descriptions import POINT_COLUMNS, describe
 from ..lazy import pa, pd
-from ..store.locations import Store
-from ..store.part import noting_damage
-from ..store.runs import newest
+from ..store import Store, newest, noting_damage
 from ..store.schema import ENVIRONMENT_COLUMNS, Record
 from ..thresholds import Thresholds
 from ..words import counted, tally

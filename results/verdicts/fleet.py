@@ -11,10 +11,9 @@ from .. import sql
 from ..db import fetch
 from ..descriptions import POINT_COLUMNS, describe
 from ..lazy import pd
-from ..store.locations import Store
+from ..store import Store, StoredRun, newest, noting_damage
 from ..store.lock import status
-from ..store.part import SET_ASIDE, noting_damage
-from ..store.runs import StoredRun, newest
+from ..store.part import SET_ASIDE
 from ..store.schema import Record
 from ..thresholds import FLEET_THRESHOLD, require_fraction
 from ..words import counted

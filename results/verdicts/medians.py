@@ -14,9 +14,8 @@ from pathlib import Path
 from .. import db, sql
 from ..db import Connection
 from ..queries import ask
-from ..store import StoredRun
+from ..store import StoredRun, noting_damage
 from ..store.fs import thread_map
-from ..store.part import noting_damage
 from . import no_measurements, note_lost_manifests
 
 SLICE_ROWS = 500_000

@@ -10,10 +10,7 @@ from statistics import median
 from ...kernels.errors import Exit
 from ..lazy import pd
 from ..published.figures import Figure, load_figures
-from ..store.locations import Store
-from ..store.part import noting_damage
-from ..store.reader import read_table
-from ..store.runs import StoredRun, newest
+from ..store import Store, StoredRun, newest, noting_damage, read_table
 from ..store.schema import Record
 from . import Verdict, no_measurements, note_lost_manifests
 
