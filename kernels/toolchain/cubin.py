@@ -5,7 +5,7 @@ The compiler's log has most of this too, but NVRTC's own cache returns a cubin w
 
 import re
 import struct
-from collections.abc import Iterator
+from collections import defaultdict
 from typing import NamedTuple
 
 # The attributes' numbers, under the names that nvdisasm prints.
@@ -20,7 +20,7 @@ _RESERVED_SMEM_BYTES = 1024
 class Resources(NamedTuple):
     registers_per_thread: int
     smem_bytes: int  # static
-    spill_addresses: frozenset[int]  # of the instructions that store and load spilled registers
+    spill_addresses: set[int]  # of the instructions that store and load spilled registers
     parameter_bytes: list[int]
 
 
@@ -39,15 +39,15 @@ class Cubin:
     def kernels(self) -> dict[str, Resources]:
         """Each `__global__` function, by its symbol."""
         sections, found = self._sections, {}
-        registers = dict(_pairs(sections.get(".nv.info"), _REGCOUNT))
+        registers = dict(struct.iter_unpack("<II", _attributes(sections.get(".nv.info", b""))[_REGCOUNT]))
         has_reserved = any(name.startswith(".nv.shared.reserved") for name in sections)
         reserved = _RESERVED_SMEM_BYTES if has_reserved else 0
         for index, (name, other, *_) in enumerate(self._symbols):
             if other & _IS_ENTRY and f".text.{name}" in sections:
-                info = sections.get(f".nv.info.{name}")
+                own = _attributes(sections.get(f".nv.info.{name}", b""))
                 smem_bytes = max(0, self._sizes.get(f".nv.shared.{name}", 0) - reserved)
-                spills = frozenset(address for kind, address in _pairs(info, _ANNOTATIONS) if kind == _SPILL)
-                found[name] = Resources(registers[index], smem_bytes, spills, _parameters(info))
+                spills = {at for kind, at in struct.iter_unpack("<II", own[_ANNOTATIONS]) if kind == _SPILL}
+                found[name] = Resources(registers[index], smem_bytes, spills, _parameters(own))
         return found
 
     def variable(self, name: str) -> tuple[str, int]:
@@ -63,28 +63,24 @@ class Cubin:
         return next((self._symbols[index][0] for place, index in relocations if place in places), None)
 
 
-def _parameters(info: bytes | None) -> list[int]:
+def _parameters(attributes: dict[int, bytes]) -> list[int]:
     """Each parameter's size. Kernels with over 4 KiB of them have the attribute's second form."""
     sizes = {}
     for attribute, shift, mask in ((_KPARAM_INFO, 18, 0x3FFF), (_KPARAM_INFO_V2, 0, 0xFFFF)):
-        for found in _attributes(info, attribute):
-            ordinal, bits = struct.unpack("<4xH2xI", found)
+        for ordinal, bits in struct.iter_unpack("<4xH2xI", attributes[attribute]):
             sizes[ordinal] = bits >> shift & mask
     return [sizes[ordinal] for ordinal in sorted(sizes)]
 
 
-def _pairs(info: bytes | None, wanted: int) -> Iterator[tuple[int, int]]:
-    return struct.iter_unpack("<II", b"".join(_attributes(info, wanted)))
-
-
-def _attributes(info: bytes | None, wanted: int) -> Iterator[bytes]:
-    at = 0
-    while info and at < len(info):
+def _attributes(info: bytes) -> dict[int, bytes]:
+    """For each attribute's number, its payloads end to end."""
+    payloads, at = defaultdict(bytes), 0
+    while at < len(info):
         form, attribute, size = struct.unpack_from("<BBH", info, at)
         end = at + 4 + (size if form == _SIZED else 0)
-        if attribute == wanted:
-            yield info[at + 4 : end]
+        payloads[attribute] += info[at + 4 : end]
         at = end
+    return payloads
 
 
 def _text(table: bytes, at: int) -> str:

@@ -8,7 +8,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 _FUNCTION = re.compile(r"^\s*\.section\s+\.text\.([^,\s]+)", re.MULTILINE)
-_LINE = re.compile(r"^(?:(\S+):$|\s+/\*([0-9a-f]+)\*/\s+(@\S+\s+)?([A-Z][\w.]*)\s*([^;]*);)", re.MULTILINE)
+_LINE = re.compile(r"^\s+/\*([0-9a-f]+)\*/\s+(?:(@\S+)\s+)?([A-Z][\w.]*)\s*([^;]*);", re.MULTILINE)
+_PLACE = re.compile(r"^(\S+):$(?=(?s:.*?)/\*([0-9a-f]+)\*/)", re.MULTILINE)  # a label, and the next address
 _LABEL = re.compile(r"`\(([^)]+)\)")
 _COPIES = ("UMOV", "MOV", "R2UR", "IMAD.MOV.U32")  # of their last operand
 _DESTINATION = re.compile(r"(?:!?U?P[T\d], )?(U?R)(\d+)\b")
@@ -43,19 +44,9 @@ def parse(listing: str) -> dict[str, list[Line]]:
 
 
 def _parse_function(text: str) -> list[Line]:
-    lines: list[Line] = []
-    positions: dict[str, int] = {}
-    for label, address, predicate, opcode, operands in _LINE.findall(text):
-        if label:
-            positions[label] = len(lines)
-        else:
-            lines.append(Line(int(address, 16), predicate.strip(), opcode, operands.strip()))
-    addresses = {label: hex(lines[index].address) for label, index in positions.items() if index < len(lines)}
-    for index, line in enumerate(lines):
-        if "`" in line.operands:
-            operands = _LABEL.sub(lambda match: addresses.get(match[1], match[1]), line.operands)
-            lines[index] = line._replace(operands=operands)
-    return lines
+    addresses = {label: hex(int(address, 16)) for label, address in _PLACE.findall(text)}
+    lines = _LINE.findall(_LABEL.sub(lambda match: addresses.get(match[1], match[1]), text))
+    return [Line(int(at, 16), predicate, opcode, rest.strip()) for at, predicate, opcode, rest in lines]
 
 
 def between(code: Sequence[Line], first: int, last: int) -> list[Line]:
