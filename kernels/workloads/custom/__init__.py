@@ -81,8 +81,66 @@ class Custom(Workload):
         return 0.15
 
     def plan(self, point: Point, gpu: Gpu) -> UserPlan:
-        assert point.kernel, "a custom sweep has a kernel section"
-        return _plan(point.kernel, self.settings(point.axes), gpu)
+        kernel, settings = point.kernel, self.settings(point.axes)
+        assert kernel, "a custom sweep has a kernel section"
+        numbers = Numbers({**settings, "sm_count": gpu.sm_count})
+        given = numbers.arguments(kernel.arguments)
+        arguments = tuple(one for one in given if isinstance(one, Argument))
+        expect = kernel.expect.items()
+        counts = tuple((prefix, numbers.whole(f"expect {prefix}", text, 0)) for prefix, text in expect)
+        flops = float(numbers.number("flops", kernel.flops)) if kernel.flops else None
+        stated = kernel.bytes
+        traffic = numbers.number("bytes", stated) if stated else sum(one.bytes for one in arguments)
+        if traffic < 0:
+            raise Failed(f"bytes: {stated} is {traffic:g}, and cannot be under 0")
+        input_type, accumulate_type = settings.get("input_type"), settings.get("accumulate_type")
+        peak = input_type and gpu.peak(input_type, accumulate_type or natural_accumulator(input_type))
+        cache = "cold" if str(settings.get("cache")).lower() == "cold" else "warm"
+        columns: Row = {"cache": cache, "overlap": False, "peak_fma_per_clk_per_sm": peak}
+        _require_possible(given, gpu)
+        work = UserPlan(
+            kernel=None,
+            expected=ExpectedWork(input_type=input_type, opcodes=counts) if counts else None,
+            flops=flops,
+            bytes=float(traffic) if stated or kernel.is_declared else None,
+            bytes_are_guessed=not stated,
+            arguments=arguments,
+            labels=(input_type, accumulate_type),
+            parameters=tuple(one for one in given if isinstance(one, TensorMap) or one.passed),
+            columns=columns | _as_product(numbers.variables, flops),
+        )
+        if kernel.source.is_python:  # which makes its own launches
+            return work
+        source = _source(kernel, settings, gpu)
+        if kernel.is_host_function:  # likewise
+            sizes = tuple(one.parameter_bytes for one in work.parameters)
+            return replace(work, kernel=replace(source, host_parameter_bytes=sizes))
+
+        grid = numbers.wholes("grid", kernel.grid, most=2**31 - 1)
+        block = numbers.wholes("block", kernel.block)
+        cluster = numbers.wholes("cluster", kernel.cluster)
+        cluster = cluster if prod(cluster) > 1 else ()
+        if cluster and gpu.sm < 90:
+            raise Unsupported(f"clusters need sm_90 or later; this GPU is {gpu.arch}")
+        if prod(cluster) > MAX_CLUSTER or any(a % b for a, b in zip((*grid, 1, 1), cluster, strict=False)):
+            cause = f"clusters of {list(cluster)} must tile the grid {list(grid)}"
+            raise Infeasible(f"{cause}, with up to {MAX_CLUSTER} blocks")
+        if prod(block) > MAX_THREADS and list(kernel.block) != ["32 * warps_per_block"]:
+            raise Infeasible(f"its block has {prod(block)} threads, and may have {MAX_THREADS}")
+        columns = work.columns | {"warps_per_block": ceil_div(prod(block), 32), "grid_blocks": prod(grid)}
+        if cluster:
+            columns["cluster"] = prod(cluster)
+        fills_the_card = prod(grid) == gpu.sm_count * settings["blocks_per_sm"]
+        return replace(
+            work,
+            kernel=source,
+            grid=grid,
+            block=block,
+            cluster=cluster,
+            dynamic_smem_bytes=numbers.whole("smem_bytes", kernel.smem_bytes, 0),
+            blocks_per_sm=settings["blocks_per_sm"] if fills_the_card else None,
+            columns=columns,
+        )
 
     def written_bytes(self, plan: Plan) -> float | None:
         assert isinstance(plan, UserPlan)
@@ -90,67 +148,6 @@ class Custom(Workload):
 
     def advise(self, analysis: Analysis, gpu: Gpu, row: Mapping[str, Any]) -> Iterator[str]:
         return advice.advise(analysis, gpu, row)
-
-
-def _plan(kernel: UserKernel, settings: Settings, gpu: Gpu) -> UserPlan:
-    numbers = Numbers({**settings, "sm_count": gpu.sm_count})
-    given = numbers.arguments(kernel.arguments)
-    arguments = tuple(one for one in given if isinstance(one, Argument))
-    expect = kernel.expect.items()
-    counts = tuple((prefix, numbers.whole(f"expect {prefix}", text, 0)) for prefix, text in expect)
-    flops = float(numbers.number("flops", kernel.flops)) if kernel.flops else None
-    stated = kernel.bytes
-    traffic = numbers.number("bytes", stated) if stated else sum(one.bytes for one in arguments)
-    if traffic < 0:
-        raise Failed(f"bytes: {stated} is {traffic:g}, and cannot be under 0")
-    input_type, accumulate_type = settings.get("input_type"), settings.get("accumulate_type")
-    peak = input_type and gpu.peak(input_type, accumulate_type or natural_accumulator(input_type))
-    cache = "cold" if str(settings.get("cache")).lower() == "cold" else "warm"
-    columns: Row = {"cache": cache, "overlap": False, "peak_fma_per_clk_per_sm": peak}
-    _require_possible(given, gpu)
-    work = UserPlan(
-        kernel=None,
-        expected=ExpectedWork(input_type=input_type, opcodes=counts) if counts else None,
-        flops=flops,
-        bytes=float(traffic) if stated or kernel.is_declared else None,
-        bytes_are_guessed=not stated,
-        arguments=arguments,
-        labels=(input_type, accumulate_type),
-        parameters=tuple(one for one in given if isinstance(one, TensorMap) or one.passed),
-        columns=columns | _as_product(numbers.variables, flops),
-    )
-    if kernel.source.is_python:  # which makes its own launches
-        return work
-    source = _source(kernel, settings, gpu)
-    if kernel.is_host_function:  # likewise
-        sizes = tuple(one.parameter_bytes for one in work.parameters)
-        return replace(work, kernel=replace(source, host_parameter_bytes=sizes))
-
-    grid = numbers.wholes("grid", kernel.grid, most=2**31 - 1)
-    block = numbers.wholes("block", kernel.block)
-    cluster = numbers.wholes("cluster", kernel.cluster)
-    cluster = cluster if prod(cluster) > 1 else ()
-    if cluster and gpu.sm < 90:
-        raise Unsupported(f"clusters need sm_90 or later; this GPU is {gpu.arch}")
-    if prod(cluster) > MAX_CLUSTER or any(a % b for a, b in zip((*grid, 1, 1), cluster, strict=False)):
-        cause = f"clusters of {list(cluster)} must tile the grid {list(grid)}"
-        raise Infeasible(f"{cause}, with up to {MAX_CLUSTER} blocks")
-    if prod(block) > MAX_THREADS and list(kernel.block) != ["32 * warps_per_block"]:
-        raise Infeasible(f"its block has {prod(block)} threads, and may have {MAX_THREADS}")
-    columns = work.columns | {"warps_per_block": ceil_div(prod(block), 32), "grid_blocks": prod(grid)}
-    if cluster:
-        columns["cluster"] = prod(cluster)
-    fills_the_card = prod(grid) == gpu.sm_count * settings["blocks_per_sm"]
-    return replace(
-        work,
-        kernel=source,
-        grid=grid,
-        block=block,
-        cluster=cluster,
-        dynamic_smem_bytes=numbers.whole("smem_bytes", kernel.smem_bytes, 0),
-        blocks_per_sm=settings["blocks_per_sm"] if fills_the_card else None,
-        columns=columns,
-    )
 
 
 def _source(kernel: UserKernel, settings: Settings, gpu: Gpu) -> UserSource:
