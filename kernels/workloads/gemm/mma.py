@@ -1,7 +1,6 @@
 """Plans the cp.async GEMM of gemm_mma.cuh."""
 
-from collections import defaultdict
-from itertools import product
+from contextlib import suppress
 
 from ...axes import Settings, Shape
 from ...errors import Infeasible, Unsupported
@@ -24,13 +23,11 @@ def plan(layout: Layout, settings: Settings, gpu: Gpu) -> GemmPlan:
     if tile := tiling.asked_tile(settings):
         return _plan(layout, settings, gpu, tile)
     tiles = [Shape(m, n, k_bytes // layout.element_bytes) for m, n in _TILES for k_bytes in (128, 64)]
-    errors = []
-    for tile in sorted(tiles, key=lambda tile: _cost(layout, tile, gpu)):
-        try:
+    *better, last = sorted(tiles, key=lambda tile: _cost(layout, tile, gpu))
+    for tile in better:
+        with suppress(Infeasible):
             return _plan(layout, settings, gpu, tile)
-        except Infeasible as error:
-            errors.append(error)
-    raise errors[-1]
+    return _plan(layout, settings, gpu, last)
 
 
 def _cost(layout: Layout, tile: Shape, gpu: Gpu) -> float:
@@ -92,12 +89,13 @@ def _split(tile: Shape, asked: int | None) -> tuple[int, tuple[int, int]]:
 
     By default there is a warp for each partition, and more where a warp's part would pass 64×64.
     """
-    parts: dict[int, list[tuple[int, int]]] = defaultdict(list)
-    for down, across in product(range(1, MAX_WARPS_PER_BLOCK + 1), repeat=2):
-        # The copy keeps a thread on one column of the swizzle, which takes whole groups of 8 rows at once.
-        if not (tile.m % (16 * down) or tile.n % (16 * across) or down * across % 2):
-            parts[down * across].append((tile.m // down, tile.n // across))
-    fitting = sorted(warps for warps in parts if warps <= MAX_WARPS_PER_BLOCK)
+
+    def parts(warps: int) -> list[tuple[int, int]]:
+        grids = [(down, warps // down) for down in range(1, warps + 1) if warps % down == 0]
+        return [(tile.m // m, tile.n // n) for m, n in grids if not (tile.m % (16 * m) or tile.n % (16 * n))]
+
+    # The copy keeps a thread on one column of the swizzle, which takes whole groups of 8 rows at once.
+    fitting = list(filter(parts, range(2, MAX_WARPS_PER_BLOCK + 1, 2)))
     if not fitting:
         raise Infeasible(
             f"{tile} cannot be shared by an even number of warps; tile m32n32k{tile.k} would fit"
@@ -106,4 +104,4 @@ def _split(tile: Shape, asked: int | None) -> tuple[int, tuple[int, int]]:
     if asked and asked not in fitting:
         cause = f"{tile} must split into parts of 16s for an even number of warps, and does not for {asked}"
         raise Infeasible(f"{cause}; warps_per_block {usual} would fit")
-    return asked or usual, min(parts[asked or usual], key=sum)
+    return asked or usual, min(parts(asked or usual), key=sum)
