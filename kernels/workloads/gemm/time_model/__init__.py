@@ -19,7 +19,7 @@ from ....row import Row
 from ..layout import Layout
 from ..tiling import GemmPlan, peak_column
 from .formula import Array, Work, estimate
-from .neighbours import FOLDER, Neighbours, Published, published_times
+from .neighbours import FOLDER, Neighbours, Published, places, published_times
 
 STREAMS = 4  # on which cuBLAS's calls for a model's experts run side by side
 # Errors that add in quadrature. A GPU without published times has a close sibling, or is a stranger.
@@ -97,7 +97,8 @@ class TimeModel:
         if not peak:
             return None
         products, (_, n, k), scale = len(layout.products), layout.shape, layout.element_bytes / 2
-        alone = Work.of(layout.d_rows / products, n, k * scale, layout.traffic_bytes / products, peak * scale)
+        sizes = np.array([[layout.d_rows / products], [n], [k * scale], [layout.traffic_bytes / products]])
+        alone = Work(*sizes, peak=peak * scale)
         # The products of a batch are as one with a wider B.
         time_us, error, place = self._time(alone._replace(n=alone.n * products, bytes=alone.bytes * products))
         is_scaled = layout.scaling != "none"
@@ -123,7 +124,7 @@ class TimeModel:
             time_us, compute, memory = estimate(constants, self.gpu, work)
             shift = error = 0.0
             if self._is_close:
-                near = donor.correction(work, compute, memory)
+                near = donor.neighbours.at(places(work, compute, memory)[0])
                 shift, error = near.shift, 0.06 + 1.8 * near.spread + 0.01 * min(near.distance, 6)
             found.append([log(time_us[0]) + shift, error, compute[0], memory[0]])
         log_us, error, compute, memory = np.mean(found, axis=0)

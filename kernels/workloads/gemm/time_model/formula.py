@@ -38,10 +38,6 @@ class Work(NamedTuple):
     bytes: Array
     peak: float  # in FMA/clk/SM of that bf16 GEMM
 
-    @classmethod
-    def of(cls, m: float, n: float, k: float, traffic_bytes: float, peak: float) -> "Work":
-        return cls(*np.array([[m], [n], [k], [traffic_bytes]], float), peak=peak)
-
 
 def estimate(constants: Constants, gpu: Gpu, work: Work) -> tuple[Array, Array, Array]:
     """The time in µs, and the shares of it that the tensor cores and the memory would need alone."""

@@ -53,15 +53,12 @@ class Published:
         self.work = Work(m, n, k, 2 * (m * k + n * k + m * n), gpu.peak("bf16", "f32") or 0)
 
     @cached_property
-    def _neighbours(self) -> Neighbours:
+    def neighbours(self) -> Neighbours:
         time_us, compute, memory = estimate(self.constants, self.gpu, self.work)
-        return Neighbours(_places(self.work, compute, memory), np.log(self.times_us / time_us))
-
-    def correction(self, work: Work, compute: Array, memory: Array) -> Correction:
-        return self._neighbours.at(_places(work, compute, memory)[0])
+        return Neighbours(places(self.work, compute, memory), np.log(self.times_us / time_us))
 
 
-def _places(work: Work, compute: Array, memory: Array) -> Array:
+def places(work: Work, compute: Array, memory: Array) -> Array:
     """The tiles along M and N decide which kernel cuBLAS takes, so they count for more than K."""
     sizes = np.log2([*(np.ceil(work.m / tile) for tile in (8, 32, 128)), work.n, work.k])
     return np.array([*sizes, compute, memory]).T * [2, 2, 16, 4, 1, 3, 4]
