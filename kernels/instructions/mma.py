@@ -92,7 +92,7 @@ class Mma(Instruction):
         return asm.function(signature, f"{self.opcode(sm)} {', '.join(operands)};")
 
     def loop(self, sm: int, operands: str, pitch_bytes: int) -> tuple[str, list[str]]:
-        return f"warp_microbench<Op, {'ScaledOperands' if self.scales else 'MmaOperands'}>", [self.issue(sm)]
+        return "warp_microbench<Op, MmaOperands>", [self.issue(sm)]
 
     def lay_out(self, operands: str, a_rows: Bytes, b_rows: Bytes) -> list[Bytes]:
         """Vectors of up to 16 bytes, lane by lane. All four products of a quad pair get the same operands."""

@@ -58,6 +58,7 @@ def kernel(chains: Chains, target: str) -> Kernel:
         "SOURCE": chains.operands.upper(),
         "PITCH": chains.pitch_bytes,
         "LOWERED": op.is_lowered_on(chains.sm),
+        "SCALED": op.scales > 0,
         "SPACED": chains.is_spaced,
         "LANES": 32 * op.warps,
         "A_BYTES": a_bytes,

@@ -39,15 +39,24 @@ struct LaneOrder {
   }
 };
 
-// What a lane gives an mma beside its fragments.
-struct SparseOnly {
-  static __device__ __forceinline__ u32 load_metadata(const u32* words) { return words[threadIdx.x % 32]; }
+struct ScaleWords {
+  u32 metadata, a_scales, b_scales;
+};
+
+// What a lane gives an mma beside its fragments. Any scales stay in registers, wherever A and B come from.
+template <class Op>
+struct Metadata {
+  static __device__ __forceinline__ auto load_metadata(const u32* words) {
+    words += threadIdx.x % 32;
+    if constexpr (Op::SCALED) return ScaleWords{words[0], words[128], words[160]};
+    else return words[0];
+  }
 };
 
 // Operands of mma. In shared memory each word of a fragment is one matrix of ldmatrix, and a fragment's
 // matrices stand side by side in rows of PITCH bytes, as they would in a GEMM's tile.
 template <class Op>
-struct MmaOperands : LaneOrder<Op>, SparseOnly {
+struct MmaOperands : LaneOrder<Op>, Metadata<Op> {
   static constexpr int A_WORDS = Op::A_BYTES / 128, B_WORDS = Op::B_BYTES / 128;
   static constexpr int A_ROWS = A_WORDS > 8 ? 16 : 8, SHARED_ROWS = A_ROWS + 8;
   typename Op::Word a[Op::A_REGISTERS], b[Op::B_REGISTERS];
@@ -97,23 +106,10 @@ struct CudaCores : Op {
   }
 };
 
-struct ScaleWords {
-  u32 metadata, a_scales, b_scales;
-};
-
-// Operands of a block-scaled mma. The scales stay in registers, wherever A and B come from.
-template <class Op>
-struct ScaledOperands : MmaOperands<Op> {
-  static __device__ __forceinline__ ScaleWords load_metadata(const u32* words) {
-    words += threadIdx.x % 32;
-    return {words[0], words[128], words[160]};
-  }
-};
-
 // Operands of wmma, whose fragments are opaque: the M rows of A, then the N columns of B.
 // `Op` itself loads and stores the accumulators.
 template <class Op>
-struct WmmaOperands : Op, SparseOnly {
+struct WmmaOperands : Op, Metadata<Op> {
   static constexpr int SHARED_ROWS = Op::M + Op::N, ROW_BYTES = Op::A_BYTES / Op::M;
   typename Op::Word a[Op::A_REGISTERS], b[Op::B_REGISTERS];
 
