@@ -36,8 +36,7 @@ class Retry:
 
 
 class Backlog:
-    grows = False  # whether rows lead to more tasks, as in a search
-    problems_left = 0  # of a search
+    problems_left = 0  # of a search, whose rows lead to more tasks
 
     def __init__(self, tasks: Iterator[Task], expected_rows: int) -> None:
         self._tasks = tasks

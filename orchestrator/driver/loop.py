@@ -17,7 +17,7 @@ from ...results.words import counted
 from ...sweeps import Sweep
 from ...workers.actor import BatchResult, Cause, Failure
 from ...workers.device import Card
-from ..errors import HELD, NODE_LOST, Interrupted, Unfinished, describe_card, inventory, require, warn
+from ..errors import HELD, NODE_LOST, Interrupted, Unfinished, describe_card, inventory, warn
 from ..ray import head
 from ..ray.session import connect
 from ..request import RunOptions
@@ -49,8 +49,6 @@ def drive(
         if not state.is_resumed and state.sweep.stored_files():
             say(f"the store gets the text of {', '.join(state.sweep.stored_files())}", options.progress)
 
-        if state.sweep.search:
-            require("sklearn")
         request = state.gpu_request()
         ray_session.enter_context(connect(options.address, request))
         if options.wait_s or options.job:  # others must see the run while it has no GPU
@@ -66,7 +64,7 @@ def drive(
                 loop.acquire_gpus()
                 loop.measure()
             except (Unavailable, KeyboardInterrupt) as error:
-                if not state.is_stored:
+                if not state.saved:
                     raise
                 cause = error
             return _conclude(state, loop.result(), cause, options)
@@ -119,11 +117,6 @@ class RunLoop:
             with progress.bar:
                 self._run_ticks(progress)
         finally:
-            for queue in self.scheduler.queues.values():
-                if queue.is_kept_out_by_bug:  # with no reason, its missing rows would count against it
-                    card, why = queue.card, queue.last_failure
-                    entry = unopened_card(card.host, why, card.gpu_uuid, card.gpu_name, bug=True)
-                    state.add_unopened([entry])
             state.save(flush=True)
 
     def result(self) -> Run:
@@ -205,13 +198,16 @@ class RunLoop:
 
     def _on_reply(self, slot: "ActorSlot", reply: BatchResult | Card | Failure) -> None:
         """Stores what befell the GPU, since a retry that passes leaves no trace in the rows."""
+        state, queue = self._state, self.scheduler.queues[slot]
         if not isinstance(reply, Card):
             failure, readings = (reply, []) if isinstance(reply, Failure) else (reply.failure, reply.health)
             # The signal that stops a run may have killed its actors too.
-            is_fault = failure and failure.cause is not Cause.BUG and not self._state.stop.is_set()
-            fault = failure.message if failure and is_fault else None
-            self._state.add_health(self.scheduler.queues[slot].card, readings, fault)
+            is_fault = failure and failure.cause is not Cause.BUG and not state.stop.is_set()
+            state.add_health(queue.card, readings, failure.message if failure and is_fault else None)
         self.scheduler.on_reply(slot, reply)
+        if queue.is_kept_out_by_bug:  # with no reason, its missing rows would count against it
+            card, why = queue.card, queue.last_failure
+            state.add_unopened([unopened_card(card.host, why, card.gpu_uuid, card.gpu_name, bug=True)])
 
     def _grow(self) -> None:
         pool = self._pool

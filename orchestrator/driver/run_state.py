@@ -9,7 +9,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, replace
-from functools import cached_property, partial
+from functools import partial
 from importlib import import_module
 from importlib.metadata import version
 from operator import itemgetter
@@ -28,15 +28,18 @@ from ...results.verdicts import health
 from ...sweeps import Sweep
 from ...workers.device import Card
 from ..calibration import Calibration
+from ..errors import require
 from ..request import GpuRequest
 from ..result import Run
 from .backlog import Backlog, task_key, tasks_of
-from .signals import CANCEL_NAME, stop_requests
+from .signals import on_stop_signals
 
 if TYPE_CHECKING:
     from ...results.store.writer import Writer
     from ..search.warm_start import WarmStart
 
+CANCEL_NAME = "_cancel"  # `cancel` asks through the store, which it reaches wherever the driver runs
+_CANCEL_POLL_S = 1.0
 # What can change a number. A run's rows are compared with each other, so these may not change between them.
 # The disassembler is among them because the model rests on its reading.
 PINNED = ("kernels_hash", "nvrtc_version", "nvdisasm_version", "driver_version", "power_limit_w", "sm_count")
@@ -63,12 +66,16 @@ class RunState:
         self.run_dir, self._held, self._job = run_dir, held, job
         self.stop = threading.Event()  # a flag, so that no signal lands in the middle of a write
         self._lock: WriteLock | None = None
-        self._saved: Manifest | None = None
+        self.saved: Manifest | None = None  # as the store has it
         if not manifest:
             self.lock()
-            manifest = self._saved = with_retries(partial(Manifest.read, run_dir))
+            manifest = self.saved = with_retries(partial(Manifest.read, run_dir))
         self.manifest, self.sweep = manifest, sweep or Sweep.from_data(manifest.spec)
+        if self.sweep.search:
+            require("sklearn")
         self.is_resumed = bool(manifest.cards)  # a run that never had a GPU begins anew
+        # What `--gpus` allows. Under `every_gpu` it says how many to expect, and leaves none out.
+        self.gpu_limit = None if manifest.placement == "every_gpu" else manifest.gpus
         by_uuid = manifest.placement == "every_gpu" and not manifest.predict
         self._group_column = "gpu_uuid" if by_uuid else "gpu_name"
         self.backlogs: dict[str, Backlog] = {}  # by group
@@ -76,15 +83,12 @@ class RunState:
         self.rows_by_status: Counter[str] = Counter()  # likewise
         self._unsaved: deque[list[Row]] = deque()
         self._writer: Writer | None = None
+        self._warm_start: WarmStart | None = None
         self._uses_cublas = False
         self._damaged: set[Entry] = set()  # parts
         if self.is_resumed:
             self._recover()
         self._recovered = self.rows_by_status.copy()
-
-    @property
-    def is_stored(self) -> bool:
-        return self._saved is not None
 
     @property
     def cards(self) -> tuple[Card, ...]:
@@ -102,11 +106,6 @@ class RunState:
 
     def open_groups(self) -> list[str]:
         return sorted(group for group, backlog in self.backlogs.items() if backlog.has_work)
-
-    @property
-    def gpu_limit(self) -> int | None:
-        """What `--gpus` allows. Under `every_gpu` it says how many to expect, and leaves none out."""
-        return None if self.manifest.placement == "every_gpu" else self.manifest.gpus
 
     def max_gpus(self, group: str) -> float:
         """How many GPUs the group may have at once: under a limit, as many as it began with."""
@@ -167,7 +166,7 @@ class RunState:
         self.save()
         upgrade_older_runs(self.run_dir, self.lock(), self.stop)
         if self.manifest.schema_version < SCHEMA_VERSION:  # or the next save would undo its upgrade
-            self.manifest = self._saved = with_retries(partial(Manifest.read, self.run_dir))
+            self.manifest = self.saved = with_retries(partial(Manifest.read, self.run_dir))
         predicted = self.manifest.predict if self._uses_cublas else None  # else the store need not be read
         self._calibration = Calibration(self.run_dir.parent, predicted or ())
         self._writer = Writer(self.run_dir, self.manifest, self.lock())
@@ -227,10 +226,10 @@ class RunState:
         batches = [self._unsaved.popleft() for _ in range(len(self._unsaved))]
         # The manifest goes first, so that it names the GPU of every stored row, and never expects too few.
         manifest = replace(self.manifest, expected_rows=self.expected_rows)
-        if manifest != self._saved:
+        if manifest != self.saved:
             with io_errors(f"write to {self.run_dir}", WriteError):
                 manifest.write(self.run_dir, self.lock())
-            self._saved = manifest
+            self.saved = manifest
         if not self._writer:
             return
         self._writer.begin()
@@ -251,9 +250,20 @@ class RunState:
         if not self._lock:
             self._lock = self._held.enter_context(sole_driver(self.run_dir))
             self._lock.publish(job=self._job)
-            self._held.enter_context(stop_requests(self.run_dir / CANCEL_NAME, self.stop))
+            self._held.enter_context(on_stop_signals(lambda *_: self.stop.set()))
+            with suppress(OSError):
+                (self.run_dir / CANCEL_NAME).unlink(missing_ok=True)  # it was meant for an earlier driver
+            left = threading.Event()
+            threading.Thread(target=self._stop_if_cancelled, args=[left], daemon=True).start()
+            self._held.callback(left.set)
             self._held.callback(self._merge, self._lock)
         return self._lock
+
+    def _stop_if_cancelled(self, left: threading.Event) -> None:
+        while not left.wait(_CANCEL_POLL_S):
+            with suppress(OSError):  # the bucket is away
+                if (self.run_dir / CANCEL_NAME).exists():
+                    self.stop.set()
 
     def _merge(self, lock: WriteLock) -> None:
         """Makes a finished run one part. If that fails, its parts are as good."""
@@ -285,17 +295,12 @@ class RunState:
     def _new_backlog(self, card: Card, stored_keys: set[str], stored_rows: list[Row]) -> Backlog:
         if self.sweep.search:
             from ..search.backlog import SearchBacklog
+            from ..search.warm_start import WarmStart, earlier_rows
 
+            rows = earlier_rows(self.run_dir, self.sweep) if self.sweep.search.memory else ()
+            self._warm_start = self._warm_start or WarmStart(self.sweep, rows)
             return SearchBacklog(self.sweep, card, stored_rows, self._warm_start)
         expected_rows = self.sweep.count() * len(self._repeats)
         if len(stored_keys) >= expected_rows:  # which saves a pass over the sweep
             return Backlog(iter(()), len(stored_keys))
         return Backlog(tasks_of(self.sweep, stored_keys, self._repeats), expected_rows)
-
-    @cached_property
-    def _warm_start(self) -> "WarmStart":
-        from ..search.warm_start import WarmStart, earlier_rows
-
-        assert self.sweep.search
-        rows = earlier_rows(self.run_dir, self.sweep) if self.sweep.search.memory else ()
-        return WarmStart(self.sweep, rows)

@@ -264,4 +264,4 @@ class Scheduler:
 
 def _low_water_mark(queue: GpuQueue) -> int:
     """How many tasks the GPU should still hold when it asks for more."""
-    return len(queue.held) // 2 if queue.backlog or queue.backlog.grows else 0
+    return len(queue.held) // 2 if queue.backlog or queue.backlog.problems_left else 0

@@ -1,4 +1,4 @@
-"""What a terminal, a batch system or `cancel` can do to a driver: tell it to stop, or go away under it."""
+"""What a terminal or a batch system can do to a driver: tell it to stop, or go away under it."""
 
 import errno
 import os
@@ -6,14 +6,8 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any, TextIO
-
-if TYPE_CHECKING:
-    from ...results.store import Folder
-
-CANCEL_NAME = "_cancel"  # `cancel` asks through the store, which it reaches wherever the driver runs
-_CANCEL_POLL_S = 1.0
+from contextlib import contextmanager
+from typing import Any, TextIO
 
 
 @contextmanager
@@ -29,27 +23,6 @@ def on_stop_signals(handler: Callable[..., Any]) -> Iterator[None]:
     finally:
         for number, former in before.items():
             signal.signal(number, signal.SIG_DFL if former is None else former)
-
-
-@contextmanager
-def stop_requests(cancel_file: "Folder", stop: threading.Event) -> Iterator[None]:
-    """Sets `stop` on a signal, or when the file appears."""
-    left = threading.Event()
-
-    def watch() -> None:
-        while not left.wait(_CANCEL_POLL_S):
-            with suppress(OSError):  # the bucket is away
-                if cancel_file.exists():
-                    stop.set()
-
-    with on_stop_signals(lambda *_: stop.set()):
-        with suppress(OSError):
-            cancel_file.unlink(missing_ok=True)  # it was meant for an earlier driver
-        threading.Thread(target=watch, daemon=True).start()
-        try:
-            yield
-        finally:
-            left.set()
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from ...results.store.reader import status_counts
 from ...results.words import counted
 from ...workers.device import Card
 from ..driver.progress import LOG_INTERVAL_S, say
-from ..driver.signals import CANCEL_NAME
+from ..driver.run_state import CANCEL_NAME
 from ..ray.jobs import RayJob
 from ..ray.session import is_job_server, redact, resolve_address
 from ..result import Run

@@ -29,8 +29,6 @@ _POINTS_PER_GPU = 3  # under way, so that it has work while the driver thinks
 class SearchBacklog(Backlog):
     """Each row is followed at once by what it leads to, so one GPU's points do not depend on timing."""
 
-    grows = True
-
     def __init__(self, sweep: Sweep, card: Card, stored: Iterable[Row], warm_start: WarmStart) -> None:
         assert sweep.problems
         self._card, self._warm_start, self._budget = card, warm_start, sweep.problems.search.budget
