@@ -37,8 +37,7 @@ def profile(
     """Run a point under Nsight Compute, and show its counters beside the audit's counts."""
     from ..diagnose import point_lookup, profiler
 
-    counters = profiler.profile(point_lookup.find_point(store, point, run)[0])
-    print_table([counter._asdict() for counter in counters], format)
+    print_table(profiler.profile(point_lookup.find_point(store, point, run)[0]), format)
 
 
 def doctor(

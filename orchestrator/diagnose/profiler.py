@@ -12,7 +12,6 @@ import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from ...kernels.errors import BadInput, NoMeasurement, Unavailable
 from ...kernels.hardware import GPUS
@@ -21,6 +20,7 @@ from ...kernels.row import Row
 from ...kernels.toolchain import sass
 from ...kernels.toolchain.user_compilation import kernel_name
 from ...kernels.workloads import WORKLOADS
+from ...results.store.schema import Record
 
 OLDEST_NCU = (2020, 3, 1)  # before it, LDSM was not counted at all
 TENSOR, LDSM, LDS = "tensor instructions", "LDSM", "ordinary shared loads"
@@ -34,13 +34,6 @@ METRICS = {
 }
 # On sm_80 and sm_90 the tensor pipe also runs the scalar `HFMA2.MMA`. Only they have this counter for it.
 SCALAR_METRIC = "smsp__inst_executed_pipe_tensor_op_hmma_type_hfma2.sum"
-
-
-class CounterRow(NamedTuple):
-    counter: str
-    audit: float | None  # for occupancy, as launched
-    ncu: float | None
-    metric: str
 
 
 def find_ncu() -> str:
@@ -69,7 +62,7 @@ def _kernel_name(point: Point) -> str:
     )
 
 
-def profile(point: Point) -> list[CounterRow]:
+def profile(point: Point) -> list[Record]:
     """Profiles the point on this machine's first GPU, whose clocks are left alone."""
     entry, ncu = _kernel_name(point), find_ncu()
     with tempfile.TemporaryDirectory() as folder:
@@ -97,14 +90,14 @@ def profile(point: Point) -> list[CounterRow]:
     return compare(answer, values)
 
 
-def compare(expected: dict[str, float], values: dict[str, float]) -> list[CounterRow]:
+def compare(expected: dict[str, float], values: dict[str, float]) -> list[Record]:
     """Pairs the audit's counts, which are keyed by counter, with ncu's values, which are keyed by metric."""
     counters = []
     for name, metric in METRICS.items():
         value = values.get(metric)
         if name == TENSOR and value and values.get(SCALAR_METRIC):
             value, metric = value - values[SCALAR_METRIC], f"{metric} - {SCALAR_METRIC}"
-        counters.append(CounterRow(name, expected.get(name), value, metric))
+        counters.append({"counter": name, "audit": expected.get(name), "ncu": value, "metric": metric})
     return counters
 
 
@@ -126,7 +119,7 @@ def _launch_profiled(point: Point) -> dict[str, float]:
     plan, audit = analysis.plan, analysis.audit
     assert audit and analysis.binary
     device.measure(point)
-    counts = {OCCUPANCY: 100 * row["occupancy"]}
+    counts = {OCCUPANCY: 100 * row["occupancy"]}  # as launched
     if plan.warp_trips:
         counts[TENSOR] = sum(audit.tensor_counts.values()) * plan.warp_trips
         # Each warp also fetches its first operands once, before the loop.

@@ -121,9 +121,9 @@ def test_scalar_work_on_the_tensor_pipe_is_not_a_tensor_instruction(scalar, left
     if scalar:
         report += f'"{profiler.SCALAR_METRIC}","{scalar}"\n'
     tensor, *others = profiler.compare({profiler.TENSOR: 400}, profiler.parse_report(report))
-    assert (tensor.audit, tensor.ncu) == (400, left)
-    assert (profiler.SCALAR_METRIC in tensor.metric) == (left != 1500)
-    assert [each.ncu for each in others] == [None] * 4
+    assert (tensor["audit"], tensor["ncu"]) == (400, left)
+    assert (profiler.SCALAR_METRIC in tensor["metric"]) == (left != 1500)
+    assert [each["ncu"] for each in others] == [None] * 4
 
 
 @pytest.mark.gpu
@@ -132,7 +132,7 @@ def test_ncu_agrees_with_the_audit_on_a_shape_that_left_the_tensor_cores():
         tensor, *_ = profiler.profile(mma(shape="m8n8k4"))
     except Unavailable as lack:
         pytest.skip(str(lack))
-    assert tensor.ncu is not None and tensor.audit == tensor.ncu
+    assert tensor["ncu"] is not None and tensor["audit"] == tensor["ncu"]
 
 
 @pytest.mark.gpu
@@ -140,7 +140,7 @@ def test_ncu_counts_what_the_audit_counts_and_sees_the_conflicts():
     try:
         padded, unpadded = (
             {
-                each.counter: each
+                each["counter"]: each
                 for each in profiler.profile(mma(shape="m16n8k8", operands="shared", smem_padding=pad))
             }
             for pad in (16, 0)
@@ -149,6 +149,6 @@ def test_ncu_counts_what_the_audit_counts_and_sees_the_conflicts():
         pytest.skip(str(lack))
     for counters in (padded, unpadded):
         for name in (profiler.TENSOR, profiler.LDSM):
-            assert counters[name].audit == counters[name].ncu > 0
-    assert padded[profiler.CONFLICTS].ncu < 0.01 * padded[profiler.LDSM].ncu
-    assert unpadded[profiler.CONFLICTS].ncu > 7 * unpadded[profiler.LDSM].ncu
+            assert counters[name]["audit"] == counters[name]["ncu"] > 0
+    assert padded[profiler.CONFLICTS]["ncu"] < 0.01 * padded[profiler.LDSM]["ncu"]
+    assert unpadded[profiler.CONFLICTS]["ncu"] > 7 * unpadded[profiler.LDSM]["ncu"]
