@@ -32,7 +32,7 @@ _DRIVER_ENVIRONMENT = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0", "RAY_ACCEL_ENV_VAR_
 
 # A process has one Ray session, which its threads share: the first in opens it, and the last out closes it.
 _changing = threading.Lock()
-_users: dict[object, float] = {}  # each with its `hold_s`
+_users: list[float] = []  # the `hold_s` of each
 _opened = ExitStack()
 _is_embedded = threading.Event()
 
@@ -45,7 +45,7 @@ def resolve_address(address: str | None, default: str | None = None) -> str | No
 
 def longest_hold_s() -> float:
     """How long an actor may wait for this process's next run."""
-    return max(_users.copy().values(), default=0.0)
+    return max(_users.copy(), default=0.0)
 
 
 def folder_for_actors() -> Path | None:
@@ -85,7 +85,6 @@ def cluster(
     if not (isinstance(hold_s, Real) and hold_s >= 0):
         raise BadInput(f"hold_s must be 0 or more seconds, not {hold_s!r}")
     require("ray")
-    user = object()
     with _changing:
         if not head.is_connected():
             address = redact(resolve_address(address))  # only a job server asks for a password
@@ -93,12 +92,12 @@ def cluster(
                 _opened.enter_context(_session(address) if address else _embedded(gpus, workers))
         if not _users:
             head.lost.clear()
-        _users[user] = hold_s
+        _users.append(hold_s)
     try:
         yield
     finally:
         with _changing:
-            del _users[user]
+            _users.remove(hold_s)
             try:
                 if not longest_hold_s():
                     release_idle_actors()
