@@ -76,7 +76,7 @@ class PointColumns(TypedDict, total=False):
     shape: Column[str, "The instruction's or the problem's shape, as `m16n8k16`.", Role(PROBLEM)]
     input_type: Column[str, "The type of A and B.", Role(PROBLEM)]
     accumulate_type: Column[str, "The accumulator's type.", Role(PROBLEM)]
-    warps_per_block: Column[int, "Warps in a block.", "warps", Role(TUNING)]
+    warps_per_block: Column[int | None, "Warps in a block.", "warps", Role(TUNING)]
     blocks_per_sm: Column[int, "Blocks that an SM holds at once.", "blocks", Role(TUNING)]
     ilp: Column[int, "Independent accumulators in each warp.", Role(TUNING, rank=1)]
     operands: Column[str, "Where a loop takes A and B from.", Role(TUNING, usual="registers", rank=2)]

@@ -2,12 +2,14 @@
 
 import importlib.util
 import json
+from itertools import groupby
 from pathlib import Path
 
 import pytest
 from measuring import predictor, rows
 from tcsweep.kernels.errors import BadInput, Unavailable
 from tcsweep.kernels.hardware import GPUS
+from tcsweep.orchestrator.driver.backlog import tasks_of
 from tcsweep.sweeps import Sweep
 from tcsweep.workers.python.precompile import Precompiler
 
@@ -40,6 +42,9 @@ def predicted(kernel, **sections):
         ("import nowhere\ndef setup(): return {}\ndef reference(x): pass", "No module named 'nowhere'"),
         ("def setup(N): return {'x': [1] * N}\ndef reference(x): pass", "gave x the shape [2]"),
         ("def setup(): return {'x': typo}\ndef reference(x): pass", "NameError"),
+        ("def setup(): assert 1 > 2\ndef reference(x): pass", "assert 1 > 2"),
+        ("def setup(): return {'N': 3}\ndef reference(x): pass", "would hide the axis"),
+        ("def setup(N): return {'N': N}\ndef reference(x): pass", None),
         ("def setup(): return {}\ndef reference(z): pass", "reference takes z"),
     ],
 )
@@ -126,6 +131,10 @@ def test_an_autotuners_configurations_are_the_points_and_are_stored():
         "predicted",
         "unsupported",
     ]
+    tasks = list(tasks_of(sweep(kernel, axes={"N": [128, 256]}, exclude={"BLOCK": 256})))
+    contests = [[task.point for task in group] for _, group in groupby(tasks, lambda one: one.point.contest)]
+    assert [{one.axes["N"] for one in points} for points in contests] == [{128}, {256}]
+    assert [one.id for one in contests[0]] == sorted(one.id for one in tuned.points())
     with pytest.raises(BadInput, match="no configuration of negate has BLOCK 512"):
         sweep(kernel, axes={"N": 128, "BLOCK": 512})
 
@@ -155,6 +164,8 @@ def test_a_crash_costs_only_its_own_point():
         COPY | {"setup": {"text": text}, "reference": {"text": text}}, axes={"N": list(range(10))}
     )
     assert [one["status"] for one in found] == ["failed", "predicted"] * 5
+    crashing = sweep(COPY | {"setup": {"text": text}}, axes={"N": 1}).points()
+    assert "crashed or hung" in Precompiler(GPUS["h100"], finds_faults=True).ready(next(crashing))
 
 
 @needs_triton

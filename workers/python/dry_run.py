@@ -34,7 +34,7 @@ from ...kernels.user_kernel import UserKernel
 from ...kernels.workloads import WORKLOADS
 from ...kernels.workloads.custom import UserPlan, python_values
 from .precompile import take
-from .setup_buffers import NO_OUTPUT, checked, dtype_name, is_array, map_leaves, strides_of
+from .setup_buffers import NO_OUTPUT, checked, dtype_name, is_array, map_leaves, require_axes_kept, strides_of
 from .triton_machine_code import TritonKernel, import_ahead
 
 PYTHON_LIMIT_S, CPU_SETUP_LIMIT_S, COMPILER_LIMIT_S = 10, 30, 600
@@ -42,7 +42,8 @@ PYTHON_LIMIT_S, CPU_SETUP_LIMIT_S, COMPILER_LIMIT_S = 10, 30, 600
 GUESSES = (16, 17)
 # These errors, from the user's own line or a call that it got wrong, do not come from the lack of a GPU,
 # unless they are about one of the mocks, or what torch leaves out when it has no CUDA.
-_MISTAKES = (ArithmeticError, AttributeError, LookupError, NameError, SyntaxError, TypeError, ValueError)
+_MISTAKES = (ArithmeticError, AssertionError, AttributeError, LookupError, NameError, SyntaxError)
+_MISTAKES += (TypeError, ValueError)
 _OWN_FRAME = re.compile(rf"{loader.FOLDER_PREFIX}|numpy/|triton/runtime/jit|torch/__init__|<string>")
 _MOCKED = re.compile(r"SimpleNamespace|CompiledKernel|NoneType|torch\.(cuda|_C)\b|CUDA")
 
@@ -67,7 +68,10 @@ def dry_run(gpu: Gpu, point: Point, finds_faults: bool) -> None:
         tried = [key for key in kernel.functions if finds_faults or key == "setup"]
         functions = {key: loader.Function(kernel.functions[key]) for key in tried}
         given = python_values(kernel, settings, gpu)
-        made = checked(_set_up(functions["setup"], given), plan.arguments) if kernel.setup else {}
+        made = {}
+        if setup := functions.get("setup"):
+            made = checked(_set_up(setup, given), plan.arguments)
+            require_axes_kept(made, point.axes, setup.takes)
         given |= {one.name: one.number for one in plan.arguments} | made
         for key, function in functions.items():
             if key == "reference" or (key == "check" and kernel.is_declared):

@@ -48,8 +48,8 @@ class Precompiler:
             self.fault(point)
         if self._is_tried(point) and isinstance(cause := self._outcome(point), str) and not self._has_warned:
             self._has_warned = True
-            effect = "are not compiled" if self._finds_faults else "compile one at a time"
-            return f"its Triton kernels {effect}, since they cannot be reached without a GPU: {cause}"
+            effect = "is not tried to its end" if self._finds_faults else "compiles one kernel at a time"
+            return f"its Python {effect}, since it does not get that far without a GPU: {cause}"
 
     def fault(self, point: Point) -> NoMeasurement | None:
         """Waits until the point has been tried, and says what is wrong with its Python, if anything."""
@@ -63,7 +63,8 @@ class Precompiler:
     def _outcome(self, point: Point) -> NoMeasurement | str | None:
         with take(claim := self._claim(point)):
             found = claim.read_bytes()
-        return pickle.loads(found) if found else None  # it is empty if the process crashed or hung
+        # A measurement finds it empty too where it has come first.
+        return pickle.loads(found) if found else "it crashed or hung" if self._finds_faults else None
 
     def _is_tried(self, point: Point) -> bool:
         if not (kernel := point.kernel):

@@ -5,7 +5,7 @@ they are, and a table of addresses points into the copies.
 """
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import permutations
 from math import prod
@@ -138,6 +138,13 @@ def checked(returned: object, declared: Sequence[Argument]) -> dict[str, Any]:
             kind = float if DTYPES[one.type].is_float else object
             values[one.name] = _converted(value, one).astype(kind).item()
     return values
+
+
+def require_axes_kept(made: Collection[str], axes: Collection[str], takes: Callable[[str], bool]) -> None:
+    """Refuses a result that replaces an axis unseen, since the row would name a value that nothing got."""
+    for name in made:
+        if name in axes and name not in ("cache", "mode") and not takes(name):
+            raise Failed(f"setup returns {name}, which would hide the axis of that name; rename one of them")
 
 
 def require_alike(first: Mapping[str, Any], second: Mapping[str, Any]) -> None:

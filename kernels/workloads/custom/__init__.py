@@ -97,6 +97,8 @@ class Custom(Workload):
         peak = input_type and gpu.peak(input_type, accumulate_type or natural_accumulator(input_type))
         cache = "cold" if str(settings.get("cache")).lower() == "cold" else "warm"
         columns: Row = {"cache": cache, "overlap": False, "peak_fma_per_clk_per_sm": peak}
+        if kernel.source.is_python and WARPS.name not in (kernel.source.parameters or settings):
+            columns["warps_per_block"] = None  # until a launch shows it
         _require_possible(given, gpu)
         work = UserPlan(
             kernel=None,

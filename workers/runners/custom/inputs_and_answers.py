@@ -17,7 +17,7 @@ from ....kernels.workloads.custom.arguments import Argument
 from ...cuda.context import POISON, Buffer, set_bytes, upload
 from ...cuda.helper_kernels import Copies, ExpectedValues
 from ...cuda.run_context import RunContext
-from ...python.setup_buffers import FROM_SETUP, Layout, buffers_under
+from ...python.setup_buffers import FROM_SETUP, Layout, buffers_under, require_axes_kept
 from ...timing.events import COOLDOWN
 from ..job import Buffers, BufferSpec, InputSet, answers_of, output_array
 from .setup_reference_check import NO_SETUP, Check, Reference, Setup, UntimedFunction
@@ -50,6 +50,8 @@ class UserInputs:
         self.names = python_values(kernel, analysis.settings, context.gpu)
         setup = kernel.setup and Setup(kernel.setup, kernel.arrays)
         self._made = made = setup.made(context, self.names, plan.arguments) if setup else NO_SETUP
+        if setup:
+            require_axes_kept(made.tree, analysis.point.axes, setup.takes)
         others = [one for one in plan.arguments if one.name not in made.tree]
         self.names |= {one.name: Layout.of(one) if one.size else one.number for one in others} | made.tree
         self._buffers = {one.name: one for one in others if one.size}
