@@ -73,7 +73,6 @@ class CudaDevice:
 
     def measure(self, point: Point) -> Row:
         row: Row = {"flags": []}
-        point = replace(point, contest=point.contest or _autotuned_problem(point))
         try:
             self._run(self.builder.analyse(point, row), row)
         except NoMeasurement as end:
@@ -128,12 +127,6 @@ class CudaDevice:
             share = self.context.helpers.share_of_others(SHARING_PROBE_US)
             return replace(reading, is_shared=share > MAX_SHARE_OF_OTHERS)
         return reading
-
-
-def _autotuned_problem(point: Point) -> str | None:
-    """What the configurations of an autotuned kernel have in common."""
-    if point.kernel and (tuned := point.kernel.tuned_axes):
-        return replace(point, axes={name: one for name, one in point.axes.items() if name not in tuned}).id
 
 
 def _cublas_version() -> str | None:

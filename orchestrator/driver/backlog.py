@@ -3,8 +3,9 @@
 import math
 from collections import deque
 from collections.abc import Container, Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import chain, islice
+from dataclasses import dataclass, field, replace
+from itertools import chain, groupby, islice
+from operator import attrgetter
 from typing import Any
 
 from ...kernels.point import Point
@@ -22,9 +23,23 @@ def task_key(point_id: str, repeat: int) -> str:
 def tasks_of(sweep: Sweep, stored: Container[str] = (), repeats: range | None = None) -> Iterator[Task]:
     """Makes one pass over the sweep for each repeat, so that a point's repeats lie apart in time."""
     for repeat in repeats or range(sweep.repeats):
-        for point in sweep.points():
+        for point in _as_contests(sweep) if sweep.kernel and sweep.kernel.autotune else sweep.points():
             if not (stored and task_key(point.id, repeat) in stored):
                 yield Task(point, repeat)
+
+
+def _as_contests(sweep: Sweep) -> Iterator[Point]:
+    """An autotuned kernel's configurations compete on each problem, and those far behind are timed briefly.
+
+    They go in the order of their ids, which is random: a list that ends with its best would spare none.
+    """
+
+    def problem(point: Point) -> str:
+        tuned = point.kernel.tuned_axes if point.kernel else ()
+        return replace(point, axes={name: one for name, one in point.axes.items() if name not in tuned}).id
+
+    for contest, points in groupby(sweep.points(), problem):
+        yield from (replace(point, contest=contest) for point in sorted(points, key=attrgetter("id")))
 
 
 @dataclass

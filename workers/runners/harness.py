@@ -30,7 +30,7 @@ SPARE_BYTES = 2**30  # that they may take where nothing stays in the L2 anyway; 
 MEMORY_MARGIN = 1.1  # by which new inputs may take longer than the same inputs, written again
 CACHE_MARGIN = 3  # likewise beside timed launches, whose buffers may stay in the L2
 JITTER_US = 3
-HOPELESS = 1.3  # times the best of a contest
+HOPELESS = 1.15  # times the best of a contest
 STAMPED_LAUNCHES = 5  # since one launch's cycles scatter
 
 
@@ -175,7 +175,8 @@ class EventHarness:
         return count
 
     def prepare(self, counts: Collection[int]) -> None:
-        self._buffers.bind({1, *counts})
+        is_lone_unused = self._is_cold and not self._job.is_pure  # no lead-in, and no stamps
+        self._buffers.bind(counts if is_lone_unused else {1, *counts})
 
     def queue(self, counts: Sequence[int], span: Span) -> list[Marks]:
         self._buffers.load(next(self._timed_cases))
