@@ -49,7 +49,9 @@ def in_turns(works: Sequence[Callable[[], object]]) -> list[float]:
     def replayed_us(graph: torch.cuda.CUDAGraph) -> float:
         first, last = (torch.cuda.Event(enable_timing=True) for _ in "ab")
         time.sleep(0.002)
-        graph.replay()  # behind which the next is queued
+        graph.replay()
+        # Loads that are marked evict-first never push out the weights that the last graph left in the L2.
+        other_data().max()
         first.record()
         graph.replay()
         last.record()
@@ -58,6 +60,15 @@ def in_turns(works: Sequence[Callable[[], object]]) -> list[float]:
 
     turns = [{graph: replayed_us(graph) for graph in graphs[:: (-1) ** turn]} for turn in range(TURNS)]
     return [statistics.median(turn[graph] for turn in turns) for graph in graphs]
+
+
+@cache
+def other_data() -> torch.Tensor:
+    return torch.zeros(l2_bytes(), device="cuda")  # of 4 bytes each
+
+
+def l2_bytes() -> int:
+    return torch.cuda.get_device_properties(0).L2_cache_size
 
 
 @cache
@@ -70,7 +81,7 @@ def capturing_stream() -> torch.cuda.Stream:
 @cache
 def times_us(m: int, n: int, k: int) -> tuple[float, float]:
     """Ours and torch's, less the small kernel's time."""
-    copies = max(4, 4 * torch.cuda.get_device_properties(0).L2_cache_size // (2 * n * k))
+    copies = min(200, max(4, 8 * l2_bytes() // (2 * n * k)))
     x, weights = normal(m, k), normal(copies, n, k).unbind()
     torch.testing.assert_close(ours(x, weights[0]), F.linear(x, weights[0]), rtol=0.02, atol=0.02 * k**0.5)
 
@@ -100,7 +111,7 @@ def layers() -> None:
 
 
 def rows() -> None:
-    device, shapes = CudaDevice(), [(m, *layer) for m, layer in product((1, 16, 64, 128), USUAL[::2])]
+    device, shapes = CudaDevice(), [(m, *layer) for m, layer in product(DECODE, USUAL[::2])]
 
     def rows_us(instruction: str, input_type: str) -> list[float]:
         axes = {"instruction": instruction, "input_type": input_type}
