@@ -16,7 +16,9 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -115,7 +117,10 @@ def beside_longer_search(folder: Path, usual_winners: dict[int, Config]) -> None
 
 
 if __name__ == "__main__":
-    print(torch.cuda.get_device_name(), f"with {len(os.sched_getaffinity(0))} cores")
+    print(torch.cuda.get_device_name(), f"with {len(os.sched_getaffinity(0))} cores", flush=True)
     for subject in sys.argv[1:] or ("matmul", "attention", "norm"):
-        with tempfile.TemporaryDirectory() as scratch:
-            moe(Path(scratch)) if subject == "moe" else beside_autotune(subject, Path(scratch))
+        # In a process of its own, so that the last one's CUDA context does not share the GPU with a tuner.
+        with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(1, get_context("spawn")) as apart:
+            apart.submit(
+                moe if subject == "moe" else partial(beside_autotune, subject), Path(scratch)
+            ).result()
