@@ -37,6 +37,10 @@ def connect(share: float | None = 1.0) -> Iterator[Connection]:
             if isinstance(error, duckdb.IOException) and f"{folder}/tcsweep-" not in cause:
                 raise  # about a file that the SQL names
             raise Unavailable(f"cannot work through the rows in {folder}: {cause}") from None
+        except RuntimeError as error:
+            if str(error) == "Query interrupted":  # which is how DuckDB passes on Ctrl-C
+                raise KeyboardInterrupt from None
+            raise
 
 
 def fetch(connection: Connection, sql: str) -> list[Record]:

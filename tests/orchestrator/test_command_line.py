@@ -55,3 +55,20 @@ def test_ctrl_c_during_an_import_ends_the_command_in_silence(module):
     command = [sys.executable, "-c", INTERRUPTED_IMPORT, module, "query", "SELECT 1", "--store", "builtin"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (130, "", "")
+
+
+def test_ctrl_c_during_a_query_ends_the_command_in_silence():
+    endless = "SET threads = 1; SELECT sum(hash(range)) FROM range(100000000000)"
+    script = """
+import os, signal, threading
+from tcsweep.orchestrator.cli import main
+from tcsweep.results import queries
+def interrupted(*given, answer=queries._answer):
+    threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()
+    return answer(*given)
+queries._answer = interrupted
+main()
+"""
+    command = [sys.executable, "-c", script, "query", endless, "--store", "builtin"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stdout, done.stderr) == (130, "", "")
