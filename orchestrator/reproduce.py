@@ -12,10 +12,15 @@ from ..results.verdicts.reproduce import SWEEP_PREFIX, Model, Reproduction, judg
 from ..sweeps import Sweep
 from ..workers.actor import DeviceFactory, open_card
 from . import api
+from .driver.progress import say
 from .ray.session import cluster, connect
 from .request import GpuRequest
 
 _NO_GPU_HINT = "use --address to join a cluster, or --run to judge a stored run"
+_LOW_CLOCK_NOTE = (
+    "this load can leave the GPU's clock some 3% lower for over a minute; "
+    "wait two before a run whose TFLOP/s matter"
+)
 
 
 def reproduce(
@@ -42,6 +47,8 @@ def reproduce(
             for sweep in sweeps_for(chosen, model):
                 done = run(sweep, gpus=gpus and count, gpu_model=model[0])
                 runs.append(StoredRun.read(done.path))
+    if any(card.arch == "sm_90" for card in cards) and any(one.manifest.spec.get("timing") for one in runs):
+        say(_LOW_CLOCK_NOTE, progress)
     return judge(chosen, runs, list(models))
 
 

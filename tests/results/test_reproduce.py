@@ -214,13 +214,13 @@ from tcsweep.orchestrator import cluster
 from tcsweep.orchestrator.reproduce import reproduce
 
 with cluster(gpus=2):
-    print(reproduce(figures="own.csv", device=StandIn(), progress=False).figures.to_json())
+    print(reproduce(figures="own.csv", device=StandIn()).figures.to_json())
 """
     environment = os.environ | {"PYTHONPATH": str(ROOT / "tests"), "STAND_IN_NODE": "here:Alpha,Beta"}
     for name in ("RAY_ADDRESS", "CUDA_VISIBLE_DEVICES"):
         environment.pop(name, None)
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, capture_output=True)
-    assert done.returncode == 0, done.stderr.decode()
+    assert done.returncode == 0 and b"clock some 3% lower" in done.stderr, done.stderr.decode()
     rows = load(tmp_path / "runs")
     assert (len(rows), rows["run_id"].nunique(), rows["tag"].nunique()) == (3, 3, 1)
     again = judge_run("latest", tmp_path / "runs", figures=tmp_path / "own.csv").figures
