@@ -21,6 +21,7 @@ import torch
 import torch.nn.functional as F
 from tcsweep.kernels.workloads import WORKLOADS
 from tcsweep.workers import ops
+from tcsweep.workers.cuda.context import describe_card
 from tcsweep.workers.cuda_device import CudaDevice
 
 # N and K of Qwen2.5 7B, Mistral Small, Llama 3 70B over 4 GPUs and Qwen3 4B, and of routers and latents.
@@ -28,7 +29,7 @@ USUAL = [(4608, 3584), (3584, 18944), (37888, 3584), (5120, 4096), (2560, 8192),
 USUAL += [(6144, 2560), (2560, 9728)]
 NARROW = [(32, 2880), (160, 5120), (384, 7168), (512, 2048), (576, 5120)]
 DECODE, PREFILL = (1, 2, 4, 8, 16, 32, 64, 128), (192, 384, 768)
-TURNS = 5
+TURNS, REST_CYCLES = 5, 4_000_000
 ours = partial(ops.linear, static_weight="--static" in sys.argv)
 
 
@@ -48,7 +49,7 @@ def in_turns(works: Sequence[Callable[[], object]]) -> list[float]:
 
     def replayed_us(graph: torch.cuda.CUDAGraph) -> float:
         first, last = (torch.cuda.Event(enable_timing=True) for _ in "ab")
-        time.sleep(0.002)
+        torch.cuda._sleep(REST_CYCLES)  # the host gets ahead, so that its pace is not timed
         graph.replay()
         # Loads that are marked evict-first never push out the weights that the last graph left in the L2.
         other_data().max()
@@ -90,7 +91,9 @@ def times_us(m: int, n: int, k: int) -> tuple[float, float]:
             function(x.neg_(), weight)
 
     mine, theirs, alone = in_turns([partial(calls, one) for one in (ours, F.linear, lambda *_: None)])
-    return (mine - alone) / copies, (theirs - alone) / copies
+    times = (mine - alone) / copies, (theirs - alone) / copies
+    assert 2 * n * k / min(times) / 1e3 < describe_card()[0].bandwidth_gb_per_s, "quicker than the memory"
+    return times
 
 
 def summary(ratios: Sequence[float]) -> str:

@@ -77,19 +77,23 @@ __device__ __forceinline__ void prefetch(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
+__device__ __forceinline__ void prefetch_line(const u8* from) { asm volatile("prefetch.global.L2 [%0];" ::"l"(from)); }
+
 // Copies a box to the same place in every block of `ranks`, a bit mask, and counts its bytes on their
-// barriers. What lies outside the matrix arrives as zeros.
-template <bool MULTICAST>
+// barriers. What lies outside the matrix arrives as zeros. What is read ONCE is the first to leave the L2.
+template <bool MULTICAST, bool ONCE>
 __device__ __forceinline__ void load_box(u32 to, const TensorMap& map, u32 column, u32 row, Barrier full, u32 ranks) {
-  if constexpr (MULTICAST)
-    asm volatile(
-        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
-        " [%0], [%1, {%2, %3}], [%4], %5;"
-        :: "r"(to), "l"(&map), "r"(column), "r"(row), "r"(full.address), "h"((unsigned short)ranks) : "memory");
-  else
-    asm volatile(
-        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];"
-        :: "r"(to), "l"(&map), "r"(column), "r"(row), "r"(full.address) : "memory");
+  u64 policy = 0;
+  if constexpr (ONCE) asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+#define LOAD(hints, operands)                                                                                       \
+  asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes" hints                  \
+               " [%0], [%1, {%2, %3}], [%4]" operands ";" :: "r"(to), "l"(&map), "r"(column), "r"(row),             \
+               "r"(full.address), "h"((unsigned short)ranks), "l"(policy) : "memory")
+  if constexpr (MULTICAST && ONCE) LOAD(".multicast::cluster.L2::cache_hint", ", %5, %6");
+  else if constexpr (MULTICAST) LOAD(".multicast::cluster", ", %5");
+  else if constexpr (ONCE) LOAD(".L2::cache_hint", ", %6");
+  else LOAD("", "");
+#undef LOAD
 }
 
 // Both addresses and the size are multiples of 16.

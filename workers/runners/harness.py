@@ -204,7 +204,8 @@ class EventHarness:
         self._buffers.restore_outputs(1)
         marks = []
         for count in counts:
-            if self._is_cold and not self._stays_cold:
+            # The copies push one another out, but not what was there before, if their loads are evict-first.
+            if self._is_cold and not (self._stays_cold and marks):
                 self._context.helpers.evict()
             marks.append(span(self._buffers.series[count].launch))
         self._buffers.compare(1)

@@ -31,10 +31,10 @@ struct Producer {
     if constexpr (ACROSS) {  // such a box has 64 rows
 #pragma unroll
       for (int done = 0; done < SHARE; done += 64)
-        load_box<(SHARERS > 1)>(to + 128 * done, map, row + done, TILE_K * (product * gemm.k_tiles + k_tile), ring.full(), sharers);
+        load_box<(SHARERS > 1), false>(to + 128 * done, map, row + done, TILE_K * (product * gemm.k_tiles + k_tile), ring.full(), sharers);
     } else {
       const u32 first_row = IS_B ? product * gemm.b_pitch : unit.product.first_row;
-      load_box<(SHARERS > 1)>(to, map, TILE_K * k_tile, first_row + row, ring.full(), sharers);
+      load_box<(SHARERS > 1), IS_B && Op::STREAMS_B>(to, map, TILE_K * k_tile, first_row + row, ring.full(), sharers);
     }
   }
 

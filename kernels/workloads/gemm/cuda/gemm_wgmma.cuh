@@ -30,6 +30,20 @@ __device__ __forceinline__ auto stores_for(const Gemm& gemm, const TensorMap& ma
   else return DirectStores<Op>(gemm, map, rooms);
 }
 
+// The consumers set the memory going on the block's first steps of B, while its producers are still setting up.
+template <class Op>
+__device__ __forceinline__ void prefetch_first_steps(const Gemm& gemm, Schedule schedule) {
+  constexpr int STEPS = 4, SHARE = Op::TILE_N / Op::CLUSTER_M;
+  schedule.units = min(schedule.units, blockIdx.x / Cluster<Op>::SIZE + 1);
+  for_each_unit<Op>(gemm, schedule, [&](const Unit& unit) {
+#pragma unroll 1
+    for (u32 i = threadIdx.x - 128; i < SHARE * STEPS; i += 128 * Op::CONSUMERS) {
+      const u32 row = unit.column + SHARE * Cluster<Op>::down() + i / STEPS, step = i % STEPS;
+      if (row < gemm.n && step < unit.k_tiles) prefetch_line(gemm.b + row * gemm.row_bytes + 128 * unit.k_tile(step));
+    }
+  });
+}
+
 template <class Op>
 __device__ __forceinline__ void consume(const Gemm& gemm, const Maps& maps, const Schedule& schedule, Ring<Op> ring, u32 warp) {
   Consumer<Op> consumer{ring, warp};
@@ -77,6 +91,7 @@ __device__ __forceinline__ void gemm_wgmma(const Gemm& gemm, const Schedule& sch
     if constexpr (Op::CONSUMER_REGISTERS > 0) give_up_registers<Op::PRODUCER_REGISTERS>();
     produce<Op>(gemm, maps, schedule, ring, warp);
   } else {
+    if constexpr (Op::STREAMS_B) prefetch_first_steps<Op>(gemm, schedule);
     if constexpr (Op::CONSUMER_REGISTERS > 0) take_registers<Op::CONSUMER_REGISTERS>();
     consume<Op>(gemm, maps, schedule, ring, warp - 4);
   }

@@ -71,6 +71,7 @@ def plan_of(
         "CLUSTER_N": config.cluster_sides[1],
         "IN_CLUSTER": split.in_cluster,
         "LEAD": _lead(layout, config, split),
+        "STREAMS_B": _streams_b(layout, config, schedule),
         "GROUPED": layout.groups > 1,
         "BOX_N": config.box_n,
         "BOXES": config.boxes,
@@ -123,6 +124,13 @@ def _lead(layout: Layout, config: Config, split: Split) -> int:
     return min(_MAX_LEAD, config.stages - 1) if helps and not split.in_cluster else 0
 
 
+def _streams_b(layout: Layout, config: Config, schedule: Schedule) -> bool:
+    """Whether all blocks that need a piece of B read it at one time, so that the L2 need not keep it."""
+    is_plain = (layout.order, layout.batch, layout.groups) == ("tn", 1, 1)
+    is_one_wave = schedule.units <= schedule.workers and layout.shape.m <= _MANY_ROWS
+    return is_plain and (is_one_wave or layout.shape.m <= config.cluster_tile.m)
+
+
 def _band(config: Config, tile_count: int, slots: int) -> int:
     """The rows of a band of tiles. Those that run together should form a square, which reads least."""
     (m, n, _), (down, across) = config.cluster_tile, config.cluster_sides
@@ -133,11 +141,11 @@ def plan_if_quicker(layout: Layout, gpu: Gpu, overlap: bool) -> GemmPlan | None:
     """The plan, or None where cuBLAS should be as quick.
 
     cuBLAS is taken to be our pipeline with K whole, a little quicker to start, and slower to stream B where
-    A has few rows. Where it splits K, its second kernel costs about as much as that saves.
+    A has few rows. With more, it splits K too, and ours is used only if it has a clear lead.
     """
     if gpu.sm != 90 or layout.shape.m > _MANY_ROWS:
         return None
     ours = plan(layout, {"overlap": overlap}, gpu)
     whole_us = expected_us(layout, gpu, *choose(layout, gpu, Tuning(split_k=1)))
-    cublas_us = whole_us * (1.03 if layout.shape.m <= 2 * FEW_ROWS else 0.98) - _CUBLAS_HEAD_START_US
+    cublas_us = whole_us * (1.06 if layout.shape.m <= 2 * FEW_ROWS else 0.93) - _CUBLAS_HEAD_START_US
     return ours if (ours.expected_us or 0) < cublas_us else None
