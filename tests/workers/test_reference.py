@@ -30,3 +30,10 @@ def test_several_outputs_may_be_a_tuple_and_a_sibling_may_help():
 def test_a_wrong_reference_is_named(body, words):
     with pytest.raises(Failed, match=words):
         answers(body, [Y])
+
+
+@pytest.mark.parametrize("body", ["return x, 2 * x", "return x, None, 2 * x, None"])
+def test_a_reference_may_leave_out_the_nones_of_a_backward_pass(body):
+    reference = Reference(Code("reference.py", f"def reference(x):\n    {body}", "reference", {}), "numpy")
+    found = reference.answers({"x": np.ones(2)}, ["y", "z"], ["y", "none", "z", "another"])
+    assert {name: list(values) for name, values in found.items()} == {"y": [1, 1], "z": [2, 2]}

@@ -117,6 +117,8 @@ class Reference(UntimedFunction):
         """What it returns, by name. `order` names a tuple's entries."""
         with self._as_failure():
             returned = self._call(given)
+        if isinstance(returned, tuple | list) and len(returned) != len(order):
+            order = [name for name in order if name in outputs]  # without a backward pass's Nones
         is_sequence = isinstance(returned, tuple | list) and len(returned) == len(order)
         if is_sequence and (len(order) > 1 or hasattr(returned[0], "shape")):
             returned = dict(zip(order, returned, strict=True))
