@@ -126,8 +126,6 @@ class KernelSection(Section):
         include = info.data.get("include", [])
         others: dict[str, str] = {}
         for file in (_spec_path(str(name), info) for name in info.data.get("files", [])):
-            if not file.is_file():
-                raise ValueError(f"`files` lists {file}, which is no file")
             others |= read_file(os.path.relpath(file, path.parent), file)
         if path.suffix.lower() != ".py":
             tree = gather_headers(path, text, include)

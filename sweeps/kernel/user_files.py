@@ -14,7 +14,7 @@ from typing import Any
 
 from ...kernels.toolchain.user_compilation import without_comments
 from ..parsing.errors import SpecError
-from ..parsing.load import read_text
+from ..parsing.load import read_bytes, read_text
 
 MAX_MIB = 64
 _NAMED = r'(?:"([^"\n]+)"|<([^>\n]+)>)'
@@ -123,7 +123,7 @@ def gather_modules(text: str, function: str, folders: Sequence[Path]) -> dict[st
 def read_file(name: str, file: Path) -> dict[str, str]:
     """A file by that name, with its headers. Of a binary only the hash is kept."""
     if _BINARY.fullmatch(file.name):
-        return {f"{name}.sha256": hashlib.sha256(file.read_bytes()).hexdigest()}
+        return {f"{name}.sha256": hashlib.sha256(read_bytes(file)).hexdigest()}
     tree = gather_headers(file, text := read_text(file), [])
     texts = {tree["path"]: text, **tree["headers"]}
     there, here = PurePosixPath(tree["path"]).parent, PurePosixPath(name).parent

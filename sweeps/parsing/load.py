@@ -18,13 +18,17 @@ def bundled() -> dict[str, Path]:
     return {path.stem: path for path in sorted(Path(__file__).parents[1].glob("bundled/*.yaml"))}
 
 
-def read_text(path: Path, max_mib: int = 1) -> str:
-    """A file's text without a byte-order mark and with plain newlines. Raises `BadInput`."""
+def read_bytes(path: Path, most: int = -1) -> bytes:
     try:
         with path.open("rb") as file:
-            data = file.read(max_mib * 2**20 + 1)
+            return file.read(most)
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}") from None
+
+
+def read_text(path: Path, max_mib: int = 1) -> str:
+    """A file's text without a byte-order mark and with plain newlines. Raises `BadInput`."""
+    data = read_bytes(path, max_mib * 2**20 + 1)
     if len(data) > max_mib * 2**20:
         raise BadInput(f"{path} is over the limit of {max_mib} MiB")
     return data.decode(json.detect_encoding(data), errors="replace").replace("\r\n", "\n").replace("\r", "\n")

@@ -100,6 +100,14 @@ def test_a_mistake_is_named(load, files, kernel, words):
         load(files, **kernel)
 
 
+@pytest.mark.parametrize("name", ["gone.so", "gone.cu"])
+def test_a_listed_file_that_is_missing_is_named(tmp_path, name):
+    kernel = {"source": tmp_path / "main.py", "entry": "f", "files": [str(tmp_path / name)]}
+    kernel["source"].write_text("def f(): pass")
+    with pytest.raises(BadInput, match=f"cannot read .*{name}"):
+        Sweep.from_data({"workload": "custom", "kernel": kernel})
+
+
 def test_a_traceback_starts_at_the_users_code(load):
     with pytest.raises(ZeroDivisionError) as caught:
         called(load({"src/main.py": "def f(T):\n    return T / 0"}))
