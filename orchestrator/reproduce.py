@@ -39,7 +39,7 @@ def reproduce(
     chosen = load_figures(figures, sources)
     tag = tag or f"{SWEEP_PREFIX}{datetime.now(UTC):%Y%m%d-%H%M%S}"
     run = partial(api.run, store=store, address=address, tag=tag, progress=progress, device=device)
-    runs, has_unbroken_load = [], False
+    runs: list[StoredRun] = []
     with connect(address, GpuRequest.of(gpus, gpu_model), _NO_GPU_HINT), cluster(address):
         cards = api.cards(address=address, gpus=gpus, gpu_model=gpu_model, device=device)
         models = Counter((card.gpu_name, card.gpu_model) for card in cards)
@@ -47,8 +47,7 @@ def reproduce(
             for sweep in sweeps_for(chosen, model):
                 done = run(sweep, gpus=gpus and count, gpu_model=model[0])
                 runs.append(StoredRun.read(done.path))
-                has_unbroken_load |= bool(sweep.timing)
-    if has_unbroken_load and any(card.arch == "sm_90" for card in cards):
+    if any(one.spec.get("timing") for one in runs) and any(card.arch == "sm_90" for card in cards):
         say(_LOW_CLOCK_NOTE, progress)
     return judge(chosen, runs, list(models))
 

@@ -9,7 +9,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, replace
-from functools import partial
+from functools import cached_property, partial
 from importlib import import_module
 from importlib.metadata import version
 from operator import itemgetter
@@ -83,7 +83,6 @@ class RunState:
         self.rows_by_status: Counter[str] = Counter()  # likewise
         self._unsaved: deque[list[Row]] = deque()
         self._writer: Writer | None = None
-        self._warm_start: WarmStart | None = None
         self._uses_cublas = False
         self._damaged: set[Entry] = set()  # parts
         if self.is_resumed:
@@ -295,12 +294,17 @@ class RunState:
     def _new_backlog(self, card: Card, stored_keys: set[str], stored_rows: list[Row]) -> Backlog:
         if self.sweep.search:
             from ..search.backlog import SearchBacklog
-            from ..search.warm_start import WarmStart, earlier_rows
 
-            rows = earlier_rows(self.run_dir, self.sweep) if self.sweep.search.memory else ()
-            self._warm_start = self._warm_start or WarmStart(self.sweep, rows)
             return SearchBacklog(self.sweep, card, stored_rows, self._warm_start)
         expected_rows = self.sweep.count() * len(self._repeats)
         if len(stored_keys) >= expected_rows:  # which saves a pass over the sweep
             return Backlog(iter(()), len(stored_keys))
         return Backlog(tasks_of(self.sweep, stored_keys, self._repeats), expected_rows)
+
+    @cached_property
+    def _warm_start(self) -> "WarmStart":
+        from ..search.warm_start import WarmStart, earlier_rows
+
+        assert self.sweep.search
+        rows = earlier_rows(self.run_dir, self.sweep) if self.sweep.search.memory else ()
+        return WarmStart(self.sweep, rows)
