@@ -30,6 +30,7 @@ USUAL += [(6144, 2560), (2560, 9728)]
 NARROW = [(32, 2880), (160, 5120), (384, 7168), (512, 2048), (576, 5120)]
 DECODE, PREFILL = (1, 2, 4, 8, 16, 32, 64, 128), (192, 384, 768)
 TURNS, REST_CYCLES = 5, 4_000_000
+GPU = describe_card()[0]
 ours = partial(ops.linear, static_weight="--static" in sys.argv)
 
 
@@ -65,11 +66,7 @@ def in_turns(works: Sequence[Callable[[], object]]) -> list[float]:
 
 @cache
 def other_data() -> torch.Tensor:
-    return torch.zeros(l2_bytes(), device="cuda")  # of 4 bytes each
-
-
-def l2_bytes() -> int:
-    return torch.cuda.get_device_properties(0).L2_cache_size
+    return torch.zeros(GPU.l2_bytes, device="cuda")  # of 4 bytes each
 
 
 @cache
@@ -82,7 +79,7 @@ def capturing_stream() -> torch.cuda.Stream:
 @cache
 def times_us(m: int, n: int, k: int) -> tuple[float, float]:
     """Ours and torch's, less the small kernel's time."""
-    copies = min(200, max(4, 8 * l2_bytes() // (2 * n * k)))
+    copies = min(200, max(4, 8 * GPU.l2_bytes // (2 * n * k)))
     x, weights = normal(m, k), normal(copies, n, k).unbind()
     torch.testing.assert_close(ours(x, weights[0]), F.linear(x, weights[0]), rtol=0.02, atol=0.02 * k**0.5)
 
@@ -92,7 +89,7 @@ def times_us(m: int, n: int, k: int) -> tuple[float, float]:
 
     mine, theirs, alone = in_turns([partial(calls, one) for one in (ours, F.linear, lambda *_: None)])
     times = (mine - alone) / copies, (theirs - alone) / copies
-    assert 2 * n * k / min(times) / 1e3 < describe_card()[0].bandwidth_gb_per_s, "quicker than the memory"
+    assert 2 * n * k / min(times) / 1e3 < GPU.bandwidth_gb_per_s, "quicker than the memory"
     return times
 
 

@@ -33,7 +33,7 @@ __device__ __forceinline__ auto stores_for(const Gemm& gemm, const TensorMap& ma
 // The consumers set the memory going on the block's first steps of B, while its producers are still setting up.
 template <class Op>
 __device__ __forceinline__ void prefetch_first_steps(const Gemm& gemm, Schedule schedule) {
-  constexpr int STEPS = 4, SHARE = Op::TILE_N / Op::CLUSTER_M;
+  constexpr int STEPS = 4, SHARE = Producer<Op, true>::SHARE;
   schedule.units = min(schedule.units, blockIdx.x / Cluster<Op>::SIZE + 1);
   for_each_unit<Op>(gemm, schedule, [&](const Unit& unit) {
 #pragma unroll 1
